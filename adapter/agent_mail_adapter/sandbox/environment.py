@@ -1,0 +1,115 @@
+"""Installs a pinned Agent Mail release into a cached environment of its own."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+from uv import find_uv_bin
+
+Progress = Callable[[str], None]
+
+# Without these, importing the server fetches a price list and loads any .env file above it.
+SELF_CONTAINED = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
+
+
+class SandboxError(Exception):
+    """The sandbox server could not be installed or started."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """A server release: the hashes of all its packages, and the Python to run it on."""
+
+    name: str
+    requirements: Path
+    interpreter: Path = Path(os.path.realpath(sys.executable))
+
+
+FORK = Release("mcp-agent-mail-0.1.0", Path(__file__).with_name("requirements.txt"))
+
+
+def no_progress(message: str) -> None:
+    """Show nothing."""
+
+
+def cache_directory() -> Path:
+    chosen = os.environ.get("AMA_CACHE")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return user_cache_path("agent-mail-adapter", appauthor=False)
+
+
+def install(release: Release = FORK, progress: Progress = no_progress) -> Path:
+    """Return the Python of the release's environment, installing it first if need be."""
+    try:
+        return _install_once(release, progress)
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot install {release.name} in {cache_directory()} "
+            f"(AMA_CACHE names another folder): {error}"
+        ) from error
+
+
+def _install_once(release: Release, progress: Progress) -> Path:
+    identity = hashlib.sha256(release.requirements.read_bytes() + bytes(release.interpreter))
+    home = cache_directory() / "servers" / f"{release.name}-{identity.hexdigest()[:12]}"
+    python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    finished = home / "finished"
+
+    home.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{home}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress(f"Waiting for another process to install {release.name}")
+        lock.acquire()
+    try:
+        if not (finished.exists() and python.exists()):
+            if home.exists():
+                shutil.rmtree(home)
+            _build(release, home, python, progress)
+            finished.touch()
+    finally:
+        lock.release()
+    return python
+
+
+def _build(release: Release, home: Path, python: Path, progress: Progress) -> None:
+    def step(message: str, *command: str | Path) -> None:
+        progress(message)
+        done = subprocess.run(
+            command,
+            cwd=home.parent,
+            env=os.environ | SELF_CONTAINED,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if done.returncode != 0:
+            raise SandboxError(f"{message} failed:\n{last_lines(done.stdout + done.stderr)}")
+
+    uv = find_uv_bin()
+    step(
+        f"Creating an environment in {home}",
+        *(uv, "venv", "--no-project", "--python", release.interpreter, home),
+    )
+    step(
+        f"Installing {release.name}, checked by hash (once, about 250 MB)",
+        *(uv, "pip", "sync", "--python", python, "--require-hashes", "--only-binary", ":all:"),
+        release.requirements.absolute(),
+    )
+    # Importing proves the install, and compiles just the modules that a start needs.
+    step(f"Compiling {release.name}", python, "-I", "-c", "import mcp_agent_mail.cli")
+
+
+def last_lines(output: str) -> str:
+    """The end of a program's output, where it names the cause of a failure."""
+    return "\n".join(output.strip().splitlines()[-20:])

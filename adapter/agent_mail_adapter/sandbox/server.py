@@ -1,0 +1,224 @@
+"""Starts and stops a real Agent Mail server on a throwaway root."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from agent_mail_adapter.sandbox.environment import (
+    FORK,
+    SELF_CONTAINED,
+    Progress,
+    Release,
+    SandboxError,
+    install,
+    last_lines,
+    no_progress,
+)
+
+HOST = "127.0.0.1"
+START_SECONDS = 180
+STOP_SECONDS = 10
+INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "PATHEXT", "COMSPEC")
+LAUNCHER = Path(__file__).with_name("launcher.py")
+
+
+class Sandbox:
+    """A server that runs inside a `with` block, and leaves no process or file behind.
+
+    `env` adds to the server's settings and overrides them. With a `token`, every call must present
+    it. With `default_layout`, the database is where the server puts it when nobody chooses: in its
+    working directory, outside the storage root.
+    """
+
+    def __init__(
+        self,
+        *,
+        release: Release = FORK,
+        env: Mapping[str, str] | None = None,
+        token: str | None = None,
+        path: str = "/mcp/",
+        default_layout: bool = False,
+        progress: Progress = no_progress,
+    ) -> None:
+        if not path.startswith("/"):
+            raise SandboxError(f"The endpoint path must start with '/': {path!r}")
+        self.release = release
+        self.env = dict(env or {})
+        self.token = token
+        self.path = path
+        self.default_layout = default_layout
+        self._progress = progress
+        self._process: subprocess.Popen[bytes] | None = None
+
+        self._temporary = tempfile.TemporaryDirectory(
+            prefix="ama-sandbox-", ignore_cleanup_errors=True
+        )
+        self.directory = Path(self._temporary.name).resolve()
+        self.storage_root = self.directory / "root"
+        self.working_directory = self.directory / "work"
+        self.log = self.directory / "server.log"
+        database_folder = self.working_directory if default_layout else self.storage_root
+        self.database = database_folder / "storage.sqlite3"
+
+    @cached_property
+    def python(self) -> Path:
+        """The Python of the server's environment, which is installed on first use."""
+        return install(self.release, self._progress)
+
+    @cached_property
+    def port(self) -> int:
+        with socket.create_server((HOST, 0)) as listener:
+            return int(listener.getsockname()[1])
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}{self.path}"
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def pid(self) -> int:
+        if self._process is None:
+            raise SandboxError("The sandbox server is not running.")
+        return self._process.pid
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Start the server and wait until it answers. A restart keeps the port and the data."""
+        if self.running:
+            return
+        if shutil.which("git") is None:
+            raise SandboxError("The Agent Mail server needs git, which is not on PATH.")
+        self.kill()
+        command = [str(self.python), "-I", "-X", "utf8", str(LAUNCHER), str(self.directory)]
+        for folder in (self.storage_root, self.working_directory, self.directory / "home"):
+            folder.mkdir(exist_ok=True)
+        # Without one of its own, the server looks for a .env file above its installation.
+        (self.working_directory / ".env").touch()
+
+        self._progress(f"Starting {self.release.name} at {self.url}")
+        try:
+            with self.log.open("ab") as log:
+                log_start = log.tell()
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=self.working_directory,
+                    env=self.environment(),
+                    stdin=subprocess.PIPE,  # The launcher ends when this closes.
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,  # Ctrl-C is for the parent, which then cleans up.
+                )
+            self._wait_until_live(log_start)
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self) -> None:
+        """Shut the server down in good order, and keep its data."""
+        try:
+            if self._process is not None:
+                self._process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(STOP_SECONDS)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """End the server at once, as a crash would, and keep its data."""
+        process = self._process
+        if process is None:
+            return
+        children = []
+        if process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        process.communicate()
+        self._process = None
+
+    def close(self) -> None:
+        """End the server and delete its data."""
+        try:
+            self.kill()
+        finally:
+            self._temporary.cleanup()
+
+    def environment(self) -> dict[str, str]:
+        """All the variables that the server sees: none of the caller's keys or settings."""
+        home = str(self.directory / "home")
+        variables = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+        variables |= SELF_CONTAINED | {
+            "HOME": home,
+            "USERPROFILE": home,
+            "TMPDIR": home,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "STORAGE_ROOT": str(self.storage_root),
+            "HTTP_HOST": HOST,
+            "HTTP_PORT": str(self.port),
+            "HTTP_PATH": self.path,
+            "LLM_ENABLED": "false",
+            "TOOLS_LOG_ENABLED": "false",
+            "LOG_RICH_ENABLED": "false",
+        }
+        if not self.default_layout:
+            variables["DATABASE_URL"] = f"sqlite+aiosqlite:///{self.database}"
+        if self.token:
+            variables |= {
+                "HTTP_BEARER_TOKEN": self.token,
+                # By default, loopback callers need no token, and a token only allows reads.
+                "HTTP_ALLOW_LOCALHOST_UNAUTHENTICATED": "false",
+                "HTTP_RBAC_DEFAULT_ROLE": "writer",
+            }
+        return variables | self.env
+
+    def _wait_until_live(self, log_start: int) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            running = self.running
+            output = self.log.read_bytes()[log_start:].decode(errors="replace")
+            if not running:
+                raise SandboxError(f"The server ended while starting:\n{last_lines(output)}")
+            # Until the server says that it has the port, an answer may be another program's.
+            if "Uvicorn running on" in output and self._is_live():
+                return
+            if time.monotonic() > deadline:
+                raise SandboxError(
+                    f"The server did not answer within {START_SECONDS} s:\n{last_lines(output)}"
+                )
+            time.sleep(0.05)
+
+    def _is_live(self) -> bool:
+        # http.client, unlike urllib, ignores proxy variables.
+        with closing(http.client.HTTPConnection(HOST, self.port, timeout=5)) as connection:
+            try:
+                connection.request("GET", "/health/liveness")
+                return connection.getresponse().status == http.client.OK
+            except (OSError, http.client.HTTPException):
+                return False

@@ -1,0 +1,1 @@
+"""Real servers, and a proxy that makes them fail."""
