@@ -1,0 +1,177 @@
+"""One normalised pattern: its readings, and the path it shares with another."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from .automaton import Automaton, Chain
+from .errors import PatternError
+from .server_rules import literal_runs
+from .spelling import has_wildcard, nfc
+from .tree import Tree
+from .wildmatch import encode, name_chain, wildcard_chains
+
+_SPECIAL = re.compile(r"[*?\[\\]")
+_ONE_STAR = re.compile(r"[^*?\[\\]*+(?:\*\*|\*[^*?\[\\]*+)")
+_UP_TO_LAST_SPECIAL = re.compile(r".*[*?\[\]\\]/?", re.DOTALL)
+_NOT_A_PATH = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)")
+
+
+class ConcretePath(str):
+    """A path that stands for that one file, whatever characters it holds."""
+
+    __slots__ = ()
+
+
+def literal(path: str) -> str:
+    """The pattern for exactly this file. The meaning is in its type: slicing or joining loses it."""
+    return ConcretePath(path)
+
+
+class Pattern:
+    """A pattern has up to three readings: a file's name, a folder's name, and wildcards.
+
+    Attributes that are compared (`key`, `head`, `name`) are case folded where the tree is.
+    """
+
+    def __init__(self, text: str, tree: Tree) -> None:
+        self._tree = tree
+        self.concrete = isinstance(text, ConcretePath)
+        self.text = nfc(str(text))
+        self.key = self._fold(self.text)
+        special = None if self.concrete else _SPECIAL.search(self.key)
+        self._wild = special is not None
+        self.head = self.key[: special.start()] if special else self.key
+        """What every covered path starts with."""
+        self.name = None if special and has_wildcard(text) else self.key.removesuffix("/")
+        self._only_folder = text.endswith("/")
+
+    def is_same(self, other: "Pattern") -> bool:
+        if self.name is None or self.name != other.name:
+            return self.key == other.key and self.concrete == other.concrete
+        if self._wild != other._wild:
+            return False
+        return self.key == other.key or (not self.concrete and self._is_folder_on_disk())
+
+    def shared_path(self, other: "Pattern") -> str | None:
+        """A path that both cover."""
+        for one, another in ((self, other), (other, self)):
+            if one.name is not None and not one._only_folder and another._covers(one.name):
+                return one.text
+        ours, theirs = self._is_folder_beside(other), other._is_folder_beside(self)
+        if not ((self._wild or ours) and (other._wild or theirs)):
+            return None
+        if not (
+            ours or theirs or self._tail.endswith(other._tail) or other._tail.endswith(self._tail)
+        ):
+            return None
+        for guess in self._likely_paths(other):
+            key = self._fold(guess)
+            if (
+                self._covers(key, ours)
+                and other._covers(key, theirs)
+                and not _NOT_A_PATH.search(key)
+            ):
+                return guess
+        found = self._automaton(ours).shared_path(other._automaton(theirs))
+        return None if found is None else found.decode("utf-8", "surrogateescape")
+
+    def lies_inside(self, others: list["Pattern"]) -> bool:
+        """Whether `others` together cover every path that this covers."""
+        if any(other.key == self.key and self.is_same(other) for other in others):
+            return True
+        as_folder = any(map(self._is_folder_beside, others))
+        if self.name is not None and not (self._wild or as_folder):
+            return any(other._covers(self.name) for other in others)
+        # Nobody who names an existing folder means a file in its place.
+        needed = self._chains(as_folder, as_file=not self._is_folder_on_disk())
+        held = [chain for other in others for chain in other._chains(other._is_folder_beside(self))]
+        return Automaton(held).includes(Automaton(needed))
+
+    def _fold(self, text: str) -> str:
+        # Final sigma is the one letter whose lower case depends on its neighbours.
+        return text.lower().replace("\u03c2", "\u03c3") if self._tree.ignore_case else text
+
+    def _is_folder_on_disk(self) -> bool:
+        return self.name is not None and self._tree.is_folder(self.text.removesuffix("/"))
+
+    def _is_folder_beside(self, other: "Pattern") -> bool:
+        if self.name is None or self.concrete:
+            return False
+        if self._only_folder or other.key.startswith(self.name + "/"):
+            return True
+        if other._wild and f"/{self.name.rpartition('/')[2]}/" in other.key[len(other.head) :]:
+            return True
+        return self._may_be_folder
+
+    @cached_property
+    def _may_be_folder(self) -> bool:
+        return self._tree.may_be_folder(self.text)
+
+    def _covers(self, path: str, as_folder: bool = True) -> bool:
+        if self.name is not None:
+            if path == self.name and not self._only_folder:
+                return True
+            if as_folder and not self.concrete and path.startswith(self.name + "/"):
+                return True
+        if not (self._wild and path.endswith(self._tail) and path.startswith(self.head)):
+            return False
+        if self._has_one_star:
+            return len(path) >= len(self.head) + len(self._tail)
+        return all(map(path.__contains__, self._runs)) and self._wildcards.accepts(encode(path))
+
+    def _likely_paths(self, other: "Pattern") -> Iterator[str]:
+        """Guesses that spare most searches, and read better than what a search finds."""
+        yield self._example
+        yield other._example
+        for outer, inner in ((self, other), (other, self)):
+            start = outer.text[: len(outer.head)]
+            if outer.name is not None:
+                start = outer.text.removesuffix("/") + "/"
+            yield start + inner._example[len(inner.head) :]
+
+    @cached_property
+    def _example(self) -> str:
+        if self.name is not None:
+            return self.text.removesuffix("/") + "/x"
+        return re.sub(r"\*+|\?", "x", self.text.replace("**/", ""))
+
+    @cached_property
+    def _tail(self) -> str:
+        """What every path that the wildcards match ends with."""
+        found = _UP_TO_LAST_SPECIAL.match(self.key)
+        skipped = found.end() if found else 0
+        # Only `**/` can match without its slash.
+        if self.key.endswith("/", 0, skipped) and not self.key.endswith("**/", 0, skipped):
+            skipped -= 1
+        return self.key[skipped:]
+
+    @cached_property
+    def _has_one_star(self) -> bool:
+        return _ONE_STAR.fullmatch(self.key) is not None
+
+    @cached_property
+    def _runs(self) -> list[str]:
+        return literal_runs(self.key)
+
+    @cached_property
+    def _wildcards(self) -> Automaton:
+        # ASCII is folded byte by byte when compiling, which keeps `[A-z]` a valid range.
+        text = "".join(c if c.isascii() else self._fold(c) for c in self.text)
+        try:
+            return Automaton(wildcard_chains(text, ignore_case=self._tree.ignore_case))
+        except PatternError:
+            return Automaton([])  # `a[b` is only a name
+
+    def _automaton(self, as_folder: bool) -> Automaton:
+        return Automaton(self._chains(True, as_file=False)) if as_folder else self._wildcards
+
+    def _chains(self, as_folder: bool, *, as_file: bool = True) -> list[Chain]:
+        chains = list(self._wildcards.chains) if self._wild and not self._only_folder else []
+        if self.name is not None:
+            for folder, wanted in ((True, as_folder), (False, as_file and not self._only_folder)):
+                if wanted:
+                    chains.append(
+                        name_chain(self.name, ignore_case=self._tree.ignore_case, folder=folder)
+                    )
+        return chains

@@ -1,0 +1,91 @@
+"""The patterns of a ledger, indexed so that a question touches few of them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from .errors import PatternError
+from .pattern import ConcretePath, Pattern
+from .server_rules import ServerRule, ServerView
+from .spelling import stored_forms
+from .tree import Tree
+
+
+class Overlap(NamedTuple):
+    index: int  # type: ignore[assignment]  # hides tuple.index
+    witness: str | None
+
+
+class PatternSet:
+    """Patterns as the server stores them, whichever client wrote them."""
+
+    def __init__(
+        self, patterns: Sequence[str], tree: Tree, *, roots: Callable[[], Sequence[str]]
+    ) -> None:
+        self._stored = list(patterns)
+        self._tree = tree
+        self._not_understood: list[int] = []
+        self._by_head: dict[str, list[tuple[int, Pattern]]] = {}
+        self._views: dict[ServerRule, ServerView] = {}
+        self._several_forms: set[int] = set()
+        prefixes = cache(lambda: tree.ledger_prefixes(roots()))
+        for index, raw in enumerate(self._stored):
+            try:
+                forms = [raw] if isinstance(raw, ConcretePath) else stored_forms(raw, prefixes)
+            except PatternError:
+                self._not_understood.append(index)
+                continue
+            if len(forms) > 1:
+                self._several_forms.add(index)
+            for form in forms:
+                member = Pattern(form, tree)
+                self._by_head.setdefault(member.head, []).append((index, member))
+        self._heads = sorted(self._by_head)
+        self._head_lengths = sorted(set(map(len, self._heads)))
+
+    def overlapping(self, pattern: str, *, server: ServerRule | None = None) -> list[Overlap]:
+        """The members in the way of one normalised or `literal` pattern, in index order.
+
+        There is no witness where a member is not understood, or only `server` sees a conflict.
+        """
+        asked = Pattern(pattern, self._tree)
+        found: dict[int, str | None] = dict.fromkeys(self._not_understood)
+        for index, member in self._candidates(asked):
+            if index not in found and (path := asked.shared_path(member)) is not None:
+                found[index] = path if _is_text(path) else None
+        if server is not None:
+            if server not in self._views:
+                self._views[server] = ServerView(self._stored, server)
+            more = self._views[server].conflicts(pattern, concrete=asked.concrete, known=[*found])
+            found.update(dict.fromkeys(more))
+        return [Overlap(index, found[index]) for index in sorted(found)]
+
+    def covers(self, pattern: str) -> bool:
+        """Whether every path of `pattern` is proven to lie inside the members' union."""
+        asked = Pattern(pattern, self._tree)
+        touching = [member for _, member in self._candidates(asked) if asked.shared_path(member)]
+        return asked.lies_inside(touching)
+
+    def same(self, pattern: str) -> list[int]:
+        """The members that normalise to `pattern` and nothing else."""
+        asked = Pattern(pattern, self._tree)
+        equal = {index for index, member in self._candidates(asked) if asked.is_same(member)}
+        return sorted(equal - self._several_forms)
+
+    def _candidates(self, asked: Pattern) -> Iterator[tuple[int, Pattern]]:
+        """Two patterns can share a path only if one's head starts the other's."""
+        head = asked.head
+        for length in self._head_lengths:
+            if length >= len(head):
+                break
+            yield from self._by_head.get(head[:length], ())
+        for position in range(bisect_left(self._heads, head), len(self._heads)):
+            if not self._heads[position].startswith(head):
+                break
+            yield from self._by_head[self._heads[position]]
+
+
+def _is_text(path: str) -> bool:
+    """A path that is not UTF-8 cannot be shown in a receipt."""
+    return path.isascii() or not any("\ud800" <= character <= "\udfff" for character in path)

@@ -1,0 +1,119 @@
+"""From a pattern as typed to the forms that are stored and compared."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+
+from .braces import expand_braces
+from .errors import PatternError
+from .server_rules import check_servers_can_read
+from .wildmatch import wildcard_chains
+
+MAX_LENGTH = 512
+MAX_EXPANSIONS = 200
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufeff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Most patterns need no work: ASCII components that are `**` or have only single stars.
+_ORDINARY_COMPONENT = r"(?:\*\*|(?!\.\.?(?:/|\Z))(?:[\w.@+()-]++|\*(?!\*))++)"
+_ORDINARY = re.compile(rf"{_ORDINARY_COMPONENT}(?:/{_ORDINARY_COMPONENT})*+", re.ASCII)
+
+
+def normalise(
+    raw: str, *, roots: Callable[[], Sequence[str]], limit: int = MAX_EXPANSIONS
+) -> list[str]:
+    """The distinct stored forms of `raw`, relative to the repository.
+
+    `roots` gives the real paths of the project and its worktrees. It is called only for an
+    absolute pattern.
+    """
+    try:
+        return stored_forms(raw, lambda: dict.fromkeys(roots(), ""), limit)
+    except PatternError as error:
+        shown = raw if len(raw) <= 80 else raw[:77] + "..."
+        raise PatternError(f"Pattern {shown!r} cannot be used: {error}.") from None
+
+
+def stored_forms(
+    raw: str, prefixes: Callable[[], Mapping[str, str]], limit: int = MAX_EXPANSIONS
+) -> list[str]:
+    """As `normalise`, where `prefixes` maps each root to what replaces it."""
+    if len(raw) < 256 and _ORDINARY.fullmatch(raw):
+        return [raw]
+    _check_length(raw)
+    if _CONTROL.search(raw):
+        raise PatternError("it contains a control character")
+    if _SURROGATE.search(raw):
+        raise PatternError("it is not valid UTF-8")
+    alternatives = expand_braces(raw, limit)
+    roots = prefixes() if any(text.startswith("/") for text in alternatives) else {}
+    return list(dict.fromkeys(_stored_form(text, roots) for text in alternatives))
+
+
+def has_wildcard(text: str) -> bool:
+    """Whether `text` can never be read as a literal name."""
+    return "*" in text or "?" in text
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        raise PatternError(f"it is longer than {MAX_LENGTH} characters")
+
+
+def _stored_form(text: str, roots: Mapping[str, str]) -> str:
+    if not text.strip():
+        raise PatternError("it is empty")
+    names_folder = text.endswith(("/", "/.", "/.."))
+    if text.startswith(":/"):
+        text = text[2:].lstrip("/")
+    elif text.startswith("/"):
+        text = _inside_project(text, roots)
+    text = nfc(posixpath.normpath(text))
+    if text == ".":
+        return "**"
+    if text.partition("/")[0] == "..":
+        raise PatternError("it is outside the project")
+    if text.startswith(":"):
+        raise PatternError("pathspec magic other than ':/' is not supported")
+    if names_folder and not has_wildcard(text):
+        text += "/"
+    elif names_folder and not f"/{text}".endswith("/**"):
+        text += "/**"  # git lists nothing for `src/*/`
+    _check_length(text)
+    check_servers_can_read(text)
+    if re.search(r"\\[^\W_]", text.replace("\\\\", "")):
+        raise PatternError("a backslash only escapes punctuation; separate folders with '/'")
+    if "[" in text and has_wildcard(text):
+        # With no literal reading to fall back on, a malformed bracket would cover nothing.
+        wildcard_chains(text, ignore_case=False)
+    return text
+
+
+def _inside_project(absolute: str, roots: Mapping[str, str]) -> str:
+    absolute = posixpath.normpath("/" + absolute.lstrip("/"))
+    found = _below_root(absolute, roots)
+    # Links are followed only until the project is reached: git does not follow those inside it.
+    resolved, rest = "/", absolute[1:]
+    while found is None and rest and os.path.isdir(resolved):
+        component, _, rest = rest.partition("/")
+        resolved = os.path.realpath(os.path.join(resolved, component))
+        if _below_root(resolved, roots) is not None:
+            found = _below_root(f"{resolved}/{rest}", roots)
+    if found is None:
+        raise PatternError("it is outside the project")
+    return found
+
+
+def _below_root(absolute: str, roots: Mapping[str, str]) -> str | None:
+    absolute = nfc(absolute) + "/"
+    for root in sorted(roots, key=len, reverse=True):
+        folder = nfc(root).rstrip("/") + "/"
+        if absolute.startswith(folder):
+            return posixpath.join(roots[root], absolute[len(folder) :].lstrip("/"))
+    return None
