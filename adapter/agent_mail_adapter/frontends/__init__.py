@@ -1,0 +1,1 @@
+"""Front ends parse and render. They decide nothing."""

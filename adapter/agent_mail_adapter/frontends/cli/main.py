@@ -1,0 +1,86 @@
+"""The entry point of `ama`. It imports little, because every agent's every call starts here."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from agent_mail_adapter.frontends.cli.commands import COMMANDS, Command
+
+_INTRODUCTION = """\
+Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
+otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
+$AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
+_EXIT_STATUSES = """\
+exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
+14 unavailable, 15 degraded, 16 refused, 64 invalid"""
+
+
+def _overview(program: str, introduction: str, commands: Mapping[str, Command]) -> str:
+    width = max(map(len, commands)) + 2
+    rows = "\n".join(f"  {name:<{width}}{command.summary}" for name, command in commands.items())
+    usage = f"usage: {program} COMMAND [options]"
+    return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n{_EXIT_STATUSES}"
+
+
+def dispatch(
+    arguments: Sequence[str],
+    program: str = "ama",
+    introduction: str = _INTRODUCTION,
+    commands: Mapping[str, Command] = COMMANDS,
+) -> int:
+    first, pair = " ".join(arguments[:1]), " ".join(arguments[:2])
+    command = commands.get(pair) or commands.get(first)
+    group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
+    if first == "--version":
+        from importlib.metadata import version
+
+        print(program, version("agent-mail-adapter"))
+        return 0
+    if not command and (first == "help" or {"-h", "--help"} & set(arguments[:2])):
+        print(_overview(program, introduction, group or commands))
+        return 0
+
+    from agent_mail_adapter.frontends.cli.output import show
+    from agent_mail_adapter.model.outcome import Verdict, degraded, invalid
+    from agent_mail_adapter.operations.engine import Interrupted, record
+
+    try:
+        if command:
+            module = import_module(f"agent_mail_adapter.{command.module}")
+            gc.freeze()
+            gc.enable()
+            return int(module.main(command, arguments[len(command.name.split()) :]))
+        names = ", ".join(dict.fromkeys(name.split()[bool(group)] for name in group or commands))
+        verdict = invalid("command", f"must be one of {names}; see `{program} --help`")
+    except Interrupted as interruption:
+        return show(interruption.receipt, arguments)
+    except KeyboardInterrupt:
+        verdict = degraded("interrupted", "The command was interrupted.")
+    except Verdict as raised:
+        verdict = raised
+    return show(record(command.name if command else program, verdict), arguments)
+
+
+def run_process(
+    program: str = "ama",
+    introduction: str = _INTRODUCTION,
+    commands: Mapping[str, Command] = COMMANDS,
+) -> NoReturn:
+    gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = dispatch(sys.argv[1:], program, introduction, commands)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 128 + 13
+    sys.stderr.flush()
+    # Everything is closed and flushed, and tearing the interpreter down is slow.
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    run_process()

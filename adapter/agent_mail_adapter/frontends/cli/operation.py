@@ -1,0 +1,41 @@
+"""Runs one row of the operation table from the command line."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from agent_mail_adapter.frontends.cli.arguments import Parser, read_request, with_environment
+from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.frontends.cli.output import show
+from agent_mail_adapter.model.outcome import invalid
+from agent_mail_adapter.model.request import Request
+from agent_mail_adapter.operations.engine import execute
+from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.state.repository import same_folder
+
+
+def parser(command: Command) -> Parser:
+    built = Parser(f"ama {command.name}", command.summary, command.example)
+    if command.name == "coordinate":
+        built.add_argument(
+            "--file", metavar="F", required=True, help="The JSON request, or - for standard input."
+        )
+        built.add_model(Request)
+    else:
+        built.add_model(OPERATIONS[command.name].load()[0])
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    fields = parser(command).fields(arguments)
+    if command.name == "coordinate":
+        fields = _merged(read_request(fields.pop("file")), fields)
+    return show(execute(OPERATIONS[command.name], with_environment(fields)), arguments)
+
+
+def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    project, agent = (str(request.get(name, options.get(name))) for name in ("project", "agent"))
+    if not same_folder(project, options.get("project", project)):
+        raise invalid("project", "differs between the file and --project")
+    if agent.lower() != options.get("agent", agent).lower():
+        raise invalid("agent", "differs between the file and --agent")
+    return request | options

@@ -1,0 +1,239 @@
+"""The Python clients. Both have the same methods, written once, over the one synchronous core."""
+
+import os
+from collections.abc import Coroutine, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from agent_mail_adapter.model.outcome import invalid
+from agent_mail_adapter.model.receipt import Receipt
+from agent_mail_adapter.model.request import DEFAULT_TIMEOUT
+from agent_mail_adapter.operations.engine import execute, record
+from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.state.home import state_home
+
+Duration = timedelta | float | str
+Path = str | os.PathLike[str]
+Importance = Literal["low", "normal", "high", "urgent"]
+_R = TypeVar("_R")
+
+
+class _Operations(Generic[_R]):
+    """Every method ends in a receipt, and raises nothing for any outcome.
+
+    `timeout` bounds each whole call. `home` is the state folder, by default `$AMA_HOME`.
+    """
+
+    def __init__(
+        self,
+        *,
+        project: Path,
+        agent: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        home: Path | None = None,
+    ) -> None:
+        self.project = project
+        self.agent = agent
+        self.timeout = timeout
+        self.home = state_home(home)
+
+    def call(self, operation: str, /, **fields: Any) -> _R:
+        """Run any operation by name, with the fields of its request schema."""
+        raise NotImplementedError
+
+    def _execute(self, operation: str, fields: Mapping[str, Any]) -> Receipt:
+        if operation not in OPERATIONS:
+            return record(operation, invalid("operation", "is not known"), home=self.home)
+        common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
+        given = {
+            name: value for name, value in (common | dict(fields)).items() if value is not None
+        }
+        return execute(OPERATIONS[operation], given, home=self.home)
+
+    def bind(
+        self,
+        *,
+        storage_root: Path,
+        url: str | None = None,
+        am: Path | None = None,
+        token_env: str | None = None,
+        allow_plain_token: bool = False,
+        ca_file: Path | None = None,
+        database: Path | None = None,
+        project_key: Path | None = None,
+        prefix: str | None = None,
+        idle_limit: Duration | None = None,
+    ) -> _R:
+        """Freeze the storage root, endpoint and project key for this repository."""
+        return self.call(
+            "bind",
+            storage_root=storage_root,
+            url=url,
+            am=am,
+            token_env=token_env,
+            allow_plain_token=allow_plain_token,
+            ca_file=ca_file,
+            database=database,
+            project_key=project_key,
+            prefix=prefix,
+            idle_seconds=idle_limit,
+        )
+
+    def register(
+        self, *, program: str, model: str, task: str | None = None, generate_name: bool = False
+    ) -> _R:
+        """Register this client's agent. A generated name is in the receipt's `agent`."""
+        return self.call(
+            "register", program=program, model=model, task=task, generate_name=generate_name
+        )
+
+    def reserve(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        withdraw_if_beaten: bool = False,
+    ) -> _R:
+        """Reserve every path, or none if another agent's reservation overlaps one."""
+        return self.call(
+            "reserve",
+            paths=paths,
+            ttl_seconds=ttl,
+            exclusive=exclusive,
+            reason=reason,
+            withdraw_if_beaten=withdraw_if_beaten,
+        )
+
+    def check(
+        self,
+        paths: Sequence[Path] = (),
+        *,
+        require: Literal["held", "unclaimed"] | None = None,
+        staged: bool = False,
+    ) -> _R:
+        """Check that this agent holds the paths, or that no other agent does."""
+        return self.call("check", paths=paths, require=require, staged=staged)
+
+    def reservations(self) -> _R:
+        """List the project's live reservations."""
+        return self.call("reservations")
+
+    def renew(self, ids: Sequence[int], *, extend: Duration) -> _R:
+        """Add time to this agent's reservations."""
+        return self.call("renew", ids=ids, extend_seconds=extend)
+
+    def release(self, ids: Sequence[int]) -> _R:
+        """Release exactly these reservations of this agent."""
+        return self.call("release", ids=ids)
+
+    def force_release(self, id: int, *, holder: str, note: str) -> _R:
+        """Release the reservation of an agent that the server counts as idle."""
+        return self.call("force-release", id=id, holder=holder, note=note)
+
+    def send(
+        self,
+        *,
+        thread: str,
+        to: Sequence[str],
+        subject: str,
+        body: str,
+        cc: Sequence[str] = (),
+        ack_required: bool = False,
+        importance: Importance = "normal",
+        key: str | None = None,
+    ) -> _R:
+        """Send one message. With a `key`, a repeat returns the first message."""
+        letter = {"thread": thread, "to": to, "cc": cc, "subject": subject, "body": body}
+        return self.call(
+            "send", **letter, ack_required=ack_required, importance=importance, key=key
+        )
+
+    def reply(
+        self,
+        *,
+        thread: str,
+        message: int,
+        to: Sequence[str],
+        body: str,
+        cc: Sequence[str] = (),
+        ack_required: bool = False,
+        importance: Importance = "normal",
+        key: str | None = None,
+    ) -> _R:
+        """Answer a message on its thread. This does not acknowledge it."""
+        letter = {"thread": thread, "to": to, "cc": cc, "message": message, "body": body}
+        return self.call(
+            "reply", **letter, ack_required=ack_required, importance=importance, key=key
+        )
+
+    def thread(self, thread: str) -> _R:
+        """Read a thread."""
+        return self.call("thread", thread=thread)
+
+    def inbox(
+        self,
+        *,
+        thread: str | None = None,
+        urgent: bool = False,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> _R:
+        """Read this agent's mail, without marking it read."""
+        return self.call("inbox", thread=thread, urgent=urgent, after=after, limit=limit)
+
+    def search(self, query: str, *, limit: int | None = None) -> _R:
+        """Search subjects and bodies, with plain terms or FTS5 syntax."""
+        return self.call("search", query=query, limit=limit)
+
+    def ack(self, *, thread: str, message: int) -> _R:
+        """Acknowledge a message that was sent to this agent."""
+        return self.call("ack", thread=thread, message=message)
+
+    def gate(self, *, thread: str, expect: Sequence[tuple[int, str]] = ()) -> _R:
+        """Prove the thread's acknowledgements, or only the (message, recipient) pairs named."""
+        return self.call("gate", thread=thread, expect=expect)
+
+    def coordinate(self, request: Mapping[str, Any]) -> _R:
+        """Run the whole flow. The client's project and agent fill in what the request omits."""
+        return self.call("coordinate", **request)
+
+    def status(self) -> _R:
+        """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
+        return self.call("status")
+
+    def abandon(self, *, write: int | None = None, key: str | None = None) -> _R:
+        """Give up on a write whose fate is unknown, so that it may be made again."""
+        return self.call("abandon", write=write, key=key)
+
+
+class Client(_Operations[Receipt]):
+    """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
+
+    def call(self, operation: str, /, **fields: Any) -> Receipt:
+        return self._execute(operation, fields)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Releases nothing: a reservation ends only when it is named."""
+
+
+class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
+    """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
+
+    async def call(self, operation: str, /, **fields: Any) -> Receipt:
+        from anyio import CapacityLimiter, to_thread
+
+        # A limiter of its own: time spent queueing for a shared thread would escape the timeout.
+        return await to_thread.run_sync(
+            self._execute, operation, fields, abandon_on_cancel=True, limiter=CapacityLimiter(1)
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Releases nothing: a reservation ends only when it is named."""

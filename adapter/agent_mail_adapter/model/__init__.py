@@ -1,0 +1,1 @@
+"""Requests, receipts and outcomes: the values that cross the public boundary."""

@@ -1,0 +1,27 @@
+"""Deadlines, and times as receipts show them."""
+
+import time
+from datetime import UTC, datetime
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    def remaining(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+
+def moment(epoch: float) -> datetime:
+    return datetime.fromtimestamp(epoch, UTC)
+
+
+def spoken_time(epoch: float) -> str:
+    return moment(epoch).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def spoken_span(seconds: float) -> str:
+    hours, rest = divmod(round(seconds), 3600)
+    parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
+    return " ".join([f"{amount}{unit}" for amount, unit in parts if amount][:2]) or "0s"

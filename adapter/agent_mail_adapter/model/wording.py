@@ -1,0 +1,19 @@
+"""Small pieces of the sentences in receipts."""
+
+import re
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def printable(text: str) -> str:
+    """Drop what could move a terminal's cursor or reorder its text; keep newlines and tabs."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "", text)

@@ -1,0 +1,179 @@
+"""Acknowledging, and proving an acknowledgement that no read of the server shows.
+
+The proof: the message is the recipient's, and is absent from a list of what the recipient still
+owes that is known to be complete.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, refused
+from agent_mail_adapter.model.receipt import Value
+from agent_mail_adapter.model.request import AgentRequest, Id, Name, Option, Request, Thread
+from agent_mail_adapter.model.wording import counted, listed
+from agent_mail_adapter.operations import recipients
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.reading import message_in
+from agent_mail_adapter.surfaces.protocol import Mail, Rejected, Unknown
+
+_WHOLE_VIEW = 1_000_000
+_LARGEST_SAFE_VIEW = 1000
+
+
+class Expectation(Value):
+    message: Id
+    recipient: Name
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, str | tuple):
+        return value
+    parts = value.split(":", 1) if isinstance(value, str) else value
+    if len(parts) != 2:
+        raise ValueError("must be a message id and a name, as in 3:GreenCastle")
+    return {"message": parts[0], "recipient": parts[1]}
+
+
+class GateTerms(Value):
+    thread: Annotated[Thread, Option(metavar="T")] = Field(description="The thread id.")
+    expect: Annotated[
+        tuple[Annotated[Expectation, BeforeValidator(_pair, Expectation | str)], ...],
+        Option(metavar="N:NAME"),
+    ] = Field((), max_length=1000, description="Check only these message and recipient pairs.")
+
+
+class GateRequest(GateTerms, Request):
+    pass
+
+
+class AckRequest(AgentRequest):
+    thread: Annotated[Thread, Option(metavar="T")] = Field(description="The message's thread.")
+    message: Annotated[Id, Option(metavar="N")] = Field(description="The message's id.")
+
+
+def owed_by(call: Call, agent: str) -> tuple[list[Mail], bool]:
+    """What the agent has not acknowledged, and whether that alone is known to be all.
+
+    Some servers cut the list before filtering it, so there a short list proves nothing.
+    """
+    proven = call.surface.traits.proven
+    limit = _WHOLE_VIEW if proven else _LARGEST_SAFE_VIEW
+    owed = call.surface.unacknowledged(agent, limit)
+    return owed, proven and len(owed) < limit
+
+
+def unacknowledged(call: Call, agent: str, messages: Sequence[Mail]) -> list[Mail]:
+    """Those of the messages that this recipient still owes. The rest are proven acknowledged."""
+    owed, whole = owed_by(call, agent)
+    pending = {mail.id for mail in owed}
+    if rest := {mail.id: mail for mail in messages if mail.id not in pending}:
+        # Read second, so that what is within the inbox's reach was within the list's too.
+        found, sure = recipients.received(call, agent, rest)
+        for mail in (mail for mail in rest.values() if mail.id not in found):
+            named = _names(recipients.as_remembered(call, mail))
+            if sure and agent.lower() not in named:
+                raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
+            if sure or not whole or not _was_recipient(call, agent, mail):
+                raise degraded(
+                    "proof_incomplete",
+                    f"Message {mail.id} cannot be found in {agent}'s inbox, so its absence from "
+                    "the unacknowledged ones proves nothing.",
+                    not_observed=[f"{agent}'s acknowledgement of message {mail.id}."],
+                )
+    return [mail for mail in messages if mail.id in pending]
+
+
+def _names(mail: Mail) -> dict[str, str]:
+    return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
+
+
+def _was_recipient(call: Call, agent: str, mail: Mail) -> bool:
+    """For mail beyond the inbox's cap: addressed to this very agent, not to an earlier namesake."""
+    profile = call.roster.agent(agent)
+    [mail] = recipients.with_recipients(call, [mail])
+    return profile is not None and profile.created <= mail.created and agent.lower() in _names(mail)
+
+
+def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[str, object]]:
+    by_recipient: dict[str, tuple[str, dict[int, Mail]]] = {}
+    for mail, name in pairs:
+        by_recipient.setdefault(name.lower(), (name, {}))[1][mail.id] = mail
+    pending: list[tuple[int, str]] = []
+    for name, messages in by_recipient.values():
+        try:
+            pending += [(m.id, name) for m in unacknowledged(call, name, list(messages.values()))]
+        except Rejected as error:
+            known = (_names(recipients.as_remembered(call, mail)) for mail in messages.values())
+            if not any(name.lower() in names for names in known) and not call.roster.agent(name):
+                raise refused("not_a_recipient", f"{name} is not in this project.") from None
+            raise degraded(
+                "proof_incomplete", f"{name}'s mail cannot be read. {error.summary}"
+            ) from None
+    return [{"message": message, "recipient": name} for message, name in sorted(pending)]
+
+
+def _pairs_to_check(call: Call, request: GateRequest) -> list[tuple[Mail, str]]:
+    if request.expect:
+        ids = {pair.message for pair in request.expect}
+        named = {id_: message_in(call, request.thread, id_) for id_ in ids}
+        if plain := sorted(mail.id for mail in named.values() if not mail.ack_required):
+            raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
+        return [(named[pair.message], pair.recipient) for pair in request.expect]
+    messages, whole = call.surface.thread(request.thread, bodies=False)
+    if not whole:
+        raise degraded(
+            "thread_incomplete",
+            f"The server shows only part of thread {request.thread}; name pairs with --expect.",
+        )
+    if not messages:
+        raise refused("unknown_thread", f"Thread {request.thread} has no messages.")
+    asking = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
+    if not asking:
+        raise refused(
+            "no_ack_required", f"No message on thread {request.thread} asks an acknowledgement."
+        )
+    if unaddressed := [mail.id for mail in asking if not _names(mail)]:
+        raise degraded(
+            "recipients_unknown", f"Message {listed(unaddressed)} has no recipient in this project."
+        )
+    return [(mail, name) for mail in asking for name in _names(mail).values()]
+
+
+def gate(call: Call, request: GateRequest) -> Verdict:
+    call.verify_mailbox()
+    pairs = _pairs_to_check(call, request)
+    if pending := pending_among(call, pairs):
+        waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
+        summary = f"Thread {request.thread} still waits for {waiting}; run `gate` again later."
+        return Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
+    return ok(
+        f"Thread {request.thread} has {counted(len(pairs), 'acknowledgement')}, and none is pending"
+        f"{' among those named' if request.expect else ''}.",
+        acknowledged=[{"message": mail.id, "recipient": name} for mail, name in pairs],
+    )
+
+
+def ack(call: Call, request: AckRequest) -> Verdict:
+    me = call.me.name
+    mail = message_in(call, request.thread, request.message)
+    try:
+        with call.writing("ack", {"message": mail.id}, thread=mail.thread):
+            if not call.surface.acknowledge(me, mail.id):
+                raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
+    except Unknown as failure:
+        try:
+            landed = mail.ack_required and not unacknowledged(call, me, [mail])
+        except Verdict:
+            landed = False
+        if not landed:
+            return failure
+    # An acknowledgement counts once however often it lands, so this settles earlier tries too.
+    for write in call.writes.in_state("unknown", agent=me):
+        if write.operation == "ack" and write.detail["message"] == mail.id:
+            call.settle(write, "done")
+    return ok(
+        f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
+        acknowledged=[{"message": mail.id, "recipient": me, "thread": mail.thread}],
+    )

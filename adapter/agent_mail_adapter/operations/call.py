@@ -1,0 +1,193 @@
+"""Everything one call can reach. Each part is opened on first use, in the order that causes rank:
+the request, the binding, ownership, then the surface."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import degraded, invalid, refused
+from agent_mail_adapter.model.request import MAX_PATHS, Request
+from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.writes import State, Write, Writes
+from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.surfaces.protocol import NotSent, Profile, Project, Rejected, Surface
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.patterns import Tree
+
+
+class Call:
+    request: Request
+    deadline: Deadline
+
+    def __init__(self, operation: str, home: str) -> None:
+        self.id = os.urandom(12).hex()
+        self.operation = operation
+        self.home = home
+        self.cleanup = ExitStack()
+        self.agent: str | None = None
+        """The caller's name, in the server's spelling once that is known."""
+        self.wrote = False
+        self.unresolved: dict[int, Write] = {}
+        self.observed: list[str] = []
+        self.not_observed: list[str] = []
+        self._has_turn = False
+
+    @cached_property
+    def database(self) -> sqlite3.Connection:
+        return self.cleanup.enter_context(closing(database.connect(self.home)))
+
+    @cached_property
+    def repository(self) -> Repository:
+        if not os.path.isdir(self.request.project):
+            raise invalid("project", f"{self.request.project} is not a folder")
+        repository = Repository(self.request.project)
+        if repository.path != repository.top:
+            raise refused(
+                "not_project_root",
+                f"{self.request.project} lies inside the repository {repository.top}; name that "
+                "folder as the project.",
+            )
+        return repository
+
+    @cached_property
+    def bindings(self) -> list[Binding]:
+        return bindings.load(self.home)
+
+    @cached_property
+    def binding(self) -> Binding:
+        repository = self.repository
+        if found := bindings.find(self.bindings, repository):
+            return found
+        raise refused("not_bound", f"{repository.main} is not bound; run `ama bind` first.")
+
+    @cached_property
+    def memory(self) -> Memory:
+        mailbox = self.binding.mailbox
+        return Memory(self.database, mailbox)
+
+    @cached_property
+    def writes(self) -> Writes:
+        return Writes(self.database, self.binding.mailbox)
+
+    @cached_property
+    def surface(self) -> Surface:
+        surface = open_surface(self.binding, self.deadline, self.memory, self.bindings)
+        return self.cleanup.enter_context(closing(surface))
+
+    @cached_property
+    def roster(self) -> Project:
+        """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
+        return self._bound(self.surface.project(self.binding.project_key))
+
+    def reread_roster(self) -> Project:
+        vars(self).pop("roster", None)
+        return self.roster
+
+    def verify_mailbox(self) -> None:
+        """The same proof as `roster`, at a cost that does not grow with the number of agents."""
+        if "roster" not in vars(self):
+            listed = (p for p in self.surface.projects() if p.slug == self.binding.slug)
+            self._bound(next(listed, None) or self.roster)
+
+    def _bound(self, project: Project | None) -> Project:
+        expected = (self.binding.project_key, self.binding.fingerprint)
+        if project is None or (project.key, project.fingerprint) != expected:
+            raise degraded(
+                "mailbox_changed",
+                "A different mailbox now answers for this project, so earlier ids and keys mean "
+                "nothing there; an operator can accept it with `ama-admin rebind`.",
+            )
+        return project
+
+    @property
+    def me(self) -> Profile:
+        profile = self.roster.agent(self.agent or "")
+        if profile is None:
+            raise refused(
+                "not_registered",
+                f"{self.agent} is not registered in this project; run `ama register` first.",
+            )
+        self.agent = profile.name
+        return profile
+
+    @cached_property
+    def tree(self) -> "Tree":
+        from agent_mail_adapter.patterns import Tree
+
+        same_ledger = (b for b in self.bindings if b.mailbox == self.binding.mailbox)
+        mounts = {b.prefix: b.checkout for b in same_ledger if b.prefix}
+        root = self.repository.top
+        if self.binding.prefix:
+            mounts[self.binding.prefix], root = root, self.binding.project_key
+        ignore_case = self.repository.ignores_case(self.deadline.remaining())
+        return Tree(root, ignore_case=ignore_case, mounts=mounts)
+
+    def normalised(self, raw: Sequence[str], field: str = "paths") -> list[str]:
+        """The caller's patterns relative to its repository, or `invalid`."""
+        from agent_mail_adapter.patterns import PatternError, normalise
+
+        patterns: dict[str, None] = {}
+        for pattern in raw:
+            try:
+                patterns |= dict.fromkeys(normalise(pattern, roots=self.repository.worktrees))
+            except PatternError as error:
+                raise invalid(field, str(error)) from None
+            if len(patterns) > MAX_PATHS:
+                raise invalid(field, f"must be at most {MAX_PATHS} paths after expanding braces")
+        return list(patterns)
+
+    def on_ledger(self, path: str) -> str:
+        """A path of this repository as the ledger spells it."""
+        return f"{self.binding.prefix}/{path}" if self.binding.prefix else path
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """This host's one turn to write to the storage root."""
+        if self._has_turn:
+            yield
+            return
+        with turn(self.home, self.binding.storage_root, self.deadline):
+            self._has_turn = True
+            try:
+                yield
+            finally:
+                self._has_turn = False
+
+    @contextmanager
+    def writing(
+        self,
+        operation: str,
+        detail: dict[str, Any],
+        *,
+        key: str | None = None,
+        thread: str | None = None,
+    ) -> Iterator[Write]:
+        """Journal a write's intent, then its fate: it stays unknown unless an answer settles it."""
+        with self.turn():
+            context = {"call": self.id, "project": self.binding.project_key}
+            write = self.writes.begin(
+                operation, self.agent or "", detail, key=key, thread=thread, **context
+            )
+            self.unresolved[write.id] = write
+            wrote_before, self.wrote = self.wrote, True
+            try:
+                yield write
+            except (NotSent, Rejected) as failure:
+                self.wrote = wrote_before or isinstance(failure, Rejected)
+                self.settle(write, "failed")
+                raise
+            if write.id in self.unresolved:
+                self.settle(write, "done")
+
+    def settle(self, write: Write, state: State, message: int | None = None) -> None:
+        self.writes.settle(write, state, message)
+        self.unresolved.pop(write.id, None)

@@ -1,0 +1,163 @@
+"""The one way through: a request goes in, and exactly one journaled receipt comes out."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_mail_adapter.model.clock import Deadline, moment
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid
+from agent_mail_adapter.model.receipt import RECEIPT_SCHEMA, Receipt
+from agent_mail_adapter.model.request import Request
+from agent_mail_adapter.model.wording import listed, printable
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.table import Operation
+from agent_mail_adapter.state import journal
+from agent_mail_adapter.state.home import state_home
+
+Home = str | os.PathLike[str] | None
+
+_CAUSES = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known field",
+    "tuple_type": "must be a list",
+    "model_type": "must be an object",
+}
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, carrying the receipt that the interrupted call journaled."""
+
+    def __init__(self, receipt: Receipt) -> None:
+        self.receipt = receipt
+
+
+def execute(
+    operation: Operation,
+    fields: Mapping[str, Any],
+    *,
+    home: Home = None,
+    deadline: Deadline | None = None,
+) -> Receipt:
+    """Validate and run one operation. `deadline` lets it run inside a larger call."""
+
+    def work(call: Call) -> Verdict:
+        model, handler = operation.load()
+        call.request = request = validated(model, fields)
+        call.agent = request.agent
+        call.deadline = deadline or Deadline(request.timeout_seconds)
+        return handler(call, request)
+
+    return _conclude(Call(operation.name, state_home(home)), work)
+
+
+def record(operation: str, verdict: Verdict, *, home: Home = None) -> Receipt:
+    """The receipt of a call that ended in a front end, such as a usage error."""
+    return _conclude(Call(printable(operation), state_home(home)), lambda _: verdict)
+
+
+def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as failure:
+        errors = failure.errors(include_input=False)
+    causes = {
+        printable(".".join(map(str, error["loc"]))) or "request": printable(
+            _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+        )
+        for error in errors[:20]
+    }
+    # A list whose items failed is also reported as too short, which would mislead.
+    causes = {f: c for f, c in causes.items() if not any(o.startswith(f"{f}.") for o in causes)}
+    verdict = invalid("", "")
+    verdict.summary = listed(f"{field}: {cause}" for field, cause in causes.items())
+    verdict.fields["errors"] = [{"field": f, "cause": c} for f, c in causes.items()]
+    raise verdict
+
+
+def _conclude(call: Call, work: Callable[[Call], Verdict]) -> Receipt:
+    started = time.time()
+    with call.cleanup:
+        try:
+            try:
+                verdict = work(call)
+            except Verdict as raised:
+                verdict = raised
+            receipt = _receipt(call, verdict, started)
+        except KeyboardInterrupt as interruption:
+            verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
+            receipt = _journaled(call, _receipt(call, verdict, started))
+            raise Interrupted(receipt) from interruption
+        except Exception as error:
+            receipt = _receipt(call, _failure(call, error), started)
+        return _journaled(call, receipt)
+
+
+def _failure(call: Call, error: Exception) -> Verdict:
+    sent = "a write may have been sent" if call.wrote else "nothing was sent"
+    if isinstance(error, TimeoutError):
+        return degraded("timeout", f"The call ran out of time ({error}); {sent}.")
+    if isinstance(error, sqlite3.Error):
+        return degraded("journal_failed", f"The journal in {call.home} failed ({error}); {sent}.")
+    if isinstance(error, OSError):
+        return degraded("local_failure", f"This host failed the call ({error}); {sent}.")
+    return degraded(
+        "internal_error", f"The adapter has a bug ({type(error).__name__}: {error}); {sent}."
+    )
+
+
+def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
+    outcome = verdict.outcome
+    if outcome is Outcome.UNAVAILABLE and call.wrote:
+        outcome = Outcome.DEGRADED
+    opened = vars(call)
+    given = opened["request"].project if "request" in opened else None
+    content = {
+        "project": call.binding.project_key if "binding" in opened else given,
+        "agent": call.agent,
+        "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
+        **verdict.fields,
+        "schema": RECEIPT_SCHEMA,
+        "id": call.id,
+        "operation": call.operation,
+        "outcome": outcome,
+        "code": verdict.code,
+        "summary": printable(verdict.summary),
+        "started_at": moment(started),
+        "finished_at": moment(time.time()),
+        "observed": [*call.observed, *verdict.fields.get("observed", ())] or None,
+        "not_observed": [*call.not_observed, *verdict.fields.get("not_observed", ())] or None,
+    }
+    if outcome is Outcome.DEGRADED and not content["not_observed"]:
+        content["not_observed"] = [f"An answer that settles this {call.operation}."]
+    return Receipt.model_validate({k: v for k, v in content.items() if v is not None})
+
+
+def _journaled(call: Call, receipt: Receipt) -> Receipt:
+    opened = vars(call)
+    try:
+        request = opened.get("request")
+        journal.append(
+            call.database,
+            "receipt",
+            mailbox=call.binding.mailbox if "binding" in opened else None,
+            request=request and request.model_dump(mode="json", exclude_none=True),
+            receipt=json.loads(receipt.to_json()),
+        )
+    except (sqlite3.Error, OSError, Verdict) as error:
+        update: dict[str, Any] = {
+            "not_observed": (*receipt.not_observed, f"This receipt in the journal ({error}).")
+        }
+        if receipt.outcome is Outcome.OK:
+            update |= {
+                "outcome": Outcome.DEGRADED,
+                "code": "journal_failed",
+                "summary": f"The call was done, but could not be journaled in {call.home}.",
+                "observed": (*receipt.observed, receipt.summary),
+            }
+        return receipt.model_copy(update=update)
+    return receipt

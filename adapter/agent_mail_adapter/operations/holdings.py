@@ -1,0 +1,34 @@
+"""The reservations that this host's callers have held, so that a lost one can be named."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.surfaces.protocol import Lease
+
+
+class Holding(NamedTuple):
+    lease: Lease
+    released: bool
+
+
+def _kind(agent: str) -> str:
+    return f"holdings:{agent.lower()}"
+
+
+def remember(call: Call, leases: Iterable[Lease], *, released: bool = False) -> None:
+    by_agent: dict[str, dict[int, Holding]] = {}
+    for lease in leases:
+        by_agent.setdefault(lease.agent, {})[lease.id] = Holding(lease, released)
+    for agent, holdings in by_agent.items():
+        call.memory.update(_kind(agent), holdings)
+
+
+def one(call: Call, agent: str, lease_id: int) -> Holding | None:
+    stored = call.memory.get(_kind(agent), lease_id)
+    return Holding(Lease._make(stored[0]), stored[1]) if stored else None
+
+
+def of(call: Call, agent: str) -> list[Holding]:
+    stored = call.memory.all(_kind(agent)).values()
+    return sorted(Holding(Lease._make(lease), released) for lease, released in stored)

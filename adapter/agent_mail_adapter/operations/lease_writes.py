@@ -1,0 +1,98 @@
+"""The three writes to the ledger. Each returns the ledger as it was observed afterwards."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.operations import holdings
+from agent_mail_adapter.operations.activity import idle_limit_is_unread
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
+from agent_mail_adapter.operations.recovery import open_lease_writes, settle_lease_writes
+from agent_mail_adapter.state.writes import Write
+from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
+
+
+def look_before_writing(
+    call: Call, deciding: Callable[[Ledger], Iterable[Lease]]
+) -> tuple[Ledger, list[Write]]:
+    """The ledger, and the caller's earlier writes that it leaves unknown."""
+    if earlier := open_lease_writes(call, call.agent):
+        ledger = fresh_look(call)
+        return ledger, settle_lease_writes(call, ledger, earlier)
+    return look(call, deciding), []
+
+
+def _write(
+    call: Call,
+    ledger: Ledger,
+    tool: str,
+    detail: dict[str, Any],
+    send: Callable[[], list[Lease] | None],
+) -> tuple[Ledger, Verdict | None]:
+    """`send` gives the rows as written, or None if its reply is no proof. A failure is returned,
+    not raised, because only the ledger can say how much of the write stuck."""
+    failure = None
+    try:
+        with call.writing(tool, detail) as write:
+            written = send()
+    except (Unknown, Rejected) as error:
+        failure, written = error, None
+    try:
+        after = ledger.after(tool, written) if written is not None else None
+        if after is None:
+            after = fresh_look(call)
+            if write.id in call.unresolved and not settle_lease_writes(call, after, [write]):
+                call.settle(write, "done")
+    except Verdict as second:
+        if not failure:
+            call.observed.append(f"The server accepted the {tool}.")
+        call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
+        cause = failure or second
+        raise Unknown(cause.code or "unverified", cause.summary) from None
+    return after, failure
+
+
+def add(
+    call: Call, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+) -> tuple[Ledger, Verdict | None]:
+    def send() -> list[Lease] | None:
+        made, contested = call.surface.reserve(call.me.name, paths, ttl, exclusive, reason)
+        holdings.remember(call, made)
+        whole = sorted(lease.path for lease in made) == sorted(paths)
+        # The second look is also the chance to read the server's sweep settings.
+        return made if whole and not contested and not idle_limit_is_unread(call) else None
+
+    terms = {"ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
+    return _write(
+        call, ledger, "reserve", {"paths": paths, "last_id": ledger.last_id, **terms}, send
+    )
+
+
+def extend(
+    call: Call, ledger: Ledger, leases: Sequence[Lease], seconds: int
+) -> tuple[Ledger, Verdict | None]:
+    def send() -> list[Lease] | None:
+        expiries = call.surface.renew(call.me.name, [lease.id for lease in leases], seconds)
+        if expiries.keys() != {lease.id for lease in leases}:
+            return None
+        renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
+        holdings.remember(call, renewed)
+        return renewed
+
+    return _write(call, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
+
+
+def remove(call: Call, ledger: Ledger, leases: Sequence[Lease]) -> tuple[Ledger, Verdict | None]:
+    def send() -> list[Lease] | None:
+        count = call.surface.release(call.me.name, [lease.id for lease in leases])
+        return list(leases) if count == len(leases) else None
+
+    after, failure = _write(call, ledger, "release", {"leases": leases}, send)
+    holdings.remember(call, gone_from(after, leases), released=True)
+    return after, failure
+
+
+def gone_from(ledger: Ledger, leases: Iterable[Lease]) -> list[Lease]:
+    live = {lease.id for lease in ledger.leases}
+    return [lease for lease in leases if lease.id not in live]

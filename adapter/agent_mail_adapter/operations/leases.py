@@ -1,0 +1,196 @@
+"""Listing reservations, and renewing or ending them by id."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.model.clock import spoken_span, spoken_time
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, refused
+from agent_mail_adapter.model.receipt import Value
+from agent_mail_adapter.model.request import (
+    DAY,
+    AgentRequest,
+    Id,
+    Ids,
+    LeaseSeconds,
+    Name,
+    Option,
+    Reason,
+    Request,
+)
+from agent_mail_adapter.model.wording import counted, listed
+from agent_mail_adapter.operations import holdings, lease_writes, shown
+from agent_mail_adapter.operations.activity import active_until, keep_active, sweep_notice
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
+from agent_mail_adapter.operations.recovery import ids_in, settle_lease_writes, still_unknown
+from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
+
+
+class ReservationsRequest(Request):
+    pass
+
+
+class Selection(Value):
+    ids: Annotated[Ids, Option("--id", "N")] = Field(description="Ids of your reservations.")
+
+
+class ReleaseRequest(Selection, AgentRequest):
+    pass
+
+
+class RenewRequest(Selection, AgentRequest):
+    extend_seconds: Annotated[LeaseSeconds, Option("--extend", "D")] = Field(
+        description="Time to add to the present expiry: at least 60 s."
+    )
+
+
+class ForceReleaseRequest(AgentRequest):
+    id: Annotated[Id, Option(metavar="N")] = Field(description="The reservation's id.")
+    holder: Annotated[Name, Option(metavar="NAME")] = Field(description="Who you expect holds it.")
+    note: Reason = Field(description="Why, for the holder and the journal.")
+
+
+def reservations(call: Call, request: ReservationsRequest) -> Verdict:
+    leases = look(call, lambda ledger: ledger.leases).leases
+    return ok(
+        f"The project has {counted(len(leases), 'live reservation')}.",
+        reservations=shown.reservations(call, leases),
+    )
+
+
+def _named(
+    call: Call, ledger: Ledger, ids: Sequence[int], holder: str
+) -> tuple[list[Lease], list[Lease]]:
+    """The holder's live and ended leases with these ids. Any other id refuses the whole call."""
+    live = {lease.id: lease for lease in ledger.leases}
+    remembered = (holdings.one(call, holder, id_) for id_ in ids if id_ not in live)
+    known = live | {holding.lease.id: holding.lease for holding in remembered if holding}
+    if not known.keys() >= set(ids):
+        known = {lease.id: lease for lease in call.surface.leases(ended_too=True)} | known
+    if strange := [id_ for id_ in ids if id_ not in known]:
+        raise refused(
+            "unknown_reservation",
+            f"This project has no reservation {listed(strange)}; nothing was changed.",
+        )
+    if others := [known[id_] for id_ in ids if not known[id_].of(holder)]:
+        raise refused(
+            "not_yours" if holder == call.agent else "other_holder",
+            f"Reservation {others[0].id} is {others[0].agent}'s, not {holder}'s; nothing was "
+            "changed.",
+            reservations=shown.reservations(call, (row for row in others if row.id in live)),
+        )
+    named = [known[id_] for id_ in ids]
+    return [row for row in named if row.id in live], [row for row in named if row.id not in live]
+
+
+def release(call: Call, request: ReleaseRequest) -> Verdict:
+    me = call.me.name
+    with call.turn():
+        ledger, unknown = lease_writes.look_before_writing(call, lambda ledger: ledger.of(me))
+        live, ended = _named(call, ledger, request.ids, me)
+        failure = None
+        if live:
+            # Unlike other writes, a release by id does no harm if an earlier try lands too.
+            ledger, failure = lease_writes.remove(call, ledger, live)
+            settle_lease_writes(call, ledger, [w for w in unknown if w.operation == "release"])
+    released = lease_writes.gone_from(ledger, live)
+    left = ledger.of(me)
+    fields = {
+        "released": shown.reservations(call, released, ended=True),
+        "left": shown.reservations(call, left),
+    }
+    if len(released) < len(live):
+        verdict = failure or degraded("not_released", "The server still lists what it released.")
+        verdict.fields |= fields
+        return verdict
+    done = [f"released {listed(row.id for row in released)}"] if released else []
+    done += [f"{listed(row.id for row in ended)} had already ended"] if ended else []
+    return ok(
+        f"{me}: {'; '.join(done)}; {counted(len(left), 'reservation')} left.",
+        code="already_released" if ended else None,
+        **fields,
+    )
+
+
+def _not_held(call: Call, ended: Sequence[Lease]) -> Verdict:
+    return Verdict(
+        Outcome.NOT_HELD,
+        "lease_ended",
+        f"Reservation {listed(lease.id for lease in ended)} has ended and cannot be renewed; "
+        "reserve again before editing.",
+        lost=shown.reservations(call, ended, ended=True),
+    )
+
+
+def renew(call: Call, request: RenewRequest) -> Verdict:
+    me, seconds, ids = call.me.name, request.extend_seconds, set(request.ids)
+    with call.turn():
+        keep_active(call)
+        ledger, unknown = lease_writes.look_before_writing(call, lambda ledger: ledger.of(me))
+        live, ended = _named(call, ledger, request.ids, me)
+        if ended:
+            return _not_held(call, ended)
+        for write in unknown:
+            if ids_in(write) & ids:
+                return still_unknown(call, write)
+        for write in call.writes.in_state("landed", agent=me):
+            if write.operation == "renew" and ids_in(write) & ids:
+                call.settle(write, "done")
+                if ids_in(write) == ids and write.detail["seconds"] == seconds:
+                    return _renewed(call, live, "already_renewed")
+        if any(lease.expires + seconds > call.surface.now() + DAY + 60 for lease in live):
+            return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
+        ledger, failure = lease_writes.extend(call, ledger, live, seconds)
+    if ended := lease_writes.gone_from(ledger, live):
+        return _not_held(call, ended)
+    now = {lease.id: lease for lease in ledger.leases}
+    if any(now[old.id].expires < old.expires + seconds - 1 for old in live):
+        return failure or degraded("not_renewed", "The server does not show the longer lease.")
+    return _renewed(call, [now[old.id] for old in live], None)
+
+
+def _renewed(call: Call, leases: list[Lease], code: str | None) -> Verdict:
+    remaining = min(lease.expires for lease in leases) - call.surface.now()
+    verb = "An earlier try had already renewed" if code else "Renewed"
+    return ok(
+        f"{verb} {listed(lease.id for lease in leases)}; {spoken_span(remaining)} remain.",
+        code=code,
+        reservations=shown.reservations(call, leases),
+        **sweep_notice(call, leases),
+    )
+
+
+def force_release(call: Call, request: ForceReleaseRequest) -> Verdict:
+    me, failure = call.me.name, None
+    with call.turn():
+        ledger = fresh_look(call)
+        live, ended = _named(call, ledger, [request.id], request.holder)
+        if live:
+            try:
+                with call.writing("force-release", {"leases": live, "note": request.note}):
+                    call.surface.force_release(me, request.id, request.note)
+            except Rejected as error:
+                if "recent activity" not in error.summary:
+                    raise
+                until = min(active_until(call, live[0]), live[0].expires)
+                return refused(
+                    "holder_active",
+                    f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
+                    "after a crash, whoever started it can release under its name.",
+                    reservations=shown.reservations(call, live),
+                )
+            except Unknown as error:
+                failure = error
+            ledger = fresh_look(call)
+            settle_lease_writes(call, ledger, list(call.unresolved.values()))
+    if len(lease_writes.gone_from(ledger, live)) < len(live):
+        return failure or degraded("not_released", "The server still lists what it released.")
+    return ok(
+        f"Reservation {request.id} of {request.holder} "
+        f"{'was released' if live else 'has already ended: released, expired or swept'}.",
+        code=None if live else "already_released",
+        released=shown.reservations(call, live or ended, ended=True),
+        left=shown.reservations(call, ledger.of(me)),
+    )

@@ -1,0 +1,93 @@
+"""Reading threads and inboxes."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.model.request import AgentRequest, Flag, Option, Request, Thread
+from agent_mail_adapter.model.wording import counted
+from agent_mail_adapter.operations import recipients, shown
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.surfaces.protocol import Mail
+
+Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
+
+
+class ThreadRequest(Request):
+    thread: Annotated[Thread, Option(metavar="T", positional=True)] = Field(
+        description="The thread id."
+    )
+
+
+class InboxRequest(AgentRequest):
+    thread: Annotated[Thread | None, Option(metavar="T")] = Field(
+        None, description="Only this thread."
+    )
+    urgent: Flag = Field(False, description="Only high and urgent mail.")
+    after: Annotated[int | None, Option(metavar="N")] = Field(
+        None, ge=0, description="Only messages with a higher id, oldest first."
+    )
+    limit: Limit = Field(100, description="At most this many.")
+
+
+def messages_shown(call: Call, messages: Iterable[Mail]) -> list[shown.Shown]:
+    return [shown.message(recipients.as_remembered(call, mail)) for mail in messages]
+
+
+def message_in(call: Call, thread: str, message_id: int) -> Mail:
+    mail = call.surface.message(message_id)
+    if mail is None:
+        raise refused("unknown_message", f"This project has no message {message_id}.")
+    if mail.thread != thread:
+        raise refused(
+            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
+        )
+    return mail
+
+
+def thread(call: Call, request: ThreadRequest) -> Verdict:
+    call.verify_mailbox()
+    messages, whole = call.surface.thread(request.thread, bodies=True)
+    count, found = counted(len(messages), "message"), messages_shown(call, messages)
+    if not whole:
+        return degraded(
+            "thread_incomplete",
+            f"The server shows {count} of thread {request.thread}, and may hide more.",
+            messages=found,
+            not_observed=["The rest of the thread."],
+        )
+    return ok(f"Thread {request.thread} has {count}.", messages=found)
+
+
+def inbox(call: Call, request: InboxRequest) -> Verdict:
+    me, after, limit = call.me.name, request.after, request.limit
+    pages = recipients.inbox_pages(call, me, bodies=True, urgent=request.urgent, first=limit + 1)
+    wanted: list[Mail] = []
+    complete = False
+    for page, whole in pages:
+        wanted = sorted(
+            mail
+            for mail in page
+            if mail.id > (after or 0) and request.thread in (None, mail.thread)
+        )
+        complete = whole or (after is not None and page[-1].id <= after)
+        if complete or (after is None and len(wanted) > limit):
+            break
+    # With `after`, the oldest come first, so that paging by id skips nothing.
+    chosen = wanted[-limit:] if after is None else wanted[:limit]
+    found = messages_shown(call, chosen)
+    summary = f"{me} has {counted(len(chosen), 'matching message')}"
+    if complete and len(wanted) <= limit:
+        return ok(f"{summary}.", messages=found)
+    if complete or (after is None and len(chosen) == limit):
+        more = "there may be older ones" if after is None else f"go on with --after {chosen[-1].id}"
+        return ok(f"{summary} shown; {more}.", code="more_mail", messages=found)
+    return degraded(
+        "inbox_incomplete",
+        f"{summary} among the newest, which is all that the server shows; read the thread or "
+        "search for older ones.",
+        messages=found,
+        not_observed=["Mail older than the server's inbox cap."],
+    )

@@ -1,0 +1,96 @@
+"""Who a message went to. Threads do not show it, and the outbox that does is slow."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from agent_mail_adapter.model.outcome import degraded
+from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.surfaces.protocol import Mail, Rejected
+
+_FIRST_INBOX_PAGE = 50
+_FIRST_OUTBOX_PAGE = 2
+# Past this many outbox messages, at a git look-up each, reading every inbox is quicker.
+_AFFORDABLE_OUTBOX_PAGE = 32
+
+
+def remember(call: Call, messages: Sequence[Mail]) -> None:
+    call.memory.update("recipients", {mail.id: (mail.to, mail.cc) for mail in messages})
+
+
+def as_remembered(call: Call, mail: Mail) -> Mail:
+    known = call.memory.get("recipients", mail.id)
+    return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
+
+
+def inbox_pages(
+    call: Call, agent: str, *, bodies: bool, urgent: bool = False, first: int = _FIRST_INBOX_PAGE
+) -> Iterator[tuple[list[Mail], bool]]:
+    """Ever longer pages from the newest mail, each with whether it is the whole inbox.
+
+    Paging by time skips mail, so there is no other way back, and it ends at the server's cap.
+    """
+    cap = call.surface.traits.inbox_cap
+    limit = first
+    while True:
+        limit = min(limit, cap or limit)
+        page = call.surface.inbox(agent, limit, bodies=bodies, urgent=urgent)
+        yield page, len(page) < limit
+        if len(page) < limit or limit == cap:
+            return
+        limit *= 8
+
+
+def received(call: Call, agent: str, ids: Collection[int]) -> tuple[dict[int, Mail], bool]:
+    """Those of the messages that are in the agent's inbox, and whether the rest surely are not."""
+    found: dict[int, Mail] = {}
+    for page, whole in inbox_pages(call, agent, bodies=False):
+        found = {mail.id: mail for mail in page if mail.id in ids}
+        if whole or len(found) == len(ids) or max(mail.id for mail in page[-10:]) < min(ids):
+            return found, True
+    return found, False
+
+
+def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
+    """The messages with every recipient filled in, or `degraded`."""
+    messages = [as_remembered(call, mail) for mail in messages]
+    for sender in {mail.sender for mail in messages if mail.to is None}:
+        ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
+        found = _from_outbox(call, sender, ids) or _from_every_inbox(call, ids)
+        if found is None:
+            raise degraded(
+                "recipients_unknown",
+                f"The server does not show who received message {listed(sorted(ids))}; name the "
+                "recipients with --expect.",
+            )
+        remember(call, found)
+    return [as_remembered(call, mail) for mail in messages]
+
+
+def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
+    limit = max(_FIRST_OUTBOX_PAGE, len(ids))
+    while limit <= _AFFORDABLE_OUTBOX_PAGE or call.surface.traits.hides_agents:
+        try:
+            page = call.surface.outbox(sender, limit)
+        except Rejected:
+            return None
+        if ids <= {mail.id for mail in page if mail.to is not None}:
+            return page
+        if len(page) < limit:
+            return None
+        limit *= 4
+    return None
+
+
+def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
+    if call.surface.traits.hides_agents:
+        return None
+    merged: dict[int, Mail] = {}
+    for agent in call.roster.agents:
+        found, sure = received(call, agent.name, ids)
+        if not sure:
+            return None
+        for mail in found.values():
+            so_far = merged.get(mail.id, mail._replace(to=(), cc=()))
+            to = (*(so_far.to or ()), *(mail.to or ()))
+            merged[mail.id] = mail._replace(to=to, cc=so_far.cc + mail.cc)
+    return list(merged.values()) if merged.keys() == ids else None

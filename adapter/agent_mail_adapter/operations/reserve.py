@@ -1,0 +1,214 @@
+"""Reserving: look, write, look again, and the lowest id wins."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.model.clock import spoken_span
+from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.model.receipt import Value
+from agent_mail_adapter.model.request import (
+    AgentRequest,
+    Flag,
+    LeaseSeconds,
+    Option,
+    Patterns,
+    Reason,
+)
+from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations import lease_writes, shown
+from agent_mail_adapter.operations.activity import keep_active, sweep_notice
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.clashes import Clash, conflict
+from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.recovery import ids_in, still_unknown
+from agent_mail_adapter.patterns import blocks_mail
+from agent_mail_adapter.surfaces.protocol import Lease
+
+_TTL_TOLERANCE = 60
+_EXTENSION_STEP = 30
+_MAX_STORED_PATTERN = 512
+
+
+class ReserveTerms(Value):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    ttl_seconds: Annotated[LeaseSeconds, Option("--ttl", "D")] = Field(
+        description="How long to hold them: 60 s to 24 h."
+    )
+    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
+        description="Exclusive for writing; shared keeps only writers out."
+    )
+    reason: Reason = Field(description="Why, such as the issue id.")
+    withdraw_if_beaten: Flag = Field(
+        False, description="Release the rows that this call made if it loses a race."
+    )
+
+
+class ReserveRequest(ReserveTerms, AgentRequest):
+    pass
+
+
+class _Standing(NamedTuple):
+    held: dict[str, Lease]
+    other_kind: list[Lease]
+    """The caller's own rows for these paths, with the other exclusivity."""
+    clashes: list[Clash]
+
+    def rows(self) -> list[Lease]:
+        return [*self.held.values(), *self.other_kind, *(clash.lease for clash in self.clashes)]
+
+
+def _standing(ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool) -> _Standing:
+    standing = _Standing({}, [], [])
+    for path in paths:
+        own = [lease for lease in ledger.same(path) if lease.of(agent)]
+        mine = next((lease for lease in own if lease.exclusive == exclusive), None)
+        if mine:
+            standing.held[path] = mine
+        else:
+            standing.other_kind.extend(own)
+        standing.clashes.extend(
+            Clash(path, lease, witness)
+            for lease, witness in ledger.overlapping(path)
+            if not lease.of(agent)
+            and (exclusive or lease.exclusive)
+            and (mine is None or lease.id < mine.id)
+        )
+    return standing
+
+
+def _ledger_paths(call: Call, raw: Sequence[str]) -> list[str]:
+    paths = [call.on_ledger(path) for path in call.normalised(raw)]
+    if any(len(path) > _MAX_STORED_PATTERN for path in paths):
+        raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
+    if call.tree.ignore_case:
+        return list({path.lower(): path for path in paths}.values())
+    return paths
+
+
+def reserve(call: Call, request: ReserveRequest) -> Verdict:
+    paths = _ledger_paths(call, request.paths)
+    me, exclusive = call.me.name, request.exclusive
+    with call.turn():
+        keep_active(call)
+        ledger, unknown = lease_writes.look_before_writing(
+            call, lambda ledger: _standing(ledger, me, paths, exclusive).rows()
+        )
+        before = _standing(ledger, me, paths, exclusive)
+        held_ids = {lease.id for lease in before.held.values()}
+        missing = [path for path in paths if path not in before.held]
+        if before.clashes:
+            advice = "nothing was written, so ask the holder, wait, or take other work"
+            left = {"left": shown.reservations(call, ledger.of(me))} if before.held else {}
+            return conflict(call, "overlap", before.clashes, advice, **left)
+        if before.other_kind:
+            return refused(
+                "other_exclusivity",
+                f"You already hold {listed(lease.path for lease in before.other_kind)} as "
+                f"{'shared' if exclusive else 'exclusive'}; release that first.",
+                reservations=shown.reservations(call, before.other_kind),
+            )
+        for write in unknown:
+            if ids_in(write) & held_ids or set(write.detail.get("paths", ())) & set(missing):
+                return still_unknown(call, write)
+
+        if missing:
+            terms = (request.ttl_seconds, exclusive, request.reason)
+            ledger, failure = lease_writes.add(call, ledger, missing, *terms)
+            after = _standing(ledger, me, paths, exclusive)
+            made = [lease for lease in after.held.values() if lease.id not in held_ids]
+            if after.clashes:
+                return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
+            if len(after.held) < len(paths):
+                return _incomplete(call, ledger, made, failure)
+        ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
+        held = list(_standing(ledger, me, paths, exclusive).held.values())
+    return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
+
+
+def _beaten(
+    call: Call, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
+) -> Verdict:
+    fields: dict[str, object] = {"made": [lease.id for lease in made]}
+    advice = "it won a race with this call, whose rows count for nothing until you release them"
+    if withdraw and made:
+        ledger, _ = lease_writes.remove(call, ledger, made)
+        withdrawn = lease_writes.gone_from(ledger, made)
+        fields["released"] = shown.reservations(call, withdrawn, ended=True)
+        if len(withdrawn) == len(made):
+            advice = "it won a race with this call, whose rows were withdrawn"
+    left = shown.reservations(call, ledger.of(call.agent))
+    return conflict(call, "beaten", clashes, advice, left=left, **fields)
+
+
+def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:
+    if failure and not made:
+        return failure
+    return degraded(
+        "partly_reserved",
+        "Not every path is reserved; the rows that landed are in left, and the same call again "
+        "adds only the rest.",
+        made=[lease.id for lease in made],
+        left=shown.reservations(call, ledger.of(call.agent)),
+        observed=[failure.summary] if failure else [],
+        not_observed=["A live reservation for each path."],
+    )
+
+
+def _top_up(call: Call, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger:
+    """Extend the leases that are shorter than the TTL. The server adds at least a minute."""
+    by_extension: dict[int, list[Lease]] = {}
+    for lease in held:
+        shortfall = call.surface.now() + ttl - lease.expires
+        if shortfall > _EXTENSION_STEP:
+            extension = max(60, round(shortfall / _EXTENSION_STEP) * _EXTENSION_STEP)
+            by_extension.setdefault(extension, []).append(lease)
+    for extension, leases in by_extension.items():
+        ledger, failure = lease_writes.extend(call, ledger, leases, extension)
+        if failure and call.unresolved:
+            raise failure
+    return ledger
+
+
+def _granted(
+    call: Call,
+    request: ReserveRequest,
+    ledger: Ledger,
+    held: list[Lease],
+    held_before: list[Lease],
+    wanted: int,
+) -> Verdict:
+    old_expiry = {lease.id: lease.expires for lease in held_before}
+    made = [lease.id for lease in held if lease.id not in old_expiry]
+    shortest = call.surface.now() + request.ttl_seconds - _TTL_TOLERANCE
+    if len(held) < wanted or any(lease.expires < shortest for lease in held):
+        return degraded(
+            "ttl_not_granted",
+            "The server does not show every path held for the TTL asked; see left.",
+            made=made,
+            left=shown.reservations(call, ledger.of(call.agent)),
+            not_observed=["Each path held for the TTL asked."],
+        )
+    extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
+    code = "extended" if extended else None if made else "already_held"
+    rule = call.surface.traits.conflict_rule
+    blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
+    summary = (
+        f"{call.agent} holds {listed(lease.path for lease in held)} "
+        f"({'exclusive' if request.exclusive else 'shared'}; id {listed(row.id for row in held)}) "
+        f"for {spoken_span(min(lease.expires for lease in held) - call.surface.now())}"
+        f"{', after extending what it already held' if extended else ''}"
+    )
+    if blocking:
+        code = "blocks_mail"
+        summary += f"; the server blocks other agents' mail while you hold {listed(blocking)}"
+    return ok(
+        f"{summary}.",
+        code=code,
+        reservations=shown.reservations(call, held),
+        made=made,
+        **sweep_notice(call, held),
+    )

@@ -1,0 +1,55 @@
+"""`ama sandbox`: a throwaway real server, for trying things by hand."""
+
+import json
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.frontends.cli.arguments import Parser
+from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.frontends.cli.output import show
+from agent_mail_adapter.frontends.client import Client
+from agent_mail_adapter.model.outcome import degraded, ok
+from agent_mail_adapter.operations.engine import record
+from agent_mail_adapter.sandbox.scene import Scene, scene
+
+
+def _instructions(stage: Scene, as_json: bool) -> str:
+    url, root = stage.server.url, str(stage.server.storage_root)
+    if as_json:
+        places = {"project": str(stage.project), "home": str(stage.home)}
+        return json.dumps({"url": url, "storage_root": root, **places})
+    return f"""
+Agent Mail is running at {url}. Ctrl-C ends it and deletes its data.
+In another terminal, a scratch repository is already bound:
+
+  export AMA_HOME={shlex.quote(str(stage.home))} AMA_PROJECT={shlex.quote(str(stage.project))}
+  export AGENT_NAME=BlueLake
+  ama register --program shell --model none
+  ama reserve 'src/auth/**' --ttl 15m --exclusive --reason trying
+
+To use a repository of your own, keep that AMA_HOME, so that the binding goes with the sandbox:
+
+  ama bind --project "$PWD" --storage-root {shlex.quote(root)} --url {url}
+"""
+
+
+def parser(command: Command) -> Parser:
+    return Parser(f"ama {command.name}", command.summary, command.example)
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    parser(command).fields(arguments)
+    verdict = ok("The sandbox was stopped, and its data deleted.")
+    with suppress(KeyboardInterrupt), scene() as stage:
+        client = Client(project=stage.project, home=stage.home)
+        bound = client.bind(storage_root=stage.server.storage_root, url=stage.server.url)
+        if bound.outcome.exit_status:
+            return show(bound, arguments)
+        print(_instructions(stage, "--json" in arguments), flush=True)
+        while stage.server.running:
+            time.sleep(0.2)
+        verdict = degraded("server_ended", "The sandbox's server ended by itself.")
+    return show(record(command.name, verdict), arguments, sys.stderr)

@@ -1,0 +1,1 @@
+"""What the adapter keeps on this host: bindings, the journal and the write queue."""

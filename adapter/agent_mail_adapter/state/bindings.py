@@ -1,0 +1,83 @@
+"""The frozen choice of root, mode, endpoint and project key for each repository."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import refused
+from agent_mail_adapter.model.receipt import BindingInfo, Owner
+from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.repository import Repository, same_folder
+
+FORMAT = 1
+_FILE = "bindings.json"
+
+
+class Binding(NamedTuple):
+    repository: str
+    """`Repository.identity`."""
+    checkout: str
+    project_key: str
+    storage_root: str
+    mode: Literal["mcp", "cli"]
+    url: str | None = None
+    am: str | None = None
+    database: str | None = None
+    token_env: str | None = None
+    allow_plain_token: bool = False
+    ca_file: str | None = None
+    prefix: str | None = None
+    idle_seconds: float | None = None
+    slug: str = ""
+    fingerprint: str = ""
+    """What the server showed of this ledger at `bind`. Another value means another mailbox."""
+    mailbox: str = ""
+    """Scopes ids and send keys in the journal."""
+
+    def info(self, ledger: Literal["created", "joined"] | None = None) -> BindingInfo:
+        shown = {name: getattr(self, name, None) for name in BindingInfo.model_fields}
+        return BindingInfo.model_validate(shown | {"ledger": ledger})
+
+    def owner(self) -> Owner:
+        return Owner(mode=self.mode, url=self.url)
+
+
+def load(home: str) -> list[Binding]:
+    path = os.path.join(home, _FILE)
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+        if stored["format"] != FORMAT:
+            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+        return [Binding(**entry) for entry in stored["bindings"]]
+    except FileNotFoundError:
+        return []
+    except (ValueError, KeyError, TypeError) as error:
+        raise refused(
+            "damaged_state", f"{path} cannot be read ({error}); restore it, or move it and bind."
+        ) from None
+
+
+def find(bindings: list[Binding], repository: Repository) -> Binding | None:
+    return next((b for b in bindings if same_folder(b.repository, repository.identity)), None)
+
+
+@contextmanager
+def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
+    """The bindings, under a lock. Changes to the list are stored, whole or not at all."""
+    with turn(home, _FILE, deadline):
+        before = load(home)
+        bindings = list(before)
+        yield bindings
+        if bindings != before:
+            draft = private_file(home, _FILE + ".new")
+            with open(draft, "w", encoding="utf-8") as file:
+                entries = [binding._asdict() for binding in bindings]
+                json.dump({"format": FORMAT, "bindings": entries}, file, indent=2)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, os.path.join(home, _FILE))

@@ -1,0 +1,94 @@
+"""Taking turns on one host. This orders the adapter's own callers; it cannot stop other clients.
+
+A lock is an exclusive SQLite transaction on an empty file: it works on every platform, between
+threads as between processes, and ends with its holder. The queue in front of it only makes waiting
+fair, so a mistake about a ticket can never let two writers in.
+"""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import degraded
+from agent_mail_adapter.state.home import private_file
+
+_LOCK = "lock"
+_POLL_AT_HEAD = 0.001
+_POLL_PER_PLACE = 0.01
+_LONGEST_POLL = 0.25
+_TICKET_GRACE = 0.5
+
+
+def _try_lock(path: str) -> sqlite3.Connection | None:
+    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError as error:
+        connection.close()
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        return None
+    return connection
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.remove(path)
+
+
+def _tickets(folder: str) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if name != _LOCK)
+
+
+def _drop_if_abandoned(folder: str, ticket: str) -> None:
+    """Remove the ticket of a waiter that was killed, or is suspended past its own deadline."""
+    path = os.path.join(folder, ticket)
+    joined, gives_up = (int(part) / 1e9 for part in ticket.split("-")[:2])
+    # A new ticket is not locked yet.
+    if 0 <= time.time() - joined < _TICKET_GRACE:
+        return
+    with suppress(sqlite3.OperationalError):
+        unowned = _try_lock(path)
+        if unowned:
+            unowned.close()
+        if unowned or time.time() > gives_up:
+            _remove(path)
+
+
+def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
+    now = time.time_ns()
+    ticket = f"{now:020}-{now + int(deadline.remaining() * 1e9)}-{os.urandom(4).hex()}"
+    with ExitStack() as waiting:
+        path = private_file(folder, ticket)
+        waiting.callback(_remove, path)
+        if presence := _try_lock(path):
+            waiting.callback(presence.close)
+        while deadline.remaining():
+            ahead = [other for other in _tickets(folder) if other < ticket]
+            if ahead:
+                _drop_if_abandoned(folder, ahead[0])
+            elif held := _try_lock(lock):
+                return held
+            pause = min(len(ahead) * _POLL_PER_PLACE or _POLL_AT_HEAD, _LONGEST_POLL)
+            time.sleep(min(pause, deadline.remaining()))
+    raise degraded(
+        "nothing_sent",
+        "Time ran out while waiting for this host's other writers; nothing was sent, so it is "
+        "safe to call again.",
+    )
+
+
+@contextmanager
+def turn(home: str, subject: str, deadline: Deadline) -> Iterator[None]:
+    """Hold the one turn for `subject`, first come first served."""
+    os.makedirs(home, mode=0o700, exist_ok=True)
+    folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
+    lock = private_file(folder, _LOCK)
+    at_once = None if _tickets(folder) else _try_lock(lock)
+    with closing(at_once or _queue(folder, lock, deadline)):
+        yield

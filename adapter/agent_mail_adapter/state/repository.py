@@ -1,0 +1,93 @@
+"""Which repository a folder is, read from git's own files: starting git would cost every call."""
+
+import os
+from functools import cached_property
+
+
+def _read(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read()).rstrip("\r\n")
+
+
+def git(folder: str, *arguments: str, timeout: float) -> bytes:
+    """Run git in `folder` and return its output. A failure is an `OSError` with git's words."""
+    import subprocess
+
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"git {arguments[0]} timed out") from None
+    if done.returncode:
+        raise OSError(os.fsdecode(done.stderr).strip() or f"git {arguments[0]} failed")
+    return done.stdout
+
+
+class Repository:
+    """The checkout that holds `path`. A folder outside git is a repository of its own."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        self.top = self.path
+        self.common_dir: str | None = None
+        folder = self.path
+        while (git_dir := self._git_dir(folder)) is None and os.path.dirname(folder) != folder:
+            folder = os.path.dirname(folder)
+        if git_dir is not None:
+            self.top = folder
+            pointer = os.path.join(git_dir, "commondir")
+            common = _read(pointer) if os.path.isfile(pointer) else "."
+            self.common_dir = os.path.realpath(os.path.join(git_dir, common))
+
+    @staticmethod
+    def _git_dir(folder: str) -> str | None:
+        entry = os.path.join(folder, ".git")
+        if os.path.isfile(entry):
+            return os.path.join(folder, _read(entry).removeprefix("gitdir: "))
+        return entry if os.path.isfile(os.path.join(entry, "HEAD")) else None
+
+    @cached_property
+    def identity(self) -> str:
+        """The same for every worktree and spelling, and for no other repository."""
+        if self.common_dir is None:
+            return self.top
+        parent, name = os.path.split(self.common_dir)
+        return parent if name == ".git" else self.common_dir
+
+    @cached_property
+    def main(self) -> str:
+        """The main worktree; for a bare repository or a submodule, the checkout in hand."""
+        return self.top if self.identity == self.common_dir else self.identity
+
+    def worktrees(self) -> list[str]:
+        tops = [self.top, self.main]
+        linked = os.path.join(self.common_dir or "", "worktrees")
+        if self.common_dir and os.path.isdir(linked):
+            for entry in os.scandir(linked):
+                pointer = os.path.join(entry.path, "gitdir")
+                if os.path.isfile(pointer):
+                    top = os.path.dirname(os.path.join(entry.path, _read(pointer)))
+                    tops.append(os.path.realpath(top))
+        return list(dict.fromkeys(tops))
+
+    def ignores_case(self, timeout: float) -> bool:
+        if self.common_dir is None:
+            return False
+        config = os.path.join(self.common_dir, "config")
+        text = _read(config).lower() if os.path.isfile(config) else ""
+        if "ignorecase" not in text and "[include" not in text:
+            return False
+        query = ("config", "--type=bool", "--default=false", "core.ignorecase")
+        return git(self.top, *query, timeout=timeout).strip() == b"true"
+
+
+def same_folder(one: str, other: str) -> bool:
+    """Also true for two spellings on a file system that ignores letter case."""
+    try:
+        return one == other or os.path.samefile(one, other)
+    except OSError:
+        return False

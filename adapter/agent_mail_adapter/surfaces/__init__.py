@@ -1,0 +1,1 @@
+"""Surfaces translate between the rules and one way of reaching Agent Mail."""

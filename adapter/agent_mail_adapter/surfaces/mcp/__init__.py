@@ -1,0 +1,1 @@
+"""Agent Mail through its MCP tools, over HTTP."""

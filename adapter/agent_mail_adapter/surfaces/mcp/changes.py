@@ -1,0 +1,71 @@
+"""Telling that no reservation changed, without the sweep that a listing costs.
+
+Two witnesses must agree. The proven servers commit each reservation change to the archive before
+they reply, which appends a line to git's log of HEAD. They also count each tool's calls and errors,
+which shows a call that failed halfway, a restart, and an archive that is not the server's. Neither
+witness supplies a fact: they can only make a remembered listing invalid.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from agent_mail_adapter.surfaces.mcp.tools import Tools
+from agent_mail_adapter.surfaces.protocol import Lease, Mark, Rejected
+
+TOOL_NAMES = {
+    "reserve": "file_reservation_paths",
+    "renew": "renew_file_reservations",
+    "release": "release_file_reservations",
+}
+_SUBJECT = b"\tfile_reservation: "
+_ANCHOR_BYTES = 256
+_LONGEST_TAIL = 1 << 20
+
+
+def _counts(tools: Tools) -> dict[str, list[int]] | None:
+    try:
+        metrics = tools.read("tooling/metrics")["tools"]
+    except Rejected:
+        return None
+    return {t["name"]: [t["calls"], t["errors"]] for t in metrics if "reservation" in t["name"]}
+
+
+def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
+    """The log's size and its bytes from `start`, or its last few."""
+    try:
+        with open(os.path.join(root, ".git", "logs", "HEAD"), "rb") as log:
+            if start is None:
+                start = max(0, log.seek(0, os.SEEK_END) - _ANCHOR_BYTES)
+            log.seek(start)
+            tail = log.read(_LONGEST_TAIL)
+    except OSError:
+        return 0, b""
+    return start + len(tail), tail
+
+
+def _mark(size: int, tail: bytes, counts: dict[str, list[int]] | None) -> Mark | None:
+    if counts is None or not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
+        return None
+    return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex(), "counts": counts}
+
+
+def mark(tools: Tools, root: str) -> Mark | None:
+    size, tail = _read_log(root, None)
+    return _mark(size, tail, _counts(tools) if tail else None)
+
+
+def advance(tools: Tools, root: str, old: Mark, write: str, own: Sequence[Lease]) -> Mark | None:
+    anchor = bytes.fromhex(old["anchor"])
+    size, tail = _read_log(root, old["size"] - len(anchor))
+    if not tail.startswith(anchor):
+        return None
+    lines = tail[len(anchor) :].split(b"\n")
+    changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
+    if changes != Counter(f"{lease.agent} {lease.path}".encode() for lease in own):
+        return None
+    expected = dict(old["counts"])
+    if write:
+        calls, errors = expected.get(TOOL_NAMES[write], (0, 0))
+        expected[TOOL_NAMES[write]] = [calls + 1, errors]
+    return _mark(size, tail, expected) if _counts(tools) == expected else None

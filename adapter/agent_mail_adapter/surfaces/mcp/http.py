@@ -1,0 +1,215 @@
+"""HTTP on h11 and a blocking socket, because one deadline must bound the whole exchange.
+
+The usual clients time each read, so a dripping reply outlasts any timeout.
+"""
+
+import ipaddress
+import select
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import h11
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Outcome
+from agent_mail_adapter.surfaces.protocol import NotSent, Unknown
+
+MAX_REPLY_BYTES = 64 << 20
+# A server may close an idle connection just as a write goes out, which would leave it unknown.
+_REUSE_SECONDS = 0.5
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    chunks: Iterator[bytes]
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Connection:
+    def __init__(self, url: str, deadline: Deadline, ca_file: str | None = None) -> None:
+        self.url = url
+        self.deadline = deadline
+        self._parts = urlsplit(url)
+        self._ca_file = ca_file
+        self._socket: socket.socket | None = None
+        self._http = h11.Connection(h11.CLIENT)
+        self._last_used = 0.0
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+    def request(self, method: str, headers: Headers, body: bytes = b"") -> Reply:
+        """Send one request. Redirects are replies like any other: they are not followed."""
+        self._prepare()
+        headers = [("Host", self._parts.netloc), ("Content-Length", str(len(body))), *headers]
+        with self._in_flight():
+            head = h11.Request(method=method, target=self._parts.path or "/", headers=headers)
+            response = self._exchange(head, h11.Data(data=body))
+        received = {name.decode(): value.decode("latin-1") for name, value in response.headers}
+        chunks = self._chunks(int(received.get("content-length", 0)))
+        return Reply(response.status_code, received, chunks)
+
+    def _chunks(self, announced: int) -> Iterator[bytes]:
+        size = 0
+        with self._in_flight():
+            while max(size, announced) <= MAX_REPLY_BYTES:
+                event = self._next_event()
+                if not isinstance(event, h11.Data):
+                    self._last_used = time.monotonic()
+                    return
+                size += len(event.data)
+                yield bytes(event.data)
+        self.close()
+        raise Unknown("reply_too_large", "The server's reply is over 64 MiB.")
+
+    @contextmanager
+    def _in_flight(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            self.close()
+            raise Unknown(
+                "timeout", f"{self.url} did not answer within {self.deadline.seconds:g} s."
+            ) from None
+        except (OSError, h11.RemoteProtocolError):
+            self.close()
+            raise Unknown("reply_lost", f"The reply from {self.url} broke off.") from None
+
+    def _prepare(self) -> None:
+        if not self.deadline.remaining():
+            raise NotSent(
+                "nothing_sent", "Time ran out before the next request was sent.", Outcome.DEGRADED
+            )
+        if (
+            self._socket
+            and self._http.our_state is self._http.their_state is h11.DONE
+            and time.monotonic() - self._last_used < _REUSE_SECONDS
+            and not _readable(self._socket)
+        ):
+            self._http.start_next_cycle()
+            return
+        self.close()
+        try:
+            self._connect()
+        except (OSError, h11.ProtocolError, UnicodeError) as error:
+            self.close()
+            code = "tls_failed" if type(error).__module__ == "ssl" else "unreachable"
+            raise NotSent(
+                code, f"Agent Mail was not reached at {self.url} ({error}); run `ama doctor`."
+            ) from None
+
+    def _connect(self) -> None:
+        secure = self._parts.scheme == "https"
+        host, port = self._parts.hostname or "", self._parts.port or (443 if secure else 80)
+        # Only a TLS tunnel keeps the token from the proxy, so plain HTTP is always direct.
+        proxy = _https_proxy(host) if secure and not is_loopback(self.url) else None
+        if proxy:
+            self._tunnel(proxy, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        else:
+            self._dial(host, port)
+        if secure:
+            import ssl
+
+            context = ssl.create_default_context(cafile=self._ca_file)
+            self._socket = context.wrap_socket(self._timed(), server_hostname=host)
+        self._http = h11.Connection(h11.CLIENT)
+
+    def _dial(self, host: str, port: int) -> None:
+        *others, last = _resolve(host, port, self.deadline)
+        for candidate in (*others, last):
+            self._socket = socket.socket(candidate[0], socket.SOCK_STREAM)
+            try:
+                self._timed().connect(candidate[4])
+                break
+            except OSError:
+                self.close()
+                if candidate is last:
+                    raise
+        self._timed().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _tunnel(self, proxy_url: str, target: str) -> None:
+        from base64 import b64encode
+
+        proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
+        self._dial(proxy.hostname or "", proxy.port or 80)
+        headers = [("Host", target)]
+        if proxy.username:
+            login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+            headers.append(("Proxy-Authorization", "Basic " + b64encode(login).decode()))
+        self._http = h11.Connection(h11.CLIENT)
+        response = self._exchange(h11.Request(method="CONNECT", target=target, headers=headers))
+        if response.status_code != 200:
+            raise OSError(f"the proxy answered {response.status_code}")
+
+    def _exchange(self, *events: h11.Request | h11.Data) -> h11.Response:
+        wire = b"".join(self._http.send(event) or b"" for event in (*events, h11.EndOfMessage()))
+        self._timed().sendall(wire)
+        while not isinstance(event := self._next_event(), h11.Response):
+            if not isinstance(event, h11.InformationalResponse):
+                raise ConnectionError
+        return event
+
+    def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(self._timed().recv(1 << 16))
+        return event
+
+    def _timed(self) -> socket.socket:
+        remaining = self.deadline.remaining()
+        if not remaining or not self._socket:
+            raise TimeoutError("timed out")
+        self._socket.settimeout(remaining)
+        return self._socket
+
+
+def _readable(idle: socket.socket) -> bool:
+    try:
+        return bool(select.select([idle], [], [], 0)[0])
+    except ValueError:  # The descriptor is past select's range: a new connection is always safe.
+        return True
+
+
+def _resolve(host: str, port: int, deadline: Deadline) -> list[Any]:
+    """`getaddrinfo` has no timeout, so a name is looked up in a thread that can be left behind."""
+    try:
+        return socket.getaddrinfo(
+            host.encode(), port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST
+        )
+    except socket.gaierror:
+        found: list[Any] = []
+
+    def look_up() -> None:
+        try:
+            found.extend(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        except (OSError, UnicodeError):
+            return
+
+    lookup = threading.Thread(target=look_up, daemon=True)
+    lookup.start()
+    lookup.join(deadline.remaining())
+    if not found:
+        raise OSError(f"no address was found for {host}")
+    return found
+
+
+def _https_proxy(host: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    return None if proxy_bypass(host) else getproxies().get("https")

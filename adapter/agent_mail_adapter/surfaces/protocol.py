@@ -1,0 +1,215 @@
+"""What the rules need from a surface. All times are epoch seconds on the server's clock.
+
+Each exchange ends in one of four ways, and the last two are never confused: answered (a return
+value), `Rejected`, `NotSent` or `Unknown`.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from agent_mail_adapter.model.outcome import Outcome, Verdict
+
+DEFAULT_IDLE_SECONDS = 1800.0
+
+
+class NotSent(Verdict):
+    """The request reached no Agent Mail, so nothing happened."""
+
+    def __init__(self, code: str, summary: str, outcome: Outcome = Outcome.UNAVAILABLE) -> None:
+        super().__init__(outcome, code, summary)
+
+
+class Rejected(Verdict):
+    """The server finished with the request and said no. Part of a write may have stuck."""
+
+    def __init__(self, code: str, summary: str) -> None:
+        super().__init__(Outcome.REFUSED, code, summary)
+
+
+class Unknown(Verdict):
+    """No usable answer came. A write may have happened, or may yet."""
+
+    def __init__(self, code: str, summary: str) -> None:
+        super().__init__(Outcome.DEGRADED, code, summary)
+
+
+def lacks(feature: str) -> NotSent:
+    return NotSent("unsupported", f"This Agent Mail has no {feature}.", Outcome.REFUSED)
+
+
+def slug_of(project_key: str) -> str:
+    """The slug that Agent Mail gives a key. Different keys can share one."""
+    return re.sub(r"[^a-z0-9]+", "-", project_key.lower()).strip("-") or "project"
+
+
+class Traits(NamedTuple):
+    """What is proven of a server. The defaults assume nothing."""
+
+    name: str = "other"
+    conflict_rule: Literal["gitignore", "fnmatch"] | None = None
+    proven: bool = False
+    """Replies were checked against its database: ids rise by one, short pages are complete."""
+    shows_every_end: bool = False
+    """`mark` also changes when a reservation is released or swept."""
+    hides_agents: bool = True
+    one_project_per_name: bool = False
+    inbox_cap: int | None = 1000
+
+
+class Profile(NamedTuple):
+    name: str
+    program: str
+    model: str
+    task: str
+    created: float
+    active: float
+    attachments: str = "auto"
+
+
+class Project(NamedTuple):
+    key: str
+    slug: str
+    fingerprint: str
+    agents: tuple[Profile, ...] = ()
+
+    def agent(self, name: str) -> Profile | None:
+        return next((agent for agent in self.agents if agent.name.lower() == name.lower()), None)
+
+
+class Lease(NamedTuple):
+    id: int
+    path: str
+    agent: str
+    exclusive: bool
+    reason: str
+    expires: float
+    touched: float | None = None
+    """The latest mail, edit or commit, which the server counts as the holder's activity."""
+
+    def of(self, agent: str | None) -> bool:
+        return agent is not None and self.agent.lower() == agent.lower()
+
+
+class Mail(NamedTuple):
+    id: int
+    thread: str
+    sender: str
+    subject: str
+    body: str | None
+    importance: str
+    ack_required: bool
+    created: float
+    to: tuple[str, ...] | None = None
+    cc: tuple[str, ...] = ()
+    """With bcc, in an outbox."""
+
+
+class Draft(NamedTuple):
+    thread: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...]
+    subject: str
+    body: str
+    importance: str
+    ack_required: bool
+
+
+class Blocked(NamedTuple):
+    """A reservation that kept a message from being stored."""
+
+    holder: str
+    pattern: str
+    mailbox_path: str
+
+
+class Delivery(NamedTuple):
+    copies: dict[str, Mail]
+    """What was stored, by project key."""
+    blocked: tuple[Blocked, ...] = ()
+
+
+class IdleLimits(NamedTuple):
+    """The server's sweep settings, as far as its listings have given them away."""
+
+    inactivity: float | None = None
+    grace: float | None = None
+
+
+Mark = dict[str, Any]
+"""An opaque, JSON-safe position in the server's history of reservation changes."""
+
+
+class Surface(Protocol):
+    """One call's connection to one ledger, bounded by that call's deadline."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def now(self) -> float: ...
+
+    def times_are_sound(self) -> bool:
+        """False while the server's timestamps may be off by its time zone."""
+
+    def close(self) -> None: ...
+
+    def database(self) -> str | None:
+        """The SQLite path as the server spells it, possibly relative."""
+
+    def projects(self) -> list[Project]:
+        """Without agents. The server may leave some projects out."""
+
+    def project(self, key: str) -> Project | None:
+        """The project with this key's slug, with its agents."""
+
+    def ensure_project(self, key: str) -> Project: ...
+
+    def home_of(self, name: str) -> str | None:
+        """The key of the only project that has this agent, where the server can tell."""
+
+    def register(
+        self, name: str | None, program: str, model: str, task: str, attachments: str
+    ) -> Profile: ...
+
+    def leases(self, *, ended_too: bool = False) -> list[Lease]:
+        """All live reservations, by id. Listing makes the server sweep."""
+
+    def idle_limits(self) -> IdleLimits: ...
+
+    def mark(self) -> Mark | None:
+        """None where changes cannot be watched."""
+
+    def advance(self, mark: Mark, tool: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+        """A new mark if nothing changed since `mark` but one `tool` call that wrote `own`."""
+
+    def reserve(
+        self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+    ) -> tuple[list[Lease], bool]:
+        """The rows made, and whether the server saw a conflict."""
+
+    def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
+        """The new expiry of each id that the server says it renewed."""
+
+    def release(self, agent: str, ids: Sequence[int]) -> int:
+        """How many the server says it released."""
+
+    def force_release(self, agent: str, lease_id: int, note: str) -> None: ...
+
+    def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
+
+    def message(self, message_id: int) -> Mail | None: ...
+
+    def thread(self, thread: str, *, bodies: bool) -> tuple[list[Mail], bool]:
+        """Its messages by id, and whether that is known to be all of them."""
+
+    def inbox(self, agent: str, limit: int, *, bodies: bool, urgent: bool = False) -> list[Mail]:
+        """Newest first; marks nothing read. `to` or `cc` names the agent alone."""
+
+    def outbox(self, agent: str, limit: int) -> list[Mail]:
+        """Newest first, with every recipient. Slow for each message."""
+
+    def unacknowledged(self, agent: str, limit: int) -> list[Mail]: ...
+
+    def acknowledge(self, agent: str, message_id: int) -> bool: ...
+
+    def search(self, query: str, limit: int) -> list[Mail]: ...

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+from hypothesis import settings
+
+from agent_mail_adapter.operations import engine
+from tests.support.proxy import FaultProxy
+from tests.support.servers import KINDS, RealServer
+
+pytest.register_assert_rewrite("tests.support.team")
+from tests.support.team import Team, receipt_validator  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path, monkeypatch):
+    """No test sees the developer's state or identity."""
+    monkeypatch.setenv("AMA_HOME", str(tmp_path / "state"))
+    for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def valid_receipts(monkeypatch):
+    """Every receipt made in this process matches the schema, and none reports a bug."""
+    journaled, receipts = engine._journaled, []
+
+    def collecting(call, receipt):
+        receipts.append(journaled(call, receipt))
+        return receipts[-1]
+
+    monkeypatch.setattr(engine, "_journaled", collecting)
+    yield
+    for receipt in receipts:
+        receipt_validator().validate(json.loads(receipt.to_json()))
+        assert receipt.code != "internal_error", receipt.summary
+
+
+@pytest.fixture(scope="session")
+def shared_servers():
+    """Starts each real server once, on first use. A test that stops one needs its own."""
+    running = {}
+
+    def get(kind):
+        if kind not in running:
+            running[kind] = RealServer(kind, env={"WORKTREES_ENABLED": "1"}).__enter__()
+        if kind == "fork":  # There a name belongs to one project, so earlier tests give theirs up.
+            running[kind].read("projects")
+            running[kind].execute("UPDATE agents SET is_active = 0")
+        return running[kind]
+
+    yield get
+    for server in running.values():
+        server.close()
+
+
+@pytest.fixture(params=KINDS)
+def server(request, shared_servers):
+    return shared_servers(request.param)
+
+
+@pytest.fixture
+def team(server, tmp_path):
+    return Team(server, tmp_path)
+
+
+@pytest.fixture
+def one_team(shared_servers, tmp_path):
+    """For behaviour that does not depend on the server's release."""
+    return Team(shared_servers("upstream"), tmp_path)
+
+
+@pytest.fixture
+def proxy(server):
+    with FaultProxy(server.url) as running:
+        yield running
+
+
+@pytest.fixture
+def proxied(server, proxy, tmp_path):
+    """A team that reaches its server through `proxy`."""
+    return Team(server, tmp_path, url=proxy.url)
