@@ -49,6 +49,16 @@ class State(NamedTuple):
 Chain = Sequence[State]
 
 
+def _may_end_alike(one: Chain, other: Chain) -> bool:
+    """Compare what follows the last star: a search would get there only after all the rest."""
+    for back in range(1, min(len(one), len(other))):
+        if one[-back].stay or other[-back].stay:
+            break
+        if not one[-back - 1].advance & other[-back - 1].advance:
+            return False
+    return True
+
+
 class _Arrival(NamedTuple):
     """The first time that a search reached `states` at `place`, and from where."""
 
@@ -97,7 +107,12 @@ class Automaton:
         """A path that both accept, if there is one."""
         # Only the walked side's stars cost repeated steps, so walk the side with fewer.
         walked, followed = sorted((self, other), key=Automaton._star_count)
-        return next(filter(None, map(followed._path_along, walked.chains)), None)
+        for chain in walked.chains:
+            if any(_may_end_alike(chain, theirs) for theirs in followed.chains) and (
+                path := followed._path_along(chain)
+            ):
+                return path
+        return None
 
     def includes(self, other: "Automaton") -> bool:
         """Whether every path of `other` is accepted. False too once the budget is spent."""

@@ -24,7 +24,7 @@ class ConcretePath(str):
 
 
 def literal(path: str) -> str:
-    """The pattern for exactly this file. The meaning is in its type: slicing or joining loses it."""
+    """The pattern for exactly this file. Its type carries that, so joining or slicing loses it."""
     return ConcretePath(path)
 
 
@@ -53,6 +53,18 @@ class Pattern:
             return False
         return self.key == other.key or (not self.concrete and self._is_folder_on_disk())
 
+    def sift(self, members: "list[Member]") -> "list[Member]":
+        """Drop cheaply most of the `members` that cannot share a path with a single file."""
+        if (
+            self._wild
+            or not members
+            or self._only_folder
+            or (not self.concrete and self._may_be_folder)
+        ):
+            return members
+        path, as_folder = self.key, self._as_folder
+        return [m for m in members if m[1]._runs[0] in path or as_folder in m[1].key]
+
     def shared_path(self, other: "Pattern") -> str | None:
         """A path that both cover."""
         for one, another in ((self, other), (other, self)):
@@ -78,7 +90,12 @@ class Pattern:
 
     def lies_inside(self, others: list["Pattern"]) -> bool:
         """Whether `others` together cover every path that this covers."""
-        if any(other.key == self.key and self.is_same(other) for other in others):
+        if not others:
+            return False
+        if (
+            any(other.key == self.key and not other.concrete for other in others)
+            and not self.concrete
+        ):
             return True
         as_folder = any(map(self._is_folder_beside, others))
         if self.name is not None and not (self._wild or as_folder):
@@ -100,9 +117,14 @@ class Pattern:
             return False
         if self._only_folder or other.key.startswith(self.name + "/"):
             return True
-        if other._wild and f"/{self.name.rpartition('/')[2]}/" in other.key[len(other.head) :]:
+        if other._wild and self._as_folder in other.key[len(other.head) :]:
             return True
         return self._may_be_folder
+
+    @cached_property
+    def _as_folder(self) -> str:
+        """How another pattern would spell this name's last component as a folder."""
+        return f"/{self.key.rpartition('/')[2]}/"
 
     @cached_property
     def _may_be_folder(self) -> bool:
@@ -175,3 +197,7 @@ class Pattern:
                         name_chain(self.name, ignore_case=self._tree.ignore_case, folder=folder)
                     )
         return chains
+
+
+Member = tuple[int, Pattern]
+"""A pattern and its index in a set."""

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from .errors import PatternError
-from .pattern import ConcretePath, Pattern
+from .pattern import ConcretePath, Member, Pattern
 from .server_rules import ServerRule, ServerView
 from .spelling import stored_forms
 from .tree import Tree
@@ -26,7 +26,7 @@ class PatternSet:
         self._stored = list(patterns)
         self._tree = tree
         self._not_understood: list[int] = []
-        self._by_head: dict[str, list[tuple[int, Pattern]]] = {}
+        self._by_head: dict[str, list[Member]] = {}
         self._views: dict[ServerRule, ServerView] = {}
         self._several_forms: set[int] = set()
         prefixes = cache(lambda: tree.ledger_prefixes(roots()))
@@ -73,13 +73,13 @@ class PatternSet:
         equal = {index for index, member in self._candidates(asked) if asked.is_same(member)}
         return sorted(equal - self._several_forms)
 
-    def _candidates(self, asked: Pattern) -> Iterator[tuple[int, Pattern]]:
+    def _candidates(self, asked: Pattern) -> Iterator[Member]:
         """Two patterns can share a path only if one's head starts the other's."""
         head = asked.head
         for length in self._head_lengths:
             if length >= len(head):
                 break
-            yield from self._by_head.get(head[:length], ())
+            yield from asked.sift(self._by_head.get(head[:length], []))
         for position in range(bisect_left(self._heads, head), len(self._heads)):
             if not self._heads[position].startswith(head):
                 break

@@ -12,6 +12,8 @@ from .errors import PatternError
 ServerRule = Literal["gitignore", "fnmatch"]
 
 _MAX_COMPONENT_BYTES = 255
+# The sweep recurses for each component, and runs out of stack at about twice this.
+_MAX_COMPONENTS = 128
 _NOT_LITERAL = re.compile(r"\[.*\]|[*?\[\\\s]", re.DOTALL)
 _AGENT_FOLDER = re.compile(r"agents/([A-Z][A-Za-z0-9*]*)(?:/|\Z)")
 
@@ -26,6 +28,8 @@ def check_servers_can_read(pattern: str) -> None:
         )
     if pattern != pattern.strip():
         raise PatternError("it starts or ends with white space, which the server drops")
+    if pattern.count("/") >= _MAX_COMPONENTS:
+        raise PatternError(f"it has more than {_MAX_COMPONENTS} path components")
     for component in pattern.split("/"):
         if "**" in component and component != "**":
             raise PatternError("'**' must be a whole path component")
@@ -57,7 +61,7 @@ class ServerView:
     ) -> set[int]:
         """The indexes, other than those `known`, that the server would hold against `asked`."""
         if self._rule == "gitignore":
-            asked = asked.replace("\\", "/").lstrip("/")
+            asked = asked.replace("\\", "/").lstrip("/").removeprefix("./")
         matches = gitignore.ignores if self._rule == "gitignore" else _equal_or_fnmatches
         skipped = set(known)
         found = {
