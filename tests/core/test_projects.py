@@ -10,11 +10,15 @@ from tests.support.servers import RealServer, git, make_repo
 from tests.support.team import Team, ends, hold
 
 
+def ledger_id(team, key):
+    return team.server.call("ensure_project", human_key=str(key))["id"]
+
+
 @pytest.mark.parametrize(("one", "two"), [("b-c", "b/c"), ("Shop2", "shop2"), ("café", "cafè")])
 def test_two_projects_that_share_a_slug_are_refused(team, one, two):
     first, second = (make_repo(team.folder / name) for name in (one, two))
     ends(team.client(project=first).bind(**team.binding), code="created")
-    assert team.server.call("ensure_project", human_key=str(second))["human_key"] == str(first)
+    assert ledger_id(team, second) == ledger_id(team, first)
 
     refusal = ends(team.client(project=second).bind(**team.binding), "refused", "slug_collision")
     assert str(first) in refusal.summary
@@ -37,7 +41,7 @@ def test_every_spelling_reaches_the_bound_key(team, spelling):
     assert ends(hold(rival, f"{other}/src/a.py"), "conflict").project == team.key
     assert team.live() == [("BlueLake", "src/a.py")]
     if spelling != "slash":
-        assert team.server.call("ensure_project", human_key=str(other))["human_key"] != team.key
+        assert ledger_id(team, other) != ledger_id(team, team.key)
 
 
 def test_bind_joins_the_ledger_that_the_repository_already_has(server, tmp_path):

@@ -250,16 +250,17 @@ def _create(call: Call, surface: Surface, wanted: Binding, key: str) -> Project:
     with turn(call.home, wanted.storage_root, call.deadline):
         with transaction(call.database, durable=True):
             journal.append(call.database, "intent", call=call.id, project=key, operation="bind")
-        project = surface.ensure_project(key)
+        surface.ensure_project(key)
     call.wrote = True
-    if project.key != key:
-        raise _slug_taken(key, project.key)
-    if project.slug != slug_of(key):
+    project = surface.project(key)
+    if project is None:
         raise refused(
             "unsupported_identity",
-            f"The server gave {key} the slug {project.slug}, under which its own tools do not "
-            "find that key; run it with PROJECT_IDENTITY_MODE=dir.",
+            f"The server does not find {key} after creating it; run it with "
+            "PROJECT_IDENTITY_MODE=dir.",
         )
+    if project.key != key:
+        raise _slug_taken(key, project.key)
     return project
 
 

@@ -162,7 +162,7 @@ class Surface(Protocol):
     def project(self, key: str) -> Project | None:
         """The project with this key's slug, with its agents."""
 
-    def ensure_project(self, key: str) -> Project: ...
+    def ensure_project(self, key: str) -> None: ...
 
     def home_of(self, name: str) -> str | None:
         """The key of the only project that has this agent, where the server can tell."""

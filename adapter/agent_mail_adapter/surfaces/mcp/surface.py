@@ -204,8 +204,9 @@ class McpSurface:
             raise
 
     @understood
-    def ensure_project(self, key: str) -> Project:
-        return self._project(self.tools.call("ensure_project", {"human_key": key}))
+    def ensure_project(self, key: str) -> None:
+        # The reply is no evidence: with worktrees enabled, upstream echoes the key that was asked.
+        self.tools.call("ensure_project", {"human_key": key})
 
     @understood
     def home_of(self, name: str) -> str | None:
