@@ -4,7 +4,7 @@ the request, the binding, ownership, then the surface."""
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,9 @@ from agent_mail_adapter.surfaces.protocol import NotSent, Profile, Project, Reje
 if TYPE_CHECKING:
     from agent_mail_adapter.patterns import Tree
 
+# Without a key, a repeat of one of these is told from a new call only by the journal.
+_DOUBLED_BY_A_REPEAT = ("send", "reply", "renew")
+
 
 class Call:
     request: Request
@@ -40,6 +43,7 @@ class Call:
         self.observed: list[str] = []
         self.not_observed: list[str] = []
         self._has_turn = False
+        self._awaiting_receipt: list[Write] = []
 
     @cached_property
     def database(self) -> sqlite3.Connection:
@@ -155,12 +159,20 @@ class Call:
         if self._has_turn:
             yield
             return
-        with turn(self.home, self.binding.storage_root, self.deadline):
+        with ExitStack() as held:
+            held.enter_context(turn(self.home, self.binding.storage_root, self.deadline))
             self._has_turn = True
-            try:
-                yield
-            finally:
-                self._has_turn = False
+            held.callback(setattr, self, "_has_turn", False)
+            yield
+            # The turn lasts until the receipt, so that no other call takes the write for its own.
+            if self._awaiting_receipt:
+                self.cleanup.push(held.pop_all())
+                self.cleanup.push(self._after_receipt)
+
+    def _after_receipt(self, interruption: object, *_: object) -> None:
+        with suppress(sqlite3.Error):
+            for write in () if interruption else self._awaiting_receipt:
+                self.writes.settle(write, "done")
 
     @contextmanager
     def writing(
@@ -170,8 +182,15 @@ class Call:
         *,
         key: str | None = None,
         thread: str | None = None,
+        may_stick: bool = False,
     ) -> Iterator[Write]:
-        """Journal a write's intent, then its fate: it stays unknown unless an answer settles it."""
+        """Journal a write's intent, then its fate: it stays unknown unless an answer settles it.
+
+        With `may_stick` an error from the server settles nothing, as the write may outlive it.
+        """
+        if "surface" in vars(self):
+            # Read before the intent: a failure here must not pass for a write of unknown fate.
+            self.surface.traits  # noqa: B018
         with self.turn():
             context = {"call": self.id, "project": self.binding.project_key}
             write = self.writes.begin(
@@ -181,13 +200,22 @@ class Call:
             wrote_before, self.wrote = self.wrote, True
             try:
                 yield write
-            except (NotSent, Rejected) as failure:
-                self.wrote = wrote_before or isinstance(failure, Rejected)
+            except NotSent:
+                self.wrote = wrote_before
                 self.settle(write, "failed")
+                raise
+            except Rejected:
+                if not may_stick:
+                    self.settle(write, "failed")
                 raise
             if write.id in self.unresolved:
                 self.settle(write, "done")
 
     def settle(self, write: Write, state: State, message: int | None = None) -> None:
+        """A write that a repeat would double is only `landed` until its receipt is journaled."""
+        doubles = {self.operation, write.operation}.issubset(_DOUBLED_BY_A_REPEAT)
+        if state == "done" and doubles and not write.key:
+            state = "landed"
+            self._awaiting_receipt.append(write)
         self.writes.settle(write, state, message)
         self.unresolved.pop(write.id, None)

@@ -24,6 +24,11 @@ def remember(call: Call, leases: Iterable[Lease], *, released: bool = False) -> 
         call.memory.update(_kind(agent), holdings)
 
 
+def forget_older(call: Call, agent: str, expiry: float) -> None:
+    old = (holding.lease.id for holding in of(call, agent) if holding.lease.expires < expiry)
+    call.memory.update(_kind(agent), dict.fromkeys(old))
+
+
 def one(call: Call, agent: str, lease_id: int) -> Holding | None:
     stored = call.memory.get(_kind(agent), lease_id)
     return Holding(Lease._make(stored[0]), stored[1]) if stored else None

@@ -8,7 +8,11 @@ from agent_mail_adapter.operations import holdings
 from agent_mail_adapter.operations.activity import idle_limit_is_unread
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
-from agent_mail_adapter.operations.recovery import open_lease_writes, settle_lease_writes
+from agent_mail_adapter.operations.recovery import (
+    has_landed,
+    open_lease_writes,
+    settle_lease_writes,
+)
 from agent_mail_adapter.state.writes import Write
 from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
 
@@ -34,22 +38,25 @@ def _write(
     not raised, because only the ledger can say how much of the write stuck."""
     failure = None
     try:
-        with call.writing(tool, detail) as write:
+        with call.writing(tool, detail, may_stick=True) as write:
             written = send()
+            if tool == "renew":  # Until the caller is told, a repeat must not add the time again.
+                call.settle(write, "landed" if written else "unknown")
     except (Unknown, Rejected) as error:
         failure, written = error, None
     try:
         after = ledger.after(tool, written) if written is not None else None
-        if after is None:
-            after = fresh_look(call)
-            if write.id in call.unresolved and not settle_lease_writes(call, after, [write]):
-                call.settle(write, "done")
+        after = after or fresh_look(call)
     except Verdict as second:
         if not failure:
             call.observed.append(f"The server accepted the {tool}.")
         call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
         cause = failure or second
         raise Unknown(cause.code or "unverified", cause.summary) from None
+    if not failure or has_landed(call, after, write):
+        call.settle(write, "done")
+    elif isinstance(failure, Rejected):
+        call.settle(write, "failed")
     return after, failure
 
 
@@ -86,7 +93,10 @@ def extend(
 def remove(call: Call, ledger: Ledger, leases: Sequence[Lease]) -> tuple[Ledger, Verdict | None]:
     def send() -> list[Lease] | None:
         count = call.surface.release(call.me.name, [lease.id for lease in leases])
-        return list(leases) if count == len(leases) else None
+        if count != len(leases):
+            return None
+        holdings.remember(call, leases, released=True)
+        return list(leases)
 
     after, failure = _write(call, ledger, "release", {"leases": leases}, send)
     holdings.remember(call, gone_from(after, leases), released=True)

@@ -23,8 +23,14 @@ from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import holdings, lease_writes, shown
 from agent_mail_adapter.operations.activity import active_until, keep_active, sweep_notice
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
-from agent_mail_adapter.operations.recovery import ids_in, settle_lease_writes, still_unknown
+from agent_mail_adapter.operations.recovery import (
+    ids_in,
+    report_renewals,
+    settle_lease_writes,
+    still_unknown,
+)
 from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
 
 
@@ -128,18 +134,22 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
     me, seconds, ids = call.me.name, request.extend_seconds, set(request.ids)
     with call.turn():
         keep_active(call)
-        ledger, unknown = lease_writes.look_before_writing(call, lambda ledger: ledger.of(me))
+        ledger, unknown = lease_writes.look_before_writing(
+            call, lambda ledger: ledger.with_rivals(ledger.of(me))
+        )
         live, ended = _named(call, ledger, request.ids, me)
         if ended:
             return _not_held(call, ended)
+        if clashes := [Clash(row.path, *rival) for row in live for rival in ledger.beating(row)]:
+            advice = "yours came later and counts for nothing, so nothing was renewed"
+            left = shown.reservations(call, ledger.of(me))
+            return conflict(call, "beaten", clashes, advice, left=left)
         for write in unknown:
             if ids_in(write) & ids:
                 return still_unknown(call, write)
-        for write in call.writes.in_state("landed", agent=me):
-            if write.operation == "renew" and ids_in(write) & ids:
-                call.settle(write, "done")
-                if ids_in(write) == ids and write.detail["seconds"] == seconds:
-                    return _renewed(call, live, "already_renewed")
+        for write in report_renewals(call, ids):
+            if ids_in(write) == ids and write.detail["seconds"] == seconds:
+                return _renewed(call, live, "already_renewed")
         if any(lease.expires + seconds > call.surface.now() + DAY + 60 for lease in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
         ledger, failure = lease_writes.extend(call, ledger, live, seconds)

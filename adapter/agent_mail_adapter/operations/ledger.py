@@ -54,6 +54,27 @@ class Ledger:
             self._overlaps[key] = [(self.leases[index], witness) for index, witness in found]
         return self._overlaps[key]
 
+    def beating(self, lease: Lease) -> list[tuple[Lease, str | None]]:
+        """The earlier rows that this one lost to. It counts for nothing while any of them lives."""
+        from agent_mail_adapter.patterns import PatternError, normalise
+
+        rivals = {
+            rival.id
+            for rival in self.leases
+            if rival.id < lease.id
+            and not rival.of(lease.agent)
+            and (rival.exclusive or lease.exclusive)
+        }
+        try:
+            forms = normalise(lease.path, roots=self.roots) if rivals else ()
+        except PatternError:
+            return []
+        found = (pair for form in forms for pair in self.overlapping(form))
+        return list({row: witness for row, witness in found if row.id in rivals}.items())
+
+    def with_rivals(self, leases: Sequence[Lease]) -> list[Lease]:
+        return [*leases, *(rival for lease in leases for rival, _ in self.beating(lease))]
+
     def same(self, path: str) -> list[Lease]:
         return [self.leases[index] for index in self._patterns.same(path)]
 
@@ -92,6 +113,11 @@ def fresh_look(call: Call) -> Ledger:
             f"The reservations could not be listed, perhaps for a malformed pattern that another "
             f"client holds. {error.summary}",
         ) from None
+    if mark and call.binding.mode == "mcp":
+        from agent_mail_adapter.surfaces.mcp.changes import is_archive_of
+
+        if not is_archive_of(call.binding.storage_root, call.binding.slug, leases):
+            mark = None
     last_id = max([last_id, *(lease.id for lease in leases)])
     return _kept(call, Ledger(call, leases, mark, last_id, fresh=True))
 

@@ -1,14 +1,15 @@
 """Writes whose reply was lost: finding out what happened, or giving up on finding out."""
 
 import time
+from contextlib import suppress
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.model.clock import spoken_time
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.model.request import AgentRequest, Id, Label, Option
-from agent_mail_adapter.operations import holdings
+from agent_mail_adapter.model.request import Id, Label, Option, Request
+from agent_mail_adapter.operations import holdings, sent, shown
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.ledger import Ledger
 from agent_mail_adapter.state.writes import Write
@@ -20,7 +21,7 @@ SETTLE_SECONDS = 120.0
 LEASE_WRITES = ("reserve", "renew", "release", "force-release")
 
 
-class AbandonRequest(AgentRequest):
+class AbandonRequest(Request):
     write: Annotated[Id | None, Option(metavar="N")] = Field(
         None, description="The write's id, from `unresolved`."
     )
@@ -30,20 +31,39 @@ class AbandonRequest(AgentRequest):
     def _one_selector(self) -> Self:
         if (self.write is None) == (self.key is None):
             raise ValueError("give either write or key")
+        if self.key and not self.agent:
+            raise ValueError("a key belongs to its sender, so give agent too")
         return self
 
 
 def abandon(call: Call, request: AbandonRequest) -> Verdict:
+    # A registration that asked for a generated name has no agent yet.
+    owners = ("", (request.agent or "").lower())
     with call.turn():
-        for write in call.writes.in_state("unknown", agent=request.agent):
-            if write.id == request.write or (request.key and write.key == request.key):
-                call.settle(write, "abandoned")
+        for write in call.writes.in_state("unknown"):
+            named = write.id == request.write or (request.key and write.key == request.key)
+            if named and write.agent.lower() in owners:
+                return _give_up(call, write)
+    whose = f"{request.agent} has" if request.agent else "Without --agent, there is"
+    return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
+
+
+def _give_up(call: Call, write: Write) -> Verdict:
+    if write.operation == "send":
+        with suppress(Verdict):  # Giving up must work without a server.
+            call.verify_mailbox()
+            if mail := sent.settle_if_landed(call, write):
                 return ok(
-                    f"Gave up on {write.operation} {write.id}; it may be made again, and would "
-                    "stand twice if the first one still lands.",
-                    not_observed=[f"Whether {write.operation} {write.id} happened."],
+                    f"Send {write.id} landed as message {mail.id}, so nothing was given up.",
+                    code="already_sent",
+                    message=shown.message(mail),
                 )
-    return refused("nothing_to_abandon", f"{request.agent} has no such unresolved write.")
+    call.settle(write, "abandoned")
+    return ok(
+        f"Gave up on {write.operation} {write.id}; it may be made again, and would stand twice "
+        "if the first one still lands.",
+        not_observed=[f"Whether {write.operation} {write.id} happened."],
+    )
 
 
 def is_overdue(write: Write) -> bool:
@@ -71,7 +91,7 @@ def settle_lease_writes(call: Call, ledger: Ledger, writes: list[Write]) -> list
     """Settle what a fresh ledger shows, and return the writes that are still unknown."""
     unknown = []
     for write in writes:
-        if _has_landed(call, ledger, write):
+        if has_landed(call, ledger, write):
             call.settle(write, "landed" if write.operation == "renew" else "done")
         elif is_overdue(write):
             call.settle(write, "failed")
@@ -80,7 +100,8 @@ def settle_lease_writes(call: Call, ledger: Ledger, writes: list[Write]) -> list
     return unknown
 
 
-def _has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
+def has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
+    """Whether the ledger shows all of the write. The part that it shows is remembered."""
     live = {lease.id: lease for lease in ledger.leases}
     if write.operation == "reserve":
         paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
@@ -95,6 +116,15 @@ def _has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
     gone = [lease for lease in before if lease.id not in live]
     holdings.remember(call, gone, released=write.operation == "release")
     return len(gone) == len(before)
+
+
+def report_renewals(call: Call, ids: set[int]) -> list[Write]:
+    """The landed renewals of these leases that the caller has not heard of, and now will."""
+    landed = call.writes.in_state("landed", agent=call.agent)
+    renewals = [w for w in landed if w.operation == "renew" and ids_in(w) & ids]
+    for write in renewals:
+        call.settle(write, "done")
+    return renewals
 
 
 def ids_in(write: Write) -> set[int]:

@@ -17,12 +17,12 @@ from agent_mail_adapter.model.request import (
     Reason,
 )
 from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations import lease_writes, shown
+from agent_mail_adapter.operations import holdings, lease_writes, shown
 from agent_mail_adapter.operations.activity import keep_active, sweep_notice
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
-from agent_mail_adapter.operations.recovery import ids_in, still_unknown
+from agent_mail_adapter.operations.recovery import ids_in, report_renewals, still_unknown
 from agent_mail_adapter.patterns import blocks_mail
 from agent_mail_adapter.surfaces.protocol import Lease
 
@@ -115,6 +115,7 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
             if ids_in(write) & held_ids or set(write.detail.get("paths", ())) & set(missing):
                 return still_unknown(call, write)
 
+        holdings.remember(call, before.held.values())  # Another host may have made them.
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
             ledger, failure = lease_writes.add(call, ledger, missing, *terms)
@@ -126,6 +127,8 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
                 return _incomplete(call, ledger, made, failure)
         ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
         held = list(_standing(ledger, me, paths, exclusive).held.values())
+        if held_ids:
+            report_renewals(call, held_ids)
     return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
 
 
@@ -135,7 +138,10 @@ def _beaten(
     fields: dict[str, object] = {"made": [lease.id for lease in made]}
     advice = "it won a race with this call, whose rows count for nothing until you release them"
     if withdraw and made:
-        ledger, _ = lease_writes.remove(call, ledger, made)
+        try:
+            ledger, _ = lease_writes.remove(call, ledger, made)
+        except Verdict as failure:  # The race is lost all the same.
+            call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
         withdrawn = lease_writes.gone_from(ledger, made)
         fields["released"] = shown.reservations(call, withdrawn, ended=True)
         if len(withdrawn) == len(made):
@@ -147,10 +153,11 @@ def _beaten(
 def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:
     if failure and not made:
         return failure
+    rest = "looks for the rest, which may still land" if call.unresolved else "adds only the rest"
     return degraded(
         "partly_reserved",
         "Not every path is reserved; the rows that landed are in left, and the same call again "
-        "adds only the rest.",
+        f"{rest}.",
         made=[lease.id for lease in made],
         left=shown.reservations(call, ledger.of(call.agent)),
         observed=[failure.summary] if failure else [],

@@ -1,12 +1,13 @@
 """Sending once. A send whose reply was lost is looked for, never repeated."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import (
     AgentRequest,
@@ -26,8 +27,10 @@ from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import fresh_look
 from agent_mail_adapter.operations.reading import message_in
 from agent_mail_adapter.operations.recovery import still_unknown
-from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Blocked, Draft, Mail, Rejected, Unknown
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.writes import State, Write
+from agent_mail_adapter.surfaces.protocol import Blocked, Draft, Mail, NotSent, Rejected, Unknown
 
 MAX_RECIPIENTS = 100
 _MAX_SUBJECT = 200
@@ -89,27 +92,62 @@ class ReplyRequest(_Letter, AgentRequest):
 
 
 def send(call: Call, request: SendRequest) -> Verdict:
-    return _send_once(call, request.draft(request.subject), request.key)
+    with _minding_earlier_tries(call, request):
+        return _send_once(call, request.draft(request.subject), request.key)
 
 
 def reply(call: Call, request: ReplyRequest) -> Verdict:
     """Goes through `send`: the server's own reply tool reads image paths from its disk."""
-    call.roster  # noqa: B018 (proves the mailbox)
-    subject = message_in(call, request.thread, request.message).subject
-    subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
-    return _send_once(call, request.draft(subject[:_MAX_SUBJECT]), request.key)
+    with _minding_earlier_tries(call, request):
+        call.roster  # noqa: B018 (proves the mailbox)
+        subject = message_in(call, request.thread, request.message).subject
+        subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+        return _send_once(call, request.draft(subject[:_MAX_SUBJECT]), request.key)
+
+
+@contextmanager
+def _minding_earlier_tries(call: Call, letter: _Letter) -> Iterator[None]:
+    """`unavailable` says that nothing happened, which is not known of a send that went before."""
+    try:
+        yield
+    except NotSent as failure:
+        if failure.outcome is Outcome.UNAVAILABLE:
+            for write in _unreported(call, "unknown"):
+                same_text = write.detail["content"]["text"] == digest(letter.body)
+                if write.thread == letter.thread and same_text:
+                    call.observed.append(failure.summary)
+                    raise still_unknown(call, write) from None
+        raise
+
+
+def _unreported(call: Call, *states: State) -> list[Write]:
+    return [w for w in call.writes.in_state(*states, agent=call.agent) if w.operation == "send"]
 
 
 def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
     me, content = call.me.name, sent.fingerprint(draft)
+    call.surface.traits  # noqa: B018 (read now, not inside the transaction below)
     with call.turn():
         if earlier := _earlier_try(call, content, key):
             return _outcome_of(call, earlier)
-        if key and (found := sent.find(call, me, draft.thread, content)):
-            with call.writing("send", {"content": content}, key=key, thread=draft.thread) as write:
+        if key and (found := _unclaimed_copy(call, me, draft.thread, content)):
+            # Nothing is sent, so the write must never be seen as unknown.
+            with (
+                transaction(call.database, durable=True),
+                call.writing("send", {"content": content}, key=key, thread=draft.thread) as write,
+            ):
                 sent.record(call, write, found)
             return _already_sent(found)
         return _deliver(call, _addressed(call, draft), content, key)
+
+
+def _unclaimed_copy(call: Call, me: str, thread: str, content: dict[str, str]) -> Mail | None:
+    """An identical message in the thread. Another key's unanswered send has the first claim."""
+    while found := sent.find(call, me, thread, content):
+        twins = (w for w in _unreported(call, "unknown") if w.detail["content"] == content)
+        if not any(sent.settle_if_landed(call, write) for write in twins):
+            break
+    return found
 
 
 def _earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write | None:
@@ -122,8 +160,7 @@ def _earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write 
             )
         if write:
             return write
-    unreported = call.writes.in_state("unknown", "landed", agent=call.me.name)
-    twins = (w for w in unreported if w.operation == "send" and w.detail["content"] == content)
+    twins = (w for w in _unreported(call, "unknown", "landed") if w.detail["content"] == content)
     return next((w for w in twins if not key or (w.state == "unknown" and not w.key)), None)
 
 
@@ -186,7 +223,7 @@ def _deliver(call: Call, draft: Draft, content: dict[str, str], key: str | None)
     surface = call.surface
     detail = {"content": content, "since": surface.now() if surface.times_are_sound() else 0}
     try:
-        with call.writing("send", detail, key=key, thread=draft.thread) as write:
+        with call.writing("send", detail, key=key, thread=draft.thread, may_stick=True) as write:
             delivery = surface.send(call.me.name, draft, call.id)
             mail = delivery.copies.get(call.binding.project_key)
             if mail:
@@ -214,14 +251,14 @@ def _after_failure(call: Call, write: Write, failure: Verdict) -> Mail:
         mail = sent.find_write(call, write)
     except Verdict:
         mail = None
-        call.writes.settle(write, "unknown")
-        call.unresolved[write.id] = write
+    else:
+        if mail is None and isinstance(failure, Rejected):
+            call.settle(write, "failed")
+            raise failure
     if mail:
         sent.record(call, write, mail)
         call.observed.append(f"The send failed ({failure.code}), but the message is in the thread.")
         return mail
-    if write.id not in call.unresolved:
-        raise failure
     raise degraded(
         failure.code or "write_unknown",
         f"{failure.summary} The message may still arrive; the same call again looks for it and "

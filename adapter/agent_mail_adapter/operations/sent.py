@@ -63,6 +63,13 @@ def find_write(call: Call, write: Write) -> Mail | None:
     return find(call, write.agent, write.thread or "", content, since=since)
 
 
+def settle_if_landed(call: Call, write: Write) -> Mail | None:
+    """For a caller other than the send itself, whose repeat must still find the message."""
+    if mail := find_write(call, write):
+        record(call, write, mail, "landed")
+    return mail
+
+
 def record(call: Call, write: Write, mail: Mail, state: State = "done") -> None:
     with transaction(call.database):
         call.settle(write, state, mail.id)

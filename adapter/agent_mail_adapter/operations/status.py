@@ -15,12 +15,13 @@ from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
 from agent_mail_adapter.operations.reading import messages_shown
 from agent_mail_adapter.operations.recovery import (
     LEASE_WRITES,
+    ids_in,
     is_overdue,
     open_lease_writes,
     settle_lease_writes,
 )
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Mail
+from agent_mail_adapter.surfaces.protocol import Lease, Mail
 
 _URGENT_SHOWN = 20
 _ENDED_SHOWN = 50
@@ -31,24 +32,33 @@ class StatusRequest(Request):
 
 
 def status(call: Call, request: StatusRequest) -> Verdict:
-    me = call.me.name if request.agent else None
+    try:
+        return _status(call, call.me.name if request.agent else None)
+    except Verdict:
+        if "binding" in vars(call):  # The journal knows this much without the server.
+            unknown = call.writes.in_state("unknown", agent=call.agent)
+            call.unresolved |= {write.id: write for write in unknown}
+        raise
+
+
+def _status(call: Call, me: str | None) -> Verdict:
     names = [me] if me else [agent.name for agent in call.roster.agents]
+    for name in names:
+        holdings.forget_older(call, name, call.surface.now() - DAY)
     # Read first: a lease made after the listing would otherwise pass for a lost one.
-    known = [holding for name in names for holding in holdings.of(call, name)]
+    known = [holding.lease for name in names for holding in holdings.of(call, name)]
     ledger, unresolved = _settle(call, me)
-    held = ledger.of(me) if me else ledger.leases
-    recent = (h.lease for h in known if h.lease.expires > call.surface.now() - DAY)
-    ended = [holdings.one(call, row.agent, row.id) for row in gone_from(ledger, recent)]
-    released, lost = (
-        sorted(h.lease for h in ended if h and h.released is by_holder)[-_ENDED_SHOWN:]
-        for by_holder in (True, False)
-    )
+    rows = ledger.of(me) if me else ledger.leases
+    beaten = {row: rivals for row in rows if (rivals := ledger.beating(row))}
+    held = [row for row in rows if row not in beaten]
+    released, lost = _ended(call, me, gone_from(ledger, known))
     owed, awaited = _acknowledgements(call, me)
     urgent = _urgent_mail(call, names)
     if lost:
         call.not_observed.append("Why a lost lease ended: expiry, a sweep, or another host.")
     parts = [
         f"{counted(len(held), 'reservation')} held",
+        *([f"{len(beaten)} beaten (see conflicts)"] if beaten else []),
         f"{len(lost)} lost",
         *([f"{counted(len(owed), 'acknowledgement')} owed"] if me else []),
         f"{len(awaited) if me else counted(len(awaited), 'acknowledgement')} awaited",
@@ -60,6 +70,7 @@ def status(call: Call, request: StatusRequest) -> Verdict:
         f"{me or 'The project'}: {', '.join(parts)}.",
         agents=shown.agents([call.me] if me else call.roster.agents),
         reservations=shown.reservations(call, held),
+        **_beaten_fields(call, rows, beaten),
         released=shown.reservations(call, released, ended=True),
         lost=shown.reservations(call, lost, ended=True),
         pending=awaited,
@@ -69,25 +80,56 @@ def status(call: Call, request: StatusRequest) -> Verdict:
     )
 
 
+def _beaten_fields(
+    call: Call, rows: list[Lease], beaten: dict[Lease, list[tuple[Lease, str | None]]]
+) -> dict[str, Any]:
+    """A row that lost a race is not held, but stays on the ledger until it is released."""
+    conflicts = [shown.conflict(call, row.path, *rival) for row in beaten for rival in beaten[row]]
+    return {"conflicts": conflicts, "left": shown.reservations(call, rows)} if beaten else {}
+
+
+def _ended(call: Call, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
+    """The leases that their holder released, and those that it lost."""
+    # A release that is under way has not marked its leases yet.
+    under_way = (w for w in open_lease_writes(call, me) if w.operation == "release")
+    named = {id_ for write in under_way for id_ in ids_in(write)}
+    released: list[Lease] = []
+    lost: list[Lease] = []
+    for row in sorted(gone):
+        if holding := holdings.one(call, row.agent, row.id):
+            (released if holding.released or row.id in named else lost).append(holding.lease)
+    return released[-_ENDED_SHOWN:], lost[-_ENDED_SHOWN:]
+
+
 def _settle(call: Call, me: str | None) -> tuple[Ledger, list[Write]]:
-    if not call.writes.in_state("unknown", agent=me):
-        return look(call, lambda ledger: ledger.of(me) if me else ledger.leases), []
-    # With the turn in hand, an unknown write is not merely one that is under way.
-    with call.turn():
-        ledger = fresh_look(call)
-        unknown = settle_lease_writes(call, ledger, open_lease_writes(call, me))
-        others = (w for w in call.writes.in_state("unknown", agent=me))
-        unknown += [w for w in others if w.operation not in LEASE_WRITES and _is_open(call, w)]
+    unknown: list[Write] = []
+    if call.writes.in_state("unknown", agent=me):
+        # With the turn in hand, an unknown write is not merely one that is under way.
+        with call.turn():
+            others = call.writes.in_state("unknown", agent=me)
+            unknown = [w for w in others if w.operation not in LEASE_WRITES and _is_open(call, w)]
+            if lease_writes := open_lease_writes(call, me):
+                ledger = fresh_look(call)
+                return ledger, sorted(unknown + settle_lease_writes(call, ledger, lease_writes))
+    ledger = look(call, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.leases)
     return ledger, sorted(unknown)
 
 
 def _is_open(call: Call, write: Write) -> bool:
     if write.operation == "send":
-        if mail := sent.find_write(call, write):
-            sent.record(call, write, mail, "landed")
+        try:
+            mail = sent.settle_if_landed(call, write)
+        except Verdict as failure:
+            call.not_observed.append(f"Whether send {write.id} landed. {failure.summary}")
+            return True
+        if mail:
             call.observed.append(f"Send {write.id} landed as message {mail.id}.")
         return mail is None
-    if write.operation == "ack" and call.roster.agent(write.agent):
+    agent = call.roster.agent(write.agent)
+    if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
+        call.settle(write, "done")
+        return False
+    if write.operation == "ack" and agent:
         mail = call.surface.message(write.detail["message"])
         if mail and mail.ack_required and _acknowledged(call, write.agent, mail):
             call.settle(write, "done")

@@ -17,10 +17,12 @@ from agent_mail_adapter.model.outcome import degraded
 from agent_mail_adapter.state.home import private_file
 
 _LOCK = "lock"
+_TICKET = ".ticket"
 _POLL_AT_HEAD = 0.001
 _POLL_PER_PLACE = 0.01
 _LONGEST_POLL = 0.25
 _TICKET_GRACE = 0.5
+_SILENCE = 2.0
 
 
 def _try_lock(path: str) -> sqlite3.Connection | None:
@@ -42,37 +44,39 @@ def _remove(path: str) -> None:
 
 
 def _tickets(folder: str) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if name != _LOCK)
+    return sorted(name for name in os.listdir(folder) if name.endswith(_TICKET))
 
 
-def _drop_if_abandoned(folder: str, ticket: str) -> None:
-    """Remove the ticket of a waiter that was killed, or is suspended past its own deadline."""
+def _dropped(folder: str, ticket: str) -> bool:
+    """Remove the ticket of a waiter that was killed, or is suspended and so no longer polls."""
     path = os.path.join(folder, ticket)
-    joined, gives_up = (int(part) / 1e9 for part in ticket.split("-")[:2])
-    # A new ticket is not locked yet.
-    if 0 <= time.time() - joined < _TICKET_GRACE:
-        return
-    with suppress(sqlite3.OperationalError):
-        unowned = _try_lock(path)
-        if unowned:
+    with suppress(OSError, sqlite3.OperationalError):
+        if abs(time.time() - os.stat(path).st_mtime) < _SILENCE:
+            # A new ticket is not locked yet.
+            if 0 <= time.time() - int(ticket.partition("-")[0]) / 1e9 < _TICKET_GRACE:
+                return False
+            if not (unowned := _try_lock(path)):
+                return False
             unowned.close()
-        if unowned or time.time() > gives_up:
-            _remove(path)
+        os.remove(path)
+        return True
+    return False
 
 
 def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
-    now = time.time_ns()
-    ticket = f"{now:020}-{now + int(deadline.remaining() * 1e9)}-{os.urandom(4).hex()}"
+    ticket = f"{time.time_ns():020}-{os.urandom(4).hex()}{_TICKET}"
     with ExitStack() as waiting:
         path = private_file(folder, ticket)
         waiting.callback(_remove, path)
         if presence := _try_lock(path):
             waiting.callback(presence.close)
         while deadline.remaining():
+            with suppress(OSError):
+                os.utime(path)
             ahead = [other for other in _tickets(folder) if other < ticket]
-            if ahead:
-                _drop_if_abandoned(folder, ahead[0])
-            elif held := _try_lock(lock):
+            if ahead and _dropped(folder, ahead[0]):
+                continue
+            if not ahead and (held := _try_lock(lock)):
                 return held
             pause = min(len(ahead) * _POLL_PER_PLACE or _POLL_AT_HEAD, _LONGEST_POLL)
             time.sleep(min(pause, deadline.remaining()))

@@ -2,10 +2,12 @@
 
 Two witnesses must agree. The proven servers commit each reservation change to the archive before
 they reply, which appends a line to git's log of HEAD. They also count each tool's calls and errors,
-which shows a call that failed halfway, a restart, and an archive that is not the server's. Neither
-witness supplies a fact: they can only make a remembered listing invalid.
+which shows a call that failed halfway, and a restart. Neither witness supplies a fact: they can
+only make a remembered listing invalid.
 """
 
+import hashlib
+import json
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -47,7 +49,27 @@ def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
 def _mark(size: int, tail: bytes, counts: dict[str, list[int]] | None) -> Mark | None:
     if counts is None or not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
         return None
+    # Counts start again at a restart, and a crash can leave a row that the log lacks. With a
+    # successful reserve among them, they cannot return to these values without a line in the log.
+    calls, errors = counts.get(TOOL_NAMES["reserve"], (0, 0))
+    if calls <= errors:
+        return None
     return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex(), "counts": counts}
+
+
+def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
+    """Whether the root has the newest row of a listing. Another server's root, or an old copy at
+    the same path, has a log that would never show a change."""
+    folder = os.path.join(root, "projects", slug)
+    if not leases:
+        return os.path.isdir(folder)
+    newest = max(leases, key=lambda lease: lease.id)
+    name = hashlib.sha1(newest.path.strip().encode(), usedforsecurity=False).hexdigest()
+    try:
+        with open(os.path.join(folder, "file_reservations", f"{name}.json"), "rb") as record:
+            return bool(json.load(record)["id"] >= newest.id)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def mark(tools: Tools, root: str) -> Mark | None:

@@ -1,0 +1,141 @@
+"""An answer reflects every operation that finished before the call began."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from tests.resilience.support import LISTING, RELEASE, RENEW, RESERVE, ids, until
+from tests.support.proxy import after, before
+from tests.support.team import Team, ends, hold, say
+
+
+def listings(proxy, call):
+    proxy.calls.clear()
+    ends(call())
+    return sum(name.startswith(LISTING) for name in proxy.calls)
+
+
+def free(client, path):
+    return client.check([path], require="unclaimed")
+
+
+@pytest.fixture
+def warm(proxied, proxy):
+    """Blue holds a path and green another, and the listing is remembered."""
+    ends(hold(proxied.blue, "lib/blue.py"))
+    ends(hold(proxied.green, "lib/green.py"))
+    assert listings(proxy, lambda: free(proxied.blue, "lib/x.py")) == 0
+    return proxied
+
+
+def test_it_saves_the_listings_that_it_should(warm, proxy):
+    blue = warm.blue
+    # The fork's releases leave no trace, so there a row that decides the answer is listed again.
+    if_held = int(warm.server.kind == "fork")
+    ends(say(blue, "GreenCastle"))
+    assert listings(proxy, lambda: hold(blue, "lib/x.py")) == 0
+    lease = warm.rows("file_reservations")[-1]["id"]
+    assert listings(proxy, lambda: blue.check(["lib/x.py"])) == if_held
+    assert listings(proxy, lambda: blue.renew([lease], extend=60)) == if_held
+    assert listings(proxy, blue.status) == if_held
+    assert listings(proxy, lambda: blue.release([lease])) == if_held
+    assert listings(proxy, lambda: hold(warm.green, "lib/x.py")) == 0
+    warm.plain_reserve(warm.green, "lib/y.py")
+    assert listings(proxy, lambda: hold(blue, "lib/z.py")) == 1
+
+
+def test_a_plain_clients_reserve_renewal_and_release_show(warm):
+    blue = warm.blue
+    warm.plain_reserve(warm.green, "lib/x.py", ttl_seconds=600)
+    ends(free(blue, "lib/x.py"), "conflict")
+    warm.plain(RENEW, agent_name="GreenCastle", extend_seconds=3000)
+    assert ends(free(blue, "lib/x.py"), "conflict").conflicts[0].reservation.ttl_seconds > 3000
+    warm.plain(RELEASE, agent_name="GreenCastle")
+    ends(free(blue, "lib/x.py"))
+    warm.plain(RELEASE, agent_name="BlueLake")
+    ends(blue.check(["lib/blue.py"]), "not_held")
+
+
+@pytest.mark.parametrize("when", [before, after])
+def test_a_peers_write_next_to_ones_own_shows(warm, proxy, when):
+    blue = warm.blue
+    proxy.inject(RESERVE, when(lambda: warm.plain_reserve(warm.green, "lib/x.py")))
+    own = ends(hold(blue, "lib/x.py"), "conflict" if when is before else "ok").made
+    assert ids(blue.reservations().reservations) == ids_live(warm)
+    [first] = ids_live(warm)[:1]
+    for tool, write in [
+        (RENEW, lambda: blue.renew([first], extend=60)),
+        (RELEASE, lambda: blue.release(own)),
+    ]:
+        path = f"lib/{tool}.py"
+        proxy.inject(tool, when(lambda path=path: warm.plain_reserve(warm.green, path)))
+        ends(write())
+        ends(free(blue, path), "conflict")
+
+
+def ids_live(team):
+    return [row["id"] for row in team.rows("file_reservations", "released_ts IS NULL")]
+
+
+@contextmanager
+def reserve_under_way(team, client, path):
+    """A plain reserve that the server has counted, and finishes only when the block ends."""
+
+    def calls():
+        tools = team.server.read("tooling/metrics")["tools"]
+        return [tool["calls"] for tool in tools if tool["name"] == RESERVE]
+
+    [project] = team.server.sql("SELECT slug FROM projects WHERE human_key = ?", team.key)
+    lock = team.server.storage_root / "projects" / project["slug"] / ".archive.lock"
+    counted, peer = calls(), threading.Thread(target=team.plain_reserve, args=(client, path))
+    lock.touch()
+    peer.start()
+    try:
+        until(lambda: calls() != counted)
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+        peer.join()
+
+
+def test_a_write_that_was_under_way_during_the_listing_shows(warm):
+    with reserve_under_way(warm, warm.green, "lib/x.py"):
+        ends(free(warm.blue, "lib/x.py"))
+    ends(free(warm.blue, "lib/x.py"), "conflict")
+
+
+def test_expiry_shows(warm):
+    warm.plain_reserve(warm.green, "lib/x.py", ttl_seconds=2)
+    ends(free(warm.blue, "lib/y.py"))
+    until(lambda: warm.rows("file_reservations", "expires_ts < datetime('now')"))
+    ends(free(warm.blue, "lib/x.py"))
+
+
+@pytest.mark.parametrize("swept_by_a_peer", [True, False])
+def test_a_sweep_shows(warm, swept_by_a_peer):
+    warm.idle(warm.green, 40)
+    if swept_by_a_peer:
+        warm.plain_send(warm.blue, "BlueLake")
+        warm.idle(warm.green, 0)
+    ends(free(warm.blue, "lib/green.py"))
+    assert warm.live() == [("BlueLake", "lib/blue.py")]
+
+
+@pytest.mark.parametrize("old_copy", [False, True], ids=["absent", "an old copy"])
+def test_a_root_that_is_not_the_servers_gets_no_shortcut(server, proxy, tmp_path, old_copy):
+    root = tmp_path / "root"
+    team = Team(server, tmp_path, url=proxy.url, storage_root=root)
+    blue, green = team.blue, team.green
+    ends(hold(blue, "lib/first.py"))
+    if old_copy:
+        [project] = server.sql("SELECT slug FROM projects WHERE human_key = ?", team.key)
+        for part in (".git/logs", f"projects/{project['slug']}"):
+            shutil.copytree(server.storage_root / part, root / part)
+    assert listings(proxy, lambda: hold(blue, "lib/blue.py")) == 1  # The ids spare the second.
+    with reserve_under_way(team, green, "lib/x.py"):
+        ends(free(blue, "lib/x.py"))
+    ends(free(blue, "lib/x.py"), "conflict")
+    proxy.inject(RESERVE, before(lambda: team.plain_reserve(green, "docs/a.md")))
+    ends(hold(blue, "docs/**"), "conflict", "beaten")
