@@ -98,6 +98,24 @@ class Check(Value):
     remedy: str | None = None
 
 
+class Entry(Value):
+    """A journal entry in brief. `ama audit export` has the whole of it."""
+
+    seq: int
+    hash: str
+    at: datetime
+    kind: str = Field(description="`intent` before a write is sent, `receipt` when a call ends.")
+    call: str | None = Field(None, description="The id of the call's receipt.")
+    operation: str
+    project: str | None = None
+    agent: str | None = None
+    outcome: Outcome | None = None
+    code: str | None = None
+    summary: str | None = None
+    threads: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+
+
 class FieldError(Value):
     field: str
     cause: str
@@ -134,6 +152,8 @@ class Receipt(Value):
     owed: tuple[Pending, ...] = Field((), description="Acknowledgements that the caller owes.")
     unresolved: tuple[UnresolvedWrite, ...] = ()
     checks: tuple[Check, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    head: str | None = Field(None, description="The hash of the last journal entry verified.")
     grant: str | None = None
     observed: tuple[str, ...] = ()
     not_observed: tuple[str, ...] = ()

@@ -140,13 +140,14 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
     opened = vars(call)
     try:
-        request = opened.get("request")
+        request, content = opened.get("request"), json.loads(receipt.to_json())
+        content.pop("entries", None)  # They are in the journal already.
         journal.append(
             call.database,
             "receipt",
             mailbox=call.binding.mailbox if "binding" in opened else None,
             request=request and request.model_dump(mode="json", exclude_none=True),
-            receipt=json.loads(receipt.to_json()),
+            receipt=content,
         )
     except (sqlite3.Error, OSError, Verdict) as error:
         update: dict[str, Any] = {

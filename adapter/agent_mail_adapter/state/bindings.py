@@ -14,7 +14,7 @@ from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import Repository, same_folder
 
 FORMAT = 1
-_FILE = "bindings.json"
+FILE = "bindings.json"
 
 
 class Binding(NamedTuple):
@@ -47,7 +47,7 @@ class Binding(NamedTuple):
 
 
 def load(home: str) -> list[Binding]:
-    path = os.path.join(home, _FILE)
+    path = os.path.join(home, FILE)
     try:
         with open(path, "rb") as file:
             stored = json.load(file)
@@ -69,15 +69,15 @@ def find(bindings: list[Binding], repository: Repository) -> Binding | None:
 @contextmanager
 def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
     """The bindings, under a lock. Changes to the list are stored, whole or not at all."""
-    with turn(home, _FILE, deadline):
+    with turn(home, FILE, deadline):
         before = load(home)
         bindings = list(before)
         yield bindings
         if bindings != before:
-            draft = private_file(home, _FILE + ".new")
+            draft = private_file(home, FILE + ".new")
             with open(draft, "w", encoding="utf-8") as file:
                 entries = [binding._asdict() for binding in bindings]
                 json.dump({"format": FORMAT, "bindings": entries}, file, indent=2)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, os.path.join(home, _FILE))
+            os.replace(draft, os.path.join(home, FILE))

@@ -5,12 +5,14 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.model.clock import moment
 from agent_mail_adapter.state.database import transaction
 
 _DIGESTED = frozenset({"body", "grant"})
+_BATCH_BYTES = 1 << 18
 
 
 class Row(NamedTuple):
@@ -57,7 +59,34 @@ def issued(connection: sqlite3.Connection) -> int:
     return int(row[0]) if row else 0
 
 
-def rows(connection: sqlite3.Connection, *, newest_first: bool = False) -> Iterator[Row]:
-    order = "DESC" if newest_first else "ASC"
-    query = f"SELECT seq, entry, hash FROM entries ORDER BY seq {order}"
-    return map(Row._make, connection.execute(query))
+def last_seq(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT coalesce(max(seq), 0) FROM entries").fetchone()[0])
+
+
+def rows(
+    connection: sqlite3.Connection,
+    *,
+    newest_first: bool = False,
+    first: int | None = None,
+    last: int | None = None,
+) -> Iterator[Row]:
+    """Read in batches: a query left open would keep this connection from journaling."""
+    low, high = -(2**63) if first is None else first, last_seq(connection) if last is None else last
+    query = (
+        "SELECT seq, CAST(entry AS BLOB), CAST(hash AS BLOB) FROM entries "
+        f"WHERE seq BETWEEN ? AND ? ORDER BY seq {'DESC' if newest_first else 'ASC'}"
+    )
+    while True:
+        batch, size = [], 0
+        with closing(connection.execute(query, (low, high))) as found:
+            for seq, entry, hash_ in found:
+                # Damaged bytes must show as a broken entry, not end the reading.
+                batch.append(
+                    Row(seq, entry.decode(errors="replace"), hash_.decode(errors="replace"))
+                )
+                if (size := size + len(entry)) > _BATCH_BYTES:
+                    break
+        if not batch:
+            return
+        yield from batch
+        low, high = (low, batch[-1].seq - 1) if newest_first else (batch[-1].seq + 1, high)

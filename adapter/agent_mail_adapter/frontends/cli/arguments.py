@@ -39,7 +39,9 @@ class Parser(argparse.ArgumentParser):
         fields = {name: field for name, field in model.model_fields.items() if name not in omit}
         common = self.add_argument_group("common options")
         for name, field in fields.items():
-            _add_field(common if name in Request.model_fields else self, name, field)
+            variable = _inherited(model).get(name)
+            is_common = name in Request.model_fields and (variable or name not in ENVIRONMENT)
+            _add_field(common if is_common else self, name, field, variable)
 
     def fields(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The values given, with files read. Options may come between positional arguments."""
@@ -79,11 +81,13 @@ def choices_of(field: FieldInfo) -> tuple[str, ...]:
     return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 
-def _add_field(parser: argparse._ActionsContainer, name: str, field: FieldInfo) -> None:
+def _add_field(
+    parser: argparse._ActionsContainer, name: str, field: FieldInfo, variable: str | None
+) -> None:
     option = option_of(name, field)
     text = (field.description or "").replace("%", "%%")
     text += " Required." if field.is_required() else ""
-    text += f" Or ${ENVIRONMENT[name]}." if name in ENVIRONMENT else ""
+    text += f" Or ${variable}." if variable else ""
     many = get_origin(field.annotation) is tuple
     metavar = option.metavar or "|".join(choices_of(field)) or "TEXT"
     # Whether a field is required is left to the model, which names every missing one at once.
@@ -109,11 +113,16 @@ def _add_field(parser: argparse._ActionsContainer, name: str, field: FieldInfo) 
         parser.add_argument(option.from_file, dest=name + _FILE_SUFFIX, metavar="F", help=text)
 
 
-def with_environment(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(model: type[BaseModel]) -> dict[str, str]:
+    never = getattr(model, "never_inherited", ())
+    return {name: variable for name, variable in ENVIRONMENT.items() if name not in never}
+
+
+def with_environment(fields: Mapping[str, Any], model: type[BaseModel] = Request) -> dict[str, Any]:
     """Fill in the project and the agent, unless the request chooses its identity another way."""
-    inherited = {name: os.environ.get(variable) for name, variable in ENVIRONMENT.items()}
+    inherited = {name: os.environ.get(variable) for name, variable in _inherited(model).items()}
     if fields.get("generate_name") or fields.get("identity"):
-        del inherited["agent"]
+        inherited.pop("agent", None)
     return {name: value for name, value in inherited.items() if value} | dict(fields)
 
 

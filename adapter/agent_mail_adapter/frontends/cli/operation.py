@@ -29,7 +29,8 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     fields = parser(command).fields(arguments)
     if command.name == "coordinate":
         fields = _merged(read_request(fields.pop("file")), fields)
-    return show(execute(OPERATIONS[command.name], with_environment(fields)), arguments)
+    operation = OPERATIONS[command.name]
+    return show(execute(operation, with_environment(fields, operation.load()[0])), arguments)
 
 
 def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

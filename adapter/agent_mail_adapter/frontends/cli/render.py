@@ -13,7 +13,7 @@ from rich.text import Text
 
 from agent_mail_adapter.model.clock import spoken_span
 from agent_mail_adapter.model.outcome import Outcome
-from agent_mail_adapter.model.receipt import Conflict, Message, Receipt, Reservation
+from agent_mail_adapter.model.receipt import Check, Conflict, Entry, Message, Receipt, Reservation
 from agent_mail_adapter.model.wording import printable
 
 _COLOURS = {
@@ -23,6 +23,7 @@ _COLOURS = {
     Outcome.NOT_HELD: "yellow",
     Outcome.DEGRADED: "magenta",
 }
+_RESULT_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
 # These are in the headline, or say nothing to a person.
 _UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
 
@@ -89,6 +90,33 @@ def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
     )
 
 
+def _check_table(checks: Iterable[Check]) -> Table:
+    built = table("Checks", ("check", "result", "detail"), ())
+    for check in checks:
+        remedy = text(f"\n{check.remedy}" if check.remedy else "", "bold")
+        result = text(check.result, _RESULT_STYLES[check.result])
+        built.add_row(text(check.name), result, text(check.detail) + remedy)
+    return built
+
+
+def _entry_table(entries: Iterable[Entry]) -> Table:
+    return table(
+        "Entries",
+        ("seq", "time", "agent", "operation", "outcome", "what"),
+        (
+            (
+                e.seq,
+                e.at,
+                e.agent,
+                e.operation,
+                e.outcome or e.kind,
+                e.summary or e.paths + e.threads,
+            )
+            for e in entries
+        ),
+    )
+
+
 def _message_panel(message: Message) -> Panel:
     to = f" → {', '.join((*message.to, *message.cc))}" if message.to or message.cc else ""
     notes = [message.thread, text(message.created_at).plain]
@@ -124,6 +152,10 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             yield details
         elif name == "conflicts":
             yield _conflict_table(value)
+        elif name == "checks":
+            yield _check_table(value)
+        elif name == "entries":
+            yield _entry_table(value)
         elif isinstance(value, tuple) and isinstance(value[0], Reservation):
             yield reservation_table(title, value)
         elif isinstance(value, tuple):
@@ -136,6 +168,8 @@ def _notes(receipt: Receipt) -> Iterator[Text]:
         yield Text.assemble(f"  {step.operation:<9}", headline(step))
     if receipt.grant:
         yield text(f"Grant: {receipt.grant}", "bold")
+    if receipt.head:
+        yield text(f"Head: {receipt.head}")
     if receipt.swept_at:
         yield text(f"Swept at {text(receipt.swept_at).plain} if the agent stays idle.", "dim")
     yield from (text(f"Observed: {note}", "dim") for note in receipt.observed)

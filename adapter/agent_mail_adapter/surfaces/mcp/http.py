@@ -40,6 +40,11 @@ def is_loopback(url: str) -> bool:
         return False
 
 
+def port_of(url: str) -> int:
+    parts = urlsplit(url)
+    return parts.port or (443 if parts.scheme == "https" else 80)
+
+
 class Connection:
     def __init__(self, url: str, deadline: Deadline, ca_file: str | None = None) -> None:
         self.url = url
@@ -117,7 +122,7 @@ class Connection:
 
     def _connect(self) -> None:
         secure = self._parts.scheme == "https"
-        host, port = self._parts.hostname or "", self._parts.port or (443 if secure else 80)
+        host, port = self._parts.hostname or "", port_of(self.url)
         # Only a TLS tunnel keeps the token from the proxy, so plain HTTP is always direct.
         proxy = _https_proxy(host) if secure and not is_loopback(self.url) else None
         if proxy:

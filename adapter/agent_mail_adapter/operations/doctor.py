@@ -1,0 +1,257 @@
+"""Checking the set-up without changing it. Each check is one function and one row of `CHECKS`."""
+
+import os
+import shlex
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from agent_mail_adapter.model.clock import spoken_span
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.model.receipt import Check
+from agent_mail_adapter.model.request import Request
+from agent_mail_adapter.model.wording import counted, listed, printable
+from agent_mail_adapter.operations import root_evidence
+from agent_mail_adapter.operations.bind import ledgers_of
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.surfaces.mcp.surface import bearer_token
+
+_USUAL_PATHS = ("/mcp/", "/api/")
+_PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")
+_TOKEN_FAULTS = ("no_token", "plain_text_token", "unauthorized", "forbidden")
+_NOTABLE_SKEW = 5
+_REBIND = "`ama-admin rebind`"
+_REMEDIES = {
+    "unreachable": f"Start the server; if its address has changed, an operator runs {_REBIND}.",
+    "tls_failed": f"Check the certificate and scheme; {_REBIND} takes a private CA's --ca-file.",
+    "timeout": "See the server's log for a stall, or raise --timeout.",
+    "rate_limited": "Wait, or raise the server's rate limit.",
+    "mailbox_changed": f"Run the server on the bound database, or accept this with {_REBIND}.",
+    "plain_text_token": f"Serve https, and have an operator run {_REBIND} with that URL.",
+}
+_OTHERWISE = "Mend what the detail names, then run `ama doctor` again."
+
+
+class DoctorRequest(Request):
+    pass
+
+
+class Fault(Verdict):
+    """A failed check. The first one gives the call its outcome and code."""
+
+    def __init__(
+        self, code: str, detail: str, remedy: str, outcome: Outcome = Outcome.DEGRADED
+    ) -> None:
+        super().__init__(outcome, code, detail)
+        self.remedy = remedy
+
+
+class Undecided(Exception):
+    """What a check needs cannot be seen from here."""
+
+
+def check_binding(call: Call) -> str:
+    try:
+        binding = call.binding
+    except Verdict as failure:
+        if failure.code != "not_bound":
+            raise
+        command = f"ama bind --project {shlex.quote(call.repository.main)}"
+        running = listed(
+            f"pid {server.pid} on port {server.ports[0]} (root {server.storage_root or 'unknown'})"
+            for server in root_evidence.listeners()
+        )
+        hint = f"Agent Mail runs here as {running}" if running else "`ama sandbox` gives a server"
+        remedy = f"Run `{command} --storage-root DIR --url URL`; {hint}."
+        raise Fault("not_bound", failure.summary, remedy, failure.outcome) from None
+    return f"Bound to the ledger {binding.project_key} through {binding.url or binding.am}."
+
+
+def check_state(call: Call) -> str:
+    call.database  # noqa: B018 (opening it is the check)
+    files = (os.path.join(call.home, name) for name in (database.FILE, bindings.FILE))
+    exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
+    if exposed and os.name == "posix":
+        remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
+        raise Fault("state_exposed", f"Other users have access to {listed(exposed)}.", remedy)
+    return f"The journal in {call.home} opens, and is private."
+
+
+def check_endpoint(call: Call) -> str:
+    binding = call.binding
+    try:
+        call.surface.projects()
+    except Verdict as failure:
+        if failure.code in ("no_token", "plain_text_token"):
+            raise Undecided("Not asked, as there is no token to send.") from None
+        if failure.code in _TOKEN_FAULTS:
+            return f"{binding.url} answers, though it turns this caller away."
+        if failure.code not in _PATH_FAULTS or not binding.url:
+            raise
+        remedy = _other_path(call, binding.url)
+        raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
+    return f"Agent Mail answers at {binding.url or binding.am}."
+
+
+def _other_path(call: Call, url: str) -> str:
+    others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
+    for other in others:
+        # The token is for the bound endpoint alone.
+        probe = call.binding._replace(url=other, token_env=None)
+        with closing(open_surface(probe, call.deadline, call.memory, call.bindings)) as surface:
+            try:
+                surface.projects()
+            except Verdict:
+                continue
+        return f"Agent Mail answers at {other}; an operator runs {_REBIND} with that --url."
+    return f"Check the server's HTTP_PATH: it may be {' or '.join(others)}; then run {_REBIND}."
+
+
+def check_token(call: Call) -> str:
+    binding = call.binding
+    try:
+        bearer_token(binding)
+        if not binding.url:
+            return "`am` needs no token."
+        call.surface.projects()
+    except Verdict as failure:
+        if failure.code not in _TOKEN_FAULTS:
+            raise Undecided("The server did not answer.") from None
+        remedy = _REMEDIES.get(failure.code) or (
+            f"Set {binding.token_env} to the server's bearer token."
+            if binding.token_env
+            else f"An operator runs {_REBIND} with --token-env VAR."
+        )
+        raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
+    given = f"the token in {binding.token_env}" if binding.token_env else "no token"
+    return f"The server allows reads with {given}; only a write can show that it allows writes."
+
+
+def check_mailbox(call: Call) -> str:
+    return f"The bound mailbox answers, with {counted(len(call.roster.agents), 'agent')}."
+
+
+def check_root(call: Call) -> str:
+    binding = call.binding
+    root = binding.storage_root
+    server = root_evidence.listener(binding.url) if binding.url else None
+    if server and server.storage_root and not same_folder(server.storage_root, root):
+        raise Fault(
+            "wrong_root",
+            f"The server (pid {server.pid}) runs on the root {server.storage_root}, not on {root}.",
+            f"Restart it with STORAGE_ROOT={shlex.quote(root)}, or have an operator run {_REBIND}.",
+        )
+    if root_evidence.has_archive(root, binding.slug):
+        return f"The ledger's archive is in {root}."
+    if server or not binding.url:
+        raise Fault(
+            "archive_missing",
+            f"{root} has no archive of this ledger.",
+            f"Restore the root from a backup, or name the right one with {_REBIND}.",
+        )
+    raise Undecided(f"{root} shows no archive of this ledger here, as with a remote server.")
+
+
+def check_owner(call: Call) -> str:
+    binding = call.binding
+    servers = list(root_evidence.listeners())
+    own = root_evidence.serving(binding.url, servers) if binding.url else None
+    on_root = [
+        server
+        for server in servers
+        if server.storage_root and same_folder(server.storage_root, binding.storage_root)
+    ]
+    # A lone server on the root may be the bound one, behind a proxy.
+    rivals = [server for server in on_root if not own or server.ports != own.ports]
+    if rivals and (own or not binding.url or len({server.ports for server in rivals}) > 1):
+        named = listed(f"pid {server.pid} on port {server.ports[0]}" for server in rivals)
+        raise Fault(
+            "second_owner",
+            f"{binding.storage_root} has more than one owner: {named} runs on it.",
+            f"Stop every server on this root but {binding.url or 'the bound `am`'}.",
+            Outcome.OWNERSHIP_CONFLICT,
+        )
+    if own and own in on_root:
+        return f"Of the servers that this user can see, only pid {own.pid} runs on this root."
+    if not binding.url:
+        return "No server that this user can see runs on this root."
+    raise Undecided("No process that this user can see both serves the URL and names this root.")
+
+
+def check_ledgers(call: Call) -> str:
+    key = call.binding.project_key
+    if others := [other for other in ledgers_of(call.repository, call.surface) if other != key]:
+        raise Fault(
+            "split_ledgers",
+            f"This repository also has the ledger {listed(others)}, whose reservations and mail "
+            f"are not seen in {key}.",
+            f"Have the agents there use `ama`, or the project key {key}.",
+        )
+    return "The server shows no other ledger for this repository."
+
+
+def check_clock(call: Call) -> str:
+    skew = call.surface.now() - time.time()
+    if abs(skew) < _NOTABLE_SKEW:
+        return "The server shows no clock that differs from this host's."
+    way = "ahead" if skew > 0 else "behind"
+    return f"The server's clock is {spoken_span(abs(skew))} {way}; leases are timed by it."
+
+
+class Step(NamedTuple):
+    name: str
+    run: Callable[[Call], str]
+    """Returns what it saw, or raises `Fault`, `Undecided` or any other verdict."""
+    needs: tuple[str, ...] = ()
+    """Earlier checks that must have passed."""
+
+
+CHECKS = (
+    Step("binding", check_binding),
+    Step("state", check_state),
+    Step("owner", check_owner, ("binding",)),
+    Step("endpoint", check_endpoint, ("binding",)),
+    Step("token", check_token, ("binding",)),
+    Step("mailbox", check_mailbox, ("endpoint", "token")),
+    Step("root", check_root, ("binding",)),
+    Step("ledgers", check_ledgers, ("endpoint", "token")),
+    Step("clock", check_clock, ("endpoint", "token")),
+)
+
+
+def doctor(call: Call, request: DoctorRequest) -> Verdict:
+    call.repository  # noqa: B018 (a wrong path is the request's fault, not the set-up's)
+    checks: dict[str, Check] = {}
+    failures: list[tuple[Verdict, str]] = []
+    for name, run, needs in CHECKS:
+        try:
+            if unmet := [need for need in needs if checks[need].result != "passed"]:
+                raise Undecided(f"Needs the {unmet[0]} check to pass.")
+            checks[name] = Check(name=name, result="passed", detail=printable(run(call)))
+        except Undecided as reason:
+            checks[name] = Check(name=name, result="unknown", detail=printable(str(reason)))
+        except (Verdict, OSError, sqlite3.Error) as error:
+            failure = (
+                error if isinstance(error, Verdict) else degraded("local_failure", f"{error}.")
+            )
+            remedy = getattr(failure, "remedy", _REMEDIES.get(failure.code or "", _OTHERWISE))
+            detail = printable(failure.summary.replace("; run `ama doctor`", ""))
+            checks[name] = Check(
+                name=name, result="failed", detail=detail, remedy=printable(remedy)
+            )
+            failures.append((failure, name))
+    info = call.binding.info() if checks["binding"].result == "passed" else None
+    fields: dict[str, Any] = {"checks": list(checks.values()), "binding": info}
+    if failures:
+        first, name = failures[0]
+        summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
+        return Verdict(first.outcome, first.code, summary, **first.fields | fields)
+    unknown = [check.name for check in checks.values() if check.result == "unknown"]
+    rest = f"; {listed(unknown)} could not be checked from here" if unknown else ""
+    return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.", **fields)
