@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Coroutine, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from agent_mail_adapter.model.outcome import invalid
@@ -202,6 +202,29 @@ class _Operations(Generic[_R]):
     def status(self) -> _R:
         """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
         return self.call("status")
+
+    def doctor(self) -> _R:
+        """Check the set-up without changing it, and say what to do about each fault."""
+        return self.call("doctor")
+
+    def audit_list(
+        self,
+        *,
+        by: str | None = None,
+        thread: str | None = None,
+        path: Path | None = None,
+        outcome: str | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        limit: int | None = None,
+    ) -> _R:
+        """List this project's journal entries. A duration counts back from now."""
+        filters = {"thread": thread, "path": path, "outcome": outcome}
+        return self.call("audit list", agent=by, **filters, since=since, until=until, limit=limit)
+
+    def audit_verify(self) -> _R:
+        """Check the journal's hash chain and the schema of every receipt."""
+        return self.call("audit verify")
 
     def abandon(self, *, write: int | None = None, key: str | None = None) -> _R:
         """Give up on a write whose fate is unknown, so that it may be made again."""

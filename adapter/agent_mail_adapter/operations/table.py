@@ -3,28 +3,11 @@
 A row names its module in place of importing it, so that a one-shot call loads one subject only.
 """
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from agent_mail_adapter.hosted_email import table as hosted_email
+from agent_mail_adapter.operations.across import table as across
+from agent_mail_adapter.operations.row import Operation
 
-if TYPE_CHECKING:
-    from agent_mail_adapter.model.outcome import Verdict
-    from agent_mail_adapter.model.request import Request
-
-
-class Operation(NamedTuple):
-    name: str
-    target: str
-    """`module:RequestModel:handler`, with the module under `agent_mail_adapter`."""
-    effect: Literal["read", "write"]
-    summary: str
-    example: str
-
-    def load(self) -> "tuple[type[Request], Callable[[Any, Any], Verdict]]":
-        module_name, model, handler = self.target.split(":")
-        module = import_module(f"agent_mail_adapter.{module_name}")
-        return getattr(module, model), getattr(module, handler)
-
+__all__ = ["OPERATIONS", "Operation"]
 
 _ROWS = (
     Operation(
@@ -148,6 +131,27 @@ _ROWS = (
         "ama status",
     ),
     Operation(
+        "doctor",
+        "operations.doctor:DoctorRequest:doctor",
+        "read",
+        "Check the binding, endpoint, token, root, owner and ledgers, and say what to do.",
+        "ama doctor",
+    ),
+    Operation(
+        "audit list",
+        "operations.audit:AuditListRequest:audit_list",
+        "read",
+        "List journal entries, by agent, thread, path, time or outcome.",
+        "ama audit list --path src/auth/login.py --since 2h",
+    ),
+    Operation(
+        "audit verify",
+        "operations.audit:AuditVerifyRequest:audit_verify",
+        "read",
+        "Check the journal's hash chain and the schema of every receipt.",
+        "ama audit verify",
+    ),
+    Operation(
         "abandon",
         "operations.recovery:AbandonRequest:abandon",
         "write",
@@ -156,4 +160,4 @@ _ROWS = (
     ),
 )
 
-OPERATIONS = {row.name: row for row in _ROWS}
+OPERATIONS = {row.name: row for row in (*_ROWS, *across.ROWS, *hosted_email.ROWS)}

@@ -17,6 +17,36 @@ _OPERATION = "frontends.cli.operation"
 
 _OWN_OUTPUT = (
     Command(
+        "audit export",
+        "frontends.cli.export",
+        "Write journal entries as JSON Lines.",
+        "ama audit export --since 24h > night.jsonl",
+    ),
+    Command(
+        "serve",
+        "frontends.mcp_server.command",
+        "Serve the coordination tools over MCP on standard input and output.",
+        "ama serve --project /srv/shop --agent BlueLake",
+    ),
+    Command(
+        "completion",
+        "frontends.cli.completion",
+        "Print a completion script for bash, zsh or fish.",
+        "ama completion bash",
+    ),
+    Command(
+        "guard",
+        "guard.command",
+        "Check a commit or a push from a git hook; fails closed.",
+        "ama guard commit --project /srv/shop",
+    ),
+    Command(
+        "conformance",
+        "conformance.command",
+        "Check which guarantees hold on your own server or `am`, in a scratch project.",
+        "ama conformance --storage-root /srv/mail --url http://127.0.0.1:8765/mcp/",
+    ),
+    Command(
         "demo",
         "sandbox.demo",
         "Play two agents through a conflict and an acknowledgement on a throwaway real server.",

@@ -1,0 +1,1 @@
+"""Real email through the hosted agentmail.to service."""

@@ -1,0 +1,1 @@
+"""Beyond one repository: contacts, products and build slots."""
