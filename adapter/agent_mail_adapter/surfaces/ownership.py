@@ -1,0 +1,184 @@
+"""Who else is using a storage root. This only looks: nothing is killed, restarted or unlocked.
+
+It sees the processes that this user may inspect, on this host.
+"""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import psutil
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded
+from agent_mail_adapter.model.receipt import Owner
+from agent_mail_adapter.state.repository import same_folder
+
+ACTIVITY_LOCK = ".mailbox.activity.lock"
+OWN_CALL = "AMA_AM_CALL"
+"""Set for each `am` that the adapter runs, which is a user of the root and not its owner."""
+
+_PYTHON_SERVER = re.compile("agent_mail(?!_adapter)|agent_mail_adapter.sandbox")
+_DEFAULT_ROOT = "~/.mcp_agent_mail_git_mailbox_repo"
+_DEFAULT_DATABASE = "sqlite:///storage.sqlite3"
+_PASSING_SECONDS = 1.0
+_POLL_SECONDS = 0.1
+
+
+class Server(NamedTuple):
+    """A local Python Agent Mail server."""
+
+    pid: int
+    folder: str
+    storage_root: str | None
+    """Where its environment or its `.env` file names one."""
+    ports: tuple[int, ...]
+    default_root: str
+    database: str
+    url: str | None
+
+
+def _ports(process: psutil.Process) -> tuple[int, ...]:
+    links = process.net_connections("tcp")
+    return tuple(sorted({link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}))
+
+
+def _url(ports: tuple[int, ...], settings: dict[str, str]) -> str | None:
+    host, path = settings.get("HTTP_HOST", "127.0.0.1"), settings.get("HTTP_PATH", "/")
+    return f"http://{f'[{host}]' if ':' in host else host}:{ports[0]}{path}" if ports else None
+
+
+def _dotenv(folder: str) -> dict[str, str]:
+    path = os.path.join(folder, ".env")
+    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        pairs = (line.partition("=") for line in file)
+        return {name.strip(): value.strip().strip("'\"") for name, _, value in pairs}
+    return {}
+
+
+def _server(process: psutil.Process) -> Server | None:
+    words = process.cmdline()
+    if not _PYTHON_SERVER.search(" ".join(words).replace("-", "_")):
+        return None
+    ports = _ports(process)
+    if not ports and not {"serve-http", "serve-stdio"} & set(words):
+        return None
+    folder = process.cwd()
+    settings = _dotenv(folder) | process.environ()
+
+    def place(path: str) -> str:
+        if path.startswith("~/"):
+            path = (settings.get("HOME") or os.path.expanduser("~")) + path[1:]
+        return os.path.realpath(os.path.join(folder, path))
+
+    root = settings.get("STORAGE_ROOT")
+    database = settings.get("DATABASE_URL", _DEFAULT_DATABASE).partition(":///")[2]
+    return Server(
+        process.pid,
+        folder,
+        place(root) if root else None,
+        ports,
+        place(_DEFAULT_ROOT),
+        place(database.partition("?")[0]),
+        _url(ports, settings),
+    )
+
+
+def python_servers() -> Iterator[Server]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if server := _server(process):
+                yield server
+
+
+def _lock_state(path: str) -> Literal["free", "shared", "exclusive"]:
+    if not os.path.isfile(path):
+        return "free"
+    if sys.platform == "win32":
+        return "exclusive" if next(_users(path), None) else "free"
+    import fcntl
+
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return "exclusive"
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return "shared"
+    return "free"
+
+
+class _User(NamedTuple):
+    pid: int
+    url: str | None
+    is_own_call: bool
+
+
+def _users(path: str) -> Iterator[_User]:
+    """The processes that have this file open."""
+    if not os.path.isfile(path):
+        return
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if any(same_folder(file.path, path) for file in process.open_files()):
+                settings = process.environ()
+                yield _User(process.pid, _url(_ports(process), settings), OWN_CALL in settings)
+
+
+def owned(root: str, why: str, owner: Owner) -> Verdict:
+    who = f"Process {owner.pid}" if owner.pid else "Another process"
+    return Verdict(
+        Outcome.OWNERSHIP_CONFLICT,
+        "other_owner",
+        f"{who} {why}, and {root} can have only one owner; work through that one, or have whoever "
+        "started it stop it.",
+        owner=owner,
+    )
+
+
+def busy(root: str) -> Verdict:
+    return degraded("mailbox_busy", f"The mailbox in {root} is busy; call again shortly.")
+
+
+def _obstacle(root: str, database: str | None, beside_am: bool) -> Verdict | None:
+    """Raises at once for a server, and returns what may yet pass by itself."""
+    lock = os.path.join(root, ACTIVITY_LOCK)
+    state = _lock_state(lock)
+    lockers = list(_users(lock)) if state != "free" else []
+    readers = list(_users(database)) if database else []
+    claims = [(user, "has the database open") for user in readers]
+    claims += [(u, "holds the activity lock") for u in lockers if state == "exclusive" or u.url]
+    for user, why in claims:
+        if user.url:
+            raise owned(root, why, Owner(mode="mcp", url=user.url, pid=user.pid))
+    for user, why in claims:
+        if not user.is_own_call:
+            return owned(root, why, Owner(pid=user.pid))
+    if beside_am and (state == "free" or any(user.is_own_call for user in lockers)):
+        return None
+    return busy(root) if state != "free" or readers else None
+
+
+def require_unowned(
+    storage_root: str, database: str | None, deadline: Deadline, *, beside_am: bool = False
+) -> None:
+    """Raise `ownership_conflict` if the root has an owner, or `degraded` if it is only busy.
+
+    With `beside_am`, other calls that the adapter is making through `am` are no obstacle.
+    """
+    for server in python_servers():
+        same_root = same_folder(server.storage_root or server.default_root, storage_root)
+        if same_root or (database and same_folder(server.database, database)):
+            why = f"is an Agent Mail server on this {'root' if same_root else 'database'}"
+            raise owned(storage_root, why, Owner(mode="mcp", url=server.url, pid=server.pid))
+    patience = Deadline(min(_PASSING_SECONDS, deadline.remaining() / 2))
+    while obstacle := _obstacle(storage_root, database, beside_am):
+        if not patience.remaining():
+            raise obstacle
+        time.sleep(min(_POLL_SECONDS, patience.remaining()))
