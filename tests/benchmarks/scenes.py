@@ -1,0 +1,97 @@
+"""A real server, a repository and a ledger of a given size."""
+
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tests.support.servers import RealServer
+from tests.support.team import Team, ends, hold
+
+LARGE_FILES = [f"pkg{n // 50}/module{n % 50}.py" for n in range(5000)]
+
+
+class Size(NamedTuple):
+    large: bool = False
+    reservations: int = 0
+    messages: int = 0
+
+    def __str__(self):
+        repository = "5,000 files" if self.large else "empty"
+        return f"{repository}, {self.reservations:,} reservations, {self.messages:,} messages"
+
+
+@contextmanager
+def scene(kind, size):
+    """BlueLake is measured, GreenCastle is its peer, and RedStone holds the reservations."""
+    with RealServer(kind) as server, tempfile.TemporaryDirectory() as folder:
+        team = Team(server, folder, files=dict.fromkeys(LARGE_FILES if size.large else (), ""))
+        assert team.blue and team.green and team.red
+        # Through the server, because the archive must know these rows.
+        paths = (
+            LARGE_FILES[:: 5000 // size.reservations][: size.reservations]
+            if size.reservations
+            else []
+        )
+        for start in range(0, len(paths), 200):
+            ends(hold(team.client("RedStone", timeout=600), *paths[start : start + 200], ttl="2h"))
+        _seed_mail(team, size.messages)
+        yield team
+
+
+def _seed_mail(team, count):
+    """Straight into the database: sending 10,000 messages would take the server half an hour."""
+    if not count:
+        return
+    ids = {row["name"]: row["id"] for row in team.rows("agents")}
+    team.server.execute(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
+        "INSERT INTO messages (project_id, sender_id, thread_id, subject, body_md, importance, "
+        "ack_required, created_ts) SELECT 1, ?, 'old-' || (i / 10), 'Step ' || i, "
+        "'Notes on step ' || i, 'normal', 0, datetime('now', (i - ?) || ' seconds') FROM n",
+        count,
+        ids["RedStone"],
+        count,
+    )
+    team.server.execute(
+        "INSERT INTO message_recipients (message_id, agent_id, kind) "
+        "SELECT id, CASE id % 2 WHEN 0 THEN ? ELSE ? END, 'to' FROM messages",
+        ids["BlueLake"],
+        ids["GreenCastle"],
+    )
+
+
+def add_agents(team, count):
+    names = [team.plain("register_agent", program="bench", model="none") for _ in range(count)]
+    return [team.client(row["name"], timeout=120) for row in names]
+
+
+def medians(contenders, rounds):
+    """Median seconds of each contender, taking turns so that drift hits all alike.
+
+    A contender is a context manager that gives the action to time; its set-up and clean-up are
+    not timed. One more round comes first, to warm up.
+    """
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, contender in contenders.items():
+            with contender() as action:
+                started = time.perf_counter()
+                action()
+                samples[name].append(time.perf_counter() - started)
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}
+
+
+def ms(seconds):
+    return f"{seconds * 1000:,.0f} ms"
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(title, *columns):
+    print(f"\n### {title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
