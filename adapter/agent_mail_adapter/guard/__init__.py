@@ -1,0 +1,1 @@
+"""The git guard as it runs in a hook. Installing and removing it belong to admin."""
