@@ -185,6 +185,18 @@ def rewrite(function):
     return _edit_reply(edit)
 
 
+def rewrite_payload(change):
+    """Rewrite the JSON inside a resource's or a tool's reply."""
+
+    def edit(message):
+        result = message["result"]
+        result.pop("structuredContent", None)
+        [part] = result.get("contents") or result["content"]
+        part["text"] = json.dumps(change(json.loads(part["text"])))
+
+    return rewrite(edit)
+
+
 def date(offset_seconds):
     """Make the Date header show a server clock that is ahead by so much."""
     return _edit_reply(

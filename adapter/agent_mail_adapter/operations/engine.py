@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,7 +17,7 @@ from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import listed, printable
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.table import Operation
-from agent_mail_adapter.state import journal
+from agent_mail_adapter.state import database, journal
 from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
@@ -50,6 +51,8 @@ def execute(
         call.request = request = validated(model, fields)
         call.agent = request.agent
         call.deadline = deadline or Deadline(request.timeout_seconds)
+        with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
+            database.wait_no_longer(call.database, call.deadline)
         return handler(call, request)
 
     return _conclude(Call(operation.name, state_home(home)), work)
@@ -112,6 +115,7 @@ def _failure(call: Call, error: Exception) -> Verdict:
 
 def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
     outcome = verdict.outcome
+    code = "timeout" if verdict.code == "nothing_sent" and call.wrote else verdict.code
     if outcome is Outcome.UNAVAILABLE and call.wrote:
         outcome = Outcome.DEGRADED
     opened = vars(call)
@@ -125,7 +129,7 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
         "id": call.id,
         "operation": call.operation,
         "outcome": outcome,
-        "code": verdict.code,
+        "code": code,
         "summary": printable(verdict.summary),
         "started_at": moment(started),
         "finished_at": moment(time.time()),
@@ -134,7 +138,9 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
     }
     if outcome is Outcome.DEGRADED and not content["not_observed"]:
         content["not_observed"] = [f"An answer that settles this {call.operation}."]
-    return Receipt.model_validate({k: v for k, v in content.items() if v is not None})
+    receipt = Receipt.model_validate({k: v for k, v in content.items() if v is not None})
+    receipt.to_json()  # Text that cannot be written must fail while a receipt can say so.
+    return receipt
 
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
@@ -151,13 +157,18 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
         )
     except (sqlite3.Error, OSError, Verdict) as error:
         update: dict[str, Any] = {
-            "not_observed": (*receipt.not_observed, f"This receipt in the journal ({error}).")
+            "not_observed": (
+                *receipt.not_observed,
+                printable(f"This receipt in the journal ({error})."),
+            )
         }
         if receipt.outcome is Outcome.OK:
             update |= {
                 "outcome": Outcome.DEGRADED,
                 "code": "journal_failed",
-                "summary": f"The call was done, but could not be journaled in {call.home}.",
+                "summary": printable(
+                    f"The call was done, but could not be journaled in {call.home}."
+                ),
                 "observed": (*receipt.observed, receipt.summary),
             }
         return receipt.model_copy(update=update)

@@ -5,12 +5,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.home import private_file
 
 FORMAT = 1
 FILE = "journal.sqlite3"
 _BUSY_SECONDS = 5.0
+# A call that ran out of time still has a receipt to journal.
+_GRACE_SECONDS = 1.0
 
 _TABLES = f"""
 BEGIN IMMEDIATE;
@@ -31,10 +34,24 @@ COMMIT;
 """
 
 
+class _Connection(sqlite3.Connection):
+    deadline: Deadline | None = None
+
+
+def wait_no_longer(connection: sqlite3.Connection, deadline: Deadline) -> None:
+    """From now on, a transaction waits for other writers only until the deadline."""
+    if isinstance(connection, _Connection):
+        connection.deadline = deadline
+
+
 def connect(home: str) -> sqlite3.Connection:
     path = private_file(home, FILE)
     connection = sqlite3.connect(
-        path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        path,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=_Connection,
     )
     try:
         version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -69,6 +86,9 @@ def transaction(connection: sqlite3.Connection, *, durable: bool = False) -> Ite
     if connection.in_transaction:
         yield
         return
+    if deadline := getattr(connection, "deadline", None):
+        wait = min(_BUSY_SECONDS, max(deadline.remaining(), _GRACE_SECONDS))
+        connection.execute(f"PRAGMA busy_timeout = {round(wait * 1000)}")
     connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
     try:
         with connection:

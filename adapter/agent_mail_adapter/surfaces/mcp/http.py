@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -18,6 +18,9 @@ import h11
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import Outcome
 from agent_mail_adapter.surfaces.protocol import NotSent, Unknown
+
+if TYPE_CHECKING:
+    import ssl
 
 MAX_REPLY_BYTES = 64 << 20
 # A server may close an idle connection just as a write goes out, which would leave it unknown.
@@ -125,16 +128,26 @@ class Connection:
         host, port = self._parts.hostname or "", port_of(self.url)
         # Only a TLS tunnel keeps the token from the proxy, so plain HTTP is always direct.
         proxy = _https_proxy(host) if secure and not is_loopback(self.url) else None
+        context = self._tls_context() if secure else None
         if proxy:
-            self._tunnel(proxy, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            try:
+                self._tunnel(proxy, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            except (OSError, h11.ProtocolError) as error:
+                raise OSError(f"through the HTTPS proxy: {error}") from None
         else:
             self._dial(host, port)
-        if secure:
-            import ssl
-
-            context = ssl.create_default_context(cafile=self._ca_file)
+        if context:
             self._socket = context.wrap_socket(self._timed(), server_hostname=host)
         self._http = h11.Connection(h11.CLIENT)
+
+    def _tls_context(self) -> "ssl.SSLContext":
+        import ssl
+
+        try:
+            return ssl.create_default_context(cafile=self._ca_file)
+        except OSError as error:
+            summary = f"The certificates in {self._ca_file} cannot be read ({error})."
+            raise NotSent("tls_failed", summary) from None
 
     def _dial(self, host: str, port: int) -> None:
         *others, last = _resolve(host, port, self.deadline)
@@ -152,8 +165,14 @@ class Connection:
     def _tunnel(self, proxy_url: str, target: str) -> None:
         from base64 import b64encode
 
-        proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
-        self._dial(proxy.hostname or "", proxy.port or 80)
+        try:
+            proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
+            port = proxy.port or 80
+        except ValueError:  # Its words could quote the password.
+            raise OSError("its address is malformed") from None
+        if proxy.scheme != "http" or not proxy.hostname:
+            raise OSError("its address must be http://HOST:PORT")
+        self._dial(proxy.hostname, port)
         headers = [("Host", target)]
         if proxy.username:
             login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
@@ -161,14 +180,16 @@ class Connection:
         self._http = h11.Connection(h11.CLIENT)
         response = self._exchange(h11.Request(method="CONNECT", target=target, headers=headers))
         if response.status_code != 200:
-            raise OSError(f"the proxy answered {response.status_code}")
+            raise OSError(f"it answered {response.status_code}")
 
     def _exchange(self, *events: h11.Request | h11.Data) -> h11.Response:
         wire = b"".join(self._http.send(event) or b"" for event in (*events, h11.EndOfMessage()))
-        self._timed().sendall(wire)
+        unsent = memoryview(wire)
+        while unsent:  # Over TLS, `sendall` may give each record the whole timeout.
+            unsent = unsent[self._timed().send(unsent) :]
         while not isinstance(event := self._next_event(), h11.Response):
             if not isinstance(event, h11.InformationalResponse):
-                raise ConnectionError
+                raise ConnectionError("it closed the connection")
         return event
 
     def _next_event(self) -> object:

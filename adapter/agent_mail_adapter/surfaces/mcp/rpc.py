@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -10,6 +11,7 @@ from typing import Any
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import Outcome, Verdict
+from agent_mail_adapter.model.wording import printable
 from agent_mail_adapter.surfaces.mcp.http import Connection, Reply
 from agent_mail_adapter.surfaces.protocol import NotSent, Rejected, Unknown
 
@@ -19,6 +21,7 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _DENIALS = {
     401: ("unauthorized", "The server wants a valid bearer token (401); check the bound variable."),
     403: ("forbidden", "The server does not allow this with the token given (403)."),
+    413: ("request_too_large", "The server, or a proxy before it, refuses this size (413)."),
     429: ("rate_limited", "The server is limiting requests (429); call again later."),
 }
 
@@ -33,6 +36,7 @@ class Rpc:
         self._headers = {
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
+            "Accept-Encoding": "identity",
         }
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
@@ -43,10 +47,13 @@ class Rpc:
     def call(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """The known servers need no handshake, so one is made only for a server that objects.
 
-        The first request of a connection is always a read, which is safe to repeat.
+        The first request of a connection is always a read, which is safe to repeat. So is a later
+        one that was turned away because its session had ended.
         """
         try:
-            return self._request(method, params, may_need_session=self._last_id == 0)
+            return self._request(
+                method, params, may_need_session=self._last_id == 0, may_renew=True
+            )
         except _NeedsSession:
             self._handshake()
             return self._request(method, params)
@@ -62,9 +69,9 @@ class Rpc:
     def quote(self, prose: object) -> str:
         """The server's words, short and without secrets, for a receipt."""
         text = str(prose)
-        for secret in self.secrets:
+        for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, "[token]")
-        return " ".join(text[:2000].split())[:400]
+        return printable(" ".join(text[:2000].split())[:400])
 
     def _handshake(self) -> None:
         client = {"name": "agent-mail-adapter", "version": "1"}
@@ -88,12 +95,21 @@ class Rpc:
         return reply
 
     def _request(
-        self, method: str, params: dict[str, Any], *, may_need_session: bool = False
+        self,
+        method: str,
+        params: dict[str, Any],
+        *,
+        may_need_session: bool = False,
+        may_renew: bool = False,
     ) -> dict[str, Any]:
         self._last_id += 1
         reply = self._post({"id": self._last_id, "method": method, "params": params})
         if may_need_session and reply.status in (400, 422):
             raise _NeedsSession
+        if reply.status == 404 and self._headers.pop("Mcp-Session-Id", ""):
+            if may_renew:
+                raise _NeedsSession
+            raise NotSent("session_lost", "The server keeps ending its MCP session; call again.")
         self._judge(reply.status)
         answer = self._answer(reply)
         if isinstance(error := answer.get("error"), dict):
@@ -110,7 +126,8 @@ class Rpc:
         if status in _DENIALS:
             raise NotSent(*_DENIALS[status], Outcome.REFUSED)
         if 300 <= status < 400:
-            raise NotSent("redirected", f"{url} redirects ({status}), which is never followed.")
+            fate = Unknown if status == 303 else NotSent  # 303 says that the request was handled.
+            raise fate("redirected", f"{url} redirects ({status}), which is never followed.")
         if status in (404, 405):
             raise NotSent(
                 "wrong_endpoint",
@@ -120,12 +137,12 @@ class Rpc:
             raise Unknown("http_error", f"{url} answered with HTTP status {status}.")
 
     def _answer(self, reply: Reply) -> dict[str, Any]:
-        streamed = reply.headers.get("content-type", "").startswith("text/event-stream")
+        streamed = reply.headers.get("content-type", "").lower().startswith("text/event-stream")
         for document in _event_data(reply.chunks) if streamed else [b"".join(reply.chunks)]:
             try:
                 message = json.loads(document)
             except (ValueError, RecursionError):
-                break
+                continue
             is_response = isinstance(message, dict) and "method" not in message
             if is_response and message.get("id") == self._last_id:
                 return dict(message)
@@ -153,10 +170,16 @@ def _event_data(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """The data of each server-sent event, as it completes: the stream may stay open after."""
     line = bytearray()
     data: list[bytes] = []
+    after_return = False
     for chunk in chunks:
-        *ended, rest = chunk.split(b"\n")
-        for piece in ended:
-            text = bytes(line + piece).removesuffix(b"\r")
+        # A line may end in CR, LF or both, and a chunk may end between the two.
+        pieces = chunk.removeprefix(b"\n" if after_return else b"").splitlines(keepends=True)
+        after_return = chunk.endswith(b"\r")
+        for piece in pieces:
+            line += piece
+            if not piece.endswith((b"\r", b"\n")):
+                continue
+            text = bytes(line).rstrip(b"\r\n").removeprefix(BOM_UTF8)
             line.clear()
             if text.startswith(b"data:"):
                 data.append(text[5:])
@@ -164,4 +187,3 @@ def _event_data(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 if (event := b"\n".join(data)).strip():
                     yield event
                 data.clear()
-        line += rest

@@ -38,6 +38,7 @@ _T = TypeVar("_T")
 _ZONE_STEP = 900
 _THREAD_CAP = 100
 _PAGE = 250
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _ACTIVITY = ("last_mail_activity_ts", "last_filesystem_activity_ts", "last_git_activity_ts")
 
 
@@ -48,7 +49,7 @@ def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
     def translate(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         try:
             return method(*args, **kwargs)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except _MISSHAPEN as error:
             raise Unknown(
                 "bad_reply",
                 f"The server's reply is not shaped like Agent Mail's ({type(error).__name__} "
@@ -58,9 +59,31 @@ def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
     return translate
 
 
+def _text(value: Any) -> str:
+    """JSON can spell half a character, which no receipt could be written with."""
+    return str.encode(value, errors="replace").decode()
+
+
+def _flag(value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError
+    return bool(value)
+
+
+def _rows(value: Any) -> list[Any]:
+    """`{}` and `""` are empty too, but do not say that there is nothing."""
+    if not isinstance(value, list):
+        raise TypeError
+    return value
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(map(_text, _rows(value)))
+
+
 def _epoch(stamp: str) -> float:
     parsed = datetime.fromisoformat(stamp)
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC).timestamp()
 
 
 def _is_not_found(error: Rejected) -> bool:
@@ -138,14 +161,14 @@ class McpSurface:
         view = self.tools.read(path, project=self.binding.slug, **query)
         if view["project"] != self.binding.project_key:
             raise Unknown("wrong_project", "The server answered for another project.")
-        return [self.mail(row) for row in view["messages"]]
+        return [self.mail(row) for row in _rows(view["messages"])]
 
     def _profile(self, row: dict[str, Any]) -> Profile:
         return Profile(
-            row["name"],
-            row["program"],
-            row["model"],
-            row.get("task_description") or "",
+            _text(row["name"]),
+            _text(row["program"]),
+            _text(row["model"]),
+            _text(row.get("task_description") or ""),
             self.time_of(row["inception_ts"]),
             self.time_of(row["last_active_ts"]),
             row.get("attachments_policy") or "auto",
@@ -154,17 +177,17 @@ class McpSurface:
     def _project(self, row: dict[str, Any]) -> Project:
         # Without the part of the time that a change of the server's zone would alter.
         fingerprint = f"{row['id']}:{_epoch(row['created_at']) % _ZONE_STEP:.6f}"
-        agents = tuple(self._profile(agent) for agent in row.get("agents", ()))
-        return Project(row["human_key"], row["slug"], fingerprint, agents)
+        agents = tuple(self._profile(agent) for agent in _rows(row.get("agents", [])))
+        return Project(_text(row["human_key"]), _text(row["slug"]), fingerprint, agents)
 
     def _lease(self, row: dict[str, Any], agent: str) -> Lease:
         signs = [self.time_of(row[name]) for name in _ACTIVITY if row.get(name)]
         return Lease(
             int(row["id"]),
-            str(row["path_pattern"]),
-            str(agent),
-            bool(row["exclusive"]),
-            row.get("reason") or "",
+            _text(row["path_pattern"]),
+            _text(agent),
+            _flag(row["exclusive"]),
+            _text(row.get("reason") or ""),
             self.time_of(row["expires_ts"]),
             max(signs, default=None),
         )
@@ -173,15 +196,15 @@ class McpSurface:
         return Mail(
             int(row["id"]),
             # Agent Mail's convention: a message without a thread starts the thread of its id.
-            row.get("thread_id") or str(row["id"]),
-            row.get("from", ""),
-            row["subject"],
-            row.get("body_md"),
-            row["importance"],
-            bool(row["ack_required"]),
+            _text(row.get("thread_id") or str(row["id"])),
+            _text(row.get("from", "")),
+            _text(row["subject"]),
+            None if row.get("body_md") is None else _text(row["body_md"]),
+            _text(row["importance"]),
+            _flag(row["ack_required"]),
             self.time_of(row["created_ts"]),
-            tuple(row["to"]) if "to" in row else None,
-            (*row.get("cc", ()), *row.get("bcc", ())),
+            _names(row["to"]) if "to" in row else None,
+            _names(row.get("cc", [])) + _names(row.get("bcc", [])),
         )
 
     @understood
@@ -192,7 +215,7 @@ class McpSurface:
 
     @understood
     def projects(self) -> list[Project]:
-        return [self._project(row) for row in self.tools.read("projects")]
+        return [self._project(row) for row in _rows(self.tools.read("projects"))]
 
     @understood
     def project(self, key: str) -> Project | None:
@@ -223,7 +246,8 @@ class McpSurface:
     ) -> Profile:
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
-        if token := row.get("registration_token"):
+        if token := _text(row.get("registration_token") or ""):
+            self.tools.rpc.secrets.add(token)
             self.memory.set("registration_token", token, row["name"])
         self._learn_zone(_epoch(row["last_active_ts"]))
         return self._profile(row)
@@ -233,7 +257,7 @@ class McpSurface:
         path = f"file_reservations/{self.binding.slug}"
         active_only = "false" if ended_too else "true"
         if self.traits.proven:
-            rows = list(self.tools.read(path, active_only=active_only))
+            rows = _rows(self.tools.read(path, active_only=active_only))
         else:
             rows = self._all_pages(path, active_only)
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
@@ -243,9 +267,10 @@ class McpSurface:
     def _all_pages(self, path: str, active_only: str) -> list[Any]:
         """Pages overlap by one row: a release between two reads would otherwise hide a row."""
         rows: list[Any] = []
+        limit = _PAGE
         while True:
             offset = max(len(rows) - 1, 0)
-            page = list(self.tools.read(path, active_only=active_only, limit=_PAGE, offset=offset))
+            page = _rows(self.tools.read(path, active_only=active_only, limit=limit, offset=offset))
             ids = [row["id"] for row in page]
             if not rows:
                 rows = page
@@ -255,8 +280,10 @@ class McpSurface:
                 if len(page) == 1:
                     return rows
                 rows += page[1:]
-            elif ids == [row["id"] for row in rows] and len(ids) != _PAGE:
-                return rows  # This server does not page.
+            elif ids == [row["id"] for row in rows]:  # This server takes no offset.
+                if len(ids) != limit:
+                    return rows
+                rows, limit = [], limit * 4
             else:
                 rows = []
 
@@ -367,7 +394,9 @@ class McpSurface:
         query = {"limit": limit, "include_bodies": bodies, "urgent_only": urgent}
         rows = self.act("fetch_inbox", agent, {"agent_name": agent, **query}, mark_read=False)
         roles = {"to": {"to": [agent]}, "cc": {"to": [], "cc": [agent]}}
-        return [self.mail(row | roles.get(row.get("kind", "to"), roles["cc"])) for row in rows]
+        return [
+            self.mail(row | roles.get(row.get("kind", "to"), roles["cc"])) for row in _rows(rows)
+        ]
 
     @understood
     def outbox(self, agent: str, limit: int) -> list[Mail]:
@@ -385,4 +414,4 @@ class McpSurface:
     @understood
     def search(self, query: str, limit: int) -> list[Mail]:
         rows = self.act("search_messages", "", {"query": query, "limit": limit})
-        return [self.mail(row) for row in rows]
+        return [self.mail(row) for row in _rows(rows)]
