@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -154,6 +154,7 @@ class Receipt(Value):
     checks: tuple[Check, ...] = ()
     entries: tuple[Entry, ...] = ()
     head: str | None = Field(None, description="The hash of the last journal entry verified.")
+    email: dict[str, Any] | None = Field(None, description="Hosted email's results.")
     grant: str | None = None
     observed: tuple[str, ...] = ()
     not_observed: tuple[str, ...] = ()

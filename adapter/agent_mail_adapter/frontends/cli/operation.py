@@ -22,6 +22,8 @@ def parser(command: Command) -> Parser:
         built.add_model(Request)
     else:
         built.add_model(OPERATIONS[command.name].load()[0])
+    if command.name == "status":
+        built.add_argument("--watch", action="store_true", help="Keep a live board until Ctrl-C.")
     return built
 
 
@@ -30,7 +32,12 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     if command.name == "coordinate":
         fields = _merged(read_request(fields.pop("file")), fields)
     operation = OPERATIONS[command.name]
-    return show(execute(operation, with_environment(fields, operation.load()[0])), arguments)
+    fields = with_environment(fields, operation.load()[0])
+    if command.name == "status" and fields.pop("watch", False):
+        from agent_mail_adapter.frontends.cli.board import watch
+
+        return watch(fields, arguments)
+    return show(execute(operation, fields), arguments)
 
 
 def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,47 @@
+"""The live board, on a real pseudo-terminal."""
+
+import io
+import os
+import pty
+import select
+import signal
+import subprocess
+
+from agent_mail_adapter.frontends.cli.board import board
+from agent_mail_adapter.frontends.cli.render import console
+from tests.support import proxy as faults
+from tests.support.team import AMA, ends, hold, say
+
+
+def test_the_board_follows_the_ledger_until_ctrl_c(one_team):
+    team = one_team
+    ends(hold(team.blue, "src/auth/**"))
+    screen, terminal = pty.openpty()
+    env = os.environ | team.environment() | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"}
+
+    def await_text(wanted):
+        seen = b""
+        while wanted not in seen:
+            assert select.select([screen], [], [], 60)[0], seen
+            seen += os.read(screen, 1 << 16)
+
+    with subprocess.Popen([*AMA, "status", "--watch"], stdout=terminal, env=env) as watcher:
+        try:
+            await_text(b"src/auth/**")
+            ends(say(team.blue, team.green.agent, thread="bd-77", ack_required=True))
+            await_text(b"bd-77")
+        finally:
+            watcher.send_signal(signal.SIGINT)
+        await_text(b"\x1b[?1049l")  # The user's own screen is back.
+    os.close(screen)
+    os.close(terminal)
+    assert watcher.returncode == 0
+
+
+def test_a_failed_look_shows_no_stale_rows(proxied, proxy):
+    ends(hold(proxied.blue, "src/auth/**"))
+    proxy.inject("", faults.status(503), times=None)
+    screen = io.StringIO()
+    console(screen).print(board(proxied.client().status()))
+    assert "degraded" in screen.getvalue()
+    assert "src/auth" not in screen.getvalue()

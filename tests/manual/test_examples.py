@@ -1,0 +1,115 @@
+"""The commands in the skill and the examples in the manual, run as written on a real server."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import proxy as faults
+from tests.support.proxy import FaultProxy
+from tests.support.servers import RealServer
+from tests.support.team import CHECKOUT, Team, ends, parsed_receipt, say
+
+SKILL = CHECKOUT / "skill" / "agent-mail"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def commands(page):
+    return [
+        c for block in blocks(page, "sh") for c in re.split(r"^(?=ama )", block, flags=re.M) if c
+    ]
+
+
+def shell(team, script):
+    for example, real in {
+        "/srv/shop": team.key,
+        "/srv/mail": str(team.server.storage_root),
+        "http://127.0.0.1:8765/mcp/": team.binding["url"],
+    }.items():
+        script = script.replace(example, real)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run(
+        ["bash", "-ec", script], env=os.environ | path, capture_output=True, text=True, timeout=150
+    )
+
+
+@pytest.fixture
+def new_server():
+    """Examples name the ids that a new server gives out."""
+    with RealServer("fork") as server:
+        yield server
+
+
+def test_every_command_of_the_skill(new_server, tmp_path):
+    with FaultProxy(new_server.url) as proxy:
+        team = Team(new_server, tmp_path, url=proxy.url)
+        peer = team.green
+
+        def agree_and_ask():
+            ends(peer.ack(thread="bd-42", message=1))
+            ends(say(peer, "BlueLake", thread="bd-42", body="Tell me when.", ack_required=True))
+
+        def lose_a_send():
+            proxy.inject("send_message", faults.drop_request)
+            ends(say(team.client("BlueLake"), peer.agent, key="bd-44-start"), "degraded")
+
+        beforehand = {"wait ack": agree_and_ask, "abandon": lose_a_send}
+        pages = [SKILL / "SKILL.md", *sorted(SKILL.glob("references/*.md"))]
+        outcomes = []
+        for command in (command for page in pages for command in commands(page)):
+            for name in [name for name in beforehand if command.startswith(f"ama {name} ")]:
+                beforehand.pop(name)()
+            done = shell(team, command)
+            receipt = parsed_receipt(done.stderr if command.startswith("ama run") else done.stdout)
+            outcomes.append((receipt.operation, receipt.outcome))
+
+    assert not beforehand and len(outcomes) > 20
+    assert [pair for pair in outcomes if pair[1] != "ok"] == [
+        ("coordinate", "ack_pending"),
+        ("gate", "ack_pending"),
+    ]
+    assert team.live() == [("BlueLake", "src/cart/**")]
+
+
+def test_the_skill_is_short_and_named_for_its_folder():
+    text = (SKILL / "SKILL.md").read_text("utf-8")
+    header = dict(line.split(": ", 1) for line in text.split("---\n")[1].splitlines())
+    assert header["name"] == SKILL.name
+    assert all(t in header["description"].lower() for t in ("coordinate writers", "reserve files"))
+    assert len(text.splitlines()) <= 110
+
+
+def test_the_readme_and_the_python_page(new_server, tmp_path):
+    team = Team(new_server, tmp_path, bind=False)
+    [usage] = [block for block in blocks(CHECKOUT / "README.md", "sh") if "ama bind" in block]
+    done = shell(team, usage)
+    assert done.returncode == 0, done.stdout
+
+    peer = team.green
+    for example in blocks(CHECKOUT / "docs" / "python.md", "python"):
+        exec(example.replace("/srv/shop", team.key), {})
+    assert [row["subject"] for row in team.messages("bd-42")] == ["[bd-42] Starting"]
+
+    [request] = blocks(CHECKOUT / "docs" / "rules.md", "json")
+    request = json.loads(request.replace("/srv/shop", team.key))
+    request["send"]["key"] += "-again"
+    [pending] = ends(team.client().coordinate(request), "ack_pending").pending
+    assert pending.recipient == peer.agent
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *SKILL.rglob("*.md")]
+    links = [
+        (page, target)
+        for page in pages
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+)[^)]*\)", page.read_text("utf-8"))
+    ]
+    assert len(links) > 20
+    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
