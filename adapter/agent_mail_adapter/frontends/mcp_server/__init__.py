@@ -1,0 +1,1 @@
+"""`ama serve`: the operations as MCP tools, on standard input and output."""

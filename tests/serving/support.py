@@ -1,0 +1,48 @@
+"""`ama serve` as a real process, driven by the SDK's client."""
+
+import json
+from contextlib import contextmanager
+from functools import partial
+
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+
+from tests.support.team import AMA, parsed_receipt
+
+
+class Session:
+    def __init__(self, portal, client):
+        self._portal, self.client = portal, client
+
+    def tools(self):
+        return {tool.name: tool for tool in self._portal.call(self.client.list_tools).tools}
+
+    def start(self, tool, /, **arguments):
+        return self._portal.start_task_soon(partial(self.client.call_tool, tool, arguments))
+
+    def call(self, tool, /, **arguments):
+        return receipt_in(self.start(tool, **arguments).result(60))
+
+
+def receipt_in(result):
+    [content] = result.content
+    receipt = parsed_receipt(content.text)
+    assert result.structured_content == json.loads(content.text)
+    assert result.is_error == (receipt.outcome not in ("ok", "skipped"))
+    assert receipt.code != "internal_error", receipt.summary
+    return receipt
+
+
+@contextmanager
+def connected(server, mode="auto"):
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server, mode=mode)) as client,
+    ):
+        yield Session(portal, client)
+
+
+def served(team, *options, mode="auto"):
+    command, *arguments = *AMA, "serve", *options
+    process = StdioServerParameters(command=command, args=arguments, env=team.environment())
+    return connected(process, mode)

@@ -1,0 +1,48 @@
+"""The programs that this suite needs besides Python. The standard library alone is used here."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# Each program, and the Debian package that has it.
+SYSTEM_PROGRAMS = {
+    "fish": "fish",
+    "git": "git",
+    "npm": "npm",
+    "zsh": "zsh",
+}
+FOLDER = Path(__file__).resolve().parent
+NPM_PROGRAMS = FOLDER / "node_modules" / ".bin"
+_INSTALLED = FOLDER / "node_modules" / "installed-package.json"
+
+
+def missing_system_programs():
+    return {name: package for name, package in SYSTEM_PROGRAMS.items() if not shutil.which(name)}
+
+
+def npm_packages_are_installed():
+    return _INSTALLED.exists() and _INSTALLED.read_bytes() == (FOLDER / "package.json").read_bytes()
+
+
+def install_npm_packages():
+    if npm_packages_are_installed():
+        return
+    print(f"Installing the packages of {FOLDER / 'package.json'}", file=sys.stderr, flush=True)
+    options = ["--include=dev", "--no-package-lock", "--no-audit", "--no-fund", "--loglevel=error"]
+    if subprocess.call([shutil.which("npm"), "install", *options], cwd=FOLDER) != 0:
+        sys.exit("Installing the npm packages failed.")
+    shutil.copyfile(FOLDER / "package.json", _INSTALLED)
+
+
+def npm_environment(home):
+    """Node 22 first on PATH, an empty home, no telemetry, and none of the developer's keys."""
+    return {
+        "PATH": os.pathsep.join([str(NPM_PROGRAMS), *os.get_exec_path()]),
+        "HOME": str(home),
+        "NO_COLOR": "1",
+        "DO_NOT_TRACK": "1",
+        "DISABLE_TELEMETRY": "1",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
