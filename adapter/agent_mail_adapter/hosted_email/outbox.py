@@ -1,0 +1,187 @@
+"""Making an email or a draft once. One whose reply was lost is looked for, never repeated.
+
+Each carries a label that only its own inbox sees, by which it can be found again.
+"""
+
+import json
+import os
+import shlex
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agent_mail_adapter.hosted_email.results import Draft, EmailResult, Sent
+from agent_mail_adapter.hosted_email.service import base_url, open_service
+from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.writes import State, Write, Writes
+from agent_mail_adapter.surfaces.protocol import NotSent, Rejected, Unknown
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.hosted_email.sdk import Service
+
+Made = Sent | Draft
+Make = Callable[["Service", str, str], Made]
+"""Sends the one request, given the service, an idempotency token and a label."""
+
+_DRAFT = "email draft"
+_RESULTS = "email"
+
+
+def _token(*parts: object) -> str:
+    return "ama-" + digest(json.dumps(parts, sort_keys=True)).removeprefix("sha256:")[:32]
+
+
+def _result(operation: str, inbox: str, made: Made) -> dict[str, Any]:
+    name = "draft" if operation == _DRAFT else "sent"
+    return EmailResult.model_validate({"inbox": inbox, name: made}).content()
+
+
+class Outbox:
+    """One inbox's writes. The inbox is their sender, so a key means the same to every agent."""
+
+    def __init__(self, call: Call, inbox: str) -> None:
+        self._call, self._inbox = call, inbox
+        self._mailbox = f"email:{base_url()}"
+        self._writes = Writes(call.database, self._mailbox)
+        self._memory = Memory(call.database, self._mailbox)
+        # Held until the receipt, so that no other call takes a write in flight for a lost one.
+        subject = f"{self._mailbox} {inbox.lower()}"
+        call.cleanup.enter_context(turn(call.home, subject, call.deadline))
+
+    @cached_property
+    def _service(self) -> "Service":
+        return open_service(self._call)
+
+    def once(self, letter: dict[str, Any], key: str | None, make: Make) -> Verdict:
+        operation = self._call.operation
+        content = _token(operation, letter)
+        if earlier := self._earlier(content, key):
+            return self._repeated(earlier)
+        token = _token(self._inbox.lower(), key or os.urandom(16).hex())
+        label = _token(token, content)
+        service = self._service
+        found = self._made_elsewhere(label) if key else None
+        detail = {**letter, "content": content, "label": label}
+        context = {"call": self._call.id, "project": self._call.request.project}
+        write = self._writes.begin(operation, self._inbox, detail, key=key, thread=None, **context)
+        if found:
+            return self._already(self._landed(write, found))
+        self._call.unresolved[write.id], self._call.wrote = write, True
+        try:
+            made = make(service, token, label)
+        except (NotSent, Rejected):
+            self._call.wrote = False
+            self._settle(write, "failed")
+            raise
+        except Unknown as failure:
+            if not (found := self._look_for(write)):
+                return self._unknown(write, failure.code or "", failure.summary, **failure.fields)
+            self._call.observed.append(f"{failure.summary} It was then found in the inbox.")
+            made = found
+        result = self._landed(write, made)
+        if isinstance(made, Draft):
+            return ok(f"Saved draft {made.id} in {self._inbox}; nothing was sent.", email=result)
+        return ok(
+            f"The service accepted email {made.id} from {self._inbox}.",
+            email=result,
+            not_observed=["Delivery to the recipients."],
+        )
+
+    def abandon(self, write_id: int | None, key: str | None) -> Verdict:
+        unknown = self._writes.in_state("unknown", agent=self._inbox)
+        write = next((w for w in unknown if w.id == write_id or (key and w.key == key)), None)
+        if not write:
+            self._call.unresolved |= {other.id: other for other in unknown}
+            return refused("nothing_to_abandon", f"{self._inbox} has no such unresolved write.")
+        if found := self._look_for(write):
+            return self._already(self._landed(write, found), "nothing was given up")
+        self._settle(write, "abandoned")
+        return ok(
+            f"Gave up on {write.operation} {write.id}; it may be made again, and may then stand "
+            "twice.",
+            not_observed=[f"Whether {write.operation} {write.id} happened."],
+        )
+
+    def _earlier(self, content: str, key: str | None) -> Write | None:
+        if not key:
+            open_writes = self._writes.in_state("unknown", "landed", agent=self._inbox)
+            return next((w for w in open_writes if w.detail["content"] == content), None)
+        write = self._writes.with_key(self._inbox, key)
+        if write and write.detail["content"] != content:
+            summary = f"The key {key} stands for other content; nothing was sent."
+            raise refused("key_reused", summary)
+        return write
+
+    def _repeated(self, write: Write) -> Verdict:
+        if write.state != "unknown":
+            self._settle(write, write.state)
+            return self._already(self._memory.get(_RESULTS, write.id))
+        if found := self._look_for(write):
+            return self._already(self._landed(write, found))
+        cause = f"An earlier {write.operation} got no usable answer, so it was not repeated."
+        return self._unknown(write, "write_unknown", cause)
+
+    def _made_elsewhere(self, label: str) -> Made | None:
+        """A key that this journal never saw may have been used from another, as in CI."""
+        try:
+            return self._labelled(self._call.operation, label)
+        except Rejected as refusal:
+            if refusal.code != "forbidden":
+                raise
+        # An API key that may only send still has the service's own idempotency.
+        self._call.not_observed.append("Whether another host used this key over 24 hours ago.")
+        return None
+
+    def _look_for(self, write: Write) -> Made | None:
+        try:
+            return self._labelled(write.operation, write.detail["label"])
+        except Verdict as failure:
+            self._call.not_observed.append(f"The inbox: {failure.summary}")
+            return None
+
+    def _labelled(self, operation: str, label: str) -> Made | None:
+        find = self._service.draft_with if operation == _DRAFT else self._service.sent_with
+        return find(self._inbox, label)
+
+    def _landed(self, write: Write, made: Made) -> dict[str, Any]:
+        result = _result(write.operation, self._inbox, made)
+        with transaction(self._call.database):
+            self._memory.set(_RESULTS, result, write.id)
+            self._settle(write, "done" if write.key else "landed")
+        return result
+
+    def _settle(self, write: Write, state: State) -> None:
+        """Without a key, a write is only `landed` until its sender has a receipt for it."""
+        self._writes.settle(write, state)
+        self._call.unresolved.pop(write.id, None)
+
+        def after_receipt(interruption: object, *_: object) -> None:
+            with suppress(sqlite3.Error):
+                self._writes.settle(write, state if interruption else "done")
+
+        if state == "landed" and self._call.operation == write.operation:
+            self._call.cleanup.push(after_receipt)
+
+    def _already(self, result: dict[str, Any], so: str = "nothing was sent again") -> Verdict:
+        if "draft" in result:
+            summary = f"Draft {result['draft']['id']} was saved before, so {so}."
+            return ok(summary, code="already_saved", email=result)
+        summary = f"Email {result['sent']['id']} was accepted before, so {so}."
+        return ok(summary, code="already_sent", email=result)
+
+    def _unknown(self, write: Write, code: str, cause: str, **fields: Any) -> Verdict:
+        self._call.unresolved[write.id] = write
+        return degraded(
+            code,
+            f"{cause} It may have been made: the same call again only looks for it, and "
+            f"`ama email abandon --inbox {shlex.quote(self._inbox)} --write {write.id}` gives up.",
+            not_observed=[f"Whether {write.operation} {write.id} happened."],
+            **fields,
+        )

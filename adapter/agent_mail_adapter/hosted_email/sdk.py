@@ -1,0 +1,142 @@
+"""The official SDK, held to the adapter's rules. It only translates, and needs the extra.
+
+Each method makes one request, and returns what it proves or raises `NotSent`, `Rejected` or
+`Unknown`.
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+from agentmail import AgentMail, AgentMailEnvironment
+from agentmail.core.api_error import ApiError
+from pydantic import AliasChoices, BaseModel, Field
+
+from agent_mail_adapter.hosted_email.results import (
+    Draft,
+    Email,
+    EmailResult,
+    Inbox,
+    Sent,
+    ServiceError,
+)
+from agent_mail_adapter.hosted_email.transport import Transport
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.surfaces.protocol import Rejected, Unknown
+
+_Shape = TypeVar("_Shape", bound=BaseModel)
+
+_MAX_ERROR_CHARACTERS = 2000
+_REFUSALS = {
+    401: ("unauthorized", "it does not accept the API key"),
+    403: ("forbidden", "the API key may not do this, or the email was rejected"),
+    404: ("not_found", "it has no such inbox, message or thread"),
+    409: ("key_reused", "it has seen this key with another request"),
+    429: ("rate_limited", "there were too many requests, so call again later"),
+}
+
+
+class Page(BaseModel, Generic[_Shape]):
+    items: tuple[_Shape, ...] = Field(
+        validation_alias=AliasChoices("inboxes", "messages", "drafts")
+    )
+    next_page_token: str | None = None
+
+
+class _LabelledDraft(Draft):
+    labels: tuple[str, ...] = ()
+
+
+class Service:
+    def __init__(self, url: str, key: str, deadline: Deadline) -> None:
+        self._key = key
+        self._http = httpx.Client(
+            transport=Transport(url, deadline), follow_redirects=False, trust_env=False
+        )
+        environment = AgentMailEnvironment(http=url, websockets="")
+        self._sdk = AgentMail(environment=environment, api_key=key, httpx_client=self._http).inboxes
+
+    def close(self) -> None:
+        self._http.close()
+
+    def inboxes(self, **query: Any) -> Page[Inbox]:
+        return self._ask(Page[Inbox], self._sdk.list, **query)
+
+    def messages(self, inbox: str, **query: Any) -> Page[Email]:
+        return self._ask(Page[Email], self._sdk.messages.list, inbox, **query)
+
+    def message(self, inbox: str, message: str) -> Email:
+        return self._ask(Email, self._sdk.messages.get, inbox, message)
+
+    def thread(self, inbox: str, thread: str, **query: Any) -> Page[Email]:
+        return self._ask(Page[Email], self._sdk.threads.get, inbox, thread, **query)
+
+    def send(self, inbox: str, token: str, **letter: Any) -> Sent:
+        return self._ask(Sent, self._sdk.messages.send, inbox, idempotency_key=token, **letter)
+
+    def reply(self, inbox: str, message: str, token: str, **letter: Any) -> Sent:
+        method = self._sdk.messages.reply
+        return self._ask(Sent, method, inbox, message, idempotency_key=token, **letter)
+
+    def draft(self, inbox: str, token: str, **letter: Any) -> Draft:
+        return self._ask(Draft, self._sdk.drafts.create, inbox, client_id=token, **letter)
+
+    def sent_with(self, inbox: str, label: str) -> Sent | None:
+        found = self.messages(inbox, labels=[label], include_trash=True).items
+        return next((Sent(id=m.id, thread=m.thread) for m in found if label in m.labels), None)
+
+    def draft_with(self, inbox: str, label: str) -> Draft | None:
+        found = self._ask(Page[_LabelledDraft], self._sdk.drafts.list, inbox, labels=[label]).items
+        return next((Draft(id=draft.id) for draft in found if label in draft.labels), None)
+
+    def _ask(
+        self, shape: type[_Shape], method: Callable[..., Any], *ids: str, **given: Any
+    ) -> _Shape:
+        quoted = (quote(part, safe="") for part in ids)
+        present = {name: value for name, value in given.items() if value}
+        try:
+            answer = method(*quoted, **present, request_options={"max_retries": 0})
+            return shape.model_validate(self._plain(answer), extra="ignore")
+        except Verdict:
+            raise
+        except ApiError as error:
+            raise self._failure(error.status_code or 0, error.body) from None
+        except Exception:  # The SDK checks no reply, so a strange one can fail in any way.
+            raise _proves_nothing() from None
+
+    def _plain(self, value: Any) -> Any:
+        """An answer as plain data, without the API key, which an error or an email may quote."""
+        if isinstance(value, BaseModel | dict):
+            parts = dict(value).items()
+            return {self._plain(name): self._plain(v) for name, v in parts if v is not None}
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            return [self._plain(item) for item in value]
+        if isinstance(value, str):
+            return re.sub("[\ud800-\udfff]", "\ufffd", value).replace(self._key, "[API key]")
+        return value
+
+    def _failure(self, status: int, body: Any) -> Verdict:
+        answered = f"The email service answered {status}"
+        failure: Verdict
+        if 400 <= status < 500 and status != 408:
+            code, cause = _REFUSALS.get(status, ("rejected", "it rejected the request"))
+            failure = Rejected(code, f"{answered}: {cause}.")
+        elif 300 <= status < 400:
+            failure = Unknown("redirected", f"{answered}, and redirects are not followed.")
+        elif status >= 400:
+            failure = Unknown("server_error", f"{answered}, which proves nothing.")
+        else:
+            return _proves_nothing()
+        if words := self._plain(body):
+            text = words if isinstance(words, str) else json.dumps(words, ensure_ascii=False)
+            error = ServiceError(status=status, body=text[:_MAX_ERROR_CHARACTERS])
+            failure.fields["email"] = EmailResult(error=error).content()
+        return failure
+
+
+def _proves_nothing() -> Unknown:
+    return Unknown("bad_reply", "The email service's answer lacks what was asked for.")

@@ -1,0 +1,43 @@
+"""Carries the SDK's requests on the adapter's own connection.
+
+httpx times each read, so a dripping reply would outlast the call. This connection has one deadline,
+bounds a reply's size, and tells a request that never left from one that got no answer.
+"""
+
+import httpx
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Outcome
+from agent_mail_adapter.surfaces.mcp.http import Connection
+from agent_mail_adapter.surfaces.protocol import NotSent
+
+# The connection sets the first two, and a compressed reply would escape its bound.
+_LEFT_OUT = ("host", "content-length", "accept-encoding")
+
+
+class _Connection(Connection):
+    def aim(self, target: str) -> None:
+        self._parts = self._parts._replace(path=target)
+
+
+class Transport(httpx.BaseTransport):
+    def __init__(self, url: str, deadline: Deadline) -> None:
+        self._connection = _Connection(url, deadline)
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        headers = [header for header in request.headers.items() if header[0] not in _LEFT_OUT]
+        self._connection.aim(request.url.raw_path.decode())
+        try:
+            reply = self._connection.request(
+                request.method, [*headers, ("accept-encoding", "identity")], request.read()
+            )
+        except NotSent as failure:
+            if failure.outcome is not Outcome.UNAVAILABLE:
+                raise
+            where = f"{self._connection.url} ({failure.__context__})"
+            summary = f"The email service was not reached at {where}; nothing was sent."
+            raise NotSent(failure.code or "unreachable", summary) from None
+        return httpx.Response(reply.status, content=b"".join(reply.chunks))
+
+    def close(self) -> None:
+        self._connection.close()
