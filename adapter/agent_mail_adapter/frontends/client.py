@@ -1,14 +1,19 @@
 """The Python clients. Both have the same methods, written once, over the one synchronous core."""
 
 import os
-from collections.abc import Coroutine, Mapping, Sequence
+import threading
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, Self, TypeVar
 
+from agent_mail_adapter.frontends.running.blocks import async_block, block
+from agent_mail_adapter.frontends.running.holding import Holding
 from agent_mail_adapter.model.outcome import invalid
 from agent_mail_adapter.model.receipt import Receipt
 from agent_mail_adapter.model.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.operations.engine import execute, record
+from agent_mail_adapter.operations.glances import PAUSE
 from agent_mail_adapter.operations.table import OPERATIONS
 from agent_mail_adapter.state.home import state_home
 
@@ -44,11 +49,17 @@ class _Operations(Generic[_R]):
     def _execute(self, operation: str, fields: Mapping[str, Any]) -> Receipt:
         if operation not in OPERATIONS:
             return record(operation, invalid("operation", "is not known"), home=self.home)
+        return execute(OPERATIONS[operation], self._completed(fields), home=self.home)
+
+    def _completed(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
-        given = {
-            name: value for name, value in (common | dict(fields)).items() if value is not None
-        }
-        return execute(OPERATIONS[operation], given, home=self.home)
+        return {name: value for name, value in (common | dict(fields)).items() if value is not None}
+
+    def _holding(
+        self, paths: Sequence[Path], ttl: Duration, up_to: Duration | None, **terms: object
+    ) -> Holding:
+        fields = {"paths": paths, "ttl_seconds": ttl, "renew_up_to_seconds": up_to, **terms}
+        return Holding("holding", self._completed(fields), self.home)
 
     def bind(
         self,
@@ -80,12 +91,17 @@ class _Operations(Generic[_R]):
         )
 
     def register(
-        self, *, program: str, model: str, task: str | None = None, generate_name: bool = False
+        self,
+        *,
+        program: str,
+        model: str,
+        task: str | None = None,
+        generate_name: bool = False,
+        worktree: Path | None = None,
     ) -> _R:
         """Register this client's agent. A generated name is in the receipt's `agent`."""
-        return self.call(
-            "register", program=program, model=model, task=task, generate_name=generate_name
-        )
+        profile = {"program": program, "model": model, "task": task}
+        return self.call("register", **profile, generate_name=generate_name, worktree=worktree)
 
     def reserve(
         self,
@@ -195,6 +211,29 @@ class _Operations(Generic[_R]):
         """Prove the thread's acknowledgements, or only the (message, recipient) pairs named."""
         return self.call("gate", thread=thread, expect=expect)
 
+    def wait_ack(
+        self, *, thread: str, for_: Duration, expect: Sequence[tuple[int, str]] = ()
+    ) -> _R:
+        """Wait until `gate` would be ok. Running out of time is `ack_pending`."""
+        return self.call("wait ack", thread=thread, expect=expect, for_seconds=for_)
+
+    def wait_mail(
+        self,
+        *,
+        for_: Duration,
+        thread: str | None = None,
+        urgent: bool = False,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> _R:
+        """Wait until `inbox` would show mail. Running out of time has the code `no_mail`."""
+        filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
+        return self.call("wait mail", **filters, for_seconds=for_)
+
+    def wait_free(self, paths: Sequence[Path], *, for_: Duration, shared: bool = False) -> _R:
+        """Wait until no other agent holds the paths. Running out of time is `conflict`."""
+        return self.call("wait free", paths=paths, shared=shared, for_seconds=for_)
+
     def coordinate(self, request: Mapping[str, Any]) -> _R:
         """Run the whole flow. The client's project and agent fill in what the request omits."""
         return self.call("coordinate", **request)
@@ -237,6 +276,25 @@ class Client(_Operations[Receipt]):
     def call(self, operation: str, /, **fields: Any) -> Receipt:
         return self._execute(operation, fields)
 
+    def holding(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        renew_up_to: Duration | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> AbstractContextManager[Holding]:
+        """Reserve for a `with` block, and then release exactly what that made.
+
+        Unless all of it is ok, this raises `OutcomeError`; after a conflict the block does not run.
+        A thread cannot be stopped from outside, so the block must mind `Holding.lost`, or give an
+        `on_lost`, which another thread calls.
+        """
+        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        return block(holding, on_lost)
+
     def __enter__(self) -> Self:
         return self
 
@@ -250,10 +308,32 @@ class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
     async def call(self, operation: str, /, **fields: Any) -> Receipt:
         from anyio import CapacityLimiter, to_thread
 
-        # A limiter of its own: time spent queueing for a shared thread would escape the timeout.
-        return await to_thread.run_sync(
-            self._execute, operation, fields, abandon_on_cancel=True, limiter=CapacityLimiter(1)
-        )
+        abandoned = threading.Event()
+
+        def work() -> Receipt:
+            PAUSE.set(lambda _, seconds: abandoned.wait(seconds))  # A cancelled wait ends.
+            return self._execute(operation, fields)
+
+        try:
+            # A limiter of its own: time spent queueing for a thread would escape the timeout.
+            return await to_thread.run_sync(
+                work, abandon_on_cancel=True, limiter=CapacityLimiter(1)
+            )
+        finally:
+            abandoned.set()
+
+    def holding(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        renew_up_to: Duration | None = None,
+    ) -> AbstractAsyncContextManager[Holding]:
+        """`Client.holding` for `async with`. The block is cancelled if the lease ends."""
+        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        return async_block(holding)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,26 +1,38 @@
 """Registering under exactly the name that was asked for."""
 
+import os
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.model.outcome import Verdict, ok, refused
 from agent_mail_adapter.model.receipt import Value
-from agent_mail_adapter.model.request import Flag, Label, Option, Request, one_line
+from agent_mail_adapter.model.request import AbsolutePath, Flag, Label, Option, Request, one_line
 from agent_mail_adapter.operations import shown
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.recovery import is_overdue, still_unknown
+from agent_mail_adapter.operations.worktrees import named_worktree, record_writer
 from agent_mail_adapter.state.writes import Write
 from agent_mail_adapter.surfaces.protocol import Profile
 
 Task = Annotated[str, Field(max_length=2048), AfterValidator(one_line)]
 
 
+def _from_here(path: object) -> object:
+    return os.path.join(os.getcwd(), path) if path and isinstance(path, str | os.PathLike) else path
+
+
+Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
+
+
 class ProfileTerms(Value):
     program: Annotated[Label, Option(metavar="P")] = Field(description="Such as claude-code.")
     model: Annotated[Label, Option(metavar="M")] = Field(description="The model behind the agent.")
     task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
+    worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
+        None, description="The worktree it writes in, for hooks that have no AGENT_NAME."
+    )
 
 
 class RegisterRequest(ProfileTerms, Request):
@@ -35,6 +47,7 @@ class RegisterRequest(ProfileTerms, Request):
 
 def register(call: Call, request: RegisterRequest) -> Verdict:
     name = request.agent
+    worktree = request.worktree and named_worktree(call, request.worktree)
     with call.turn():
         made = _from_lost_reply(call, request) or _register(call, request)
         call.memory.set("registered", True, made.name)
@@ -42,7 +55,11 @@ def register(call: Call, request: RegisterRequest) -> Verdict:
             call.memory.set("replaced_name", made.name, name)
             return _replaced(name, made)
     call.agent = made.name
-    return ok(f"{made.name} is registered.", agents=shown.agents([made]))
+    where = ""
+    if worktree:
+        earlier = record_writer(call, worktree, made.name)
+        where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
+    return ok(f"{made.name} is registered{where}.", agents=shown.agents([made]))
 
 
 def _replaced(asked: str, made: Profile) -> Verdict:

@@ -117,6 +117,27 @@ _ROWS = (
         "ama gate --thread bd-42",
     ),
     Operation(
+        "wait ack",
+        "operations.wait:WaitAckRequest:wait_ack",
+        "read",
+        "Wait, for a bounded time, until a thread's messages are acknowledged.",
+        "ama wait ack --thread bd-42 --for 5m",
+    ),
+    Operation(
+        "wait mail",
+        "operations.wait:WaitMailRequest:wait_mail",
+        "read",
+        "Wait, for a bounded time, until you have matching mail.",
+        "ama wait mail --thread bd-42 --after 1 --for 5m",
+    ),
+    Operation(
+        "wait free",
+        "operations.wait:WaitFreeRequest:wait_free",
+        "read",
+        "Wait, for a bounded time, until no other agent holds these paths. It takes nothing.",
+        "ama wait free 'src/auth/**' --for 5m",
+    ),
+    Operation(
         "coordinate",
         "operations.coordinate:CoordinateRequest:coordinate",
         "write",

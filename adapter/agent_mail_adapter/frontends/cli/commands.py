@@ -17,10 +17,34 @@ _OPERATION = "frontends.cli.operation"
 
 _OWN_OUTPUT = (
     Command(
+        "run",
+        "frontends.running.command",
+        "Reserve paths, run a command while the lease lasts, and release what was reserved.",
+        "ama run --path 'src/**' --ttl 10m --exclusive --reason bd-42 -- make format",
+    ),
+    Command(
+        "hook",
+        "frontends.hooks.command",
+        "Block an agent's edit of a reserved file, as a client's hook; fails closed.",
+        "ama hook --client claude --require unclaimed < event.json",
+    ),
+    Command(
+        "hook settings",
+        "frontends.hooks.settings",
+        "Print the settings that turn the edit hook on in a client.",
+        "ama hook settings --client claude --require unclaimed",
+    ),
+    Command(
         "audit export",
         "frontends.cli.export",
         "Write journal entries as JSON Lines.",
         "ama audit export --since 24h > night.jsonl",
+    ),
+    Command(
+        "audit report",
+        "frontends.report.command",
+        "Write one self-contained HTML timeline of the journal.",
+        "ama audit report --since 24h --output night.html",
     ),
     Command(
         "serve",
@@ -62,7 +86,8 @@ _OWN_OUTPUT = (
 
 
 def _command(operation: Operation) -> Command:
-    return Command(operation.name, _OPERATION, operation.summary, operation.example)
+    module = "frontends.cli.wait" if operation.name.startswith("wait ") else _OPERATION
+    return Command(operation.name, module, operation.summary, operation.example)
 
 
 COMMANDS = {name: _command(row) for name, row in OPERATIONS.items()}

@@ -6,9 +6,10 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from agent_mail_adapter.frontends.cli.commands import COMMANDS, Command
+if TYPE_CHECKING:
+    from agent_mail_adapter.frontends.cli.commands import Command
 
 _INTRODUCTION = """\
 Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
@@ -19,7 +20,7 @@ exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 owner
 14 unavailable, 15 degraded, 16 refused, 64 invalid"""
 
 
-def _overview(program: str, introduction: str, commands: Mapping[str, Command]) -> str:
+def _overview(program: str, introduction: str, commands: Mapping[str, "Command"]) -> str:
     width = max(map(len, commands)) + 2
     rows = "\n".join(f"  {name:<{width}}{command.summary}" for name, command in commands.items())
     usage = f"usage: {program} COMMAND [options]"
@@ -30,8 +31,11 @@ def dispatch(
     arguments: Sequence[str],
     program: str = "ama",
     introduction: str = _INTRODUCTION,
-    commands: Mapping[str, Command] = COMMANDS,
+    commands: Mapping[str, "Command"] | None = None,
 ) -> int:
+    from agent_mail_adapter.frontends.cli.commands import COMMANDS
+
+    commands = commands or COMMANDS
     first, pair = " ".join(arguments[:1]), " ".join(arguments[:2])
     command = commands.get(pair) or commands.get(first)
     group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
@@ -68,7 +72,7 @@ def dispatch(
 def run_process(
     program: str = "ama",
     introduction: str = _INTRODUCTION,
-    commands: Mapping[str, Command] = COMMANDS,
+    commands: Mapping[str, "Command"] | None = None,
 ) -> NoReturn:
     gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -83,4 +87,11 @@ def run_process(
 
 
 def main() -> NoReturn:
+    first, rest = sys.argv[1:2], sys.argv[2:]
+    # Before any other import: a hook that crashes lets the edit through.
+    if first == ["hook"] and rest[:1] not in (["settings"], ["-h"], ["--help"]):
+        from agent_mail_adapter.frontends.hooks.supervisor import supervise
+
+        gc.disable()
+        supervise(rest)
     run_process()

@@ -1,0 +1,1 @@
+"""`ama hook`: the edit hook of Claude Code, Codex and Gemini CLI."""

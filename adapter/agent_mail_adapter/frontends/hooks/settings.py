@@ -1,0 +1,67 @@
+"""`ama hook settings`: what to paste into a client's settings to turn the hook on."""
+
+import json
+import math
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from agent_mail_adapter.frontends.cli.arguments import with_environment
+from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.frontends.cli.output import show
+from agent_mail_adapter.frontends.hooks.clients import CLIENTS, denial, unchecked
+from agent_mail_adapter.frontends.hooks.command import parser
+from agent_mail_adapter.frontends.hooks.judge import HookRequest
+from agent_mail_adapter.model.outcome import Verdict, ok
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.engine import execute, record
+from agent_mail_adapter.operations.table import Operation
+
+_TARGET = "frontends.hooks.settings:HookRequest:print_settings"
+_CLIENT_PATIENCE_SECONDS = 10
+
+
+def _command_line(call: Call, request: HookRequest) -> str:
+    """Absolute throughout, because a client's PATH and variables need not be this shell's."""
+    is_script = os.path.basename(sys.argv[0]) in ("ama", "ama.exe")
+    module = [sys.executable, "-P", "-m", "agent_mail_adapter"]
+    words = [os.path.abspath(sys.argv[0])] if is_script else module
+    words += ["hook", "--client", request.client, "--require", request.require]
+    words += ["--project", call.repository.main]
+    words += ["--agent", request.agent] if request.agent else []
+    if "timeout_seconds" in request.model_fields_set:
+        words += ["--timeout", f"{request.timeout_seconds:g}"]
+    if os.name == "nt":
+        return subprocess.list2cmdline(words)
+    home = f"AMA_HOME={shlex.quote(call.home)} " if os.environ.get("AMA_HOME") else ""
+    last_resort = denial(CLIENTS[request.client].event, unchecked("ama did not run."))
+    return f"{home}{shlex.join(words)} || echo {shlex.quote(last_resort)}"
+
+
+def print_settings(call: Call, request: HookRequest) -> Verdict:
+    client = CLIENTS[request.client]
+    seconds = math.ceil(request.timeout_seconds) + _CLIENT_PATIENCE_SECONDS
+    hook = {
+        "type": "command",
+        "command": _command_line(call, request),
+        "timeout": seconds * client.timeout_units_per_second,
+    }
+    if request.client == "claude":
+        hook["onFailure"] = "block"
+    entry = {"matcher": f"^({'|'.join(client.tools)})$", "hooks": [hook]}
+    print(json.dumps({"hooks": {client.event: [entry]}}, indent=2), flush=True)
+    approval = ", then approve it in /hooks" if request.client == "codex" else ""
+    return ok(f"Merge these settings into {client.settings_file}{approval}.")
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    operation = Operation(command.name, _TARGET, "read", command.summary, command.example)
+    try:
+        given = parser(command).fields(arguments)
+        # Every agent that opens the project reads the settings, so a name is never inherited.
+        receipt = execute(operation, with_environment(given) | {"agent": given.get("agent")})
+    except Verdict as usage_error:
+        receipt = record(command.name, usage_error)
+    return show(receipt, arguments, sys.stderr)

@@ -1,0 +1,1 @@
+"""Work under a lease: `ama run`, and `holding` in Python."""

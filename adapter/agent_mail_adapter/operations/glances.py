@@ -1,0 +1,44 @@
+"""Looks at the server that are part of a larger call, and so get no receipt of their own."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.request import Request
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import database
+
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 5.0
+_GROWTH = 1.5
+_REST_PER_SECOND_OF_WORK = 4
+
+PAUSE: ContextVar[Callable[[str, float], bool | None]] = ContextVar(
+    "pause", default=lambda _, seconds: time.sleep(seconds)
+)
+"""How a wait spends the seconds between looks, given the state so far. True ends the wait."""
+
+
+@contextmanager
+def glance(
+    operation: str, home: str, request: Request, deadline: Deadline, call_id: str
+) -> Iterator[Call]:
+    """A call that has seen nothing yet. Any write of its is journaled under `call_id`."""
+    call = Call(operation, home)
+    call.id, call.request, call.agent, call.deadline = call_id, request, request.agent, deadline
+    with call.cleanup:
+        database.wait_no_longer(call.database, deadline)
+        yield call
+
+
+class Backoff:
+    """Pauses that grow, and that keep a slow server at rest for most of the time."""
+
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE
+
+    def after(self, look_seconds: float) -> float:
+        pause, self._pause = self._pause, min(self._pause * _GROWTH, _LONGEST_PAUSE)
+        return max(pause, look_seconds * _REST_PER_SECOND_OF_WORK)

@@ -1,0 +1,134 @@
+"""Bounded waits. They write nothing, and running out of time reports the state as it is."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.model.clock import Deadline, spoken_span
+from agent_mail_adapter.model.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.model.request import Flag, Option, Patterns, Request, Seconds
+from agent_mail_adapter.model.wording import counted, listed
+from agent_mail_adapter.operations.acks import GateRequest, gate
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.clashes import Clash, conflict
+from agent_mail_adapter.operations.glances import PAUSE, Backoff, glance
+from agent_mail_adapter.operations.ledger import Ledger, look
+from agent_mail_adapter.operations.reading import InboxRequest, inbox
+from agent_mail_adapter.state import database
+from agent_mail_adapter.surfaces.protocol import NotSent, Unknown
+
+_LAST_LOOK_SECONDS = 3.0
+# More than one, because messages sent together need not be listed in the order of their ids.
+_NEWEST_MAIL = 10
+
+
+class WaitRequest(Request):
+    for_seconds: Annotated[Seconds, Option("--for", "D")] = Field(
+        description="The longest to wait, up to 24 h. The timeout bounds each look."
+    )
+
+
+class WaitAckRequest(WaitRequest, GateRequest):
+    pass
+
+
+class WaitMailRequest(InboxRequest, WaitRequest):
+    pass
+
+
+class WaitFreeRequest(WaitRequest):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
+
+
+def _wait(
+    call: Call,
+    request: WaitRequest,
+    ask: Callable[[Call], Verdict],
+    is_over: Callable[[Verdict], bool],
+) -> Verdict:
+    call.binding  # noqa: B018 (names the mailbox in the receipt)
+    end, backoff = Deadline(request.for_seconds), Backoff()
+    limit, seen = request.timeout_seconds, None
+    database.wait_no_longer(call.database, Deadline(request.for_seconds + limit))
+    while True:
+        began = time.monotonic()
+        try:
+            with glance(call.operation, call.home, request, Deadline(limit), call.id) as inner:
+                verdict = seen = ask(inner)
+                call.agent = inner.agent
+            if is_over(verdict):
+                return verdict
+        except (NotSent, Unknown) as failure:
+            if seen is None or failure.outcome is Outcome.REFUSED:
+                raise
+            # A server that has answered once may be restarting.
+            verdict = failure
+            verdict.fields["observed"] = [f"At an earlier look: {seen.summary}"]
+        took, left = time.monotonic() - began, end.remaining()
+        if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left)):
+            waited = spoken_span(request.for_seconds - end.remaining())
+            verdict.summary = f"The wait ended after {waited}. {verdict.summary}"
+            return verdict
+        overtime = max(_LAST_LOOK_SECONDS, 2 * took if verdict is seen else 0)
+        limit = min(request.timeout_seconds, end.remaining() + overtime)
+
+
+def wait_ack(call: Call, request: WaitAckRequest) -> Verdict:
+    return _wait(
+        call,
+        request,
+        lambda inner: gate(inner, request),
+        lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
+    )
+
+
+def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
+    already_read: list[int] | None = None
+
+    def ask(inner: Call) -> Verdict:
+        nonlocal already_read
+        me = inner.me.name
+        newest = [mail.id for mail in inner.surface.inbox(me, _NEWEST_MAIL, bodies=False)]
+        if newest != already_read:
+            verdict = inbox(inner, request)
+            if found := verdict.fields["messages"]:
+                if verdict.code is None:
+                    verdict.summary = (
+                        f"{me} has {counted(len(found), 'matching message')}; to wait for later "
+                        f"mail, give --after {found[-1]['id']}."
+                    )
+                return verdict
+            if already_read is None:
+                call.not_observed += verdict.fields.get("not_observed", ())
+            already_read = newest
+        return ok(f"No matching mail has arrived for {me}.", code="no_mail", messages=[])
+
+    return _wait(call, request, ask, lambda verdict: verdict.code != "no_mail")
+
+
+def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
+    paths = [call.on_ledger(path) for path in call.normalised(request.paths)]
+
+    def in_the_way(ledger: Ledger) -> list[Clash]:
+        return [
+            Clash(path, lease, witness)
+            for path in paths
+            for lease, witness in ledger.overlapping(path)
+            if not lease.of(request.agent) and (lease.exclusive or not request.shared)
+        ]
+
+    def ask(inner: Call) -> Verdict:
+        ledger = look(inner, lambda ledger: [clash.lease for clash in in_the_way(ledger)])
+        if clashes := in_the_way(ledger):
+            return conflict(inner, "overlap", clashes, "ask the holder, or take other work")
+        return ok(
+            f"No other agent holds {listed(paths)}{' exclusively' if request.shared else ''}; "
+            "nothing was taken, so reserve before editing."
+        )
+
+    return _wait(call, request, ask, lambda verdict: verdict.outcome is Outcome.OK)

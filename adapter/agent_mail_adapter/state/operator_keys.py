@@ -1,0 +1,24 @@
+"""Each storage root's operator key: its hash, and the name of the variable that holds it."""
+
+import json
+import os
+
+from agent_mail_adapter.model.outcome import refused
+
+FORMAT = 1
+FILE = "operator-keys.json"
+
+
+def key_variables(home: str) -> set[str]:
+    """The variables that hold an operator key, for any root."""
+    path = os.path.join(home, FILE)
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+        if stored["format"] != FORMAT:
+            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+        return {root["variable"] for root in stored["roots"].values()}
+    except FileNotFoundError:
+        return set()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise refused("damaged_state", f"{path} cannot be read ({error}); restore it.") from None
