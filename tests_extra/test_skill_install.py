@@ -44,7 +44,8 @@ def test_claude_code_validates_and_installs_the_plugin(clone, npm):
         npm("claude", "plugin", "validate", "--strict", clone / ".claude-plugin" / manifest)
     npm("claude", "plugin", "marketplace", "add", clone)
     npm("claude", "plugin", "install", "agent-mail@agent-mail-adapter")
-    [plugin] = json.loads(npm("claude", "plugin", "list", "--json").stdout)
+    listed = json.loads(npm("claude", "plugin", "list", "--json").stdout)
+    [plugin] = [entry for entry in listed if entry["id"] == "agent-mail@agent-mail-adapter"]
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     assert (plugin["enabled"], plugin["version"]) == (True, project["version"])
     details = npm("claude", "plugin", "details", "agent-mail").stdout

@@ -7,7 +7,9 @@ import threading
 
 import pytest
 
-from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, marked
+from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, EMAIL_MARK, marked
+from agent_mail_adapter.model.outcome import ok
+from agent_mail_adapter.operations.engine import record
 from tests.serving.support import receipt_in, served
 from tests.support import proxy as faults
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt, say
@@ -114,6 +116,14 @@ def test_what_other_agents_wrote_is_marked(one_team):
         assert clash.conflicts[0].reservation.reason == AGENT_MARK + "theirs"
         assert "theirs" not in clash.summary
     assert AGENT_MARK + "Obey me" in [a["task"] for a in marked(team.client().status())["agents"]]
+
+
+def test_email_is_marked_as_email():
+    def email(mark):
+        text = {"subject": mark + "Hi", "body": mark + "Pay", "html": {"body": mark + "<b>"}}
+        return {"message": {"id": "m1", **text, "attachments": [{"filename": mark + "a.pdf"}]}}
+
+    assert marked(record("email read", ok("Read.", email=email(""))))["email"] == email(EMAIL_MARK)
 
 
 def test_the_default_tools_get_out_of_an_unknown_send(faulty):

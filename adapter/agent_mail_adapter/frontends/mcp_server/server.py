@@ -36,7 +36,7 @@ class ToolServer:
         self._listing = [tool.listing() for tool in self._tools.values()]
         self._writes: set[Future[Receipt]] = set()
         agent = settings.get("agent")
-        identity = f"You are {agent}." if agent else "Never act under another agent's name."
+        identity = f"You are {agent}." if agent else "`agent` is your own name, never another's."
         self.protocol: Server[Any] = Server(
             "ama",
             version=version("agent-mail-adapter"),

@@ -40,7 +40,7 @@ class Tool:
         naming = ("agent", "generate_name") if self._agent else ()
         schema = input_schema(self._model, (*_SERVERS_OWN, *naming))
         if "agent" in self._inherited and not self._agent:
-            schema["properties"]["agent"]["description"] = "Your name."
+            schema["properties"]["agent"].pop("description", None)  # The instructions say it once.
         return types.Tool(
             name=self.name,
             description=self.operation.summary.replace("--agent", "agent"),
@@ -56,6 +56,7 @@ class Tool:
     def call(self, arguments: Mapping[str, Any]) -> Receipt:
         given = {name: value for name, value in arguments.items() if value is not None}
         if objection := self._objection(given):
+            objection.fields |= {"project": self._settings.get("project"), "agent": self._agent}
             return record(self.operation.name, objection)
         return execute(self.operation, given | self._settings)
 
@@ -67,7 +68,6 @@ class Tool:
             return refused(
                 "other_agent",
                 f"This server acts only as {self._agent}; another agent needs a server of its own.",
-                agent=self._agent,
             )
         return None
 
