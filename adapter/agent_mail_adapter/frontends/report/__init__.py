@@ -1,0 +1,1 @@
+"""`ama audit report`: the journal as a timeline in one HTML file."""

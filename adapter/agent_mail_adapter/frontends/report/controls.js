@@ -1,0 +1,150 @@
+// The header, filters, zoom and selection.
+
+const SHORTEST = 0.1;
+const LEGEND = { released: "released", force_released: "forced", expired: "expired", lost: "lost" };
+let frame = 0;
+
+function redraw() {
+  frame ||= requestAnimationFrame(() => {
+    frame = 0;
+    drawChart();
+  });
+}
+
+function show(from, to) {
+  const widest = Math.max((whole[1] - whole[0]) * 2, 2 * 86400);
+  const span = Math.min(Math.max(to - from, SHORTEST), widest);
+  const middle = Math.min(Math.max((from + to) / 2, whole[0]), whole[1] + 86400);
+  [state.from, state.to] = [middle - span / 2, middle + span / 2];
+  redraw();
+  if (!state.selected) drawPanel();
+}
+
+const zoom = (factor, around = (state.from + state.to) / 2) =>
+  show(around - (around - state.from) * factor, around + (state.to - around) * factor);
+const pan = (seconds) => show(state.from + seconds, state.to + seconds);
+
+function select(items) {
+  state.selected = items;
+  drawPanel();
+  redraw();
+}
+
+/** Select an item from a list, and bring it into view. */
+function reveal(item) {
+  select([item]);
+  byId("panel").querySelector("button").focus();
+  if (!inView(item)) pan(item.at - (state.from + state.to) / 2);
+  const scroller = byId("scroller"), y = layout.rows.get(item) ?? layout.lanes.get(item.lane)?.events;
+  if (y < scroller.scrollTop || y > scroller.scrollTop + scroller.clientHeight) {
+    scroller.scrollTop = y - scroller.clientHeight / 2;
+  }
+}
+
+function refilter() {
+  applyFilters();
+  arrange();
+  const groups = groupBy(state.matching, (item) => item.kind);
+  for (const toggle of byId("kinds").children) {
+    const { kind } = toggle.dataset;
+    toggle.setAttribute("aria-pressed", !state.hidden.has(kind));
+    toggle.querySelector("b").textContent = (groups.get(kind)?.length ?? 0).toLocaleString();
+  }
+  select(null);
+}
+
+/** Calls `move` with where the drag began and where it is, and `click` if it never moved. */
+function onDrag(node, move, click) {
+  node.addEventListener("pointerdown", (down) => {
+    if (down.button) return;
+    const { left } = node.getBoundingClientRect(), view = [state.from, state.to];
+    const drag = new AbortController(), options = { signal: drag.signal };
+    let moved = false;
+    addEventListener("pointermove", ({ clientX }) => {
+      moved ||= Math.abs(clientX - down.clientX) > 4;
+      if (moved) move(down.clientX - left, clientX - left, view);
+    }, options);
+    addEventListener("pointercancel", () => drag.abort(), options);
+    addEventListener("pointerup", () => {
+      drag.abort();
+      if (!moved) click(down.target, down.clientX - left);
+    }, options);
+  });
+}
+
+function describeJournal() {
+  const { user, host, home, project, filters, older, unreadable } = data.about;
+  const made = timeFormat({ dateStyle: "medium", timeStyle: "long" })(data.now);
+  const chosen = Object.entries(filters).map(([name, value]) => `${name} ${value}`);
+  filled(byId("project"), {}, [project ?? "all projects"]);
+  filled(byId("whose"), {}, [
+    "The journal of ", html("b", {}, `${user} on ${host}`), ` (${home}), as of ${made}: `,
+    counted(data.calls.length, "call"), chosen.length ? `, chosen by ${chosen.join(", ")}.` : ".",
+  ]);
+  filled(byId("warnings"), {}, [
+    older && `Left out: ${counted(older, "older call")}; raise --limit. `,
+    unreadable && `The journal is damaged: ${unreadable} of its entries cannot be read.`,
+  ]);
+}
+
+function fillToolbar() {
+  const agents = [...laneNames].filter(([lane]) => lane !== NOBODY).sort();
+  filled(byId("agent"), {}, agents.map(([lane, name]) => html("option", { value: lane }, name)));
+  const threads = [...new Set(data.messages.map((message) => message.thread))].sort();
+  filled(byId("threads"), {}, threads.map((thread) => html("option", { value: thread })));
+  filled(byId("kinds"), {}, Object.entries(KINDS).map(([kind, label]) =>
+    button({ "data-kind": kind, title: "Show or hide these" }, () => {
+      if (!state.hidden.delete(kind)) state.hidden.add(kind);
+      refilter();
+    }, icon(kind), `${label} `, html("b", {}))));
+  const sample = (name) => svg("rect", { class: name, x: -10, y: -5, width: 20, height: 10, rx: 2 });
+  filled(byId("legend"), {}, [
+    [picture("lease", 22, sample("bar")), "seen held"],
+    [picture("lease shared", 22, sample("bar")), "shared"],
+    [picture("lease", 22, sample("presumed")), "presumed"],
+    ...Object.entries(LEGEND).map(([end, label]) =>
+      [picture("lease", 14, svg("path", { class: `cap ${end}`, d: CAPS[end] })), label]),
+    [icon("ack"), "acknowledged"],
+    [icon("awaited"), "not on record"],
+  ].map((parts) => html("span", {}, parts)));
+}
+
+function listen() {
+  const chart = byId("chart"), scroller = byId("scroller");
+  const timeUnder = ({ clientX }) => timeAt(clientX - chart.getBoundingClientRect().left, state.from, state.to);
+  const fit = () => show(...extent(state.items));
+  for (const id of ["agent", "thread", "path"]) byId(id).addEventListener("input", refilter);
+  byId("zoom-in").addEventListener("click", () => zoom(0.5));
+  byId("zoom-out").addEventListener("click", () => zoom(2));
+  byId("zoom-fit").addEventListener("click", fit);
+  onDrag(chart, (start, x, view) => {
+    const shift = timeAt(start, ...view) - timeAt(x, ...view);
+    show(view[0] + shift, view[1] + shift);
+  }, (target) => select(itemsOfMark.get(target.closest(".mark")) ?? null));
+  onDrag(byId("overview"),
+    (start, x) => show(timeAt(Math.min(start, x), ...whole), timeAt(Math.max(start, x), ...whole)),
+    (_, x) => pan(timeAt(x, ...whole) - (state.from + state.to) / 2));
+  scroller.addEventListener("wheel", (event) => {
+    const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+    if (!event.ctrlKey && !event.metaKey && !sideways) return;
+    event.preventDefault();
+    if (sideways) pan((event.deltaX / width) * (state.to - state.from));
+    else zoom(Math.exp(Math.max(-50, Math.min(50, event.deltaY)) / 100), timeUnder(event));
+  }, { passive: false });
+  scroller.addEventListener("scroll", redraw);
+  addEventListener("keydown", (event) => {
+    if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+    const step = (state.to - state.from) / 5;
+    ({
+      "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: fit,
+      ArrowLeft: () => pan(-step), ArrowRight: () => pan(step), Escape: () => select(null),
+    })[event.key]?.();
+  });
+  new ResizeObserver(redraw).observe(scroller);
+}
+
+[state.from, state.to] = whole;
+describeJournal();
+fillToolbar();
+listen();
+refilter();

@@ -1,0 +1,156 @@
+"use strict";
+// The data as items to draw, and which of them pass the filters.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const NOBODY = "";
+const KINDS = {
+  lease: "Leases",
+  message: "Messages",
+  conflict: "Conflicts",
+  degraded: "Degraded",
+  admin: "Admin",
+  refused: "Refused",
+  call: "Other",
+};
+const state = { from: 0, to: 1, selected: null, hidden: new Set(), items: [], matching: [] };
+
+/** Control and direction characters are spelled out, so that no text can disguise other text. */
+function plain(text) {
+  return String(text).replace(
+    /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
+    (character) => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0"),
+  );
+}
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const child of children.flat()) {
+    if (child) node.append(child instanceof Node ? child : plain(child));
+  }
+  return node;
+}
+const html = (tag, attributes, ...children) =>
+  filled(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS(byId("chart").namespaceURI, tag), attributes, children);
+
+function timeFormat(options) {
+  const format = new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
+  return (seconds) => format.format(seconds * 1000);
+}
+const MINUTES = { hour: "2-digit", minute: "2-digit" };
+const clock = timeFormat({ ...MINUTES, second: "2-digit" });
+const day = timeFormat({ month: "short", day: "numeric" });
+const when = (seconds) => `${day(seconds)} ${clock(seconds)}`;
+const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+const laneNames = new Map();
+/** One name is one agent, whatever its letter case. */
+function laneOf(agent) {
+  const lane = (agent ?? NOBODY).toLowerCase();
+  if (!laneNames.has(lane)) laneNames.set(lane, agent || "No agent");
+  return lane;
+}
+
+const words = (reason) => reason?.match(/[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?/g) ?? [];
+const calls = new Map(data.calls.map((call) => [call.seq, call]));
+
+for (const lease of data.leases) {
+  Object.assign(lease, { kind: "lease", at: lease.start, lane: laneOf(lease.agent) });
+  Object.assign(lease, { agents: [lease.lane], paths: [lease.path], threads: words(lease.reason) });
+}
+for (const message of data.messages) {
+  Object.assign(message, { kind: "message", lane: laneOf(message.sender), paths: [] });
+  const acknowledged = message.acks.map((ack) => laneOf(ack.recipient));
+  message.agents = [message.lane, ...message.to.map(laneOf), ...acknowledged];
+  message.threads = [message.thread];
+  message.awaited = message.to.filter(
+    (name) => message.ack_required && !acknowledged.includes(laneOf(name)),
+  );
+}
+for (const call of data.calls) {
+  Object.assign(call, { lane: laneOf(call.agent), subjects: [] });
+  Object.assign(call, { agents: [call.lane], threads: [...call.threads, ...words(call.reason)] });
+}
+for (const subject of [...data.leases, ...data.messages]) {
+  for (const seq of subject.entries) calls.get(seq)?.subjects.push(subject);
+}
+for (const call of data.calls) {
+  for (const lease of call.subjects.filter((subject) => subject.kind === "lease")) {
+    call.threads.push(...lease.threads);
+    call.agents.push(lease.lane);
+    if (call.kind === "conflict") lease.agents.push(call.lane);
+  }
+}
+// A send or an acknowledgement is drawn as its message, and not a second time as a call.
+const isDrawnAsMessage = (call) =>
+  call.kind === "call" &&
+  ["send", "reply", "ack"].includes(call.operation) &&
+  call.subjects.some((subject) => subject.kind === "message");
+const everything = [...data.leases, ...data.messages, ...data.calls]
+  .filter((item) => !isDrawnAsMessage(item))
+  .sort((a, b) => a.at - b.at);
+
+/** `*` crosses folders, as in git. A regular expression could take exponential time. */
+function matches(pattern, text) {
+  let p = 0, t = 0, star = -1, resume = 0;
+  while (t < text.length) {
+    if (pattern[p] === "*") [star, resume] = [p++, t];
+    else if (pattern[p] === "?" || pattern[p] === text[t]) [p, t] = [p + 1, t + 1];
+    else if (star >= 0) [p, t] = [star + 1, ++resume];
+    else return false;
+  }
+  while (pattern[p] === "*") p++;
+  return p === pattern.length;
+}
+
+const folded = (text) => text.trim().normalize().toLowerCase();
+const pathForm = (path) => folded(path).replace(/^\.\/|\/+$/g, "");
+const covers = (pattern, path) =>
+  matches(pattern.replaceAll("**/", "*"), path) || path.startsWith(`${pattern}/`);
+
+function applyFilters() {
+  const agent = byId("agent").value;
+  const thread = folded(byId("thread").value);
+  const path = pathForm(byId("path").value);
+  const related = (other) => other.includes(path) || covers(other, path) || covers(path, other);
+  state.matching = everything.filter(
+    (item) =>
+      (!agent || item.agents.includes(agent)) &&
+      (!thread || item.threads.some((name) => folded(name) === thread)) &&
+      (!path || item.paths.some((other) => related(pathForm(other)))),
+  );
+  state.items = state.matching.filter((item) => !state.hidden.has(item.kind));
+}
+
+const lastMoment = (item) =>
+  item.ended ?? (item.acks ?? []).reduce((last, ack) => Math.max(last, ack.at), item.at);
+const inView = (item) => item.at <= state.to && lastMoment(item) >= state.from;
+
+/** The period that shows these items. A lease's far expiry must not squeeze all else aside. */
+function extent(items) {
+  if (!items.length) return [data.now - 60, data.now];
+  let from = Infinity, to = -Infinity;
+  for (const item of items) {
+    from = Math.min(from, item.at);
+    to = Math.max(to, item.end === "open" ? item.seen : lastMoment(item));
+  }
+  const { since, until } = data.about.filters;
+  if (since) from = Math.max(from, Date.parse(since) / 1000);
+  if (data.about.older) from = Math.max(from, data.calls[0].at);
+  if (until) to = Math.min(to, Date.parse(until) / 1000);
+  const margin = Math.max((to - from) * 0.025, 0.05);
+  return [Math.min(from, to) - margin, Math.max(from, to) + margin];
+}
+const whole = extent(everything);
