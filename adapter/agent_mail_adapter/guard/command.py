@@ -21,6 +21,7 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.check import check_files
 from agent_mail_adapter.operations.engine import execute
 from agent_mail_adapter.operations.row import Operation
+from agent_mail_adapter.operations.worktrees import writer_in
 from agent_mail_adapter.state.repository import Repository
 
 _UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) \S+ ([0-9a-f]{40,64})")
@@ -54,6 +55,7 @@ def guard(call: Call, request: GuardRequest) -> Verdict:
     if not files:
         return ok(f"This {request.stage} changes no file.")
     changes.forget_repository()
+    call.agent = call.agent or writer_in(call, call.repository.top)
     return check_files(call, sorted(files), "unclaimed")
 
 

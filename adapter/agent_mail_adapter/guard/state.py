@@ -30,9 +30,12 @@ def _text(path: Path) -> str:
     return os.fsdecode(path.read_bytes()) if path.is_file() else ""
 
 
+def is_installed_script(path: Path) -> bool:
+    return MARK in _text(path)
+
+
 def is_guard(path: Path) -> bool:
-    text = _text(path)
-    return MARK in text and "\nguard " in text
+    return is_installed_script(path) and "run_guard" in _text(path)
 
 
 def guard_script(folder: Path, hook: str) -> Path | None:

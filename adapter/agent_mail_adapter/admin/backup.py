@@ -1,0 +1,89 @@
+"""Copying a stopped mailbox, and proving the copy."""
+
+import os
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.admin import contents
+from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox, is_within
+from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, Manifest
+from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
+from agent_mail_adapter.admin.swap import remove_tree
+from agent_mail_adapter.model.clock import spoken_time
+from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.model.request import Option
+from agent_mail_adapter.operations.call import Call
+
+
+class BackupTerms(StoppedRootTerms):
+    to: Annotated[RealPath, Option(metavar="DIR")] = Field(
+        description="A new or empty folder, outside the storage root."
+    )
+
+
+def plan_backup(call: Call, terms: BackupTerms) -> Plan:
+    mailbox, target = find_mailbox(call), Path(terms.to)
+    if is_within(target, mailbox.root):
+        raise refused("backup_in_root", "A backup must lie outside the storage root.")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise refused("backup_exists", f"{target} is taken; name a new or empty folder.")
+    if not mailbox.database.is_file():
+        raise refused("no_mailbox", f"This host has no database at {mailbox.database}.")
+
+    def run() -> Verdict:
+        try:
+            manifest = _publish(call, mailbox, target)
+        except (OSError, sqlite3.Error) as error:
+            return _failed(str(error))
+        return ok(f"The mailbox is backed up in {target}, and verified.", checks=manifest.checks())
+
+    return Plan([f"copy to {target} {mailbox.described()}.", *mailbox.left_alone()], run)
+
+
+def _failed(cause: str) -> Verdict:
+    return degraded("backup_failed", f"No backup was made ({cause}); the mailbox is unchanged.")
+
+
+def _publish(call: Call, mailbox: Mailbox, target: Path) -> Manifest:
+    """The folder gets its name last, so that a backup under that name is whole."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".ama-backup-", dir=target.parent))
+    try:
+        manifest = _copy(call, mailbox, draft)
+        if target.exists():
+            target.rmdir()
+        os.rename(draft, target)
+    except BaseException:
+        remove_tree(draft)
+        raise
+    return manifest
+
+
+def _copy(call: Call, mailbox: Mailbox, draft: Path) -> Manifest:
+    with (
+        contents.reading(mailbox.database) as source,
+        closing(sqlite3.connect(draft / DATABASE)) as copy,
+    ):
+        source.backup(copy)
+        tables = contents.tables(source)
+    contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, call.deadline)
+    manifest = Manifest(
+        made_at=spoken_time(time.time()),
+        storage_root=str(mailbox.root),
+        entries=mailbox.archive,
+        files=contents.survey(draft / ARCHIVE, mailbox.archive, call.deadline),
+        tables=tables,
+    )
+    # Comparing with the original afterwards also shows that nothing wrote to it meanwhile.
+    for archive, database in ((draft / ARCHIVE, draft / DATABASE), mailbox[:2]):
+        if difference := manifest.difference(archive, database, call.deadline):
+            raise _failed(difference)
+    manifest.write(draft)
+    contents.flush(draft)
+    return manifest

@@ -1,0 +1,24 @@
+"""Runs one admin operation from the command line."""
+
+import os
+from collections.abc import Sequence
+
+from agent_mail_adapter.admin.table import OPERATIONS
+from agent_mail_adapter.frontends.cli.arguments import Parser, with_environment
+from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.frontends.cli.output import show
+from agent_mail_adapter.operations.engine import execute
+
+
+def parser(command: Command) -> Parser:
+    built = Parser(f"ama-admin {command.name}", command.summary, command.example)
+    built.add_model(OPERATIONS[command.name].load()[0])
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    operation = OPERATIONS[command.name]
+    fields = with_environment(parser(command).fields(arguments))
+    if "grant" in operation.load()[0].model_fields:
+        fields.setdefault("grant", os.environ.get("AMA_GRANT"))
+    return show(execute(operation, fields), arguments)

@@ -1,0 +1,66 @@
+"""`ama-admin` for an orchestrator, under the same rules."""
+
+from typing import Any
+
+from agent_mail_adapter.admin.table import OPERATIONS
+from agent_mail_adapter.frontends.calls import Duration, Path
+from agent_mail_adapter.model.outcome import invalid
+from agent_mail_adapter.model.receipt import Receipt
+from agent_mail_adapter.operations.engine import execute, record
+from agent_mail_adapter.state.home import state_home
+
+
+class Admin:
+    """Every method ends in a receipt. An operation's `grant` is the token from `Admin.grant`."""
+
+    def __init__(
+        self, *, project: Path, timeout: Duration | None = None, home: Path | None = None
+    ) -> None:
+        self.project = project
+        self.timeout = timeout
+        self.home = state_home(home)
+
+    def call(self, operation: str, /, **fields: Any) -> Receipt:
+        """Run any operation by name, with the fields of its request schema."""
+        if operation not in OPERATIONS:
+            return record(operation, invalid("operation", "is not known"), home=self.home)
+        fields = {"project": self.project, "timeout_seconds": self.timeout} | fields
+        given = {name: value for name, value in fields.items() if value is not None}
+        return execute(OPERATIONS[operation], given, home=self.home)
+
+    def set_key(self, *, key_env: str) -> Receipt:
+        """Store the hash of the key that this variable holds."""
+        return self.call("set-key", key_env=key_env)
+
+    def grant(self, operation: str, /, *, by: str, **options: Any) -> Receipt:
+        """Grant one operation with exactly these options. The token is the receipt's `grant`."""
+        return self.call(f"grant {operation}", by=by, **options)
+
+    def preview(self, operation: str, /, **options: Any) -> Receipt:
+        """Show what an operation would touch. This needs no grant, and changes nothing."""
+        return self.call(operation, preview=True, **options)
+
+    def guard_install(self, *, grant: str | None, prepush: bool = False) -> Receipt:
+        return self.call("guard-install", grant=grant, prepush=prepush)
+
+    def guard_uninstall(self, *, grant: str | None) -> Receipt:
+        return self.call("guard-uninstall", grant=grant)
+
+    def repair(self, *, grant: str | None, server_cli: Path | None = None) -> Receipt:
+        return self.call("repair", grant=grant, server_cli=server_cli)
+
+    def backup(self, *, grant: str | None, to: Path) -> Receipt:
+        return self.call("backup", grant=grant, to=to)
+
+    def restore(self, *, grant: str | None, backup: Path, destroy: Path) -> Receipt:
+        return self.call("restore", grant=grant, backup=backup, destroy=destroy)
+
+    def reset(self, *, grant: str | None, destroy: Path) -> Receipt:
+        return self.call("reset", grant=grant, destroy=destroy)
+
+    def rebind(self, *, grant: str | None, **changes: Any) -> Receipt:
+        """`changes` are fields of `bind`, and `moved_from`. What is left out stays."""
+        return self.call("rebind", grant=grant, **changes)
+
+    def unbind(self, *, grant: str | None) -> Receipt:
+        return self.call("unbind", grant=grant)

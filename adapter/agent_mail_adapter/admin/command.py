@@ -1,0 +1,25 @@
+"""The entry point of `ama-admin`: a separate executable, so that allowing `ama` never allows it."""
+
+from typing import NoReturn
+
+from agent_mail_adapter.admin.table import OPERATIONS
+from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.frontends.cli.main import run_process
+
+_INTRODUCTION = """\
+Look after an Agent Mail root. Each operation needs a grant of its own: `ama-admin grant OPERATION
+[options] --by NAME` prints one, and `ama-admin OPERATION [the same options] --grant TOKEN` spends
+it. With --preview an operation only shows what it would touch, and needs none. Commands take
+--project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""
+
+COMMANDS = {
+    name: Command(name, "admin.cli", row.summary, row.example) for name, row in OPERATIONS.items()
+}
+
+
+def main() -> NoReturn:
+    run_process("ama-admin", _INTRODUCTION, COMMANDS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Reading a mailbox's database and files without changing them."""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from agent_mail_adapter.model.clock import Deadline
+
+SIDECARS = ("-wal", "-shm", "-journal")
+FOLDER = "folder"
+Tables = dict[str, tuple[int, str]]
+"""The number of rows in each table, and their digest."""
+
+
+def database_files(database: Path) -> list[Path]:
+    paths = (Path(f"{database}{suffix}") for suffix in ("", *SIDECARS))
+    return [path for path in paths if os.path.lexists(path)]
+
+
+def copy_database(database: Path, target: Path) -> None:
+    """With the log, which after a crash holds the latest rows."""
+    for path in database_files(database):
+        if (suffix := path.name.removeprefix(database.name)) != "-shm":
+            shutil.copyfile(path, f"{target}{suffix}")
+
+
+@contextmanager
+def reading(database: Path) -> Iterator[sqlite3.Connection]:
+    """SQLite writes beside a database even to read its log, so one with a log is copied first."""
+    with ExitStack() as opened:
+        uri = f"{database.as_uri()}?mode=ro&immutable=1"
+        if len(database_files(database)) > 1:
+            copy = Path(opened.enter_context(tempfile.TemporaryDirectory()), "copy")
+            copy_database(database, copy)
+            uri = f"{copy.as_uri()}?mode=rw"
+        yield opened.enter_context(closing(sqlite3.connect(uri, uri=True)))
+
+
+def damage(connection: sqlite3.Connection) -> str | None:
+    verdict = connection.execute("PRAGMA integrity_check(1)").fetchone()[0]
+    return None if verdict == "ok" else str(verdict)
+
+
+def table_names(connection: sqlite3.Connection) -> list[str]:
+    """A search index has no pages of its own: its rows are in plain tables."""
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 ORDER BY name"
+    return [name for (name,) in connection.execute(query)]
+
+
+def tables(connection: sqlite3.Connection) -> Tables:
+    found, names = {}, table_names(connection)
+    connection.text_factory = bytes  # Text that is not UTF-8 is a row like any other.
+    for name in names:
+        digest, count, quoted = hashlib.sha256(), 0, name.replace('"', '""')
+        for row in connection.execute(f'SELECT * FROM "{quoted}"'):
+            digest.update(repr(row).encode())
+            count += 1
+        found[name] = (count, digest.hexdigest())
+    connection.text_factory = str
+    return found
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _walk(base: Path, entries: Iterable[str], deadline: Deadline) -> Iterator[tuple[str, Path]]:
+    """Parents first. Links are not followed."""
+    pending = list(entries)
+    while pending:
+        if not deadline.remaining():
+            raise TimeoutError("raise --timeout for a mailbox of this size")
+        name = pending.pop()
+        yield name, (path := base / name)
+        if path.is_dir() and not path.is_symlink():
+            pending += (f"{name}/{child}" for child in os.listdir(path))
+
+
+def survey(base: Path, entries: Iterable[str], deadline: Deadline) -> dict[str, str]:
+    """What is at each path under these entries. Sockets and pipes hold no data."""
+    found = {}
+    for name, path in _walk(base, entries, deadline):
+        if path.is_symlink():
+            found[name] = f"link:{os.readlink(path)}"
+        elif path.is_dir():
+            found[name] = FOLDER
+        elif path.is_file():
+            found[name] = file_digest(path)
+    return found
+
+
+def copy_entries(base: Path, entries: Iterable[str], target: Path, deadline: Deadline) -> None:
+    for name, path in _walk(base, entries, deadline):
+        (copy := target / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink() or path.is_file():
+            shutil.copy2(path, copy, follow_symlinks=False)
+        elif path.is_dir():
+            copy.mkdir()
+
+
+def flush(*places: Path) -> None:
+    """Have these files and folders on the disk, before anything relies on the copy."""
+    if os.name != "posix":  # Windows cannot sync through a descriptor opened for reading.
+        return
+    for place in places:
+        for path in (place, *place.rglob("*")):
+            if path.exists() and not path.is_symlink():
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)

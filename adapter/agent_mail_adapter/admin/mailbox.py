@@ -1,0 +1,137 @@
+"""Which files are the mailbox's own. A storage root may hold other things, and they are left."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.admin import contents
+from agent_mail_adapter.admin.history import on_root
+from agent_mail_adapter.admin.plan import RealPath, StoppedRootTerms
+from agent_mail_adapter.model.outcome import refused
+from agent_mail_adapter.model.request import Option
+from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state.repository import Repository, git, same_folder
+from agent_mail_adapter.surfaces.ownership import ACTIVITY_LOCK
+
+PROJECTS = "projects"
+HISTORY = (".git", ".gitattributes")
+_COMMIT_LOCKS = (".commit.lock", ".commit.lock.owner.json")
+_DATABASE_SUFFIXES = (".sqlite3", ".sqlite", ".db")
+
+
+class DestroyingTerms(StoppedRootTerms):
+    destroy: Annotated[RealPath, Option(metavar="ROOT")] = Field(
+        description="The storage root, spelled out: what is in its mailbox now will be lost."
+    )
+
+
+class Mailbox(NamedTuple):
+    root: Path
+    database: Path
+    archive: list[str]
+    """Relative to the root, as are the other lists."""
+    locks: list[str]
+    foreign: list[str]
+
+    def paths(self) -> list[Path]:
+        in_root = (self.root / name for name in (*self.archive, *self.locks))
+        return [*in_root, *contents.database_files(self.database)]
+
+    def described(self) -> str:
+        return (
+            f"the database {self.database}, and in {self.root}: {listed(self.archive, 12) or '-'}"
+        )
+
+    def left_alone(self) -> list[str]:
+        return [f"leave alone, in the root: {listed(self.foreign, 12)}."] if self.foreign else []
+
+
+def is_within(path: str | Path, folder: str | Path) -> bool:
+    real = Path(os.path.realpath(path))
+    return any(same_folder(str(step), str(folder)) for step in (real, *real.parents))
+
+
+def database_of(call: Call) -> Path:
+    if not call.binding.database:
+        raise refused(
+            "database_unknown",
+            "The place of this root's database is not known; name it with `ama-admin rebind "
+            "--database FILE`.",
+        )
+    return Path(call.binding.database)
+
+
+def _slugs(database: Path) -> set[str]:
+    """A damaged database names no project, but is still one to replace."""
+    if not database.exists():
+        return set()
+    try:
+        with contents.reading(database) as connection:
+            names = contents.table_names(connection)
+            if not names:
+                return set()
+            if {"projects", "agents", "file_reservations"}.issubset(names):
+                return {slug for (slug,) in connection.execute("SELECT slug FROM projects")}
+    except sqlite3.DatabaseError:
+        if database.suffix in _DATABASE_SUFFIXES and database.is_file():
+            return set()
+    raise refused("not_a_mailbox", f"{database} is not an Agent Mail database, so it is left.")
+
+
+def _names(folder: Path) -> list[str]:
+    return sorted(os.listdir(folder)) if folder.is_dir() else []
+
+
+def _history_is_own(call: Call, root: Path, foreign: list[str]) -> bool:
+    """A server also commits to a repository that it finds there, which stays its owner's."""
+    others = [f":(literal){name}" for name in foreign if name.startswith(f"{PROJECTS}/")]
+    outside = [".", f":!{PROJECTS}", ":!.gitattributes"]
+    if (root / ".git").is_dir():
+        queries = [
+            ("--git-dir=.git", *query, "--", *paths)
+            for paths in filter(None, (outside, others))
+            for query in (("ls-files",), ("log", "--all", "-1", "--format=%H"))
+        ]
+        try:
+            return not any(git(str(root), *q, timeout=call.deadline.remaining()) for q in queries)
+        except TimeoutError:
+            raise
+        except OSError:  # A damaged repository is the mailbox's only if all else there is.
+            pass
+    return not set(foreign) - {"backups"} and not (root / ".git").is_file()
+
+
+def find_mailbox(call: Call) -> Mailbox:
+    root, database = Path(call.binding.storage_root), database_of(call)
+    slugs = _slugs(database) | {b.slug for b in on_root(call.bindings, str(root))}
+    archive: list[str] = []
+    foreign: list[str] = []
+    for name in _names(root / PROJECTS):
+        is_own = name in slugs or any((root / PROJECTS / name).glob("agents/*/profile.json"))
+        (archive if is_own else foreign).append(f"{PROJECTS}/{name}")
+    known = {PROJECTS, ACTIVITY_LOCK, *HISTORY, *_COMMIT_LOCKS}
+    known |= {path.name for path in contents.database_files(database) if path.parent == root}
+    present = _names(root)
+    foreign += [name for name in present if name not in known]
+    history = [name for name in HISTORY if name in present]
+    (archive if _history_is_own(call, root, foreign) else foreign).extend(history)
+    locks = [name for name in _COMMIT_LOCKS if name in present]
+    return Mailbox(root, database, sorted(archive), locks, sorted(foreign))
+
+
+def mailbox_to_destroy(call: Call, terms: DestroyingTerms) -> Mailbox:
+    root = call.binding.storage_root
+    if not same_folder(terms.destroy, root):
+        raise refused("wrong_root", "--destroy does not name this project's storage root.")
+    checkouts = (Repository(binding.checkout) for binding in call.bindings)
+    precious = {top: "project" for checkout in checkouts for top in checkout.worktrees()}
+    for path, kind in (precious | {os.path.expanduser("~"): "home folder"}).items():
+        if is_within(path, root):
+            raise refused(
+                "unsafe_root", f"The storage root is or contains the {kind} {path}, so it is left."
+            )
+    return find_mailbox(call)

@@ -1,0 +1,42 @@
+"""What every admin operation is made of: its terms, and a plan that is shown before it is run."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Annotated, ClassVar, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.model.request import AbsolutePath, Option, Request, Seconds
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state.bindings import Binding
+
+RealPath = Annotated[AbsolutePath, AfterValidator(os.path.realpath)]
+
+
+class Terms(Request):
+    """The options that a grant covers, beside the common ones."""
+
+    needs_stopped_root: ClassVar[bool] = False
+
+    def binding(self, call: Call) -> Binding:
+        return call.binding
+
+
+class StoppedRootTerms(Terms):
+    needs_stopped_root: ClassVar[bool] = True
+
+    timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
+        600, description="Limit for the whole call; 10m, since it reads the whole mailbox."
+    )
+
+
+class Plan(NamedTuple):
+    """Making one changes nothing."""
+
+    touches: Sequence[str]
+    """Short sentences, each starting with a verb."""
+    run: Callable[[], Verdict]
+    subject: str = ""
+    """What else must be as it was when the grant was made."""
+    preview: Callable[[], Verdict] | None = None

@@ -1,0 +1,160 @@
+"""Changing or dropping what `bind` froze. The journal stays."""
+
+import os
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from agent_mail_adapter.admin import history, keys
+from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
+from agent_mail_adapter.guard.state import installed_scripts
+from agent_mail_adapter.model.outcome import Verdict, ok, refused
+from agent_mail_adapter.model.request import Option, Request
+from agent_mail_adapter.model.wording import counted
+from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft, establish
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.engine import validated
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.surfaces.ownership import require_unowned
+
+_OF_A_URL = ("url", "token_env", "allow_plain_token", "ca_file")
+_OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")
+_SHOWN = ("checkout", "project_key", "prefix", "idle_seconds", *_OF_THE_ROOT, *_OF_A_URL[1:])
+
+
+def _bound_at(call: Call, path: str) -> Binding:
+    """The binding of a folder that may be gone."""
+    for binding in call.bindings:
+        if os.path.realpath(path) in (binding.checkout, binding.repository):
+            return binding
+    raise refused("not_bound", f"{path} is not bound.")
+
+
+class RebindTerms(BindRequest, Terms):
+    storage_root: Annotated[RealPath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
+        None, description="Where the storage root is now. What is left out stays as it is."
+    )
+    moved_from: Annotated[RealPath | None, Option(metavar="ABS")] = Field(
+        None, description="Where the project was when it was bound. It keeps its ledger."
+    )
+
+    @model_validator(mode="after")
+    def _one_surface(self) -> Self:
+        if self.url and self.am:
+            raise ValueError("give url or am, not both")
+        return self
+
+    def binding(self, call: Call) -> Binding:
+        return _bound_at(call, self.moved_from) if self.moved_from else call.binding
+
+
+def _wanted(call: Call, terms: RebindTerms) -> Binding:
+    old = call.binding
+    options = set(BindRequest.model_fields) - set(Request.model_fields)
+    kept = options - {"database"} - set(_OF_A_URL if terms.am else ("am",) if terms.url else ())
+    given = {name: value for name, value in terms.model_dump(include=options).items() if value}
+    fields = {name: getattr(old, name) for name in kept} | given | {"project": terms.project}
+    request = validated(BindRequest, fields)
+    assert isinstance(request, BindRequest)
+    wanted = draft(call, request)
+    # A server shows its own database; `am` is told.
+    if wanted.am and not wanted.database and wanted.storage_root == old.storage_root:
+        return wanted._replace(database=old.database)
+    return wanted
+
+
+def plan_rebind(call: Call, terms: RebindTerms) -> Plan:
+    old, wanted = call.binding, _wanted(call, terms)
+    if bindings.find(call.bindings, call.repository) not in (None, old):
+        raise refused("already_bound", f"{wanted.checkout} has a binding of its own.")
+    siblings = [b for b in history.on_root(call.bindings, old.storage_root) if b != old]
+    check_ownership(wanted, [b for b in call.bindings if b != old and b not in siblings])
+    if wanted.am:
+        require_unowned(wanted.storage_root, wanted.database, call.deadline, beside_am=True)
+    touches = [
+        f"change {name} from {getattr(old, name) or 'none'} to {getattr(wanted, name) or 'none'}."
+        for name in _SHOWN
+        if getattr(wanted, name) != getattr(old, name) and (name != "database" or wanted.database)
+    ]
+    touches.append(
+        f"accept the mailbox at {wanted.url or wanted.am}, creating any ledger it lacks."
+    )
+    touches += [f"move {sibling.checkout}, of the same root, with it." for sibling in siblings]
+    return Plan(touches, lambda: _rebind(call, wanted))
+
+
+def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
+    """It keeps a setting that the leader does not change."""
+    changed = (n for n in (*_OF_A_URL, "idle_seconds") if getattr(old, n) != getattr(new, n))
+    names = (*_OF_THE_ROOT, *changed, *(_OF_A_URL if new.am else ()))
+    return sibling._replace(**{name: getattr(new, name) for name in names})
+
+
+def _rebind(call: Call, wanted: Binding) -> Verdict:
+    old = call.binding
+    with bindings.editing(call.home, call.deadline) as bound:
+        if old not in bound:
+            raise refused("binding_changed", "The binding changed during this call.")
+        group = [old, *(b for b in history.on_root(bound, old.storage_root) if b != old)]
+        settled = [b for b in bound if b not in group]
+        check_ownership(wanted, settled)
+        joins_others = bool(history.on_root(settled, wanted.storage_root))
+        new, ledger = _established(call, old, wanted, settled)
+        settled.append(new)
+        for sibling in group[1:]:
+            settled.append(_established(call, sibling, _follower(sibling, old, new), settled)[0])
+        history.keep_had_agents(call, new.storage_root)
+        if not joins_others:
+            with keys.editing(call) as stored:
+                if old.storage_root in stored:
+                    stored.setdefault(new.storage_root, stored[old.storage_root])
+        bound[:] = settled
+    for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
+        history.retire(call, mailbox)
+    call.binding = new
+    same = new.mailbox == old.mailbox
+    return ok(
+        f"Rebound {counted(len(group), 'project')} to {new.url or new.am}; "
+        + ("it is the same mailbox." if same else "earlier ids and send keys no longer count."),
+        code="same_mailbox" if same else "new_mailbox",
+        binding=new.info("created" if ledger == "created" else "joined"),
+    )
+
+
+def _established(
+    call: Call, old: Binding, wanted: Binding, others: list[Binding]
+) -> tuple[Binding, str]:
+    new, ledger, _ = establish(call, wanted, others)
+    if not new.database and same_folder(new.storage_root, old.storage_root):
+        new = new._replace(database=old.database)
+    if (new.project_key, new.fingerprint) == (old.project_key, old.fingerprint):
+        return new._replace(mailbox=old.mailbox), ledger
+    is_shared = any(other.mailbox == new.mailbox for other in others)
+    return (new if is_shared else new._replace(mailbox=history.new_mailbox())), ledger
+
+
+class UnbindTerms(Terms):
+    def binding(self, call: Call) -> Binding:
+        return call.binding if os.path.isdir(self.project) else _bound_at(call, self.project)
+
+
+def plan_unbind(call: Call, terms: UnbindTerms) -> Plan:
+    old = call.binding
+    if os.path.isdir(terms.project) and installed_scripts(call.repository):
+        raise refused(
+            "guard_installed",
+            "The guard would stop every commit of an unbound project; run `ama-admin "
+            "guard-uninstall` first.",
+        )
+
+    def run() -> Verdict:
+        history.keep_had_agents(call, old.storage_root)
+        with bindings.editing(call.home, call.deadline) as bound:
+            if old not in bound:
+                raise refused("binding_changed", "The binding changed during this call.")
+            bound.remove(old)
+        return ok(f"{old.checkout} is no longer bound; its mailbox and the journal are kept.")
+
+    return Plan([f"forget that {old.checkout} is bound to {old.storage_root}."], run)

@@ -1,0 +1,129 @@
+"""Running a doctor on a stopped root, and checking its work: it exits 0 whatever happens."""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.admin import contents
+from agent_mail_adapter.admin.doctors import Doctor, doctor_of, said
+from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox
+from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
+from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.model.receipt import Check
+from agent_mail_adapter.model.request import AbsolutePath, Option
+from agent_mail_adapter.model.wording import counted, listed, printable
+from agent_mail_adapter.operations.call import Call
+
+_NEVER_LOST = ("projects", "agents", "messages", "file_reservations")
+_FAULTS = {
+    "expired reservation": "file_reservations WHERE released_ts IS NULL "
+    "AND typeof(expires_ts) = 'text' AND julianday(expires_ts) < julianday('now', '-1 minute')",
+    "orphaned recipient": "message_recipients WHERE agent_id NOT IN (SELECT id FROM agents)",
+}
+
+
+class RepairTerms(StoppedRootTerms):
+    server_cli: Annotated[AbsolutePath | None, Option(metavar="PATH")] = Field(
+        None, description="The server's command, or the Python it is installed in. Not with `am`."
+    )
+
+
+class _Health(NamedTuple):
+    damage: str | None
+    rows: dict[str, int]
+    faults: dict[str, int]
+    files: set[str]
+
+
+def _health(call: Call, mailbox: Mailbox) -> _Health:
+    projects = [name for name in mailbox.archive if (mailbox.root / name).exists() and "/" in name]
+    files = {n for n in contents.survey(mailbox.root, projects, call.deadline) if ".lock" not in n}
+    try:
+        with contents.reading(mailbox.database) as connection:
+
+            def counts(sources: dict[str, str]) -> dict[str, int]:
+                found = {}
+                for name, source in sources.items():
+                    with suppress(sqlite3.OperationalError):  # Releases differ in their tables.
+                        [[found[name]]] = connection.execute(f"SELECT count(*) FROM {source}")
+                return found
+
+            rows = counts({table: table for table in _NEVER_LOST})
+            return _Health(contents.damage(connection), rows, counts(_FAULTS), files)
+    except sqlite3.DatabaseError as error:
+        return _Health(str(error), {}, {}, files)
+
+
+def _check(name: str, fault: str | None, otherwise: str) -> Check:
+    detail = printable(fault or otherwise)
+    return Check(name=name, result="failed" if fault else "passed", detail=detail)
+
+
+def _compared(before: _Health, after: _Health) -> list[Check]:
+    lost = [f"rows of {t}" for t, count in before.rows.items() if after.rows.get(t, 0) < count]
+    lost += sorted(before.files - after.files)
+    left = [counted(count, fault) for fault, count in after.faults.items() if count]
+    return [
+        _check("database", after.damage, "It passes SQLite's integrity check."),
+        _check("data", f"Lost: {listed(lost)}." if lost else None, "No row or file was lost."),
+        _check("faults", f"Left: {listed(left)}." if left else None, "None that is known is left."),
+    ]
+
+
+@contextmanager
+def _scratch_doctor(call: Call, program: str, copy_of: Mailbox | None) -> Iterator[Doctor]:
+    """Even a dry run migrates the database that it opens, so it never gets the real one."""
+    with tempfile.TemporaryDirectory(prefix="ama-repair-", ignore_cleanup_errors=True) as folder:
+        root = Path(folder).resolve()
+        if copy_of:
+            entries = [*copy_of.archive, *copy_of.locks]
+            contents.copy_entries(copy_of.root, entries, root, call.deadline)
+            contents.copy_database(copy_of.database, root / "storage.sqlite3")
+        with doctor_of(call, program, root, root / "storage.sqlite3") as doctor:
+            yield doctor
+
+
+def plan_repair(call: Call, terms: RepairTerms) -> Plan:
+    if call.binding.am and terms.server_cli:
+        raise invalid("server_cli", "does not go with a root that is bound to `am`")
+    if not (program := call.binding.am or terms.server_cli):
+        raise refused("no_doctor", "Name the server's command, or its Python, with --server-cli.")
+    mailbox = find_mailbox(call)
+    if not mailbox.database.is_file():
+        raise refused("no_mailbox", f"This host has no database at {mailbox.database}.")
+    with _scratch_doctor(call, program, None) as doctor:
+        flags = doctor.repair_flags()
+
+    def preview() -> Verdict:
+        if "--dry-run" not in flags:
+            return refused("unsupported", f"`doctor repair` of {program} has no --dry-run.")
+        with _scratch_doctor(call, program, mailbox) as doctor:
+            output = doctor.run("repair", "--dry-run")
+            if output.status:
+                return doctor.failure(output)
+        summary = "Nothing was changed: the doctor looked at a copy."
+        return ok(summary, code="preview", observed=said(output))
+
+    def run() -> Verdict:
+        before = _health(call, mailbox)
+        with doctor_of(call, program, mailbox.root, mailbox.database) as doctor:
+            call.wrote = True
+            output = doctor.run("repair", *flags & {"--yes"})
+            call.observed += said(output)
+            failure = doctor.failure(output).summary if output.status else None
+            checks = [_check("exit status", failure, "The doctor ended with 0.")]
+            checks += _compared(before, _health(call, mailbox))
+            if (findings := doctor.findings()) is None:
+                call.not_observed.append("The doctor's own check: it has none in a known form.")
+        checks += findings or ()
+        if failed := [check for check in checks if check.result == "failed"]:
+            summary = f"The doctor ran, but a check failed ({failed[0].name}): {failed[0].detail}"
+            return degraded("repair_failed", summary, checks=checks)
+        return ok("The doctor ran, and the mailbox is sound and whole.", checks=checks)
+
+    return Plan([f"run `doctor repair` of {program} on {mailbox.described()}."], run, "", preview)

@@ -1,0 +1,31 @@
+"""Making sure that nothing owns a root before its files are touched."""
+
+from contextlib import closing
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Outcome, Verdict
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.surfaces.ownership import owned, require_unowned
+
+_ANSWER_SECONDS = 5.0
+
+
+def require_stopped(call: Call) -> None:
+    binding = call.binding
+    require_unowned(binding.storage_root, binding.database, call.deadline)
+    # A server in a container, or of another user, is not among the processes seen here.
+    if binding.url and _answers(call):
+        raise owned(binding.storage_root, f"answers at {binding.url}", binding.owner())
+
+
+def _answers(call: Call) -> bool:
+    deadline = Deadline(min(_ANSWER_SECONDS, call.deadline.remaining()))
+    # Without the token, which the operator may not have: a refusal is an answer too.
+    binding = call.binding._replace(token_env=None)
+    try:
+        with closing(open_surface(binding, deadline, call.memory, call.bindings)) as surface:
+            surface.projects()
+    except Verdict as verdict:
+        return verdict.outcome is not Outcome.UNAVAILABLE
+    return True

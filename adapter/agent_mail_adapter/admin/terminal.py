@@ -1,0 +1,27 @@
+"""Asking the person at the controlling terminal. A pipe or a flag cannot answer."""
+
+import os
+import select
+from collections.abc import Sequence
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Verdict, refused
+from agent_mail_adapter.model.wording import printable
+
+
+def confirm(lines: Sequence[str], deadline: Deadline, *, without_terminal: Verdict) -> None:
+    try:
+        descriptor = os.open("/dev/tty", os.O_RDWR)
+    except OSError:
+        raise without_terminal from None
+    with open(descriptor, "r+b", buffering=0) as terminal:
+        # A background job that read the terminal would be suspended.
+        if os.tcgetpgrp(descriptor) != os.getpgrp():
+            raise without_terminal
+        shown = (printable(line).replace("\n", " ") for line in lines)
+        terminal.write("\n".join([*shown, "Type yes to confirm: "]).encode())
+        if not select.select([terminal], [], [], deadline.remaining())[0]:
+            terminal.write(b"\n")
+            raise refused("not_confirmed", "Nobody answered in time; --timeout gives longer.")
+        if terminal.read(1024).strip().lower() != b"yes":
+            raise refused("not_confirmed", "The answer was not yes, so nothing was changed.")

@@ -1,0 +1,161 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+
+import pytest
+
+from agent_mail_adapter.admin import grants
+from tests.admin.support import (
+    AMA_ADMIN,
+    KEY,
+    KEY_VARIABLE,
+    ama_admin,
+    files,
+    finished,
+    start_admin,
+)
+from tests.support.servers import make_repo
+from tests.support.team import AMA, ends, parsed_receipt
+
+NO_KEY = {KEY_VARIABLE: ""}
+TAKE_TERMINAL = (
+    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); "
+    "os.execv(sys.argv[1], sys.argv[1:])"
+)
+
+
+def on_terminal(team, answer, *arguments, env=NO_KEY):
+    """The receipt, and what the person saw before answering."""
+    keyboard, terminal = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-c", TAKE_TERMINAL, *AMA_ADMIN, *map(str, arguments)],
+        env=os.environ | team.environment() | env,
+        stdin=terminal,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        start_new_session=True,
+    )
+    os.close(terminal)
+    with open(keyboard, "r+b", buffering=0) as screen:
+        shown = b""
+        while not shown.endswith(b"confirm: "):
+            shown += screen.read(4096)
+        screen.write(answer)
+        return parsed_receipt(process.communicate(timeout=60)[0]), shown.decode()
+
+
+def journal(team):
+    export = subprocess.check_output([*AMA, "audit", "export"], env=os.environ | team.environment())
+    return [json.loads(line) for line in export.splitlines()]
+
+
+def test_a_missing_unknown_expired_or_mismatched_grant_changes_nothing(stopped, monkeypatch):
+    admin, root = stopped.admin, stopped.root
+    before = files(root)
+    for token, code in (
+        (None, "no_grant"),
+        ("", "no_grant"),
+        ("amag_0", "unknown_grant"),
+        (admin.token("unbind"), "grant_mismatch"),
+    ):
+        ends(admin.reset(grant=token, destroy=root), "refused", code)
+    token, now = admin.token("backup", to=stopped.backup), time.time()
+    ends(admin.backup(grant=token, to=stopped.backup / "b"), "refused", "grant_mismatch")
+    for shift in (601, -60):
+        with monkeypatch.context() as patch:
+            patch.setattr(grants.time, "time", lambda shift=shift: now + shift)
+            ends(admin.backup(grant=token, to=stopped.backup), "refused", "grant_expired")
+    assert files(root) == before
+    assert not stopped.backup.parent.exists()
+    ends(admin.backup(grant=f" {token}\r\n", to=f"{stopped.backup}/"))
+
+
+@pytest.mark.parametrize(
+    "operation", ["guard-install", "guard-uninstall", "repair", "rebind", "unbind"]
+)
+def test_the_grant_ranks_before_the_binding(operation, stopped, tmp_path):
+    ends(stopped.admin.call(operation, project=tmp_path), "refused", "no_grant")
+
+
+def test_a_grant_is_for_one_project_and_one_use(keyed, tmp_path):
+    other = make_repo(tmp_path / "other")
+    ends(keyed.client(project=other).bind(**keyed.binding))
+    token = keyed.admin.token("guard-install")
+    ends(keyed.admin.call("guard-install", grant=token, project=other), "refused", "grant_mismatch")
+    assert not (other / ".git/hooks/pre-commit").exists()
+    ends(keyed.admin.guard_install(grant=token))
+    (keyed.repo / ".git/hooks/pre-commit").unlink()
+    ends(keyed.admin.guard_install(grant=token), "refused", "grant_used")
+    assert not (keyed.repo / ".git/hooks/pre-commit").exists()
+
+
+def test_uses_of_one_grant_at_once_run_it_once_and_the_journal_says_who_granted(keyed):
+    token = ends(ama_admin(keyed, "grant", "guard-install", "--by", "Night shift")).grant
+    racers = [start_admin(keyed, "guard-install", env={"AMA_GRANT": token}) for _ in range(4)]
+    codes = sorted(finished(racer).code or "ok" for racer in racers)
+    assert codes == ["grant_used"] * 3 + ["ok"]
+    assert json.dumps(journal(keyed)).count('"how": "with the operator key"') == 1
+    [entry] = [entry for entry in journal(keyed) if '"touches"' in json.dumps(entry)]
+    assert "Night shift" in json.dumps(entry)
+    stored = b"".join(filter(None, files(keyed.home).values()))
+    assert token.encode() not in stored
+    assert KEY.encode() not in stored
+    ends(keyed.client().call("audit verify"))
+
+
+def test_a_grant_spent_while_another_use_was_planning_runs_once(keyed, monkeypatch):
+    token, spend, inner = keyed.admin.token("guard-install"), grants._spend, []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(grants, "_spend", spend)
+        inner.append(keyed.admin.guard_install(grant=token))
+        spend(*arguments)
+
+    monkeypatch.setattr(grants, "_spend", overtaken)
+    ends(keyed.admin.guard_install(grant=token), "refused", "grant_used")
+    ends(inner[0])
+
+
+def test_without_a_terminal_only_the_right_key_grants(keyed):
+    asking = ("grant", "unbind", "--by", "me")
+    for env, code in ((NO_KEY, "not_authorized"), ({KEY_VARIABLE: "guess"}, "wrong_key")):
+        receipt = ends(ama_admin(keyed, *asking, env=env, stdin="yes\n"), "refused", code)
+        assert receipt.grant is None
+        assert KEY_VARIABLE not in receipt.to_json()
+
+
+def test_a_person_sees_what_will_be_touched_and_must_say_yes(stopped):
+    asking = ("grant", "reset", "--destroy", stopped.root, "--by", "me")
+    for answer, options in ((b"no\n", ()), (b"\x04", ()), (b"", ("--timeout", "1"))):
+        receipt, _ = on_terminal(stopped, answer, *asking, *options)
+        assert ends(receipt, "refused", "not_confirmed").grant is None
+    receipt, shown = on_terminal(stopped, b" Yes\n", *asking)
+    assert str(stopped.database) in shown
+    assert stopped.database.exists()
+    done = ama_admin(stopped, "reset", "--destroy", stopped.root, "--grant", ends(receipt).grant)
+    assert "Granted by me at a terminal." in ends(done).observed
+    assert not stopped.database.exists()
+
+
+def test_a_key_is_replaced_only_at_a_terminal(keyed, monkeypatch):
+    setting, env = ("set-key", "--key-env", "NEW_KEY"), {"NEW_KEY": "another"}
+    ends(ama_admin(keyed, *setting), "invalid")
+    ends(ama_admin(keyed, *setting, env=env), "refused", "needs_terminal")
+    ends(on_terminal(keyed, b"yes\n", *setting, env=env)[0])
+    ends(ama_admin(keyed, "grant", "unbind", "--by", "me"), "refused", "not_authorized")
+    ends(ama_admin(keyed, "grant", "unbind", "--by", "me", env=env))
+
+
+def test_set_up_ends_when_an_agent_registers_and_no_new_mailbox_reopens_it(stopped):
+    setting = ("set-key", "--key-env", KEY_VARIABLE)
+    keys = stopped.home / "operator-keys.json"
+    kept = keys.rename(stopped.home / "kept")
+    ends(ama_admin(stopped, *setting), "refused", "needs_terminal")
+    kept.rename(keys)
+    ends(stopped.admin.do("backup", to=stopped.backup))
+    ends(stopped.admin.do("restore", backup=stopped.backup, destroy=stopped.root))
+    keys.unlink()
+    ends(ama_admin(stopped, *setting), "refused", "needs_terminal")
