@@ -1,0 +1,129 @@
+"""Running the checks. Each is one function and one row of `CHECKS`."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from agent_mail_adapter.conformance import identities, mail, reservations
+from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
+from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok
+from agent_mail_adapter.model.receipt import Check
+from agent_mail_adapter.model.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
+from agent_mail_adapter.model.wording import counted, listed, printable
+from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft
+from agent_mail_adapter.operations.call import Call
+
+CHECKS: dict[str, Callable[[Stage], str]] = {
+    "one-ledger": identities.one_ledger,
+    "exact-name": identities.exact_name,
+    "overlap-conflicts": reservations.overlap_conflicts,
+    "conflict-writes-nothing": reservations.conflict_writes_nothing,
+    "one-winner": reservations.one_winner,
+    "ttl": reservations.ttl,
+    "renew": reservations.renew,
+    "release-by-id": reservations.release_by_id,
+    "message-as-given": mail.message_as_given,
+    "send-once": mail.send_once,
+    "unknown-recipient": mail.unknown_recipient,
+    "search": mail.search,
+    "gate-shut": mail.gate_shut,
+    "reply-is-no-ack": mail.reply_is_no_ack,
+    "gate-opens": mail.gate_opens,
+}
+_BINDING = {"storage_root", "url", "am", "token_env", "allow_plain_token", "ca_file"}
+_UNTRIED = "Expiry, the idle sweep, lost replies and behaviour under load: no check tries them."
+
+
+def _known(name: str) -> str:
+    name = name.strip().lower()
+    if name not in CHECKS:
+        raise ValueError(f"must be one of {', '.join(CHECKS)}")
+    return name
+
+
+class ConformanceRequest(BindRequest):
+    storage_root: Annotated[AbsolutePath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
+        None, description="The server's storage root. Required with --url; `am` gets a scratch one."
+    )
+    only: Annotated[tuple[Annotated[str, AfterValidator(_known)], ...], Option(metavar="CHECK")] = (
+        Field((), description=f"Run just these, of: {', '.join(CHECKS)}.")
+    )
+    timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
+        DEFAULT_TIMEOUT, description="Limit for each call that a check makes."
+    )
+
+
+def conformance(call: Call, request: ConformanceRequest) -> Verdict:
+    stage = _stage(call, request)
+    names = [name for name in CHECKS if name in (request.only or CHECKS)]
+    print(printable(_notice(request)), file=sys.stderr, flush=True)
+    stage.open()
+    try:
+        checks, stop = _run(stage, names)
+    finally:
+        _clean_up(call, stage)
+    fields: dict[str, Any] = {"checks": checks, "not_observed": [_UNTRIED]}
+    passed = sum(check.result == "passed" for check in checks)
+    summary = f"{passed} of {counted(len(checks), 'guarantee')} held on {request.url or request.am}"
+    if failed := [check.name for check in checks if check.result == "failed"]:
+        return degraded("guarantee_failed", f"{summary}; failed: {listed(failed, 20)}.", **fields)
+    if stop:
+        return degraded("incomplete", f"{summary} before the run ended. {stop.summary}", **fields)
+    return ok(f"{summary}.", **fields)
+
+
+def _stage(call: Call, request: ConformanceRequest) -> Stage:
+    project = Path(request.project)
+    binding = request.model_dump(include=_BINDING)
+    if request.am:
+        if request.storage_root:
+            raise invalid("storage_root", "does not go with am, which is checked on a scratch root")
+        binding["storage_root"] = project.with_name("root")
+        binding["storage_root"].mkdir()
+    elif not request.storage_root:
+        raise invalid("storage_root", "is required with url")
+    else:
+        # The scratch state folders know nothing of who owns the root.
+        check_ownership(draft(call, request), call.bindings)
+    return Stage(project, binding, request.timeout_seconds)
+
+
+def _notice(request: ConformanceRequest) -> str:
+    if request.am:
+        return f"Checking {request.am} on a scratch root, which is deleted: nothing is left behind."
+    return (
+        f"Checking {request.url}. Agent Mail deletes nothing, so this leaves behind on the server "
+        f"the project {request.project} with its archive, up to 3 agents, about 10 messages and "
+        "about 20 released reservations."
+    )
+
+
+def _run(stage: Stage, names: Sequence[str]) -> tuple[list[Check], Stopped | None]:
+    checks: list[Check] = []
+    for index, name in enumerate(names):
+        try:
+            checks.append(Check(name=name, result="passed", detail=printable(CHECKS[name](stage))))
+        except Broken as breach:
+            checks.append(Check(name=name, result="failed", detail=printable(str(breach))))
+        except Stopped as stop:
+            checks.append(Check(name=name, result="unknown", detail=printable(stop.summary)))
+            rest = names[index + 1 :]
+            checks += [Check(name=later, result="unknown", detail="Not run.") for later in rest]
+            return checks, stop
+    return checks, None
+
+
+def _clean_up(call: Call, stage: Stage) -> None:
+    try:
+        left = stage.release_all()
+        cause = f"Still live: {listed(row.path for row in left)}." if left else None
+    except (Broken, Stopped) as failure:
+        cause = str(failure)
+    if cause:
+        note = f"The release of the scratch project's reservations, which expire. {cause}"
+        call.not_observed.append(printable(note))
+    else:
+        call.observed.append("The scratch project has no live reservation left.")
