@@ -8,6 +8,7 @@ from pathlib import Path
 
 # Each program, and the Debian package that has it.
 SYSTEM_PROGRAMS = {
+    "chromium": "chromium",
     "fish": "fish",
     "git": "git",
     "npm": "npm",

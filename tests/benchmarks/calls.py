@@ -23,12 +23,12 @@ ADAPTER = ("library", "async_library", "mcp_server", "cli")
 UNCHECKED = ("sdk_script", "mcporter")
 
 
-def matrix(mcporter, kinds=KINDS, sizes=SIZES):
+def matrix(kinds=KINDS, sizes=SIZES):
     columns = (*ADAPTER, "hook", *UNCHECKED)
     for kind in kinds:
         for size in sizes:
             header(f"{kind}: {size}", "operation", "bare", *columns)
-            with scene(kind, size) as team, interfaces(team, mcporter) as ways:
+            with scene(kind, size) as team, interfaces(team) as ways:
                 for job_of in jobs.JOBS:
                     with job_of(team) as job:
                         names = ["bare", *ADAPTER]
@@ -128,13 +128,13 @@ def _overlap():
     )
 
 
-def targets(mcporter):
+def targets():
     header("Targets", "case", "server", "target", "measured", "met")
     for kind in KINDS:
-        with scene(kind, Size()) as team, interfaces(team, mcporter) as ways:
+        with scene(kind, Size()) as team, interfaces(team) as ways:
             _cold_reserve(kind, ways)
             _warm_writes(kind, ways)
-        with scene(kind, Size(True, 40)) as team, interfaces(team, mcporter) as ways:
+        with scene(kind, Size(True, 40)) as team, interfaces(team) as ways:
             _large_repository(kind, ways)
         _gate(kind)
     _overlap()

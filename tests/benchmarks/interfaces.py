@@ -16,6 +16,7 @@ from agent_mail_adapter import AsyncClient
 from agent_mail_adapter.frontends.cli.arguments import option_of
 from agent_mail_adapter.operations.table import OPERATIONS
 from tests.support.team import ends
+from tests_extra.programs import NPM_PROGRAMS
 
 AMA = str(Path(sys.executable).with_name("ama"))
 SDK_SCRIPT = """
@@ -44,11 +45,10 @@ def command_line(job):
 class Interfaces:
     """Each method runs one job, and fails unless it succeeded."""
 
-    def __init__(self, team, portal, mcp_client, mcporter):
+    def __init__(self, team, portal, mcp_client):
         self.team = team
         self._portal = portal
         self._mcp = mcp_client
-        self._mcporter = mcporter
 
     def _run(self, line, stdin=None):
         env = os.environ | self.team.environment("BlueLake")
@@ -72,7 +72,9 @@ class Interfaces:
     def mcporter(self, job):
         tool, arguments = self._tool_call(job)
         target = ["--http-url", self.team.server.url, "--allow-http", "--tool", tool]
-        self._run([*self._mcporter, "call", *target, "--args", arguments])
+        self._run(
+            [NPM_PROGRAMS / "node", NPM_PROGRAMS / "mcporter", "call", *target, "--args", arguments]
+        )
 
     def library(self, job):
         ends(self.team.blue.call(job.operation, **job.fields))
@@ -106,17 +108,14 @@ class Interfaces:
 
 
 @contextmanager
-def interfaces(team, mcporter):
+def interfaces(team):
     serve = StdioServerParameters(
         command=AMA,
-        args=["serve", "--project", team.key, "--agent", "BlueLake", *SERVE_OPTIONS],
+        args=["serve", "--project", team.key, "--agent", "BlueLake", "--tools", "search"],
         env={"AMA_HOME": str(team.home)},
     )
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(SdkClient(serve)) as client,
     ):
-        yield Interfaces(team, portal, client, mcporter)
-
-
-SERVE_OPTIONS = []
+        yield Interfaces(team, portal, client)

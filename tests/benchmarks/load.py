@@ -54,7 +54,7 @@ def _run(kind, cycle, count):
     return len(ended) / (marks[-1] - started), len(failed), longest_gap
 
 
-def agents(_mcporter):
+def agents():
     header(
         f"Load: {CYCLES} cycles of reserve, send and release",
         *("server", "client", "agents", "cycles/s", "of one plain client"),
@@ -85,7 +85,7 @@ def peak_megabytes(line, env):
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def long_journal(_mcporter):
+def long_journal():
     header("A journal of 100,000 entries", "what", "with none", "with 100,000", "ratio")
     with scene("upstream", Size()) as team:
         homes = {"none": team.other_host("BlueLake"), "long": team.other_host("BlueLake", "long")}

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_mail_adapter.sandbox import Release, SandboxError
-from agent_mail_adapter.sandbox.environment import install
+from agent_mail_adapter.sandbox.environment import Release, SandboxError, install
 
 
 @pytest.fixture

@@ -7,13 +7,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agent_mail_adapter.sandbox import Sandbox, SandboxError
+from agent_mail_adapter.sandbox.environment import SandboxError
+from agent_mail_adapter.sandbox.server import Sandbox
 from tests.support.servers import KINDS, RealServer, ToolError, make_repo
 
 # Its server has not finished starting: the parent waits for it until a signal arrives.
 PARENT = """
 import json, signal, threading, time
-from agent_mail_adapter.sandbox import Sandbox
+from agent_mail_adapter.sandbox.server import Sandbox
 
 def announce():
     while not sandbox.running:

@@ -14,9 +14,8 @@ from urllib.parse import quote, urlencode
 
 from uv import find_uv_bin
 
-from agent_mail_adapter.sandbox import Release, Sandbox, SandboxError
-from agent_mail_adapter.sandbox.environment import FORK
-from agent_mail_adapter.sandbox.server import HOST
+from agent_mail_adapter.sandbox.environment import FORK, Release, SandboxError
+from agent_mail_adapter.sandbox.server import HOST, Sandbox
 
 KINDS = ("fork", "upstream")
 UPSTREAM_REQUIREMENTS = Path(__file__).with_name("upstream-requirements.txt")

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.sandbox import Sandbox
     from agent_mail_adapter.sandbox.project import BoundProject
+    from agent_mail_adapter.sandbox.server import Sandbox
 
 
 @pytest.fixture(scope="session")
 def ama_server() -> Iterator[Sandbox]:
     """A real Agent Mail server on a throwaway root, started once for the session."""
-    from agent_mail_adapter.sandbox import Sandbox
+    from agent_mail_adapter.sandbox.server import Sandbox
 
     with Sandbox() as server:
         yield server

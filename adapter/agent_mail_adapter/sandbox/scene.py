@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from agent_mail_adapter.frontends.cli.render import console, text
 from agent_mail_adapter.model.outcome import Outcome, Verdict
-from agent_mail_adapter.sandbox import Sandbox, SandboxError
+from agent_mail_adapter.sandbox.environment import SandboxError
+from agent_mail_adapter.sandbox.server import Sandbox
 from agent_mail_adapter.state.repository import git
 
 
