@@ -31,7 +31,7 @@ def parser(command: Command) -> Parser:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     """Only a request for help comes this way; `ama` gives every firing to the supervisor."""
-    parser(command).print_help()
+    parser(command).parse_args(["--help"])
     return 0
 
 
