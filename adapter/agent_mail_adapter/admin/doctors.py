@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ _MODULE = ("-m", "mcp_agent_mail.cli")
 # Without the first, a Python server calls the network as it loads.
 _SETTINGS = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LLM_ENABLED": "false", "COLUMNS": "500"}
 _LINES_KEPT = 40
+_HELP_SECONDS = 600
 
 
 class Doctor:
@@ -37,10 +39,17 @@ class Doctor:
         if self._is_am:
             found = Syntax(self._runner, self._call.memory).find(["doctor", command])
             return set(found.flags) if found else None
+        # A Python server takes seconds to load, and a preview, a grant and its use each ask.
+        asked, now = [self._runner.am, command], time.time()
+        kept = self._call.memory.get("doctor_help")
+        if kept and kept["asked"] == asked and 0 <= now - kept["at"] < _HELP_SECONDS:
+            return set(kept["flags"])
         output = self.run(command, "--help")
         if output.status or f"doctor {command}" not in output.text:
             return None
-        return set(re.findall(r"--[a-z][\w-]*", output.text))
+        flags = re.findall(r"--[a-z][\w-]*", output.text)
+        self._call.memory.set("doctor_help", {"asked": asked, "at": now, "flags": flags})
+        return set(flags)
 
     def repair_flags(self) -> set[str]:
         if (flags := self.flags("repair")) is None:

@@ -1,0 +1,102 @@
+import os
+
+from agent_mail_adapter.guard.changes import Changes
+from agent_mail_adapter.model.clock import Deadline
+from tests.guard.support import passes, stopped
+from tests.support.proxy import FaultProxy
+from tests.support.servers import git
+from tests.support.team import ama, ends
+
+ODD = ["src/[id].tsx", "src/a b\n.py", 'src/"é"*', "src/-x", os.fsdecode(b"src/\xff.py")]
+
+
+def test_a_commit_of_a_held_file_is_for_its_holder_alone_until_it_is_released(checkout):
+    checkout.install()
+    checkout.edit("README.md")
+    assert "ama guard" not in passes(checkout.commit())
+    (checkout.top / "src/a.py").write_text("Not staged: git gives the hook another index.")
+    assert "src/a.py: BlueLake holds src/** (bd-1)" in stopped(checkout.commit("--all"))
+    assert "AGENT_NAME is not set" in stopped(checkout.commit("--all", AGENT_NAME=""))
+    passes(checkout.commit("--all", AGENT_NAME="bluelake"))
+    blue = checkout.team.blue
+    ends(blue.release([row.id for row in blue.reservations().reservations]))
+    checkout.edit("src/a.py")
+    passes(checkout.commit())
+
+
+def test_renames_deletions_and_odd_names_are_covered(checkout):
+    git(checkout.top, "mv", "src/a.py", "moved.py")
+    git(checkout.top, "mv", "README.md", "src/README.md")
+    git(checkout.top, "rm", "--quiet", "src/auth/login.py")
+    checkout.edit(*ODD, "free[1].md")
+    receipt = ends(ama("guard", "commit", cwd=checkout.top, env=environment(checkout)), "conflict")
+    paths = {conflict.path for conflict in receipt.conflicts}
+    assert len(paths) == len(ODD) + 3
+    assert paths > {"src/a.py", "src/README.md", "src/auth/login.py"}
+
+
+def environment(checkout):
+    return checkout.team.environment("GreenCastle")
+
+
+def test_a_linked_worktree_is_guarded_and_knows_its_writer(checkout):
+    checkout.install()
+    linked = checkout.team.folder / "linked"
+    git(checkout.top, "worktree", "add", "--quiet", str(linked))
+    checkout.edit("src/a.py", cwd=linked)
+    stopped(checkout.commit(cwd=linked, AMA_PROJECT=str(checkout.top)))
+    ends(checkout.team.blue.call("register", program="pytest", model="none", worktree=linked))
+    passes(checkout.commit(cwd=linked, AGENT_NAME=""))
+
+
+def test_it_fails_closed_unless_told_to_warn_or_bypassed_which_is_journaled(checkout):
+    checkout.install()
+    with FaultProxy(checkout.team.server.url) as proxy:
+        ends(checkout.admin.do("rebind", url=proxy.url))
+        checkout.edit("src/a.py")
+        assert "warning (conflict)" in passes(checkout.commit(AGENT_MAIL_GUARD_MODE="warn"))
+    checkout.edit("README.md")
+    stopped(checkout.commit(AGENT_MAIL_BYPASS="0"), "unavailable")
+    passes(checkout.commit(AGENT_MAIL_BYPASS="1"))
+    entries = checkout.team.client().call("audit list").entries
+    assert [(e.operation, e.agent) for e in entries if e.code == "bypassed"] == [
+        ("guard", "GreenCastle")
+    ]
+
+
+def test_a_merge_counts_only_what_the_merger_wrote(checkout):
+    top, changes = checkout.top, Changes(str(checkout.top), Deadline(60))
+    git(top, "switch", "--quiet", "--create", "side")
+    checkout.slip("README.md")
+    git(top, "switch", "--quiet", "main")
+    checkout.slip("src/a.py")
+    checkout.add_remote()
+    git(top, "switch", "--quiet", "side")
+    git(top, "merge", "--quiet", "--no-commit", "main")
+    assert changes.staged() == set()
+    checkout.edit("src/auth/login.py")
+    assert changes.staged() == {"src/auth/login.py"}
+    checkout.slip()
+    assert changes.pushed("origin", [("side", None)]) == {"src/auth/login.py"}
+    everything = {"README.md", "src/a.py", "src/auth/login.py", "docs/guide.md"}
+    git(top, "remote", "add", "empty", str(top / "nowhere"))
+    assert changes.pushed("empty", [("side", "1" * 40)]) == everything
+
+
+def test_a_push_is_checked_commit_by_commit(checkout):
+    checkout.add_remote()
+    checkout.install(prepush=True)
+    checkout.slip("README.md")
+    passes(checkout.git("push", "origin", "main", "main:new"))
+    checkout.slip("src/new.py")
+    git(checkout.top, "rm", "--quiet", "src/new.py")
+    checkout.slip()
+    stopped(checkout.git("push", "origin", "main"))
+    stopped(checkout.git("push", "origin", "main:newer"))
+    passes(checkout.git("push", "origin", "main", ":new", AGENT_NAME="BlueLake"))
+    stopped(checkout.git("push", "--force", "origin", "main~2:main"))
+
+
+def test_lines_that_are_not_gits_stop_the_push(checkout):
+    receipt = ama("guard", "push", stdin="--all\n", cwd=checkout.top, env=environment(checkout))
+    ends(receipt, "invalid")
