@@ -5,18 +5,21 @@ owes that is known to be complete.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.model.receipt import Value
-from agent_mail_adapter.model.request import AgentRequest, Id, Name, Option, Request, Thread
+from agent_mail_adapter.model.request import AgentRequest, Id, Option, Request, Thread
 from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import recipients
+from agent_mail_adapter.operations.across import consent
+from agent_mail_adapter.operations.across.addresses import Address, Party
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.reading import message_in
-from agent_mail_adapter.surfaces.protocol import Mail, Rejected, Unknown
+from agent_mail_adapter.surfaces.protocol import Mail, Project, Rejected, Unknown
 
 _WHOLE_VIEW = 1_000_000
 _LARGEST_SAFE_VIEW = 1000
@@ -24,7 +27,7 @@ _LARGEST_SAFE_VIEW = 1000
 
 class Expectation(Value):
     message: Id
-    recipient: Name
+    recipient: Address
 
 
 def _pair(value: Any) -> Any:
@@ -41,7 +44,11 @@ class GateTerms(Value):
     expect: Annotated[
         tuple[Annotated[Expectation, BeforeValidator(_pair, Expectation | str)], ...],
         Option(metavar="N:NAME"),
-    ] = Field((), max_length=1000, description="Check only these message and recipient pairs.")
+    ] = Field(
+        (),
+        max_length=1000,
+        description="Check only these message and recipient pairs; NAME may be NAME@/abs/project.",
+    )
 
 
 class GateRequest(GateTerms, Request):
@@ -114,44 +121,124 @@ def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[st
     return [{"message": message, "recipient": name} for message, name in sorted(pending)]
 
 
-def _pairs_to_check(call: Call, request: GateRequest) -> list[tuple[Mail, str]]:
-    if request.expect:
-        ids = {pair.message for pair in request.expect}
-        named = {id_: message_in(call, request.thread, id_) for id_ in ids}
-        if plain := sorted(mail.id for mail in named.values() if not mail.ack_required):
-            raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
-        return [(named[pair.message], pair.recipient) for pair in request.expect]
-    messages, whole = call.surface.thread(request.thread, bodies=False)
+def sender_of(call: Call, mail: Mail) -> str:
+    """The list of unacknowledged mail may leave the sender out."""
+    sender: str | None = mail.sender or call.memory.get("sender", mail.id)
+    if sender is None:
+        full = call.surface.message(mail.id)
+        sender = full.sender if full else ""
+        call.memory.set("sender", sender, mail.id)
+    return sender
+
+
+class Owed(NamedTuple):
+    """One acknowledgement that a message asks for."""
+
+    place: Call
+    """The call itself, or its visit to the recipient's project."""
+    mail: Mail
+    recipient: str
+
+    def shown(self, call: Call) -> dict[str, object]:
+        where = "" if self.place is call else f"@{self.place.binding.project_key}"
+        return {"message": self.mail.id, "recipient": self.recipient + where}
+
+
+def pending_in(call: Call, owed: Sequence[Owed]) -> list[dict[str, object]]:
+    pending = {
+        (pair["message"], str(pair["recipient"]).lower())
+        for place in dict.fromkeys(entry.place for entry in owed)
+        for pair in pending_among(place, [entry[1:] for entry in owed if entry.place is place])
+    }
+    found = {(entry.mail.id, entry.recipient.lower()): entry.shown(call) for entry in owed}
+    return [found[pair] for pair in sorted(found) if pair in pending]
+
+
+def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]:
+    messages, whole = call.surface.thread(thread, bodies=bodies)
     if not whole:
         raise degraded(
             "thread_incomplete",
-            f"The server shows only part of thread {request.thread}; name pairs with --expect.",
+            f"The server shows only part of thread {thread}; `gate` can check pairs with --expect.",
         )
-    if not messages:
-        raise refused("unknown_thread", f"Thread {request.thread} has no messages.")
-    asking = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
-    if not asking:
-        raise refused(
-            "no_ack_required", f"No message on thread {request.thread} asks an acknowledgement."
-        )
-    if unaddressed := [mail.id for mail in asking if not _names(mail)]:
+    return messages
+
+
+def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
+    """From this host's journal, and from the senders' links, which every host can read."""
+    keys = set(call.memory.get("thread_abroad", thread) or ())
+    here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
+    for name in senders if call.binding.mode == "mcp" else ():
+        with suppress(Rejected):  # The caller of a gate need not be registered.
+            for link in consent.links_if_any(call, name):
+                keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
+    return keys - {here.key}
+
+
+def owed_on(call: Call, thread: str, messages: Sequence[Mail]) -> list[Owed]:
+    """What the thread's messages ask for, with those that went from here to other projects."""
+    here = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
+    asking = [(call, mail) for mail in here]
+    unaddressed = [mail for mail in here if not _names(mail)]
+    not_journaled = (mail for mail in here if not call.writes.of_message(mail.id))
+    senders = {*filter(None, [call.agent]), *(m.sender for m in (*not_journaled, *unaddressed))}
+    if keys := _projects_written_to(call, thread, senders):
+        from agent_mail_adapter.operations.across import awaited
+
+        for place in awaited.visited(call, keys):
+            for mail in recipients.with_recipients(place.there, awaited.asking(place, thread)):
+                asking.append((place.there, mail))
+                # The fork keeps a copy without recipients, just before the one that has them.
+                own = (place.senders[mail.sender], mail.subject)
+                twins = [m for m in unaddressed if (m.sender, m.subject) == own and m.id < mail.id]
+                unaddressed = [m for m in unaddressed if m not in twins[-1:]]
+    if unaddressed:
         raise degraded(
-            "recipients_unknown", f"Message {listed(unaddressed)} has no recipient in this project."
+            "recipients_unknown",
+            f"Message {listed(mail.id for mail in unaddressed)} has no recipient in this project, "
+            "and no copy was found in another; name pairs with --expect N:NAME@/abs/project.",
         )
-    return [(mail, name) for mail in asking for name in _names(mail).values()]
+    return [Owed(place, mail, name) for place, mail in asking for name in _names(mail).values()]
+
+
+def _expected(call: Call, request: GateRequest) -> list[Owed]:
+    places = {"": call}
+    messages: dict[tuple[str, int], Mail] = {}
+    owed = []
+    for pair in request.expect:
+        name, _, path = pair.recipient.partition("@")
+        if path not in places:
+            from agent_mail_adapter.operations.across.visits import project_at, visit
+
+            places[path] = visit(call, project_at(call, path))
+        if (path, pair.message) not in messages:
+            messages[path, pair.message] = message_in(places[path], request.thread, pair.message)
+        owed.append(Owed(places[path], messages[path, pair.message], name))
+    if plain := sorted(mail.id for mail in messages.values() if not mail.ack_required):
+        raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
+    return owed
+
+
+def _all_owed(call: Call, thread: str) -> list[Owed]:
+    messages = whole_thread(call, thread)
+    if owed := owed_on(call, thread, messages):
+        return owed
+    if not messages and not call.memory.get("thread_abroad", thread):
+        raise refused("unknown_thread", f"Thread {thread} has no messages.")
+    raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
 
 
 def gate(call: Call, request: GateRequest) -> Verdict:
     call.verify_mailbox()
-    pairs = _pairs_to_check(call, request)
-    if pending := pending_among(call, pairs):
+    owed = _expected(call, request) if request.expect else _all_owed(call, request.thread)
+    if pending := pending_in(call, owed):
         waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
         summary = f"Thread {request.thread} still waits for {waiting}; run `gate` again later."
         return Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
     return ok(
-        f"Thread {request.thread} has {counted(len(pairs), 'acknowledgement')}, and none is pending"
+        f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
         f"{' among those named' if request.expect else ''}.",
-        acknowledged=[{"message": mail.id, "recipient": name} for mail, name in pairs],
+        acknowledged=[entry.shown(call) for entry in owed],
     )
 
 

@@ -9,6 +9,7 @@ from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.request import AgentRequest, Flag, Option, Request, Thread
 from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations import recipients, shown
+from agent_mail_adapter.operations.across.addresses import stands_for
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.surfaces.protocol import Mail
 
@@ -33,11 +34,20 @@ class InboxRequest(AgentRequest):
 
 
 def messages_shown(call: Call, messages: Iterable[Mail]) -> list[shown.Shown]:
-    return [shown.message(recipients.as_remembered(call, mail)) for mail in messages]
+    """Mail from another project shows its real sender, where the roster has been read."""
+    messages = [recipients.as_remembered(call, mail) for mail in messages]
+    senders = {mail.sender for mail in messages} if "roster" in vars(call) else set()
+    real = {name: stands_for(call.roster, name) for name in senders}
+    return [shown.message(m._replace(sender=real.get(m.sender) or m.sender)) for m in messages]
 
 
 def message_in(call: Call, thread: str, message_id: int) -> Mail:
     mail = call.surface.message(message_id)
+    if mail is None and thread == str(message_id):
+        # A contact request from another project cannot be read by its id, but starts a thread.
+        mail = next(
+            (m for m in call.surface.thread(thread, bodies=True)[0] if m.id == message_id), None
+        )
     if mail is None:
         raise refused("unknown_message", f"This project has no message {message_id}.")
     if mail.thread != thread:
@@ -48,7 +58,7 @@ def message_in(call: Call, thread: str, message_id: int) -> Mail:
 
 
 def thread(call: Call, request: ThreadRequest) -> Verdict:
-    call.verify_mailbox()
+    call.roster  # noqa: B018 (proves the mailbox, and names senders from other projects)
     messages, whole = call.surface.thread(request.thread, bodies=True)
     count, found = counted(len(messages), "message"), messages_shown(call, messages)
     if not whole:

@@ -15,13 +15,14 @@ from agent_mail_adapter.model.request import (
     Flag,
     Id,
     Label,
-    Name,
     Option,
     Subject,
     Thread,
 )
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations import recipients, sent, shown
+from agent_mail_adapter.operations.across import consent
+from agent_mail_adapter.operations.across.addresses import Address, Party, leads_elsewhere
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import fresh_look
@@ -46,14 +47,14 @@ def _distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 Importance = Annotated[Literal["low", "normal", "high", "urgent"], BeforeValidator(_lowered)]
 Names = Annotated[
-    tuple[Name, ...], Field(max_length=MAX_RECIPIENTS), AfterValidator(_distinct_names)
+    tuple[Address, ...], Field(max_length=MAX_RECIPIENTS), AfterValidator(_distinct_names)
 ]
 
 
 class _Letter(Value):
     thread: Annotated[Thread, Option(metavar="T")] = Field(description="Such as the issue id.")
     to: Annotated[Names, Option(metavar="NAME")] = Field(
-        min_length=1, description="Registered recipients."
+        min_length=1, description="Registered recipients: NAME, or NAME@/abs/project."
     )
     cc: Annotated[Names, Option(metavar="NAME")] = Field(
         (), description="Copied recipients. They owe acknowledgements too."
@@ -124,11 +125,24 @@ def _unreported(call: Call, *states: State) -> list[Write]:
     return [w for w in call.writes.in_state(*states, agent=call.agent) if w.operation == "send"]
 
 
+def unanswered_twins(call: Call, content: dict[str, str]) -> list[Write]:
+    return [write for write in _unreported(call, "unknown") if write.detail["content"] == content]
+
+
 def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
+    call.me  # noqa: B018 (an unregistered sender is the first thing to say)
+    call.surface.traits  # noqa: B018 (read now, not inside a transaction)
+    if any(leads_elsewhere(call.roster, name) for name in (*draft.to, *draft.cc)):
+        from agent_mail_adapter.operations.across import mail
+
+        return mail.send_once(call, draft, key)
+    return send_here(call, draft, key)
+
+
+def send_here(call: Call, draft: Draft, key: str | None) -> Verdict:
     me, content = call.me.name, sent.fingerprint(draft)
-    call.surface.traits  # noqa: B018 (read now, not inside the transaction below)
     with call.turn():
-        if earlier := _earlier_try(call, content, key):
+        if earlier := earlier_try(call, content, key):
             return _outcome_of(call, earlier)
         if key and (found := _unclaimed_copy(call, me, draft.thread, content)):
             # Nothing is sent, so the write must never be seen as unknown.
@@ -144,13 +158,12 @@ def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
 def _unclaimed_copy(call: Call, me: str, thread: str, content: dict[str, str]) -> Mail | None:
     """An identical message in the thread. Another key's unanswered send has the first claim."""
     while found := sent.find(call, me, thread, content):
-        twins = (w for w in _unreported(call, "unknown") if w.detail["content"] == content)
-        if not any(sent.settle_if_landed(call, write) for write in twins):
+        if not any(sent.settle_if_landed(call, w) for w in unanswered_twins(call, content)):
             break
     return found
 
 
-def _earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write | None:
+def earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write | None:
     if key:
         write = call.writes.with_key(call.me.name, key)
         if write and write.detail["content"] != content:
@@ -175,7 +188,7 @@ def _outcome_of(call: Call, write: Write) -> Verdict:
     else:
         return degraded("message_gone", f"Message {write.message} was sent, but is gone now.")
     if sent.fingerprint(mail) != write.detail["content"]:
-        return _altered(mail)
+        return altered(mail)
     sent.record(call, write, mail)
     return _already_sent(mail)
 
@@ -188,7 +201,7 @@ def _already_sent(mail: Mail) -> Verdict:
     )
 
 
-def _altered(mail: Mail) -> Verdict:
+def altered(mail: Mail) -> Verdict:
     return degraded(
         "message_altered",
         f"Message {mail.id} was stored, but differs from what was given.",
@@ -209,14 +222,19 @@ def _addressed(call: Call, draft: Draft) -> Draft:
             f"{listed(unknown)} is not registered here, so nothing was sent; the project has "
             f"{listed((agent.name for agent in call.roster.agents), 10)}.",
         )
+    refuse_images(call, draft)
+    consent.require(call, [Party(name, call.roster) for name in spelled.values()])
+    to, cc = (tuple(spelled[name] for name in names) for names in (draft.to, draft.cc))
+    return draft._replace(to=to, cc=cc)
+
+
+def refuse_images(call: Call, draft: Draft) -> None:
     if call.me.attachments != "auto" and re.search(r"!\[", draft.body):
         raise refused(
             "image_would_be_read",
             f"{call.agent} has an attachments policy under which the server reads a Markdown "
             "image from its own disk; nothing was sent.",
         )
-    to, cc = (tuple(spelled[name] for name in names) for names in (draft.to, draft.cc))
-    return draft._replace(to=to, cc=cc)
 
 
 def _deliver(call: Call, draft: Draft, content: dict[str, str], key: str | None) -> Verdict:
@@ -237,7 +255,7 @@ def _deliver(call: Call, draft: Draft, content: dict[str, str], key: str | None)
     if mail is None:
         return _blocked(call, delivery.blocked)
     if sent.fingerprint(mail) != content:
-        return _altered(mail)
+        return altered(mail)
     return ok(
         f"Sent message {mail.id} to {listed((*draft.to, *draft.cc))} on thread {mail.thread}"
         f"{'; `gate` will show when it is acknowledged' if mail.ack_required else ''}.",
@@ -259,7 +277,11 @@ def _after_failure(call: Call, write: Write, failure: Verdict) -> Mail:
         sent.record(call, write, mail)
         call.observed.append(f"The send failed ({failure.code}), but the message is in the thread.")
         return mail
-    raise degraded(
+    raise may_still_arrive(write, failure)
+
+
+def may_still_arrive(write: Write, failure: Verdict) -> Verdict:
+    return degraded(
         failure.code or "write_unknown",
         f"{failure.summary} The message may still arrive; the same call again looks for it and "
         "does not send it twice.",

@@ -29,7 +29,13 @@ def _heading(content: Draft | Mail) -> str:
 
 
 def find(
-    call: Call, sender: str, thread: str, wanted: dict[str, str], *, since: float | None = None
+    call: Call,
+    sender: str,
+    thread: str,
+    wanted: dict[str, str],
+    *,
+    since: float | None = None,
+    after: int = 0,
 ) -> Mail | None:
     """The message with this content that no other send accounts for.
 
@@ -37,7 +43,7 @@ def find(
     Without, it is sought for a key new to this journal, and only another key's claim counts.
     """
     messages, whole = call.surface.thread(thread, bodies=False)
-    for mail in messages:
+    for mail in (mail for mail in messages if mail.id > after):
         if mail.sender.lower() != sender.lower() or _heading(mail) != wanted["heading"]:
             continue
         if since is not None and mail.created < since - _CLOCK_SLACK:
@@ -59,6 +65,10 @@ def find(
 
 
 def find_write(call: Call, write: Write) -> Mail | None:
+    if "parts" in write.detail:
+        from agent_mail_adapter.operations.across import copies
+
+        return copies.find_whole(call, write)
     content, since = write.detail["content"], write.detail["since"]
     return find(call, write.agent, write.thread or "", content, since=since)
 

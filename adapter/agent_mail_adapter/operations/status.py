@@ -7,7 +7,7 @@ from agent_mail_adapter.model.outcome import Verdict, ok
 from agent_mail_adapter.model.request import DAY, Request
 from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations import holdings, recipients, sent, shown
-from agent_mail_adapter.operations.acks import owed_by, unacknowledged
+from agent_mail_adapter.operations.acks import owed_by, sender_of, unacknowledged
 from agent_mail_adapter.operations.activity import sweep_notice
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.lease_writes import gone_from
@@ -159,20 +159,24 @@ def _acknowledgements(call: Call, me: str | None) -> tuple[list[shown.Shown], li
             pair = {"message": mail.id, "recipient": agent.name, "thread": mail.thread}
             if agent.name == me:
                 owed.append(pair)
-            if me is None or _sender(call, mail) == me:
+            if me is None or sender_of(call, mail) == me:
                 awaited.append(pair)
     if not complete:
         call.not_observed.append("Acknowledgements owed for mail beyond the server's page size.")
-    return owed, awaited
+    return owed, awaited + _awaited_abroad(call, me)
 
 
-def _sender(call: Call, mail: Mail) -> str:
-    sender: str | None = mail.sender or call.memory.get("sender", mail.id)
-    if sender is None:
-        full = call.surface.message(mail.id)
-        sender = full.sender if full else ""
-        call.memory.set("sender", sender, mail.id)
-    return sender
+def _awaited_abroad(call: Call, me: str | None) -> list[shown.Shown]:
+    keys = {key for keys in call.memory.all("thread_abroad").values() for key in keys}
+    if not keys:
+        return []
+    from agent_mail_adapter.operations.across import awaited
+
+    try:
+        return awaited.pending(call, keys, me)
+    except Verdict as failure:
+        call.not_observed.append(f"Acknowledgements awaited from other projects. {failure.summary}")
+        return []
 
 
 def _urgent_mail(call: Call, names: Sequence[str]) -> list[Mail]:

@@ -3,10 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
-from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import refused
@@ -31,62 +30,23 @@ from agent_mail_adapter.surfaces.protocol import (
     Unknown,
     slug_of,
 )
+from agent_mail_adapter.surfaces.shapes import (
+    ZONE_STEP,
+    as_epoch,
+    as_flag,
+    as_names,
+    as_rows,
+    as_text,
+    fingerprint_of,
+    understood,
+)
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
-
-_ZONE_STEP = 900
 _THREAD_CAP = 100
 _PAGE = 250
-_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _ACTIVITY = ("last_mail_activity_ts", "last_filesystem_activity_ts", "last_git_activity_ts")
 
 
-def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
-    """A reply of the wrong shape proves nothing."""
-
-    @wraps(method)
-    def translate(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        try:
-            return method(*args, **kwargs)
-        except _MISSHAPEN as error:
-            raise Unknown(
-                "bad_reply",
-                f"The server's reply is not shaped like Agent Mail's ({type(error).__name__} "
-                f"in {method.__name__}).",
-            ) from None
-
-    return translate
-
-
-def _text(value: Any) -> str:
-    """JSON can spell half a character, which no receipt could be written with."""
-    return str.encode(value, errors="replace").decode()
-
-
-def _flag(value: Any) -> bool:
-    if value not in (True, False):
-        raise TypeError
-    return bool(value)
-
-
-def _rows(value: Any) -> list[Any]:
-    """`{}` and `""` are empty too, but do not say that there is nothing."""
-    if not isinstance(value, list):
-        raise TypeError
-    return value
-
-
-def _names(value: Any) -> tuple[str, ...]:
-    return tuple(map(_text, _rows(value)))
-
-
-def _epoch(stamp: str) -> float:
-    parsed = datetime.fromisoformat(stamp)
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC).timestamp()
-
-
-def _is_not_found(error: Rejected) -> bool:
+def is_not_found(error: Rejected) -> bool:
     return "not found" in error.summary.lower()
 
 
@@ -138,14 +98,14 @@ class McpSurface:
         return self._zone_shift is not None or self.traits.name != "fork"
 
     def _learn_zone(self, present: float) -> None:
-        shift = round((present - self.now()) / _ZONE_STEP) * _ZONE_STEP
+        shift = round((present - self.now()) / ZONE_STEP) * ZONE_STEP
         shift = shift if self.traits.name == "fork" else 0
         if shift != self._zone_shift:
             self._zone_shift = shift
             self.memory.set("zone_shift", shift)
 
     def time_of(self, stamp: str) -> float:
-        return _epoch(stamp) - (self._zone_shift or 0)
+        return as_epoch(stamp) - (self._zone_shift or 0)
 
     def act(self, tool: str, agent: str, arguments: dict[str, Any], **optional: Any) -> Any:
         """Call a tool on this ledger, with the agent's registration token if it takes one."""
@@ -161,33 +121,32 @@ class McpSurface:
         view = self.tools.read(path, project=self.binding.slug, **query)
         if view["project"] != self.binding.project_key:
             raise Unknown("wrong_project", "The server answered for another project.")
-        return [self.mail(row) for row in _rows(view["messages"])]
+        return [self.mail(row) for row in as_rows(view["messages"])]
 
     def _profile(self, row: dict[str, Any]) -> Profile:
         return Profile(
-            _text(row["name"]),
-            _text(row["program"]),
-            _text(row["model"]),
-            _text(row.get("task_description") or ""),
+            as_text(row["name"]),
+            as_text(row["program"]),
+            as_text(row["model"]),
+            as_text(row.get("task_description") or ""),
             self.time_of(row["inception_ts"]),
             self.time_of(row["last_active_ts"]),
             row.get("attachments_policy") or "auto",
         )
 
     def _project(self, row: dict[str, Any]) -> Project:
-        # Without the part of the time that a change of the server's zone would alter.
-        fingerprint = f"{row['id']}:{_epoch(row['created_at']) % _ZONE_STEP:.6f}"
-        agents = tuple(self._profile(agent) for agent in _rows(row.get("agents", [])))
-        return Project(_text(row["human_key"]), _text(row["slug"]), fingerprint, agents)
+        fingerprint = fingerprint_of(row["id"], row["created_at"])
+        agents = tuple(self._profile(agent) for agent in as_rows(row.get("agents", [])))
+        return Project(as_text(row["human_key"]), as_text(row["slug"]), fingerprint, agents)
 
     def _lease(self, row: dict[str, Any], agent: str) -> Lease:
         signs = [self.time_of(row[name]) for name in _ACTIVITY if row.get(name)]
         return Lease(
             int(row["id"]),
-            _text(row["path_pattern"]),
-            _text(agent),
-            _flag(row["exclusive"]),
-            _text(row.get("reason") or ""),
+            as_text(row["path_pattern"]),
+            as_text(agent),
+            as_flag(row["exclusive"]),
+            as_text(row.get("reason") or ""),
             self.time_of(row["expires_ts"]),
             max(signs, default=None),
         )
@@ -196,15 +155,15 @@ class McpSurface:
         return Mail(
             int(row["id"]),
             # Agent Mail's convention: a message without a thread starts the thread of its id.
-            _text(row.get("thread_id") or str(row["id"])),
-            _text(row.get("from", "")),
-            _text(row["subject"]),
-            None if row.get("body_md") is None else _text(row["body_md"]),
-            _text(row["importance"]),
-            _flag(row["ack_required"]),
+            as_text(row.get("thread_id") or str(row["id"])),
+            as_text(row.get("from", "")),
+            as_text(row["subject"]),
+            None if row.get("body_md") is None else as_text(row["body_md"]),
+            as_text(row["importance"]),
+            as_flag(row["ack_required"]),
             self.time_of(row["created_ts"]),
-            _names(row["to"]) if "to" in row else None,
-            _names(row.get("cc", [])) + _names(row.get("bcc", [])),
+            as_names(row["to"]) if "to" in row else None,
+            as_names(row.get("cc", [])) + as_names(row.get("bcc", [])),
         )
 
     @understood
@@ -215,14 +174,14 @@ class McpSurface:
 
     @understood
     def projects(self) -> list[Project]:
-        return [self._project(row) for row in _rows(self.tools.read("projects"))]
+        return [self._project(row) for row in as_rows(self.tools.read("projects"))]
 
     @understood
     def project(self, key: str) -> Project | None:
         try:
             return self._project(self.tools.read(f"project/{slug_of(key)}"))
         except Rejected as error:
-            if _is_not_found(error):
+            if is_not_found(error):
                 return None
             raise
 
@@ -246,10 +205,10 @@ class McpSurface:
     ) -> Profile:
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
-        if token := _text(row.get("registration_token") or ""):
+        if token := as_text(row.get("registration_token") or ""):
             self.tools.rpc.secrets.add(token)
             self.memory.set("registration_token", token, row["name"])
-        self._learn_zone(_epoch(row["last_active_ts"]))
+        self._learn_zone(as_epoch(row["last_active_ts"]))
         return self._profile(row)
 
     @understood
@@ -257,7 +216,7 @@ class McpSurface:
         path = f"file_reservations/{self.binding.slug}"
         active_only = "false" if ended_too else "true"
         if self.traits.proven:
-            rows = _rows(self.tools.read(path, active_only=active_only))
+            rows = as_rows(self.tools.read(path, active_only=active_only))
         else:
             rows = self._all_pages(path, active_only)
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
@@ -270,7 +229,9 @@ class McpSurface:
         limit = _PAGE
         while True:
             offset = max(len(rows) - 1, 0)
-            page = _rows(self.tools.read(path, active_only=active_only, limit=limit, offset=offset))
+            page = as_rows(
+                self.tools.read(path, active_only=active_only, limit=limit, offset=offset)
+            )
             ids = [row["id"] for row in page]
             if not rows:
                 rows = page
@@ -319,7 +280,7 @@ class McpSurface:
         terms = {"paths": paths, "ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
         reply = self.act(changes.TOOL_NAMES["reserve"], agent, {"agent_name": agent, **terms})
         if reply["granted"]:
-            self._learn_zone(_epoch(reply["granted"][-1]["expires_ts"]) - ttl)
+            self._learn_zone(as_epoch(reply["granted"][-1]["expires_ts"]) - ttl)
         return [self._lease(row, agent) for row in reply["granted"]], bool(reply["conflicts"])
 
     def _by_ids(self, write: str, agent: str, ids: Sequence[int], **more: int) -> Any:
@@ -378,7 +339,7 @@ class McpSurface:
         try:
             return self.mail(self.tools.read(f"message/{message_id}", project=self.binding.slug))
         except Rejected as error:
-            if _is_not_found(error):
+            if is_not_found(error):
                 return None
             raise
 
@@ -395,7 +356,7 @@ class McpSurface:
         rows = self.act("fetch_inbox", agent, {"agent_name": agent, **query}, mark_read=False)
         roles = {"to": {"to": [agent]}, "cc": {"to": [], "cc": [agent]}}
         return [
-            self.mail(row | roles.get(row.get("kind", "to"), roles["cc"])) for row in _rows(rows)
+            self.mail(row | roles.get(row.get("kind", "to"), roles["cc"])) for row in as_rows(rows)
         ]
 
     @understood
@@ -414,4 +375,4 @@ class McpSurface:
     @understood
     def search(self, query: str, limit: int) -> list[Mail]:
         rows = self.act("search_messages", "", {"query": query, "limit": limit})
-        return [self.mail(row) for row in _rows(rows)]
+        return [self.mail(row) for row in as_rows(rows)]
