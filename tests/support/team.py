@@ -11,6 +11,7 @@ import jsonschema
 
 from agent_mail_adapter import Client, Receipt
 from agent_mail_adapter.model.schemas import schema_of
+from tests.support.am import StandIn
 from tests.support.servers import make_repo
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -143,3 +144,11 @@ class Team:
         [row] = self.rows("agents", "name = ?", client.agent)
         update = "UPDATE agents SET last_active_ts = datetime('now', ?) WHERE id = ?"
         self.server.execute(update, f"-{minutes} minutes", row["id"])
+
+
+class AmTeam(Team):
+    """Bound to a stand-in `am`. `server` is the private one behind it, and still the truth."""
+
+    def __init__(self, server, folder, dialect="help", *, without=(), **options):
+        self.am = StandIn(server, folder, dialect, without=without)
+        super().__init__(server, folder, storage_root=self.am.root, am=self.am.path, **options)

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from agent_mail_adapter.model.outcome import Outcome, Verdict, invalid, ok, refused
+from agent_mail_adapter.model.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.model.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
 from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations import root_evidence, shown
+from agent_mail_adapter.operations import am_binding, root_evidence, shown
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import bindings, journal
 from agent_mail_adapter.state.bindings import Binding
@@ -20,7 +20,7 @@ from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import Repository, same_folder
-from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.surfaces.connect import already_owned, open_surface, require_one_mode
 from agent_mail_adapter.surfaces.protocol import Project, Surface, slug_of
 
 # Options that a second `bind` may leave out, but not change.
@@ -98,6 +98,13 @@ def bind(call: Call, request: BindRequest) -> Verdict:
         binding, ledger, project = establish(call, wanted, bound)
         bound.append(binding)
     call.binding = binding
+    if binding.am and ledger == "created":
+        return ok(
+            f"Bound: `am` will make the ledger {binding.project_key} when the first agent "
+            "registers.",
+            code="ledger_awaited",
+            binding=binding.info(),
+        )
     members = listed((agent.name for agent in project.agents), 10) or "no agents yet"
     return ok(
         f"Bound: {ledger} the ledger {binding.project_key}, which has {members}.",
@@ -139,13 +146,7 @@ def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
     for other in others:
         same_root = same_folder(other.storage_root, wanted.storage_root)
         if same_root and (other.url, other.am) != (wanted.url, wanted.am):
-            raise Verdict(
-                Outcome.OWNERSHIP_CONFLICT,
-                "other_mode" if other.mode != wanted.mode else "other_endpoint",
-                f"{other.storage_root} is already bound to {other.url or other.am}; one root has "
-                "one owner, and only `ama-admin rebind` changes it.",
-                owner=other.owner(),
-            )
+            raise already_owned(wanted, other)
         if not same_root and wanted.url and other.url == wanted.url:
             raise refused(
                 "wrong_root", f"{wanted.url} is already bound with the root {other.storage_root}."
@@ -168,27 +169,37 @@ def _unchanged(call: Call, existing: Binding, wanted: Binding) -> Verdict:
 def establish(
     call: Call, wanted: Binding, others: Sequence[Binding]
 ) -> tuple[Binding, Literal["created", "joined"], Project]:
-    """Find or create the ledger on the server, and complete the binding from what it shows."""
+    """Find or create the ledger on the server, and complete the binding from what it shows.
+
+    Through `am`, a ledger that is "created" is only made by the first registration.
+    """
     server = root_evidence.listener(wanted.url) if wanted.url else None
     if server and server.storage_root and not same_folder(server.storage_root, wanted.storage_root):
         raise refused(
             "wrong_root", f"The server (pid {server.pid}) runs on the root {server.storage_root}."
         )
     if not wanted.url:
-        database = wanted.database or root_evidence.database_in(wanted.storage_root)
-        wanted = wanted._replace(database=database)
+        wanted = wanted._replace(database=am_binding.database(wanted, others))
     memory = Memory(call.database, "")
     with closing(open_surface(wanted, call.deadline, memory, others)) as surface:
         if wanted.url:
             wanted = wanted._replace(database=_database(call, surface, wanted, server))
+            require_one_mode(wanted, others)
+        elif os.access(wanted.am or "", os.X_OK):
+            os.makedirs(wanted.storage_root, exist_ok=True)
         key = wanted.project_key or _own_ledger(call.repository, surface)
         project = surface.project(key)
         if project and project.key != key:
             raise _slug_taken(key, project.key)
         _check_sharing(wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
+        if not wanted.url:
+            project = am_binding.ledger(call, wanted._replace(project_key=key), project, others)
         project = project or _create(call, surface, wanted, key)
-        _check_archive(call, surface, wanted.storage_root, project.slug)
+        if project.key != key:
+            raise _slug_taken(key, project.key)
+        if wanted.url or ledger == "joined":
+            _check_archive(call, surface, wanted.storage_root, project.slug)
     siblings = (b for b in others if (b.project_key, b.fingerprint) == (key, project.fingerprint))
     mailbox = next((b.mailbox for b in siblings), None)
     binding = wanted._replace(
@@ -259,8 +270,6 @@ def _create(call: Call, surface: Surface, wanted: Binding, key: str) -> Project:
             f"The server does not find {key} after creating it; run it with "
             "PROJECT_IDENTITY_MODE=dir.",
         )
-    if project.key != key:
-        raise _slug_taken(key, project.key)
     return project
 
 

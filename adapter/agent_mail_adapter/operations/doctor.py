@@ -9,18 +9,20 @@ from contextlib import closing
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
+from agent_mail_adapter.guard.state import guard_check
 from agent_mail_adapter.model.clock import spoken_span
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok
 from agent_mail_adapter.model.receipt import Check
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import counted, listed, printable
-from agent_mail_adapter.operations import root_evidence
+from agent_mail_adapter.operations import am_binding, root_evidence
 from agent_mail_adapter.operations.bind import ledgers_of
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import bindings, database
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.connect import open_surface
 from agent_mail_adapter.surfaces.mcp.surface import bearer_token
+from agent_mail_adapter.surfaces.ownership import require_unowned
 
 _USUAL_PATHS = ("/mcp/", "/api/")
 _PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")
@@ -33,6 +35,8 @@ _REMEDIES = {
     "timeout": "See the server's log for a stall, or raise --timeout.",
     "rate_limited": "Wait, or raise the server's rate limit.",
     "mailbox_changed": f"Run the server on the bound database, or accept this with {_REBIND}.",
+    "no_am": f"Install `am` there, or have an operator run {_REBIND} with its path.",
+    "other_owner": f"Stop that process, or have an operator run {_REBIND} with its --url.",
     "plain_text_token": f"Serve https, and have an operator run {_REBIND} with that URL.",
 }
 _OTHERWISE = "Mend what the detail names, then run `ama doctor` again."
@@ -149,6 +153,8 @@ def check_root(call: Call) -> str:
         )
     if root_evidence.has_archive(root, binding.slug):
         return f"The ledger's archive is in {root}."
+    if am_binding.is_unmade(call):
+        return f"`am` is pinned to {root}, and will make the ledger at the first registration."
     if server or not binding.url:
         raise Fault(
             "archive_missing",
@@ -160,8 +166,11 @@ def check_root(call: Call) -> str:
 
 def check_owner(call: Call) -> str:
     binding = call.binding
+    if not binding.url:
+        require_unowned(binding.storage_root, binding.database, call.deadline, beside_am=True)
+        return "No process that this user can see serves this root, locks it or has its database."
     servers = list(root_evidence.listeners())
-    own = root_evidence.serving(binding.url, servers) if binding.url else None
+    own = root_evidence.serving(binding.url, servers)
     on_root = [
         server
         for server in servers
@@ -169,18 +178,16 @@ def check_owner(call: Call) -> str:
     ]
     # A lone server on the root may be the bound one, behind a proxy.
     rivals = [server for server in on_root if not own or server.ports != own.ports]
-    if rivals and (own or not binding.url or len({server.ports for server in rivals}) > 1):
+    if rivals and (own or len({server.ports for server in rivals}) > 1):
         named = listed(f"pid {server.pid} on port {server.ports[0]}" for server in rivals)
         raise Fault(
             "second_owner",
             f"{binding.storage_root} has more than one owner: {named} runs on it.",
-            f"Stop every server on this root but {binding.url or 'the bound `am`'}.",
+            f"Stop every server on this root but {binding.url}.",
             Outcome.OWNERSHIP_CONFLICT,
         )
     if own and own in on_root:
         return f"Of the servers that this user can see, only pid {own.pid} runs on this root."
-    if not binding.url:
-        return "No server that this user can see runs on this root."
     raise Undecided("No process that this user can see both serves the URL and names this root.")
 
 
@@ -204,6 +211,15 @@ def check_clock(call: Call) -> str:
     return f"The server's clock is {spoken_span(abs(skew))} {way}; leases are timed by it."
 
 
+def check_guard(call: Call) -> str:
+    check = guard_check(call.repository)
+    if check.result == "unknown":
+        raise Undecided(check.detail)
+    if check.result == "failed":
+        raise Fault("guard_broken", check.detail, check.remedy or _OTHERWISE)
+    return check.detail
+
+
 class Step(NamedTuple):
     name: str
     run: Callable[[Call], str]
@@ -222,6 +238,7 @@ CHECKS = (
     Step("root", check_root, ("binding",)),
     Step("ledgers", check_ledgers, ("endpoint", "token")),
     Step("clock", check_clock, ("endpoint", "token")),
+    Step("guard", check_guard),
 )
 
 

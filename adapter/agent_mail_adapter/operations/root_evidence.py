@@ -1,13 +1,11 @@
 """What this host can see of which server owns which root and database."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import psutil
-
 from agent_mail_adapter.surfaces.mcp.http import is_loopback, port_of
+from agent_mail_adapter.surfaces.ownership import python_servers
 
 
 class Listener(NamedTuple):
@@ -19,22 +17,11 @@ class Listener(NamedTuple):
 
 def listeners() -> Iterator[Listener]:
     """The local Agent Mail servers that this user may inspect."""
-    for process in psutil.process_iter():
-        try:
-            command = " ".join(process.cmdline()).replace("-", "_")
-            if not re.search("agent_mail(?!_adapter)|agent_mail_adapter.sandbox", command):
-                continue
-            links = process.net_connections("tcp")
-            ports = {link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}
-            if not ports:
-                continue
-            folder, root = process.cwd(), process.environ().get("STORAGE_ROOT", "")
-        except psutil.Error:
-            continue
-        named = os.path.realpath(os.path.join(folder, root)) if root else ""
-        yield Listener(
-            process.pid, folder, named if os.path.isdir(named) else None, tuple(sorted(ports))
-        )
+    for server in python_servers():
+        if server.ports:
+            is_known = server.names_root and os.path.isdir(server.storage_root)
+            root = server.storage_root if is_known else None
+            yield Listener(server.pid, server.folder, root, server.ports)
 
 
 def serving(url: str, servers: Iterable[Listener]) -> Listener | None:

@@ -3,14 +3,47 @@
 from collections.abc import Sequence
 
 from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.protocol import Surface
+
+
+def shares_mailbox(one: Binding, other: Binding) -> bool:
+    """A database can lie outside its root, so two roots can have the same one."""
+    return same_folder(one.storage_root, other.storage_root) or bool(
+        one.database and other.database and same_folder(one.database, other.database)
+    )
+
+
+def already_owned(wanted: Binding, other: Binding) -> Verdict:
+    same_root = same_folder(wanted.storage_root, other.storage_root)
+    return Verdict(
+        Outcome.OWNERSHIP_CONFLICT,
+        "other_mode" if other.mode != wanted.mode else "other_endpoint",
+        f"{other.storage_root if same_root else other.database} is already bound to "
+        f"{other.url or other.am}; one root has one owner, and only `ama-admin rebind` changes it.",
+        owner=other.owner(),
+    )
+
+
+def require_one_mode(binding: Binding, bindings: Sequence[Binding]) -> None:
+    for other in bindings:
+        # A repository's own earlier binding is the one that a rebind replaces.
+        is_rival = other.mode != binding.mode and other.repository != binding.repository
+        if is_rival and shares_mailbox(binding, other):
+            raise already_owned(binding, other)
 
 
 def open_surface(
     binding: Binding, deadline: Deadline, memory: Memory, bindings: Sequence[Binding]
 ) -> Surface:
+    require_one_mode(binding, bindings)
+    if binding.mode == "cli":
+        from agent_mail_adapter.surfaces.am.surface import AmSurface
+
+        return AmSurface(binding, deadline, memory)
     from agent_mail_adapter.surfaces.mcp.surface import McpSurface
 
     return McpSurface(binding, deadline, memory)

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -30,16 +30,16 @@ _POLL_SECONDS = 0.1
 
 
 class Server(NamedTuple):
-    """A local Python Agent Mail server."""
+    """A local Python Agent Mail server, as its environment and its `.env` file describe it."""
 
     pid: int
     folder: str
-    storage_root: str | None
-    """Where its environment or its `.env` file names one."""
-    ports: tuple[int, ...]
-    default_root: str
+    storage_root: str
+    names_root: bool
+    """False where `storage_root` is only the default."""
     database: str
-    url: str | None
+    ports: tuple[int, ...] = ()
+    url: str | None = None
 
 
 def _ports(process: psutil.Process) -> tuple[int, ...]:
@@ -60,12 +60,9 @@ def _dotenv(folder: str) -> dict[str, str]:
     return {}
 
 
-def _server(process: psutil.Process) -> Server | None:
+def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Server | None:
     words = process.cmdline()
     if not _PYTHON_SERVER.search(" ".join(words).replace("-", "_")):
-        return None
-    ports = _ports(process)
-    if not ports and not {"serve-http", "serve-stdio"} & set(words):
         return None
     folder = process.cwd()
     settings = _dotenv(folder) | process.environ()
@@ -75,23 +72,21 @@ def _server(process: psutil.Process) -> Server | None:
             path = (settings.get("HOME") or os.path.expanduser("~")) + path[1:]
         return os.path.realpath(os.path.join(folder, path))
 
-    root = settings.get("STORAGE_ROOT")
     database = settings.get("DATABASE_URL", _DEFAULT_DATABASE).partition(":///")[2]
-    return Server(
-        process.pid,
-        folder,
-        place(root) if root else None,
-        ports,
-        place(_DEFAULT_ROOT),
-        place(database.partition("?")[0]),
-        _url(ports, settings),
-    )
+    named = settings.get("STORAGE_ROOT")
+    root, database = place(named or _DEFAULT_ROOT), place(database.partition("?")[0])
+    server = Server(process.pid, folder, root, bool(named), database)
+    if not matters(server):  # Finding the ports is what takes time.
+        return None
+    ports = _ports(process)
+    is_serving = ports or {"serve-http", "serve-stdio"} & set(words)
+    return server._replace(ports=ports, url=_url(ports, settings)) if is_serving else None
 
 
-def python_servers() -> Iterator[Server]:
+def python_servers(matters: Callable[[Server], bool] = lambda server: True) -> Iterator[Server]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if server := _server(process):
+            if server := _server(process, matters):
                 yield server
 
 
@@ -172,11 +167,14 @@ def require_unowned(
 
     With `beside_am`, other calls that the adapter is making through `am` are no obstacle.
     """
-    for server in python_servers():
-        same_root = same_folder(server.storage_root or server.default_root, storage_root)
-        if same_root or (database and same_folder(server.database, database)):
-            why = f"is an Agent Mail server on this {'root' if same_root else 'database'}"
-            raise owned(storage_root, why, Owner(mode="mcp", url=server.url, pid=server.pid))
+
+    def shares(server: Server) -> bool:
+        same_database = database is not None and same_folder(server.database, database)
+        return same_database or same_folder(server.storage_root, storage_root)
+
+    if server := next(python_servers(shares), None):
+        owner = Owner(mode="mcp", url=server.url, pid=server.pid)
+        raise owned(storage_root, "is an Agent Mail server on this mailbox", owner)
     patience = Deadline(min(_PASSING_SECONDS, deadline.remaining() / 2))
     while obstacle := _obstacle(storage_root, database, beside_am):
         if not patience.remaining():

@@ -1,0 +1,59 @@
+"""The `am` command, translated into the surface protocol. It has never met the real binary, so
+nothing about it counts as proven, and no shortcut is on."""
+
+import time
+from collections.abc import Sequence
+
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.outcome import refused
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.surfaces.am.commands import Am
+from agent_mail_adapter.surfaces.am.mail import INBOX_CAP, AmMail
+from agent_mail_adapter.surfaces.am.process import Runner
+from agent_mail_adapter.surfaces.am.syntax import Syntax
+from agent_mail_adapter.surfaces.ownership import require_unowned
+from agent_mail_adapter.surfaces.protocol import IdleLimits, Lease, Mark, Traits
+
+
+class AmSurface(AmMail):
+    # How `am` finds conflicts is not known, so the rule of the server that it replaces counts too.
+    traits = Traits("am", conflict_rule="gitignore", hides_agents=False, inbox_cap=INBOX_CAP)
+
+    def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
+        if not binding.database:
+            require_unowned(binding.storage_root, None, deadline, beside_am=True)
+            raise refused(
+                "database_unknown",
+                f"{binding.storage_root} is in use but has no storage.sqlite3, and `am` would "
+                "start an empty mailbox; name the database with --database.",
+            )
+        if "?" in binding.database:
+            raise refused("unusable_database", "`am` would cut the database's path at the `?`.")
+        runner = Runner(binding.am or "", binding.storage_root, binding.database, deadline)
+        runner.require_unowned()
+        super().__init__(Am(runner, Syntax(runner, memory)), binding, memory)
+
+    def close(self) -> None:
+        self.am.runner.close()
+
+    def now(self) -> float:
+        return time.time()
+
+    def times_are_sound(self) -> bool:
+        return True
+
+    def database(self) -> str | None:
+        return self.binding.database
+
+    def home_of(self, name: str) -> str | None:
+        return None
+
+    def idle_limits(self) -> IdleLimits:
+        return IdleLimits()
+
+    def mark(self) -> Mark | None:
+        return None
+
+    def advance(self, mark: Mark, tool: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+        return None

@@ -1,0 +1,63 @@
+"""Checking the shape of what a surface is told."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from agent_mail_adapter.surfaces.protocol import Unknown
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+ZONE_STEP = 900
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """A reply of the wrong shape proves nothing."""
+
+    @wraps(method)
+    def translate(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return method(*args, **kwargs)
+        except MISSHAPEN as error:
+            raise Unknown(
+                "bad_reply",
+                f"The server's reply is not shaped like Agent Mail's ({type(error).__name__} "
+                f"in {method.__name__}).",
+            ) from None
+
+    return translate
+
+
+def as_text(value: Any) -> str:
+    """JSON can spell half a character, which no receipt could be written with."""
+    return str.encode(value, errors="replace").decode()
+
+
+def as_flag(value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError
+    return bool(value)
+
+
+def as_rows(value: Any) -> list[Any]:
+    """`{}` and `""` are empty too, but do not say that there is nothing."""
+    if not isinstance(value, list):
+        raise TypeError
+    return value
+
+
+def as_names(value: Any) -> tuple[str, ...]:
+    return tuple(map(as_text, as_rows(value)))
+
+
+def as_epoch(stamp: str) -> float:
+    parsed = datetime.fromisoformat(stamp)
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC).timestamp()
+
+
+def fingerprint_of(project_id: object, created: str) -> str:
+    """Without the part of the time that a change of the server's zone would alter."""
+    return f"{project_id}:{as_epoch(created) % ZONE_STEP:.6f}"
