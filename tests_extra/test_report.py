@@ -86,6 +86,8 @@ def test_the_timeline_and_its_receipts(opened, evening):
     for part in (".cap.released", ".link.ack", ".link.awaited", ".link.conflict"):
         expect(page.locator(f"#chart {part}")).to_have_count(1)
     page.click("#chart .mark.conflict")
+    page.hover("#chart .mark.ack")
+    expect(page.locator("#chart .mark.ack title")).to_contain_text("BlueLake → GreenCastle")
     assert json.loads(page.inner_text("#panel pre")) == json.loads(conflict.to_json())
     page.click("#panel .row")
     expect(page.locator("#panel")).to_contain_text("Released at")

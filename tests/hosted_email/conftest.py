@@ -3,7 +3,6 @@ from contextlib import closing
 import pytest
 
 from agent_mail_adapter import Client
-from agent_mail_adapter.frontends.client_email import HostedEmail
 from agent_mail_adapter.hosted_email import service
 from tests.hosted_email.mock import KEY, MockService
 
@@ -18,14 +17,10 @@ def mock(monkeypatch):
         yield running
 
 
-class EmailClient(Client, HostedEmail):
-    pass
-
-
 @pytest.fixture
 def client(tmp_path):
     def make(home="state", **options):
-        return EmailClient(project=tmp_path, home=tmp_path / home, **options)
+        return Client(project=tmp_path, home=tmp_path / home, **options)
 
     return make
 

@@ -11,6 +11,8 @@ from tests.support.team import ama, ends, hold, say
 
 TAKEN = (0, "reserve", {"reservations": [lease(1)], "made": [1]})
 ENDED = [lease(1, ttl=0)]
+STEP = {"schema": "ama.receipt.v1", "id": "s", "operation": "reserve", "outcome": "ok"}
+STEP |= {"summary": "", "started_at": EVENING, "finished_at": EVENING}
 
 
 @pytest.fixture
@@ -62,6 +64,7 @@ def test_a_real_journal(one_team):
         ([(100, "force-release", {"released": ENDED})], "force_released", 100, 100),
         ([(100, "force-release", {"released": ENDED, "code": "already_released"})], "gone", 0, 100),
         ([(100, "status", {"lost": ENDED}), (200, "status", {"lost": ENDED})], "lost", 0, 100),
+        ([(100, "run", {"lost": ENDED, "steps": [STEP], **TAKEN[2]})], "lost", 0, 100),
         ([(700, "status", {"lost": ENDED})], "expired", 0, 600),
         ([(100, "status", {"released": ENDED})], "released_by", 0, 100),
         ([(100, "reservations", {}), (200, "status", {"lost": ENDED})], "lost", 0, 100),

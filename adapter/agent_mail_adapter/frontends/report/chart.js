@@ -18,7 +18,7 @@ const CAPS = {
   released: STOP,
   released_by: STOP,
   force_released: "M-2-8v16m4 0v-16",
-  expired: SHAPES.message,
+  expired: "M-4-6h8l-8 12h8z",
   lost: CROSS,
   gone: CROSS,
   open: "M-3-5l5 5l-5 5",
@@ -40,6 +40,8 @@ const shape = (kind) => svg("path", { class: "shape", d: SHAPES[kind] });
 const picture = (kind, width, ...parts) =>
   svg("svg", { class: `icon ${kind}`, width, height: 16, viewBox: `${-width / 2} -8 ${width} 16` }, parts);
 const icon = (kind) => picture(kind, 14, shape(kind));
+const endIcon = (end) => picture("lease", 14, svg("path", { class: `cap ${end}`, d: CAPS[end] }));
+const several = () => svg("path", { class: "shape", d: "M-4 7h8v1h-8z" });
 const cut = (text, room) =>
   text.length * CHARACTER <= room ? text : `${text.slice(0, Math.max(0, room / CHARACTER - 1))}…`;
 
@@ -48,7 +50,7 @@ function arrange() {
   const own = groupBy(state.items, (item) => item.lane);
   const involved = state.items.flatMap((item) => (item.kind === "message" ? item.agents : []));
   layout = { lanes: new Map(), rows: new Map(), height: 0 };
-  for (const lane of [...new Set([...own.keys(), ...involved])].sort((a, b) => !a - !b || a.localeCompare(b))) {
+  for (const lane of [...new Set([...own.keys(), ...involved])].sort(byName)) {
     const top = layout.height, ends = [];
     for (const lease of (own.get(lane) ?? []).filter((item) => item.kind === "lease")) {
       let row = ends.findIndex((end) => end <= lease.start);
@@ -78,10 +80,17 @@ function ticks() {
 
 function mark(classes, items, ...parts) {
   const selected = items.some((item) => state.selected?.includes(item)) ? "selected" : "";
-  const tip = items.length > 1 ? counted(items.length, "item") : describe(items[0]).join("\n");
-  const node = svg("g", { class: `mark ${classes} ${selected}` }, svg("title", {}, tip), ...parts);
+  const node = svg("g", { class: `mark ${classes} ${selected}` }, ...parts);
   itemsOfMark.set(node, items);
   return node;
+}
+
+/** Worded only when the pointer arrives: doing it for every mark would slow each frame. */
+function addTip(node) {
+  const items = itemsOfMark.get(node);
+  if (!items || node.querySelector("title")) return;
+  const tip = items.length > 1 ? counted(items.length, "item") : describe(items[0]).join("\n");
+  node.append(svg("title", {}, tip));
 }
 
 function drawLeases(leases, x) {
@@ -135,7 +144,7 @@ function drawPoints(points, x) {
       const first = group.reduce((a, b) => (RANK.indexOf(b.kind) < RANK.indexOf(a.kind) ? b : a));
       const items = [...new Set([first, ...group].map((point) => point.item))];
       const node = mark(first.kind, items, shape(first.kind),
-        items.length > 1 && svg("path", { class: "shape", d: "M-4 7.5h8v1h-8z" }),
+        items.length > 1 && first.kind !== "call" && several(),
         svg("rect", { class: "hit", x: -7.5, y: -9, width: 15, height: 19, rx: 3 }));
       node.setAttribute("transform", `translate(${x(first.at)} ${y})`);
       nodes.push({ node, rank: RANK.indexOf(first.kind) });
@@ -179,15 +188,14 @@ function drawOverview() {
   });
   const from = Math.max(GUTTER, x(state.from)), to = Math.min(width - 1, x(state.to));
   drawInto("overview", height, bars,
-    svg("rect", { class: "window", x: from, y: 4, width: Math.max(to - from, 2), height: height - 4.5, rx: 2 }),
-    svg("text", { class: "muted", x: 16, y: 24 }, "Whole period"));
+    svg("rect", { class: "window", x: from, y: 4, width: Math.max(to - from, 2), height: height - 4.5, rx: 2 }));
 }
 
 function drawChart() {
   const { clientWidth, clientHeight, scrollTop } = byId("scroller");
   width = Math.max(clientWidth, GUTTER + 50);
   const x = scale(state.from, state.to), items = state.items.filter(inView), grid = ticks();
-  const isNear = (y) => y > scrollTop - clientHeight && y < scrollTop + 2 * clientHeight;
+  const isNear = (y) => y > scrollTop - 4 * ROW && y < scrollTop + clientHeight + 4 * ROW;
   const lanes = [...layout.lanes], { height } = layout;
   const points = items.flatMap(pointsOf).filter(({ at, y }) => at >= state.from && at <= state.to && isNear(y));
   const band = (lane, index, width) =>

@@ -2,7 +2,7 @@
 
 const SHORTEST = 0.1;
 const LEGEND = { released: "released", force_released: "forced", expired: "expired", lost: "lost" };
-let frame = 0;
+let frame = 0, pause = 0;
 
 function redraw() {
   frame ||= requestAnimationFrame(() => {
@@ -17,7 +17,8 @@ function show(from, to) {
   const middle = Math.min(Math.max((from + to) / 2, whole[0]), whole[1] + 86400);
   [state.from, state.to] = [middle - span / 2, middle + span / 2];
   redraw();
-  if (!state.selected) drawPanel();
+  clearTimeout(pause);
+  pause = setTimeout(() => state.selected || drawPanel(), 120);
 }
 
 const zoom = (factor, around = (state.from + state.to) / 2) =>
@@ -88,8 +89,8 @@ function describeJournal() {
 }
 
 function fillToolbar() {
-  const agents = [...laneNames].filter(([lane]) => lane !== NOBODY).sort();
-  filled(byId("agent"), {}, agents.map(([lane, name]) => html("option", { value: lane }, name)));
+  const agents = [...laneNames.keys()].filter((lane) => lane !== NOBODY).sort(byName);
+  filled(byId("agent"), {}, agents.map((lane) => html("option", { value: lane }, laneNames.get(lane))));
   const threads = [...new Set(data.messages.map((message) => message.thread))].sort();
   filled(byId("threads"), {}, threads.map((thread) => html("option", { value: thread })));
   filled(byId("kinds"), {}, Object.entries(KINDS).map(([kind, label]) =>
@@ -102,10 +103,10 @@ function fillToolbar() {
     [picture("lease", 22, sample("bar")), "seen held"],
     [picture("lease shared", 22, sample("bar")), "shared"],
     [picture("lease", 22, sample("presumed")), "presumed"],
-    ...Object.entries(LEGEND).map(([end, label]) =>
-      [picture("lease", 14, svg("path", { class: `cap ${end}`, d: CAPS[end] })), label]),
+    ...Object.entries(LEGEND).map(([end, label]) => [endIcon(end), label]),
     [icon("ack"), "acknowledged"],
     [icon("awaited"), "not on record"],
+    [picture("message", 14, shape("message"), several()), "several"],
   ].map((parts) => html("span", {}, parts)));
 }
 
@@ -131,6 +132,7 @@ function listen() {
     if (sideways) pan((event.deltaX / width) * (state.to - state.from));
     else zoom(Math.exp(Math.max(-50, Math.min(50, event.deltaY)) / 100), timeUnder(event));
   }, { passive: false });
+  chart.addEventListener("pointerover", ({ target }) => addTip(target.closest(".mark")));
   scroller.addEventListener("scroll", redraw);
   addEventListener("keydown", (event) => {
     if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;

@@ -55,13 +55,19 @@ class Leases:
             self._saw(ledger, lease, receipt, row)
             if row.id in about and seq not in lease.entries[-1:]:
                 lease.entries.append(seq)
-        for row, end in _endings(receipt):
+        for row in receipt.released:
             lease = self._lease(ledger, receipt, row)
             if row.id in receipt.made:
                 lease.made_here, lease.beaten = True, True
-            self._end(ledger, lease, end, at, seq)
+            self._end(ledger, lease, _release_in(receipt), at, seq)
+        self.read_losses(seq, ledger, receipt)
         for lease in self._missing(ledger, receipt, shown):
             self._end(ledger, lease, "gone", at, seq)
+
+    def read_losses(self, seq: int, ledger: str, receipt: Receipt) -> None:
+        at = receipt.finished_at.timestamp()
+        for row in receipt.lost:
+            self._end(ledger, self._lease(ledger, receipt, row), "lost", at, seq)
 
     def at(self, now: float) -> Iterator[Lease]:
         for lease in self._all.values():
@@ -123,11 +129,10 @@ class Leases:
         ]
 
 
-def _endings(receipt: Receipt) -> Iterator[tuple[Reservation, End]]:
+def _release_in(receipt: Receipt) -> End:
     end: End = "released"
     if receipt.operation == "status":
         end = "released_by"
     elif receipt.operation == "force-release":
         end = "gone" if receipt.code == "already_released" else "force_released"
-    yield from ((row, end) for row in receipt.released)
-    yield from ((row, "lost") for row in receipt.lost)
+    return end

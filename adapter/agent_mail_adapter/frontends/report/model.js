@@ -63,6 +63,8 @@ function laneOf(agent) {
   return lane;
 }
 
+const byName = (a, b) => !a - !b || a.localeCompare(b, undefined, { numeric: true });
+
 const words = (reason) => reason?.match(/[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?/g) ?? [];
 const calls = new Map(data.calls.map((call) => [call.seq, call]));
 

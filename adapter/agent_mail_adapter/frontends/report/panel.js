@@ -1,6 +1,7 @@
 // The side panel: what needs attention, or the selection with its receipt.
 
 const PAGE = 100;
+const ODD_ENDS = ["lost", "gone", "expired", "force_released"];
 const ENDINGS = {
   released: (at) => `Released at ${at}.`,
   force_released: (at) => `Force-released at ${at}.`,
@@ -30,7 +31,7 @@ function listOf(items, start = 0) {
   const rows = items.slice(start, start + PAGE).map((item) => {
     const [title, text] = describe(item);
     return button({ class: "row" }, () => reveal(item),
-      icon(item.awaited?.length ? "awaited" : item.kind),
+      ODD_ENDS.includes(item.end) ? endIcon(item.end) : icon(item.awaited?.length ? "awaited" : item.kind),
       html("span", {}, `${clock(item.at)} `, html("b", {}, title), html("span", { class: "muted" }, text)));
   });
   const rest = items.length - start - PAGE;
@@ -97,7 +98,7 @@ function details(item) {
 
 const needsAttention = (item) =>
   ["conflict", "degraded", "admin"].includes(item.kind) ||
-  ["lost", "gone", "expired", "force_released"].includes(item.end) ||
+  ODD_ENDS.includes(item.end) ||
   item.awaited?.length > 0;
 
 function overview() {

@@ -79,8 +79,10 @@ class Timeline:
         self._answered.add(receipt.id)
         if "mailbox" in content:  # Ids start again in another mailbox.
             self._ledgers[receipt.project] = content["mailbox"]
-        if not receipt.steps:  # Each step has an entry of its own.
-            ledger = self._ledgers.get(receipt.project, "")
+        ledger = self._ledgers.get(receipt.project, "")
+        if receipt.steps:  # Each step has an entry of its own, but a loss is seen between steps.
+            self._leases.read_losses(entry.seq, ledger, receipt)
+        else:
             self._leases.read(entry.seq, ledger, receipt)
             self._messages.read(entry.seq, ledger, receipt)
 
