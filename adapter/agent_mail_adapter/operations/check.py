@@ -15,7 +15,7 @@ from agent_mail_adapter.operations.activity import idle_limit_is_unread, keep_ac
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger, look
-from agent_mail_adapter.patterns import PatternError, literal, normalise
+from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.state.repository import git
 from agent_mail_adapter.surfaces.protocol import Lease
 
@@ -63,19 +63,6 @@ def _staged_files(call: Call) -> list[str]:
     return [os.fsdecode(name) for name in names.split(b"\0") if name]
 
 
-def _is_beaten(ledger: Ledger, lease: Lease) -> bool:
-    """A row that lost to an earlier one counts for nothing while that one lives."""
-    try:
-        forms = normalise(lease.path, roots=ledger.roots)
-    except PatternError:
-        return False
-    return any(
-        rival.id < lease.id and not rival.of(lease.agent) and (rival.exclusive or lease.exclusive)
-        for form in forms
-        for rival, _ in ledger.overlapping(form)
-    )
-
-
 def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
     if require == "held" or call.roster.agent(call.agent or ""):
         name = call.me.name
@@ -87,7 +74,7 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
         return [row for row in found if (require == "held" if row.of(me) else row.exclusive)]
 
     ledger = look(call, deciding)
-    counts = cache(lambda lease: not _is_beaten(ledger, lease))
+    counts = cache(lambda lease: not ledger.beating(lease))
     clashes: list[Clash] = []
     not_held: list[str] = []
     holding: dict[int, Lease] = {}
