@@ -4,6 +4,8 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+from agent_mail_adapter.admin import command as admin_command
+from agent_mail_adapter.admin import table as admin_table
 from agent_mail_adapter.frontends.cli.commands import COMMANDS
 from agent_mail_adapter.model.receipt import Receipt
 from agent_mail_adapter.model.schemas import schema_of
@@ -11,13 +13,12 @@ from agent_mail_adapter.operations.table import OPERATIONS
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 COMMON_OPTIONS = ("project", "agent", "timeout_seconds", "json")
-PROGRAMS = {"ama": COMMANDS}
+PROGRAMS = {"ama": COMMANDS, "ama-admin": admin_command.COMMANDS}
 
 
 def schemas():
-    models = {
-        f"{name.replace(' ', '-')}.request": row.load()[0] for name, row in OPERATIONS.items()
-    }
+    rows = OPERATIONS | {f"admin {name}": row for name, row in admin_table.OPERATIONS.items()}
+    models = {f"{name.replace(' ', '-')}.request": row.load()[0] for name, row in rows.items()}
     return {
         f"schemas/{name}.json": json.dumps(schema_of(model), indent=2) + "\n"
         for name, model in {"receipt": Receipt, **models}.items()

@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def own_state(tmp_path, monkeypatch):
     """No test sees the developer's state or identity."""
     monkeypatch.setenv("AMA_HOME", str(tmp_path / "state"))
-    for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT"):
+    for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT", "AGENTMAIL_API_KEY"):
         monkeypatch.delenv(variable, raising=False)
 
 

@@ -15,22 +15,16 @@ from agent_mail_adapter.surfaces.protocol import NotSent
 _LEFT_OUT = ("host", "content-length", "accept-encoding")
 
 
-class _Connection(Connection):
-    def aim(self, target: str) -> None:
-        self._parts = self._parts._replace(path=target)
-
-
 class Transport(httpx.BaseTransport):
     def __init__(self, url: str, deadline: Deadline) -> None:
-        self._connection = _Connection(url, deadline)
+        self._connection = Connection(url, deadline)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         headers = [header for header in request.headers.items() if header[0] not in _LEFT_OUT]
-        self._connection.aim(request.url.raw_path.decode())
+        headers.append(("accept-encoding", "identity"))
+        target = request.url.raw_path.decode()
         try:
-            reply = self._connection.request(
-                request.method, [*headers, ("accept-encoding", "identity")], request.read()
-            )
+            reply = self._connection.request(request.method, headers, request.read(), target)
         except NotSent as failure:
             if failure.outcome is not Outcome.UNAVAILABLE:
                 raise

@@ -150,6 +150,10 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             details = table(title, ("", ""), pairs)
             details.show_header = False
             yield details
+        elif name == "email":
+            from agent_mail_adapter.hosted_email.render import sections
+
+            yield from sections(receipt)
         elif name == "conflicts":
             yield _conflict_table(value)
         elif name == "checks":

@@ -63,12 +63,13 @@ class Connection:
             self._socket.close()
             self._socket = None
 
-    def request(self, method: str, headers: Headers, body: bytes = b"") -> Reply:
+    def request(self, method: str, headers: Headers, body: bytes = b"", target: str = "") -> Reply:
         """Send one request. Redirects are replies like any other: they are not followed."""
         self._prepare()
         headers = [("Host", self._parts.netloc), ("Content-Length", str(len(body))), *headers]
         with self._in_flight():
-            head = h11.Request(method=method, target=self._parts.path or "/", headers=headers)
+            target = target or self._parts.path or "/"
+            head = h11.Request(method=method, target=target, headers=headers)
             response = self._exchange(head, h11.Data(data=body))
         received = {name.decode(): value.decode("latin-1") for name, value in response.headers}
         chunks = self._chunks(int(received.get("content-length", 0)))
