@@ -19,6 +19,7 @@ def test_pickup_gives_the_thread_and_all_that_hangs_on_it(team):
     found = ends(team.ama("RedStone", "pickup", "bd-4"))
     assert [(m.id, m.body, m.to) for m in found.messages] == [(sent.id, body, ("GreenCastle",))]
     assert found.thread_summary.action_items == ("- [ ] Add tests",)
+    assert b"Add tests" not in (team.home / "journal.sqlite3").read_bytes()
     assert found.thread_summary.code_references == ("src/auth/login.py",)
     assert {agent.name for agent in found.agents} == {"BlueLake", "GreenCastle"}
     assert [(p.message, p.recipient) for p in found.pending] == [(sent.id, "GreenCastle")]

@@ -95,7 +95,7 @@ def test_an_agent_that_only_checks_outlasts_the_idle_sweep(server, tmp_path):
         team = Team(impatient, tmp_path)
         ends(hold(team.green, "new/idle.py"))
         granted = ends(hold(team.blue, "new/busy.py"))
-        assert (granted.swept_at - granted.finished_at).total_seconds() <= 3
+        assert (granted.idle_sweep_at - granted.finished_at).total_seconds() <= 3
 
         until = time.monotonic() + 5
         while time.monotonic() < until:

@@ -168,7 +168,9 @@ def test_an_idle_agents_new_lease_survives_the_next_sweep(team):
     team.idle(team.green, 31)
     team.plain_reserve(team.green, "plain.py")
     granted = ends(hold(team.blue, "new.py", ttl="2h"))
-    assert (granted.swept_at - granted.finished_at).total_seconds() == pytest.approx(1800, abs=30)
+    assert (granted.idle_sweep_at - granted.finished_at).total_seconds() == pytest.approx(
+        1800, abs=30
+    )
     ends(team.other_host("BlueLake").reservations())
     assert team.live() == [("BlueLake", "new.py")]
 

@@ -180,7 +180,7 @@ class Receipt(Value):
     released: tuple[Reservation, ...] = ()
     lost: tuple[Reservation, ...] = Field((), description="Ended without the holder's release.")
     left: tuple[Reservation, ...] = Field((), description="All that the caller still has.")
-    swept_at: datetime | None = Field(None, description="When an idle holder's leases go.")
+    idle_sweep_at: datetime | None = Field(None, description="When an idle holder's leases go.")
     message: Message | None = None
     messages: tuple[Message, ...] = ()
     pending: tuple[Pending, ...] = ()

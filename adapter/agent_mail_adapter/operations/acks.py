@@ -233,7 +233,9 @@ def gate(call: Call, request: GateRequest) -> Verdict:
     owed = _expected(call, request) if request.expect else _all_owed(call, request.thread)
     if pending := pending_in(call, owed):
         waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
-        summary = f"Thread {request.thread} still waits for {waiting}; run `gate` again later."
+        summary = (
+            f"Thread {request.thread} still waits for {waiting}; ask again later, or do other work."
+        )
         return Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
     return ok(
         f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"

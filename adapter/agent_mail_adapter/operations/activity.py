@@ -51,7 +51,7 @@ def keep_active(call: Call, *, holding: bool = True) -> None:
 def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
     """The receipt field that says when these leases go if the caller stays idle."""
     swept = call.me.active + idle_seconds(call)
-    return {"swept_at": moment(swept)} if any(lease.expires > swept for lease in held) else {}
+    return {"idle_sweep_at": moment(swept)} if any(lease.expires > swept for lease in held) else {}
 
 
 def active_until(call: Call, lease: Lease) -> float:

@@ -91,6 +91,10 @@ def _named(
     return [row for row in named if row.id in live], [row for row in named if row.id not in live]
 
 
+def _spoken(leases: Sequence[Lease]) -> str:
+    return listed(f"{lease.path} (id {lease.id})" for lease in leases)
+
+
 def release(call: Call, request: ReleaseRequest) -> Verdict:
     me = call.me.name
     with call.turn():
@@ -111,8 +115,8 @@ def release(call: Call, request: ReleaseRequest) -> Verdict:
         verdict = failure or degraded("not_released", "The server still lists what it released.")
         verdict.fields |= fields
         return verdict
-    done = [f"released {listed(row.id for row in released)}"] if released else []
-    done += [f"{listed(row.id for row in ended)} had already ended"] if ended else []
+    done = [f"released {_spoken(released)}"] if released else []
+    done += [f"{_spoken(ended)} had already ended"] if ended else []
     return ok(
         f"{me}: {'; '.join(done)}; {counted(len(left), 'reservation')} left.",
         code="already_released" if ended else None,
@@ -165,7 +169,7 @@ def _renewed(call: Call, leases: list[Lease], code: str | None) -> Verdict:
     remaining = min(lease.expires for lease in leases) - call.surface.now()
     verb = "An earlier try had already renewed" if code else "Renewed"
     return ok(
-        f"{verb} {listed(lease.id for lease in leases)}; {spoken_span(remaining)} remain.",
+        f"{verb} {_spoken(leases)}; {spoken_span(remaining)} remain.",
         code=code,
         reservations=shown.reservations(call, leases),
         **sweep_notice(call, leases),

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def parser(command: Command) -> Parser:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     parser(command).fields(arguments)
+    # A shell starts a background job with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     verdict = ok("The sandbox was stopped, and its data deleted.")
     with suppress(KeyboardInterrupt), scene() as stage:
         client = Client(project=stage.project, home=stage.home)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.model.clock import moment
 from agent_mail_adapter.state.database import transaction
 
-_DIGESTED = frozenset({"body", "grant"})
+# A thread summary is made of lines from bodies.
+_DIGESTED = frozenset({"body", "grant", "key_points", "action_items", "code_references"})
 _BATCH_BYTES = 1 << 18
 
 
@@ -30,16 +31,13 @@ def link(previous_hash: str, seq: int, entry: str) -> str:
     return digest(f"{previous_hash}\n{seq}\n{entry}")
 
 
-def redacted(value: Any) -> Any:
+def redacted(value: Any, *, private: bool = False) -> Any:
     """The value with a digest in place of each message body and grant."""
     if isinstance(value, dict):
-        return {
-            name: digest(item) if name in _DIGESTED and isinstance(item, str) else redacted(item)
-            for name, item in value.items()
-        }
+        return {name: redacted(item, private=name in _DIGESTED) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redacted(item) for item in value]
-    return value
+        return [redacted(item, private=private) for item in value]
+    return digest(value) if private and isinstance(value, str) else value
 
 
 def append(connection: sqlite3.Connection, kind: str, **content: Any) -> None:

@@ -174,8 +174,8 @@ def _notes(receipt: Receipt) -> Iterator[Text]:
         yield text(f"Grant: {receipt.grant}", "bold")
     if receipt.head:
         yield text(f"Head: {receipt.head}")
-    if receipt.swept_at:
-        yield text(f"Swept at {text(receipt.swept_at).plain} if the agent stays idle.", "dim")
+    if receipt.idle_sweep_at:
+        yield text(f"Swept at {text(receipt.idle_sweep_at).plain} if the agent stays idle.", "dim")
     yield from (text(f"Observed: {note}", "dim") for note in receipt.observed)
     yield from (text(f"Not observed: {note}", "dim") for note in receipt.not_observed)
 

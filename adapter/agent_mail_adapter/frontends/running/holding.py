@@ -88,9 +88,11 @@ class Holding:
                 return False
             self.reservations = taken.reservations
             self._note_ends(taken.reservations)
-            if taken.swept_at:
+            if taken.idle_sweep_at:
                 row = taken.reservations[0]  # Its expiry ties the server's clock to this one.
-                self._swept = self._ends[row.id] - (row.expires_at - taken.swept_at).total_seconds()
+                self._swept = (
+                    self._ends[row.id] - (row.expires_at - taken.idle_sweep_at).total_seconds()
+                )
             self._bound = time.time() + (request.renew_up_to_seconds or math.inf)
             return True
 
