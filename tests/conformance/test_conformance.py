@@ -9,6 +9,7 @@ import pytest
 from agent_mail_adapter.conformance.run import CHECKS
 from agent_mail_adapter.frontends.cli.main import dispatch
 from tests.support import proxy as faults
+from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
 from tests.support.team import AMA, Team, ends, parsed_receipt
@@ -211,3 +212,14 @@ def test_bad_requests_reach_nothing(conformance, liar, tmp_path, monkeypatch):
     ]:
         assert words in ends(conformance(*arguments), "invalid").summary
     assert (liar.calls, list(scratch.iterdir())) == ([], [])
+
+
+def test_am_is_checked_on_a_scratch_root(conformance, upstream, tmp_path):
+    am = StandIn(upstream, tmp_path)
+    am.fail("mail search", out="[]", status=0)
+    receipt = conformance("--am", am.path, "--only", "message-as-given", "search")
+    assert results(receipt) == {"message-as-given": "passed", "search": "failed"}
+    assert "image link was refused" in receipt.checks[0].detail
+    root = Path(receipt.project).with_name("root")
+    assert {run["env"]["STORAGE_ROOT"] for run in am.calls()} == {str(root)}
+    assert not root.exists()

@@ -1,9 +1,10 @@
 """Guarantees about mail and acknowledgements. Each check has a thread of its own."""
 
 from base64 import b64decode
+from typing import Any
 
 from agent_mail_adapter import Outcome
-from agent_mail_adapter.conformance.stage import Stage, expect, require
+from agent_mail_adapter.conformance.stage import Stage, answered, expect, require
 from agent_mail_adapter.model.receipt import Message
 from agent_mail_adapter.model.wording import listed
 
@@ -17,19 +18,26 @@ def message_as_given(stage: Stage) -> str:
     # A real image, because a server may swap its link for the file's content.
     image = stage.project / "pixel.png"
     image.write_bytes(b64decode(_ONE_PIXEL))
-    terms = {
+    terms: dict[str, Any] = {
         "subject": "--café, 名前 ".ljust(200, "x"),
         "body": f'--help "quoted" $HOME `code` <b>\\n\n\n\tindented 🙂\n\n![pixel]({image})',
         "importance": "high",
     }
-    sent = stage.send("as-given", None, **terms)
-    given = terms | {"id": sent.id, "sender": stage.one.agent}
+    first = answered(stage.one.send(thread="as-given", to=[str(stage.two.agent)], **terms))
+    link = "an image link arrived too"
+    if first.code == "image_would_be_read":
+        terms["body"] = terms["body"].partition("\n\n![")[0]
+        link = "an image link was refused, as it might not"
+        stage.send("as-given", **terms)
+    else:
+        expect(first)
+    given = terms | {"sender": stage.one.agent}
     for read in (stage.witness.thread("as-given"), stage.two.inbox(thread="as-given")):
         messages = expect(read).messages
         require(len(messages) == 1, f"`{read.operation}` shows {len(messages)} messages, not 1.")
         changed = [name for name, value in given.items() if getattr(messages[0], name) != value]
         require(not changed, f"`{read.operation}` shows another {listed(changed)}.")
-    return "Dashes, quotes, accents, an image link and a 200-character subject arrived as given."
+    return f"Dashes, quotes, accents and a 200-character subject arrived as given; {link}."
 
 
 def send_once(stage: Stage) -> str:
