@@ -94,6 +94,7 @@ def test_a_grant_is_for_one_project_and_one_use(keyed, tmp_path):
 
 def test_uses_of_one_grant_at_once_run_it_once_and_the_journal_says_who_granted(keyed):
     token = ends(ama_admin(keyed, "grant", "guard-install", "--by", "Night shift")).grant
+    ends(ama_admin(keyed, "guard-install", token), "invalid")
     racers = [start_admin(keyed, "guard-install", env={"AMA_GRANT": token}) for _ in range(4)]
     codes = sorted(finished(racer).code or "ok" for racer in racers)
     assert codes == ["grant_used"] * 3 + ["ok"]

@@ -1,8 +1,10 @@
 import os
+import shlex
 
 from agent_mail_adapter.guard.changes import Changes
 from agent_mail_adapter.model.clock import Deadline
-from tests.guard.support import passes, stopped
+from tests.guard.support import passes, script, stopped
+from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git
 from tests.support.team import ama, ends
@@ -100,3 +102,14 @@ def test_a_push_is_checked_commit_by_commit(checkout):
 def test_lines_that_are_not_gits_stop_the_push(checkout):
     receipt = ama("guard", "push", stdin="--all\n", cwd=checkout.top, env=environment(checkout))
     ends(receipt, "invalid")
+
+
+def test_after_a_rebind_to_am_it_checks_there_without_passing_on_gits_index(checkout):
+    team = checkout.team
+    am, wrapper = StandIn(team.server, team.folder.parent, "help"), team.folder.parent / "wrapper"
+    script(wrapper, f'[ -z "$GIT_INDEX_FILE" ] && exec {shlex.quote(str(am.path))} "$@"')
+    receipt = ends(checkout.admin.do("rebind", am=wrapper, storage_root=am.root))
+    assert (receipt.binding.mode, receipt.binding.url) == ("cli", None)
+    checkout.install()
+    checkout.edit("src/a.py")
+    stopped(checkout.commit())

@@ -1,12 +1,15 @@
 """Runs one admin operation from the command line."""
 
 import os
+import re
 from collections.abc import Sequence
 
+from agent_mail_adapter.admin.grants import TOKEN_PREFIX
 from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.frontends.cli.arguments import Parser, with_environment
 from agent_mail_adapter.frontends.cli.commands import Command
 from agent_mail_adapter.frontends.cli.output import show
+from agent_mail_adapter.model.outcome import Verdict, invalid
 from agent_mail_adapter.operations.engine import execute
 
 
@@ -18,7 +21,11 @@ def parser(command: Command) -> Parser:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     operation = OPERATIONS[command.name]
-    fields = with_environment(parser(command).fields(arguments))
+    try:
+        fields = with_environment(parser(command).fields(arguments))
+    except Verdict as usage:  # It quotes the words, and a misplaced grant must not be journaled.
+        cause = re.sub(rf"{TOKEN_PREFIX}\w+", "[grant]", usage.fields["errors"][0]["cause"])
+        raise invalid("arguments", cause) from None
     if "grant" in operation.load()[0].model_fields:
         fields.setdefault("grant", os.environ.get("AMA_GRANT"))
     return show(execute(operation, fields), arguments)

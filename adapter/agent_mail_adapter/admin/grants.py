@@ -25,6 +25,7 @@ from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.database import transaction
 
 LIFETIME = 600.0
+TOKEN_PREFIX = "amag_"
 _CLOCK_SLACK = 5.0
 _ASK = "an operator makes one with `ama-admin grant`"
 
@@ -85,7 +86,7 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
             ),
         )
     how = "with the operator key" if has_key else "at a terminal"
-    token, now = f"amag_{secrets.token_hex(20)}", time.time()
+    token, now = TOKEN_PREFIX + secrets.token_hex(20), time.time()
     grant = Grant(operation, _options(request), _target(call), plan.subject, request.by, how, now)
     admin_memory(call).set("grant", grant, journal.digest(token))
     return ok(
