@@ -54,7 +54,7 @@ def test_neither_body_nor_token_reaches_a_command_line(am_team, without):
 def test_a_timeout_ends_the_whole_process_group_and_the_send_is_not_repeated(team):
     ends(say(team.blue, "BlueLake", thread="warm-up"))
     team.am.fail("mail send", done=True, hang=True)
-    ends(say(team.client("BlueLake", timeout=4), "BlueLake"), "degraded", "timeout")
+    ends(say(team.client("BlueLake", timeout=3), "BlueLake"), "degraded", "timeout")
     for pid in map(int, (team.am.folder / "hanging").read_text().split()):
         with suppress(psutil.NoSuchProcess):
             assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -64,10 +64,12 @@ def test_a_timeout_ends_the_whole_process_group_and_the_send_is_not_repeated(tea
 
 
 def test_a_send_that_was_queued_or_only_claimed_is_not_a_send(team):
+    older = team.plain_send(team.blue, "BlueLake", thread_id="older")
+    team.server.execute("UPDATE messages SET created_ts = '2020-01-01 00:00' WHERE id = ?", older)
     faults = [
         ("queued", {"out": '{"status": "queued", "id": 1}', "status": 0}),
         ("queued", {"err": "error: mailbox activity lock is busy; message queued"}),
-        ("not_shown", {"out": '{"id": 999999999}', "status": 0}),
+        ("not_shown", {"out": f'{{"id": {older}}}', "status": 0}),
         ("am_crashed", {"err": "thread 'main' panicked", "status": 101}),
     ]
     for number, (code, fault) in enumerate(faults):

@@ -158,11 +158,14 @@ def _unchanged(call: Call, existing: Binding, wanted: Binding) -> Verdict:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
     call.binding = existing
+    agents = call.roster.agents
+    is_unmade = am_binding.is_unmade(call)
     return ok(
-        f"Already bound to the ledger {existing.project_key}, which still answers.",
+        f"Already bound to the ledger {existing.project_key}, which "
+        f"{'awaits its first agent' if is_unmade else 'still answers'}.",
         code="already_bound",
-        binding=existing.info("joined"),
-        agents=shown.agents(call.roster.agents),
+        binding=existing.info(None if is_unmade else "joined"),
+        agents=shown.agents(agents),
     )
 
 

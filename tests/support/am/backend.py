@@ -3,9 +3,10 @@ from its database, which is quicker."""
 
 import _socket  # `socket` alone would take a fifth of a run to import.
 import _sqlite3
-import json
 import os
 import sys
+
+import quick_json as json
 
 PINNED = ("STORAGE_ROOT", "DATABASE_URL", "HTTP_PORT")
 NO_RESERVATIONS = "No file reservations found."
@@ -47,7 +48,7 @@ class Backend:
             f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         response = b"".join(iter(lambda: link.recv(1 << 16), b""))
-        reply = json.loads(response.partition(b"\r\n\r\n")[2])
+        reply = json.loads(response.partition(b"\r\n\r\n")[2].decode())
         return fail(reply["error"]["message"]) if "error" in reply else reply["result"]
 
     def tool(self, tool, /, **arguments):
@@ -146,9 +147,7 @@ class Backend:
         return "Released 0 reservation(s)."
 
     def send(self, project, sender, to, cc="", no_convert_images=False, **letter):
-        if self.later and os.environ.get("AGENT_MAIL_SENDER_TOKEN", f"secret-of-{sender}") != (
-            f"secret-of-{sender}"
-        ):
+        if os.environ.get("AGENT_MAIL_SENDER_TOKEN") not in (None, f"secret-of-{sender}"):
             fail("wrong sender token")
         if letter.pop("body_stdin", False):
             letter["body"] = sys.stdin.buffer.read().decode()

@@ -1,10 +1,10 @@
 """One run of the stand-in: log it, parse it, and do it or misbehave."""
 
-import json
 import os
 import sys
 import time
 
+import quick_json as json
 from dialects import Syntax, UsageError
 
 LOGGED = ("STORAGE_ROOT", "DATABASE_URL", "HTTP_", "TMPDIR", "AGENT_", "AMA_")
@@ -12,7 +12,7 @@ LOGGED = ("STORAGE_ROOT", "DATABASE_URL", "HTTP_", "TMPDIR", "AGENT_", "AMA_")
 
 def main(folder, arguments):
     with open(os.path.join(folder, "settings.json")) as file:
-        settings = json.load(file)
+        settings = json.loads(file.read())
     env = {name: value for name, value in os.environ.items() if name.startswith(LOGGED)}
     with open(os.path.join(folder, "calls.jsonl"), "a") as log:
         log.write(json.dumps({"arguments": arguments, "env": env, "cwd": os.getcwd()}) + "\n")

@@ -1,6 +1,7 @@
 """Mail through `am`. Only its inboxes show messages with their ids, so all is read from them."""
 
 import json
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +24,7 @@ from agent_mail_adapter.surfaces.shapes import MISSHAPEN, understood
 INBOX_CAP = 1000
 _THREAD_CAP = 100
 _RECENT = 20
+_CLOCK_SLACK = 1.0
 
 
 def _stored_id(reply: Any) -> int | None:
@@ -185,6 +187,7 @@ class AmMail(AmLedger):
             **job.as_json(),
         }
         stdin = draft.body if "body_stdin" in values else ""
+        since = time.time() - _CLOCK_SLACK
         printed = self.am.write(job, values, self.token(sender), stdin)
         message_id = None
         with suppress(*MISSHAPEN):
@@ -193,19 +196,20 @@ class AmMail(AmLedger):
             if not message_id and (rows := reply["error"]["conflicts"]):
                 blocked = (Blocked(r["holder"], r["path_pattern"], r["surface"]) for r in rows)
                 return Delivery({}, tuple(blocked))
+        # A reply that names a message may echo its text, which can hold any word.
+        self.am.require_unqueued(printed._replace(text="") if message_id else printed)
         if not message_id:
-            self.am.require_unqueued(printed)
             raise Unknown("bad_reply", "`am` names no stored message.")
-        return Delivery({self.binding.project_key: self._arrived(message_id, draft)})
+        return Delivery({self.binding.project_key: self._arrived(message_id, draft, since)})
 
-    def _arrived(self, message_id: int, draft: Draft) -> Mail:
+    def _arrived(self, message_id: int, draft: Draft, since: float) -> Mail:
         """The message as its recipients see it. What `am` prints may only echo the request."""
         try:
             found = (self._find(agent, message_id)[0] for agent in (*draft.to, *draft.cc))
-            copies = [mail for mail in found if mail]
+            copies = [mail for mail in found if mail and mail.created >= since]
         except Verdict as failure:  # The send itself has run, whatever stopped the reading.
             raise Unknown(failure.code or "unverified", failure.summary) from None
         if not copies:
-            raise Unknown("not_shown", f"No recipient's inbox shows message {message_id}.")
+            raise Unknown("not_shown", f"No recipient's inbox shows a new message {message_id}.")
         to = tuple(name for mail in copies for name in mail.to or ())
         return copies[0]._replace(to=to, cc=tuple(name for mail in copies for name in mail.cc))
