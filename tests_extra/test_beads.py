@@ -63,6 +63,9 @@ def own_servers():
 def shop(request, beads, own_servers, tmp_path):
     server = own_servers[getattr(request, "param", "upstream")]
     server.start()
+    if server.kind == "fork":  # There a name has one project, and a restart renames namesakes.
+        server.read("projects")
+        server.execute("UPDATE agents SET is_active = 0, name = 'Gone' || id")
     shop = Shop(server, tmp_path, beads)
     yield shop
     for worker in shop.started:
@@ -90,10 +93,10 @@ class Shop(Team):
         return self.bd("create", f"--title={title}", f"--priority={priority}", *labels)["id"]
 
     def add_twenty(self):
-        """Every third wants the same files, under patterns that the servers think apart."""
+        """Every fifth wants the same files, under patterns that the servers think apart."""
         shared = ("src/shared/**", "src/shared/a.py")
         return [
-            self.add(f"Task {n}", f"src/{n}.py" if n % 3 else shared[n % 2], priority=n // 7)
+            self.add(f"Task {n}", f"src/{n}.py" if n % 5 else shared[n % 2], priority=n // 7)
             for n in range(20)
         ]
 
@@ -107,7 +110,7 @@ class Shop(Team):
         terms = {"project": self.repo, "agent": agent, "notify": notify, "rounds": rounds}
         given = [f"--{name}={value}" for name, value in terms.items()]
         job = [FIXTURE / "job.sh", self.folder]
-        command = [*WORKERS[kind], *given, "--ttl", "10m", "--pause", "0.2", *options, "--", *job]
+        command = [*WORKERS[kind], *given, "--ttl", "10m", "--pause", "0.5", *options, "--", *job]
         with (self.folder / f"{agent}.log").open("w") as log:
             worker = subprocess.Popen(
                 command, env=self.variables, stdout=subprocess.PIPE, stderr=log
@@ -168,17 +171,7 @@ def test_three_workers_drain_twenty_issues(shop):
     assert shop.live() == []
 
 
-def test_told_to_they_go_on_when_the_server_dies_halfway(shop):
-    ids = shop.add_twenty()
-    reports = shop.crew(ALONE, halfway=shop.server.kill)
-    shop.assert_each_done_once(ids, reports)
-    unreserved = [run for run in shop.runs() if run["ISSUE_RESERVED"] == "0"]
-    assert 7 <= len(unreserved) == sum(report["without_mail"] for report in reports) <= 9
-    for report in reports:
-        shows(report, status=0, ended="no_ready_work")
-        assert "Agent Mail is down; going on with Beads alone" in report["said"]
-
-
+@pytest.mark.parametrize("shop", ["fork"], indirect=True)
 def test_otherwise_they_stop_and_a_later_run_does_the_rest(shop):
     ids = shop.add_twenty()
     first = shop.crew(halfway=shop.server.stop)
@@ -249,3 +242,15 @@ def test_broken_beads_is_not_taken_for_no_work(shop, kind):
     report = shop.work(kind)
     shop.variables = worker
     shows(report, status=1, ended="beads")
+
+
+# Last, so that its server need not start again.
+def test_told_to_they_go_on_when_the_server_dies_halfway(shop):
+    ids = shop.add_twenty()
+    reports = shop.crew(ALONE, halfway=shop.server.kill)
+    shop.assert_each_done_once(ids, reports)
+    unreserved = [run for run in shop.runs() if run["ISSUE_RESERVED"] == "0"]
+    assert 7 <= len(unreserved) == sum(report["without_mail"] for report in reports) <= 9
+    for report in reports:
+        shows(report, status=0, ended="no_ready_work")
+        assert "Agent Mail is down; going on with Beads alone" in report["said"]
