@@ -15,6 +15,12 @@ it. With --preview an operation only shows what it would touch, and needs none. 
 COMMANDS = {
     name: Command(name, "admin.cli", row.summary, row.example) for name, row in OPERATIONS.items()
 }
+COMMANDS["completion"] = Command(
+    "completion",
+    "admin.completion",
+    "Print a completion script for bash, zsh or fish.",
+    "ama-admin completion bash",
+)
 
 
 def main() -> NoReturn:

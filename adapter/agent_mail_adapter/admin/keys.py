@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,11 +14,9 @@ from agent_mail_adapter.admin.history import has_had_agents
 from agent_mail_adapter.model.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.model.request import Option, Request, Variable
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.operator_keys import FILE, FORMAT
-
-Keys = dict[str, dict[str, str]]
+from agent_mail_adapter.state.operator_keys import FILE, FORMAT, Keys, load
 
 
 class SetKeyRequest(Request):
@@ -28,36 +25,14 @@ class SetKeyRequest(Request):
     )
 
 
-def _load(home: str) -> Keys:
-    path = os.path.join(home, FILE)
-    try:
-        with open(path, "rb") as file:
-            stored = json.load(file)
-        if stored["format"] != FORMAT:
-            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
-        fields = ("variable", "hash", "salt")
-        return {root: {f: str(key[f]) for f in fields} for root, key in stored["roots"].items()}
-    except FileNotFoundError:
-        return {}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise refused(
-            "damaged_state", f"{path} cannot be read ({error}); restore it, or move it away."
-        ) from None
-
-
 @contextmanager
 def editing(call: Call) -> Iterator[Keys]:
     with turn(call.home, FILE, call.deadline):
-        before = _load(call.home)
+        before = load(call.home)
         keys = dict(before)
         yield keys
         if keys != before:
-            draft = private_file(call.home, FILE + ".new")
-            with open(draft, "w", encoding="utf-8") as file:
-                json.dump({"format": FORMAT, "roots": keys}, file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, os.path.join(call.home, FILE))
+            documents.write(call.home, FILE, FORMAT, roots=keys)
 
 
 def _value(variable: str) -> str:
@@ -70,7 +45,7 @@ def _hashed(key: str, salt: str) -> str:
 
 def is_presented(call: Call) -> bool:
     """Whether the caller has the root's key. A wrong one is refused."""
-    stored = _load(call.home).get(call.binding.storage_root)
+    stored = load(call.home).get(call.binding.storage_root)
     if not stored or not (key := _value(stored["variable"])):
         return False
     if not hmac.compare_digest(_hashed(key, stored["salt"]).encode(), stored["hash"].encode()):

@@ -1,6 +1,5 @@
 """Checking paths against the ledger, without taking anything."""
 
-import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Literal, Self
@@ -16,7 +15,6 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger, look
 from agent_mail_adapter.patterns import literal
-from agent_mail_adapter.state.repository import git
 from agent_mail_adapter.surfaces.protocol import Lease
 
 Requirement = Literal["held", "unclaimed"]
@@ -57,10 +55,9 @@ def check_files(call: Call, files: Sequence[str], require: Requirement) -> Verdi
 def _staged_files(call: Call) -> list[str]:
     if call.repository.common_dir is None:
         raise invalid("staged", "needs a git repository")
-    # Without rename detection, both ends of a move are listed.
-    query = ("diff", "--cached", "--name-only", "--no-renames", "--ignore-submodules=none", "-z")
-    names = git(call.repository.top, *query, timeout=call.deadline.remaining())
-    return [os.fsdecode(name) for name in names.split(b"\0") if name]
+    from agent_mail_adapter.guard.changes import Changes
+
+    return sorted(Changes(call.repository.top, call.deadline).staged())
 
 
 def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:

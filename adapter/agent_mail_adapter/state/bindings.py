@@ -1,15 +1,12 @@
 """The frozen choice of root, mode, endpoint and project key for each repository."""
 
-import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.model.receipt import BindingInfo, Owner
-from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import Repository, same_folder
 
@@ -47,19 +44,10 @@ class Binding(NamedTuple):
 
 
 def load(home: str) -> list[Binding]:
-    path = os.path.join(home, FILE)
-    try:
-        with open(path, "rb") as file:
-            stored = json.load(file)
-        if stored["format"] != FORMAT:
-            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+    def parse(stored: Any) -> list[Binding]:
         return [Binding(**entry) for entry in stored["bindings"]]
-    except FileNotFoundError:
-        return []
-    except (ValueError, KeyError, TypeError) as error:
-        raise refused(
-            "damaged_state", f"{path} cannot be read ({error}); restore it, or move it and bind."
-        ) from None
+
+    return documents.read(home, FILE, FORMAT, parse) or []
 
 
 def find(bindings: list[Binding], repository: Repository) -> Binding | None:
@@ -74,10 +62,4 @@ def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
         bindings = list(before)
         yield bindings
         if bindings != before:
-            draft = private_file(home, FILE + ".new")
-            with open(draft, "w", encoding="utf-8") as file:
-                entries = [binding._asdict() for binding in bindings]
-                json.dump({"format": FORMAT, "bindings": entries}, file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, os.path.join(home, FILE))
+            documents.write(home, FILE, FORMAT, bindings=[each._asdict() for each in bindings])

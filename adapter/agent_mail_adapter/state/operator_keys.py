@@ -1,9 +1,8 @@
 """Each storage root's operator key: its hash, and the name of the variable that holds it."""
 
-import json
-import os
+from typing import Any
 
-from agent_mail_adapter.model.outcome import refused
+from agent_mail_adapter.state import documents
 
 FORMAT = 1
 FILE = "operator-keys.json"
@@ -18,15 +17,8 @@ def key_variables(home: str) -> set[str]:
 
 
 def load(home: str) -> Keys:
-    path = os.path.join(home, FILE)
-    try:
-        with open(path, "rb") as file:
-            stored = json.load(file)
-        if stored["format"] != FORMAT:
-            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+    def parse(stored: Any) -> Keys:
         fields = ("variable", "hash", "salt")
         return {root: {f: str(key[f]) for f in fields} for root, key in stored["roots"].items()}
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise refused("damaged_state", f"{path} cannot be read ({error}); restore it.") from None
+
+    return documents.read(home, FILE, FORMAT, parse) or {}
