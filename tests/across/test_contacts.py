@@ -41,7 +41,7 @@ def test_a_denial_outlasts_sends_requests_and_another_clients_override(pair):
     ends(say(pair.blue, pair.to_red, ack_required=True), "refused", "contact_denied")
     ends(ask(pair.blue, pair.to_red), "refused", "contact_denied")
     assert (links(pair.here), pair.there.messages()) == (["blocked"], [])
-    pair.here.plain_send(pair.blue, f"project:{pair.there.key}#RedStone")
+    pair.here.plain_send(pair.blue, f"project:{pair.there.key.replace('-', '/')}#RedStone")
     assert links(pair.here) == ["approved"]
     ends(say(pair.blue, pair.to_red), "refused", "contact_denied")
     assert len(pair.there.messages()) == 1

@@ -190,5 +190,5 @@ def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
     return refused(
         "contact_expired" if status == "expired" else "contact_required",
         f"{name} {rule or 'is in another project'}, and {state}, so nothing was sent; ask with "
-        f"`ama contact request --to {name}`.",
+        f"`ama contact request --to {name} --reason TEXT --ttl D`.",
     )

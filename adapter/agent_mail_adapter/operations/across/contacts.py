@@ -56,7 +56,7 @@ class RespondRequest(AgentRequest):
     @model_validator(mode="after")
     def _only_approvals_expire(self) -> Self:
         if self.accept != (self.ttl_seconds is not None):
-            raise ValueError("give a ttl to accept, and none to deny")
+            raise ValueError("accepting needs a ttl, such as 30d, and denying takes none")
         return self
 
 
@@ -114,7 +114,8 @@ def request(call: Call, request: ContactRequest) -> Verdict:
         return ok(f"{name} has approved {me.name}.", code="already_approved", contacts=contacts)
     return ok(
         f"{name} was {'' if is_new else 'already '}asked, and can answer with `ama contact respond "
-        f"--from {me.seen_from(target.project.key)}`; `ama contact list` will show the answer.",
+        f"--from {me.seen_from(target.project.key)} --accept --ttl D`; `ama contact list` will "
+        "show the answer.",
         code=None if is_new else "already_pending",
         contacts=contacts,
     )
