@@ -24,13 +24,10 @@ LEFT_OUT = {
 # The first dialect cannot be told to leave images alone, so it refuses them.
 SECOND_DIALECT_ONLY = {"test_a_markdown_image_does_not_make_the_server_read_its_disk"}
 
-# Between them, these use each command of the second dialect.
+# With that one, these use each command of the second dialect.
 BOTH_DIALECTS = {
     "test_a_non_recipient_cannot_acknowledge",
-    "test_a_message_arrives_as_given",
-    "test_a_numeric_thread_has_only_its_own_messages",
     "test_search_takes_plain_terms_and_fts5",
-    "test_refreshing_activity_changes_no_profile",
     "test_release_touches_only_the_ids_named",
     "test_renew_adds_exactly_what_was_asked",
 }
