@@ -119,7 +119,8 @@ def _rebind(call: Call, wanted: Binding) -> Verdict:
         f"Rebound {counted(len(group), 'project')} to {new.url or new.am}; "
         + ("it is the same mailbox." if same else "earlier ids and send keys no longer count."),
         code="same_mailbox" if same else "new_mailbox",
-        binding=new.info("created" if ledger == "created" else "joined"),
+        # `am` makes a ledger only when the first agent registers.
+        binding=new.info("joined" if ledger == "joined" else None if new.am else "created"),
     )
 
 

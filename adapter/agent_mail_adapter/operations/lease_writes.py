@@ -62,8 +62,12 @@ def _write(
 
 def add(
     call: Call, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-) -> tuple[Ledger, Verdict | None]:
+) -> tuple[Ledger, Verdict | None, bool]:
+    """Also says whether the server reported a conflict."""
+    contested = False
+
     def send() -> list[Lease] | None:
+        nonlocal contested
         made, contested = call.surface.reserve(call.me.name, paths, ttl, exclusive, reason)
         holdings.remember(call, made)
         whole = sorted(lease.path for lease in made) == sorted(paths)
@@ -71,9 +75,9 @@ def add(
         return made if whole and not contested and not idle_limit_is_unread(call) else None
 
     terms = {"ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
-    return _write(
-        call, ledger, "reserve", {"paths": paths, "last_id": ledger.last_id, **terms}, send
-    )
+    detail = {"paths": paths, "last_id": ledger.last_id, **terms}
+    after, failure = _write(call, ledger, "reserve", detail, send)
+    return after, failure, contested
 
 
 def extend(

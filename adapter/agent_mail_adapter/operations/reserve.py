@@ -118,13 +118,16 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
         holdings.remember(call, before.held.values())  # Another host may have made them.
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
-            ledger, failure = lease_writes.add(call, ledger, missing, *terms)
+            ledger, failure, contested = lease_writes.add(call, ledger, missing, *terms)
             after = _standing(ledger, me, paths, exclusive)
             made = [lease for lease in after.held.values() if lease.id not in held_ids]
             if after.clashes:
                 return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
             if len(after.held) < len(paths):
                 return _incomplete(call, ledger, made, failure)
+            # A proven server's rule is known, so there the rival has simply gone since.
+            if contested and not call.surface.traits.proven:
+                return _unexplained(call, ledger, made)
         ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
         held = list(_standing(ledger, me, paths, exclusive).held.values())
         if held_ids:
@@ -162,6 +165,17 @@ def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict 
         left=shown.reservations(call, ledger.of(call.agent)),
         observed=[failure.summary] if failure else [],
         not_observed=["A live reservation for each path."],
+    )
+
+
+def _unexplained(call: Call, ledger: Ledger, made: list[Lease]) -> Verdict:
+    return degraded(
+        "conflict_unexplained",
+        "The server reported a conflict that its listing does not show; the rows that it made "
+        "are in left, so release them or ask the other agents before editing.",
+        made=[lease.id for lease in made],
+        left=shown.reservations(call, ledger.of(call.agent)),
+        not_observed=["The reservation that the server found in the way."],
     )
 
 
