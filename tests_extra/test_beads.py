@@ -132,14 +132,17 @@ class Shop(Team):
             (self.folder / "hold").touch()
         workers = [self.start(kind, *options, agent=agent) for agent, kind in CREW.items()]
         if halfway:
-            deadline = time.monotonic() + PATIENCE
-            while (self.folder / "runs").read_text().count("\n") <= 10:
-                assert time.monotonic() < deadline
-                assert any(worker.poll() is None for worker in workers)
-                time.sleep(0.05)
+            self.await_second_half()
             halfway()
             (self.folder / "hold").unlink()
         return list(map(self.report, workers))
+
+    def await_second_half(self):
+        deadline = time.monotonic() + PATIENCE
+        while (self.folder / "runs").read_text().count("\n") <= 10:
+            assert time.monotonic() < deadline
+            assert any(worker.poll() is None for worker in self.started)
+            time.sleep(0.05)
 
     def subjects(self, id):
         return [row["subject"] for row in self.messages(id)]
@@ -242,6 +245,19 @@ def test_broken_beads_is_not_taken_for_no_work(shop, kind):
     report = shop.work(kind)
     shop.variables = worker
     shows(report, status=1, ended="beads")
+
+
+@each_worker
+def test_an_interrupted_worker_releases_and_keeps_its_claim(shop, kind):
+    id = shop.add("Task", "src/a.py")
+    (shop.folder / "runs").write_text("{}\n" * 10)
+    (shop.folder / "hold").touch()
+    worker = shop.start(kind)
+    shop.await_second_half()
+    worker.terminate()
+    (shop.folder / "hold").unlink()
+    shows(shop.report(worker), status=130, ended="interrupted", done=0, may_hold=False)
+    assert (shop.issues()[id]["status"], shop.live()) == ("in_progress", [])
 
 
 # Last, so that its server need not start again.

@@ -24,7 +24,8 @@ class Stopped(Verdict):
     """A call without which nothing more can be learned. It ends the run as it ended itself."""
 
     def __init__(self, receipt: Receipt) -> None:
-        summary = f"`{receipt.operation}` was {receipt.outcome}: {receipt.summary}"
+        cause = receipt.summary.replace("; run `ama doctor`", "")  # Its project is about to go.
+        summary = f"`{receipt.operation}` was {receipt.outcome}: {cause}"
         super().__init__(
             receipt.outcome,
             receipt.code,
