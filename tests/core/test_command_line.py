@@ -57,6 +57,11 @@ def test_help_shows_an_example(name, capsys):
         ("inbox --agent 'Blue Lake'", "agent"),
         ("inbox --agent Blue\udcff", "agent"),
         ("inbox --thr x", "arguments"),
+        ("gate --thread one --thread two", "arguments"),
+        ("bind --storage-root /r --token secret --key=secret", "arguments"),
+        ("send --thread t --to A --subject s --body my secret words", "arguments"),
+        ("check file:///a.py", "paths"),
+        ("check ~/outside.py", "paths"),
         ("gate --thread t --expect 3", "expect.0"),
         ("send --thread t --to A --subject s --body-file /no/such/file", "body"),
         ("send --thread t --to A --cc a --subject s --body b", "request"),
@@ -90,7 +95,7 @@ def test_files_past_the_limits_are_refused(run, tmp_path):
 def test_options_repeat_mix_and_take_dashes(one_team, run, monkeypatch):
     monkeypatch.setenv("AMA_PROJECT", one_team.key)
     one, two = ends(
-        run(f"reserve a --agent {one_team.blue.agent} b --ttl 15M --shared --reason -r")
+        run(f"reserve a --agent {one_team.blue.agent} b --ttl 14M60s --shared --reason -r")
     ).reservations
     assert (one.exclusive, one.reason, round(one.ttl_seconds, -1)) == (False, "-r", 900)
     assert len(ends(run(f"release --id {one.id} --id {two.id}")).released) == 2
@@ -118,3 +123,23 @@ def test_a_terminal_gets_tables_and_others_text_stays_text(one_team):
     piped = subprocess.run([*AMA, "thread", "bd-1", "--project", one_team.key], capture_output=True)
     assert "\x9b" not in piped.stdout.decode()
     assert parsed_receipt(piped.stdout.decode()).messages[0].body == hostile
+
+
+def test_a_token_given_in_place_of_its_variable_is_not_journaled(run, tmp_path):
+    line = "bind --storage-root /r --url http://127.0.0.1:9/ --token-env fa3b9c0d1e2f"
+    ends(run(line), "refused", "no_token")
+    assert b"fa3b9c0d1e2f" not in (tmp_path / "state" / "journal.sqlite3").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status"), [("<&-", 64), (">&-", 64), ("2>&-", 64), (">/dev/full", 15)]
+)
+def test_closed_and_full_streams_give_no_traceback(redirection, status):
+    line = f"{shlex.join(AMA)} send --body-file - </dev/null {redirection}"
+    done = subprocess.run(["sh", "-c", line], capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False)
+
+
+def test_a_project_that_no_file_system_has_is_invalid(run, tmp_path):
+    (tmp_path / "request.json").write_text('{"project": "/a\\u0000b"}')
+    ends(run(f"coordinate --file {tmp_path}/request.json --project {tmp_path}"), "invalid")

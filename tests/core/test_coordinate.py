@@ -25,6 +25,7 @@ def request_of(team, agent="BlueLake", peer="GreenCastle", **steps):
             "body": "Taking auth, café.",
             "ack_required": True,
             "key": "bd-42-start",
+            "cc": None,
         },
         "read": {"thread": "bd-42"},
         "ack": None,

@@ -72,6 +72,7 @@ def test_several_ledgers_are_refused_by_name_until_one_is_chosen(server, tmp_pat
 def test_a_binding_is_frozen(team):
     client, root = team.client(), team.server.storage_root
     again = ends(client.bind(**team.binding), code="already_bound")
+    ends(client.bind(storage_root=root, url=team.server.url.rstrip("/")), code="already_bound")
     assert again.binding.database == str(team.server.database)
 
     moved = ends(

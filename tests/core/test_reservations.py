@@ -228,3 +228,14 @@ def test_letter_case_follows_the_repository_and_unicode_forms_are_equal(team):
     ends(team.green.check(["SRC/caf\u00e9.py"], require="unclaimed"))
     git(team.repo, "config", "core.ignorecase", "true")
     ends(team.green.check(["SRC/caf\u00e9.py"], require="unclaimed"), "conflict")
+
+
+def test_a_symlink_does_not_lead_around_a_lease(one_team):
+    team = one_team
+    (team.repo / "CLAUDE.md").symlink_to("README.md")
+    (team.repo / "lnk").symlink_to("src/auth")
+    ends(hold(team.blue, "README.md", "src/auth/login.py"))
+    for path in ("CLAUDE.md", "lnk/login.py", "lnk/**"):
+        ends(hold(team.green, path), "conflict")
+        ends(team.green.check([path], require="unclaimed"), "conflict")
+    assert len(team.live()) == 2

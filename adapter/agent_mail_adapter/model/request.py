@@ -16,6 +16,7 @@ MAX_REQUEST_BYTES = 4 << 20
 DEFAULT_TIMEOUT = 30.0
 DAY = 86_400
 
+_AMOUNT = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": DAY}
 _T = TypeVar("_T")
 
@@ -33,13 +34,14 @@ class Option(NamedTuple):
 
 
 def seconds(value: Any) -> Any:
-    """Read `1.5`, `900`, `15m`, `2h` or a timedelta as seconds."""
+    """Read `1.5`, `900`, `15m`, `1h30m` or a timedelta as seconds."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, str):
-        match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhd]?)", value.strip().lower())
-        if match:
-            return float(match[1]) * _UNIT_SECONDS[match[2]]
+        text = value.strip().lower()
+        if re.fullmatch(rf"{_AMOUNT}|(?:{_AMOUNT} ?[smhd] ?){{1,4}}", text):
+            parts = re.findall(rf"({_AMOUNT}) ?([smhd]?)", text)
+            return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
     elif type(value) is int or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise ValueError("must be a duration such as 900, 15m or 2h")

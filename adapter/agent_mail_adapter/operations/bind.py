@@ -145,9 +145,10 @@ def _already_bound(existing: Binding, field: str) -> Verdict:
 def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
     for other in others:
         same_root = same_folder(other.storage_root, wanted.storage_root)
-        if same_root and (other.url, other.am) != (wanted.url, wanted.am):
+        same_url = (other.url or "").rstrip("/") == (wanted.url or "").rstrip("/")
+        if same_root and not (same_url and other.am == wanted.am):
             raise already_owned(wanted, other)
-        if not same_root and wanted.url and other.url == wanted.url:
+        if not same_root and wanted.url and same_url:
             raise refused(
                 "wrong_root", f"{wanted.url} is already bound with the root {other.storage_root}."
             )

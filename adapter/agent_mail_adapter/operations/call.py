@@ -2,6 +2,7 @@
 the request, the binding, ownership, then the surface."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # Without a key, a repeat of one of these is told from a new call only by the journal.
 _DOUBLED_BY_A_REPEAT = ("send", "reply", "renew")
+STAND_IN = "stand-in"
+"""The program of a labelled stand-in. Its task is the real sender's address."""
 
 
 class Call:
@@ -120,6 +123,10 @@ class Call:
                 "not_registered",
                 f"{self.agent} is not registered in this project; run `ama register` first.",
             )
+        if profile.program == STAND_IN:
+            from agent_mail_adapter.operations.across.addresses import refuse_stand_in
+
+            refuse_stand_in(self.roster, profile.name)
         self.agent = profile.name
         return profile
 
@@ -141,6 +148,10 @@ class Call:
 
         patterns: dict[str, None] = {}
         for pattern in raw:
+            if re.match(r"[A-Za-z]+://", pattern):
+                raise invalid(field, "must be paths, not URLs")
+            # Quoting a pattern also keeps the shell from expanding this.
+            pattern = os.path.expanduser(pattern) if pattern.startswith("~/") else pattern
             try:
                 patterns |= dict.fromkeys(normalise(pattern, roots=self.repository.worktrees))
             except PatternError as error:
@@ -148,6 +159,17 @@ class Call:
             if len(patterns) > MAX_PATHS:
                 raise invalid(field, f"must be at most {MAX_PATHS} paths after expanding braces")
         return list(patterns)
+
+    def link_targets(self, patterns: Sequence[str]) -> list[str]:
+        """Where those that pass a symlink inside the repository lead. An edit lands there."""
+        top, found = self.repository.top, []
+        for pattern in patterns:
+            real = os.path.realpath(os.path.join(top, pattern))
+            if real != os.path.normpath(os.path.join(top, pattern)) and real.startswith(
+                top + os.sep
+            ):
+                found.append(os.path.relpath(real, top).replace(os.sep, "/"))
+        return self.normalised(found)
 
     def on_ledger(self, path: str) -> str:
         """A path of this repository as the ledger spells it."""

@@ -44,7 +44,9 @@ def check(call: Call, request: CheckRequest) -> Verdict:
         raise invalid("agent", "is required to check what it holds")
     if request.staged:
         return check_files(call, _staged_files(call), require)
-    return _judge(call, [call.on_ledger(p) for p in call.normalised(request.paths)], require)
+    paths = call.normalised(request.paths)
+    paths = list(dict.fromkeys([*paths, *call.link_targets(paths)]))
+    return _judge(call, [call.on_ledger(path) for path in paths], require)
 
 
 def check_files(call: Call, files: Sequence[str], require: Requirement) -> Verdict:

@@ -52,6 +52,18 @@ class CoordinateRequest(Request):
     gate: GateTerms | None = None
     release: Selection | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {
+            name: {k: v for k, v in step.items() if v is not None}
+            if isinstance(step, dict)
+            else step
+            for name, step in value.items()
+        }
+
     @property
     def caller(self) -> str | None:
         return self.identity.agent if self.identity else self.agent

@@ -58,9 +58,11 @@ def execute(
     return _conclude(Call(operation.name, state_home(home)), work)
 
 
-def record(operation: str, verdict: Verdict, *, home: Home = None) -> Receipt:
+def record(
+    operation: str, verdict: Verdict, *, home: Home = None, started: float | None = None
+) -> Receipt:
     """The receipt of a call that ended in a front end, such as a usage error."""
-    return _conclude(Call(printable(operation), state_home(home)), lambda _: verdict)
+    return _conclude(Call(printable(operation), state_home(home)), lambda _: verdict, started)
 
 
 def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
@@ -82,8 +84,8 @@ def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
     raise verdict
 
 
-def _conclude(call: Call, work: Callable[[Call], Verdict]) -> Receipt:
-    started = time.time()
+def _conclude(call: Call, work: Callable[[Call], Verdict], started: float | None = None) -> Receipt:
+    started = started or time.time()
     with call.cleanup:
         try:
             try:
@@ -143,6 +145,12 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
     return receipt
 
 
+def _as_journaled(request: Request) -> dict[str, Any]:
+    """A variable's name that names nothing may be its value, given by a slip of `$`."""
+    fields = request.model_dump(mode="json", exclude_none=True)
+    return {k: v for k, v in fields.items() if not k.endswith("_env") or v in os.environ}
+
+
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
     opened = vars(call)
     try:
@@ -152,7 +160,7 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
             call.database,
             "receipt",
             mailbox=call.binding.mailbox if "binding" in opened else None,
-            request=request and request.model_dump(mode="json", exclude_none=True),
+            request=request and _as_journaled(request),
             receipt=content,
         )
     except (sqlite3.Error, OSError, Verdict) as error:

@@ -91,13 +91,15 @@ def _ledger_paths(call: Call, raw: Sequence[str]) -> list[str]:
 
 def reserve(call: Call, request: ReserveRequest) -> Verdict:
     paths = _ledger_paths(call, request.paths)
+    targets = [call.on_ledger(path) for path in call.link_targets(call.normalised(request.paths))]
     me, exclusive = call.me.name, request.exclusive
     with call.turn():
         keep_active(call)
         ledger, unknown = lease_writes.look_before_writing(
-            call, lambda ledger: _standing(ledger, me, paths, exclusive).rows()
+            call, lambda ledger: _standing(ledger, me, [*paths, *targets], exclusive).rows()
         )
         before = _standing(ledger, me, paths, exclusive)
+        before.clashes.extend(_standing(ledger, me, targets, exclusive).clashes)
         held_ids = {lease.id for lease in before.held.values()}
         missing = [path for path in paths if path not in before.held]
         if before.clashes:

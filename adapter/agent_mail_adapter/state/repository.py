@@ -89,5 +89,5 @@ def same_folder(one: str, other: str) -> bool:
     """Also true for two spellings on a file system that ignores letter case."""
     try:
         return one == other or os.path.samefile(one, other)
-    except OSError:
+    except (OSError, ValueError):
         return False

@@ -13,9 +13,19 @@ from pydantic.fields import FieldInfo
 
 from agent_mail_adapter.model.outcome import invalid
 from agent_mail_adapter.model.request import MAX_REQUEST_BYTES, Option, Request
+from agent_mail_adapter.model.wording import counted, listed
 
 ENVIRONMENT = {"project": "AMA_PROJECT", "agent": "AGENT_NAME"}
 _FILE_SUFFIX = ":file"
+
+
+class _Once(argparse.Action):
+    """Argparse would keep the last of two values, and `ok` would seem to cover both."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if flag and getattr(namespace, self.dest, self.default) not in (self.default, value):
+            parser.error(f"{flag} takes one value, but is given twice")
+        setattr(namespace, self.dest, value)
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,6 +40,7 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        self.register("action", None, _Once)
         self.add_argument("--json", action="store_true", help="Print the receipt as JSON.")
 
     def error(self, message: str) -> NoReturn:
@@ -50,7 +61,13 @@ class Parser(argparse.ArgumentParser):
             cut = options.index("--")
             options, rest = options[:cut], options[cut:]
         options = self._with_dashed_values_joined(options)
-        parsed = self.parse_args(options + rest) if rest else self.parse_intermixed_args(options)
+        parse = self.parse_known_args if rest else self.parse_known_intermixed_args
+        parsed, strays = parse(options + rest)
+        if strays:
+            # Only flags are repeated: the other words may be a token, or part of a body.
+            flags = [word.partition("=")[0] for word in strays if word.startswith("--")]
+            stray_words = f"{counted(len(strays), 'word')} too many; quote text that has spaces"
+            self.error(f"there is no option {listed(flags)}" if flags else stray_words)
         fields = {name: value for name, value in vars(parsed).items() if value != []}
         fields.pop("json", None)
         for name in [name for name in fields if name.endswith(_FILE_SUFFIX)]:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
@@ -15,6 +16,7 @@ _INTRODUCTION = """\
 Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
 otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
 $AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
+_DEGRADED = 15
 _EXIT_STATUSES = """\
 exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
 14 unavailable, 15 degraded, 16 refused, 64 invalid"""
@@ -66,6 +68,10 @@ def dispatch(
         verdict = degraded("interrupted", "The command was interrupted.")
     except Verdict as raised:
         verdict = raised
+    except OSError:
+        raise  # The output failed, so a receipt cannot follow it.
+    except Exception as error:
+        verdict = degraded("internal_error", f"The adapter has a bug ({type(error).__name__}).")
     return show(record(command.name if command else program, verdict), arguments)
 
 
@@ -76,12 +82,20 @@ def run_process(
 ) -> NoReturn:
     gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         status = dispatch(sys.argv[1:], program, introduction, commands)
         sys.stdout.flush()
     except BrokenPipeError:
         status = 128 + 13
-    sys.stderr.flush()
+    except OSError as error:
+        status = _DEGRADED
+        with suppress(OSError):
+            print(f"{program}: {error}; any receipt is in `ama audit list`.", file=sys.stderr)
+    with suppress(OSError):
+        sys.stderr.flush()
     # Everything is closed and flushed, and tearing the interpreter down is slow.
     os._exit(status)
 

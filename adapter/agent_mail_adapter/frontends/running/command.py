@@ -66,9 +66,9 @@ def main(command: Command, arguments: Sequence[str]) -> int:
             receipt, status = _run(fields, program)
         except Verdict as refusal:
             receipt, status = record(command.name, refusal), refusal.outcome.exit_status
-        with suppress(OSError):  # After a hang-up the status and the journal are all there is.
+        # After a hang-up, or on a full disk, the status and the journal are all there is.
+        with suppress(OSError), opened:
             show(receipt, options, stream)
-            opened.close()
     return status
 
 

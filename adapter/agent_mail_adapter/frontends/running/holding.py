@@ -57,6 +57,7 @@ class Holding:
         self._operation, self._fields, self._home = operation, fields, home
         self._steps: list[Receipt] = []
         self._refusal: Verdict | None = None
+        self._started: float | None = None
         self._loss: Verdict | None = None
         self._finished = threading.Event()
         self._calling = threading.RLock()
@@ -75,6 +76,7 @@ class Holding:
         with self._calling:
             if self._finished.is_set():
                 return False
+            self._started = time.time()
             try:
                 self._request = cast(HoldRequest, validated(HoldRequest, self._fields))
             except Verdict as refusal:
@@ -122,7 +124,7 @@ class Holding:
         if self._steps:
             fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
         whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
-        return record(self._operation, whole, home=self._home)
+        return record(self._operation, whole, home=self._home, started=self._started)
 
     def _note_ends(self, rows: Iterable[Reservation]) -> None:
         self._ends = self._ends | {row.id: time.time() + row.ttl_seconds for row in rows}
