@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox, is_within
+from agent_mail_adapter.admin.mailbox import TABLES, Mailbox, find_mailbox, is_within
 from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, Manifest
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
 from agent_mail_adapter.admin.swap import remove_tree
@@ -72,6 +72,8 @@ def _copy(call: Call, mailbox: Mailbox, draft: Path) -> Manifest:
     ):
         source.backup(copy)
         tables = contents.tables(source)
+    if not TABLES.issubset(tables):
+        raise _failed(f"{mailbox.database} lacks Agent Mail's tables")
     contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, call.deadline)
     manifest = Manifest(
         made_at=spoken_time(time.time()),

@@ -95,6 +95,13 @@ def survey(base: Path, entries: Iterable[str], deadline: Deadline) -> dict[str, 
     return found
 
 
+def links_out(base: Path, entries: list[str], deadline: Deadline) -> list[Path]:
+    """The links under these entries whose data lies in none of them."""
+    places = [(base / name).parent.resolve() / Path(name).name for name in entries]
+    links = (path for _, path in _walk(base, entries, deadline) if path.is_symlink())
+    return [p for p in links if not any(map(Path(os.path.realpath(p)).is_relative_to, places))]
+
+
 def copy_entries(base: Path, entries: Iterable[str], target: Path, deadline: Deadline) -> None:
     for name, path in _walk(base, entries, deadline):
         (copy := target / name).parent.mkdir(parents=True, exist_ok=True)

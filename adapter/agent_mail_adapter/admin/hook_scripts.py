@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from agent_mail_adapter.guard.state import MARK
+from agent_mail_adapter.guard.state import MARK, sealed
 
 _FUNCTIONS = """\
 python={python}
@@ -30,21 +30,22 @@ run_next() {{
 
 """
 
-# The other hook goes first, as it may stage more files.
+# The other hook goes first, as it may stage more files. Each step exits on failure, as users
+# append lines of their own.
 _BODIES = {
     "pre-commit": """\
 run_next "$@" || exit
-run_guard commit </dev/null
+run_guard commit </dev/null || exit
 """,
     "pre-push": """\
 refs=$(cat)
 lines() { [ -z "$refs" ] || printf '%s\\n' "$refs"; }
 lines | run_next "$@" || exit
-lines | run_guard push --remote="$1"
+lines | run_guard push --remote="$1" || exit
 """,
 }
 _FORWARD = """\
-[ ! -x "$next" ] || exec "$next" "$@"
+[ ! -x "$next" ] || "$next" "$@" || exit
 """
 
 
@@ -55,8 +56,8 @@ def _head(hook: str, next_folder: str) -> str:
 def guarding(hook: str, next_folder: str, home: str) -> str:
     """Runs the hook of that name in `next_folder`, a shell word, and then the guard."""
     functions = _FUNCTIONS.format(python=shlex.quote(sys.executable), home=shlex.quote(home))
-    return _head(hook, next_folder) + functions + _BODIES[hook]
+    return sealed(_head(hook, next_folder) + functions + _BODIES[hook])
 
 
 def forwarding(hook: str, next_folder: str) -> str:
-    return _head(hook, next_folder) + _FORWARD
+    return sealed(_head(hook, next_folder) + _FORWARD)

@@ -18,6 +18,7 @@ from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.guard import state
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.request import Flag
+from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state.repository import git, same_folder
 
@@ -50,7 +51,7 @@ class GuardInstallTerms(Terms):
 
 def _write(path: Path, script: str) -> None:
     draft = path.with_name(f"{path.name}.ama-new")
-    draft.write_bytes(os.fsencode(script))
+    draft.write_bytes(os.fsencode(script + state.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
@@ -90,6 +91,26 @@ class _Hooks:
                 f"{self.forwarder / _RECORD} is gone or damaged; set or unset {_SETTING} by hand.",
             ) from None
 
+    def scripts(self) -> list[Path]:
+        """All that an installation wrote, forwarders included."""
+        names = [hook + suffix for hook in state.STAGES for suffix in ("", ".legacy")]
+        paths = [*(self.own / name for name in names), *sorted(self.forwarder.glob("*"))]
+        return list(filter(state.is_installed_script, paths))
+
+    def foreign(self) -> list[Path]:
+        """What others have put in the forwarding folder."""
+        paths = sorted(self.forwarder.glob("*"))
+        return [p for p in paths if p.name != _RECORD and not state.is_installed_script(p)]
+
+    def refuse_to_lose(self, paths: list[Path]) -> None:
+        if paths:
+            folder = self.record()["folder"] if paths[0].parent == self.forwarder else self.kept
+            raise refused(
+                "hook_edited",
+                f"Lines of yours in {listed(map(str, paths))} would no longer run, so nothing was "
+                f"changed; move them to a hook of the same name in {folder}, and delete the file.",
+            )
+
     def keep(self, hook: str) -> None:
         self.kept.mkdir(exist_ok=True)
         if os.path.lexists(self.kept / hook):  # It was replaced by the one that is kept now.
@@ -112,12 +133,13 @@ class _Hooks:
     def install_forwarding(self, hooks: list[str], record: dict[str, str]) -> None:
         self.forwarder.mkdir(exist_ok=True)
         (self.forwarder / _RECORD).write_text(json.dumps(record), encoding="ascii")
+        foreign = self.foreign()
         # A relative folder stays relative: git runs hooks at the top of each worktree.
         folder, present = shlex.quote(record["folder"]), Path(self.top, record["folder"]).glob("*")
         for hook in {*_EVERYDAY_HOOKS, *(p.name for p in present if p.is_file() and not p.suffix)}:
-            if hook in hooks or state.is_guard(self.forwarder / hook):
+            if hook in hooks:
                 _write(self.forwarder / hook, hook_scripts.guarding(hook, folder, self.call.home))
-            else:
+            elif self.forwarder / hook not in foreign:
                 _write(self.forwarder / hook, hook_scripts.forwarding(hook, folder))
         self.config("--local", "--replace-all", _SETTING, str(self.forwarder))
 
@@ -143,9 +165,13 @@ class _Hooks:
 
 
 def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
-    place, hooks = _Hooks(call), list(state.STAGES)[: 1 + terms.prepush]
+    place, installed = _Hooks(call), state.installed_scripts(call.repository)
+    prepush = terms.prepush or any(script.stem == "pre-push" for script in installed)
+    hooks = list(state.STAGES)[: 1 + prepush]
     in_place = not place.setting() and not place.own.is_symlink()
     record = place.record()
+    in_the_way = [] if in_place else [path for path in place.foreign() if path.name in hooks]
+    place.refuse_to_lose([*filter(state.is_altered, place.scripts()), *in_the_way])
     if in_place:
         touches = [f"write {place.own / hook}." for hook in hooks]
         touches += [
@@ -169,10 +195,12 @@ def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
             if faults or any(state.STAGES[hook] not in stages for hook in hooks):
                 cause = " ".join(faults) or f"It takes its hooks from {state.hooks_folder(top)}."
                 return degraded("guard_not_run", f"Git would not run the guard in {top}. {cause}")
+        if (check := state.guard_check(call.repository)).result != "passed":
+            return degraded("guard_not_run", check.detail, checks=[check])
         return ok(
             f"The guard checks each {' and '.join(state.guarded_stages(place.top)[0])}, in every "
             "worktree.",
-            checks=[state.guard_check(call.repository)],
+            checks=[check],
         )
 
     return Plan(touches, run)
@@ -180,6 +208,8 @@ def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
 
 def plan_uninstall(call: Call, terms: Terms) -> Plan:
     place, scripts = _Hooks(call), state.installed_scripts(call.repository)
+    edited = [p for p in place.scripts() if state.is_altered(p) or state.added_lines(p).strip()]
+    place.refuse_to_lose(edited + (place.foreign() if place.is_forwarding() else []))
     touches = [f"delete {script}." for script in scripts]
     touches += [f"put back your {hook}." for hook in state.STAGES if (place.kept / hook).exists()]
     if place.is_forwarding():

@@ -19,6 +19,8 @@ from agent_mail_adapter.surfaces.ownership import ACTIVITY_LOCK
 
 PROJECTS = "projects"
 HISTORY = (".git", ".gitattributes")
+TABLES = frozenset({"projects", "agents", "file_reservations"})
+"""Those by which an Agent Mail database is known."""
 _COMMIT_LOCKS = (".commit.lock", ".commit.lock.owner.json")
 _DATABASE_SUFFIXES = (".sqlite3", ".sqlite", ".db")
 
@@ -74,7 +76,7 @@ def _slugs(database: Path) -> set[str]:
             names = contents.table_names(connection)
             if not names:
                 return set()
-            if {"projects", "agents", "file_reservations"}.issubset(names):
+            if TABLES.issubset(names):
                 return {slug for (slug,) in connection.execute("SELECT slug FROM projects")}
     except sqlite3.DatabaseError:
         if database.suffix in _DATABASE_SUFFIXES and database.is_file():
@@ -119,6 +121,13 @@ def find_mailbox(call: Call) -> Mailbox:
     foreign += [name for name in present if name not in known]
     history = [name for name in HISTORY if name in present]
     (archive if _history_is_own(call, root, foreign) else foreign).extend(history)
+    links = contents.links_out(root, archive, call.deadline)
+    if links := links + [database] * database.is_symlink():
+        raise refused(
+            "linked_mailbox",
+            f"Part of the mailbox lies elsewhere, behind {listed(map(str, links))}; replace each "
+            "link with what it leads to, or with a mount.",
+        )
     locks = [name for name in _COMMIT_LOCKS if name in present]
     return Mailbox(root, database, sorted(archive), locks, sorted(foreign))
 

@@ -32,14 +32,25 @@ class Changes:
                     files &= self._names("diff", "--cached", *_NAMES, head, "--")
         return files
 
+    def _main_branch(self, remote: str) -> list[str]:
+        """At most one ref. Git knows a remote's HEAD only after a clone or `remote set-head`."""
+        refs = [f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master")]
+        present = self._git("for-each-ref", "--format=%(refname)", *refs).splitlines()
+        return [ref for ref in refs if ref in present][:1]
+
     def pushed(self, remote: str | None, updates: Iterable[tuple[str, str | None]]) -> set[str]:
-        """Over each commit that the remote lacks, and each that a forced push takes from it."""
+        """Over each commit that a ref gains or loses.
+
+        A new ref gains only what the remote lacks. No ref gains what is on the remote's main
+        branch, or a branch could not be brought up to date.
+        """
         is_named = remote in self._git("remote").splitlines()
         published = f"--remotes={remote}" if is_named else "--remotes"
+        main = self._main_branch(remote) if remote and is_named else []
         files: set[str] = set()
         for new, old in updates:
             self._git("cat-file", "-e", new)  # Only `old` may be missing here.
-            files |= self._names(*_LOG, new, "--not", published, *([old] if old else []), "--")
+            files |= self._names(*_LOG, new, "--not", *([old, *main] if old else [published]), "--")
             if old:
                 files |= self._names(*_LOG, old, "--not", new, "--")
         return files

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import zlib
 from pathlib import Path
 
 from agent_mail_adapter.model.receipt import Check
@@ -11,6 +12,7 @@ from agent_mail_adapter.model.wording import printable
 from agent_mail_adapter.state.repository import Repository, git
 
 MARK = "# Installed by `ama-admin guard-install`; remove it with `ama-admin guard-uninstall`."
+_END = "# Lines of your own may follow. Checksum of those above: "
 STAGES = {"pre-commit": "commit", "pre-push": "push"}
 FORWARDING_FOLDER = "ama-hooks"
 """In the git folder. It stands in for a hooks folder that the guard may not write to."""
@@ -31,7 +33,24 @@ def _text(path: Path) -> str:
 
 
 def is_installed_script(path: Path) -> bool:
-    return MARK in _text(path)
+    text = _text(path)
+    return MARK in text or _END in text
+
+
+def sealed(script: str) -> str:
+    """With a last line that tells the guard's own text from a user's."""
+    return f"{script}{_END}{zlib.crc32(os.fsencode(script)):08x}\n"
+
+
+def is_altered(path: Path) -> bool:
+    """Whether this is an installed script whose own lines were edited."""
+    text = _text(path)
+    return is_installed_script(path) and not text.startswith(sealed(text.partition(_END)[0]))
+
+
+def added_lines(path: Path) -> str:
+    """What a user appended to an installed script."""
+    return _text(path).partition(_END)[2].partition("\n")[2]
 
 
 def is_guard(path: Path) -> bool:
@@ -65,6 +84,8 @@ def _fault(entry: Path, script: Path | None) -> str | None:
     for path in filter(None, (entry, script)):
         if not os.access(path, os.X_OK):
             return f"{path} is not executable, so git skips it."
+    if is_altered(script or entry):
+        return f"{script or entry} was edited, so it may stop nothing; move it away first."
     if script and (line := re.search("^python=(.+)$", _text(script), re.M)):
         python = shlex.split(line[1])[0]
         if not os.access(python, os.X_OK) and not shutil.which("ama"):
@@ -77,7 +98,7 @@ def guarded_stages(top: str) -> tuple[list[str], list[str]]:
     folder, stages, faults = hooks_folder(top), [], []
     for hook, stage in STAGES.items():
         script = guard_script(folder, hook)
-        if script or _by_framework(top, folder, hook):
+        if script or is_altered(folder / hook) or _by_framework(top, folder, hook):
             if fault := _fault(folder / hook, script):
                 faults.append(fault)
             else:

@@ -10,6 +10,7 @@ from agent_mail_adapter.model.outcome import Verdict, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import AbsolutePath, Flag, Label, Option, Request, one_line
 from agent_mail_adapter.operations import shown
+from agent_mail_adapter.operations.across.addresses import refuse_stand_in
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.recovery import is_overdue, still_unknown
 from agent_mail_adapter.operations.worktrees import named_worktree, record_writer
@@ -75,6 +76,7 @@ def _register(call: Call, request: RegisterRequest) -> Profile:
     name, roster, surface = request.agent, call.roster, call.surface
     existing = roster.agent(name) if name else None
     if name:
+        refuse_stand_in(roster, name)
         if earlier := roster.agent(call.memory.get("replaced_name", name) or ""):
             return earlier
         if not existing:

@@ -6,11 +6,11 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.model.request import NAME_PATTERN, one_line
+from agent_mail_adapter.operations.call import STAND_IN
 from agent_mail_adapter.surfaces.protocol import Project
 
-STAND_IN = "stand-in"
-"""The program of a labelled stand-in. Its task is the real sender's address."""
 _MAX_NAME = 128
 
 
@@ -56,6 +56,15 @@ def stands_for(project: Project, name: str) -> str | None:
     """The real sender's address, if this agent is a labelled stand-in."""
     agent = project.agent(name)
     return agent.task if agent and agent.program == STAND_IN and "@" in agent.task else None
+
+
+def refuse_stand_in(project: Project, name: str) -> None:
+    if sender := stands_for(project, name):
+        raise refused(
+            "name_in_use",
+            f"In this project {name} stands in for {sender}, who gets its mail; register under "
+            "another name.",
+        )
 
 
 def leads_elsewhere(project: Project, name: str) -> bool:

@@ -5,9 +5,9 @@ answer the real sender, and tells an earlier stand-in from a namesake that a sen
 """
 
 from agent_mail_adapter.model.outcome import Verdict, refused
-from agent_mail_adapter.operations.across.addresses import STAND_IN, Party, stands_for, suffixed
+from agent_mail_adapter.operations.across.addresses import Party, stands_for, suffixed
 from agent_mail_adapter.operations.across.visits import visit
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.call import STAND_IN, Call
 from agent_mail_adapter.surfaces.protocol import Profile, Project
 
 _UNLABELLED = "unlabelled_stand_in"
