@@ -72,7 +72,13 @@ def test_a_namesake_is_not_overwritten_even_one_who_took_over_the_stand_in(upstr
     pair = upstream_pair.linked()
     ends(say(pair.blue, pair.to_red))
     ends(say(pair.here.other_host("BlueLake"), pair.to_red, body="From another host."))
-    ends(pair.there.client("BlueLake").register(program="codex", model="other"))
+    namesake, stand_in = pair.there.client("bluelake"), pair.there.rows("agents")
+    ends(namesake.register(program="codex", model="other"), "refused", "name_in_use")
+    ends(say(namesake, "RedStone"), "refused", "name_in_use")
+    ends(hold(namesake, "src/**"), "refused", "name_in_use")
+    assert pair.there.rows("agents") == stand_in
+    takeover = {"name": "BlueLake", "program": "codex", "model": "other"}
+    pair.server.call("register_agent", project_key=pair.there.key, **takeover)
     before = pair.there.rows("agents")
     ends(say(pair.blue, pair.to_red, body="Third."), "refused", "namesake")
     assert (pair.there.rows("agents"), len(pair.there.messages())) == (before, 2)

@@ -3,14 +3,17 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
-from agent_mail_adapter.admin import Admin
+from agent_mail_adapter.admin import Admin, keys
 from tests.support.team import Team, ends, parsed_receipt
 
 AMA_ADMIN = [sys.executable, "-m", "agent_mail_adapter.admin.command"]
 KEY_VARIABLE = "TEST_OPERATOR_KEY"
 KEY = "correct horse battery staple"
+# The hash is slow by design, and each grant of a test asks for the same one.
+keys._hashed = cache(keys._hashed)
 
 
 class Operator(Admin):

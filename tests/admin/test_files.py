@@ -155,3 +155,26 @@ def test_a_server_that_cannot_be_seen_but_answers_owns_the_root(stopped, shared_
         receipt = ends(stopped.admin.do("reset", destroy=stopped.root), "ownership_conflict")
     assert receipt.owner.url == proxy.url
     assert stopped.database.exists()
+
+
+def test_an_empty_database_makes_no_backup(stopped):
+    for path in stopped.root.glob("storage.sqlite3*"):
+        path.write_bytes(b"")
+    receipt = ends(stopped.admin.do("backup", to=stopped.backup), "degraded", "backup_failed")
+    assert "lacks Agent Mail's tables" in receipt.summary
+    assert not stopped.backup.exists()
+
+
+def test_a_mailbox_that_is_partly_behind_a_link_is_refused_by_name(stopped, tmp_path):
+    [project] = (stopped.root / "projects").iterdir()
+    for part in (project, project / "messages", stopped.root / ".git", stopped.database):
+        part.symlink_to(moved := part.rename(tmp_path / "elsewhere"))
+        for receipt in (
+            stopped.admin.preview("backup", to=stopped.backup),
+            stopped.admin.preview("reset", destroy=stopped.root),
+        ):
+            assert str(part) in ends(receipt, "refused", "linked_mailbox").summary
+        part.unlink()
+        moved.rename(part)
+    (project / "latest").symlink_to("messages")
+    ends(stopped.admin.preview("backup", to=stopped.backup))

@@ -37,37 +37,36 @@ def test_backup_reset_and_restore_give_back_every_row_and_file(kind, default_lay
         assert archive(server) == before
         assert dump(server.database) == rows
 
-        if default_layout and kind == "upstream":  # The next test restarts the other.
+        # A start takes seconds, so each server is restarted in one layout.
+        if (kind, default_layout) == ("upstream", True):
             server.start()
             ends(team.blue.check(["src/a.py"]))
             ends(team.blue.gate(thread="bd-1"))
+        elif (kind, default_layout) == ("fork", False):
+            assert_ids_and_keys_belong_to_one_mailbox(team, backup)
 
 
-def test_ids_and_keys_belong_to_one_mailbox(tmp_path):
-    with RealServer("fork") as server:
-        team = with_operator(server, tmp_path)
-        admin, root, backup = team.admin, server.storage_root, tmp_path / "backup"
-        blue, green = team.blue, team.green.agent
-        server.stop()
-        ends(admin.do("backup", to=backup))
-        server.start()
-        ends(say(blue, green, key="once"))
-        server.stop()
-        ends(admin.do("restore", backup=backup, destroy=root))
-        server.start()
-        assert team.messages() == []
-        ends(admin.do("unbind"))  # Binding again derives the first mailbox's name.
-        ends(team.client().bind(**team.binding))
-        ends(say(blue, green, key="once"))
-        assert len(team.messages()) == 1
+def assert_ids_and_keys_belong_to_one_mailbox(team, backup):
+    server, admin, root = team.server, team.admin, team.server.storage_root
+    blue, green, backed_up = team.blue, team.green.agent, team.messages()
+    server.start()
+    ends(say(blue, green, key="once", body="Later."))
+    server.stop()
+    ends(admin.do("restore", backup=backup, destroy=root))
+    server.start()
+    assert team.messages() == backed_up
+    ends(admin.do("unbind"))  # Binding again derives the first mailbox's name.
+    ends(team.client().bind(**team.binding))
+    ends(say(blue, green, key="once", body="Later."))
+    assert len(team.messages()) == len(backed_up) + 1
 
-        server.stop()
-        ends(admin.do("reset", destroy=root))
-        server.start()
-        ends(hold(blue, "src/**"), "degraded", "mailbox_changed")
-        assert ends(admin.do("rebind"), code="new_mailbox").binding.ledger == "created"
-        for name in (blue.agent, green):
-            ends(team.client(name).register(program="pytest", model="none"))
-        ends(say(blue, green, key="once", body="Other words."))
-        assert [row["body_md"] for row in team.messages()] == ["Other words."]
-        ends(blue.call("audit verify"))
+    server.stop()
+    ends(admin.do("reset", destroy=root))
+    server.start()
+    ends(hold(blue, "src/**"), "degraded", "mailbox_changed")
+    assert ends(admin.do("rebind"), code="new_mailbox").binding.ledger == "created"
+    for name in (blue.agent, green):
+        ends(team.client(name).register(program="pytest", model="none"))
+    ends(say(blue, green, key="once", body="Other words."))
+    assert [row["body_md"] for row in team.messages()] == ["Other words."]
+    ends(blue.call("audit verify"))

@@ -66,13 +66,18 @@ def test_it_fails_closed_unless_told_to_warn_or_bypassed_which_is_journaled(chec
     ]
 
 
-def test_a_merge_counts_only_what_the_merger_wrote(checkout):
-    top, changes = checkout.top, Changes(str(checkout.top), Deadline(60))
-    git(top, "switch", "--quiet", "--create", "side")
-    checkout.slip("README.md")
-    git(top, "switch", "--quiet", "main")
-    checkout.slip("src/a.py")
+def diverged(checkout, side, main):
+    """Two published branches, each with a change to one file."""
+    git(checkout.top, "switch", "--quiet", "--create", "side")
+    checkout.slip(side)
+    git(checkout.top, "switch", "--quiet", "main")
+    checkout.slip(main)
     checkout.add_remote()
+    return checkout.top, Changes(str(checkout.top), Deadline(60))
+
+
+def test_a_merge_counts_only_what_the_merger_wrote(checkout):
+    top, changes = diverged(checkout, side="README.md", main="src/a.py")
     git(top, "switch", "--quiet", "side")
     git(top, "merge", "--quiet", "--no-commit", "main")
     assert changes.staged() == set()
@@ -113,3 +118,12 @@ def test_after_a_rebind_to_am_it_checks_there_without_passing_on_gits_index(chec
     checkout.install()
     checkout.edit("src/a.py")
     stopped(checkout.commit())
+
+
+def test_a_published_branch_counts_when_it_reaches_main_but_main_does_not(checkout):
+    top, changes = diverged(checkout, side="src/a.py", main="README.md")
+    git(top, "merge", "--quiet", "--no-edit", "side")
+    assert changes.pushed("origin", [("main", "origin/main")]) == {"src/a.py"}
+    assert changes.pushed("origin", [("main", "origin/side")]) == set()
+    git(top, "remote", "set-head", "origin", "side")
+    assert changes.pushed("origin", [("main", "origin/side")]) == {"README.md"}

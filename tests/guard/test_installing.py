@@ -127,3 +127,37 @@ def test_it_outlives_the_framework_being_installed_over_it(checkout):
     stopped(checkout.commit())
     ends(checkout.admin.do("guard-uninstall"))
     passes(checkout.commit())
+
+
+def refuses_to_lose(checkout, operation, hook):
+    assert str(hook) in ends(checkout.admin.preview(operation), "refused", "hook_edited").summary
+
+
+def test_appended_lines_neither_hide_a_failure_nor_get_lost(checkout):
+    checkout.add_remote()
+    checkout.install(prepush=True)
+    for hook in (checkout.hooks / "pre-commit", checkout.hooks / "pre-push"):
+        hook.write_text(hook.read_text() + "echo linted\n")
+    checkout.install()
+    checkout.edit("src/a.py")
+    stopped(checkout.commit())
+    assert "linted" in passes(checkout.commit(AGENT_NAME="BlueLake"))
+    stopped(checkout.git("push", "origin", "main"))
+    assert checkout.state().result == "passed"
+    refuses_to_lose(checkout, "guard-uninstall", hook)
+
+    hook.write_text(hook.read_text().replace("refs=", "exit 0\nrefs="))
+    assert (checkout.state().result, "was edited" in checkout.state().detail) == ("failed", True)
+    refuses_to_lose(checkout, "guard-install", hook)
+
+
+def test_forwarding_keeps_the_push_guard_and_hooks_written_among_its_own(checkout):
+    checkout.install(prepush=True)
+    git(checkout.top, "config", "core.hooksPath", ".husky")
+    assert [check.detail for check in checkout.install().checks] == ["Checks each commit and push."]
+    mine = checkout.top / ".git/ama-hooks/commit-msg"
+    script(mine, "echo mine")
+    checkout.install()
+    assert "mine" in passes(checkout.commit("--allow-empty"))
+    refuses_to_lose(checkout, "guard-uninstall", mine)
+    refuses_to_lose(checkout, "guard-install", mine.replace(mine.with_name("pre-commit")))
