@@ -29,6 +29,8 @@ def install(dev):
         *(PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"),
         *("--editable", ".[dev]" if dev else "."),
     )
+    # Where Python may not write bytecode, every `ama` that a test starts would compile it anew.
+    _set_up("Compiling", PROGRAMS / "python", "-m", "compileall", "-q", "adapter", "tests/support")
     stamp.write_text(wanted)
 
 

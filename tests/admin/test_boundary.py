@@ -41,11 +41,11 @@ def test_no_coordination_row_names_an_admin_module():
     """Rows name their modules as text, which the import contract cannot see."""
     modules = [row.target for row in OPERATIONS.values()] + [c.module for c in COMMANDS.values()]
     assert [module for module in modules if re.match(r"admin\b", module)] == []
-    assert not set(COMMANDS) & set(ADMIN_COMMANDS)
+    assert not set(COMMANDS) & set(ADMIN_OPERATIONS)
     assert all(row.target.startswith("admin.") for row in ADMIN_OPERATIONS.values())
 
 
-@pytest.mark.parametrize("name", ADMIN_COMMANDS)
+@pytest.mark.parametrize("name", ADMIN_OPERATIONS)
 def test_each_example_is_a_valid_request(name, monkeypatch, capsys):
     monkeypatch.setenv("AMA_PROJECT", str(CHECKOUT))
     monkeypatch.setenv("AMA_OPERATOR_KEY", "a key")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client as SdkClient
-from mcp import StdioServerParameters
+from mcp import StdioServerParameters, stdio_client
 
 from agent_mail_adapter import AsyncClient
 from agent_mail_adapter.frontends.cli.arguments import option_of
@@ -115,7 +115,8 @@ def interfaces(team):
         env={"AMA_HOME": str(team.home)},
     )
     with (
+        open(os.devnull, "w") as errlog,
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(SdkClient(serve)) as client,
+        portal.wrap_async_context_manager(SdkClient(stdio_client(serve, errlog))) as client,
     ):
         yield Interfaces(team, portal, client)

@@ -15,43 +15,53 @@ from tests.support import servers
 from tests.support.servers import KINDS, ToolError
 from tests.support.team import ends, hold, say
 
-CYCLES = 96
-STALL_SECONDS = 20
+CYCLES = 64
+STALL_SECONDS = 15
+_one_at_a_time = ThreadPoolExecutor(1)
 
 
 def _adapter_cycle(team, client, number):
     held = ends(hold(client, f"work/{client.agent}/{number}.py"))
-    ends(say(client, "GreenCastle", thread=f"t-{client.agent}", ack_required=True))
-    ends(client.release(held.made))
+    yield
+    yield ends(say(client, "GreenCastle", thread=f"t-{client.agent}", ack_required=True))
+    yield ends(client.release(held.made))
 
 
 def _plain_cycle(team, client, number):
     [granted] = team.plain_reserve(client, f"work/{client.agent}/{number}.py")["granted"]
-    team.plain_send(client, "GreenCastle", thread_id=f"t-{client.agent}", ack_required=True)
+    yield
+    yield team.plain_send(client, "GreenCastle", thread_id=f"t-{client.agent}", ack_required=True)
     ids = [granted["id"]]
-    team.plain("release_file_reservations", agent_name=client.agent, file_reservation_ids=ids)
+    yield team.plain("release_file_reservations", agent_name=client.agent, file_reservation_ids=ids)
+
+
+def _plain_cycle_in_turn(team, client, number):
+    """Plain calls, one at a time and in order: the most that any client could get."""
+    calls, finished = _plain_cycle(team, client, number), object()
+    while _one_at_a_time.submit(next, calls, finished).result() is not finished:
+        yield
 
 
 def _run(kind, cycle, count):
-    """Cycles a second, agents that failed, and the longest time without any cycle ending."""
+    """Cycles a second, agents that failed, and the longest time without any call ending."""
     with scene(kind, Size()) as team:
         agents, ended, failed = add_agents(team, 32)[:count], [], []
 
         def work(client):
             try:
                 for number in range(CYCLES // count):
-                    cycle(team, client, number)
-                    ended.append(time.perf_counter())
+                    for _ in cycle(team, client, number):
+                        ended.append(time.perf_counter())
             except (AssertionError, ToolError, OSError):
                 failed.append(client.agent)
 
-        cycle(team, team.blue, 0)
+        list(cycle(team, team.blue, 0))
         started = time.perf_counter()
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(work, agents))
         marks = [started, *sorted(ended), time.perf_counter()]
     longest_gap = max(later - earlier for earlier, later in pairwise(marks))
-    return len(ended) / (marks[-1] - started), len(failed), longest_gap
+    return len(ended) / 3 / (marks[-1] - started), len(failed), longest_gap
 
 
 def agents():
@@ -66,6 +76,7 @@ def agents():
         for name, cycle, counts in (
             ("plain", _plain_cycle, (1,)),
             ("adapter", _adapter_cycle, (32, 8, 2)),
+            ("plain, in turn", _plain_cycle_in_turn, (32,)),
             ("plain", _plain_cycle, (2, 8, 32)),
         ):
             for count in counts:

@@ -63,8 +63,10 @@ def _seed_mail(team, count):
 
 
 def add_agents(team, count):
-    names = [team.plain("register_agent", program="bench", model="none") for _ in range(count)]
-    return [team.client(row["name"], timeout=120) for row in names]
+    # The fork runs out of generated names, and upstream takes no others.
+    names = [f"Agent{n}" if team.server.kind == "fork" else None for n in range(count)]
+    rows = [team.plain("register_agent", name=name, program="p", model="m") for name in names]
+    return [team.client(row["name"], timeout=120) for row in rows]
 
 
 def medians(contenders, rounds):

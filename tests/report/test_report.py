@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from agent_mail_adapter.model.clock import moment
 from agent_mail_adapter.state import database
 from agent_mail_adapter.state.writes import Writes
 from tests.report.support import EVENING, data_in, drawn, journaled, lease, report
@@ -85,7 +86,7 @@ def test_a_lease_ends_only_as_far_as_known(project, later, end, seen, ended):
 
 def test_a_lease_held_through_the_period_is_shown(project):
     journaled(project, [TAKEN, (500, "release", {"released": ENDED})])
-    during = drawn(project, since=12 * 3600 - 100, until=12 * 3600 - 400)
+    during = drawn(project, since=moment(EVENING + 100), until=moment(EVENING + 400))
     assert not during["calls"] and [row["end"] for row in during["leases"]] == ["released"]
     assert not drawn(project, since="1h")["leases"]
 

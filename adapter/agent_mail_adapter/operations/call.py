@@ -181,6 +181,8 @@ class Call:
         if self._has_turn:
             yield
             return
+        if "roster" in vars(self):
+            self.surface.traits  # noqa: B018 (a read that need not keep other writers waiting)
         with ExitStack() as held:
             held.enter_context(turn(self.home, self.binding.storage_root, self.deadline))
             self._has_turn = True

@@ -126,14 +126,16 @@ def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
     """The ledger, by the cheapest sound way. `deciding` names the rows that must still be live."""
     call.roster  # noqa: B018 (proves the mailbox)
     surface, kept = call.surface, call.memory.get("listing") or {}
-    if "mark" in kept and (mark := surface.advance(kept["mark"])):
+    if "mark" in kept:
         leases = list(map(Lease._make, kept["leases"]))
-        ledger = Ledger(call, leases, mark, kept["last_id"], fresh=False)
+        ledger = Ledger(call, leases, None, kept["last_id"], fresh=False)
         soon = surface.now() + _EXPIRY_MARGIN
         # A row that may have ended, or that a listing would now sweep, needs that listing.
         if all(lease.expires > soon for lease in leases) and all(
             surface.traits.shows_every_end and active_until(call, lease) > surface.now()
             for lease in deciding(ledger)
         ):
-            return ledger
+            ledger.mark = surface.advance(kept["mark"])
+            if ledger.mark:
+                return ledger
     return fresh_look(call)

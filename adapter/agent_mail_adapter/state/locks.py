@@ -18,24 +18,30 @@ from agent_mail_adapter.state.home import private_file
 
 _LOCK = "lock"
 _TICKET = ".ticket"
-_POLL_AT_HEAD = 0.001
-_POLL_PER_PLACE = 0.01
-_LONGEST_POLL = 0.25
+_POLL_AT_HEAD = 0.002
+_POLL_PER_PLACE = 0.02
+_LONGEST_POLL = 0.4
+_STUCK_SECONDS = 0.1
 _TICKET_GRACE = 0.5
 _SILENCE = 2.0
 
 
-def _try_lock(path: str) -> sqlite3.Connection | None:
+def _try_lock(path: str, patience: float = 0.0) -> sqlite3.Connection | None:
+    give_up = time.monotonic() + patience
     connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        connection.execute("PRAGMA journal_mode = OFF")
-        connection.execute("BEGIN EXCLUSIVE")
-    except sqlite3.OperationalError as error:
-        connection.close()
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        return None
-    return connection
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+            return connection
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                connection.close()
+                raise
+        if time.monotonic() >= give_up:
+            connection.close()
+            return None
+        time.sleep(_POLL_AT_HEAD)
 
 
 def _remove(path: str) -> None:
@@ -70,16 +76,21 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
         waiting.callback(_remove, path)
         if presence := _try_lock(path):
             waiting.callback(presence.close)
-        while deadline.remaining():
+        # Dozens may wait while one works, so each wakes as seldom as its place allows.
+        head, head_since = "", 0.0
+        while remaining := deadline.remaining():
             with suppress(OSError):
                 os.utime(path)
             ahead = [other for other in _tickets(folder) if other < ticket]
-            if ahead and _dropped(folder, ahead[0]):
+            if not ahead:
+                if held := _try_lock(lock, min(_LONGEST_POLL, remaining)):
+                    return held
                 continue
-            if not ahead and (held := _try_lock(lock)):
-                return held
-            pause = min(len(ahead) * _POLL_PER_PLACE or _POLL_AT_HEAD, _LONGEST_POLL)
-            time.sleep(min(pause, deadline.remaining()))
+            if ahead[0] != head:
+                head, head_since = ahead[0], time.monotonic()
+            elif time.monotonic() - head_since > _STUCK_SECONDS and _dropped(folder, head):
+                continue
+            time.sleep(min(len(ahead) * _POLL_PER_PLACE, _LONGEST_POLL, remaining))
     raise degraded(
         "nothing_sent",
         "Time ran out while waiting for this host's other writers; nothing was sent, so it is "
