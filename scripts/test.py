@@ -6,4 +6,4 @@ from checkout_venv import install, run
 
 if __name__ == "__main__":
     install(dev=True)
-    run("pytest", "-n", "2", "--dist", "loadfile", *sys.argv[1:])
+    run("pytest", "-n", "3", "--dist", "loadfile", *sys.argv[1:])

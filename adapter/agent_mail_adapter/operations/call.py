@@ -1,9 +1,11 @@
 """Everything one call can reach. Each part is opened on first use, in the order that causes rank:
 the request, the binding, ownership, then the surface."""
 
+import math
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
@@ -46,6 +48,7 @@ class Call:
         self.observed: list[str] = []
         self.not_observed: list[str] = []
         self._has_turn = False
+        self._fresh_since = time.monotonic()
         self._awaiting_receipt: list[Write] = []
 
     @cached_property
@@ -93,7 +96,8 @@ class Call:
     @cached_property
     def roster(self) -> Project:
         """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
-        return self._bound(self.surface.project(self.binding.project_key))
+        since, self._fresh_since = self._fresh_since, math.inf
+        return self._bound(self.surface.roster(since))
 
     def reread_roster(self) -> Project:
         vars(self).pop("roster", None)
@@ -181,8 +185,6 @@ class Call:
         if self._has_turn:
             yield
             return
-        if "roster" in vars(self):
-            self.surface.traits  # noqa: B018 (a read that need not keep other writers waiting)
         with ExitStack() as held:
             held.enter_context(turn(self.home, self.binding.storage_root, self.deadline))
             self._has_turn = True

@@ -96,8 +96,8 @@ def _spoken(leases: Sequence[Lease]) -> str:
 
 
 def release(call: Call, request: ReleaseRequest) -> Verdict:
-    me = call.me.name
     with call.turn():
+        me = call.me.name
         ledger, unknown = lease_writes.look_before_writing(call, lambda ledger: ledger.of(me))
         live, ended = _named(call, ledger, request.ids, me)
         failure = None
@@ -135,8 +135,9 @@ def _not_held(call: Call, ended: Sequence[Lease]) -> Verdict:
 
 
 def renew(call: Call, request: RenewRequest) -> Verdict:
-    me, seconds, ids = call.me.name, request.extend_seconds, set(request.ids)
+    seconds, ids = request.extend_seconds, set(request.ids)
     with call.turn():
+        me = call.me.name
         keep_active(call)
         ledger, unknown = lease_writes.look_before_writing(
             call, lambda ledger: ledger.with_rivals(ledger.of(me))

@@ -92,8 +92,8 @@ def _ledger_paths(call: Call, raw: Sequence[str]) -> list[str]:
 def reserve(call: Call, request: ReserveRequest) -> Verdict:
     paths = _ledger_paths(call, request.paths)
     targets = [call.on_ledger(path) for path in call.link_targets(call.normalised(request.paths))]
-    me, exclusive = call.me.name, request.exclusive
     with call.turn():
+        me, exclusive = call.me.name, request.exclusive
         keep_active(call)
         ledger, unknown = lease_writes.look_before_writing(
             call, lambda ledger: _standing(ledger, me, [*paths, *targets], exclusive).rows()

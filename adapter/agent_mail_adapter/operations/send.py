@@ -130,13 +130,14 @@ def unanswered_twins(call: Call, content: dict[str, str]) -> list[Write]:
 
 
 def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
-    call.me  # noqa: B018 (an unregistered sender is the first thing to say)
-    call.surface.traits  # noqa: B018 (read now, not inside a transaction)
-    if any(leads_elsewhere(call.roster, name) for name in (*draft.to, *draft.cc)):
-        from agent_mail_adapter.operations.across import mail
+    with call.turn():
+        call.me  # noqa: B018 (an unregistered sender is the first thing to say)
+        call.surface.traits  # noqa: B018 (read now, not inside a transaction)
+        if not any(leads_elsewhere(call.roster, name) for name in (*draft.to, *draft.cc)):
+            return send_here(call, draft, key)
+    from agent_mail_adapter.operations.across import mail
 
-        return mail.send_once(call, draft, key)
-    return send_here(call, draft, key)
+    return mail.send_once(call, draft, key)
 
 
 def send_here(call: Call, draft: Draft, key: str | None) -> Verdict:

@@ -18,9 +18,9 @@ from agent_mail_adapter.state.home import private_file
 
 _LOCK = "lock"
 _TICKET = ".ticket"
-_POLL_AT_HEAD = 0.002
-_POLL_PER_PLACE = 0.02
-_LONGEST_POLL = 0.4
+_POLL_AT_HEAD = 0.004
+_POLL_PER_PLACE = 0.04
+_LONGEST_POLL = 0.8
 _STUCK_SECONDS = 0.1
 _TICKET_GRACE = 0.5
 _SILENCE = 2.0

@@ -162,6 +162,9 @@ class Surface(Protocol):
     def project(self, key: str) -> Project | None:
         """The project with this key's slug, with its agents."""
 
+    def roster(self, since: float) -> Project | None:
+        """The bound project, as read at some `time.monotonic()` after `since`."""
+
     def ensure_project(self, key: str) -> None: ...
 
     def home_of(self, name: str) -> str | None:

@@ -53,6 +53,9 @@ class AmLedger:
             return found
         return found._replace(agents=self.agents(found.key))
 
+    def roster(self, since: float) -> Project | None:
+        return self.project(self.binding.project_key)
+
     def agents(self, key: str) -> tuple[Profile, ...]:
         job = self.am.job("agents")
         text = self.am.read(job, {"project": key, **job.as_json()})

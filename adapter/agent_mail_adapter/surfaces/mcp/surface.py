@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import refused
@@ -68,10 +68,20 @@ def bearer_token(binding: Binding) -> str | None:
     return token
 
 
+class _FirstReads(NamedTuple):
+    began: float
+    project: Project | None
+    tools: Tools
+
+
+_first_reads: dict[Binding, _FirstReads] = {}
+
+
 class McpSurface:
     def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
         self.binding = binding
         self.memory = memory
+        self._opened = time.monotonic()
         connection = Connection(binding.url or "", deadline, binding.ca_file)
         self.tools = Tools(Rpc(connection, bearer_token(binding)))
 
@@ -184,6 +194,16 @@ class McpSurface:
             if is_not_found(error):
                 return None
             raise
+
+    def roster(self, since: float) -> Project | None:
+        """Calls that queue in one process share what one of them read while they waited. That
+        is as recent as reading it before joining the queue, and spares the server."""
+        shared = _first_reads.get(self.binding)
+        if shared and shared.began > since and self.tools.adopt(shared.tools):
+            return shared.project
+        project = self.project(self.binding.project_key)
+        _first_reads[self.binding] = _FirstReads(self._opened, project, self.tools)
+        return project
 
     @understood
     def ensure_project(self, key: str) -> None:

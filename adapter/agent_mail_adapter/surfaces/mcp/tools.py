@@ -49,6 +49,14 @@ class Tools:
         ]
         return _PROVEN.get(hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16], Traits())
 
+    def adopt(self, other: "Tools") -> bool:
+        """Take over what another call has learned, if that is of a proven server."""
+        if "traits" not in vars(other) or not other.traits.proven:
+            return False
+        self._listed, self.traits = other._listed, other.traits
+        self.rpc.clock_skew = other.rpc.clock_skew
+        return True
+
     def parameters(self, tool: str) -> set[str]:
         return set(self._listed.get(tool, {}).get("inputSchema", {}).get("properties", ()))
 
