@@ -15,26 +15,27 @@ from tests.support.servers import KINDS
 SIZES = (
     Size(False, 10, 100),
     Size(False, 100, 10_000),
-    Size(False, 1000, 100),
     Size(True, 10, 100),
+    Size(False, 1000, 100),
     Size(True, 100, 10_000),
 )
 ADAPTER = ("library", "async_library", "mcp_server", "cli")
 UNCHECKED = ("sdk_script", "mcporter")
 
 
-def matrix(kinds=KINDS, sizes=SIZES):
+def matrix(sizes=SIZES):
+    """One sample for each cell: a map of where the gaps are. `targets` measures closely."""
     columns = (*ADAPTER, "hook", *UNCHECKED)
-    for kind in kinds:
-        for size in sizes:
+    for size in sizes:
+        for kind in KINDS:
             header(f"{kind}: {size}", "operation", "bare", *columns)
             with scene(kind, size) as team, interfaces(team) as ways:
                 for job_of in jobs.JOBS:
                     with job_of(team) as job:
                         names = ["bare", *ADAPTER]
                         names += ["hook"] if job.operation == "check" else []
-                        names += UNCHECKED if "/" not in job.bare else []
-                    times = medians(ways.contenders(job_of, *names), 1 if size.large else 3)
+                        names += UNCHECKED if job.operation in ("reserve", "send", "ack") else []
+                    times = medians(ways.contenders(job_of, *names), 1, warm_up=size == SIZES[0])
                     cells = (
                         f"{ms(times[name])} ({times[name] / times['bare']:.2f})"
                         if name in times

@@ -69,20 +69,20 @@ def add_agents(team, count):
     return [team.client(row["name"], timeout=120) for row in rows]
 
 
-def medians(contenders, rounds):
+def medians(contenders, rounds, *, warm_up=True):
     """Median seconds of each contender, taking turns so that drift hits all alike.
 
     A contender is a context manager that gives the action to time; its set-up and clean-up are
     not timed. One more round comes first, to warm up.
     """
     samples = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, contender in contenders.items():
             with contender() as action:
                 started = time.perf_counter()
                 action()
                 samples[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times[1:]) for name, times in samples.items()}
+    return {name: statistics.median(times[warm_up:]) for name, times in samples.items()}
 
 
 def ms(seconds):

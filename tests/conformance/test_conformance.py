@@ -208,7 +208,7 @@ def test_bad_requests_reach_nothing(conformance, liar, tmp_path, monkeypatch):
         (url, "storage_root: is required"),
         (("--am", tmp_path / "am", *root), "scratch root"),
         ((*url, *root, "--only", "speed"), "one-ledger"),
-        ((*url, *root, "--project", tmp_path), "unrecognized"),
+        ((*url, *root, "--project", tmp_path), "no option --project"),
     ]:
         assert words in ends(conformance(*arguments), "invalid").summary
     assert (liar.calls, list(scratch.iterdir())) == ([], [])
