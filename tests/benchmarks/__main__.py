@@ -8,6 +8,7 @@ from tests.support.team import CHECKOUT
 
 PARTS = {
     "targets": calls.targets,
+    "large": calls.large_repository,
     "agents": load.agents,
     "journal": load.long_journal,
     "matrix": calls.matrix,

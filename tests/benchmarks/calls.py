@@ -72,15 +72,15 @@ def _warm_writes(kind, ways):
         _result(case, kind, "1.5 bare calls + 20 ms", measured, t["library"] <= allowed)
 
 
-def _large_repository(kind, ways):
-    t = medians(ways.contenders(jobs.reserve, "library", "cli", "bare"), 5)
+def _large_repository(kind, ways, held):
+    t = medians(ways.contenders(jobs.reserve, "library", "cli", "bare"), 3)
     for name, label in (("library", "library"), ("cli", "cold")):
         ratio = t[name] / t["bare"]
         measured = f"{ratio:.2f} ({ms(t[name])} against {ms(t['bare'])})"
-        case = f"{label} `reserve`, 40 reservations, 5,000 files"
+        case = f"{label} `reserve`, 40 {held} held among 5,000 files"
         _result(case, kind, "at most 1.4 bare calls", measured, ratio <= 1.4)
     if kind == "upstream":
-        t = medians(ways.contenders(jobs.check, "cli", "hook", "bare"), 5)
+        t = medians(ways.contenders(jobs.check, "cli", "hook", "bare"), 3)
         for name, label in (("cli", "check"), ("hook", "hook")):
             ratio = t["bare"] / t[name]
             measured = f"{ratio:.1f}x ({ms(t[name])} against {ms(t['bare'])})"
@@ -135,7 +135,14 @@ def targets():
         with scene(kind, Size()) as team, interfaces(team) as ways:
             _cold_reserve(kind, ways)
             _warm_writes(kind, ways)
-        with scene(kind, Size(True, 40)) as team, interfaces(team) as ways:
-            _large_repository(kind, ways)
         _gate(kind)
     _overlap()
+
+
+def large_repository():
+    header("Targets in a large repository", "case", "server", "target", "measured", "met")
+    for kind in KINDS:
+        for held in ("files", "globs"):
+            size = Size(True, 40, globs=held == "globs")
+            with scene(kind, size) as team, interfaces(team) as ways:
+                _large_repository(kind, ways, held)

@@ -16,6 +16,13 @@ class Size(NamedTuple):
     large: bool = False
     reservations: int = 0
     messages: int = 0
+    globs: bool = False
+    """Each reservation matches ten files, not one. The server starts git for each of them."""
+
+    def patterns(self):
+        if self.globs:
+            return [f"pkg{n}/module1?.py" for n in range(self.reservations)]
+        return [LARGE_FILES[n * 5000 // self.reservations] for n in range(self.reservations)]
 
     def __str__(self):
         repository = "5,000 files" if self.large else "empty"
@@ -29,11 +36,7 @@ def scene(kind, size):
         team = Team(server, folder, files=dict.fromkeys(LARGE_FILES if size.large else (), ""))
         assert team.blue and team.green and team.red
         # Through the server, because the archive must know these rows.
-        paths = (
-            LARGE_FILES[:: 5000 // size.reservations][: size.reservations]
-            if size.reservations
-            else []
-        )
+        paths = size.patterns()
         for start in range(0, len(paths), 200):
             ends(hold(team.client("RedStone", timeout=600), *paths[start : start + 200], ttl="2h"))
         _seed_mail(team, size.messages)

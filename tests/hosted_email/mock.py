@@ -58,7 +58,7 @@ class MockService:
             "message_id": f"<m{number}@mail.test>",
             "thread_id": f"thd_{number}",
             "labels": ["received", "unread"],
-            "from": "Ada <ada@example.test>",
+            "from": "Orders <orders@example.test>",
             "to": [INBOX],
             "size": 1,
             **dict.fromkeys(("timestamp", "created_at", "updated_at"), AT),

@@ -83,7 +83,7 @@ def test_request_models_load_without_the_sdk():
 
 def test_the_command_sends_a_file_as_it_is_really_saved(mock, tmp_path):
     (tmp_path / "body.txt").write_bytes("\ufeffGrüße\r\nAda\r\n".encode())
-    letter = ("--inbox", INBOX, "--to", "ada@example.test", "--subject", "Hi")
+    letter = ("--inbox", INBOX, "--to", "orders@example.test", "--subject", "Hi")
     ends(ama("email", "send", "--project", tmp_path, *letter, "--body-file", tmp_path / "body.txt"))
     assert [message["text"] for message in mock.messages] == ["Grüße\nAda\n"]
 

@@ -11,7 +11,7 @@ from agent_mail_adapter.operations import engine
 from tests.hosted_email.mock import INBOX
 from tests.support.team import ends
 
-LETTER = {"inbox": INBOX, "to": ["ada@example.test"], "subject": "Order 42", "body": "It ships."}
+LETTER = {"inbox": INBOX, "to": ["orders@example.test"], "subject": "Order 42", "body": "It ships."}
 SILENCES = ["drop", (500, b""), (408, b""), (303, b""), (200, {}), (200, {"message_id": ""})]
 
 
@@ -156,10 +156,10 @@ def test_a_draft_is_saved_once_and_never_sent(mail, mock):
         {"inbox": None},
         {"inbox": ".."},
         {"to": []},
-        {"to": ["ada"]},
+        {"to": ["orders"]},
         {"to": ["a@example.test, b@example.test"]},
         {"to": [f"a{number}@example.test" for number in range(100)], "cc": ["b@example.test"]},
-        {"subject": "Hi\r\nBcc: eve@example.test"},
+        {"subject": "Hi\r\nBcc: other@example.test"},
         {"body": " "},
         {"url": "http://127.0.0.1"},
     ],

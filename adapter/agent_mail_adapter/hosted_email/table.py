@@ -3,7 +3,7 @@
 from agent_mail_adapter.operations.row import Operation
 
 _INBOX = "--inbox shop@agentmail.to"
-_LETTER = "--to ada@example.com --subject 'Order 42' --body 'It ships today.'"
+_LETTER = "--to orders@example.com --subject 'Order 42' --body 'It ships today.'"
 
 ROWS: tuple[Operation, ...] = (
     Operation(
@@ -53,7 +53,7 @@ ROWS: tuple[Operation, ...] = (
         "hosted_email.writing:ReplyRequest:reply",
         "write",
         "Answer a real email on its thread, once, to the addresses that you name.",
-        f"ama email reply {_INBOX} --message '<a1@example.com>' --to ada@example.com --body Thanks",
+        f"ama email reply {_INBOX} --message '<a1@example.com>' --to orders@example.com --body Thanks",
     ),
     Operation(
         "email abandon",
