@@ -28,7 +28,10 @@ def test_an_id_stays_one_path_segment(mail, mock, id):
     mock.add(message_id=id, thread_id=id, text="Grüße", html="<p>x</p>", attachments=[attachment])
     email = EmailResult.of(ends(mail.email_read(inbox=INBOX, message=id))).message
     assert (email.id, email.body, email.html.body) == (id, "Grüße", "<p>x</p>")
-    assert (email.sender, email.attachments[0].filename) == ("Orders <orders@example.test>", "bill.pdf")
+    assert (email.sender, email.attachments[0].filename) == (
+        "Orders <orders@example.test>",
+        "bill.pdf",
+    )
     assert EmailResult.of(ends(mail.email_thread(inbox=INBOX, thread=id))).messages == (email,)
     assert not mock.posts()
     ends(mail.email_reply(inbox=INBOX, message=id, to=["orders@example.test"], body="Thanks"))
