@@ -53,7 +53,8 @@ ROWS: tuple[Operation, ...] = (
         "hosted_email.writing:ReplyRequest:reply",
         "write",
         "Answer a real email on its thread, once, to the addresses that you name.",
-        f"ama email reply {_INBOX} --message '<a1@example.com>' --to orders@example.com --body Thanks",
+        f"ama email reply {_INBOX} --message '<a1@example.com>' --to orders@example.com "
+        "--body Thanks",
     ),
     Operation(
         "email abandon",
