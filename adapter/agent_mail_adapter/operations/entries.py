@@ -15,7 +15,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from agent_mail_adapter.model.clock import moment
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok
 from agent_mail_adapter.model.receipt import Entry
-from agent_mail_adapter.model.request import Flag, Name, Option, Pattern, Request, Thread, seconds
+from agent_mail_adapter.model.request import (
+    Flag,
+    Name,
+    Option,
+    Pattern,
+    Request,
+    Thread,
+    lowered,
+    seconds,
+)
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import journal
@@ -31,10 +40,6 @@ def _point_in_time(value: Any) -> datetime:
         given = datetime.fromisoformat(value.strip().upper()) if isinstance(value, str) else value
         return moment(datetime.timestamp(given))
     raise ValueError("must be a time such as 2026-03-01T09:30Z, or a duration back such as 2h")
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 When = Annotated[datetime, BeforeValidator(_point_in_time, datetime | str | float)]
@@ -53,7 +58,7 @@ class EntryFilter(Request):
     path: Annotated[Pattern | None, Option(metavar="PATH")] = Field(
         None, description="Only entries about a path or pattern that overlaps this one."
     )
-    outcome: Annotated[Outcome | None, BeforeValidator(_lower), Option(metavar="O")] = Field(
+    outcome: Annotated[Outcome | None, BeforeValidator(lowered), Option(metavar="O")] = Field(
         None, description="Only receipts with this outcome, such as conflict or degraded."
     )
     since: Annotated[When | None, Option(metavar="WHEN")] = Field(

@@ -80,8 +80,8 @@ def _standing(ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool)
     return standing
 
 
-def _ledger_paths(call: Call, raw: Sequence[str]) -> list[str]:
-    paths = [call.on_ledger(path) for path in call.normalised(raw)]
+def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
+    paths = [call.on_ledger(path) for path in patterns]
     if any(len(path) > _MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
     if call.tree.ignore_case:
@@ -90,8 +90,9 @@ def _ledger_paths(call: Call, raw: Sequence[str]) -> list[str]:
 
 
 def reserve(call: Call, request: ReserveRequest) -> Verdict:
-    paths = _ledger_paths(call, request.paths)
-    targets = [call.on_ledger(path) for path in call.link_targets(call.normalised(request.paths))]
+    patterns = call.normalised(request.paths)
+    paths = _ledger_paths(call, patterns)
+    targets = [call.on_ledger(path) for path in call.link_targets(patterns)]
     with call.turn():
         me, exclusive = call.me.name, request.exclusive
         keep_active(call)

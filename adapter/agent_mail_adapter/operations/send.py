@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -18,6 +18,7 @@ from agent_mail_adapter.model.request import (
     Option,
     Subject,
     Thread,
+    lowered,
 )
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations import recipients, sent, shown
@@ -37,15 +38,11 @@ MAX_RECIPIENTS = 100
 _MAX_SUBJECT = 200
 
 
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 def _distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple({name.lower(): name for name in names}.values())
 
 
-Importance = Annotated[Literal["low", "normal", "high", "urgent"], BeforeValidator(_lowered)]
+Importance = Annotated[Literal["low", "normal", "high", "urgent"], BeforeValidator(lowered)]
 Names = Annotated[
     tuple[Address, ...], Field(max_length=MAX_RECIPIENTS), AfterValidator(_distinct_names)
 ]
