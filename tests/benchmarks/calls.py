@@ -8,7 +8,7 @@ from functools import partial
 from agent_mail_adapter.patterns import PatternSet, Tree
 from tests.benchmarks import jobs
 from tests.benchmarks.interfaces import command_line, interfaces
-from tests.benchmarks.load import peak_megabytes
+from tests.benchmarks.journal import peak_megabytes
 from tests.benchmarks.scenes import LARGE_FILES, Size, add_agents, header, medians, ms, row, scene
 from tests.support.servers import KINDS
 

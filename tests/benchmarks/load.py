@@ -1,128 +1,158 @@
-"""Many agents at once, and a long journal."""
+"""Many agents at once, beside one plain client alone on the same server."""
 
-import subprocess
-import sys
+import multiprocessing
+import os
+import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
+from typing import NamedTuple
 
-from agent_mail_adapter.state import database, journal
-from tests.benchmarks.interfaces import AMA
-from tests.benchmarks.scenes import Size, add_agents, header, medians, ms, row, scene
+from agent_mail_adapter import Client
+from tests.benchmarks.scenes import Size, add_agents, header, row, scene
 from tests.support import servers
 from tests.support.servers import KINDS, ToolError
-from tests.support.team import ends, hold, say
+from tests.support.team import ama, ends, hold, say
 
 CYCLES = 64
 STALL_SECONDS = 15
-_one_at_a_time = ThreadPoolExecutor(1)
+_TIMEOUT_SECONDS = 120
+_unused_folders = (f"work/{number}" for number in count())
 
 
-def _adapter_cycle(team, client, number):
-    held = ends(hold(client, f"work/{client.agent}/{number}.py"))
+def _library_cycle(team, agent, path):
+    client = Client(project=team.key, agent=agent, home=team.home, timeout=_TIMEOUT_SECONDS)
+    held = ends(hold(client, path))
     yield
-    yield ends(say(client, "GreenCastle", thread=f"t-{client.agent}", ack_required=True))
+    yield ends(say(client, "GreenCastle", thread=f"t-{agent}", ack_required=True))
     yield ends(client.release(held.made))
 
 
-def _plain_cycle(team, client, number):
-    [granted] = team.plain_reserve(client, f"work/{client.agent}/{number}.py")["granted"]
+def _command_cycle(team, agent, path):
+    def run(line):
+        who = {"AMA_HOME": str(team.home), "AMA_PROJECT": team.key, "AGENT_NAME": agent}
+        return ends(ama(*line.split(), "--timeout", _TIMEOUT_SECONDS, env=who))
+
+    held = run(f"reserve {path} --ttl 10m --exclusive --reason bd-1")
     yield
-    yield team.plain_send(client, "GreenCastle", thread_id=f"t-{client.agent}", ack_required=True)
+    yield run(f"send --thread t-{agent} --to GreenCastle --subject Hi --body Auth. --ack-required")
+    yield run(f"release --id {held.made[0]}")
+
+
+def _plain_cycle(team, agent, path):
+    client = team.client(agent)
+    [granted] = team.plain_reserve(client, path)["granted"]
+    yield
+    yield team.plain_send(client, "GreenCastle", thread_id=f"t-{agent}", ack_required=True)
     ids = [granted["id"]]
-    yield team.plain("release_file_reservations", agent_name=client.agent, file_reservation_ids=ids)
+    yield team.plain("release_file_reservations", agent_name=agent, file_reservation_ids=ids)
 
 
-def _plain_cycle_in_turn(team, client, number):
-    """Plain calls, one at a time and in order: the most that any client could get."""
-    calls, finished = _plain_cycle(team, client, number), object()
-    while _one_at_a_time.submit(next, calls, finished).result() is not finished:
-        yield
+class _Place(NamedTuple):
+    """As much of a team as another process needs."""
+
+    key: str
+    home: os.PathLike
 
 
-def _run(kind, cycle, count):
-    """Cycles a second, agents that failed, and the longest time without any call ending."""
+def _work(cycle, team, cycles, agent, folder):
+    """When each call ended, up to the first that failed."""
+    ended = []
+    try:
+        for number in range(cycles):
+            for _ in cycle(team, agent, f"{folder}/{number}.py"):
+                ended.append(time.monotonic())
+    except (AssertionError, ToolError, OSError):
+        pass
+    return ended
+
+
+class Run(NamedTuple):
+    rate: float
+    failed: int
+    longest_gap: float
+    """Seconds in which no call ended."""
+
+
+def _run(pool, cycle, team, agents, cycles=CYCLES):
+    each = max(1, cycles // len(agents))
+    started = time.monotonic()
+    ended = list(pool.map(partial(_work, cycle, team, each), agents, _unused_folders))
+    marks = [started, *sorted(mark for marks in ended for mark in marks), time.monotonic()]
+    return Run(
+        (len(marks) - 2) / 3 / (marks[-1] - started),
+        sum(len(marks) < each * 3 for marks in ended),
+        max(later - earlier for earlier, later in pairwise(marks)),
+    )
+
+
+@contextmanager
+def _threads(cycle, team, agents):
+    with ThreadPoolExecutor(len(agents)) as pool:
+        yield partial(_run, pool, cycle, team, agents)
+
+
+@contextmanager
+def _processes(cycle, team, agents):
+    with ProcessPoolExecutor(len(agents), multiprocessing.get_context("spawn")) as pool:
+        run = partial(_run, pool, cycle, _Place(team.key, team.home), agents)
+        assert not run(len(agents)).failed  # Starts the processes, which is not timed.
+        yield run
+
+
+CLIENTS = {
+    "library, threads": partial(_threads, _library_cycle),
+    "library, processes": partial(_processes, _library_cycle),
+    "`ama`": partial(_threads, _command_cycle),
+    "plain": partial(_threads, _plain_cycle),
+}
+# Client, agents and rounds. A server that has stalled is no use for a second round.
+CELLS = (
+    ("library, threads", 32, 5),
+    ("library, processes", 32, 3),
+    *(("library, threads", agents, 3) for agents in (8, 2)),
+    *((client, agents, 1) for client in ("`ama`", "plain") for agents in (32, 8, 2)),
+)
+
+
+def compare(kind, client, size, rounds):
+    """Each run, and its share of the rate of one plain client just before and after it.
+
+    Both sides are needed, because a server slows down as its archive grows.
+    """
     with scene(kind, Size()) as team:
-        agents, ended, failed = add_agents(team, 32)[:count], [], []
-
-        def work(client):
-            try:
-                for number in range(CYCLES // count):
-                    for _ in cycle(team, client, number):
-                        ended.append(time.perf_counter())
-            except (AssertionError, ToolError, OSError):
-                failed.append(client.agent)
-
-        list(cycle(team, team.blue, 0))
-        started = time.perf_counter()
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(work, agents))
-        marks = [started, *sorted(ended), time.perf_counter()]
-    longest_gap = max(later - earlier for earlier, later in pairwise(marks))
-    return len(ended) / 3 / (marks[-1] - started), len(failed), longest_gap
+        agents = [each.agent for each in add_agents(team, 32)[:size]]
+        assert len(_work(_library_cycle, team, 1, "BlueLake", "warm-up")) == 3
+        with (
+            CLIENTS["plain"](team, ["BlueLake"]) as alone,
+            CLIENTS[client](team, agents) as together,
+        ):
+            before = alone(CYCLES // 2)
+            for _ in range(rounds):
+                run = together()
+                after = before if run.failed else alone(CYCLES // 2)
+                assert not before.failed and not after.failed
+                yield run, run.rate / statistics.harmonic_mean([before.rate, after.rate])
+                before = after
 
 
 def agents():
     header(
-        f"Load: {CYCLES} cycles of reserve, send and release",
-        *("server", "client", "agents", "cycles/s", "of one plain client"),
+        f"Load: rounds of {CYCLES} cycles of reserve, send and release",
+        *("server", "client", "agents", "cycles/s", "of one plain client", "each round"),
         *("agents that failed", "longest gap"),
     )
     servers.CALL_SECONDS = STALL_SECONDS  # A stalled server keeps a plain client for a minute.
     for kind in KINDS:
-        alone = None
-        for name, cycle, counts in (
-            ("plain", _plain_cycle, (1,)),
-            ("adapter", _adapter_cycle, (32, 8, 2)),
-            ("plain, in turn", _plain_cycle_in_turn, (32,)),
-            ("plain", _plain_cycle, (2, 8, 32)),
-        ):
-            for count in counts:
-                rate, failed, gap = _run(kind, cycle, count)
-                alone = alone or rate
-                row(kind, name, count, f"{rate:.1f}", f"{rate / alone:.0%}", failed, f"{gap:.1f} s")
-    servers.CALL_SECONDS = 120
-
-
-def peak_megabytes(line, env):
-    """Measured from a small parent, because a child starts out with its parent's peak."""
-    watcher = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    peak = int(subprocess.check_output([sys.executable, "-c", watcher, *line], env=env))
-    return peak / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def long_journal():
-    header("A journal of 100,000 entries", "what", "with none", "with 100,000", "ratio")
-    with scene("upstream", Size()) as team:
-        homes = {"none": team.other_host("BlueLake"), "long": team.other_host("BlueLake", "long")}
-        receipt = ends(homes["long"].reservations()).model_dump(
-            mode="json", by_alias=True, exclude_unset=True
-        )
-        with closing(database.connect(homes["long"].home)) as db, database.transaction(db):
-            for _ in range(100_000):
-                journal.append(db, "receipt", receipt=receipt)
-
-        @contextmanager
-        def calling(action, client):
-            yield lambda: ends(action(client))
-
-        def sending(client):
-            return say(client, "GreenCastle", ack_required=True)
-
-        for name, action in (("reservations", lambda c: c.reservations()), ("send", sending)):
-            times = medians({k: partial(calling, action, c) for k, c in homes.items()}, 60)
+        for client, size, rounds in CELLS:
+            runs, shares = zip(*compare(kind, client, size, rounds), strict=True)
             row(
-                f"`{name}`",
-                ms(times["none"]),
-                ms(times["long"]),
-                f"{times['long'] / times['none']:.2f}",
+                *(kind, client, size, f"{statistics.median(run.rate for run in runs):.1f}"),
+                f"{statistics.median(shares):.0%}",
+                ", ".join(f"{share:.0%}" for share in shares),
+                sum(run.failed for run in runs),
+                f"{max(run.longest_gap for run in runs):.1f} s",
             )
-        started = time.perf_counter()
-        verify = [AMA, "audit", "verify", "--project", team.key, "--timeout", "300"]
-        peak = peak_megabytes(verify, {"AMA_HOME": homes["long"].home})
-        row("`audit verify`", "", f"{peak:.0f} MB, {time.perf_counter() - started:.0f} s", "")
+    servers.CALL_SECONDS = 120
