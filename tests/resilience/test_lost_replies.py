@@ -16,7 +16,7 @@ from tests.resilience.support import (
     ids,
     postpone,
 )
-from tests.support.proxy import drop_reply, drop_request, rewrite
+from tests.support.proxy import after, drop_reply, drop_request, rewrite
 from tests.support.team import ends, hold, say
 
 
@@ -150,16 +150,14 @@ def test_part_of_an_unanswered_batch_does_not_settle_it(faulty):
     assert team.live() == [("BlueLake", "lib/a.py")]
 
 
-@pytest.mark.parametrize(
-    ("fault", "read"),
-    [(drop_reply, LISTING), (rewrite(as_error), LISTING), (rewrite(lambda _: None), "tooling/")],
-    ids=["lost", "error", "answered"],
-)
-def test_a_renewal_that_could_not_be_verified_is_not_added_twice(faulty, fault, read):
+@pytest.mark.parametrize("reply", ["lost", "an error", "beside a peer's write"])
+def test_a_renewal_that_could_not_be_verified_is_not_added_twice(faulty, reply):
     team, proxy = faulty
     [lease] = ends(hold(team.blue, "lib/a.py")).made
     before = expiry(team, lease)
-    proxy.inject(RENEW, then_blind(proxy, fault, read))
+    with_peer = after(lambda: team.plain_reserve(team.green, "lib/b.py"))
+    fault = {"lost": drop_reply, "an error": rewrite(as_error)}.get(reply, with_peer)
+    proxy.inject(RENEW, then_blind(proxy, fault, LISTING))
     ends(team.blue.renew([lease], extend=120), "degraded")
     ends(team.blue.renew([lease], extend=120), code="already_renewed")
     assert expiry(team, lease) == before + 120

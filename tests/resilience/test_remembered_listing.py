@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.resilience.support import LISTING, RELEASE, RENEW, RESERVE, ids, until
-from tests.support.proxy import after, before
+from tests.resilience.support import LISTING, RELEASE, RENEW, RESERVE, expiry, ids, until
+from tests.support.proxy import after, before, drop_reply
 from tests.support.team import Team, ends, hold, say
 
 
@@ -36,11 +36,13 @@ def test_it_saves_the_listings_that_it_should(warm, proxy):
     if_held = int(warm.server.kind == "fork")
     ends(say(blue, "GreenCastle"))
     assert listings(proxy, lambda: hold(blue, "lib/x.py")) == 0
-    lease = warm.rows("file_reservations")[-1]["id"]
+    first, _, lease = ids_live(warm)
     assert listings(proxy, lambda: blue.check(["lib/x.py"])) == if_held
-    assert listings(proxy, lambda: blue.renew([lease], extend=60)) == if_held
+    assert listings(proxy, lambda: blue.renew([lease], extend=60)) == 0
+    assert listings(proxy, lambda: blue.renew([first, lease], extend=60)) == if_held
     assert listings(proxy, blue.status) == if_held
-    assert listings(proxy, lambda: blue.release([lease])) == if_held
+    assert listings(proxy, lambda: blue.release([lease])) == if_held  # For what is left.
+    assert listings(proxy, lambda: blue.release([first])) == 0
     assert listings(proxy, lambda: hold(warm.green, "lib/x.py")) == 0
     warm.plain_reserve(warm.green, "lib/y.py")
     assert listings(proxy, lambda: hold(blue, "lib/z.py")) == 1
@@ -121,6 +123,42 @@ def test_a_sweep_shows(warm, swept_by_a_peer):
         warm.idle(warm.green, 0)
     ends(free(warm.blue, "lib/green.py"))
     assert warm.live() == [("BlueLake", "lib/blue.py")]
+
+
+def swept_unnoticed(team):
+    """Green's lease is swept by a peer's send, and green comes back and takes another."""
+    _, swept = ids_live(team)
+    team.idle(team.green, 40)
+    team.plain_send(team.blue, "BlueLake")
+    [kept] = ends(hold(team.green, "lib/later.py")).made
+    assert ids_live(team)[1:] == [kept]
+    return swept, kept
+
+
+@pytest.mark.parametrize("reply_is_lost", [False, True])
+@pytest.mark.parametrize("both", [False, True])
+def test_a_swept_lease_is_not_reported_as_released(warm, proxy, both, reply_is_lost):
+    swept, kept = swept_unnoticed(warm)
+    if (
+        reply_is_lost
+    ):  # Then only the time tells, so the sweep must be older than the clock's slack.
+        earlier = "UPDATE file_reservations SET released_ts = datetime('now', '-1 minute')"
+        warm.server.execute(f"{earlier} WHERE id = ?", swept)
+        proxy.inject(RELEASE, drop_reply)
+    receipt = ends(warm.green.release([swept, kept] if both else [swept]), code="already_released")
+    assert (ids(receipt.released), ids(receipt.left)) == (([kept], []) if both else ([], [kept]))
+    assert ids_live(warm)[1:] == ids(receipt.left)
+    status = ends(warm.green.status())
+    assert (ids(status.lost), ids(status.released)) == ([swept], ids(receipt.released))
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_a_swept_lease_is_not_renewed_and_nor_is_one_named_with_it(warm, both):
+    swept, kept = swept_unnoticed(warm)
+    before = expiry(warm, kept)
+    receipt = ends(warm.green.renew([swept, kept] if both else [swept], extend=60), "not_held")
+    assert (ids(receipt.lost), expiry(warm, kept)) == ([swept], before)
+    assert swept not in ids_live(warm)
 
 
 @pytest.mark.parametrize("old_copy", [False, True], ids=["absent", "an old copy"])

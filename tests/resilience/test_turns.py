@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.locks import turn
 from tests.resilience.doomed import start, take_turn
 from tests.resilience.support import RELEASE, RESERVE, SEND, together, until
@@ -66,7 +67,7 @@ def test_killed_waiters_leave_nothing_behind(queue):
             waiter.join()
     with queue.held():
         assert queue.order() == ["alive"]
-    assert queue.tickets() == set()
+    assert [file.name for file in queue.home.glob("lock-*/*")] == ["lock"]
 
 
 def test_a_killed_holder_leaves_no_lock(queue):
@@ -90,6 +91,26 @@ def test_a_suspended_waiter_is_passed_and_served_when_it_wakes(queue):
         os.kill(sleeper.pid, signal.SIGCONT)
     sleeper.join(20)
     assert queue.order() == ["awake", "sleeper"]
+
+
+def test_the_next_waiter_is_woken_and_need_not_poll(queue, monkeypatch):
+    for pause in ("_POLL_AT_HEAD", "_POLL_PER_PLACE", "_LONGEST_POLL"):
+        monkeypatch.setattr(locks, pause, 60)
+    with queue.held():
+        waiters = [queue.join(place, thread=True) for place in range(3)]
+    waiters[-1].join(20)
+    assert queue.order() == list("012")
+
+
+def test_turns_work_on_a_file_system_without_pipes(queue, monkeypatch):
+    def unsupported(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "mkfifo", unsupported)
+    with queue.held():
+        waiters = [queue.join(place, thread=True) for place in range(3)]
+    waiters[-1].join(20)
+    assert queue.order() == list("012")
 
 
 def test_a_stray_file_is_no_waiter(queue):

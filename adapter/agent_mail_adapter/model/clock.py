@@ -1,6 +1,7 @@
 """Deadlines, and times as receipts show them."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 
@@ -11,6 +12,19 @@ class Deadline:
 
     def remaining(self) -> float:
         return max(0.0, self._end - time.monotonic())
+
+
+Instant = Sequence[float]
+"""A time that other processes can compare. It is on two clocks, because one can be set back and
+the other starts again at boot."""
+
+
+def instant() -> Instant:
+    return time.time(), time.monotonic()
+
+
+def happened_since(event: Instant, start: Instant) -> bool:
+    return all(a < b <= c for a, b, c in zip(start, event, instant(), strict=True))
 
 
 def moment(epoch: float) -> datetime:

@@ -1,17 +1,15 @@
 """Everything one call can reach. Each part is opened on first use, in the order that causes rank:
 the request, the binding, ownership, then the surface."""
 
-import math
 import os
 import re
 import sqlite3
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.clock import Deadline, Instant, instant
 from agent_mail_adapter.model.outcome import degraded, invalid, refused
 from agent_mail_adapter.model.request import MAX_PATHS, Request
 from agent_mail_adapter.state import bindings, database
@@ -47,8 +45,9 @@ class Call:
         self.unresolved: dict[int, Write] = {}
         self.observed: list[str] = []
         self.not_observed: list[str] = []
+        self.queued_at: Instant | None = None
+        """Set during a turn that was waited for. What this host read since is recent enough."""
         self._has_turn = False
-        self._fresh_since = time.monotonic()
         self._awaiting_receipt: list[Write] = []
 
     @cached_property
@@ -96,11 +95,10 @@ class Call:
     @cached_property
     def roster(self) -> Project:
         """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
-        since, self._fresh_since = self._fresh_since, math.inf
-        return self._bound(self.surface.roster(since))
+        return self._bound(self.surface.roster(self.queued_at))
 
     def reread_roster(self) -> Project:
-        vars(self).pop("roster", None)
+        self.roster = self._bound(self.surface.roster(None))
         return self.roster
 
     def verify_mailbox(self) -> None:
@@ -186,14 +184,18 @@ class Call:
             yield
             return
         with ExitStack() as held:
-            held.enter_context(turn(self.home, self.binding.storage_root, self.deadline))
-            self._has_turn = True
-            held.callback(setattr, self, "_has_turn", False)
+            arrived = instant()
+            waited = held.enter_context(turn(self.home, self.binding.storage_root, self.deadline))
+            self._has_turn, self.queued_at = True, arrived if waited else None
+            held.callback(self._end_turn)
             yield
             # The turn lasts until the receipt, so that no other call takes the write for its own.
             if self._awaiting_receipt:
                 self.cleanup.push(held.pop_all())
                 self.cleanup.push(self._after_receipt)
+
+    def _end_turn(self) -> None:
+        self._has_turn, self.queued_at = False, None
 
     def _after_receipt(self, interruption: object, *_: object) -> None:
         with suppress(sqlite3.Error):

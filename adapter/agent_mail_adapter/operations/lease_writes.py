@@ -14,7 +14,7 @@ from agent_mail_adapter.operations.recovery import (
     settle_lease_writes,
 )
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
+from agent_mail_adapter.surfaces.protocol import CLOCK_SLACK, Lease, Rejected, Unknown
 
 
 def look_before_writing(
@@ -94,8 +94,14 @@ def extend(
     return _write(call, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
 
 
-def remove(call: Call, ledger: Ledger, leases: Sequence[Lease]) -> tuple[Ledger, Verdict | None]:
+def remove(
+    call: Call, ledger: Ledger, leases: Sequence[Lease]
+) -> tuple[Ledger, Verdict | None, list[Lease]]:
+    """Also gives the leases that this write ended."""
+    count, began = None, call.surface.now()
+
     def send() -> list[Lease] | None:
+        nonlocal count
         count = call.surface.release(call.me.name, [lease.id for lease in leases])
         if count != len(leases):
             return None
@@ -103,8 +109,25 @@ def remove(call: Call, ledger: Ledger, leases: Sequence[Lease]) -> tuple[Ledger,
         return list(leases)
 
     after, failure = _write(call, ledger, "release", {"leases": leases}, send)
-    holdings.remember(call, gone_from(after, leases), released=True)
-    return after, failure
+    released = gone_from(after, leases)
+    if released and count != len(leases) and call.surface.traits.proven:
+        holdings.remember(call, released)
+        released = _ended_by_the_write(call, released, count, began)
+    holdings.remember(call, released, released=True)
+    return after, failure, released
+
+
+def _ended_by_the_write(
+    call: Call, gone: list[Lease], count: int | None, began: float
+) -> list[Lease]:
+    """The others were swept or released before it came, which the fork does without a trace."""
+    if count == 0:
+        return []
+    ends = call.surface.end_times()
+    if count is None:
+        sound = call.surface.times_are_sound()
+        return [row for row in gone if not sound or ends.get(row.id, began) > began - CLOCK_SLACK]
+    return sorted(sorted(gone, key=lambda row: ends.get(row.id, 0))[-count:])
 
 
 def gone_from(ledger: Ledger, leases: Iterable[Lease]) -> list[Lease]:

@@ -1,6 +1,7 @@
 """Listing reservations, and renewing or ending them by id."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -30,6 +31,7 @@ from agent_mail_adapter.operations.recovery import (
     report_renewals,
     settle_lease_writes,
     still_unknown,
+    unreported_renewals,
 )
 from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
 
@@ -98,20 +100,24 @@ def _spoken(leases: Sequence[Lease]) -> str:
 def release(call: Call, request: ReleaseRequest) -> Verdict:
     with call.turn():
         me = call.me.name
-        ledger, unknown = lease_writes.look_before_writing(call, lambda ledger: ledger.of(me))
+        # The reply shows whether the named rows were live, so only the rest need a listing.
+        ledger, unknown = lease_writes.look_before_writing(
+            call, lambda ledger: [row for row in ledger.of(me) if row.id not in request.ids]
+        )
         live, ended = _named(call, ledger, request.ids, me)
-        failure = None
+        failure, released = None, list[Lease]()
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
-            ledger, failure = lease_writes.remove(call, ledger, live)
+            ledger, failure, released = lease_writes.remove(call, ledger, live)
             settle_lease_writes(call, ledger, [w for w in unknown if w.operation == "release"])
-    released = lease_writes.gone_from(ledger, live)
+    gone = lease_writes.gone_from(ledger, live)
+    ended += [lease for lease in gone if lease not in released]
     left = ledger.of(me)
     fields = {
         "released": shown.reservations(call, released, ended=True),
         "left": shown.reservations(call, left),
     }
-    if len(released) < len(live):
+    if len(gone) < len(live):
         verdict = failure or degraded("not_released", "The server still lists what it released.")
         verdict.fields |= fields
         return verdict
@@ -134,14 +140,21 @@ def _not_held(call: Call, ended: Sequence[Lease]) -> Verdict:
     )
 
 
+def _deciding(call: Call, ids: set[int], ledger: Ledger) -> list[Lease]:
+    """The reply to renewing one lease shows whether it was live. Several are all or nothing."""
+    named = [lease for lease in ledger.leases if lease.id in ids]
+    is_plain = len(ids) == 1 and not unreported_renewals(call, ids)
+    if is_plain and not any(map(ledger.beating, named)):
+        return []
+    return ledger.with_rivals(ledger.of(call.agent))
+
+
 def renew(call: Call, request: RenewRequest) -> Verdict:
     seconds, ids = request.extend_seconds, set(request.ids)
     with call.turn():
         me = call.me.name
         keep_active(call)
-        ledger, unknown = lease_writes.look_before_writing(
-            call, lambda ledger: ledger.with_rivals(ledger.of(me))
-        )
+        ledger, unknown = lease_writes.look_before_writing(call, partial(_deciding, call, ids))
         live, ended = _named(call, ledger, request.ids, me)
         if ended:
             return _not_held(call, ended)

@@ -17,15 +17,12 @@ _EXPIRY_MARGIN = 3.0
 
 
 class Ledger:
-    def __init__(
-        self, call: Call, leases: list[Lease], mark: Mark | None, last_id: int, *, fresh: bool
-    ) -> None:
+    def __init__(self, call: Call, leases: list[Lease], mark: Mark | None, last_id: int) -> None:
         self._call = call
         self.leases = leases
         self.mark = mark
         self.last_id = last_id
         """Every reservation up to this id was made before the listing was taken."""
-        self.fresh = fresh
         self._overlaps: dict[tuple[type, str], list[tuple[Lease, str | None]]] = {}
 
     def of(self, agent: str | None) -> list[Lease]:
@@ -79,20 +76,21 @@ class Ledger:
         return [self.leases[index] for index in self._patterns.same(path)]
 
     def after(self, tool: str, written: Sequence[Lease]) -> "Ledger | None":
-        """This ledger with the caller's own write in it, if nobody else wrote meanwhile."""
+        """This ledger with the caller's own write in it, if no rival can have come before that."""
         call = self._call
-        mark = self.mark and call.surface.advance(self.mark, tool, written)
         ids = [lease.id for lease in written]
         next_ids = list(range(self.last_id + 1, self.last_id + 1 + len(ids)))
         # A rival's earlier row would have taken one of the next ids.
-        unbroken = tool == "reserve" and self.fresh and ids == next_ids
+        unbroken = tool == "reserve" and ids == next_ids
+        alone = tool == "reserve" and not unbroken
+        mark = self.mark and call.surface.advance(self.mark, tool, written, alone=alone)
         last_id = max([self.last_id, *ids])
         if not mark and not (unbroken and call.surface.traits.proven):
             call.memory.set("listing", {"last_id": last_id})
             return None
         leases = [lease for lease in self.leases if lease.id not in ids]
         leases = leases if tool == "release" else sorted([*leases, *written])
-        return _kept(call, Ledger(call, leases, mark or None, last_id, fresh=self.fresh))
+        return _kept(call, Ledger(call, leases, mark or None, last_id))
 
 
 def _kept(call: Call, ledger: Ledger) -> Ledger:
@@ -119,7 +117,7 @@ def fresh_look(call: Call) -> Ledger:
         if not is_archive_of(call.binding.storage_root, call.binding.slug, leases):
             mark = None
     last_id = max([last_id, *(lease.id for lease in leases)])
-    return _kept(call, Ledger(call, leases, mark, last_id, fresh=True))
+    return _kept(call, Ledger(call, leases, mark, last_id))
 
 
 def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
@@ -128,14 +126,14 @@ def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
     surface, kept = call.surface, call.memory.get("listing") or {}
     if "mark" in kept:
         leases = list(map(Lease._make, kept["leases"]))
-        ledger = Ledger(call, leases, None, kept["last_id"], fresh=False)
+        ledger = Ledger(call, leases, None, kept["last_id"])
         soon = surface.now() + _EXPIRY_MARGIN
         # A row that may have ended, or that a listing would now sweep, needs that listing.
         if all(lease.expires > soon for lease in leases) and all(
             surface.traits.shows_every_end and active_until(call, lease) > surface.now()
             for lease in deciding(ledger)
         ):
-            ledger.mark = surface.advance(kept["mark"])
+            ledger.mark = surface.unchanged(kept["mark"], call.queued_at)
             if ledger.mark:
                 return ledger
     return fresh_look(call)

@@ -118,10 +118,14 @@ def has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
     return len(gone) == len(before)
 
 
+def unreported_renewals(call: Call, ids: set[int]) -> list[Write]:
+    landed = call.writes.in_state("landed", agent=call.agent)
+    return [w for w in landed if w.operation == "renew" and ids_in(w) & ids]
+
+
 def report_renewals(call: Call, ids: set[int]) -> list[Write]:
     """The landed renewals of these leases that the caller has not heard of, and now will."""
-    landed = call.writes.in_state("landed", agent=call.agent)
-    renewals = [w for w in landed if w.operation == "renew" and ids_in(w) & ids]
+    renewals = unreported_renewals(call, ids)
     for write in renewals:
         call.settle(write, "done")
     return renewals

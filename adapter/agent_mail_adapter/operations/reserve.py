@@ -145,7 +145,7 @@ def _beaten(
     advice = "it won a race with this call, whose rows count for nothing until you release them"
     if withdraw and made:
         try:
-            ledger, _ = lease_writes.remove(call, ledger, made)
+            ledger, *_ = lease_writes.remove(call, ledger, made)
         except Verdict as failure:  # The race is lost all the same.
             call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
         withdrawn = lease_writes.gone_from(ledger, made)

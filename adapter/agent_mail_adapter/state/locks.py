@@ -9,16 +9,18 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import degraded
+from agent_mail_adapter.state import bells
 from agent_mail_adapter.state.home import private_file
 
 _LOCK = "lock"
 _TICKET = ".ticket"
-_POLL_AT_HEAD = 0.004
+_BELL = ".bell"
+_POLL_AT_HEAD = 0.02
 _POLL_PER_PLACE = 0.04
 _LONGEST_POLL = 0.8
 _STUCK_SECONDS = 0.1
@@ -26,7 +28,9 @@ _TICKET_GRACE = 0.5
 _SILENCE = 2.0
 
 
-def _try_lock(path: str, patience: float = 0.0) -> sqlite3.Connection | None:
+def _try_lock(
+    path: str, patience: float = 0.0, sleep: Callable[[float], None] = time.sleep
+) -> sqlite3.Connection | None:
     give_up = time.monotonic() + patience
     connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     while True:
@@ -41,7 +45,7 @@ def _try_lock(path: str, patience: float = 0.0) -> sqlite3.Connection | None:
         if time.monotonic() >= give_up:
             connection.close()
             return None
-        time.sleep(_POLL_AT_HEAD)
+        sleep(_POLL_AT_HEAD)
 
 
 def _remove(path: str) -> None:
@@ -64,6 +68,7 @@ def _dropped(folder: str, ticket: str) -> bool:
             if not (unowned := _try_lock(path)):
                 return False
             unowned.close()
+        _remove(path + _BELL)
         os.remove(path)
         return True
     return False
@@ -74,6 +79,8 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
     with ExitStack() as waiting:
         path = private_file(folder, ticket)
         waiting.callback(_remove, path)
+        waiting.callback(_remove, path + _BELL)
+        sleep = waiting.enter_context(bells.listening(path + _BELL))
         if presence := _try_lock(path):
             waiting.callback(presence.close)
         # Dozens may wait while one works, so each wakes as seldom as its place allows.
@@ -83,14 +90,14 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
                 os.utime(path)
             ahead = [other for other in _tickets(folder) if other < ticket]
             if not ahead:
-                if held := _try_lock(lock, min(_LONGEST_POLL, remaining)):
+                if held := _try_lock(lock, min(_LONGEST_POLL, remaining), sleep):
                     return held
                 continue
             if ahead[0] != head:
                 head, head_since = ahead[0], time.monotonic()
             elif time.monotonic() - head_since > _STUCK_SECONDS and _dropped(folder, head):
                 continue
-            time.sleep(min(len(ahead) * _POLL_PER_PLACE, _LONGEST_POLL, remaining))
+            sleep(min(len(ahead) * _POLL_PER_PLACE, _LONGEST_POLL, remaining))
     raise degraded(
         "nothing_sent",
         "Time ran out while waiting for this host's other writers; nothing was sent, so it is "
@@ -99,11 +106,17 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
 
 
 @contextmanager
-def turn(home: str, subject: str, deadline: Deadline) -> Iterator[None]:
-    """Hold the one turn for `subject`, first come first served."""
+def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
+    """Hold the one turn for `subject`, first come first served. Says whether it had to wait."""
     os.makedirs(home, mode=0o700, exist_ok=True)
     folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
     lock = private_file(folder, _LOCK)
     at_once = None if _tickets(folder) else _try_lock(lock)
-    with closing(at_once or _queue(folder, lock, deadline)):
-        yield
+    held = at_once or _queue(folder, lock, deadline)
+    try:
+        yield at_once is None
+    finally:
+        held.close()
+        with suppress(OSError):
+            for ticket in _tickets(folder)[:1]:
+                bells.ring(os.path.join(folder, ticket + _BELL))

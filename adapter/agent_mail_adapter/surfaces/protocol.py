@@ -8,9 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Outcome, Verdict
 
 DEFAULT_IDLE_SECONDS = 1800.0
+CLOCK_SLACK = 5.0
+"""How far `Surface.now` may be from the server's own clock."""
 
 
 class NotSent(Verdict):
@@ -162,8 +165,8 @@ class Surface(Protocol):
     def project(self, key: str) -> Project | None:
         """The project with this key's slug, with its agents."""
 
-    def roster(self, since: float) -> Project | None:
-        """The bound project, as read at some `time.monotonic()` after `since`."""
+    def roster(self, since: Instant | None) -> Project | None:
+        """The bound project. With `since`, what another call read after that will do."""
 
     def ensure_project(self, key: str) -> None: ...
 
@@ -177,13 +180,22 @@ class Surface(Protocol):
     def leases(self, *, ended_too: bool = False) -> list[Lease]:
         """All live reservations, by id. Listing makes the server sweep."""
 
+    def end_times(self) -> dict[int, float]:
+        """When each ended reservation was released or swept, by id, where that is shown."""
+
     def idle_limits(self) -> IdleLimits: ...
 
     def mark(self) -> Mark | None:
         """None where changes cannot be watched."""
 
-    def advance(self, mark: Mark, tool: str = "", own: Sequence[Lease] = ()) -> Mark | None:
-        """A new mark if nothing changed since `mark` but one `tool` call that wrote `own`."""
+    def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
+        """A new mark if nothing changed between `mark` and now, or some time after `since`."""
+
+    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
+        """A new mark if nothing is seen to have changed but one `tool` call that wrote `own`.
+
+        With `alone`, it must also prove that no other write came before that one.
+        """
 
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str

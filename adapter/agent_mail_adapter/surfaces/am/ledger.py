@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Verdict
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
@@ -53,7 +54,7 @@ class AmLedger:
             return found
         return found._replace(agents=self.agents(found.key))
 
-    def roster(self, since: float) -> Project | None:
+    def roster(self, since: Instant | None) -> Project | None:
         return self.project(self.binding.project_key)
 
     def agents(self, key: str) -> tuple[Profile, ...]:

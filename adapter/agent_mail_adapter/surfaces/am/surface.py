@@ -4,7 +4,7 @@ nothing about it counts as proven, and no shortcut is on."""
 import time
 from collections.abc import Sequence
 
-from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.clock import Deadline, Instant
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
@@ -49,11 +49,17 @@ class AmSurface(AmMail):
     def home_of(self, name: str) -> str | None:
         return None
 
+    def end_times(self) -> dict[int, float]:
+        return {}
+
     def idle_limits(self) -> IdleLimits:
         return IdleLimits()
 
     def mark(self) -> Mark | None:
         return None
 
-    def advance(self, mark: Mark, tool: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+    def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
+        return None
+
+    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
         return None

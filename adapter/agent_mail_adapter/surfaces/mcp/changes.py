@@ -12,6 +12,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
+from agent_mail_adapter.model.clock import instant
 from agent_mail_adapter.surfaces.mcp.tools import Tools
 from agent_mail_adapter.surfaces.protocol import Lease, Mark, Rejected
 
@@ -74,10 +75,13 @@ def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
 
 def mark(tools: Tools, root: str) -> Mark | None:
     size, tail = _read_log(root, None)
-    return _mark(size, tail, _counts(tools) if tail else None)
+    counted = instant()
+    found = _mark(size, tail, _counts(tools) if tail else None)
+    return found and found | {"counted": counted}
 
 
-def advance(tools: Tools, root: str, old: Mark, write: str, own: Sequence[Lease]) -> Mark | None:
+def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+    """The first witness: the log has only the caller's own rows. The counts are a forecast."""
     anchor = bytes.fromhex(old["anchor"])
     size, tail = _read_log(root, old["size"] - len(anchor))
     if not tail.startswith(anchor):
@@ -90,4 +94,11 @@ def advance(tools: Tools, root: str, old: Mark, write: str, own: Sequence[Lease]
     if write:
         calls, errors = expected.get(TOOL_NAMES[write], (0, 0))
         expected[TOOL_NAMES[write]] = [calls + 1, errors]
-    return _mark(size, tail, expected) if _counts(tools) == expected else None
+    found = _mark(size, tail, expected)
+    return found and old | found
+
+
+def confirmed(tools: Tools, forecast: Mark) -> Mark | None:
+    """The second witness: the server's counts are those of the mark."""
+    counted = instant()
+    return forecast | {"counted": counted} if _counts(tools) == forecast["counts"] else None

@@ -5,16 +5,16 @@ import re
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.model.clock import Deadline, Instant, happened_since, instant
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.surfaces.mcp import changes
 from agent_mail_adapter.surfaces.mcp.http import Connection, is_loopback
 from agent_mail_adapter.surfaces.mcp.rpc import Rpc
-from agent_mail_adapter.surfaces.mcp.tools import Tools
+from agent_mail_adapter.surfaces.mcp.tools import Offer, Tools
 from agent_mail_adapter.surfaces.protocol import (
     Blocked,
     Delivery,
@@ -68,20 +68,11 @@ def bearer_token(binding: Binding) -> str | None:
     return token
 
 
-class _FirstReads(NamedTuple):
-    began: float
-    project: Project | None
-    tools: Tools
-
-
-_first_reads: dict[Binding, _FirstReads] = {}
-
-
 class McpSurface:
     def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
         self.binding = binding
         self.memory = memory
-        self._opened = time.monotonic()
+        self._opened = instant()
         connection = Connection(binding.url or "", deadline, binding.ca_file)
         self.tools = Tools(Rpc(connection, bearer_token(binding)))
 
@@ -195,14 +186,19 @@ class McpSurface:
                 return None
             raise
 
-    def roster(self, since: float) -> Project | None:
-        """Calls that queue in one process share what one of them read while they waited. That
-        is as recent as reading it before joining the queue, and spares the server."""
-        shared = _first_reads.get(self.binding)
-        if shared and shared.began > since and self.tools.adopt(shared.tools):
-            return shared.project
+    def roster(self, since: Instant | None) -> Project | None:
+        """Calls in the queue share what one of them read while they waited. That is as recent as
+        reading it before joining the queue, and spares the server."""
+        shared = since and self.memory.get("first_reads")
+        if since and shared and happened_since(shared["began"], since):
+            self.tools.offer, self.tools.rpc.clock_skew = Offer(*shared["offer"]), shared["skew"]
+            key, slug, fingerprint, agents = shared["project"]
+            return Project(key, slug, fingerprint, tuple(map(Profile._make, agents)))
         project = self.project(self.binding.project_key)
-        _first_reads[self.binding] = _FirstReads(self._opened, project, self.tools)
+        if since and project and self.traits.proven:
+            reads = {"project": project, "offer": self.tools.offer}
+            when = {"began": self._opened, "skew": self.tools.rpc.clock_skew}
+            self.memory.set("first_reads", reads | when)
         return project
 
     @understood
@@ -233,6 +229,15 @@ class McpSurface:
 
     @understood
     def leases(self, *, ended_too: bool = False) -> list[Lease]:
+        live = (row for row in self._listing(ended_too) if ended_too or not row.get("released_ts"))
+        return sorted(self._lease(row, row["agent"]) for row in live)
+
+    @understood
+    def end_times(self) -> dict[int, float]:
+        ended = (row for row in self._listing(ended_too=True) if row.get("released_ts"))
+        return {int(row["id"]): self.time_of(row["released_ts"]) for row in ended}
+
+    def _listing(self, ended_too: bool) -> list[Any]:
         path = f"file_reservations/{self.binding.slug}"
         active_only = "false" if ended_too else "true"
         if self.traits.proven:
@@ -240,8 +245,7 @@ class McpSurface:
         else:
             rows = self._all_pages(path, active_only)
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
-        live = (row for row in rows if ended_too or not row.get("released_ts"))
-        return sorted(self._lease(row, row["agent"]) for row in live)
+        return rows
 
     def _all_pages(self, path: str, active_only: str) -> list[Any]:
         """Pages overlap by one row: a release between two reads would otherwise hide a row."""
@@ -287,11 +291,19 @@ class McpSurface:
         return changes.mark(self.tools, self.binding.storage_root) if self.traits.proven else None
 
     @understood
-    def advance(self, mark: Mark, tool: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+    def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
         if not self.traits.proven:
             return None
+        found = changes.advance(self.binding.storage_root, mark)
+        is_recent = since and "counted" in mark and happened_since(mark["counted"], since)
+        return found if is_recent else found and changes.confirmed(self.tools, found)
+
+    @understood
+    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
         logged = own if tool != "release" or self.traits.shows_every_end else ()
-        return changes.advance(self.tools, self.binding.storage_root, mark, tool, logged)
+        found = changes.advance(self.binding.storage_root, mark, tool, logged)
+        # The log shows this write, and the next look holds the counters to what it must have added.
+        return found if logged and not alone else found and changes.confirmed(self.tools, found)
 
     @understood
     def reserve(

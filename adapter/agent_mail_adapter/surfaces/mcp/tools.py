@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from agent_mail_adapter.surfaces.mcp.rpc import Rpc
@@ -24,49 +25,55 @@ _PROVEN = {
 }
 
 
+class Offer(NamedTuple):
+    release: str
+    """The digest that tells one release from another."""
+    parameters: dict[str, list[str]]
+    """Of each listed tool."""
+
+
 class Tools:
     def __init__(self, rpc: Rpc) -> None:
         self.rpc = rpc
 
     @cached_property
-    def _listed(self) -> dict[str, dict[str, Any]]:
+    def offer(self) -> Offer:
         """Read on every call, because a server can be upgraded under a live mailbox."""
-        tools: dict[str, dict[str, Any]] = {}
+        tools = {tool["name"]: tool for tool in self._listed()}
+        parameters = {
+            name: sorted(tool.get("inputSchema", {}).get("properties", ()))
+            for name, tool in tools.items()
+        }
+        telling = [
+            (tools[name].get("description", "").split(), parameters[name])
+            for name in _TELLING_TOOLS
+            if name in tools
+        ]
+        return Offer(hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16], parameters)
+
+    def _listed(self) -> Iterator[dict[str, Any]]:
         params: dict[str, Any] = {}
         while True:
             page = self.rpc.call("tools/list", params)
-            tools |= {tool["name"]: tool for tool in page["tools"]}
+            yield from page["tools"]
             if not page.get("nextCursor"):
-                return tools
+                return
             params = {"cursor": page["nextCursor"]}
 
-    @cached_property
+    @property
     def traits(self) -> Traits:
-        telling = [
-            (self._listed[name].get("description", "").split(), sorted(self.parameters(name)))
-            for name in _TELLING_TOOLS
-            if name in self._listed
-        ]
-        return _PROVEN.get(hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16], Traits())
-
-    def adopt(self, other: "Tools") -> bool:
-        """Take over what another call has learned, if that is of a proven server."""
-        if "traits" not in vars(other) or not other.traits.proven:
-            return False
-        self._listed, self.traits = other._listed, other.traits
-        self.rpc.clock_skew = other.rpc.clock_skew
-        return True
+        return _PROVEN.get(self.offer.release, Traits())
 
     def parameters(self, tool: str) -> set[str]:
-        return set(self._listed.get(tool, {}).get("inputSchema", {}).get("properties", ()))
+        return set(self.offer.parameters.get(tool, ()))
 
     def call(self, tool: str, arguments: dict[str, Any], **optional: Any) -> Any:
         """Call a tool. An `optional` argument is passed only if the tool's schema has it."""
         offered = {name: optional[name] for name in self.parameters(tool) & optional.keys()}
         given = {name: value for name, value in (arguments | offered).items() if value is not None}
-        if tool in self._listed:
+        if tool in self.offer.parameters:
             params = {"name": tool, "arguments": given}
-        elif _GATEWAY in self._listed:
+        elif _GATEWAY in self.offer.parameters:
             params = {"name": _GATEWAY, "arguments": {"tool_name": tool, "arguments": given}}
         else:
             raise lacks(f"`{tool}` tool")
