@@ -35,6 +35,18 @@ def test_send_gate_and_reply_reach_the_real_agents(pair):
     assert pair.there.acknowledged(sent.id) == {"RedStone"}
 
 
+def test_a_host_that_did_not_send_waits_for_mail_that_only_went_elsewhere(pair):
+    blue, green, ci = pair.linked().blue, pair.here.green, pair.here.other_host(None, "ci")
+    local = ends(say(green, green.agent, ack_required=True)).message
+    ends(green.ack(thread="bd-1", message=local.id))
+    ends(say(pair.red, pair.red.agent, ack_required=True))  # Its own thread of that name.
+    ends(ci.gate(thread="bd-1"))
+    sent = ends(say(blue, pair.to_red, ack_required=True)).message
+    assert pairs(ends(ci.gate(thread="bd-1"), "ack_pending").pending) == [(sent.id, pair.to_red)]
+    ends(pair.red.ack(thread="bd-1", message=sent.id))
+    assert len(ends(ci.gate(thread="bd-1")).acknowledged) == 2
+
+
 def test_one_message_to_two_projects_is_sent_once_and_gated_in_both(pair, tmp_path):
     blue, green = pair.linked().blue, pair.here.green
     letter = {"cc": [green.agent], "ack_required": True, "key": "k"}

@@ -165,10 +165,18 @@ def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]
 
 
 def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
-    """From this host's journal, and from the senders' links, which every host can read."""
+    """The journal and the senders' links also lead to projects that the server does not list."""
     keys = set(call.memory.get("thread_abroad", thread) or ())
     here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
-    for name in senders if call.binding.mode == "mcp" else ():
+    if call.binding.mode != "mcp":
+        return keys - {here.key}
+    others = [project for project in call.projects if project.key != here.key]
+    # Only the fork is known to keep a copy of mail that went to other projects alone.
+    if others and call.surface.traits.name != "fork":
+        from agent_mail_adapter.operations.across.awaited import may_be_asked
+
+        keys |= {project.key for project in others if may_be_asked(call, project, thread)}
+    for name in senders:
         with suppress(Rejected):  # The caller of a gate need not be registered.
             for link in consent.links_if_any(call, name):
                 keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)

@@ -101,10 +101,15 @@ class Call:
         self.roster = self._bound(self.surface.roster(None))
         return self.roster
 
+    @cached_property
+    def projects(self) -> list[Project]:
+        """Those that the server lists, without their agents."""
+        return self.surface.projects()
+
     def verify_mailbox(self) -> None:
         """The same proof as `roster`, at a cost that does not grow with the number of agents."""
         if "roster" not in vars(self):
-            listed = (p for p in self.surface.projects() if p.slug == self.binding.slug)
+            listed = (p for p in self.projects if p.slug == self.binding.slug)
             self._bound(next(listed, None) or self.roster)
 
     def _bound(self, project: Project | None) -> Project:

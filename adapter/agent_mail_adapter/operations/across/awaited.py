@@ -3,19 +3,33 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from agent_mail_adapter.model.outcome import degraded
 from agent_mail_adapter.operations import acks
 from agent_mail_adapter.operations.across import stand_ins
 from agent_mail_adapter.operations.across.addresses import stands_for
 from agent_mail_adapter.operations.across.visits import project_at, visit
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.shown import Shown
-from agent_mail_adapter.surfaces.protocol import Mail
+from agent_mail_adapter.surfaces.protocol import Mail, Project, Rejected
 
 
 class Visited(NamedTuple):
     there: Call
     senders: dict[str, str]
     """This project's agents, by the names of their stand-ins there."""
+
+
+def may_be_asked(call: Call, project: Project, thread: str) -> bool:
+    """Whether anyone may have asked for an acknowledgement on this thread of another project."""
+    try:
+        messages, whole = visit(call, project).surface.thread(thread, bodies=False)
+    except Rejected as error:
+        raise degraded(
+            "proof_incomplete",
+            f"Thread {thread} cannot be read in {project.key}, where mail from here may wait; "
+            f"`gate` can check pairs with --expect. {error.summary}",
+        ) from None
+    return not whole or any(mail.ack_required for mail in messages)
 
 
 def visited(call: Call, keys: Iterable[str]) -> Iterator[Visited]:
