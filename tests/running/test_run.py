@@ -118,11 +118,12 @@ def test_the_command_is_stopped_before_the_expiry_and_nothing_is_renewed(fork_te
     assert [row["expires_ts"] for row in fork_team.rows("file_reservations")] == before
 
 
-def test_keys_are_withheld_and_nothing_outlives_the_lease(one_team):
+def test_keys_are_withheld_and_nothing_outlives_the_lease(one_team, monkeypatch):
+    monkeypatch.delenv("PYDANTIC_DISABLE_PLUGINS", raising=False)
     keys = {"format": 1, "roots": {"/r": {"variable": "OPS_KEY", "hash": "0", "salt": "0"}}}
     (one_team.home / "operator-keys.json").write_text(json.dumps(keys))
     env = {"OPS_KEY": "secret", "AMA_GRANT": "secret", "OTHER": "kept"}
-    script = 'sleep 60 & echo $! "$OPS_KEY$AMA_GRANT$OTHER"'
+    script = 'sleep 60 & echo $! "$OPS_KEY$AMA_GRANT$OTHER$PYDANTIC_DISABLE_PLUGINS"'
     with running(one_team, "sh", "-c", script, env=env) as process:
         status, output, _ = ending(process)
     sleeper, seen = output.split()

@@ -102,6 +102,9 @@ def run_process(
 
 def main() -> NoReturn:
     first, rest = sys.argv[1:2], sys.argv[2:]
+    if first != ["run"]:  # Its child must get the caller's environment.
+        # Looking for plugins reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and rest[:1] not in (["settings"], ["-h"], ["--help"]):
         from agent_mail_adapter.frontends.hooks.supervisor import supervise
