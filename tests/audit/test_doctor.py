@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.state import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RealServer, git
@@ -106,6 +108,15 @@ def test_a_missing_archive(one_team):
     slug = one_team.server.sql("SELECT slug FROM projects WHERE human_key = ?", one_team.key)
     (one_team.server.storage_root / "projects" / slug[0]["slug"]).rename(one_team.folder / "gone")
     assert failed(ends(one_team.client().doctor(), "degraded", "archive_missing")).name == "root"
+
+
+def test_a_server_that_runs_on_another_root_than_the_bound_one(one_team):
+    bound = one_team.folder / "earlier root"
+    with bindings.editing(str(one_team.home), Deadline(5)) as stored:
+        stored[0] = stored[0]._replace(storage_root=str(bound))
+    check = failed(ends(one_team.client().doctor(), "degraded", "wrong_root"))
+    assert str(one_team.server.storage_root) in check.detail
+    assert f"STORAGE_ROOT='{bound}'" in check.remedy
 
 
 def test_a_second_server_on_the_root(one_team):
