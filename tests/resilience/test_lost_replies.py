@@ -71,7 +71,9 @@ def test_an_unknown_send_never_lapses_but_can_be_abandoned(faulty, monkeypatch):
     [write] = ends(team.client().status()).unresolved
     ends(say(team.blue, "GreenCastle", key="k"), "degraded", "write_unknown")
     ends(say(team.blue, "GreenCastle", key="k", body="Other"), "refused", "key_reused")
-    ends(team.green.abandon(write=write.id), "refused", "nothing_to_abandon")
+    for other in (team.green, team.client()):
+        refusal = ends(other.abandon(write=write.id), "refused", "nothing_to_abandon")
+        assert "BlueLake" in refusal.summary
     ends(team.ama("BlueLake", "abandon", "--key", "k"), code=None)
     ends(say(team.blue, "GreenCastle", key="k"), code=None)
     assert len(team.messages()) == 1

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from agent_mail_adapter import OutcomeError
 from tests.resilience.support import LISTING, RELEASE, RENEW, RESERVE, expiry, ids, until
-from tests.support.proxy import after, before, drop_reply
+from tests.support.proxy import after, before, drop_reply, drop_request
 from tests.support.team import Team, ends, hold, say
 
 
@@ -125,9 +126,15 @@ def test_a_sweep_shows(warm, swept_by_a_peer):
     assert warm.live() == [("BlueLake", "lib/blue.py")]
 
 
-def swept_unnoticed(team):
-    """Green's lease is swept by a peer's send, and green comes back and takes another."""
+def swept_unnoticed(team, *, in_due_time=False):
+    """Green's lease is swept by a peer's send, and green comes back and takes another.
+
+    Unless it is `in_due_time`, the sweep is earlier than the adapter has reason to expect.
+    """
     _, swept = ids_live(team)
+    if in_due_time:
+        team.idle(team.green, 9)
+        ends(team.green.renew([swept], extend=60))
     team.idle(team.green, 40)
     team.plain_send(team.blue, "BlueLake")
     [kept] = ends(hold(team.green, "lib/later.py")).made
@@ -135,21 +142,50 @@ def swept_unnoticed(team):
     return swept, kept
 
 
-@pytest.mark.parametrize("reply_is_lost", [False, True])
-@pytest.mark.parametrize("both", [False, True])
-def test_a_swept_lease_is_not_reported_as_released(warm, proxy, both, reply_is_lost):
-    swept, kept = swept_unnoticed(warm)
-    if (
-        reply_is_lost
-    ):  # Then only the time tells, so the sweep must be older than the clock's slack.
-        earlier = "UPDATE file_reservations SET released_ts = datetime('now', '-1 minute')"
-        warm.server.execute(f"{earlier} WHERE id = ?", swept)
-        proxy.inject(RELEASE, drop_reply)
-    receipt = ends(warm.green.release([swept, kept] if both else [swept]), code="already_released")
-    assert (ids(receipt.released), ids(receipt.left)) == (([kept], []) if both else ([], [kept]))
-    assert ids_live(warm)[1:] == ids(receipt.left)
+@pytest.mark.parametrize("fault", [None, drop_request, drop_reply])
+def test_a_lease_that_may_have_been_swept_is_listed_before_its_release(warm, proxy, fault):
+    swept, kept = swept_unnoticed(warm, in_due_time=True)
+    # The renewal vouches for 21 minutes, and this call may take longer.
+    patient = warm.client("GreenCastle", timeout="25m")
+    if fault:
+        proxy.inject(RELEASE, fault)
+    receipt = patient.release([swept, kept])
+    ends(receipt, "degraded" if fault is drop_request else "ok")
+    assert ids(receipt.released) == ([] if fault is drop_request else [kept])
+    assert ids(receipt.left) == ids_live(warm)[1:]
     status = ends(warm.green.status())
     assert (ids(status.lost), ids(status.released)) == ([swept], ids(receipt.released))
+
+
+def test_the_reply_shows_a_sweep_that_came_early(warm):
+    swept, kept = swept_unnoticed(warm)
+    ends(warm.green.release([swept, kept]), code="already_released")
+    [lease] = ends(hold(warm.green, "lib/last.py")).made
+    warm.server.execute("UPDATE file_reservations SET released_ts = expires_ts WHERE id = ?", lease)
+    assert ends(warm.green.release([lease]), code="already_released").released == ()
+    assert lease in ids(ends(warm.green.status()).lost)
+
+
+def test_work_under_leases_of_which_one_ended_unseen_is_not_ok(proxied):
+    terms = {"ttl": "10m", "exclusive": True, "reason": "bd-1"}
+    with pytest.raises(OutcomeError) as raised, proxied.blue.holding(["a.py", "b.py"], **terms):
+        end = "UPDATE file_reservations SET released_ts = expires_ts WHERE id = ?"
+        proxied.server.execute(end, ids_live(proxied)[0])
+    ends(raised.value.receipt, "not_held", "lease_lost")
+    assert proxied.live() == []
+
+
+def test_a_refusal_does_not_take_a_swept_lease_for_live(warm):
+    swept, _ = swept_unnoticed(warm)
+    ends(warm.green.renew([swept], extend="24h"), "not_held")
+
+
+def test_ids_that_a_restored_mailbox_gives_out_again_prove_nothing(warm, proxy):
+    ends(warm.blue.release(ends(hold(warm.blue, "notes.txt")).made))
+    warm.server.execute("DELETE FROM file_reservations WHERE id > ?", ids_live(warm)[-1])
+    warm.plain(RENEW, agent_name="GreenCastle")  # Any change ends the remembered listing.
+    proxy.inject(RESERVE, before(lambda: warm.plain_reserve(warm.green, "docs/a.md")))
+    ends(hold(warm.blue, "docs/**"), "conflict", "beaten")
 
 
 @pytest.mark.parametrize("both", [False, True])

@@ -76,3 +76,17 @@ def test_nothing_is_lost_or_doubled(mortal, tmp_path):
     ends(say(blue, "GreenCastle", thread="bd-3"), "unavailable")
     assert ends(blue.status(), "unavailable").unresolved == (write,)
     ends(blue.abandon(write=write.id))
+
+
+def test_a_restart_on_another_root_ends_the_remembered_listing(tmp_path):
+    with RealServer("upstream") as server:
+        team = Team(server, tmp_path)
+        blue, green = team.blue, team.green
+        ends(hold(blue, "lib/a.py"))
+        ends(blue.check(["lib/b.py"], require="unclaimed"))
+        server.stop()
+        server.env["STORAGE_ROOT"] = str(tmp_path / "other root")
+        server.start()
+        # The bound root's log stands still, and the server has counted one reserve again.
+        team.plain_reserve(green, "lib/b.py")
+        ends(blue.check(["lib/b.py"], require="unclaimed"), "conflict")

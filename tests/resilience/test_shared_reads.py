@@ -8,10 +8,19 @@ import pytest
 
 from agent_mail_adapter.model.clock import Deadline, happened_since, instant
 from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.surfaces.mcp import shared_reads
 from tests.resilience.support import RELEASE, RESERVE, until
-from tests.support.proxy import after
+from tests.support.proxy import after, relay, status
 from tests.support.servers import ToolError
-from tests.support.team import ends, hold
+from tests.support.team import Team, ends, hold, say
+
+TERMS = ("--ttl", "10m", "--exclusive", "--reason", "bd-1")
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """However slow this machine is, a read stays young enough to share."""
+    monkeypatch.setattr(shared_reads, "_LONGEST_SHARING", 60)
 
 
 def queued(team, *calls, meanwhile=lambda: None):
@@ -52,10 +61,10 @@ def team(proxied):
 
 
 def test_queued_threads_and_processes_share_one_read(team, proxy):
-    line = ("reserve", "lib/red.py", "--ttl", "10m", "--exclusive", "--reason", "bd-1")
+    line = ("reserve", "lib/red.py", *TERMS)
     calls = [partial(hold, agent, f"lib/{agent.agent}.py") for agent in (team.blue, team.green)]
     for receipt in queued(
-        team, *calls, partial(team.ama, "RedStone", *line), meanwhile=proxy.calls.clear
+        team, partial(team.ama, "RedStone", *line), *calls, meanwhile=proxy.calls.clear
     ):
         ends(receipt)
     reads = sorted(name.partition("/")[0] for name in proxy.calls if name != RESERVE)
@@ -89,6 +98,66 @@ def test_a_release_after_the_shared_read_frees_the_path(team, proxy):
         team, partial(hold, team.blue, "notes.txt"), partial(hold, team.green, "first/RedStone.py")
     ):
         ends(receipt)
+
+
+def test_an_old_read_does_not_vouch_for_the_mailbox(team, proxy, monkeypatch):
+    monkeypatch.setattr(shared_reads, "_LONGEST_SHARING", 0.2)
+
+    def replace():
+        change = "UPDATE projects SET created_at = '2020-01-01 00:00:00' WHERE human_key = ?"
+        team.server.execute(change, team.key)
+        time.sleep(0.2)
+
+    proxy.inject(RESERVE, after(replace))
+    lease = team.rows("file_reservations")[1]["id"]
+    _, second = queued(team, partial(hold, team.blue, "a.py"), partial(team.green.release, [lease]))
+    ends(second, "degraded", "mailbox_changed")
+    assert len(team.live()) == 4
+
+
+def test_a_registration_ends_the_sharing(team, proxy):
+    register = partial(team.blue.register, program="p", model="m")
+    newcomer = partial(team.plain, "register_agent", name="PurpleBear", program="p", model="m")
+    proxy.inject(RESERVE, after(newcomer))
+    for receipt in queued(
+        team,
+        partial(register, task="new"),
+        register,
+        partial(hold, team.blue, "a.py"),
+        partial(hold, team.client("PurpleBear"), "b.py"),
+    ):
+        ends(receipt)
+    assert team.rows("agents", "name = 'BlueLake'")[0]["task_description"] == "new"
+
+
+@pytest.mark.parametrize("server", ["fork"], indirect=True)
+def test_mail_does_not_follow_a_recipient_who_left_during_the_wait(team, proxy, tmp_path):
+    other = Team(team.server, tmp_path / "other")
+    leave = partial(other.plain, "register_agent", name="RedStone", program="p", model="m")
+    proxy.inject(RESERVE, after(leave))
+    _, sent = queued(team, partial(hold, team.blue, "a.py"), partial(say, team.green, "RedStone"))
+    ends(sent, "refused", "unknown_recipient")
+    assert team.messages() == other.messages() == []
+
+
+def test_a_caller_with_another_token_reads_for_itself(server, proxy, tmp_path, monkeypatch):
+    def door(exchange):
+        is_right = exchange._handler.headers["Authorization"] == "Bearer right"
+        (relay if is_right else status(401))(exchange)
+
+    monkeypatch.setenv("MAIL_TOKEN", "right")
+    team = Team(server, tmp_path, url=proxy.url, token_env="MAIL_TOKEN")
+    [lease] = ends(hold(team.blue, "a.py")).made
+    ends(team.blue.release([lease]))
+    proxy.inject("", door, times=None)
+    first, second = queued(
+        team,
+        partial(team.ama, "BlueLake", "reserve", "b.py", *TERMS),
+        partial(team.blue.release, [lease]),
+        meanwhile=partial(monkeypatch.setenv, "MAIL_TOKEN", "wrong"),
+    )
+    ends(first)
+    ends(second, "refused", "unauthorized")
 
 
 def test_a_read_is_recent_only_if_both_clocks_say_so():

@@ -48,9 +48,14 @@ def keep_active(call: Call, *, holding: bool = True) -> None:
     call.reread_roster()
 
 
+def swept_if_idle(call: Call) -> float:
+    """The earliest that the server can sweep the caller's leases."""
+    return call.me.active + idle_seconds(call)
+
+
 def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
     """The receipt field that says when these leases go if the caller stays idle."""
-    swept = call.me.active + idle_seconds(call)
+    swept = swept_if_idle(call)
     return {"idle_sweep_at": moment(swept)} if any(lease.expires > swept for lease in held) else {}
 
 

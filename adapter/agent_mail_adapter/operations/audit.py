@@ -99,7 +99,7 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
         summary = f"The journal is not as it was written ({listed(faults, 6)}); see checks."
         return degraded("journal_damaged", summary, **fields)
     return ok(
-        f"The journal's chain of {entries_counted(chain.count)} is intact; keep its head elsewhere "
-        "to show a later rewrite.",
+        f"The chain of {entries_counted(chain.count)} in {call.home} is intact; keep its head "
+        "elsewhere to show a later rewrite.",
         **fields,
     )

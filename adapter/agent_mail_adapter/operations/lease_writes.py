@@ -5,7 +5,7 @@ from typing import Any
 
 from agent_mail_adapter.model.outcome import Verdict
 from agent_mail_adapter.operations import holdings
-from agent_mail_adapter.operations.activity import idle_limit_is_unread
+from agent_mail_adapter.operations.activity import idle_limit_is_unread, swept_if_idle
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
 from agent_mail_adapter.operations.recovery import (
@@ -14,7 +14,7 @@ from agent_mail_adapter.operations.recovery import (
     settle_lease_writes,
 )
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import CLOCK_SLACK, Lease, Rejected, Unknown
+from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
 
 
 def look_before_writing(
@@ -69,7 +69,7 @@ def add(
     def send() -> list[Lease] | None:
         nonlocal contested
         made, contested = call.surface.reserve(call.me.name, paths, ttl, exclusive, reason)
-        holdings.remember(call, made)
+        holdings.remember(call, made, unswept_until=swept_if_idle(call))
         whole = sorted(lease.path for lease in made) == sorted(paths)
         # The second look is also the chance to read the server's sweep settings.
         return made if whole and not contested and not idle_limit_is_unread(call) else None
@@ -88,7 +88,7 @@ def extend(
         if expiries.keys() != {lease.id for lease in leases}:
             return None
         renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
-        holdings.remember(call, renewed)
+        holdings.remember(call, renewed, unswept_until=swept_if_idle(call))
         return renewed
 
     return _write(call, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
@@ -96,38 +96,22 @@ def extend(
 
 def remove(
     call: Call, ledger: Ledger, leases: Sequence[Lease]
-) -> tuple[Ledger, Verdict | None, list[Lease]]:
-    """Also gives the leases that this write ended."""
-    count, began = None, call.surface.now()
+) -> tuple[Ledger, Verdict | None, int]:
+    """Also says how many of them the server found ended already."""
+    missed = 0
 
     def send() -> list[Lease] | None:
-        nonlocal count
+        nonlocal missed
         count = call.surface.release(call.me.name, [lease.id for lease in leases])
         if count != len(leases):
+            missed = len(leases) - count if call.surface.traits.proven else 0
             return None
         holdings.remember(call, leases, released=True)
         return list(leases)
 
     after, failure = _write(call, ledger, "release", {"leases": leases}, send)
-    released = gone_from(after, leases)
-    if released and count != len(leases) and call.surface.traits.proven:
-        holdings.remember(call, released)
-        released = _ended_by_the_write(call, released, count, began)
-    holdings.remember(call, released, released=True)
-    return after, failure, released
-
-
-def _ended_by_the_write(
-    call: Call, gone: list[Lease], count: int | None, began: float
-) -> list[Lease]:
-    """The others were swept or released before it came, which the fork does without a trace."""
-    if count == 0:
-        return []
-    ends = call.surface.end_times()
-    if count is None:
-        sound = call.surface.times_are_sound()
-        return [row for row in gone if not sound or ends.get(row.id, began) > began - CLOCK_SLACK]
-    return sorted(sorted(gone, key=lambda row: ends.get(row.id, 0))[-count:])
+    holdings.remember(call, gone_from(after, leases), released=missed < len(leases))
+    return after, failure, missed
 
 
 def gone_from(ledger: Ledger, leases: Iterable[Lease]) -> list[Lease]:

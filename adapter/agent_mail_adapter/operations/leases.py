@@ -22,7 +22,12 @@ from agent_mail_adapter.model.request import (
 )
 from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import holdings, lease_writes, shown
-from agent_mail_adapter.operations.activity import active_until, keep_active, sweep_notice
+from agent_mail_adapter.operations.activity import (
+    active_until,
+    keep_active,
+    sweep_notice,
+    swept_if_idle,
+)
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
@@ -97,21 +102,36 @@ def _spoken(leases: Sequence[Lease]) -> str:
     return listed(f"{lease.path} (id {lease.id})" for lease in leases)
 
 
+def _deciding_a_release(call: Call, ids: set[int], ledger: Ledger) -> list[Lease]:
+    """What is left, and what may have been swept. The reply shows whether the rest was live."""
+
+    def is_unswept(lease: Lease) -> bool:
+        known = holdings.one(call, lease.agent, lease.id)
+        until = min(known.unswept_until, swept_if_idle(call)) if known else 0
+        return until > call.surface.now() + call.deadline.remaining()
+
+    mine = ledger.of(call.agent)
+    sure = {lease.id for lease in mine if lease.id in ids and is_unswept(lease)}
+    at_stake = (ids | {lease.id for lease in mine}) - sure
+    return [lease for lease in ledger.leases if lease.id in at_stake]
+
+
 def release(call: Call, request: ReleaseRequest) -> Verdict:
     with call.turn():
         me = call.me.name
-        # The reply shows whether the named rows were live, so only the rest need a listing.
-        ledger, unknown = lease_writes.look_before_writing(
-            call, lambda ledger: [row for row in ledger.of(me) if row.id not in request.ids]
-        )
+        deciding = partial(_deciding_a_release, call, set(request.ids))
+        ledger, unknown = lease_writes.look_before_writing(call, deciding)
         live, ended = _named(call, ledger, request.ids, me)
-        failure, released = None, list[Lease]()
+        failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
-            ledger, failure, released = lease_writes.remove(call, ledger, live)
+            ledger, failure, missed = lease_writes.remove(call, ledger, live)
             settle_lease_writes(call, ledger, [w for w in unknown if w.operation == "release"])
-    gone = lease_writes.gone_from(ledger, live)
-    ended += [lease for lease in gone if lease not in released]
+    released = gone = lease_writes.gone_from(ledger, live)
+    if missed == len(live):
+        released, ended = [], [*ended, *gone]
+    elif missed:
+        call.not_observed.append(f"Which {missed} of these had ended before the release came.")
     left = ledger.of(me)
     fields = {
         "released": shown.reservations(call, released, ended=True),
@@ -125,7 +145,7 @@ def release(call: Call, request: ReleaseRequest) -> Verdict:
     done += [f"{_spoken(ended)} had already ended"] if ended else []
     return ok(
         f"{me}: {'; '.join(done)}; {counted(len(left), 'reservation')} left.",
-        code="already_released" if ended else None,
+        code="already_released" if ended or missed else None,
         **fields,
     )
 
@@ -140,13 +160,20 @@ def _not_held(call: Call, ended: Sequence[Lease]) -> Verdict:
     )
 
 
-def _deciding(call: Call, ids: set[int], ledger: Ledger) -> list[Lease]:
+def _too_long(call: Call, lease: Lease, seconds: int) -> bool:
+    return lease.expires + seconds > call.surface.now() + DAY + 60
+
+
+def _deciding_a_renewal(call: Call, ids: set[int], seconds: int, ledger: Ledger) -> list[Lease]:
     """The reply to renewing one lease shows whether it was live. Several are all or nothing."""
     named = [lease for lease in ledger.leases if lease.id in ids]
-    is_plain = len(ids) == 1 and not unreported_renewals(call, ids)
-    if is_plain and not any(map(ledger.beating, named)):
+    will_be_sent = not unreported_renewals(call, ids) and not any(
+        not row.of(call.agent) or ledger.beating(row) or _too_long(call, row, seconds)
+        for row in named
+    )
+    if len(ids) == 1 and will_be_sent:
         return []
-    return ledger.with_rivals(ledger.of(call.agent))
+    return [*named, *ledger.with_rivals(ledger.of(call.agent))]
 
 
 def renew(call: Call, request: RenewRequest) -> Verdict:
@@ -154,7 +181,8 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
     with call.turn():
         me = call.me.name
         keep_active(call)
-        ledger, unknown = lease_writes.look_before_writing(call, partial(_deciding, call, ids))
+        deciding = partial(_deciding_a_renewal, call, ids, seconds)
+        ledger, unknown = lease_writes.look_before_writing(call, deciding)
         live, ended = _named(call, ledger, request.ids, me)
         if ended:
             return _not_held(call, ended)
@@ -168,7 +196,7 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
         for write in report_renewals(call, ids):
             if ids_in(write) == ids and write.detail["seconds"] == seconds:
                 return _renewed(call, live, "already_renewed")
-        if any(lease.expires + seconds > call.surface.now() + DAY + 60 for lease in live):
+        if any(_too_long(call, lease, seconds) for lease in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
         ledger, failure = lease_writes.extend(call, ledger, live, seconds)
     if ended := lease_writes.gone_from(ledger, live):

@@ -84,24 +84,22 @@ class Ledger:
         unbroken = tool == "reserve" and ids == next_ids
         alone = tool == "reserve" and not unbroken
         mark = self.mark and call.surface.advance(self.mark, tool, written, alone=alone)
-        last_id = max([self.last_id, *ids])
         if not mark and not (unbroken and call.surface.traits.proven):
-            call.memory.set("listing", {"last_id": last_id})
+            call.memory.set("listing", None)
             return None
         leases = [lease for lease in self.leases if lease.id not in ids]
         leases = leases if tool == "release" else sorted([*leases, *written])
-        return _kept(call, Ledger(call, leases, mark or None, last_id))
+        return _kept(call, Ledger(call, leases, mark or None, max([self.last_id, *ids])))
 
 
 def _kept(call: Call, ledger: Ledger) -> Ledger:
-    listing = {"mark": ledger.mark, "leases": ledger.leases} if ledger.mark else {}
-    call.memory.set("listing", {"last_id": ledger.last_id, **listing})
+    listing = {"mark": ledger.mark, "leases": ledger.leases, "last_id": ledger.last_id}
+    call.memory.set("listing", listing if ledger.mark else None)
     return ledger
 
 
 def fresh_look(call: Call) -> Ledger:
     call.verify_mailbox()
-    last_id = (call.memory.get("listing") or {}).get("last_id", 0)
     mark = call.surface.mark()
     try:
         leases = call.surface.leases()
@@ -116,7 +114,8 @@ def fresh_look(call: Call) -> Ledger:
 
         if not is_archive_of(call.binding.storage_root, call.binding.slug, leases):
             mark = None
-    last_id = max([last_id, *(lease.id for lease in leases)])
+    # No id from memory: a restored mailbox gives its ids out again.
+    last_id = max((lease.id for lease in leases), default=0)
     return _kept(call, Ledger(call, leases, mark, last_id))
 
 

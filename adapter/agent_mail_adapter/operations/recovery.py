@@ -44,6 +44,11 @@ def abandon(call: Call, request: AbandonRequest) -> Verdict:
             named = write.id == request.write or (request.key and write.key == request.key)
             if named and write.agent.lower() in owners:
                 return _give_up(call, write)
+            if write.id == request.write:
+                return refused(
+                    "nothing_to_abandon",
+                    f"Write {write.id} is {write.agent}'s, and is given up only under that name.",
+                )
     whose = f"{request.agent} has" if request.agent else "Without --agent, there is"
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 

@@ -8,7 +8,9 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.writes import State, Write
-from agent_mail_adapter.surfaces.protocol import CLOCK_SLACK, Draft, Mail
+from agent_mail_adapter.surfaces.protocol import Draft, Mail
+
+_CLOCK_SLACK = 5.0
 
 
 def fingerprint(content: Draft | Mail) -> dict[str, str]:
@@ -44,7 +46,7 @@ def find(
     for mail in (mail for mail in messages if mail.id > after):
         if mail.sender.lower() != sender.lower() or _heading(mail) != wanted["heading"]:
             continue
-        if since is not None and mail.created < since - CLOCK_SLACK:
+        if since is not None and mail.created < since - _CLOCK_SLACK:
             continue
         if any(since is not None or write.key for write in call.writes.of_message(mail.id)):
             continue

@@ -12,8 +12,6 @@ from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Outcome, Verdict
 
 DEFAULT_IDLE_SECONDS = 1800.0
-CLOCK_SLACK = 5.0
-"""How far `Surface.now` may be from the server's own clock."""
 
 
 class NotSent(Verdict):
@@ -179,9 +177,6 @@ class Surface(Protocol):
 
     def leases(self, *, ended_too: bool = False) -> list[Lease]:
         """All live reservations, by id. Listing makes the server sweep."""
-
-    def end_times(self) -> dict[int, float]:
-        """When each ended reservation was released or swept, by id, where that is shown."""
 
     def idle_limits(self) -> IdleLimits: ...
 

@@ -226,6 +226,9 @@ class Holding:
             if not verdict and (gone := self._missing_from((*last.released, *left))):
                 cause = f"{_lost(gone)} before the work was over."
                 verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause, lost=gone)
+            if not verdict and last.code == "already_released":
+                cause = "One of the leases was lost before the work was over."
+                verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause)
         else:
             ids = " ".join(map(str, to_release))
             retry = f"; run `ama release --id {ids}`" if ids else ""

@@ -49,9 +49,6 @@ class AmSurface(AmMail):
     def home_of(self, name: str) -> str | None:
         return None
 
-    def end_times(self) -> dict[int, float]:
-        return {}
-
     def idle_limits(self) -> IdleLimits:
         return IdleLimits()
 

@@ -22,6 +22,7 @@ TOOL_NAMES = {
     "release": "release_file_reservations",
 }
 _SUBJECT = b"\tfile_reservation: "
+_REGISTRATION = b"\tagent: profile "
 _ANCHOR_BYTES = 256
 _LONGEST_TAIL = 1 << 20
 
@@ -31,7 +32,7 @@ def _counts(tools: Tools) -> dict[str, list[int]] | None:
         metrics = tools.read("tooling/metrics")["tools"]
     except Rejected:
         return None
-    return {t["name"]: [t["calls"], t["errors"]] for t in metrics if "reservation" in t["name"]}
+    return {tool["name"]: [tool["calls"], tool["errors"]] for tool in metrics}
 
 
 def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
@@ -47,15 +48,28 @@ def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
     return start + len(tail), tail
 
 
-def _mark(size: int, tail: bytes, counts: dict[str, list[int]] | None) -> Mark | None:
-    if counts is None or not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
+def _position(size: int, tail: bytes) -> Mark | None:
+    if not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
         return None
-    # Counts start again at a restart, and a crash can leave a row that the log lacks. With a
-    # successful reserve among them, they cannot return to these values without a line in the log.
-    calls, errors = counts.get(TOOL_NAMES["reserve"], (0, 0))
-    if calls <= errors:
-        return None
-    return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex(), "counts": counts}
+    return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex()}
+
+
+def position(root: str) -> Mark | None:
+    """The end of the log."""
+    return _position(*_read_log(root, None))
+
+
+def _read_on(root: str, old: Mark) -> tuple[Mark | None, bytes]:
+    """The end of the log, if it continues from `old`, and what it has gained."""
+    anchor = bytes.fromhex(old["anchor"])
+    size, tail = _read_log(root, old["size"] - len(anchor))
+    return _position(size, tail) if tail.startswith(anchor) else None, tail[len(anchor) :]
+
+
+def nobody_registered(root: str, since: Mark) -> bool:
+    """In any project: on the fork, registering in one retires a namesake in another."""
+    end, gained = _read_on(root, since)
+    return end is not None and _REGISTRATION not in gained
 
 
 def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
@@ -74,31 +88,37 @@ def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
 
 
 def mark(tools: Tools, root: str) -> Mark | None:
-    size, tail = _read_log(root, None)
-    counted = instant()
-    found = _mark(size, tail, _counts(tools) if tail else None)
-    return found and found | {"counted": counted}
+    end, counted = position(root), instant()
+    if not end or not (counts := _counts(tools)):
+        return None
+    # Counts start again at a restart, and a crash can leave a row that the log lacks. With a
+    # successful reserve among them, they cannot return to these values without a line in the log.
+    calls, errors = counts.get(TOOL_NAMES["reserve"], (0, 0))
+    return end | {"counts": counts, "counted": counted} if calls > errors else None
 
 
 def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) -> Mark | None:
     """The first witness: the log has only the caller's own rows. The counts are a forecast."""
-    anchor = bytes.fromhex(old["anchor"])
-    size, tail = _read_log(root, old["size"] - len(anchor))
-    if not tail.startswith(anchor):
-        return None
-    lines = tail[len(anchor) :].split(b"\n")
+    end, gained = _read_on(root, old)
+    lines = gained.split(b"\n")
     changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
-    if changes != Counter(f"{lease.agent} {lease.path}".encode() for lease in own):
+    if not end or changes != Counter(f"{lease.agent} {lease.path}".encode() for lease in own):
         return None
     expected = dict(old["counts"])
     if write:
         calls, errors = expected.get(TOOL_NAMES[write], (0, 0))
         expected[TOOL_NAMES[write]] = [calls + 1, errors]
-    found = _mark(size, tail, expected)
-    return found and old | found
+    return old | end | {"counts": expected}
 
 
 def confirmed(tools: Tools, forecast: Mark) -> Mark | None:
-    """The second witness: the server's counts are those of the mark."""
-    counted = instant()
-    return forecast | {"counted": counted} if _counts(tools) == forecast["counts"] else None
+    """The second witness: the server's counts are as forecast.
+
+    Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
+    """
+    counted, counts, expected = instant(), _counts(tools) or {}, forecast["counts"]
+    for name in counts.keys() | expected.keys():
+        now, then = counts.get(name, [0, 0]), expected.get(name, [0, 0])
+        if now != then if "reservation" in name else now < then:
+            return None
+    return forecast | {"counts": counts, "counted": counted}

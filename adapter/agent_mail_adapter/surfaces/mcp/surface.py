@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from agent_mail_adapter.model.clock import Deadline, Instant, happened_since, instant
+from agent_mail_adapter.model.clock import Deadline, Instant
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.surfaces.mcp import changes
+from agent_mail_adapter.surfaces.mcp import changes, shared_reads
 from agent_mail_adapter.surfaces.mcp.http import Connection, is_loopback
 from agent_mail_adapter.surfaces.mcp.rpc import Rpc
-from agent_mail_adapter.surfaces.mcp.tools import Offer, Tools
+from agent_mail_adapter.surfaces.mcp.tools import Tools
 from agent_mail_adapter.surfaces.protocol import (
     Blocked,
     Delivery,
@@ -72,7 +72,6 @@ class McpSurface:
     def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
         self.binding = binding
         self.memory = memory
-        self._opened = instant()
         connection = Connection(binding.url or "", deadline, binding.ca_file)
         self.tools = Tools(Rpc(connection, bearer_token(binding)))
 
@@ -187,18 +186,15 @@ class McpSurface:
             raise
 
     def roster(self, since: Instant | None) -> Project | None:
-        """Calls in the queue share what one of them read while they waited. That is as recent as
-        reading it before joining the queue, and spares the server."""
-        shared = since and self.memory.get("first_reads")
-        if since and shared and happened_since(shared["began"], since):
-            self.tools.offer, self.tools.rpc.clock_skew = Offer(*shared["offer"]), shared["skew"]
-            key, slug, fingerprint, agents = shared["project"]
-            return Project(key, slug, fingerprint, tuple(map(Profile._make, agents)))
-        project = self.project(self.binding.project_key)
-        if since and project and self.traits.proven:
-            reads = {"project": project, "offer": self.tools.offer}
-            when = {"began": self._opened, "skew": self.tools.rpc.clock_skew}
-            self.memory.set("first_reads", reads | when)
+        if since is None:
+            return self.project(self.binding.project_key)
+        reads = shared_reads.FirstReads(
+            self.tools, self.memory, self.binding.storage_root, bearer_token(self.binding)
+        )
+        if shared := reads.adopt(since):
+            return shared
+        if project := self.project(self.binding.project_key):
+            reads.share(project)
         return project
 
     @understood
@@ -220,6 +216,7 @@ class McpSurface:
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
+        shared_reads.forget(self.memory)
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
         if token := as_text(row.get("registration_token") or ""):
             self.tools.rpc.secrets.add(token)
@@ -229,15 +226,6 @@ class McpSurface:
 
     @understood
     def leases(self, *, ended_too: bool = False) -> list[Lease]:
-        live = (row for row in self._listing(ended_too) if ended_too or not row.get("released_ts"))
-        return sorted(self._lease(row, row["agent"]) for row in live)
-
-    @understood
-    def end_times(self) -> dict[int, float]:
-        ended = (row for row in self._listing(ended_too=True) if row.get("released_ts"))
-        return {int(row["id"]): self.time_of(row["released_ts"]) for row in ended}
-
-    def _listing(self, ended_too: bool) -> list[Any]:
         path = f"file_reservations/{self.binding.slug}"
         active_only = "false" if ended_too else "true"
         if self.traits.proven:
@@ -245,7 +233,8 @@ class McpSurface:
         else:
             rows = self._all_pages(path, active_only)
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
-        return rows
+        live = (row for row in rows if ended_too or not row.get("released_ts"))
+        return sorted(self._lease(row, row["agent"]) for row in live)
 
     def _all_pages(self, path: str, active_only: str) -> list[Any]:
         """Pages overlap by one row: a release between two reads would otherwise hide a row."""
@@ -295,7 +284,7 @@ class McpSurface:
         if not self.traits.proven:
             return None
         found = changes.advance(self.binding.storage_root, mark)
-        is_recent = since and "counted" in mark and happened_since(mark["counted"], since)
+        is_recent = since and "counted" in mark and shared_reads.is_recent(mark["counted"], since)
         return found if is_recent else found and changes.confirmed(self.tools, found)
 
     @understood
