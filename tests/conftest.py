@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,11 @@ from tests.support.team import Team, receipt_validator  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# A background job, or one under nohup, ignores these. Children inherit that, but not a handler.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -88,9 +88,7 @@ def test_a_command_that_cannot_run_leaves_nothing(one_team):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_the_command_and_releases(one_team, number):
     script = f"import signal as s; s.signal({number}, s.SIG_DFL); print(flush=True); s.pause()"
-    # The test run itself may ignore the signal, which its children would inherit.
-    reset = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
-    with running(one_team, sys.executable, "-c", script, **reset) as process:
+    with running(one_team, sys.executable, "-c", script) as process:
         process.stdout.readline()
         assert len(one_team.live()) == 2
         process.send_signal(number)
@@ -142,7 +140,6 @@ def test_an_interactive_command_keeps_its_terminal_and_gets_ctrl_c_once(one_team
     keyboard, terminal = pty.openpty()
 
     def log_in():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.close(os.open(os.ttyname(terminal), os.O_RDWR))
 
     with running(one_team, sys.executable, "-c", script, preexec_fn=log_in) as process:

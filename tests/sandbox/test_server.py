@@ -13,7 +13,7 @@ from tests.support.servers import KINDS, RealServer, ToolError, make_repo
 
 # Its server has not finished starting: the parent waits for it until a signal arrives.
 PARENT = """
-import json, signal, threading, time
+import json, threading, time
 from agent_mail_adapter.sandbox.server import Sandbox
 
 def announce():
@@ -21,7 +21,6 @@ def announce():
         time.sleep(0.02)
     print(json.dumps([sandbox.pid, str(sandbox.directory)]), flush=True)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 sandbox = Sandbox()
 threading.Thread(target=announce, daemon=True).start()
 with sandbox:

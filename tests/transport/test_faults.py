@@ -129,11 +129,11 @@ def test_a_wrong_path_on_a_real_server(shared_servers, kind, tmp_path):
 
 
 def test_time_running_out_after_a_write_is_not_called_nothing_sent(faulty, monkeypatch):
-
     release = McpSurface.release
 
     def last_in_time(*arguments):
         count = release(*arguments)
+        faulty.plain_reserve(faulty.green, "meanwhile.py")  # So the ledger must be read again.
         monkeypatch.setattr(Deadline, "remaining", lambda _: 0.0)
         return count
 
