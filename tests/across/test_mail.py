@@ -1,5 +1,8 @@
+import pytest
+
 from tests.across.conftest import Pair, answer, ask, links
-from tests.support.proxy import drop_reply, drop_request
+from tests.support.proxy import FaultProxy, drop_reply, drop_request
+from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say
 
 
@@ -42,6 +45,33 @@ def test_a_host_that_did_not_send_waits_for_mail_that_only_went_elsewhere(pair):
     ends(say(pair.red, pair.red.agent, ack_required=True))  # Its own thread of that name.
     ends(ci.gate(thread="bd-1"))
     sent = ends(say(blue, pair.to_red, ack_required=True)).message
+    assert pairs(ends(ci.gate(thread="bd-1"), "ack_pending").pending) == [(sent.id, pair.to_red)]
+    ends(pair.red.ack(thread="bd-1", message=sent.id))
+    assert len(ends(ci.gate(thread="bd-1")).acknowledged) == 2
+
+
+@pytest.fixture(scope="module")
+def hiding_server():
+    with RealServer("upstream", env={"RETENTION_IGNORE_PROJECT_PATTERNS": "*claude-x*"}) as server:
+        yield server
+
+
+@pytest.fixture
+def remote_url(hiding_server):
+    with FaultProxy(hiding_server.url) as proxy:
+        yield proxy.url
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_it_also_waits_for_a_hidden_project(hiding_server, remote_url, tmp_path, remote):
+    pair = Pair(hiding_server, tmp_path).linked()
+    assert pair.there.key not in [row["human_key"] for row in hiding_server.read("projects")]
+    if remote:
+        pair.here.binding = {"storage_root": tmp_path / "elsewhere", "url": remote_url}
+    green, ci = pair.here.green, pair.here.other_host(None, "ci")
+    local = ends(say(green, green.agent, ack_required=True)).message
+    ends(green.ack(thread="bd-1", message=local.id))
+    sent = ends(say(pair.blue, pair.to_red, ack_required=True)).message
     assert pairs(ends(ci.gate(thread="bd-1"), "ack_pending").pending) == [(sent.id, pair.to_red)]
     ends(pair.red.ack(thread="bd-1", message=sent.id))
     assert len(ends(ci.gate(thread="bd-1")).acknowledged) == 2

@@ -4,6 +4,7 @@ The proof: the message is the recipient's, and is absent from a list of what the
 owes that is known to be complete.
 """
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
@@ -164,18 +165,33 @@ def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]
     return messages
 
 
+def _other_projects(call: Call) -> tuple[list[Project], bool]:
+    """Also whether that is all. The server's list leaves out such keys as /testbed, which only
+    its archive shows."""
+    known = {call.binding.slug, *(project.slug for project in call.projects)}
+    try:
+        archived = set(os.listdir(os.path.join(call.binding.storage_root, "projects")))
+    except OSError:
+        archived = set()
+    hidden = filter(None, map(call.surface.project, sorted(archived - known)))
+    others = [p for p in (*call.projects, *hidden) if p.key != call.binding.project_key]
+    return others, archived >= known
+
+
 def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
-    """The journal and the senders' links also lead to projects that the server does not list."""
     keys = set(call.memory.get("thread_abroad", thread) or ())
     here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
     if call.binding.mode != "mcp":
         return keys - {here.key}
-    others = [project for project in call.projects if project.key != here.key]
     # Only the fork is known to keep a copy of mail that went to other projects alone.
-    if others and call.surface.traits.name != "fork":
-        from agent_mail_adapter.operations.across.awaited import may_be_asked
+    if call.surface.traits.name != "fork":
+        others, is_all = _other_projects(call)
+        if not is_all:
+            senders = senders | {agent.name for agent in call.roster.agents}
+        if others:
+            from agent_mail_adapter.operations.across.awaited import may_be_asked
 
-        keys |= {project.key for project in others if may_be_asked(call, project, thread)}
+            keys |= {project.key for project in others if may_be_asked(call, project, thread)}
     for name in senders:
         with suppress(Rejected):  # The caller of a gate need not be registered.
             for link in consent.links_if_any(call, name):
