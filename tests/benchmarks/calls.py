@@ -89,7 +89,7 @@ def _large_repository(kind, ways, held):
 
 
 def _gate(kind):
-    with scene(kind, Size()) as few, scene(kind, Size()) as many:
+    with scene(kind, Size()) as few, scene(kind, Size()) as many, scene(kind, Size()) as crowded:
 
         @contextmanager
         def gating(team):
@@ -98,10 +98,15 @@ def _gate(kind):
 
         add_agents(few, 2)
         add_agents(many, 197)
-        t = medians({"few": partial(gating, few), "many": partial(gating, many)}, 41)
+        for number in range(50):
+            crowded.server.call("ensure_project", human_key=f"{crowded.key}-{number}")
+        teams = {"few": few, "many": many, "crowded": crowded}
+        t = medians({name: partial(gating, team) for name, team in teams.items()}, 41)
     ratio = t["many"] / t["few"]
     measured = f"{ratio:.2f} ({ms(t['many'])} against {ms(t['few'])})"
     _result("`gate` with 200 agents", kind, "as with 5, within 5%", measured, ratio <= 1.05)
+    measured = f"{t['crowded'] / t['few']:.2f} ({ms(t['crowded'])} against {ms(t['few'])})"
+    row("`gate` with 50 other projects", kind, "none", measured, "")
 
 
 def _overlap():
