@@ -14,8 +14,8 @@ from tests.support.team import Team, receipt_validator  # noqa: E402
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
-# A background job, or one under nohup, ignores these. Children inherit that, but not a handler.
-for number in (signal.SIGINT, signal.SIGHUP):
+# The test run may ignore these, as under nohup. Children inherit that, but not a handler.
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 

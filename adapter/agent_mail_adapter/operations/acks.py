@@ -186,7 +186,7 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
     # Only the fork is known to keep a copy of mail that went to other projects alone.
     if call.surface.traits.name != "fork":
         others, is_all = _other_projects(call)
-        if not is_all:
+        if not is_all:  # Then only some agent's link can lead to a hidden project.
             senders = senders | {agent.name for agent in call.roster.agents}
         if others:
             from agent_mail_adapter.operations.across.awaited import may_be_asked
