@@ -66,10 +66,10 @@ def owed_by(call: Call, agent: str) -> tuple[list[Mail], bool]:
 
     Some servers cut the list before filtering it, so there a short list proves nothing.
     """
-    proven = call.surface.traits.proven
-    limit = _WHOLE_VIEW if proven else _LARGEST_SAFE_VIEW
+    is_whole = call.surface.capabilities.lists_are_whole
+    limit = _WHOLE_VIEW if is_whole else _LARGEST_SAFE_VIEW
     owed = call.surface.unacknowledged(agent, limit)
-    return owed, proven and len(owed) < limit
+    return owed, is_whole and len(owed) < limit
 
 
 def unacknowledged(call: Call, agent: str, messages: Sequence[Mail]) -> list[Mail]:
@@ -183,8 +183,7 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
     here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
     if call.binding.mode != "mcp":
         return keys - {here.key}
-    # Only the fork is known to keep a copy of mail that went to other projects alone.
-    if call.surface.traits.name != "fork":
+    if not call.surface.capabilities.keeps_copy_of_mail_abroad:
         others, is_all = _other_projects(call)
         if not is_all:  # Then only some agent's link can lead to a hidden project.
             senders = senders | {agent.name for agent in call.roster.agents}

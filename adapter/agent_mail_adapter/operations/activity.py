@@ -22,7 +22,7 @@ def idle_seconds(call: Call) -> float:
 def idle_limit_is_unread(call: Call) -> bool:
     """True until a listing has given away the sweep settings of a server that shows them."""
     known = (call.binding.idle_seconds, *call.surface.idle_limits())
-    return call.surface.traits.proven and all(limit is None for limit in known)
+    return all(limit is None for limit in known) and call.surface.capabilities.shows_idle_limits
 
 
 def keep_active(call: Call, *, holding: bool = True) -> None:

@@ -295,7 +295,7 @@ def _database(
 def _check_archive(call: Call, surface: Surface, root: str, slug: str) -> None:
     if root_evidence.has_archive(root, slug):
         call.observed.append("The ledger's archive is in this storage root.")
-    elif surface.traits.proven and root_evidence.has_archive(root):
+    elif surface.capabilities.archives_at_once and root_evidence.has_archive(root):
         raise refused("wrong_root", f"The server did not put this ledger's archive in {root}.")
     else:
         call.not_observed.append("That this server owns this root: its archive is not seen here.")

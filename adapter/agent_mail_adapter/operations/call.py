@@ -223,7 +223,7 @@ class Call:
         """
         if "surface" in vars(self):
             # Read before the intent: a failure here must not pass for a write of unknown fate.
-            self.surface.traits  # noqa: B018
+            self.surface.capabilities  # noqa: B018
         with self.turn():
             context = {"call": self.id, "project": self.binding.project_key}
             write = self.writes.begin(

@@ -91,16 +91,16 @@ def _register(call: Call, request: RegisterRequest) -> Profile:
 
 
 def _refuse_harmful_name(call: Call, name: str) -> None:
-    traits = call.surface.traits
+    capabilities = call.surface.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)
     # Sending it would overwrite the profile of whoever has the plain name.
-    if plain != name and (traits.proven or call.roster.agent(plain)):
+    if plain != name and (capabilities.strips_names or call.roster.agent(plain)):
         raise refused(
             "name_replaced",
             f"The server turns the name {name} into {plain}, so nothing was registered; ask for "
             "a name of letters and digits.",
         )
-    if traits.one_project_per_name and (home := call.surface.home_of(name)):
+    if capabilities.one_project_per_name and (home := call.surface.home_of(name)):
         raise refused(
             "name_in_use",
             f"{name} is registered in {home}, and this server would retire it there and drop its "

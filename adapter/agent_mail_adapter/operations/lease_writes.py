@@ -104,7 +104,7 @@ def remove(
         nonlocal missed
         count = call.surface.release(call.me.name, [lease.id for lease in leases])
         if count != len(leases):
-            missed = len(leases) - count if call.surface.traits.proven else 0
+            missed = len(leases) - count if call.surface.capabilities.counts_releases else 0
             return None
         holdings.remember(call, leases, released=True)
         return list(leases)

@@ -46,7 +46,7 @@ class Ledger:
         """Each lease that overlaps the path, by id, with a witness where there is one."""
         key = (type(path), path)
         if key not in self._overlaps:
-            rule = self._call.surface.traits.conflict_rule
+            rule = self._call.surface.capabilities.conflict_rule
             found = self._patterns.overlapping(path, server=rule)
             self._overlaps[key] = [(self.leases[index], witness) for index, witness in found]
         return self._overlaps[key]
@@ -84,7 +84,7 @@ class Ledger:
         unbroken = tool == "reserve" and ids == next_ids
         alone = tool == "reserve" and not unbroken
         mark = self.mark and call.surface.advance(self.mark, tool, written, alone=alone)
-        if not mark and not (unbroken and call.surface.traits.proven):
+        if not mark and not (unbroken and call.surface.capabilities.ids_rise_by_one):
             call.memory.set("listing", None)
             return None
         leases = [lease for lease in self.leases if lease.id not in ids]
@@ -129,7 +129,7 @@ def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
         soon = surface.now() + _EXPIRY_MARGIN
         # A row that may have ended, or that a listing would now sweep, needs that listing.
         if all(lease.expires > soon for lease in leases) and all(
-            surface.traits.shows_every_end and active_until(call, lease) > surface.now()
+            surface.capabilities.shows_every_end and active_until(call, lease) > surface.now()
             for lease in deciding(ledger)
         ):
             ledger.mark = surface.unchanged(kept["mark"], call.queued_at)

@@ -29,7 +29,7 @@ def inbox_pages(
 
     Paging by time skips mail, so there is no other way back, and it ends at the server's cap.
     """
-    cap = call.surface.traits.inbox_cap
+    cap = call.surface.capabilities.inbox_cap
     limit = first
     while True:
         limit = min(limit, cap or limit)
@@ -68,7 +68,7 @@ def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
 
 def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
     limit = max(_FIRST_OUTBOX_PAGE, len(ids))
-    while limit <= _AFFORDABLE_OUTBOX_PAGE or call.surface.traits.hides_agents:
+    while limit <= _AFFORDABLE_OUTBOX_PAGE or call.surface.capabilities.hides_agents:
         try:
             page = call.surface.outbox(sender, limit)
         except Rejected:
@@ -82,7 +82,7 @@ def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
 
 
 def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
-    if call.surface.traits.hides_agents:
+    if call.surface.capabilities.hides_agents:
         return None
     merged: dict[int, Mail] = {}
     for agent in call.roster.agents:

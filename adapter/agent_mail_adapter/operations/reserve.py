@@ -128,8 +128,8 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
                 return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
             if len(after.held) < len(paths):
                 return _incomplete(call, ledger, made, failure)
-            # A proven server's rule is known, so there the rival has simply gone since.
-            if contested and not call.surface.traits.proven:
+            # Where the listing is whole and the rule is known, the rival has simply gone since.
+            if contested and not call.surface.capabilities.lists_are_whole:
                 return _unexplained(call, ledger, made)
         ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
         held = list(_standing(ledger, me, paths, exclusive).held.values())
@@ -218,7 +218,7 @@ def _granted(
         )
     extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
     code = "extended" if extended else None if made else "already_held"
-    rule = call.surface.traits.conflict_rule
+    rule = call.surface.capabilities.conflict_rule
     blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
     summary = (
         f"{call.agent} holds {listed(lease.path for lease in held)} "

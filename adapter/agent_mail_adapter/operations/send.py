@@ -129,7 +129,7 @@ def unanswered_twins(call: Call, content: dict[str, str]) -> list[Write]:
 def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
     with call.turn():
         call.me  # noqa: B018 (an unregistered sender is the first thing to say)
-        call.surface.traits  # noqa: B018 (read now, not inside a transaction)
+        call.surface.capabilities  # noqa: B018 (read now, not inside a transaction)
         if not any(leads_elsewhere(call.roster, name) for name in (*draft.to, *draft.cc)):
             return send_here(call, draft, key)
     from agent_mail_adapter.operations.across import mail

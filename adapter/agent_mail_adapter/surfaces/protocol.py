@@ -6,10 +6,11 @@ value), `Rejected`, `NotSent` or `Unknown`.
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Outcome, Verdict
+from agent_mail_adapter.surfaces.capabilities import Capabilities
 
 DEFAULT_IDLE_SECONDS = 1800.0
 
@@ -42,20 +43,6 @@ def lacks(feature: str) -> NotSent:
 def slug_of(project_key: str) -> str:
     """The slug that Agent Mail gives a key. Different keys can share one."""
     return re.sub(r"[^a-z0-9]+", "-", project_key.lower()).strip("-") or "project"
-
-
-class Traits(NamedTuple):
-    """What is proven of a server. The defaults assume nothing."""
-
-    name: str = "other"
-    conflict_rule: Literal["gitignore", "fnmatch"] | None = None
-    proven: bool = False
-    """Replies were checked against its database: ids rise by one, short pages are complete."""
-    shows_every_end: bool = False
-    """`mark` also changes when a reservation is released or swept."""
-    hides_agents: bool = True
-    one_project_per_name: bool = False
-    inbox_cap: int | None = 1000
 
 
 class Profile(NamedTuple):
@@ -145,7 +132,7 @@ class Surface(Protocol):
     """One call's connection to one ledger, bounded by that call's deadline."""
 
     @property
-    def traits(self) -> Traits: ...
+    def capabilities(self) -> Capabilities: ...
 
     def now(self) -> float: ...
 

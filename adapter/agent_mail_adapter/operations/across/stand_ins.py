@@ -15,7 +15,9 @@ _UNLABELLED = "unlabelled_stand_in"
 
 def name_in(call: Call, sender: str, project: Project) -> str:
     """The name that this project's sender has in the given project."""
-    is_renamed = project.key != call.binding.project_key and call.surface.traits.name == "fork"
+    is_renamed = (
+        project.key != call.binding.project_key and call.surface.capabilities.renames_stand_ins
+    )
     return suffixed(sender, project) if is_renamed else sender
 
 

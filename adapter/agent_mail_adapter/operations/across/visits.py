@@ -71,7 +71,7 @@ def real_sender(call: Call, party: Party) -> str | None:
     if labelled := stands_for(party.project, party.name):
         return labelled
     name = party.name.removesuffix(suffix_in(party.project))
-    if name and name != party.name and call.surface.traits.one_project_per_name:
+    if name and name != party.name and call.surface.capabilities.one_project_per_name:
         home = call.surface.home_of(name)
         return f"{name}@{home}" if home else None
     return None

@@ -12,13 +12,13 @@ from agent_mail_adapter.surfaces.am.commands import Am
 from agent_mail_adapter.surfaces.am.mail import INBOX_CAP, AmMail
 from agent_mail_adapter.surfaces.am.process import Runner
 from agent_mail_adapter.surfaces.am.syntax import Syntax
+from agent_mail_adapter.surfaces.capabilities import AM
 from agent_mail_adapter.surfaces.ownership import require_unowned
-from agent_mail_adapter.surfaces.protocol import IdleLimits, Lease, Mark, Traits
+from agent_mail_adapter.surfaces.protocol import IdleLimits, Lease, Mark
 
 
 class AmSurface(AmMail):
-    # How `am` finds conflicts is not known, so the rule of the server that it replaces counts too.
-    traits = Traits("am", conflict_rule="gitignore", hides_agents=False, inbox_cap=INBOX_CAP)
+    capabilities = AM._replace(inbox_cap=INBOX_CAP)
 
     def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
         if not binding.database:

@@ -44,7 +44,7 @@ class FirstReads:
 
     def share(self, project: Project) -> None:
         tools, began = self._tools, self._began
-        if self._position and tools.traits.proven:
+        if self._position and tools.capabilities.logs_changes:
             reads = {"project": project, "offer": tools.offer, "skew": tools.rpc.clock_skew}
             proof = {"began": began, "position": self._position, "seal": self._seal(began)}
             self._memory.set("first_reads", reads | proof)

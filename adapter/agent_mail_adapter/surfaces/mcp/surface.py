@@ -11,6 +11,7 @@ from agent_mail_adapter.model.clock import Deadline, Instant
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.surfaces.capabilities import Capabilities
 from agent_mail_adapter.surfaces.mcp import changes, shared_reads
 from agent_mail_adapter.surfaces.mcp.http import Connection, is_loopback
 from agent_mail_adapter.surfaces.mcp.rpc import Rpc
@@ -26,7 +27,6 @@ from agent_mail_adapter.surfaces.protocol import (
     Profile,
     Project,
     Rejected,
-    Traits,
     Unknown,
     slug_of,
 )
@@ -77,8 +77,8 @@ class McpSurface:
 
     @property
     @understood
-    def traits(self) -> Traits:
-        return self.tools.traits
+    def capabilities(self) -> Capabilities:
+        return self.tools.capabilities
 
     def now(self) -> float:
         return time.time() + self.tools.rpc.clock_skew
@@ -95,11 +95,11 @@ class McpSurface:
         return shift
 
     def times_are_sound(self) -> bool:
-        return self._zone_shift is not None or self.traits.name != "fork"
+        return self._zone_shift is not None or not self.capabilities.shifts_times
 
     def _learn_zone(self, present: float) -> None:
         shift = round((present - self.now()) / ZONE_STEP) * ZONE_STEP
-        shift = shift if self.traits.name == "fork" else 0
+        shift = shift if self.capabilities.shifts_times else 0
         if shift != self._zone_shift:
             self._zone_shift = shift
             self.memory.set("zone_shift", shift)
@@ -228,7 +228,7 @@ class McpSurface:
     def leases(self, *, ended_too: bool = False) -> list[Lease]:
         path = f"file_reservations/{self.binding.slug}"
         active_only = "false" if ended_too else "true"
-        if self.traits.proven:
+        if self.capabilities.lists_are_whole:
             rows = as_rows(self.tools.read(path, active_only=active_only))
         else:
             rows = self._all_pages(path, active_only)
@@ -277,11 +277,15 @@ class McpSurface:
 
     @understood
     def mark(self) -> Mark | None:
-        return changes.mark(self.tools, self.binding.storage_root) if self.traits.proven else None
+        return (
+            changes.mark(self.tools, self.binding.storage_root)
+            if self.capabilities.logs_changes
+            else None
+        )
 
     @understood
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
-        if not self.traits.proven:
+        if not self.capabilities.logs_changes:
             return None
         found = changes.advance(self.binding.storage_root, mark)
         is_recent = since and "counted" in mark and shared_reads.is_recent(mark["counted"], since)
@@ -289,7 +293,7 @@ class McpSurface:
 
     @understood
     def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
-        logged = own if tool != "release" or self.traits.shows_every_end else ()
+        logged = own if tool != "release" or self.capabilities.shows_every_end else ()
         found = changes.advance(self.binding.storage_root, mark, tool, logged)
         # The log shows this write, and the next look holds the counters to what it must have added.
         return found if logged and not alone else found and changes.confirmed(self.tools, found)
@@ -369,7 +373,7 @@ class McpSurface:
         found = self._view(f"thread/{thread}", include_bodies=str(bodies).lower())
         # Reading thread 7 also gives message 7, whatever its thread.
         messages = sorted(mail for mail in found if mail.thread == thread)
-        return messages, len(found) < _THREAD_CAP or self.traits.proven
+        return messages, len(found) < _THREAD_CAP or self.capabilities.lists_are_whole
 
     @understood
     def inbox(self, agent: str, limit: int, *, bodies: bool, urgent: bool = False) -> list[Mail]:

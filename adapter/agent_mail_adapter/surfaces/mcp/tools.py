@@ -7,22 +7,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
+from agent_mail_adapter.surfaces.capabilities import TESTED, Capabilities
 from agent_mail_adapter.surfaces.mcp.rpc import Rpc
-from agent_mail_adapter.surfaces.protocol import Rejected, Traits, Unknown, lacks
+from agent_mail_adapter.surfaces.protocol import Rejected, Unknown, lacks
 
 _GATEWAY = "call_extended_tool"
 _TELLING_TOOLS = ("register_agent", "send_message", "fetch_inbox", "whois")
-
-# Keyed by a digest of the telling tools' text and parameters, so that any other release, however
-# alike, gets no shortcut.
-_PROVEN = {
-    "23cea8ff9a9c7308": Traits(
-        "fork", "fnmatch", proven=True, one_project_per_name=True, inbox_cap=None
-    ),
-    "5b8648a3b20990b8": Traits(
-        "upstream", "gitignore", proven=True, shows_every_end=True, hides_agents=False
-    ),
-}
 
 
 class Offer(NamedTuple):
@@ -61,8 +51,8 @@ class Tools:
             params = {"cursor": page["nextCursor"]}
 
     @property
-    def traits(self) -> Traits:
-        return _PROVEN.get(self.offer.release, Traits())
+    def capabilities(self) -> Capabilities:
+        return TESTED.get(self.offer.release, Capabilities())
 
     def parameters(self, tool: str) -> set[str]:
         return set(self.offer.parameters.get(tool, ()))

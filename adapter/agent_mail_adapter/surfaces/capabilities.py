@@ -1,0 +1,69 @@
+"""Each way in which servers differ, by name. A rule asks for a capability, never for a server."""
+
+from typing import Literal, NamedTuple
+
+QueryForm = Literal["plain", "encoded"]
+
+
+class Capabilities(NamedTuple):
+    """What is known of a server. The defaults assume nothing, and so allow no shortcut."""
+
+    query_form: QueryForm | None = None
+    """Where it is not known, the server is asked."""
+    conflict_rule: Literal["gitignore", "fnmatch"] | None = None
+    lists_are_whole: bool = False
+    """No listing, thread or view is cut, except at the limit asked for and after its filter."""
+    inbox_cap: int | None = 1000
+    fetching_marks_nothing: bool = False
+    ids_rise_by_one: bool = False
+    counts_releases: bool = False
+    logs_changes: bool = False
+    """Its archive and its call counters show each change of a reservation before it replies."""
+    shows_every_end: bool = False
+    """They also show a reservation that is released or swept."""
+    shows_idle_limits: bool = False
+    shifts_times: bool = False
+    """It reads its stored UTC times as local ones."""
+    hides_agents: bool = True
+    strips_names: bool = False
+    """It drops all but letters and digits from a name."""
+    one_project_per_name: bool = False
+    renames_stand_ins: bool = False
+    keeps_copy_of_mail_abroad: bool = False
+    """Mail that goes only to other projects also shows in the sender's thread."""
+    archives_at_once: bool = False
+    """A project has its folder in the storage root as soon as it is made."""
+
+
+_TESTED = Capabilities(
+    query_form="encoded",
+    lists_are_whole=True,
+    fetching_marks_nothing=True,
+    ids_rise_by_one=True,
+    counts_releases=True,
+    logs_changes=True,
+    shows_idle_limits=True,
+    strips_names=True,
+    archives_at_once=True,
+)
+
+# Each was checked against the release's database. The key is a digest of some tools' text and
+# parameters, so that any other release, however alike, has the defaults.
+TESTED = {
+    # mcp-agent-mail 0.1.0
+    "23cea8ff9a9c7308": _TESTED._replace(
+        conflict_rule="fnmatch",
+        inbox_cap=None,
+        shifts_times=True,
+        one_project_per_name=True,
+        renames_stand_ins=True,
+        keeps_copy_of_mail_abroad=True,
+    ),
+    # Upstream 0.2.1
+    "5b8648a3b20990b8": _TESTED._replace(
+        conflict_rule="gitignore", shows_every_end=True, hides_agents=False
+    ),
+}
+
+# How `am` finds conflicts is not known, so the rule of the server that it replaces counts too.
+AM = Capabilities(conflict_rule="gitignore", hides_agents=False)
