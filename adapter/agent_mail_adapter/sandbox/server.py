@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import psutil
-
 from agent_mail_adapter.sandbox.environment import (
     FORK,
     SELF_CONTAINED,
@@ -25,6 +23,7 @@ from agent_mail_adapter.sandbox.environment import (
     last_lines,
     no_progress,
 )
+from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
@@ -152,13 +151,10 @@ class Sandbox:
         process = self._process
         if process is None:
             return
-        children = []
-        if process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                children = psutil.Process(process.pid).children(recursive=True)
+        children = descendants(process.pid) if process.poll() is None else []
         process.kill()
         for child in children:
-            with suppress(psutil.NoSuchProcess):
+            with suppress(*UNREADABLE):
                 child.kill()
         process.communicate()
         self._process = None

@@ -16,6 +16,7 @@ import psutil
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded
 from agent_mail_adapter.model.receipt import Owner
+from agent_mail_adapter.state.process_table import UNREADABLE, every_process
 from agent_mail_adapter.state.repository import same_folder
 
 ACTIVITY_LOCK = ".mailbox.activity.lock"
@@ -43,8 +44,10 @@ class Server(NamedTuple):
 
 
 def _ports(process: psutil.Process) -> tuple[int, ...]:
-    links = process.net_connections("tcp")
-    return tuple(sorted({link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}))
+    with suppress(*UNREADABLE):
+        links = process.net_connections("tcp")
+        return tuple(sorted({one.laddr.port for one in links if one.status == psutil.CONN_LISTEN}))
+    return ()
 
 
 def _url(ports: tuple[int, ...], settings: dict[str, str]) -> str | None:
@@ -84,8 +87,8 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
 
 
 def python_servers(matters: Callable[[Server], bool] = lambda server: True) -> Iterator[Server]:
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
+    for process in every_process():
+        with suppress(*UNREADABLE):
             if server := _server(process, matters):
                 yield server
 
@@ -119,11 +122,20 @@ def _users(path: str) -> Iterator[_User]:
     """The processes that have this file open."""
     if not os.path.isfile(path):
         return
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
+    for process in every_process():
+        with suppress(*UNREADABLE):
             if any(same_folder(file.path, path) for file in process.open_files()):
-                settings = process.environ()
-                yield _User(process.pid, _url(_ports(process), settings), OWN_CALL in settings)
+                yield _user(process)
+
+
+def _user(process: psutil.Process) -> _User:
+    try:
+        settings = process.environ()
+    except psutil.NoSuchProcess:
+        raise
+    except UNREADABLE:  # It has the file open all the same.
+        return _User(process.pid, url=None, is_own_call=False)
+    return _User(process.pid, _url(_ports(process), settings), OWN_CALL in settings)
 
 
 def owned(root: str, why: str, owner: Owner) -> Verdict:

@@ -15,6 +15,7 @@ from contextlib import suppress
 import psutil
 
 from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -32,6 +33,20 @@ def _adopt_orphans() -> Callable[[], object] | None:
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
+
+
+def _exists(process: psutil.Process) -> bool:
+    """One that cannot be read has not been seen to end."""
+    with suppress(*UNREADABLE):
+        return process.is_running()
+    return True
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except UNREADABLE as error:
+        return isinstance(error, psutil.NoSuchProcess)
 
 
 class ProcessTree:
@@ -58,40 +73,39 @@ class ProcessTree:
 
     def send(self, number: int) -> int:
         """Signal every process, and return how many there were."""
-        running = self._running()
-        for process in running:
-            with suppress(psutil.Error, ValueError):
+        others = self._others()
+        is_running = self._child.poll() is None
+        # The command itself is reached even where psutil cannot read it.
+        with suppress(OSError, ValueError):
+            self._child.send_signal(number)
+        for process in others:
+            with suppress(*UNREADABLE, ValueError):
                 process.send_signal(number)
-        return len(running)
+        return is_running + len(others)
 
     def stop(self, grace: float, number: int = signal.SIGTERM) -> int:
         """Ask every process to end, kill those that do not, and return how many were asked."""
         asked, patience = self.send(number), Deadline(grace)
-        while asked and self._running() and patience.remaining():
+        while asked and (self._others() or self._child.poll() is None) and patience.remaining():
             time.sleep(_STOP_POLL_SECONDS)
         patience = Deadline(_KILL_SECONDS)
         while asked and self.send(getattr(signal, "SIGKILL", number)) and patience.remaining():
             time.sleep(_STOP_POLL_SECONDS)
         return asked
 
-    def _running(self) -> list[psutil.Process]:
+    def _others(self) -> list[psutil.Process]:
+        """The running processes beside the command itself."""
         # Where orphans are not adopted, only having seen one earlier finds it again.
-        found = set(psutil.Process().children(recursive=True))
-        for orphan in self._known - found:
-            with suppress(psutil.Error):
-                found |= {*orphan.children(recursive=True), orphan}
-        self._known = {process for process in found if process.is_running()}
-        running = []
-        for process in self._known:
-            with suppress(psutil.Error):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    running.append(process)
-        return running
+        found = set(descendants(os.getpid()))
+        for orphan in filter(_exists, self._known - found):
+            found |= {*descendants(orphan.pid), orphan}
+        self._known = {p for p in found if p.pid != self._child.pid and _exists(p)}
+        return [process for process in self._known if not _has_ended(process)]
 
     def _reap(self) -> None:
         """Collect adopted orphans. One that ended only just now may have a waiter of its own."""
-        running = self._running()
-        ended = {p for p in self._known.difference(running) if p.pid != self._child.pid}
+        running = self._others()
+        ended = self._known.difference(running)
         for process in ended & self._ended if sys.platform == "linux" else ():
             with suppress(ChildProcessError):
                 os.waitpid(process.pid, os.WNOHANG)
