@@ -4,6 +4,7 @@ The usual clients time each read, so a dripping reply outlasts any timeout.
 """
 
 import ipaddress
+import os
 import select
 import socket
 import threading
@@ -144,6 +145,8 @@ class Connection:
     def _tls_context(self) -> "ssl.SSLContext":
         import ssl
 
+        if not self._ca_file:
+            return _system_trust()
         try:
             return ssl.create_default_context(cafile=self._ca_file)
         except OSError as error:
@@ -204,6 +207,18 @@ class Connection:
             raise TimeoutError("timed out")
         self._socket.settimeout(remaining)
         return self._socket
+
+
+def _system_trust() -> "ssl.SSLContext":
+    """Python's own default has no authorities at all in python.org's builds for macOS."""
+    import ssl
+
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if "SSL_CERT_FILE" in os.environ:  # On macOS and Windows, truststore does not read it.
+        context.set_default_verify_paths()
+    return context
 
 
 def _readable(idle: socket.socket) -> bool:
