@@ -155,10 +155,11 @@ class Call:
 
         patterns: dict[str, None] = {}
         for pattern in raw:
-            if re.match(r"[A-Za-z]+://", pattern):
+            if re.match(r"[A-Za-z]{2,}://", pattern):
                 raise invalid(field, "must be paths, not URLs")
             # Quoting a pattern also keeps the shell from expanding this.
-            pattern = os.path.expanduser(pattern) if pattern.startswith("~/") else pattern
+            if pattern.startswith(("~/", f"~{os.sep}")):
+                pattern = os.path.expanduser(pattern)
             try:
                 patterns |= dict.fromkeys(normalise(pattern, roots=self.repository.worktrees))
             except PatternError as error:

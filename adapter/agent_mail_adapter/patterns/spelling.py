@@ -1,11 +1,13 @@
 """From a pattern as typed to the forms that are stored and compared."""
 
+import ntpath
 import os
 import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
+from . import windows
 from .braces import expand_braces
 from .errors import PatternError
 from .server_rules import check_servers_can_read
@@ -16,6 +18,8 @@ MAX_EXPANSIONS = 200
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufeff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# No name on Windows needs any other escape, so `src\*.py` there means a folder.
+_WINDOWS_SEPARATOR = re.compile(r"\\(?![\[\]{},#!])")
 # Most patterns need no work: ASCII components that are `**` or have only single stars.
 _ORDINARY_COMPONENT = r"(?:\*\*|(?!\.\.?(?:/|\Z))(?:[\w.@+()-]++|\*(?!\*))++)"
 _ORDINARY = re.compile(rf"{_ORDINARY_COMPONENT}(?:/{_ORDINARY_COMPONENT})*+", re.ASCII)
@@ -47,8 +51,10 @@ def stored_forms(
         raise PatternError("it contains a control character")
     if _SURROGATE.search(raw):
         raise PatternError("it is not valid UTF-8")
+    if windows.IS_HOST and windows.is_absolute(raw):
+        raw = windows.with_slashes(raw)  # Or a separator would escape the brace after it.
     alternatives = expand_braces(raw, limit)
-    roots = prefixes() if any(text.startswith("/") for text in alternatives) else {}
+    roots = prefixes() if any(map(_is_absolute, alternatives)) else {}
     return list(dict.fromkeys(_stored_form(text, roots) for text in alternatives))
 
 
@@ -59,6 +65,10 @@ def has_wildcard(text: str) -> bool:
 
 def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
+
+
+def _is_absolute(text: str) -> bool:
+    return text.startswith("/") or windows.is_absolute(text)
 
 
 def _check_length(text: str) -> None:
@@ -72,7 +82,7 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
     names_folder = text.endswith(("/", "/.", "/.."))
     if text.startswith(":/"):
         text = text[2:].lstrip("/")
-    elif text.startswith("/"):
+    elif _is_absolute(text):
         text = _inside_project(text, roots)
     text = nfc(posixpath.normpath(text))
     if text == ".":
@@ -81,13 +91,17 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
         raise PatternError("it is outside the project")
     if text.startswith(":"):
         raise PatternError("pathspec magic other than ':/' is not supported")
+    if windows.is_absolute(text) or (windows.IS_HOST and ntpath.splitdrive(text)[0]):
+        raise PatternError("it names a drive, and is not a whole absolute path")
     if names_folder and not has_wildcard(text):
         text += "/"
     elif names_folder and not f"/{text}".endswith("/**"):
         text += "/**"  # git lists nothing for `src/*/`
     _check_length(text)
     check_servers_can_read(text)
-    if re.search(r"\\[^\W_]", text.replace("\\\\", "")):
+    if re.search(r"\\[^\W_]", text.replace("\\\\", "")) or (
+        windows.IS_HOST and _WINDOWS_SEPARATOR.search(text)
+    ):
         raise PatternError("a backslash only escapes punctuation; separate folders with '/'")
     if "[" in text and has_wildcard(text):
         # With no literal reading to fall back on, a malformed bracket would cover nothing.
@@ -96,13 +110,20 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
 
 
 def _inside_project(absolute: str, roots: Mapping[str, str]) -> str:
-    absolute = posixpath.normpath("/" + absolute.lstrip("/"))
-    found = _below_root(absolute, roots)
+    if windows.IS_HOST:
+        drive, rest = ntpath.splitdrive(windows.plain(absolute))
+        if not drive:
+            raise PatternError("it is outside the project")
+    elif windows.is_absolute(absolute):
+        raise PatternError("it is a Windows path, which is outside the project on this system")
+    else:
+        drive, rest = "", absolute
+    resolved, rest = f"{drive}/", posixpath.normpath("/" + rest.lstrip("/"))[1:]
+    found = _below_root(resolved + rest, roots)
     # Links are followed only until the project is reached: git does not follow those inside it.
-    resolved, rest = "/", absolute[1:]
     while found is None and rest and os.path.isdir(resolved):
         component, _, rest = rest.partition("/")
-        resolved = os.path.realpath(os.path.join(resolved, component))
+        resolved = _slashed(os.path.realpath(os.path.join(resolved, component)))
         if _below_root(resolved, roots) is not None:
             found = _below_root(f"{resolved}/{rest}", roots)
     if found is None:
@@ -110,10 +131,14 @@ def _inside_project(absolute: str, roots: Mapping[str, str]) -> str:
     return found
 
 
+def _slashed(real: str) -> str:
+    return windows.plain(real.replace("\\", "/")) if windows.IS_HOST else real
+
+
 def _below_root(absolute: str, roots: Mapping[str, str]) -> str | None:
-    absolute = nfc(absolute) + "/"
     for root in sorted(roots, key=len, reverse=True):
-        folder = nfc(root).rstrip("/") + "/"
-        if absolute.startswith(folder):
-            return posixpath.join(roots[root], absolute[len(folder) :].lstrip("/"))
+        folder = re.escape(nfc(_slashed(root)).rstrip("/"))
+        flags = re.IGNORECASE if windows.IS_HOST else re.NOFLAG
+        if below := re.match(f"{folder}/+(.*)", nfc(absolute) + "/", flags):
+            return posixpath.join(roots[root], below[1])
     return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.frontends.hooks.clients import CLIENTS
 from agent_mail_adapter.model.outcome import invalid
+from agent_mail_adapter.patterns import windows
 
 MAX_EVENT_BYTES = 64 << 20
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)")
@@ -67,8 +68,14 @@ def _text(holder: object, name: str) -> str:
     return value
 
 
+def _native(path: str) -> str:
+    """Windows would take Git Bash's `/c/shop` for a folder outside the project."""
+    return windows.plain(path.replace("\\", "/")) if windows.IS_HOST else path
+
+
 def _absolute(event: dict[str, Any], path: str) -> str:
-    whole = path if os.path.isabs(path) else os.path.join(_text(event, "cwd"), path)
+    path = _native(path)
+    whole = path if os.path.isabs(path) else os.path.join(_native(_text(event, "cwd")), path)
     if not path or not os.path.isabs(whole) or "\0" in whole or len(whole) > 4096:
         raise invalid("event", f"names no usable path with {whole[:200]!r}")
     return whole

@@ -3,17 +3,16 @@
 import json
 import math
 import os
-import shlex
-import subprocess
 import sys
 from collections.abc import Sequence
 
 from agent_mail_adapter.frontends.cli.arguments import with_environment
 from agent_mail_adapter.frontends.cli.commands import Command
 from agent_mail_adapter.frontends.cli.output import show
-from agent_mail_adapter.frontends.hooks.clients import CLIENTS, denial, unchecked
+from agent_mail_adapter.frontends.hooks.clients import CLIENTS
 from agent_mail_adapter.frontends.hooks.command import parser
 from agent_mail_adapter.frontends.hooks.judge import HookRequest
+from agent_mail_adapter.frontends.hooks.shells import command_line
 from agent_mail_adapter.model.outcome import Verdict, ok
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.engine import execute, record
@@ -33,11 +32,7 @@ def _command_line(call: Call, request: HookRequest) -> str:
     words += ["--agent", request.agent] if request.agent else []
     if "timeout_seconds" in request.model_fields_set:
         words += ["--timeout", f"{request.timeout_seconds:g}"]
-    if os.name == "nt":
-        return subprocess.list2cmdline(words)
-    home = f"AMA_HOME={shlex.quote(call.home)} " if os.environ.get("AMA_HOME") else ""
-    last_resort = denial(CLIENTS[request.client].event, unchecked("ama did not run."))
-    return f"{home}{shlex.join(words)} || echo {shlex.quote(last_resort)}"
+    return command_line(request.client, words, call.home if os.environ.get("AMA_HOME") else None)
 
 
 def print_settings(call: Call, request: HookRequest) -> Verdict:
