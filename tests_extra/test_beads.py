@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -245,6 +247,42 @@ def test_broken_beads_is_not_taken_for_no_work(shop, kind):
     report = shop.work(kind)
     shop.variables = worker
     shows(report, status=1, ended="beads")
+
+
+def work_through(shop, kind, rewrite):
+    """`bd` 0.62.0 has no envelope, so its real answers pass through this jq filter."""
+    variables = shop.variables
+    wrapper = shop.folder / "wrapper" / "bd"
+    wrapper.parent.mkdir()
+    real = shlex.quote(shutil.which("bd", path=variables["PATH"]))
+    wrapper.write_text(
+        f'#!/bin/bash\nset -o pipefail\n[[ " $* " == *" --json "* ]] || exec {real} "$@"\n'
+        f'{real} "$@" | jq {shlex.quote(rewrite)}\n'
+    )
+    wrapper.chmod(0o755)
+    path = os.pathsep.join([str(wrapper.parent), variables["PATH"]])
+    shop.variables = variables | {"PATH": path, "BD_JSON_ENVELOPE": "1"}
+    report = shop.work(kind, rounds=5)
+    shop.variables = variables
+    return report
+
+
+@each_worker
+def test_answers_in_the_envelope_of_bd_2_are_read(shop, kind):
+    ids = [shop.add("First", "src/a.py"), shop.add("Second", "src/b.py")]
+    report = work_through(shop, kind, "{schema_version: 1, data: .}")
+    shows(report, status=0, ended="no_ready_work", rounds=3, lost_claims=0)
+    shop.assert_each_done_once(ids, [report])
+    assert {run["ISSUE_PATHS"] for run in shop.runs()} == {"src/a.py", "src/b.py"}
+
+
+@each_worker
+def test_an_unknown_answer_is_not_taken_for_no_work(shop, kind):
+    id = shop.add("Task", "src/a.py")
+    report = work_through(shop, kind, "{}")
+    shows(report, status=1, ended="beads", done=0)
+    assert "unknown answer" in report["said"]
+    assert shop.issues()[id]["status"] == "open"
 
 
 @each_worker

@@ -26,6 +26,24 @@ COUNTS = ("rounds", "done", "failed", "follow_ups", "conflicts", "lost_claims", 
 Issue = dict[str, Any]
 
 
+class UnknownAnswer(Exception):
+    """What `bd` printed is no list of issues."""
+
+
+def issues_in(output: bytes) -> list[Issue]:
+    try:
+        answer = json.loads(output)
+    except ValueError:
+        raise UnknownAnswer(output) from None
+    # The envelope of BD_JSON_ENVELOPE=1, which is announced as the default of bd 2.0.
+    if isinstance(answer, dict) and {"schema_version", "data"} <= answer.keys():
+        answer = answer["data"]
+    issues = answer if isinstance(answer, list) else [] if answer is None else [answer]
+    if not all(isinstance(issue, dict) and "id" in issue for issue in issues):
+        raise UnknownAnswer(output)
+    return issues
+
+
 def paths_of(issue: Issue) -> list[str]:
     labels = issue.get("labels") or ()
     return [label.removeprefix("path:") for label in labels if label.startswith("path:")]
@@ -43,17 +61,17 @@ class Worker:
     def say(self, text: str) -> None:
         print(f"{self.agent}: {text}", file=sys.stderr, flush=True)
 
-    def bd(self, *arguments: str) -> Any:
+    def bd(self, *arguments: str) -> bytes:
         command = ["bd", *arguments, "--json", "--actor", self.agent]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        return json.loads(done.stdout)
+        return done.stdout
 
     def run(self) -> str:
         """Work for a bounded number of rounds, on at most one issue in each."""
         self.unless_down(self.join)
         for _ in range(self.options.rounds):
             self.counts["rounds"] += 1
-            ready = self.bd("ready", "--unassigned", "--limit", "0")
+            ready = issues_in(self.bd("ready", "--unassigned", "--limit", "0"))
             if not ready:
                 return "no_ready_work"
             if not any(self.attempt(issue) for issue in ready):
@@ -88,13 +106,13 @@ class Worker:
 
     def claim(self, id: str) -> bool:
         # The list may be stale, and claiming a closed issue would reopen it.
-        if self.bd("show", id)[0]["status"] != "open":
+        if issues_in(self.bd("show", id))[0]["status"] != "open":
             return False
         try:
             self.bd("update", id, "--claim")
         except subprocess.CalledProcessError:
             # A lost claim and a fault look alike, so ask who has it.
-            return bool(self.bd("show", id)[0].get("assignee") == self.agent)
+            return bool(issues_in(self.bd("show", id))[0].get("assignee") == self.agent)
         return True
 
     def announce(self, issue: Issue, news: str) -> None:
@@ -231,6 +249,9 @@ def main() -> int:
         ended, status = "agent_mail", outcome.exit_status
     except subprocess.CalledProcessError as error:
         worker.say(f"Beads failed; stopping. {os.fsdecode(error.stderr or error.stdout).strip()}")
+        ended, status = "beads", 1
+    except UnknownAnswer as error:
+        worker.say(f"Beads gave an unknown answer; stopping. {os.fsdecode(error.args[0]).strip()}")
         ended, status = "beads", 1
     except KeyboardInterrupt:
         ended, status = "interrupted", 130

@@ -60,6 +60,21 @@ beads() {
     exit 1
 }
 
+# As `beads`, where $answer becomes a list of issues.
+issues() {
+    local listed
+    beads "$@"
+    # The envelope is that of BD_JSON_ENVELOPE=1, which is announced as the default of bd 2.0.
+    listed=$(jq -c '
+        if type == "object" and has("schema_version") and has("data") then .data else . end
+        | if type == "array" then . else [values] end
+        | select(all(type == "object" and has("id")))' <<<"$answer")
+    [[ $listed ]] && { answer=$listed; return; }
+    say "Beads gave an unknown answer; stopping. $answer"
+    ended=beads
+    exit 1
+}
+
 stop() { # STATUS
     local cause
     cause="said $(jq -r .outcome <<<"$receipt")"
@@ -96,11 +111,11 @@ release() {
 
 claim() {
     # The list may be stale, and claiming a closed issue would reopen it.
-    beads show "$id"
+    issues show "$id"
     [[ $(jq -r '.[0].status' <<<"$answer") == open ]] || return
     bd update "$id" --claim --actor "$agent" </dev/null >/dev/null 2>&1 && return
     # A lost claim and a fault look alike, so ask who has it.
-    beads show "$id"
+    issues show "$id"
     [[ $(jq -r '.[0].assignee // ""' <<<"$answer") == "$agent" ]]
 }
 
@@ -204,7 +219,7 @@ run() {
     join || or_stop $?
     while ((rounds < limit)); do
         ((++rounds))
-        beads ready --unassigned --limit 0
+        issues ready --unassigned --limit 0
         [[ $(jq length <<<"$answer") == 0 ]] && { ended=no_ready_work; return; }
         while IFS= read -r candidate; do
             attempt "$candidate" && continue 2
