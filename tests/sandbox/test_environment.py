@@ -1,11 +1,16 @@
 import hashlib
+import os
 import subprocess
+import sys
+import sysconfig
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from agent_mail_adapter.sandbox.environment import Release, SandboxError, install
+from tests.support.servers import upstream_release
 
 
 @pytest.fixture
@@ -60,6 +65,56 @@ def test_another_hash_is_refused_even_after_a_good_install(wheel):
     install(pin(wheel))
     with pytest.raises(SandboxError, match=r"(?i)hash mismatch"):
         install(pin(wheel, "0" * 64))
+
+
+def pin_under(python, wheel):
+    """The release as a Python without wheels would ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if python == "3.15":
+            patch.setattr(sys, "version_info", (3, 15, 0, "final", 0))
+        elif python == "free-threaded":
+            patch.setattr(sysconfig, "get_config_var", lambda name: name == "Py_GIL_DISABLED")
+        elif python == "pypy":
+            patch.setattr(sys.implementation, "name", "pypy")
+        else:
+            patch.setattr(sysconfig, "get_platform", lambda: python)
+        return pin(wheel)
+
+
+@pytest.fixture
+def search_path(tmp_path, monkeypatch):
+    """The one folder in which uv can find a Python. It downloads none."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("UV_PYTHON_SEARCH_PATH", str(folder))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.delenv("UV_PYTHON_DOWNLOADS", raising=False)
+    return folder
+
+
+@pytest.mark.parametrize("python", ["3.15", "pypy"])
+def test_a_python_without_wheels_has_the_server_run_on_another(wheel, search_path, python):
+    other = upstream_release().interpreter
+    (search_path / "python3").symlink_to(other)
+    release = pin_under(python, wheel)
+    assert release.interpreter == "cpython>=3.11,<3.15"
+    installed = install(release)
+    assert imports_server(installed)
+    assert Path(os.path.realpath(installed)) == other
+
+
+@pytest.mark.parametrize(
+    ("python", "wanted"),
+    [("3.15", "<3.15"), ("free-threaded", "<3.14"), ("win-arm64", "x86_64"), ("win32", "x86_64")],
+)
+def test_with_no_other_python_one_is_asked_for_that_uv_can_download(
+    wheel, search_path, python, wanted
+):
+    with pytest.raises(SandboxError, match=f"(?s){wanted}.*download is available"):
+        install(pin_under(python, wheel))
 
 
 def test_an_unusable_cache_names_the_setting(wheel, monkeypatch):

@@ -5,8 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,9 +19,24 @@ Progress = Callable[[str], None]
 # Without these, importing the server fetches a price list and loads any .env file above it.
 SELF_CONTAINED = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
 
+# Windows has wheels for x86-64 only, which it also runs on Arm.
+_WINDOWS_PYTHON = "cpython-3.13-windows-x86_64-none"
+
 
 class SandboxError(Exception):
     """The sandbox server could not be installed or started."""
+
+
+def python_with_wheels() -> Path | str:
+    """This Python if the pinned packages were built for it, or else a request for one."""
+    if sysconfig.get_platform() in ("win32", "win-arm64"):
+        return _WINDOWS_PYTHON
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        # From 3.14 on, uv would pick this very build, and it downloads nothing for "+gil".
+        return "cpython>=3.11,<3.14"
+    if sys.implementation.name == "cpython" and sys.version_info < (3, 15):
+        return Path(os.path.realpath(sys.executable))
+    return "cpython>=3.11,<3.15"
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,8 @@ class Release:
 
     name: str
     requirements: Path
-    interpreter: Path = Path(os.path.realpath(sys.executable))
+    interpreter: Path | str = field(default_factory=python_with_wheels)
+    """A program, or a request for uv, which finds such a Python or else downloads one."""
 
 
 FORK = Release("mcp-agent-mail-0.1.0", Path(__file__).with_name("requirements.txt"))
@@ -58,7 +75,7 @@ def install(release: Release = FORK, progress: Progress = no_progress) -> Path:
 
 
 def _install_once(release: Release, progress: Progress) -> Path:
-    identity = hashlib.sha256(release.requirements.read_bytes() + bytes(release.interpreter))
+    identity = hashlib.sha256(release.requirements.read_bytes() + os.fsencode(release.interpreter))
     home = cache_directory() / "servers" / f"{release.name}-{identity.hexdigest()[:12]}"
     python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     finished = home / "finished"
@@ -98,7 +115,7 @@ def _build(release: Release, home: Path, python: Path, progress: Progress) -> No
 
     uv = find_uv_bin()
     step(
-        f"Creating an environment in {home}",
+        f"Creating an environment in {home} with {release.interpreter}",
         *(uv, "venv", "--no-project", "--python", release.interpreter, home),
     )
     step(
