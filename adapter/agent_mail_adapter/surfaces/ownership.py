@@ -39,6 +39,7 @@ class Server(NamedTuple):
     names_root: bool
     """False where `storage_root` is only the default."""
     database: str
+    name_mode: str
     ports: tuple[int, ...] = ()
     url: str | None = None
 
@@ -78,7 +79,8 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
     database = settings.get("DATABASE_URL", _DEFAULT_DATABASE).partition(":///")[2]
     named = settings.get("STORAGE_ROOT")
     root, database = place(named or _DEFAULT_ROOT), place(database.partition("?")[0])
-    server = Server(process.pid, folder, root, bool(named), database)
+    name_mode = settings.get("AGENT_NAME_ENFORCEMENT_MODE", "").strip().lower() or "coerce"
+    server = Server(process.pid, folder, root, bool(named), database, name_mode)
     if not matters(server):  # Finding the ports is what takes time.
         return None
     ports = _ports(process)
