@@ -1,13 +1,22 @@
 """Keeping a working agent out of the server's idle sweep."""
 
+import time
 from typing import Any
 
 from agent_mail_adapter.model.clock import moment
+from agent_mail_adapter.operations import holdings, naming
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.surfaces.protocol import DEFAULT_IDLE_SECONDS, Lease
+from agent_mail_adapter.surfaces.protocol import (
+    DEFAULT_IDLE_SECONDS,
+    Draft,
+    Lease,
+    NotSent,
+    Rejected,
+)
 
 DEFAULT_GRACE_SECONDS = 900.0
 _CAUTIOUS_REFRESH_SECONDS = 1.0
+_NOTE = "This note keeps the server from ending my reservations as idle. It needs no answer."
 
 
 def idle_seconds(call: Call) -> float:
@@ -26,26 +35,96 @@ def idle_limit_is_unread(call: Call) -> bool:
 
 
 def keep_active(call: Call, *, holding: bool = True) -> None:
-    """Register again with the same profile, if the caller's activity is getting old.
+    """Show the server that the caller is at work, if its activity is getting old.
 
     This must come before any listing, because a listing sweeps.
     """
-    surface = call.surface
     cautious = holding and idle_limit_is_unread(call)
-    patience = _CAUTIOUS_REFRESH_SECONDS if cautious else idle_seconds(call) / 3
-    if surface.times_are_sound() and -60 < surface.now() - call.me.active < patience:
+    if _is_active(call, _CAUTIOUS_REFRESH_SECONDS if cautious else _patience(call)):
         return
-    if call.memory.get("replaced_name", call.me.name):
-        return
+    try:
+        if naming.would_double(call, call.me):
+            _note_if_due(call, holding)
+        else:
+            _register_again(call, holding)
+    except NotSent as failure:
+        if failure.code != "forbidden":  # A token that may only read can still check.
+            raise
+        _not_refreshed(call, failure.summary)
+
+
+def _patience(call: Call) -> float:
+    return idle_seconds(call) / 3
+
+
+def _is_active(call: Call, within: float) -> bool:
+    return call.surface.times_are_sound() and -60 < call.surface.now() - call.me.active < within
+
+
+def _register_again(call: Call, holding: bool) -> None:
     with call.turn():
         call.reread_roster()  # A profile from before the wait could undo a newer one.
         me = call.me
-        with call.writing("refresh", {}):
-            made = surface.register(me.name, me.program, me.model, me.task, me.attachments)
-    if made.name != me.name:
-        call.memory.set("replaced_name", made.name, me.name)
-        call.observed.append(f"The server answered a refresh of {me.name} by making {made.name}.")
+        try:
+            with call.writing("refresh", {}):
+                made = call.surface.register(me.name, me.program, me.model, me.task, me.attachments)
+        except Rejected as failure:
+            if not naming.is_about_form(failure):
+                raise
+            _note_if_due(call, holding)
+            return
+        if not naming.learn(call, me.name, made.name):
+            call.observed.append(
+                f"The server answered a refresh of {me.name} by making {made.name}, as it does "
+                f"with {naming.ALWAYS_AUTO}; {me.name} will not be registered again."
+            )
+            write_note(call)
     call.reread_roster()
+
+
+def _note_if_due(call: Call, holding: bool) -> None:
+    """A note is a message, so it is written only when a lease depends on it."""
+    name, patience = call.me.name, _patience(call)
+
+    def is_recent(event: str) -> bool:
+        return 0 <= time.time() - (call.memory.get(event, name) or 0) < patience
+
+    # The server's own record decides, unless its times cannot be trusted yet.
+    if _is_active(call, patience) or (not call.surface.times_are_sound() and is_recent("noted")):
+        return
+    now = call.surface.now()
+    if not holding and all(h.released or h.lease.expires < now for h in holdings.of(call, name)):
+        if is_recent("held_nothing"):
+            return
+        if not any(lease.of(name) for lease in call.surface.leases()):  # As from another host.
+            call.memory.set("held_nothing", time.time(), name)
+            return
+    write_note(call)
+
+
+def write_note(call: Call) -> None:
+    """Mail to oneself: besides registering, sending is all that the server counts as activity."""
+    name = call.me.name
+    note = Draft(naming.NOTES, (name,), (), "Still at work", _NOTE, "low", False)
+    try:
+        with call.writing("refresh", {}) as write:
+            delivery = call.surface.send(name, note, f"{call.id}-{write.id}")
+    except Rejected as failure:
+        _not_refreshed(call, failure.summary)
+        return
+    if not delivery.copies:
+        _not_refreshed(call, "A reservation blocks the note that would do it.")
+        return
+    call.memory.set("noted", time.time(), name)
+    call.observed.append(
+        f"{name} cannot register again on this server, so it kept itself active with a note to "
+        f"itself on thread {naming.NOTES}."
+    )
+    call.reread_roster()
+
+
+def _not_refreshed(call: Call, why: str) -> None:
+    call.not_observed.append(f"A refresh of {call.agent}'s activity. {why}")
 
 
 def swept_if_idle(call: Call) -> float:

@@ -9,13 +9,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from agent_mail_adapter.model.outcome import Verdict, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import AbsolutePath, Flag, Label, Option, Request, one_line
-from agent_mail_adapter.operations import shown
+from agent_mail_adapter.operations import naming, shown
 from agent_mail_adapter.operations.across.addresses import refuse_stand_in
+from agent_mail_adapter.operations.activity import write_note
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.recovery import is_overdue, still_unknown
 from agent_mail_adapter.operations.worktrees import named_worktree, record_writer
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Profile
+from agent_mail_adapter.surfaces.protocol import Profile, Rejected
 
 Task = Annotated[str, Field(max_length=2048), AfterValidator(one_line)]
 
@@ -47,14 +48,9 @@ class RegisterRequest(ProfileTerms, Request):
 
 
 def register(call: Call, request: RegisterRequest) -> Verdict:
-    name = request.agent
     worktree = request.worktree and named_worktree(call, request.worktree)
     with call.turn():
         made = _from_lost_reply(call, request) or _register(call, request)
-        call.memory.set("registered", True, made.name)
-        if name and made.name.lower() != name.lower():
-            call.memory.set("replaced_name", made.name, name)
-            return _replaced(name, made)
     call.agent = made.name
     where = ""
     if worktree:
@@ -63,34 +59,81 @@ def register(call: Call, request: RegisterRequest) -> Verdict:
     return ok(f"{made.name} is registered{where}.", agents=shown.agents([made]))
 
 
-def _replaced(asked: str, made: Profile) -> Verdict:
+def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
+    if call.roster.agent(asked):
+        advice = f"as it does with {naming.ALWAYS_AUTO}; go on as {asked}, unchanged"
+    else:
+        advice = (
+            f"so use that name; it keeps only an adjective and noun such as BlueLake, and with "
+            f"{naming.ALWAYS_AUTO} no name at all"
+        )
     return refused(
         "name_replaced",
-        f"The server replaced the name {asked} with {made.name}; use that name, or register an "
-        "adjective and noun such as BlueLake.",
+        f"The server replaced the name {asked} with {made.name}, {advice}.",
         agents=shown.agents([made]),
     )
 
 
 def _register(call: Call, request: RegisterRequest) -> Profile:
-    name, roster, surface = request.agent, call.roster, call.surface
+    name, roster = request.agent, call.roster
     existing = roster.agent(name) if name else None
-    if name:
-        refuse_stand_in(roster, name)
-        if earlier := roster.agent(call.memory.get("replaced_name", name) or ""):
-            return earlier
-        if not existing:
-            _refuse_harmful_name(call, name)
     task = existing.task if existing and request.task is None else request.task or ""
     profile = (request.program, request.model, task)
+    if name:
+        refuse_stand_in(roster, name)
+    if existing and naming.would_double(call, existing):
+        return _unchanged(existing, profile)
+    if name and not existing:
+        if earlier := roster.agent(call.memory.get("replaced_name", name) or ""):
+            raise _replaced(call, name, earlier)
+        _refuse_harmful_name(call, name)
     # Only a try that may make a new name needs to be told from the agents before it.
     known = None if existing else [agent.name for agent in roster.agents]
-    with call.writing("register", {"profile": profile, "known": known}):
-        attachments = existing.attachments if existing else "auto"
-        return surface.register(existing.name if existing else name, *profile, attachments)
+    attachments = existing.attachments if existing else "auto"
+    try:
+        with call.writing("register", {"profile": profile, "known": known}):
+            made = call.surface.register(existing.name if existing else name, *profile, attachments)
+    except Rejected as failure:
+        if not naming.is_about_form(failure):
+            raise
+        raise refused(
+            "name_refused",
+            f"The server takes only names of its own kind ({naming.SETTING}=strict), so {name} was "
+            "not registered; ask for an adjective and noun such as BlueLake, or use "
+            "--generate-name.",
+            observed=[failure.summary],
+        ) from None
+    return _as_asked(call, name, made)
+
+
+def _as_asked(call: Call, name: str | None, made: Profile) -> Profile:
+    is_replaced = name and not naming.learn(call, name, made.name)
+    call.memory.set("registered", True, made.name)
+    if name and is_replaced:
+        if call.roster.agent(name):
+            write_note(call)  # So that no other host finds out in the same way.
+        raise _replaced(call, name, made)
+    return made
+
+
+def _unchanged(agent: Profile, profile: tuple[str, str, str]) -> Profile:
+    if profile != (agent.program, agent.model, agent.task):
+        raise refused(
+            "profile_fixed",
+            f"{agent.name} is registered, but its program, model and task cannot change: the "
+            f"server would make another agent, as it does with {naming.ALWAYS_AUTO}.",
+            agents=shown.agents([agent]),
+        )
+    return agent
 
 
 def _refuse_harmful_name(call: Call, name: str) -> None:
+    if naming.is_set_to_pick(call):
+        raise refused(
+            "name_replaced",
+            f"The server picks every name itself ({naming.ALWAYS_AUTO}), so {name} was not "
+            "registered; use --generate-name, and work under the name that it gives.",
+        )
     capabilities = call.surface.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)
     # Sending it would overwrite the profile of whoever has the plain name.
@@ -118,7 +161,7 @@ def _from_lost_reply(call: Call, request: RegisterRequest) -> Profile | None:
         elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
             if made := _newcomer(call, write):
                 call.settle(write, "done")
-                return made
+                return _as_asked(call, request.agent, made)
             if not is_overdue(write):
                 raise still_unknown(call, write)
             call.settle(write, "failed")

@@ -270,7 +270,7 @@ def _after_failure(call: Call, write: Write, failure: Verdict) -> Mail:
     else:
         if mail is None and isinstance(failure, Rejected):
             call.settle(write, "failed")
-            raise failure
+            raise consent.explained(call, failure)
     if mail:
         sent.record(call, write, mail)
         call.observed.append(f"The send failed ({failure.code}), but the message is in the thread.")

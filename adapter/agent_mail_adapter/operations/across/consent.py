@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from agent_mail_adapter.model.outcome import Verdict, refused
+from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations import naming
 from agent_mail_adapter.operations.across.addresses import Party
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state.memory import Memory
@@ -152,6 +154,12 @@ def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
         )
     if policy_of(call, target) == "block_all":
         raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
+    if target.project.key != call.binding.project_key and naming.would_double(call, call.me):
+        raise refused(
+            "no_stand_in",
+            f"Each message to {name} would leave a new agent in that project and come from it, as "
+            f"happens with {naming.ALWAYS_AUTO}, so nothing was sent.",
+        )
 
 
 def require(call: Call, targets: Sequence[Party]) -> None:
@@ -191,4 +199,28 @@ def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
         "contact_expired" if status == "expired" else "contact_required",
         f"{name} {rule or 'is in another project'}, and {state}, so nothing was sent; ask with "
         f"`ama contact request --to {name} --reason TEXT --ttl D`.",
+    )
+
+
+def explained(call: Call, failure: Rejected) -> Verdict:
+    """The server's own refusal of a send for want of consent, with what to do about it."""
+    if "not accepting messages" in failure.summary:
+        summary = "A recipient's policy is block_all, so nothing was sent."
+        return refused("contact_blocked", summary)
+    unlinked = re.search(r"approval required for recipients: (\w+(?:, \w+)*)", failure.summary)
+    if not unlinked:
+        return failure
+    names = unlinked[1].split(", ")
+    linked = {link.to for link in _readable_links(call, call.me.name) if link.status == "approved"}
+    if missing := [name for name in names if name not in linked]:
+        return refused(
+            "contact_required",
+            f"The server wants an approved link to {listed(missing)} and makes none itself "
+            "(MESSAGING_AUTO_HANDSHAKE_ON_BLOCK=false), so nothing was sent; ask with "
+            f"`ama contact request --to {missing[0]} --reason TEXT --ttl D`.",
+        )
+    return refused(
+        "contact_required",
+        f"The server has only now linked you to {listed(names)} and does not go on by itself "
+        "(CONTACT_AUTO_RETRY_ENABLED=false), so nothing was sent; send again.",
     )
