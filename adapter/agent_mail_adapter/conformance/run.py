@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.conformance import identities, mail, reservations
+from agent_mail_adapter.conformance.report import report
 from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
+from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok
-from agent_mail_adapter.model.receipt import Check
+from agent_mail_adapter.model.receipt import Check, Receipt
 from agent_mail_adapter.model.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.model.wording import counted, listed, printable
+from agent_mail_adapter.operations import am_binding
 from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft
 from agent_mail_adapter.operations.call import Call
 
@@ -51,6 +55,11 @@ class ConformanceRequest(BindRequest):
     only: Annotated[tuple[Annotated[str, AfterValidator(_known)], ...], Option(metavar="CHECK")] = (
         Field((), description=f"Run just these, of: {', '.join(CHECKS)}.")
     )
+    report: Annotated[str | None, Option(metavar="FILE")] = Field(
+        None,
+        description="Write what the server advertises and where it failed to this new file, "
+        "without tokens, paths or mail, for a bug report.",
+    )
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
         DEFAULT_TIMEOUT, description="Limit for each call that a check makes."
     )
@@ -59,12 +68,29 @@ class ConformanceRequest(BindRequest):
 def conformance(call: Call, request: ConformanceRequest) -> Verdict:
     stage = _stage(call, request)
     names = [name for name in CHECKS if name in (request.only or CHECKS)]
-    print(printable(_notice(request)), file=sys.stderr, flush=True)
-    stage.open()
-    try:
-        checks, stop = _run(stage, names)
-    finally:
-        _clean_up(call, stage)
+    checks: list[Check] = []
+    culprits: dict[str, Receipt | None] = {}
+    with _report_file(request.report) as file:
+        print(printable(_notice(request)), file=sys.stderr, flush=True)
+        try:
+            stage.open()
+            try:
+                checks, stop = _run(stage, names, culprits)
+            finally:
+                _clean_up(call, stage)
+        except Stopped as failure:
+            checks = [Check(name="set-up", result="failed", detail=printable(failure.summary))]
+            culprits["set-up"] = failure.receipt
+            raise
+        finally:
+            if file:
+                call.deadline = Deadline(request.timeout_seconds)
+                wanted = draft(call, BindRequest(project=request.project, **stage.binding))
+                wanted = wanted._replace(
+                    database=am_binding.database(wanted, ()) if request.am else None
+                )
+                file.write(report(call, wanted, checks, culprits))
+                call.observed.append(f"The report is in {request.report}.")
     fields: dict[str, Any] = {"checks": checks, "not_observed": [_UNTRIED]}
     passed = sum(check.result == "passed" for check in checks)
     summary = f"{passed} of {counted(len(checks), 'guarantee')} held on {request.url or request.am}"
@@ -73,6 +99,13 @@ def conformance(call: Call, request: ConformanceRequest) -> Verdict:
     if stop:
         return degraded("incomplete", f"{summary} before the run ended. {stop.summary}", **fields)
     return ok(f"{summary}.", **fields)
+
+
+def _report_file(path: str | None) -> AbstractContextManager[TextIO | None]:
+    try:
+        return open(path, "x", encoding="utf-8") if path else nullcontext()
+    except OSError as error:
+        raise invalid("report", f"cannot make {path}: {error.strerror}") from None
 
 
 def _stage(call: Call, request: ConformanceRequest) -> Stage:
@@ -101,14 +134,18 @@ def _notice(request: ConformanceRequest) -> str:
     )
 
 
-def _run(stage: Stage, names: Sequence[str]) -> tuple[list[Check], Stopped | None]:
+def _run(
+    stage: Stage, names: Sequence[str], culprits: dict[str, Receipt | None]
+) -> tuple[list[Check], Stopped | None]:
     checks: list[Check] = []
     for index, name in enumerate(names):
         try:
             checks.append(Check(name=name, result="passed", detail=printable(CHECKS[name](stage))))
         except Broken as breach:
+            culprits[name] = breach.receipt
             checks.append(Check(name=name, result="failed", detail=printable(str(breach))))
         except Stopped as stop:
+            culprits[name] = stop.receipt
             checks.append(Check(name=name, result="unknown", detail=printable(stop.summary)))
             rest = names[index + 1 :]
             checks += [Check(name=later, result="unknown", detail="Not run.") for later in rest]

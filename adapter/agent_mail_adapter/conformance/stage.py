@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from agent_mail_adapter import Client, Outcome, Receipt
 from agent_mail_adapter.model.outcome import Verdict
 from agent_mail_adapter.model.receipt import Message, Reservation
+from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import git
+from agent_mail_adapter.surfaces import agent_tokens
 
 PROFILE: dict[str, Any] = {"program": "ama-conformance", "model": "none"}
 LEASE_SECONDS = 600
@@ -18,6 +23,10 @@ _NO_ANSWER = ("timeout", "nothing_sent", "reply_lost", "http_error", "rate_limit
 
 class Broken(Exception):
     """A guarantee did not hold."""
+
+    def __init__(self, detail: str, receipt: Receipt | None = None) -> None:
+        super().__init__(detail)
+        self.receipt = receipt
 
 
 class Stopped(Verdict):
@@ -33,6 +42,7 @@ class Stopped(Verdict):
             owner=receipt.owner,
             errors=receipt.errors or None,
         )
+        self.receipt = receipt
 
 
 def require(held: object, otherwise: str) -> None:
@@ -47,10 +57,9 @@ def answered(receipt: Receipt) -> Receipt:
 
 
 def expect(receipt: Receipt, outcome: Outcome = Outcome.OK) -> Receipt:
-    require(
-        answered(receipt).outcome is outcome,
-        f"`{receipt.operation}` was {receipt.outcome}, not {outcome}: {receipt.summary}",
-    )
+    if answered(receipt).outcome is not outcome:
+        detail = f"`{receipt.operation}` was {receipt.outcome}, not {outcome}: {receipt.summary}"
+        raise Broken(detail, receipt)
     return receipt
 
 
@@ -84,6 +93,7 @@ class Stage:
         self.word = os.urandom(6).hex()
         """In no earlier mail and no agent's name."""
         self._agents: dict[str, Client] = {}
+        self._homes: set[str] = set()
 
     def open(self) -> None:
         self.git("init", "--quiet")
@@ -102,12 +112,27 @@ class Stage:
         home = self.folder / "state" / name
         client = Client(project=self.project, agent=agent, timeout=self.timeout, home=home)
         _needed(client.bind(**self.binding))
+        self._homes.add(str(home))
+        self._hand_over_tokens()
         return client
+
+    def _hand_over_tokens(self) -> None:
+        """As `ama agent-token` would, for a server that shows an agent's mail only to itself."""
+        with ExitStack() as opened:
+            memories = [
+                Memory(opened.enter_context(closing(database.connect(home))), binding.mailbox)
+                for home in self._homes
+                for binding in bindings.load(home)
+            ]
+            for name, source, target in product(self._agents, memories, memories):
+                if token := agent_tokens.kept(source, name):
+                    agent_tokens.keep(target, name, token)
 
     def _agent(self, host: str) -> Client:
         client = self.host(host)
         client.agent = _needed(client.register(**PROFILE, generate_name=True)).agent
         self._agents[str(client.agent)] = client
+        self._hand_over_tokens()
         return client
 
     def names(self) -> set[str]:

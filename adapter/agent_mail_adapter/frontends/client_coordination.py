@@ -52,6 +52,10 @@ class Coordination(Calls[Result]):
         profile = {"program": program, "model": model, "task": task}
         return self.call("register", **profile, generate_name=generate_name, worktree=worktree)
 
+    def agent_token(self, *, token_env: str, agent: str | None = None) -> Result:
+        """Hand over the token of an agent that another client registered, by a variable's name."""
+        return self.call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))
+
     def reserve(
         self,
         paths: Sequence[Path],

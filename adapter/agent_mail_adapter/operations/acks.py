@@ -4,9 +4,8 @@ The proof: the message is the recipient's, and is absent from a list of what the
 owes that is known to be complete.
 """
 
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+import math
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -19,7 +18,9 @@ from agent_mail_adapter.operations import recipients
 from agent_mail_adapter.operations.across import consent
 from agent_mail_adapter.operations.across.addresses import Address, Party
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.projects import every_project
 from agent_mail_adapter.operations.reading import message_in
+from agent_mail_adapter.operations.recipients import Received
 from agent_mail_adapter.surfaces.protocol import Mail, Project, Rejected, Unknown
 
 _WHOLE_VIEW = 1_000_000
@@ -72,13 +73,40 @@ def owed_by(call: Call, agent: str) -> tuple[list[Mail], bool]:
     return owed, is_whole and len(owed) < limit
 
 
+def _told_by_the_server(call: Call, agent: str, mail: Mail) -> bool | None:
+    """Whether the agent has acknowledged, where the server shows that of a single message."""
+    if (named := recipients.as_told(call, mail.id)) is None:
+        return None
+    own = [each.has_acknowledged for each in named if each.name.lower() == agent.lower()]
+    return all(own) if own else None
+
+
+def _require_reach(call: Call, agent: str, owed: list[Mail], absent: Iterable[Received]) -> None:
+    """A list that may be cut speaks only for the mail that it reaches back to."""
+    oldest = min((mail.created for mail in owed), default=math.inf)
+    beyond = (each for each in absent if each.mail.created <= oldest)
+    deepest = max(beyond, key=lambda each: each.newer, default=None)
+    if deepest and not call.surface.unacknowledged_reaches(agent, len(owed), deepest.newer):
+        raise degraded(
+            "proof_incomplete",
+            f"The server's list of what {agent} owes may be cut before message {deepest.mail.id}; "
+            f"have {agent} acknowledge its newer mail, or ask again in a new message.",
+            not_observed=[f"{agent}'s acknowledgement of message {deepest.mail.id}."],
+        )
+
+
 def unacknowledged(call: Call, agent: str, messages: Sequence[Mail]) -> list[Mail]:
     """Those of the messages that this recipient still owes. The rest are proven acknowledged."""
+    told = {mail.id: _told_by_the_server(call, agent, mail) for mail in messages}
+    if None not in told.values():
+        return [mail for mail in messages if not told[mail.id]]
     owed, whole = owed_by(call, agent)
     pending = {mail.id for mail in owed}
     if rest := {mail.id: mail for mail in messages if mail.id not in pending}:
         # Read second, so that what is within the inbox's reach was within the list's too.
         found, sure = recipients.received(call, agent, rest)
+        if not whole:
+            _require_reach(call, agent, owed, found.values())
         for mail in (mail for mail in rest.values() if mail.id not in found):
             named = _names(recipients.as_remembered(call, mail))
             if sure and agent.lower() not in named:
@@ -117,18 +145,20 @@ def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[st
             if not any(name.lower() in names for names in known) and not call.roster.agent(name):
                 raise refused("not_a_recipient", f"{name} is not in this project.") from None
             raise degraded(
-                "proof_incomplete", f"{name}'s mail cannot be read. {error.summary}"
+                error.code if error.code == "agent_token_needed" else "proof_incomplete",
+                f"{name}'s mail cannot be read. {error.summary}",
+                not_observed=[f"{name}'s acknowledgement."],
             ) from None
     return [{"message": message, "recipient": name} for message, name in sorted(pending)]
 
 
 def sender_of(call: Call, mail: Mail) -> str:
     """The list of unacknowledged mail may leave the sender out."""
-    sender: str | None = mail.sender or call.memory.get("sender", mail.id)
+    sender: str | None = mail.sender or recipients.recalled(call, "sender", mail)
     if sender is None:
-        full = call.surface.message(mail.id)
+        full = call.surface.message(mail.id, mail.thread)
         sender = full.sender if full else ""
-        call.memory.set("sender", sender, mail.id)
+        recipients.memorise(call, "sender", {mail: sender})
     return sender
 
 
@@ -165,26 +195,16 @@ def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]
     return messages
 
 
-def _other_projects(call: Call) -> tuple[list[Project], bool]:
-    """Also whether that is all. The server's list leaves out such keys as /testbed, which only
-    its archive shows."""
-    known = {call.binding.slug, *(project.slug for project in call.projects)}
-    try:
-        archived = set(os.listdir(os.path.join(call.binding.storage_root, "projects")))
-    except OSError:
-        archived = set()
-    hidden = filter(None, map(call.surface.project, sorted(archived - known)))
-    others = [p for p in (*call.projects, *hidden) if p.key != call.binding.project_key]
-    return others, archived >= known
-
-
 def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
     keys = set(call.memory.get("thread_abroad", thread) or ())
     here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
     if call.binding.mode != "mcp":
         return keys - {here.key}
+    is_all = True
     if not call.surface.capabilities.keeps_copy_of_mail_abroad:
-        others, is_all = _other_projects(call)
+        root = call.binding.storage_root
+        projects, is_all = every_project(call.surface, root, call.projects, here.slug)
+        others = [project for project in projects if project.key != here.key]
         if not is_all:  # Then only some agent's link can lead to a hidden project.
             senders = senders | {agent.name for agent in call.roster.agents}
         if others:
@@ -192,9 +212,17 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
 
             keys |= {project.key for project in others if may_be_asked(call, project, thread)}
     for name in senders:
-        with suppress(Rejected):  # The caller of a gate need not be registered.
+        try:
             for link in consent.links_if_any(call, name):
                 keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
+        except Rejected as error:
+            # The caller of a gate need not be registered.
+            if not is_all and call.roster.agent(name):
+                raise degraded(
+                    "proof_incomplete",
+                    f"{name} may have written to another project, and its contacts cannot be "
+                    f"read; `gate` can check pairs with --expect. {error.summary}",
+                ) from None
     return keys - {here.key}
 
 

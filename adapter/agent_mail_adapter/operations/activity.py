@@ -47,8 +47,8 @@ def keep_active(call: Call, *, holding: bool = True) -> None:
             _note_if_due(call, holding)
         else:
             _register_again(call, holding)
-    except NotSent as failure:
-        if failure.code != "forbidden":  # A token that may only read can still check.
+    except (NotSent, Rejected) as failure:
+        if failure.code not in ("forbidden", "agent_token_needed"):  # Checking needs neither.
             raise
         _not_refreshed(call, failure.summary)
 

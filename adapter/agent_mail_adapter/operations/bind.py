@@ -14,6 +14,7 @@ from agent_mail_adapter.model.request import AbsolutePath, Flag, Option, Request
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations import am_binding, root_evidence, shown
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.projects import every_project
 from agent_mail_adapter.state import bindings, journal
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
@@ -191,7 +192,7 @@ def establish(
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
-        key = wanted.project_key or _own_ledger(call.repository, surface)
+        key = wanted.project_key or _own_ledger(call.repository, surface, wanted.storage_root)
         project = surface.project(key)
         if project and project.key != key:
             raise _slug_taken(key, project.key)
@@ -215,9 +216,9 @@ def establish(
     return binding, ledger, project
 
 
-def ledgers_of(repository: Repository, surface: Surface) -> list[str]:
+def ledgers_of(repository: Repository, surface: Surface, root: str) -> list[str]:
     """The keys of the server's projects that are this repository, under any spelling."""
-    keys = {project.key for project in surface.projects()}
+    keys = {project.key for project in every_project(surface, root, surface.projects())[0]}
     # The server's list leaves out some projects, so the likely ones are also asked for by name.
     keys |= {found.key for top in repository.worktrees() if (found := surface.project(top))}
     checkouts = {key: Repository(key) for key in keys if os.path.isdir(key)}
@@ -228,8 +229,8 @@ def ledgers_of(repository: Repository, surface: Surface) -> list[str]:
     )
 
 
-def _own_ledger(repository: Repository, surface: Surface) -> str:
-    candidates = ledgers_of(repository, surface)
+def _own_ledger(repository: Repository, surface: Surface, root: str) -> str:
+    candidates = ledgers_of(repository, surface, root)
     if len(candidates) > 1:
         raise refused(
             "several_ledgers",

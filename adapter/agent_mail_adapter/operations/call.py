@@ -19,7 +19,15 @@ from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.writes import State, Write, Writes
 from agent_mail_adapter.surfaces.connect import open_surface
-from agent_mail_adapter.surfaces.protocol import NotSent, Profile, Project, Rejected, Surface
+from agent_mail_adapter.surfaces.protocol import (
+    UNSHOWN,
+    NotSent,
+    Profile,
+    Project,
+    Recipient,
+    Rejected,
+    Surface,
+)
 
 if TYPE_CHECKING:
     from agent_mail_adapter.patterns import Tree
@@ -47,6 +55,7 @@ class Call:
         self.not_observed: list[str] = []
         self.queued_at: Instant | None = None
         """Set during a turn that was waited for. What this host read since is recent enough."""
+        self.recipients_told: dict[int, list[Recipient] | None] = {}
         self._has_turn = False
         self._awaiting_receipt: list[Write] = []
 
@@ -109,11 +118,19 @@ class Call:
     def verify_mailbox(self) -> None:
         """The same proof as `roster`, at a cost that does not grow with the number of agents."""
         if "roster" not in vars(self):
-            listed = (p for p in self.projects if p.slug == self.binding.slug)
-            self._bound(next(listed, None) or self.roster)
+            expected = (self.binding.project_key, self.binding.fingerprint)
+            listed = ((project.key, project.fingerprint) for project in self.projects)
+            if self.binding.fingerprint == UNSHOWN or expected not in listed:
+                self.roster  # noqa: B018
 
     def _bound(self, project: Project | None) -> Project:
         expected = (self.binding.project_key, self.binding.fingerprint)
+        if project and project.fingerprint == UNSHOWN != self.binding.fingerprint:
+            raise degraded(
+                "mailbox_unproven",
+                "The server no longer shows which mailbox this is; if it is the same one, an "
+                "operator can say so with `ama-admin rebind`.",
+            )
         if project is None or (project.key, project.fingerprint) != expected:
             raise degraded(
                 "mailbox_changed",
@@ -224,7 +241,7 @@ class Call:
         """
         if "surface" in vars(self):
             # Read before the intent: a failure here must not pass for a write of unknown fate.
-            self.surface.capabilities  # noqa: B018
+            self.surface.discover()
         with self.turn():
             context = {"call": self.id, "project": self.binding.project_key}
             write = self.writes.begin(

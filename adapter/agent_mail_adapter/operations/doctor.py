@@ -18,11 +18,14 @@ from agent_mail_adapter.model.wording import counted, listed, printable
 from agent_mail_adapter.operations import am_binding, root_evidence
 from agent_mail_adapter.operations.bind import ledgers_of
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.ledger import fresh_look
 from agent_mail_adapter.state import bindings, database
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.connect import open_surface
-from agent_mail_adapter.surfaces.mcp.surface import bearer_token
+from agent_mail_adapter.surfaces.mcp.session import bearer_token
+from agent_mail_adapter.surfaces.needs import JOBS, MAIN_JOBS
 from agent_mail_adapter.surfaces.ownership import require_unowned
+from agent_mail_adapter.surfaces.protocol import Rejected, Unsupported
 
 _USUAL_PATHS = ("/mcp/", "/api/")
 _PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")
@@ -192,8 +195,8 @@ def check_owner(call: Call) -> str:
 
 
 def check_ledgers(call: Call) -> str:
-    key = call.binding.project_key
-    if others := [other for other in ledgers_of(call.repository, call.surface) if other != key]:
+    key, root = call.binding.project_key, call.binding.storage_root
+    if others := sorted({*ledgers_of(call.repository, call.surface, root)} - {key}):
         raise Fault(
             "split_ledgers",
             f"This repository also has the ledger {listed(others)}, whose reservations and mail "
@@ -201,6 +204,48 @@ def check_ledgers(call: Call) -> str:
             f"Have the agents there use `ama`, or the project key {key}.",
         )
     return "The server shows no other ledger for this repository."
+
+
+def check_jobs(call: Call) -> str:
+    needs = {need for needed in JOBS.values() for need in needed}
+    lacking = {need for need in needs if not call.surface.sources(need)}
+    can = [job for job, needed in JOBS.items() if lacking.isdisjoint(needed)]
+    cannot = [job for job in JOBS if job not in can]
+    detail = f"These work here: {listed(can, 20) or 'none'}."
+    if cannot:
+        causes = " or to ".join(sorted(lacking))
+        detail += f" These do not: {listed(cannot, 20)}. There is no way to {causes}."
+    if MAIN_JOBS.keys() & cannot:
+        remedy = (
+            "Offer those tools (see TOOLS_FILTER_PROFILE), or report the server with "
+            "`ama conformance --report FILE`."
+        )
+        raise Fault("jobs_missing", detail, remedy)
+    if call.binding.url and not call.surface.capabilities.lists_are_whole:
+        fresh_look(call)  # Only a listing shows whether it is cut.
+    return detail
+
+
+def check_agent_tokens(call: Call) -> str:
+    closed = []
+    for agent in call.roster.agents:
+        try:
+            call.surface.unacknowledged(agent.name, 1)
+        except Unsupported as lack:
+            raise Undecided(lack.summary) from None
+        except Rejected as refusal:
+            if refusal.code != "agent_token_needed":
+                raise
+            closed.append(agent.name)
+        else:
+            if not call.surface.token(agent.name):
+                return "The server shows acknowledgements without an agent's token."
+    if closed:
+        raise Undecided(
+            f"The acknowledgements of {listed(closed)} cannot be read without their tokens; "
+            "`ama agent-token` hands one over."
+        )
+    return "This host can read every agent's acknowledgements."
 
 
 def check_clock(call: Call) -> str:
@@ -235,6 +280,8 @@ CHECKS = (
     Step("endpoint", check_endpoint, ("binding",)),
     Step("token", check_token, ("binding",)),
     Step("mailbox", check_mailbox, ("endpoint", "token")),
+    Step("jobs", check_jobs, ("mailbox",)),
+    Step("agent-tokens", check_agent_tokens, ("mailbox",)),
     Step("root", check_root, ("binding",)),
     Step("ledgers", check_ledgers, ("endpoint", "token")),
     Step("clock", check_clock, ("endpoint", "token")),

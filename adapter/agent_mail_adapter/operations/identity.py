@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.model.outcome import Verdict, ok, refused
+from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import AbsolutePath, Flag, Label, Option, Request, one_line
 from agent_mail_adapter.operations import naming, shown
@@ -161,11 +161,22 @@ def _from_lost_reply(call: Call, request: RegisterRequest) -> Profile | None:
         elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
             if made := _newcomer(call, write):
                 call.settle(write, "done")
-                return _as_asked(call, request.agent, made)
+                return _usable(call, _as_asked(call, request.agent, made))
             if not is_overdue(write):
                 raise still_unknown(call, write)
             call.settle(write, "failed")
     return None
+
+
+def _usable(call: Call, made: Profile) -> Profile:
+    if call.surface.wants_agent_tokens() and not call.surface.token(made.name):
+        raise degraded(
+            "agent_token_lost",
+            f"{made.name} was registered, but its token was lost with the server's reply; register "
+            "another name, or get the token from the server's operator for `ama agent-token`.",
+            agents=shown.agents([made]),
+        )
+    return made
 
 
 def _newcomer(call: Call, write: Write) -> Profile | None:

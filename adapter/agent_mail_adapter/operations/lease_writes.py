@@ -14,7 +14,7 @@ from agent_mail_adapter.operations.recovery import (
     settle_lease_writes,
 )
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Lease, Rejected, Unknown
+from agent_mail_adapter.surfaces.protocol import Lease, Objection, Rejected, Unknown
 
 
 def look_before_writing(
@@ -62,22 +62,23 @@ def _write(
 
 def add(
     call: Call, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-) -> tuple[Ledger, Verdict | None, bool]:
-    """Also says whether the server reported a conflict."""
-    contested = False
+) -> tuple[Ledger, Verdict | None, list[Objection]]:
+    """Also gives the conflicts that the server reported."""
+    objections: list[Objection] = []
 
     def send() -> list[Lease] | None:
-        nonlocal contested
-        made, contested = call.surface.reserve(call.me.name, paths, ttl, exclusive, reason)
+        nonlocal objections
+        made, objections = call.surface.reserve(call.me.name, paths, ttl, exclusive, reason)
         holdings.remember(call, made, unswept_until=swept_if_idle(call))
         whole = sorted(lease.path for lease in made) == sorted(paths)
+        is_foreseen = all(any(map(each.names, ledger.leases)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
-        return made if whole and not contested and not idle_limit_is_unread(call) else None
+        return made if whole and is_foreseen and not idle_limit_is_unread(call) else None
 
     terms = {"ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
     detail = {"paths": paths, "last_id": ledger.last_id, **terms}
     after, failure = _write(call, ledger, "reserve", detail, send)
-    return after, failure, contested
+    return after, failure, objections
 
 
 def extend(

@@ -46,8 +46,7 @@ class Ledger:
         """Each lease that overlaps the path, by id, with a witness where there is one."""
         key = (type(path), path)
         if key not in self._overlaps:
-            rule = self._call.surface.capabilities.conflict_rule
-            found = self._patterns.overlapping(path, server=rule)
+            found = self._patterns.overlapping(path)
             self._overlaps[key] = [(self.leases[index], witness) for index, witness in found]
         return self._overlaps[key]
 
@@ -125,14 +124,14 @@ def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
     surface, kept = call.surface, call.memory.get("listing") or {}
     if "mark" in kept:
         leases = list(map(Lease._make, kept["leases"]))
-        ledger = Ledger(call, leases, None, kept["last_id"])
         soon = surface.now() + _EXPIRY_MARGIN
-        # A row that may have ended, or that a listing would now sweep, needs that listing.
-        if all(lease.expires > soon for lease in leases) and all(
-            surface.capabilities.shows_every_end and active_until(call, lease) > surface.now()
-            for lease in deciding(ledger)
-        ):
-            ledger.mark = surface.unchanged(kept["mark"], call.queued_at)
-            if ledger.mark:
+        is_unexpired = all(lease.expires > soon for lease in leases)
+        if is_unexpired and (mark := surface.unchanged(kept["mark"], call.queued_at)):
+            ledger = Ledger(call, leases, mark, kept["last_id"])
+            # A row that may have ended, or that a listing would now sweep, needs that listing.
+            if all(
+                surface.capabilities.shows_every_end and active_until(call, lease) > surface.now()
+                for lease in deciding(ledger)
+            ):
                 return ledger
     return fresh_look(call)

@@ -11,6 +11,7 @@ from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations import recipients, shown
 from agent_mail_adapter.operations.across.addresses import stands_for
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.naming import NOTES
 from agent_mail_adapter.surfaces.protocol import Mail
 
 Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
@@ -42,7 +43,7 @@ def messages_shown(call: Call, messages: Iterable[Mail]) -> list[shown.Shown]:
 
 
 def message_in(call: Call, thread: str, message_id: int) -> Mail:
-    mail = call.surface.message(message_id)
+    mail = call.surface.message(message_id, thread)
     if mail is None and thread == str(message_id):
         # A contact request from another project cannot be read by its id, but starts a thread.
         mail = next(
@@ -80,7 +81,9 @@ def inbox(call: Call, request: InboxRequest) -> Verdict:
         wanted = sorted(
             mail
             for mail in page
-            if mail.id > (after or 0) and request.thread in (None, mail.thread)
+            if mail.id > (after or 0)
+            and request.thread in (None, mail.thread)
+            and (request.thread or (mail.thread, mail.sender) != (NOTES, me))
         )
         complete = whole or (after is not None and page[-1].id <= after)
         if complete or (after is None and len(wanted) > limit):

@@ -1,11 +1,14 @@
 """Who a message went to. Threads do not show it, and the outbox that does is slow."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.model.outcome import degraded
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.surfaces.protocol import Mail, Rejected
+from agent_mail_adapter.surfaces import archive
+from agent_mail_adapter.surfaces.protocol import Mail, Recipient, Rejected, Unsupported
+from agent_mail_adapter.surfaces.shapes import ZONE_STEP
 
 _FIRST_INBOX_PAGE = 50
 _FIRST_OUTBOX_PAGE = 2
@@ -13,12 +16,27 @@ _FIRST_OUTBOX_PAGE = 2
 _AFFORDABLE_OUTBOX_PAGE = 32
 
 
+def _stamp(mail: Mail) -> str:
+    """A mailbox that is restored or rebuilt gives an id to another message."""
+    return f"{mail.created % ZONE_STEP:.3f}"
+
+
+def memorise(call: Call, kind: str, facts: Mapping[Mail, object]) -> None:
+    stamped = {mail.id: {"of": _stamp(mail), "fact": fact} for mail, fact in facts.items()}
+    call.memory.update(f"message {kind}", stamped)
+
+
+def recalled(call: Call, kind: str, mail: Mail) -> Any:
+    known = call.memory.get(f"message {kind}", mail.id)
+    return known["fact"] if known and known["of"] == _stamp(mail) else None
+
+
 def remember(call: Call, messages: Sequence[Mail]) -> None:
-    call.memory.update("recipients", {mail.id: (mail.to, mail.cc) for mail in messages})
+    memorise(call, "recipients", {mail: (mail.to, mail.cc) for mail in messages})
 
 
 def as_remembered(call: Call, mail: Mail) -> Mail:
-    known = call.memory.get("recipients", mail.id)
+    known = recalled(call, "recipients", mail)
     return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
 
 
@@ -40,19 +58,35 @@ def inbox_pages(
         limit *= 8
 
 
-def received(call: Call, agent: str, ids: Collection[int]) -> tuple[dict[int, Mail], bool]:
+class Received(NamedTuple):
+    mail: Mail
+    newer: int
+    """How many messages are above it in the inbox."""
+
+
+def received(call: Call, agent: str, ids: Collection[int]) -> tuple[dict[int, Received], bool]:
     """Those of the messages that are in the agent's inbox, and whether the rest surely are not."""
-    found: dict[int, Mail] = {}
+    found: dict[int, Received] = {}
     for page, whole in inbox_pages(call, agent, bodies=False):
-        found = {mail.id: mail for mail in page if mail.id in ids}
+        found = {m.id: Received(m, newer) for newer, m in enumerate(page) if m.id in ids}
         if whole or len(found) == len(ids) or max(mail.id for mail in page[-10:]) < min(ids):
             return found, True
     return found, False
 
 
+def as_told(call: Call, message_id: int) -> list[Recipient] | None:
+    """Asked once in a call, however many of its recipients are looked at."""
+    if message_id not in call.recipients_told:
+        call.recipients_told[message_id] = call.surface.recipients(message_id)
+    return call.recipients_told[message_id]
+
+
 def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
     """The messages with every recipient filled in, or `degraded`."""
     messages = [as_remembered(call, mail) for mail in messages]
+    for index, mail in enumerate(messages):
+        if mail.to is None and (named := as_told(call, mail.id)) is not None:
+            messages[index] = mail.addressed(named)
     for sender in {mail.sender for mail in messages if mail.to is None}:
         ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
         found = _from_outbox(call, sender, ids) or _from_every_inbox(call, ids)
@@ -71,7 +105,7 @@ def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
     while limit <= _AFFORDABLE_OUTBOX_PAGE or call.surface.capabilities.hides_agents:
         try:
             page = call.surface.outbox(sender, limit)
-        except Rejected:
+        except (Rejected, Unsupported):
             return None
         if ids <= {mail.id for mail in page if mail.to is not None}:
             return page
@@ -82,14 +116,20 @@ def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
 
 
 def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
-    if call.surface.capabilities.hides_agents:
+    names = (agent.name for agent in call.roster.agents)
+    if call.surface.capabilities.hides_agents and not archive.has_no_other_agent(
+        call.binding.storage_root, call.binding.slug, names
+    ):
         return None
     merged: dict[int, Mail] = {}
     for agent in call.roster.agents:
-        found, sure = received(call, agent.name, ids)
+        try:
+            found, sure = received(call, agent.name, ids)
+        except Rejected:
+            return None
         if not sure:
             return None
-        for mail in found.values():
+        for mail, _ in found.values():
             so_far = merged.get(mail.id, mail._replace(to=(), cc=()))
             to = (*(so_far.to or ()), *(mail.to or ()))
             merged[mail.id] = mail._replace(to=to, cc=so_far.cc + mail.cc)

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from agent_mail_adapter.model.clock import spoken_span
-from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import (
     AgentRequest,
@@ -24,7 +24,7 @@ from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
 from agent_mail_adapter.operations.recovery import ids_in, report_renewals, still_unknown
 from agent_mail_adapter.patterns import blocks_mail
-from agent_mail_adapter.surfaces.protocol import Lease
+from agent_mail_adapter.surfaces.protocol import Lease, Objection
 
 _TTL_TOLERANCE = 60
 _EXTENSION_STEP = 30
@@ -121,15 +121,19 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
         holdings.remember(call, before.held.values())  # Another host may have made them.
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
-            ledger, failure, contested = lease_writes.add(call, ledger, missing, *terms)
+            ledger, failure, objections = lease_writes.add(call, ledger, missing, *terms)
             after = _standing(ledger, me, paths, exclusive)
             made = [lease for lease in after.held.values() if lease.id not in held_ids]
             if after.clashes:
                 return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
+            if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
+                return _withheld(call, ledger, withheld, made, request.withdraw_if_beaten)
             if len(after.held) < len(paths):
                 return _incomplete(call, ledger, made, failure)
-            # Where the listing is whole and the rule is known, the rival has simply gone since.
-            if contested and not call.surface.capabilities.lists_are_whole:
+            # A rival that is listed overlaps only by the server's looser reading. One that is not
+            # has gone since, if the listing is known to be whole.
+            is_listed = all(any(map(each.names, ledger.leases)) for each in objections)
+            if not is_listed and not call.surface.capabilities.lists_are_whole:
                 return _unexplained(call, ledger, made)
         ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
         held = list(_standing(ledger, me, paths, exclusive).held.values())
@@ -138,22 +142,47 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
     return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
 
 
-def _beaten(
-    call: Call, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
-) -> Verdict:
+def _leftovers(
+    call: Call, ledger: Ledger, made: list[Lease], withdraw: bool
+) -> tuple[str, dict[str, object]]:
+    """What became of the rows that a call made before it met a conflict."""
     fields: dict[str, object] = {"made": [lease.id for lease in made]}
-    advice = "it won a race with this call, whose rows count for nothing until you release them"
+    fate = "rows stay until you release them" if made else "paths were not reserved"
     if withdraw and made:
         try:
             ledger, *_ = lease_writes.remove(call, ledger, made)
-        except Verdict as failure:  # The race is lost all the same.
+        except Verdict as failure:  # The conflict stands all the same.
             call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
         withdrawn = lease_writes.gone_from(ledger, made)
         fields["released"] = shown.reservations(call, withdrawn, ended=True)
         if len(withdrawn) == len(made):
-            advice = "it won a race with this call, whose rows were withdrawn"
-    left = shown.reservations(call, ledger.of(call.agent))
-    return conflict(call, "beaten", clashes, advice, left=left, **fields)
+            fate = "rows were withdrawn"
+    return fate, fields | {"left": shown.reservations(call, ledger.of(call.agent))}
+
+
+def _beaten(
+    call: Call, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
+) -> Verdict:
+    fate, fields = _leftovers(call, ledger, made, withdraw)
+    return conflict(
+        call, "beaten", clashes, f"it won a race with this call, whose {fate}", **fields
+    )
+
+
+def _withheld(
+    call: Call, ledger: Ledger, objections: list[Objection], made: list[Lease], withdraw: bool
+) -> Verdict:
+    rivals = [(each.path, row) for each in objections for row in ledger.leases if each.names(row)]
+    fate, fields = _leftovers(call, ledger, made, withdraw)
+    return Verdict(
+        Outcome.CONFLICT,
+        "withheld",
+        f"The server would not reserve {listed(dict.fromkeys(each.path for each in objections))}, "
+        f"as it sees a conflict with {listed(row.path for _, row in rivals) or 'a reservation'}; "
+        f"this call's {fate}.",
+        conflicts=[shown.conflict(call, path, row, None) for path, row in rivals],
+        **fields,
+    )
 
 
 def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:

@@ -181,8 +181,8 @@ def _outcome_of(call: Call, write: Write) -> Verdict:
         mail = sent.find_write(call, write)
         if mail is None:
             return still_unknown(call, write)
-    elif stored := call.surface.message(write.message):
-        mail = recipients.as_remembered(call, stored)
+    elif stored := call.surface.message(write.message, write.thread):
+        [mail] = recipients.with_recipients(call, [stored])
     else:
         return degraded("message_gone", f"Message {write.message} was sent, but is gone now.")
     if sent.fingerprint(mail) != write.detail["content"]:

@@ -8,9 +8,10 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.writes import State, Write
-from agent_mail_adapter.surfaces.protocol import Draft, Mail
+from agent_mail_adapter.surfaces.protocol import Draft, Mail, Rejected, Unsupported
 
 _CLOCK_SLACK = 5.0
+_LONGEST_OUTBOX = 1000
 
 
 def fingerprint(content: Draft | Mail) -> dict[str, str]:
@@ -43,6 +44,8 @@ def find(
     Without, it is sought for a key new to this journal, and only another key's claim counts.
     """
     messages, whole = call.surface.thread(thread, bodies=False)
+    if not whole:
+        messages, whole = _with_outbox(call, sender, thread, messages)
     for mail in (mail for mail in messages if mail.id > after):
         if mail.sender.lower() != sender.lower() or _heading(mail) != wanted["heading"]:
             continue
@@ -50,7 +53,7 @@ def find(
             continue
         if any(since is not None or write.key for write in call.writes.of_message(mail.id)):
             continue
-        full = call.surface.message(mail.id)
+        full = call.surface.message(mail.id, thread)
         if full and digest(full.body or "") == wanted["text"]:
             [full] = recipients.with_recipients(call, [full])
             if fingerprint(full) == wanted:
@@ -62,6 +65,18 @@ def find(
             "cannot be ruled out; nothing more was sent.",
         )
     return None
+
+
+def _with_outbox(
+    call: Call, sender: str, thread: str, messages: list[Mail]
+) -> tuple[list[Mail], bool]:
+    """What the sender wrote on a thread that the server cuts short."""
+    try:
+        outbox = call.surface.outbox(sender, _LONGEST_OUTBOX)
+    except (Rejected, Unsupported):
+        return messages, False
+    found = {mail.id: mail for mail in (*messages, *outbox) if mail.thread == thread}
+    return sorted(found.values()), len(outbox) < _LONGEST_OUTBOX
 
 
 def find_write(call: Call, write: Write) -> Mail | None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agent_mail_adapter.model.outcome import Verdict, ok
+from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.model.request import DAY, Request
-from agent_mail_adapter.model.wording import counted
+from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import holdings, recipients, sent, shown
 from agent_mail_adapter.operations.acks import owed_by, sender_of, unacknowledged
 from agent_mail_adapter.operations.activity import sweep_notice
@@ -21,10 +21,11 @@ from agent_mail_adapter.operations.recovery import (
     settle_lease_writes,
 )
 from agent_mail_adapter.state.writes import Write
-from agent_mail_adapter.surfaces.protocol import Lease, Mail
+from agent_mail_adapter.surfaces.protocol import Lease, Mail, Rejected, Unsupported
 
 _URGENT_SHOWN = 20
 _ENDED_SHOWN = 50
+_OUTBOX_PAGE = 100
 
 
 class StatusRequest(Request):
@@ -52,8 +53,9 @@ def _status(call: Call, me: str | None) -> Verdict:
     beaten = {row: rivals for row in rows if (rivals := ledger.beating(row))}
     held = [row for row in rows if row not in beaten]
     released, lost = _ended(call, me, gone_from(ledger, known))
-    owed, awaited = _acknowledgements(call, me)
-    urgent = _urgent_mail(call, names)
+    unread: dict[str, Verdict] = {}
+    owed, awaited = _acknowledgements(call, me, unread)
+    urgent = _urgent_mail(call, names, unread)
     if lost:
         call.not_observed.append("Why a lost lease ended: expiry, a sweep, or another host.")
     parts = [
@@ -66,8 +68,15 @@ def _status(call: Call, me: str | None) -> Verdict:
         counted(len(unresolved), "unresolved write"),
     ]
     own: dict[str, Any] = {"owed": owed, **sweep_notice(call, held)} if me else {}
-    return ok(
-        f"{me or 'The project'}: {', '.join(parts)}.",
+    summary = f"{me or 'The project'}: {', '.join(parts)}."
+    cause = next(iter(unread.values()), None)
+    if cause:
+        summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
+        call.not_observed.append(f"The mail of {listed(unread, 20)}.")
+    return Verdict(
+        Outcome.DEGRADED if cause else Outcome.OK,
+        cause.code if cause else None,
+        summary,
         agents=shown.agents([call.me] if me else call.roster.agents),
         reservations=shown.reservations(call, held),
         **_beaten_fields(call, rows, beaten),
@@ -147,13 +156,30 @@ def _acknowledged(call: Call, agent: str, mail: Mail) -> bool:
         return False
 
 
-def _acknowledgements(call: Call, me: str | None) -> tuple[list[shown.Shown], list[shown.Shown]]:
+def _may_owe(call: Call, agent: str, me: str) -> bool:
+    """Whether the caller may have asked this agent for an acknowledgement."""
+    try:
+        outbox = call.surface.outbox(me, _OUTBOX_PAGE)
+    except (Rejected, Unsupported):
+        return True
+    asked = (name for m in outbox if m.ack_required for name in (*(m.to or ()), *m.cc))
+    return len(outbox) == _OUTBOX_PAGE or agent in asked
+
+
+def _acknowledgements(
+    call: Call, me: str | None, unread: dict[str, Verdict]
+) -> tuple[list[shown.Shown], list[shown.Shown]]:
     """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
     owed: list[shown.Shown] = []
     awaited: list[shown.Shown] = []
     complete = True
     for agent in call.roster.agents:
-        messages, whole = owed_by(call, agent.name)
+        try:
+            messages, whole = owed_by(call, agent.name)
+        except (Rejected, Unsupported) as refusal:
+            if me is None or me == agent.name or _may_owe(call, agent.name, me):
+                unread[agent.name] = refusal
+            continue
         complete = complete and whole
         for mail in sorted(messages):
             pair = {"message": mail.id, "recipient": agent.name, "thread": mail.thread}
@@ -179,13 +205,19 @@ def _awaited_abroad(call: Call, me: str | None) -> list[shown.Shown]:
         return []
 
 
-def _urgent_mail(call: Call, names: Sequence[str]) -> list[Mail]:
+def _urgent_mail(call: Call, names: Sequence[str], unread: dict[str, Verdict]) -> list[Mail]:
     found: dict[int, Mail] = {}
     for name in names:
         pages = recipients.inbox_pages(
             call, name, bodies=True, urgent=True, first=_URGENT_SHOWN + 1
         )
-        for mail in next(pages)[0]:
+        try:
+            page = next(pages)[0]
+        except Verdict as failure:
+            if failure.code not in ("agent_token_needed", "would_mark_read", "unsupported"):
+                raise
+            unread[name], page = failure, []
+        for mail in page:
             found.setdefault(mail.id, mail if len(names) == 1 else mail._replace(to=None, cc=()))
     if len(found) > _URGENT_SHOWN:
         call.not_observed.append(f"Urgent mail older than the newest {_URGENT_SHOWN}.")

@@ -25,6 +25,13 @@ _ROWS = (
         "ama register --agent BlueLake --program claude-code --model opus",
     ),
     Operation(
+        "agent-token",
+        "operations.agent_tokens:AgentTokenRequest:agent_token",
+        "write",
+        "Hand over the token of an agent that another client registered.",
+        "ama agent-token --agent GreenCastle --token-env GREEN_TOKEN",
+    ),
+    Operation(
         "reserve",
         "operations.reserve:ReserveRequest:reserve",
         "write",

@@ -64,11 +64,12 @@ def _wait(
             if is_over(verdict):
                 return verdict
         except (NotSent, Unknown) as failure:
-            if seen is None or failure.outcome is Outcome.REFUSED:
+            # A server that has answered once may be restarting, and a rate limit passes.
+            is_final = seen is None or failure.outcome is Outcome.REFUSED
+            if is_final and failure.code != "rate_limited":
                 raise
-            # A server that has answered once may be restarting.
             verdict = failure
-            verdict.fields["observed"] = [f"At an earlier look: {seen.summary}"]
+            verdict.fields["observed"] = [f"At an earlier look: {seen.summary}"] if seen else []
         took, left = time.monotonic() - began, end.remaining()
         if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left)):
             waited = spoken_span(request.for_seconds - end.remaining())

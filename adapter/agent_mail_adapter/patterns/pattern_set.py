@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from .errors import PatternError
 from .pattern import ConcretePath, Member, Pattern
-from .server_rules import ServerRule, ServerView
 from .spelling import stored_forms
 from .tree import Tree
 
@@ -27,7 +26,6 @@ class PatternSet:
         self._tree = tree
         self._not_understood: list[int] = []
         self._by_head: dict[str, list[Member]] = {}
-        self._views: dict[ServerRule, ServerView] = {}
         self._several_forms: set[int] = set()
         prefixes = cache(lambda: tree.ledger_prefixes(roots()))
         for index, raw in enumerate(self._stored):
@@ -44,21 +42,16 @@ class PatternSet:
         self._heads = sorted(self._by_head)
         self._head_lengths = sorted(set(map(len, self._heads)))
 
-    def overlapping(self, pattern: str, *, server: ServerRule | None = None) -> list[Overlap]:
+    def overlapping(self, pattern: str) -> list[Overlap]:
         """The members in the way of one normalised or `literal` pattern, in index order.
 
-        There is no witness where a member is not understood, or only `server` sees a conflict.
+        There is no witness where a member is not understood.
         """
         asked = Pattern(pattern, self._tree)
         found: dict[int, str | None] = dict.fromkeys(self._not_understood)
         for index, member in self._candidates(asked):
             if index not in found and (path := asked.shared_path(member)) is not None:
                 found[index] = path if _is_text(path) else None
-        if server is not None:
-            if server not in self._views:
-                self._views[server] = ServerView(self._stored, server)
-            more = self._views[server].conflicts(pattern, concrete=asked.concrete, known=[*found])
-            found.update(dict.fromkeys(more))
         return [Overlap(index, found[index]) for index in sorted(found)]
 
     def covers(self, pattern: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the servers themselves make of a pattern: a conflict, a failure, or blocked mail."""
+"""What the servers themselves make of a pattern: a failure, or blocked mail."""
 
 import re
 import time
@@ -45,46 +45,10 @@ def literal_runs(pattern: str) -> list[str]:
     return sorted(runs, key=len, reverse=True)
 
 
-class ServerView:
-    """Held patterns, exactly as stored, under one server's conflict rule."""
-
-    def __init__(self, held: Sequence[str], rule: ServerRule) -> None:
-        self._held = held
-        self._rule = rule
-        self._runs = [literal_runs(pattern) for pattern in held]
-        self._by_longest_run: dict[str, list[int]] = {}
-        for index, runs in enumerate(self._runs):
-            self._by_longest_run.setdefault(runs[0], []).append(index)
-
-    def conflicts(
-        self, asked: str, *, concrete: bool = False, known: Sequence[int] = ()
-    ) -> set[int]:
-        """The indexes, other than those `known`, that the server would hold against `asked`."""
-        if self._rule == "gitignore":
-            asked = asked.replace("\\", "/").lstrip("/").removeprefix("./")
-        matches = gitignore.ignores if self._rule == "gitignore" else _equal_or_fnmatches
-        skipped = set(known)
-        found = {
-            index
-            for run in self._by_longest_run
-            if run in asked
-            for index in self._by_longest_run[run]
-            if index not in skipped
-            and all(map(asked.__contains__, self._runs[index]))
-            and matches(self._held[index], asked)
-        }
-        if self._rule == "fnmatch" and not concrete and re.search(r"[*?\[]", asked):
-            longest = literal_runs(asked)[0]
-            found.update(
-                index
-                for index, held in enumerate(self._held)
-                if longest in held and index not in skipped and fnmatchcase(held, asked)
-            )
-        return found
-
-
-def _equal_or_fnmatches(held: str, asked: str) -> bool:
-    return held == asked or fnmatchcase(asked, held)
+def _blocks(held: str, mailbox: str, rule: ServerRule) -> bool:
+    if rule == "gitignore":
+        return gitignore.ignores(held, mailbox)
+    return held == mailbox or fnmatchcase(mailbox, held) or fnmatchcase(held, mailbox)
 
 
 def blocks_mail(pattern: str, *, server: ServerRule | None, agents: Sequence[str] = ()) -> bool:
@@ -96,10 +60,9 @@ def blocks_mail(pattern: str, *, server: ServerRule | None, agents: Sequence[str
     names = {"AnyAgent", *agents}
     names.update(name.replace("*", "") for name in _AGENT_FOLDER.findall(pattern))
     month = time.strftime("%Y/%m", time.gmtime())
-    views = [ServerView([pattern], rule) for rule in ([server] if server else get_args(ServerRule))]
     return any(
-        view.conflicts(f"agents/{name}/{box}/{month}/*.md")
-        for view in views
+        _blocks(pattern, f"agents/{name}/{box}/{month}/*.md", rule)
+        for rule in ([server] if server else get_args(ServerRule))
         for name in names
         for box in ("inbox", "outbox")
     )

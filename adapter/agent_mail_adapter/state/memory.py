@@ -13,6 +13,10 @@ class Memory:
         self._connection = connection
         self._mailbox = mailbox
 
+    def of(self, scope: str) -> "Memory":
+        """What is learned about something other than this mailbox."""
+        return Memory(self._connection, scope)
+
     def get(self, kind: str, name: str | int = "") -> Any:
         row = self._connection.execute(
             "SELECT value FROM memory WHERE mailbox = ? AND kind = ? AND name = ?",

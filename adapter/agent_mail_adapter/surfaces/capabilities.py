@@ -11,6 +11,7 @@ class Capabilities(NamedTuple):
     query_form: QueryForm | None = None
     """Where it is not known, the server is asked."""
     conflict_rule: Literal["gitignore", "fnmatch"] | None = None
+    """How it tells that a reservation covers a mailbox, and so blocks mail."""
     lists_are_whole: bool = False
     """No listing, thread or view is cut, except at the limit asked for and after its filter."""
     inbox_cap: int | None = 1000

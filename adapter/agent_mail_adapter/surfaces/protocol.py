@@ -6,13 +6,17 @@ value), `Rejected`, `NotSent` or `Unknown`.
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.surfaces.capabilities import Capabilities
+from agent_mail_adapter.surfaces.needs import Need
 
 DEFAULT_IDLE_SECONDS = 1800.0
+UNSHOWN = "unshown:"
+"""Starts the fingerprint of a project whose id and age the server does not show."""
 
 
 class NotSent(Verdict):
@@ -36,8 +40,15 @@ class Unknown(Verdict):
         super().__init__(Outcome.DEGRADED, code, summary)
 
 
-def lacks(feature: str) -> NotSent:
-    return NotSent("unsupported", f"This Agent Mail has no {feature}.", Outcome.REFUSED)
+class Unsupported(NotSent):
+    """The server has no such tool, resource or command."""
+
+    def __init__(self, summary: str) -> None:
+        super().__init__("unsupported", summary, Outcome.REFUSED)
+
+
+def lacks(feature: str) -> Unsupported:
+    return Unsupported(f"This Agent Mail has no {feature}.")
 
 
 def slug_of(project_key: str) -> str:
@@ -79,6 +90,23 @@ class Lease(NamedTuple):
         return agent is not None and self.agent.lower() == agent.lower()
 
 
+class Objection(NamedTuple):
+    """The server's own view that a reservation is in the way of a path. It may not say which."""
+
+    path: str
+    holder: str = ""
+    pattern: str = ""
+
+    def names(self, lease: Lease) -> bool:
+        return lease.of(self.holder) and lease.path == self.pattern
+
+
+class Recipient(NamedTuple):
+    name: str
+    is_copied: bool
+    has_acknowledged: bool
+
+
 class Mail(NamedTuple):
     id: int
     thread: str
@@ -91,6 +119,10 @@ class Mail(NamedTuple):
     to: tuple[str, ...] | None = None
     cc: tuple[str, ...] = ()
     """With bcc, in an outbox."""
+
+    def addressed(self, recipients: Sequence[Recipient]) -> "Mail":
+        to = tuple(each.name for each in recipients if not each.is_copied)
+        return self._replace(to=to, cc=tuple(each.name for each in recipients if each.is_copied))
 
 
 class Draft(NamedTuple):
@@ -134,6 +166,19 @@ class Surface(Protocol):
     @property
     def capabilities(self) -> Capabilities: ...
 
+    def discover(self) -> None:
+        """Learn now what a write needs to know of the server."""
+
+    def sources(self, need: Need) -> list[str]:
+        """The tools, resources or commands that the server has for this, the best first."""
+
+    def wants_agent_tokens(self) -> bool: ...
+
+    def token(self, agent: str) -> str | None: ...
+
+    def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
+        """For a block, use this token for the agent in place of the stored one."""
+
     def now(self) -> float: ...
 
     def times_are_sound(self) -> bool:
@@ -145,7 +190,7 @@ class Surface(Protocol):
         """The SQLite path as the server spells it, possibly relative."""
 
     def projects(self) -> list[Project]:
-        """Without agents. The server may leave some projects out."""
+        """Without agents. The server may leave some projects out, or list none."""
 
     def project(self, key: str) -> Project | None:
         """The project with this key's slug, with its agents."""
@@ -181,8 +226,8 @@ class Surface(Protocol):
 
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Lease], bool]:
-        """The rows made, and whether the server saw a conflict."""
+    ) -> tuple[list[Lease], list[Objection]]:
+        """The rows made, and the conflicts that the server saw."""
 
     def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
         """The new expiry of each id that the server says it renewed."""
@@ -194,7 +239,11 @@ class Surface(Protocol):
 
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
 
-    def message(self, message_id: int) -> Mail | None: ...
+    def message(self, message_id: int, thread: str | None = None) -> Mail | None:
+        """`thread` is where it is expected, which helps where it cannot be read by its id."""
+
+    def recipients(self, message_id: int) -> list[Recipient] | None:
+        """None where the server does not tell this of a single message."""
 
     def thread(self, thread: str, *, bodies: bool) -> tuple[list[Mail], bool]:
         """Its messages by id, and whether that is known to be all of them."""
@@ -206,6 +255,9 @@ class Surface(Protocol):
         """Newest first, with every recipient. Slow for each message."""
 
     def unacknowledged(self, agent: str, limit: int) -> list[Mail]: ...
+
+    def unacknowledged_reaches(self, agent: str, shown: int, newer: int) -> bool:
+        """Whether a list of this length surely covers a message with so many newer ones."""
 
     def acknowledge(self, agent: str, message_id: int) -> bool: ...
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from agent_mail_adapter.surfaces.protocol import Unknown
+from agent_mail_adapter.surfaces.protocol import Objection, Unknown
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -49,15 +49,39 @@ def as_rows(value: Any) -> list[Any]:
     return value
 
 
+def rows_in(reply: Any, *names: str) -> list[Any]:
+    """A list, bare or under one of these names."""
+    if isinstance(reply, dict):
+        reply = next((reply[name] for name in (*names, "result") if name in reply), None)
+    return as_rows(reply)
+
+
 def as_names(value: Any) -> tuple[str, ...]:
     return tuple(map(as_text, as_rows(value)))
 
 
-def as_epoch(stamp: str) -> float:
+def as_objections(conflicts: Any) -> list[Objection]:
+    """One entry has a path and either its holders, or one of them."""
+    return [
+        Objection(
+            as_text(row.get("path", "")),
+            as_text(held.get("agent") or held.get("holder") or ""),
+            as_text(held.get("path_pattern") or held.get("holder_pattern") or ""),
+        )
+        for row in conflicts or ()
+        for held in row.get("holders") or [row]
+    ]
+
+
+def as_epoch(stamp: str | int) -> float:
+    if isinstance(stamp, int):  # Microseconds. Any other unit would give a time long past.
+        if not 1e15 < stamp < 1e17:
+            raise ValueError
+        return stamp / 1e6
     parsed = datetime.fromisoformat(stamp)
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC).timestamp()
 
 
-def fingerprint_of(project_id: object, created: str) -> str:
+def fingerprint_of(project_id: object, created: str | int) -> str:
     """Without the part of the time that a change of the server's zone would alter."""
     return f"{project_id}:{as_epoch(created) % ZONE_STEP:.6f}"

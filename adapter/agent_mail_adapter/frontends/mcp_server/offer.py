@@ -12,7 +12,8 @@ DEFAULT_TOOLS = (
     *("send", "reply", "thread", "inbox", "ack", "gate"),
 )
 EMAIL_PREFIX = "email "
-_NEVER_OFFERED = ("bind",)
+# Each lets its caller choose which variable of the environment goes to a server.
+_NEVER_OFFERED = ("bind", "agent-token")
 
 
 def tool_name(operation: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations import recipients, send, sent, shown
+from agent_mail_adapter.operations import naming, recipients, send, sent, shown
 from agent_mail_adapter.operations.across import consent, copies, stand_ins
 from agent_mail_adapter.operations.across.addresses import Party
 from agent_mail_adapter.operations.across.copies import Copies, Parts
@@ -165,6 +165,8 @@ def _settled(
 ) -> Verdict:
     for key, mail in found.items():
         recipients.remember(visit(call, envelope.projects[key]), [mail])
+        if mail.sender != stand_ins.name_in(call, call.me.name, envelope.projects[key]):
+            naming.learn(call, call.me.name, mail.sender)
     sent.record(call, write, copies.keep(call, write, found))
     for key, content in envelope.parts():
         if sent.fingerprint(found[key]) != content:

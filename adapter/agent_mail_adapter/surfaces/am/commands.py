@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.model.outcome import Outcome
 from agent_mail_adapter.surfaces.am.process import (
     TOKEN_VARIABLE,
     Output,
@@ -14,7 +13,7 @@ from agent_mail_adapter.surfaces.am.process import (
     temporary_folder_is_linked,
 )
 from agent_mail_adapter.surfaces.am.syntax import Command, Syntax
-from agent_mail_adapter.surfaces.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.surfaces.protocol import Rejected, Unknown, Unsupported
 
 Value = str | int | bool | Sequence[str | int] | None
 """`True` is a switch. `None` and `False` are left out."""
@@ -62,8 +61,8 @@ _SYNONYMS = {
 _QUEUED = re.compile(r"(?<!not )\b(en)?queued\b", re.IGNORECASE)
 
 
-def _missing(what: str) -> NotSent:
-    return NotSent("unsupported", f"This `am` has no {what}; nothing was sent.", Outcome.REFUSED)
+def _missing(what: str) -> Unsupported:
+    return Unsupported(f"This `am` has no {what}; nothing was sent.")
 
 
 class Job(NamedTuple):

@@ -9,25 +9,30 @@ from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Verdict
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.surfaces import agent_tokens
 from agent_mail_adapter.surfaces.am import AWAITED, FIRST_SEEN, output
 from agent_mail_adapter.surfaces.am.commands import Am, Value
-from agent_mail_adapter.surfaces.protocol import Lease, Profile, Project, Unknown, lacks, slug_of
-from agent_mail_adapter.surfaces.shapes import as_flag, as_rows, as_text, understood
+from agent_mail_adapter.surfaces.protocol import (
+    Lease,
+    Objection,
+    Profile,
+    Project,
+    Unknown,
+    lacks,
+    slug_of,
+)
+from agent_mail_adapter.surfaces.shapes import as_flag, as_objections, as_rows, as_text, understood
 
 _LISTING_TRIES = 3
 
 
-class AmLedger:
+class AmLedger(agent_tokens.Presenter):
     def __init__(self, am: Am, binding: Binding, memory: Memory) -> None:
         self.am = am
         self.binding = binding
         self.memory = memory
         self.is_unmade = False
         """The last look at the projects showed that the awaited ledger does not exist yet."""
-
-    def token(self, agent: str) -> str | None:
-        token: str | None = self.memory.get("registration_token", agent)
-        return token
 
     @understood
     def projects(self) -> list[Project]:
@@ -81,7 +86,7 @@ class AmLedger:
         reply = json.loads(self.am.write(job, values | job.as_json(), self.token(name or "")).text)
         row = reply.get("agent", reply)
         if token := row.get("registration_token") or reply.get("registration_token"):
-            self.memory.set("registration_token", as_text(token), row["name"])
+            agent_tokens.keep(self.memory, row["name"], as_text(token))
         if self.is_unmade:
             try:
                 self.projects()  # Notes which ledger this made, so that a later one is told apart.
@@ -132,13 +137,13 @@ class AmLedger:
     @understood
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Lease], bool]:
+    ) -> tuple[list[Lease], list[Objection]]:
         kind = {"exclusive": exclusive, "shared": not exclusive}
         terms = {**kind, **self.am.job("reserve").offered(json=True)}
         text = self._change("reserve", agent, paths=paths, ttl=ttl, reason=reason, **terms)
         reply = json.loads(text)
         granted = ({"agent": agent, "reason": reason} | row for row in as_rows(reply["granted"]))
-        return list(map(output.lease, granted)), bool(reply["conflicts"])
+        return list(map(output.lease, granted)), as_objections(reply["conflicts"])
 
     def _by_ids(self, job: str, agent: str, ids: Sequence[int], **more: int) -> None:
         if not ids:  # To `am`, no ids means all of them.

@@ -16,8 +16,10 @@ from agent_mail_adapter.surfaces.protocol import (
     Draft,
     Mail,
     NotSent,
+    Recipient,
     Rejected,
     Unknown,
+    Unsupported,
 )
 from agent_mail_adapter.surfaces.shapes import MISSHAPEN, understood
 
@@ -67,7 +69,7 @@ class AmMail(AmLedger):
         return found, len(page) < limit
 
     @understood
-    def message(self, message_id: int) -> Mail | None:
+    def message(self, message_id: int, thread: str | None = None) -> Mail | None:
         sure = True
         for agent in self._everyone():
             found, whole = self._find(agent, message_id)
@@ -110,7 +112,13 @@ class AmMail(AmLedger):
             raise
 
     def outbox(self, agent: str, limit: int) -> list[Mail]:
-        raise Rejected("unsupported", "`am` shows no outbox.")
+        raise Unsupported("`am` shows no outbox.")
+
+    def recipients(self, message_id: int) -> list[Recipient] | None:
+        return None
+
+    def unacknowledged_reaches(self, agent: str, shown: int, newer: int) -> bool:
+        return newer < INBOX_CAP
 
     @understood
     def unacknowledged(self, agent: str, limit: int) -> list[Mail]:

@@ -13,8 +13,29 @@ from agent_mail_adapter.surfaces.am.mail import INBOX_CAP, AmMail
 from agent_mail_adapter.surfaces.am.process import Runner
 from agent_mail_adapter.surfaces.am.syntax import Syntax
 from agent_mail_adapter.surfaces.capabilities import AM
+from agent_mail_adapter.surfaces.needs import Need
 from agent_mail_adapter.surfaces.ownership import require_unowned
 from agent_mail_adapter.surfaces.protocol import IdleLimits, Lease, Mark
+
+_COMMANDS = {
+    Need.LEDGER: "register",
+    Need.PROJECTS: "projects",
+    Need.IDENTITY: "projects",
+    Need.AGENTS: "agents",
+    Need.REGISTER: "register",
+    Need.RESERVATIONS: "reservations",
+    Need.RESERVE: "reserve",
+    Need.RENEW: "renew",
+    Need.RELEASE: "release",
+    Need.FORCE_RELEASE: "force_release",
+    Need.SEND: "send",
+    Need.INBOX: "inbox",
+    Need.THREAD: "inbox",
+    Need.MESSAGE: "inbox",
+    Need.ACKNOWLEDGE: "acknowledge",
+    Need.ACKNOWLEDGEMENTS: "acknowledgements",
+    Need.SEARCH: "search",
+}
 
 
 class AmSurface(AmMail):
@@ -36,6 +57,13 @@ class AmSurface(AmMail):
 
     def close(self) -> None:
         self.am.runner.close()
+
+    def discover(self) -> None:
+        """Each command's syntax is read when it is first needed."""
+
+    def sources(self, need: Need) -> list[str]:
+        job = self.am.find(_COMMANDS[need]) if need in _COMMANDS else None
+        return [f"am {job.words}"] if job else []
 
     def now(self) -> float:
         return time.time()

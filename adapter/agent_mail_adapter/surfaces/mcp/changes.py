@@ -1,20 +1,19 @@
 """Telling that no reservation changed, without the sweep that a listing costs.
 
-Two witnesses must agree. The proven servers commit each reservation change to the archive before
+Two witnesses must agree. The tested servers commit each reservation change to the archive before
 they reply, which appends a line to git's log of HEAD. They also count each tool's calls and errors,
 which shows a call that failed halfway, and a restart. Neither witness supplies a fact: they can
 only make a remembered listing invalid.
 """
 
-import hashlib
-import json
 import os
 from collections import Counter
 from collections.abc import Sequence
 
 from agent_mail_adapter.model.clock import instant
-from agent_mail_adapter.surfaces.mcp.tools import Tools
-from agent_mail_adapter.surfaces.protocol import Lease, Mark, Rejected
+from agent_mail_adapter.surfaces import archive
+from agent_mail_adapter.surfaces.mcp.resources import Resources
+from agent_mail_adapter.surfaces.protocol import Lease, Mark, Rejected, Unsupported
 
 TOOL_NAMES = {
     "reserve": "file_reservation_paths",
@@ -27,11 +26,11 @@ _ANCHOR_BYTES = 256
 _LONGEST_TAIL = 1 << 20
 
 
-def _counts(tools: Tools) -> dict[str, list[int]] | None:
+def _counts(resources: Resources) -> dict[str, list[int]]:
     try:
-        metrics = tools.read("tooling/metrics")["tools"]
-    except Rejected:
-        return None
+        metrics = resources.read("tooling/metrics")["tools"]
+    except (Rejected, Unsupported):
+        return {}
     return {tool["name"]: [tool["calls"], tool["errors"]] for tool in metrics}
 
 
@@ -75,26 +74,28 @@ def nobody_registered(root: str, since: Mark) -> bool:
 def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
     """Whether the root has the newest row of a listing. Another server's root, or an old copy at
     the same path, has a log that would never show a change."""
-    folder = os.path.join(root, "projects", slug)
     if not leases:
-        return os.path.isdir(folder)
+        return os.path.isdir(archive.folder(root, slug))
     newest = max(leases, key=lambda lease: lease.id)
-    name = hashlib.sha1(newest.path.strip().encode(), usedforsecurity=False).hexdigest()
-    try:
-        with open(os.path.join(folder, "file_reservations", f"{name}.json"), "rb") as record:
-            return bool(json.load(record)["id"] >= newest.id)
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
+    record = archive.reservation(root, slug, newest.path)
+    return record is not None and bool(record["id"] >= newest.id)
 
 
-def mark(tools: Tools, root: str) -> Mark | None:
-    end, counted = position(root), instant()
-    if not end or not (counts := _counts(tools)):
-        return None
-    # Counts start again at a restart, and a crash can leave a row that the log lacks. With a
-    # successful reserve among them, they cannot return to these values without a line in the log.
-    calls, errors = counts.get(TOOL_NAMES["reserve"], (0, 0))
-    return end | {"counts": counts, "counted": counted} if calls > errors else None
+def witness(resources: Resources, root: str) -> Mark | None:
+    end = position(root)
+    return end and recounted(resources, end)
+
+
+def recounted(resources: Resources, mark: Mark) -> Mark:
+    counted = instant()
+    return mark | {"counts": _counts(resources), "counted": counted}
+
+
+def sound(mark: Mark | None) -> Mark | None:
+    """Counts start again at a restart, and a crash can leave a row that the log lacks. With a
+    successful reserve among them, they cannot return to these values without a line in the log."""
+    calls, errors = mark["counts"].get(TOOL_NAMES["reserve"], (0, 0)) if mark else (0, 0)
+    return mark if calls > errors else None
 
 
 def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) -> Mark | None:
@@ -111,14 +112,14 @@ def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) ->
     return old | end | {"counts": expected}
 
 
-def confirmed(tools: Tools, forecast: Mark) -> Mark | None:
+def agrees(counted: Mark, forecast: Mark) -> bool:
     """The second witness: the server's counts are as forecast.
 
     Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
     """
-    counted, counts, expected = instant(), _counts(tools) or {}, forecast["counts"]
+    counts, expected = counted["counts"], forecast["counts"]
     for name in counts.keys() | expected.keys():
         now, then = counts.get(name, [0, 0]), expected.get(name, [0, 0])
         if now != then if "reservation" in name else now < then:
-            return None
-    return forecast | {"counts": counts, "counted": counted}
+            return False
+    return True

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.surfaces.mcp.surface import McpSurface, is_not_found
-from agent_mail_adapter.surfaces.protocol import Mail, Rejected, lacks
+from agent_mail_adapter.surfaces.mcp.refusals import ServerError
+from agent_mail_adapter.surfaces.mcp.surface import McpSurface
+from agent_mail_adapter.surfaces.protocol import Mail, lacks
 from agent_mail_adapter.surfaces.shapes import as_flag, as_names, as_rows, as_text, understood
 
 
@@ -30,9 +31,9 @@ def require(surface: McpSurface, tool: str, feature: str) -> None:
 @understood
 def product(surface: McpSurface, key: str) -> Product | None:
     try:
-        row = surface.tools.read(f"product/{key}")
-    except Rejected as error:
-        if is_not_found(error):
+        row = surface.resources.read("product", key)
+    except ServerError as error:
+        if error.lacks("product"):
             return None
         raise
     projects = {int(entry["id"]): as_text(entry["human_key"]) for entry in as_rows(row["projects"])}

@@ -11,6 +11,7 @@ from agent_mail_adapter.surfaces.protocol import Profile, Project
 
 # Less than a server takes to restart, so no other mailbox can have taken its place.
 _LONGEST_SHARING = 1.0
+_KIND = "queued_reads"
 
 
 def is_recent(read: Instant, since: Instant) -> bool:
@@ -30,7 +31,7 @@ class FirstReads:
         return hashlib.sha256(f"{began[0]} {self._token}".encode()).hexdigest()
 
     def adopt(self, since: Instant) -> Project | None:
-        shared = self._memory.get("first_reads")
+        shared = self._memory.get(_KIND)
         if not (
             shared
             and is_recent(shared["began"], since)
@@ -38,7 +39,8 @@ class FirstReads:
             and changes.nobody_registered(self._root, shared["position"])
         ):
             return None
-        self._tools.offer, self._tools.rpc.clock_skew = Offer(*shared["offer"]), shared["skew"]
+        self._tools.offer_if_read = Offer(*shared["offer"])
+        self._tools.rpc.clock_skew = shared["skew"]
         key, slug, fingerprint, agents = shared["project"]
         return Project(key, slug, fingerprint, tuple(map(Profile._make, agents)))
 
@@ -47,9 +49,9 @@ class FirstReads:
         if self._position and tools.capabilities.logs_changes:
             reads = {"project": project, "offer": tools.offer, "skew": tools.rpc.clock_skew}
             proof = {"began": began, "position": self._position, "seal": self._seal(began)}
-            self._memory.set("first_reads", reads | proof)
+            self._memory.set(_KIND, reads | proof)
 
 
 def forget(memory: Memory) -> None:
-    if memory.get("first_reads"):
-        memory.set("first_reads", None)
+    if memory.get(_KIND):
+        memory.set(_KIND, None)

@@ -1,0 +1,74 @@
+"""What a server advertises and where it failed, for a bug report.
+
+Only names, codes and switches go in. The server's own words could hold a path, a token or mail.
+"""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from importlib.metadata import version
+from typing import Any
+
+from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.model.receipt import Check, Receipt
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.surfaces.mcp.resources import PROBE
+from agent_mail_adapter.surfaces.mcp.surface import McpSurface
+from agent_mail_adapter.surfaces.needs import Need
+from agent_mail_adapter.surfaces.shapes import understood
+
+SCHEMA = "ama.conformance.v1"
+
+
+@understood
+def _advertised(surface: McpSurface) -> dict[str, Any]:
+    tools, resources = surface.tools.offer.parameters, surface.resources
+    # A fixed address can be that of a project or an agent, so only its first word is kept.
+    named = {
+        name if name in resources.catalog.templates else name.partition("/")[0]: parameters
+        for name, parameters in (resources.catalog.advertised or {}).items()
+    }
+    return {
+        "release": surface.tools.offer.release,
+        "mcp_revision": surface.tools.rpc.revision,
+        "tools": tools,
+        "resources": named,
+        "query_form": resources.form(PROBE),
+    }
+
+
+def _server(call: Call, binding: Binding) -> dict[str, Any]:
+    found: dict[str, Any] = {"surface": binding.mode}
+    try:
+        memory = Memory(call.database, "")
+        with closing(open_surface(binding, call.deadline, memory, call.bindings)) as surface:
+            found["sources"] = {need.name.lower(): surface.sources(need) for need in Need}
+            found["capabilities"] = surface.capabilities._asdict()
+            if isinstance(surface, McpSurface):
+                found |= _advertised(surface)
+    except Verdict as failure:
+        found["failure"] = {"outcome": failure.outcome, "code": failure.code}
+    return found
+
+
+def report(
+    call: Call, binding: Binding, checks: Sequence[Check], culprits: Mapping[str, Receipt | None]
+) -> str:
+    def line(check: Check) -> dict[str, Any]:
+        last = culprits.get(check.name)
+        ended = last.model_dump(include={"operation", "outcome", "code"}) if last else {}
+        return {"name": check.name, "result": check.result, **ended}
+
+    content = {
+        "schema": SCHEMA,
+        "adapter": version("agent-mail-adapter"),
+        "python": platform.python_version(),
+        "system": platform.system(),
+        "server": _server(call, binding),
+        "checks": [line(check) for check in checks],
+    }
+    return json.dumps(content, indent=2) + "\n"
