@@ -43,6 +43,15 @@ def _set_up(message, *command):
         sys.exit(130)
 
 
+def keep_scratch_in_memory():
+    """The servers sync every commit to disk, which would be a third of the tests' time."""
+    memory = "/dev/shm"
+    if "TMPDIR" not in os.environ and os.access(memory, os.W_OK):
+        disk = os.statvfs(memory)
+        if disk.f_bavail * disk.f_frsize > 4 << 30 and not disk.f_flag & os.ST_NOEXEC:
+            os.environ["TMPDIR"] = memory
+
+
 def run(program, *arguments):
     """Become a program of `.venv`, so that it gets the signals and gives the exit status."""
     os.chdir(CHECKOUT)

@@ -1,11 +1,14 @@
 import json
 import signal
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
 from agent_mail_adapter.operations import engine
+from tests.support import other_servers
 from tests.support.proxy import FaultProxy
+from tests.support.scripted import PROFILES, Scripted
 from tests.support.servers import KINDS, RealServer
 
 pytest.register_assert_rewrite("tests.support.team")
@@ -18,6 +21,18 @@ settings.load_profile("seeded")
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--other-servers", action="store_true", help=other_servers.__doc__)
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [
+        item
+        for item in items
+        if other_servers.is_run(item, is_chosen=config.getoption("--other-servers"))
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -45,9 +60,24 @@ def valid_receipts(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_servers():
+def running():
+    """The shared servers that have been started, by kind."""
+    servers = {}
+    yield servers
+    for server in servers.values():
+        server.close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tidy_servers(running):
+    yield
+    for server in running.values():
+        server.forget_projects()
+
+
+@pytest.fixture(scope="session")
+def shared_servers(running):
     """Starts each real server once, on first use. A test that stops one needs its own."""
-    running = {}
 
     def get(kind):
         if kind not in running:
@@ -57,14 +87,32 @@ def shared_servers():
             running[kind].execute("UPDATE agents SET is_active = 0")
         return running[kind]
 
-    yield get
-    for server in running.values():
-        server.close()
+    return get
 
 
-@pytest.fixture(params=KINDS)
-def server(request, shared_servers):
-    return shared_servers(request.param)
+@pytest.fixture
+def scripted(shared_servers):
+    """Starts scripted servers for one test."""
+    real = shared_servers("upstream")
+    with ExitStack() as scripts:
+        yield lambda differences: scripts.enter_context(Scripted(real, differences))
+    real.forget_projects()
+
+
+@pytest.fixture
+def named_server(request, shared_servers):
+    def get(name):
+        is_real = name in KINDS
+        return (
+            shared_servers(name) if is_real else request.getfixturevalue("scripted")(PROFILES[name])
+        )
+
+    return get
+
+
+@pytest.fixture(params=[*KINDS, *PROFILES])
+def server(request, named_server):
+    return named_server(request.param)
 
 
 @pytest.fixture

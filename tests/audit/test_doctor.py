@@ -42,7 +42,7 @@ def test_a_sound_set_up_passes_every_check(team):
 def test_it_only_reads(guarded, proxy):
     proxy.calls.clear()
     receipt = ends(guarded.client().doctor())
-    assert {name.split("/")[0] for name in proxy.calls} <= {"projects", "project"}
+    assert {name.split("/")[0] for name in proxy.calls} <= {"projects", "project", "tools", "views"}
     assert results(receipt)["owner"] == "unknown"
 
 

@@ -118,9 +118,7 @@ def _overlap():
         def comparing():
             def compare():
                 ledger = PatternSet(held, Tree(root), roots=lambda: [root])
-                assert sum(
-                    len(ledger.overlapping(p, server="gitignore")) for p in LARGE_FILES[::50]
-                )
+                assert sum(len(ledger.overlapping(p)) for p in LARGE_FILES[::50])
 
             yield compare
 

@@ -5,17 +5,18 @@ import pytest
 
 from tests.core.over_am import is_run
 from tests.support.am import DIALECTS
+from tests.support.scripted import PROFILES
 from tests.support.servers import KINDS
 from tests.support.team import AmTeam, Team
 
 AM = {f"am-{dialect}": dialect for dialect in DIALECTS}
 
 
-@pytest.fixture(params=[*KINDS, *AM])
-def team(request, shared_servers, tmp_path):
+@pytest.fixture(params=[*KINDS, *PROFILES, *AM])
+def team(request, shared_servers, named_server, tmp_path):
     if request.param in AM:
         return AmTeam(shared_servers("upstream"), tmp_path, AM[request.param])
-    return Team(shared_servers(request.param), tmp_path)
+    return Team(named_server(request.param), tmp_path)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -144,9 +144,11 @@ def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
     else:
         assert ends(receipt).messages == (first,)
 
-    ends(team.blue.gate(thread="bd-1"), "ack_pending")
+    # A server whose lists may be cut needs a receipt to show this.
+    is_shown = not team.differences or "delivery_receipt" in team.differences
+    ends(team.blue.gate(thread="bd-1"), "ack_pending" if is_shown else "degraded")
     ends(team.green.ack(thread="bd-1", message=first.id))
-    ends(team.blue.gate(thread="bd-1"))
+    ends(team.blue.gate(thread="bd-1"), "ok" if is_shown else "degraded")
 
 
 def test_search_takes_plain_terms_and_fts5(team):
@@ -165,3 +167,10 @@ def test_search_takes_plain_terms_and_fts5(team):
         ends(team.blue.search(broken), "invalid")
     if team.server.kind == "upstream":
         assert team.plain("search_messages", query="bd-123") == []
+
+
+def test_only_ones_own_activity_notes_are_left_out_of_the_inbox(one_team):
+    blue, green = one_team.blue, one_team.green
+    for sender in (blue, green):
+        ends(say(sender, "GreenCastle", thread="ama-activity"))
+    assert [message.sender for message in ends(green.inbox()).messages] == ["BlueLake"]

@@ -50,13 +50,17 @@ def test_a_conflict_writes_nothing_where_the_server_grants_it(team):
     assert plain["granted"] and plain["conflicts"]
 
 
-def test_what_the_server_calls_a_conflict_is_one_without_a_witness(team):
-    ends(hold(team.blue, "README.md"))
-    receipt = hold(team.green, "docs/README.md")
-    if team.server.kind == "upstream":
-        assert ends(receipt, "conflict").conflicts[0].witness is None
+def test_an_overlap_that_only_the_server_sees_is_none_unless_it_withholds_the_path(team):
+    ends(hold(team.blue, "package.json"))
+    ends(team.green.check(["web/package.json"], require="unclaimed"))
+    receipt = hold(team.green, "web/package.json")
+    if "conflicts_withheld" in team.differences:
+        [conflict] = ends(receipt, "conflict", "withheld").conflicts
+        assert (conflict.reservation.path, conflict.witness) == ("package.json", None)
     else:
         ends(receipt)
+        ends(team.green.check(["web/package.json"]))
+        assert len(team.live()) == 2
 
 
 def test_shared_reservations_exclude_only_exclusive_ones(team):
@@ -100,6 +104,11 @@ def test_another_clients_malformed_pattern_is_never_taken_for_free_space(team):
     assert len(team.live()) == 1
 
 
+def ends_unless_forgotten(team, receipt, *ending):
+    is_forgotten = "ended_rows_deleted" in team.differences
+    ends(receipt, *(("refused", "unknown_reservation") if is_forgotten else ending))
+
+
 def test_release_touches_only_the_ids_named(team):
     one, two = ends(hold(team.blue, "a.py", "b.py")).reservations
     ends(team.blue.release([]), "invalid")
@@ -110,7 +119,9 @@ def test_release_touches_only_the_ids_named(team):
         [two.id],
     )
     assert ends(team.blue.release([one.id]), code="already_released").released == ()
-    ends(team.other_host("BlueLake").release([one.id]), code="already_released")
+    ends_unless_forgotten(
+        team, team.other_host("BlueLake").release([one.id]), "ok", "already_released"
+    )
     ends(team.blue.release([two.id, 10**9]), "refused", "unknown_reservation")
     assert team.live() == [("BlueLake", "b.py")]
 
@@ -130,7 +141,7 @@ def test_another_agents_id_is_refused_where_the_server_says_zero(team):
     assert plain["released"] == 0
 
     ends(team.blue.release(ids))
-    ends(team.green.release(ids), "refused", "not_yours")
+    ends_unless_forgotten(team, team.green.release(ids), "refused", "not_yours")
 
 
 def test_renew_adds_exactly_what_was_asked(team):
@@ -145,7 +156,9 @@ def test_renew_adds_exactly_what_was_asked(team):
 
 def test_an_expired_lease_is_not_revived(team):
     [row] = team.plain_reserve(team.blue, "a.py", ttl_seconds=-5)["granted"]
-    ends(team.blue.renew([row["id"]], extend="5m"), "not_held", "lease_ended")
+    ends_unless_forgotten(
+        team, team.blue.renew([row["id"]], extend="5m"), "not_held", "lease_ended"
+    )
     ends(team.blue.check(["a.py"]), "not_held")
     assert team.live() == []
 

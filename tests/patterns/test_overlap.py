@@ -130,13 +130,12 @@ def test_same(holding):
     assert holding(*held).same("v1.2") == []
 
 
-@pytest.mark.parametrize("server", [None, "gitignore", "fnmatch"])
 @pytest.mark.parametrize("unit", ["*a", "**/a/", "*[ab]", "*?", "?*/"])
-def test_patterns_that_would_make_backtracking_endless(holding, unit, server):
+def test_patterns_that_would_make_backtracking_endless(holding, unit):
     stem = "/".join([(unit * (240 // max(len(unit), 4 * unit.count("/")))).rstrip("/")] * 2)
     held = holding(stem + "?*[c]")
-    assert held.overlapping(stem + "?*[d]", server=server) == []
-    assert held.overlapping(literal("a" * 2000 + "/a" * 1000), server=server) == []
+    assert held.overlapping(stem + "?*[d]") == []
+    assert held.overlapping(literal("a" * 2000 + "/a" * 1000)) == []
     [(_, witness)] = held.overlapping("*[b]" + stem[1:].lstrip("*") + "?*")
     assert held.covers(literal(witness))
 

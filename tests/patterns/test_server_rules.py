@@ -6,22 +6,18 @@ from agent_mail_adapter.patterns import PatternSet, Tree, blocks_mail
 
 
 @pytest.mark.parametrize(
-    ("held", "asked", "servers"),
+    ("held", "asked"),
     [
-        ("README.md", "docs/README.md", ["gitignore"]),
-        ("docs/README.md", "README.md", []),
-        ("build/", "a/build/x.o", ["gitignore"]),
-        ("*.d", "a.d/b.py", ["gitignore"]),
-        ("a/[bc]/**/d.e", "a/c/d.e/f.py", ["gitignore"]),
-        ("caf?.py", "café.py", ["gitignore", "fnmatch"]),
-        ("café.py", "caf?.py", ["fnmatch"]),
+        ("README.md", "docs/README.md"),
+        ("build/", "a/build/x.o"),
+        ("*.d", "a.d/b.py"),
+        ("a/[bc]/**/d.e", "a/c/d.e/f.py"),
+        ("caf?.py", "café.py"),
+        ("café.py", "caf?.py"),
     ],
 )
-def test_a_conflict_that_only_a_server_sees_has_no_witness(tmp_path, held, asked, servers):
-    patterns = PatternSet([held], Tree(str(tmp_path)), roots=list)
-    for server in (None, "gitignore", "fnmatch"):
-        expected = [(0, None)] if server in servers else []
-        assert patterns.overlapping(asked, server=server) == expected
+def test_what_only_a_server_takes_for_an_overlap_is_none(tmp_path, held, asked):
+    assert PatternSet([held], Tree(str(tmp_path)), roots=list).overlapping(asked) == []
 
 
 @pytest.mark.parametrize(

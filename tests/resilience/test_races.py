@@ -1,10 +1,11 @@
+import math
 import threading
 from functools import partial
 
 import pytest
 
 from tests.resilience.support import RELEASE, RESERVE, ids, together
-from tests.support.proxy import before, drop_request, status
+from tests.support.proxy import before, drop_request, rate_limit
 from tests.support.team import ends, hold
 
 
@@ -28,14 +29,15 @@ def test_simultaneous_requests_from_two_hosts_have_one_winner(proxied, proxy, th
     for _ in range(2):  # The second round starts from a remembered listing.
         proxy.inject(RESERVE, before(threading.Barrier(2, timeout=30).wait), times=2)
         racers = together(partial(hold, blue, "lib/a.py"), partial(hold, green, theirs))
-        winner, loser = sorted(racers, key=lambda receipt: receipt.made)
+        winner, loser = sorted(racers, key=lambda receipt: receipt.made or (math.inf,))
         ends(winner)
         assert ends(loser, "conflict", "beaten").conflicts[0].reservation.id in winner.made
         assert proxied.live()[0][0] == winner.agent
         for client, receipt in zip((blue, green), racers, strict=True):
             assert client.check(["lib/a.py"]).outcome == receipt.outcome
         for client, receipt in zip((blue, green), racers, strict=True):
-            ends(client.release(receipt.made))
+            if receipt.made:  # A server may have withheld the loser's path.
+                ends(client.release(receipt.made))
 
 
 def test_beaten_rows_stay_and_count_for_nothing(proxied, proxy):
@@ -66,7 +68,7 @@ def test_withdrawing_takes_back_only_the_rows_of_that_call(faulty):
     assert proxied.live() == [("BlueLake", "notes.txt"), ("GreenCastle", "lib/a.py")]
 
 
-@pytest.mark.parametrize("fault", [drop_request, status(429)], ids=["lost", "refused"])
+@pytest.mark.parametrize("fault", [drop_request, rate_limit(3600)], ids=["lost", "refused"])
 def test_a_failed_withdrawal_still_reports_the_race_and_the_rows(faulty, fault):
     proxied, proxy = faulty
     proxy.inject(RELEASE, fault)

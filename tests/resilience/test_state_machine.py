@@ -46,7 +46,7 @@ FAULTS = {
     "reply cut": faults.cut_reply,
     "500 after": faults.status(500, forward=True),
     "error after": faults.rewrite(as_error),
-    "429": faults.status(429),
+    "429": faults.rate_limit(3600),
 }
 NAMES = ("BlueLake", "GreenCastle", "RedStone")
 agents = st.sampled_from(NAMES)
@@ -213,7 +213,7 @@ class Project(RuleBasedStateMachine):
         receipt = self.through(ACK, trouble, lambda: blue.ack(thread="bd-1", message=message))
         assert receipt.outcome != "ok" or self.team.acknowledged(message)
         gate = self.through("", (None, False), lambda: self.clients[asker].gate(thread="bd-1"))
-        assert (gate.outcome == "ok") == all(map(self.team.acknowledged, messages))
+        assert (gate.outcome == "ok") == all(map(self.team.acknowledged, messages)), gate.summary
 
     @precondition(lambda self: self.late)
     @rule()
@@ -252,7 +252,7 @@ def test_the_promises_hold_through_faults(server, proxy, shared_servers, tmp_pat
         return Project(Team(server, tmp_path / str(next(numbers)), url=proxy.url), proxy, seen)
 
     budget = settings(
-        max_examples=8,
+        max_examples=4 if hasattr(server, "differences") else 8,
         stateful_step_count=20,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),

@@ -40,7 +40,7 @@ def test_the_default_tools_cost_at_most_7000_bytes():
 
 def test_every_tool_has_a_plain_schema_and_all_four_hints():
     tools = listing(offered(optional_tools(), email_tools()), agent="BlueLake")
-    assert len(tools) == len(OPERATIONS) - 1 and "bind" not in tools
+    assert len(tools) == len(OPERATIONS) - 2 and not {"bind", "agent_token"} & tools.keys()
     for name, tool in tools.items():
         schema = tool["inputSchema"]
         Draft202012Validator.check_schema(schema)

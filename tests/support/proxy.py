@@ -140,6 +140,10 @@ def status(code, forward=False):
     return fault
 
 
+def rate_limit(seconds):
+    return lambda exchange: exchange.send(Reply(429, {"retry-after": seconds}))
+
+
 def delay_forward(event, close=True):
     """Close the connection, or leave it to time out, and forward once `event` is set.
 

@@ -91,6 +91,15 @@ class RealServer(Sandbox):
         with self._connect() as database, database:
             return database.execute(statement, params).rowcount
 
+    def forget_projects(self):
+        """Drop what finished tests left. A commit, a bind and a gate each cost more for it."""
+        for folder in self.storage_root.glob("projects/*"):
+            shutil.rmtree(folder)
+        (self.storage_root / ".git" / "index").unlink(missing_ok=True)
+        if self.sql("SELECT 1 FROM sqlite_master WHERE name = 'projects'"):
+            # Rows stay, so that no id is given out twice. The server lists no such slug.
+            self.execute("UPDATE projects SET slug = 'test-' || id, human_key = '/test/' || id")
+
     def _connect(self):
         database = sqlite3.connect(f"{self.database.as_uri()}?mode=rw", timeout=30, uri=True)
         database.row_factory = sqlite3.Row

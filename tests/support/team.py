@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import jsonschema
 
@@ -96,7 +97,19 @@ class Team:
         """The same agent with a state folder of its own, as on another machine."""
         client = self.client(agent, home=self.folder / name)
         ends(client.bind(**self.binding))
+        if any(name.endswith("_token") for name in self.differences):
+            for name in self._agents:
+                self.hand_over(client, name)
         return client
+
+    @property
+    def differences(self):
+        return getattr(self.server, "differences", frozenset())
+
+    def hand_over(self, client, agent):
+        """Give the client's host the token that a scripted server has for this agent."""
+        with patch.dict(os.environ, AGENT_TOKEN=self.server.token_of(self.key, agent)):
+            return client.agent_token(agent=agent, token_env="AGENT_TOKEN")
 
     def environment(self, agent=""):
         return {"AMA_HOME": str(self.home), "AMA_PROJECT": self.key, "AGENT_NAME": agent}

@@ -64,7 +64,7 @@ FAULTS = {
     "403": (faults.status(403), "refused", "forbidden", False),
     "404": (faults.status(404), "unavailable", "wrong_endpoint", False),
     "413": (faults.status(413), "refused", "request_too_large", False),
-    "429": (faults.status(429), "refused", "rate_limited", False),
+    "429": (faults.rate_limit(3600), "refused", "rate_limited", False),
     "500": (faults.status(500, forward=True), "degraded", "http_error", True),
     "502": (faults.status(502), "degraded", "http_error", False),
     "503": (faults.status(503), "degraded", "http_error", False),
@@ -269,3 +269,14 @@ def test_half_a_character_does_not_hide_a_thread(faulty, busy):
     faulty.proxy.inject("thread", cut)
     receipt = ends(faulty.blue.thread("shapes"))
     assert json.loads(receipt.to_json())["messages"][0]["subject"] == "a?"
+
+
+def test_a_write_that_the_limit_turned_away_is_sent_again_and_lands_once(faulty):
+    faulty.proxy.inject("send_message", faults.status(429), times=2)
+    ends(say(faulty.blue, "GreenCastle", thread="limited"))
+    assert len(faulty.messages("limited")) == 1
+
+
+def test_a_wait_outlasts_a_limit_that_its_first_look_does_not(faulty):
+    faulty.proxy.inject("", faults.rate_limit(3600))
+    ends(faulty.blue.wait_free(["free.py"], for_="30s"))

@@ -1,14 +1,17 @@
 """A stateful server on the official MCP SDK, which passes each call on to a real Agent Mail."""
 
+import json
 import socket
 import threading
 import time
+from urllib.parse import urlsplit
 
 import pytest
 import uvicorn
 from anyio import to_thread
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 
 from agent_mail_adapter.surfaces.mcp.rpc import _event_data
 from tests.support import proxy as faults
@@ -101,6 +104,48 @@ def test_a_session_that_ended_is_made_anew_and_the_write_lands_once(proxied, pro
     proxy.inject("send_message", forgotten, times=None)
     ends(say(proxied.blue, "BlueLake", subject="Again"), "unavailable", "session_lost")
     assert len(proxied.messages()) == 1
+
+
+def only_current(exchange):
+    """Turn away what a server of revision 2026-07-28 alone would, by the SDK's own rules."""
+    request = json.loads(exchange.body)
+    headers = {name.lower(): value for name, value in exchange._handler.headers.items()}
+    verdict = classify_inbound_request(request, headers=headers)
+    if not isinstance(verdict, InboundLadderRejection):
+        return faults.relay(exchange)
+    error = {"code": verdict.code, "message": verdict.message}
+    body = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), "error": error}).encode()
+    return exchange.send(Reply(400, {"content-type": "application/json"}, body))
+
+
+def test_a_server_that_speaks_only_the_current_revision(server, proxy, tmp_path):
+    proxy.inject("", only_current, times=None)
+    team = Team(server, tmp_path, url=proxy.url)
+    proxy.calls.clear()
+    ends(hold(team.blue, "src/**"))
+    ends(hold(team.green, "src/a.py"), "conflict")
+    message = ends(say(team.blue, "GreenCastle", ack_required=True)).message
+    ends(team.green.ack(thread="bd-1", message=message.id))
+    ends(team.blue.gate(thread="bd-1"))
+    ends(team.green.ack(thread="bd-1", message=10**9), "refused", "unknown_message")
+    assert "initialize" not in proxy.calls
+    assert (len(team.live()), team.acknowledged(message.id)) == (1, {"GreenCastle"})
+
+    def an_earlier_server(exchange):
+        exchange._handler.path = server.path
+        faults.relay(exchange)
+
+    proxy.target = urlsplit(server.url)
+    proxy.clear()
+    proxy.inject("", an_earlier_server, times=None)
+    ends(team.blue.gate(thread="bd-1"))
+
+
+def test_a_server_that_ends_its_list_with_an_empty_cursor(faulty):
+    ending = faults.rewrite(lambda reply: reply["result"].update(nextCursor=""))
+    faulty.proxy.inject("tools/list", ending, times=None)
+    ends(say(faulty.blue, "GreenCastle", thread="cursor"))
+    assert faulty.proxy.calls.count("tools/list") == 2
 
 
 def test_other_events_and_a_stream_left_open(faulty):

@@ -9,11 +9,13 @@ def reworded(reply):
     return reply
 
 
-def test_a_conflict_that_only_an_unknown_server_sees_is_not_ok(shared_servers, tmp_path):
+def test_a_conflict_that_an_unknown_server_does_not_list_is_not_ok(shared_servers, tmp_path):
     server = shared_servers("upstream")
+    unlisted = {"path": "a.py", "holders": [{"agent": "RedStone", "path_pattern": "a.py"}]}
     with FaultProxy(server.url) as proxy:
         proxy.inject("tools/list", faults.rewrite(reworded), times=None)
+        objecting = faults.rewrite_payload(lambda reply: reply | {"conflicts": [unlisted]})
+        proxy.inject("file_reservation_paths", objecting)
         team = Team(server, tmp_path, url=proxy.url)
-        ends(hold(team.blue, "README.md"))
-        receipt = ends(hold(team.green, "docs/README.md"), "degraded", "conflict_unexplained")
-    assert [lease.path for lease in receipt.left] == ["docs/README.md"]
+        receipt = ends(hold(team.blue, "a.py"), "degraded", "conflict_unexplained")
+    assert [lease.path for lease in receipt.left] == ["a.py"]

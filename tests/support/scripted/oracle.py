@@ -13,7 +13,10 @@ PROGRAM = Path(__file__).with_name("oracle_process.py")
 class Oracle:
     def __init__(self, python):
         self._process = subprocess.Popen(
-            [python, "-I", PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [python, "-I", "-W", "ignore", PROGRAM],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         atexit.register(self._process.communicate)  # It ends when its input does.
         self._lock = threading.Lock()

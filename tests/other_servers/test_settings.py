@@ -270,3 +270,14 @@ def test_a_project_named_after_its_remote_is_refused_and_made_once(strict):
             is_refused(receipt, "unsupported_identity", "PROJECT_IDENTITY_MODE")
     query = "SELECT human_key FROM projects WHERE human_key LIKE ?"
     assert strict.server.sql(query, f"{team.folder}/%") == [{"human_key": team.key}]
+
+
+def test_an_unseen_always_auto_is_learned_from_one_stand_in(remote):
+    abroad = Team(remote.server, remote.folder / "b", **remote.binding)
+    one, two = generated(remote), generated(abroad)
+    far = f"{two.agent}@{abroad.key}"
+    ends(ask(one, far))
+    ends(answer(two, f"{one.agent}@{remote.key}"))
+    ends(say(one, far))
+    is_refused(say(one, far, subject="Again"), "no_stand_in", NAME_MODE)
+    assert len(names(abroad)) == 2
