@@ -2,16 +2,16 @@
 the request, the binding, ownership, then the surface."""
 
 import os
-import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agent_mail_adapter.model.clock import Deadline, Instant, instant
+from agent_mail_adapter.model.clock import Instant, instant
 from agent_mail_adapter.model.outcome import degraded, invalid, refused
-from agent_mail_adapter.model.request import MAX_PATHS, Request
+from agent_mail_adapter.model.request import Request
+from agent_mail_adapter.operations.paths import Paths
 from agent_mail_adapter.state import bindings, database
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
@@ -29,18 +29,14 @@ from agent_mail_adapter.surfaces.protocol import (
     Surface,
 )
 
-if TYPE_CHECKING:
-    from agent_mail_adapter.patterns import Tree
-
 # Without a key, a repeat of one of these is told from a new call only by the journal.
 _DOUBLED_BY_A_REPEAT = ("send", "reply", "renew")
 STAND_IN = "stand-in"
 """The program of a labelled stand-in. Its task is the real sender's address."""
 
 
-class Call:
+class Call(Paths):
     request: Request
-    deadline: Deadline
 
     def __init__(self, operation: str, home: str) -> None:
         self.id = os.urandom(12).hex()
@@ -153,52 +149,6 @@ class Call:
             refuse_stand_in(self.roster, profile.name)
         self.agent = profile.name
         return profile
-
-    @cached_property
-    def tree(self) -> "Tree":
-        from agent_mail_adapter.patterns import Tree
-
-        same_ledger = (b for b in self.bindings if b.mailbox == self.binding.mailbox)
-        mounts = {b.prefix: b.checkout for b in same_ledger if b.prefix}
-        root = self.repository.top
-        if self.binding.prefix:
-            mounts[self.binding.prefix], root = root, self.binding.project_key
-        ignore_case = self.repository.ignores_case(self.deadline.remaining())
-        return Tree(root, ignore_case=ignore_case, mounts=mounts)
-
-    def normalised(self, raw: Sequence[str], field: str = "paths") -> list[str]:
-        """The caller's patterns relative to its repository, or `invalid`."""
-        from agent_mail_adapter.patterns import PatternError, normalise
-
-        patterns: dict[str, None] = {}
-        for pattern in raw:
-            if re.match(r"[A-Za-z]{2,}://", pattern):
-                raise invalid(field, "must be paths, not URLs")
-            # Quoting a pattern also keeps the shell from expanding this.
-            if pattern.startswith(("~/", f"~{os.sep}")):
-                pattern = os.path.expanduser(pattern)
-            try:
-                patterns |= dict.fromkeys(normalise(pattern, roots=self.repository.worktrees))
-            except PatternError as error:
-                raise invalid(field, str(error)) from None
-            if len(patterns) > MAX_PATHS:
-                raise invalid(field, f"must be at most {MAX_PATHS} paths after expanding braces")
-        return list(patterns)
-
-    def link_targets(self, patterns: Sequence[str]) -> list[str]:
-        """Where those that pass a symlink inside the repository lead. An edit lands there."""
-        top, found = self.repository.top, []
-        for pattern in patterns:
-            real = os.path.realpath(os.path.join(top, pattern))
-            if real != os.path.normpath(os.path.join(top, pattern)) and real.startswith(
-                top + os.sep
-            ):
-                found.append(os.path.relpath(real, top).replace(os.sep, "/"))
-        return self.normalised(found)
-
-    def on_ledger(self, path: str) -> str:
-        """A path of this repository as the ledger spells it."""
-        return f"{self.binding.prefix}/{path}" if self.binding.prefix else path
 
     @contextmanager
     def turn(self) -> Iterator[None]:

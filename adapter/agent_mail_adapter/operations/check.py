@@ -13,7 +13,8 @@ from agent_mail_adapter.operations import holdings, shown
 from agent_mail_adapter.operations.activity import idle_limit_is_unread, keep_active, sweep_notice
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
-from agent_mail_adapter.operations.ledger import Ledger, look
+from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.surfaces.protocol import Lease
 

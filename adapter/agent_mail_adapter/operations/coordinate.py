@@ -15,7 +15,7 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.engine import execute
 from agent_mail_adapter.operations.identity import ProfileTerms
 from agent_mail_adapter.operations.leases import Selection
-from agent_mail_adapter.operations.ledger import look
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.reserve import ReserveTerms
 from agent_mail_adapter.operations.send import SendTerms
 from agent_mail_adapter.operations.table import OPERATIONS

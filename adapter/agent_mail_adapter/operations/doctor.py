@@ -18,7 +18,7 @@ from agent_mail_adapter.model.wording import counted, listed, printable
 from agent_mail_adapter.operations import am_binding, root_evidence
 from agent_mail_adapter.operations.bind import ledgers_of
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.ledger import fresh_look
+from agent_mail_adapter.operations.looks import fresh_look
 from agent_mail_adapter.state import bindings, database
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.connect import open_surface

@@ -7,7 +7,8 @@ from agent_mail_adapter.model.outcome import Verdict
 from agent_mail_adapter.operations import holdings
 from agent_mail_adapter.operations.activity import idle_limit_is_unread, swept_if_idle
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
+from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.looks import after_write, fresh_look, look
 from agent_mail_adapter.operations.recovery import (
     has_landed,
     open_lease_writes,
@@ -45,7 +46,7 @@ def _write(
     except (Unknown, Rejected) as error:
         failure, written = error, None
     try:
-        after = ledger.after(tool, written) if written is not None else None
+        after = after_write(call, ledger, tool, written) if written is not None else None
         after = after or fresh_look(call)
     except Verdict as second:
         if not failure:

@@ -30,7 +30,8 @@ from agent_mail_adapter.operations.activity import (
 )
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
-from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
+from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.looks import fresh_look, look
 from agent_mail_adapter.operations.recovery import (
     ids_in,
     report_renewals,

@@ -26,7 +26,7 @@ from agent_mail_adapter.operations.across import consent
 from agent_mail_adapter.operations.across.addresses import Address, Party, leads_elsewhere
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
-from agent_mail_adapter.operations.ledger import fresh_look
+from agent_mail_adapter.operations.looks import fresh_look
 from agent_mail_adapter.operations.reading import message_in
 from agent_mail_adapter.operations.recovery import still_unknown
 from agent_mail_adapter.state.database import transaction

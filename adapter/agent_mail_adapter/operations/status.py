@@ -11,7 +11,8 @@ from agent_mail_adapter.operations.acks import owed_by, sender_of, unacknowledge
 from agent_mail_adapter.operations.activity import sweep_notice
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.lease_writes import gone_from
-from agent_mail_adapter.operations.ledger import Ledger, fresh_look, look
+from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.looks import fresh_look, look
 from agent_mail_adapter.operations.reading import messages_shown
 from agent_mail_adapter.operations.recovery import (
     LEASE_WRITES,

@@ -139,7 +139,7 @@ _ROWS = (
     ),
     Operation(
         "wait free",
-        "operations.wait:WaitFreeRequest:wait_free",
+        "operations.wait_free:WaitFreeRequest:wait_free",
         "read",
         "Wait, for a bounded time, until no other agent holds these paths. It takes nothing.",
         "ama wait free 'src/auth/**' --for 5m",

@@ -8,13 +8,11 @@ from pydantic import Field
 
 from agent_mail_adapter.model.clock import Deadline, spoken_span
 from agent_mail_adapter.model.outcome import Outcome, Verdict, ok
-from agent_mail_adapter.model.request import Flag, Option, Patterns, Request, Seconds
-from agent_mail_adapter.model.wording import counted, listed
+from agent_mail_adapter.model.request import Option, Request, Seconds
+from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations.acks import GateRequest, gate
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.glances import PAUSE, Backoff, glance
-from agent_mail_adapter.operations.ledger import Ledger, look
 from agent_mail_adapter.operations.reading import InboxRequest, inbox
 from agent_mail_adapter.state import database
 from agent_mail_adapter.surfaces.protocol import NotSent, Unknown
@@ -38,14 +36,7 @@ class WaitMailRequest(InboxRequest, WaitRequest):
     pass
 
 
-class WaitFreeRequest(WaitRequest):
-    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
-        description="Git pathspecs, relative to the project."
-    )
-    shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
-
-
-def _wait(
+def wait(
     call: Call,
     request: WaitRequest,
     ask: Callable[[Call], Verdict],
@@ -80,7 +71,7 @@ def _wait(
 
 
 def wait_ack(call: Call, request: WaitAckRequest) -> Verdict:
-    return _wait(
+    return wait(
         call,
         request,
         lambda inner: gate(inner, request),
@@ -109,27 +100,4 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
             already_read = newest
         return ok(f"No matching mail has arrived for {me}.", code="no_mail", messages=[])
 
-    return _wait(call, request, ask, lambda verdict: verdict.code != "no_mail")
-
-
-def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
-    paths = [call.on_ledger(path) for path in call.normalised(request.paths)]
-
-    def in_the_way(ledger: Ledger) -> list[Clash]:
-        return [
-            Clash(path, lease, witness)
-            for path in paths
-            for lease, witness in ledger.overlapping(path)
-            if not lease.of(request.agent) and (lease.exclusive or not request.shared)
-        ]
-
-    def ask(inner: Call) -> Verdict:
-        ledger = look(inner, lambda ledger: [clash.lease for clash in in_the_way(ledger)])
-        if clashes := in_the_way(ledger):
-            return conflict(inner, "overlap", clashes, "ask the holder, or take other work")
-        return ok(
-            f"No other agent holds {listed(paths)}{' exclusively' if request.shared else ''}; "
-            "nothing was taken, so reserve before editing."
-        )
-
-    return _wait(call, request, ask, lambda verdict: verdict.outcome is Outcome.OK)
+    return wait(call, request, ask, lambda verdict: verdict.code != "no_mail")

@@ -17,7 +17,7 @@ from agent_mail_adapter.operations import shown
 from agent_mail_adapter.operations.activity import idle_seconds, keep_active
 from agent_mail_adapter.operations.engine import execute, record, validated
 from agent_mail_adapter.operations.glances import Backoff, glance
-from agent_mail_adapter.operations.ledger import look
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.reserve import ReserveRequest
 from agent_mail_adapter.operations.table import OPERATIONS
 

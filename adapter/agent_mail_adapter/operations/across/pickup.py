@@ -8,7 +8,7 @@ from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import acks, recipients, shown
 from agent_mail_adapter.operations.across.consent import mcp_surface
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.ledger import look
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.reading import ThreadRequest, messages_shown
 from agent_mail_adapter.surfaces.protocol import Lease
 

@@ -45,7 +45,7 @@ class Catalog(NamedTuple):
         return (self.advertised or {}).get(name)
 
 
-_TESTED = Catalog(form="encoded", is_probed=True)
+_TESTED = Catalog(missing=("tooling/projects",), form="encoded", is_probed=True)
 
 
 def _listed(rpc: Rpc, method: str, kind: str, field: str) -> dict[str, list[str] | None]:
