@@ -1,6 +1,6 @@
 """A loopback stand-in for the hosted service, with the routes and shapes that its SDK describes.
 
-It deliberately does not honour idempotency keys: a request made twice shows as two emails.
+It deliberately does not honour a send's idempotency key: a send made twice shows as two emails.
 """
 
 import json
@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 KEY = "am_test_5f1c0b7e9d"
 INBOX = "shop@mail.test"
+HIDDEN = {"spam", "trash", "blocked", "unauthenticated"}
 AT = "2026-03-01T09:30:00Z"
 
 
@@ -79,9 +80,11 @@ class MockService:
             return self._page("inboxes", [inbox], query)
         match seen.method, *(path[2:] if path[:2] == ["inboxes", INBOX] else ()):
             case "GET", "messages":
+                hidden = {name for name in HIDDEN if query.get(f"include_{name}") != ["true"]}
                 brief = [
                     {name: value for name, value in message.items() if name not in ("text", "html")}
                     for message in reversed(self.messages)
+                    if hidden.isdisjoint(message["labels"])
                 ]
                 return self._page("messages", brief, query)
             case "GET", "messages", id if id in by_id:
@@ -92,13 +95,19 @@ class MockService:
             case "GET", "drafts":
                 return self._page("drafts", self.drafts, query)
             case "POST", "drafts":
-                self.drafts.append({"draft_id": f"d{len(self.drafts) + 1}", **seen.body})
-                return 200, self.drafts[-1]
+                return self._draft(seen.body)
             case "POST", "messages", "send":
                 return self._send(seen.body)
             case "POST", "messages", id, "reply" if id in by_id:
                 return self._send(seen.body, thread_id=by_id[id]["thread_id"], in_reply_to=id)
         return 404, {"name": "NotFoundError", "message": "Not found"}
+
+    def _draft(self, letter):
+        for first in self.drafts:
+            if first["client_id"] == letter["client_id"]:
+                return 200, first
+        self.drafts.append({"draft_id": f"d{len(self.drafts) + 1}", **letter})
+        return 200, self.drafts[-1]
 
     def _send(self, letter, **fields):
         sent = self.add(**letter | {"from": INBOX, "labels": ["sent", *letter["labels"]]}, **fields)

@@ -8,10 +8,11 @@ import pytest
 from agent_mail_adapter.hosted_email import sdk
 from agent_mail_adapter.hosted_email.results import EmailResult
 from agent_mail_adapter.operations import engine
-from tests.hosted_email.mock import INBOX
+from tests.hosted_email.mock import HIDDEN, INBOX
 from tests.support.team import ends
 
 LETTER = {"inbox": INBOX, "to": ["orders@example.test"], "subject": "Order 42", "body": "It ships."}
+BUSY = (409, {"name": "ConflictError", "message": "A request with this key is in progress"})
 SILENCES = ["drop", (500, b""), (408, b""), (303, b""), (200, {}), (200, {"message_id": ""})]
 
 
@@ -115,7 +116,7 @@ def test_an_interrupted_send_is_not_repeated(mail, mock, monkeypatch):
     assert len(mock.posts()) == 1
 
 
-@pytest.mark.parametrize("status", [400, 403, 404, 409, 429])
+@pytest.mark.parametrize("status", [400, 403, 404, 429])
 def test_a_refusal_frees_the_key(mail, mock, status):
     mock.fail("POST", (status, {"name": "Error", "message": "No such domain"}))
     receipt = ends(mail.email_send(**LETTER, key="k"), "refused")
@@ -148,6 +149,65 @@ def test_a_draft_is_saved_once_and_never_sent(mail, mock):
     ends(mail.email_send(**LETTER, key="k"), "refused", "key_reused")
     [draft] = mock.drafts
     assert draft["text"] == "It ships." and "send_at" not in draft and not mock.messages
+
+
+@pytest.mark.parametrize("operation", ["email send", "email draft"])
+def test_a_fresh_journal_refuses_other_content_under_a_key(client, mock, operation):
+    ends(client().call(operation, **LETTER, key="k"), "ok", None)
+    changed = client("fresh").call(operation, **LETTER | {"body": "It is late."}, key="k")
+    assert not ends(changed, "refused", "key_reused").unresolved
+    assert len(mock.posts()) == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"body": "Late."}, {"subject": "43"}, {"cc": ["c@example.test"]}, {"html": "<p>"}]
+)
+def test_the_first_draft_is_not_taken_for_a_changed_one(client, mock, change):
+    ends(client().email_draft(**LETTER, key="k"))
+    mock.drafts[0]["labels"] = []
+    fresh = client("fresh")
+    assert not ends(fresh.email_draft(**LETTER | change, key="k"), "refused", "key_reused").email
+    assert ends(fresh.email_draft(**LETTER, key="k")).email["draft"] == {"id": "d1"}
+    assert [draft["text"] for draft in mock.drafts] == ["It ships."]
+
+
+def test_a_send_in_progress_is_unknown_until_it_shows(mail, mock):
+    mock.fail("POST", BUSY)
+    receipt = ends(mail.email_send(**LETTER, key="k"), "degraded", "key_in_use")
+    assert receipt.unresolved and "in progress" in EmailResult.of(receipt).error.body
+    ends(mail.email_send(**LETTER, key="k"), "degraded", "write_unknown")
+    [post] = mock.posts()
+    mock.answer(post)
+    ends(mail.email_send(**LETTER, key="k"), "ok", "already_sent")
+    assert len(mock.posts()) == 1
+
+
+def test_a_send_that_another_host_finished_meanwhile_is_already_sent(mail, mock):
+    mock.fail("POST", BUSY, applied=True)
+    assert not ends(mail.email_send(**LETTER, key="k"), "ok", "already_sent").unresolved
+
+
+def test_a_key_in_use_for_other_content_is_refused_once_that_shows(mail, client, mock):
+    mock.fail("POST", BUSY)
+    ends(mail.email_send(**LETTER, key="k"), "degraded", "key_in_use")
+    ends(client("other").email_send(**LETTER | {"body": "Late."}, key="k"))
+    assert not ends(mail.email_send(**LETTER, key="k"), "refused", "key_reused").unresolved
+    ends(mail.email_abandon(inbox=INBOX, key="k"), "refused", "nothing_to_abandon")
+
+
+@pytest.mark.parametrize("label", sorted(HIDDEN))
+def test_a_hidden_email_is_listed_by_its_label_and_not_sent_again(mail, client, mock, label):
+    ends(mail.email_send(**LETTER, key="k"))
+    mock.messages[0]["labels"].append(label)
+    assert not ends(mail.email_list(inbox=INBOX)).email["messages"]
+    assert len(ends(mail.email_list(inbox=INBOX, labels=[label])).email["messages"]) == 1
+    ends(client("fresh").email_send(**LETTER, key="k"), "ok", "already_sent")
+
+
+def test_an_email_is_looked_for_past_an_empty_page(mail, client, mock):
+    ends(mail.email_send(**LETTER, key="k"))
+    mock.fail("GET", (200, {"count": 0, "messages": [], "next_page_token": "0"}))
+    ends(client("fresh").email_send(**LETTER, key="k"), "ok", "already_sent")
 
 
 @pytest.mark.parametrize(

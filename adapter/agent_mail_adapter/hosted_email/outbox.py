@@ -1,6 +1,7 @@
 """Making an email or a draft once. One whose reply was lost is looked for, never repeated.
 
-Each carries a label that only its own inbox sees, by which it can be found again.
+Each carries a label that only its own inbox sees, by which it can be found again. One with a
+key carries a second, for the key alone, by which any host can tell that the key is taken.
 """
 
 import json
@@ -12,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from agent_mail_adapter.hosted_email.results import Draft, EmailResult, Sent
+from agent_mail_adapter.hosted_email.results import KEY_IN_USE, Draft, EmailResult, Sent
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.operations.call import Call
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service
 
 Made = Sent | Draft
-Make = Callable[["Service", str, str], Made]
-"""Sends the one request, given the service, an idempotency token and a label."""
+Make = Callable[["Service", str, list[str]], Made]
+"""Sends the one request, given the service, an idempotency token and the labels."""
 
 _DRAFT = "email draft"
 _RESULTS = "email"
@@ -41,6 +42,10 @@ def _token(*parts: object) -> str:
 def _result(operation: str, inbox: str, made: Made) -> dict[str, Any]:
     name = "draft" if operation == _DRAFT else "sent"
     return EmailResult.model_validate({"inbox": inbox, name: made}).content()
+
+
+def _key_reused(key: str | None) -> Verdict:
+    return refused("key_reused", f"The key {key} stands for other content; nothing was sent.")
 
 
 class Outbox:
@@ -64,10 +69,10 @@ class Outbox:
         content = _token(operation, letter)
         if earlier := self._earlier(content, key):
             return self._repeated(earlier)
-        token = _token(self._inbox.lower(), key or os.urandom(16).hex())
+        token = self._token_of(key or os.urandom(16).hex())
         label = _token(token, content)
         service = self._service
-        found = self._made_elsewhere(label) if key else None
+        found = self._made_elsewhere(key, label) if key else None
         detail = {**letter, "content": content, "label": label}
         context = {"call": self._call.id, "project": self._call.request.project}
         write = self._writes.begin(operation, self._inbox, detail, key=key, thread=None, **context)
@@ -75,7 +80,7 @@ class Outbox:
             return self._already(self._landed(write, found))
         self._call.unresolved[write.id], self._call.wrote = write, True
         try:
-            made = make(service, token, label)
+            made = make(service, token, [label, token] if key else [label])
         except (NotSent, Rejected):
             self._call.wrote = False
             self._settle(write, "failed")
@@ -83,6 +88,8 @@ class Outbox:
         except Unknown as failure:
             if not (found := self._look_for(write)):
                 return self._unknown(write, failure.code or "", failure.summary, **failure.fields)
+            if failure.code == KEY_IN_USE:
+                return self._already(self._landed(write, found))
             self._call.observed.append(f"{failure.summary} It was then found in the inbox.")
             made = found
         result = self._landed(write, made)
@@ -109,14 +116,16 @@ class Outbox:
             not_observed=[f"Whether {write.operation} {write.id} happened."],
         )
 
+    def _token_of(self, key: str) -> str:
+        return _token(self._inbox.lower(), key)
+
     def _earlier(self, content: str, key: str | None) -> Write | None:
         if not key:
             open_writes = self._writes.in_state("unknown", "landed", agent=self._inbox)
             return next((w for w in open_writes if w.detail["content"] == content), None)
         write = self._writes.with_key(self._inbox, key)
         if write and write.detail["content"] != content:
-            summary = f"The key {key} stands for other content; nothing was sent."
-            raise refused("key_reused", summary)
+            raise _key_reused(key)
         return write
 
     def _repeated(self, write: Write) -> Verdict:
@@ -128,10 +137,10 @@ class Outbox:
         cause = f"An earlier {write.operation} got no usable answer, so it was not repeated."
         return self._unknown(write, "write_unknown", cause)
 
-    def _made_elsewhere(self, label: str) -> Made | None:
+    def _made_elsewhere(self, key: str, label: str) -> Made | None:
         """A key that this journal never saw may have been used from another, as in CI."""
         try:
-            return self._labelled(self._call.operation, label)
+            return self._find(self._call.operation, key, label)
         except Rejected as refusal:
             if refusal.code != "forbidden":
                 raise
@@ -141,14 +150,24 @@ class Outbox:
 
     def _look_for(self, write: Write) -> Made | None:
         try:
-            return self._labelled(write.operation, write.detail["label"])
+            return self._find(write.operation, write.key, write.detail["label"])
         except Verdict as failure:
+            if failure.code == "key_reused":
+                self._call.wrote = False
+                self._settle(write, "failed")
+                raise
             self._call.not_observed.append(f"The inbox: {failure.summary}")
             return None
 
-    def _labelled(self, operation: str, label: str) -> Made | None:
+    def _find(self, operation: str, key: str | None, label: str) -> Made | None:
+        """What was made with this content. Refuses a key that the inbox shows with other."""
         find = self._service.draft_with if operation == _DRAFT else self._service.sent_with
-        return find(self._inbox, label)
+        # The key first: what lands between the two looks must not pass for other content.
+        is_taken = key and find(self._inbox, self._token_of(key))
+        found = find(self._inbox, label)
+        if is_taken and not found:
+            raise _key_reused(key)
+        return found
 
     def _landed(self, write: Write, made: Made) -> dict[str, Any]:
         result = _result(write.operation, self._inbox, made)

@@ -10,6 +10,8 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from agent_mail_adapter.model.receipt import Receipt, Value
 
+KEY_IN_USE = "key_in_use"
+
 
 def _named(*names: str, **options: Any) -> Any:
     """A field under our name, or the SDK's."""

@@ -1,12 +1,12 @@
 """The official SDK, held to the adapter's rules. It only translates, and needs the extra.
 
-Each method makes one request, and returns what it proves or raises `NotSent`, `Rejected` or
-`Unknown`.
+No method writes twice. Each returns what it proves, or raises `NotSent`, `Rejected` or `Unknown`.
 """
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ from agentmail.core.api_error import ApiError
 from pydantic import AliasChoices, BaseModel, Field
 
 from agent_mail_adapter.hosted_email.results import (
+    KEY_IN_USE,
     Draft,
     Email,
     EmailResult,
@@ -31,11 +32,12 @@ from agent_mail_adapter.surfaces.protocol import Rejected, Unknown
 _Shape = TypeVar("_Shape", bound=BaseModel)
 
 _MAX_ERROR_CHARACTERS = 2000
+# A listing leaves out email with one of these labels, even when it is asked for that label.
+_HIDING_LABELS = ("spam", "trash", "blocked", "unauthenticated")
 _REFUSALS = {
     401: ("unauthorized", "it does not accept the API key"),
     403: ("forbidden", "the API key may not do this, or the email was rejected"),
     404: ("not_found", "it has no such inbox, message or thread"),
-    409: ("key_reused", "it has seen this key with another request"),
     429: ("rate_limited", "there were too many requests, so call again later"),
 }
 
@@ -49,6 +51,22 @@ class Page(BaseModel, Generic[_Shape]):
 
 class _LabelledDraft(Draft):
     labels: tuple[str, ...] = ()
+
+
+class _WholeDraft(_LabelledDraft):
+    to: list[str] = Field(default_factory=list)
+    cc: list[str] = Field(default_factory=list)
+    bcc: list[str] = Field(default_factory=list)
+    subject: str | None = None
+    text: str | None = None
+    html: str | None = None
+
+    def is_of(self, letter: dict[str, Any]) -> bool:
+        """Our labels prove it however the service respells the rest, unless someone took them."""
+        content = self.model_dump(exclude={"id", "labels"})
+        return set(letter["labels"]) <= set(self.labels) or all(
+            value == letter[name] for name, value in content.items()
+        )
 
 
 class Service:
@@ -66,8 +84,12 @@ class Service:
     def inboxes(self, **query: Any) -> Page[Inbox]:
         return self._ask(Page[Inbox], self._sdk.list, **query)
 
-    def messages(self, inbox: str, **query: Any) -> Page[Email]:
-        return self._ask(Page[Email], self._sdk.messages.list, inbox, **query)
+    def messages(
+        self, inbox: str, labels: Sequence[str], *, hidden_too: bool = False, **query: Any
+    ) -> Page[Email]:
+        named = {label.lower() for label in labels}
+        query |= {f"include_{label}": hidden_too or label in named for label in _HIDING_LABELS}
+        return self._ask(Page[Email], self._sdk.messages.list, inbox, labels=labels, **query)
 
     def message(self, inbox: str, message: str) -> Email:
         return self._ask(Email, self._sdk.messages.get, inbox, message)
@@ -83,14 +105,23 @@ class Service:
         return self._ask(Sent, method, inbox, message, idempotency_key=token, **letter)
 
     def draft(self, inbox: str, token: str, **letter: Any) -> Draft:
-        return self._ask(Draft, self._sdk.drafts.create, inbox, client_id=token, **letter)
+        saved = self._ask(_WholeDraft, self._sdk.drafts.create, inbox, client_id=token, **letter)
+        if saved.is_of(letter):
+            return Draft(id=saved.id)
+        if not saved.model_fields_set - {"id"}:
+            raise _proves_nothing()
+        # A repeated `client_id` gets the first draft back, whatever came with it this time.
+        summary = f"The key stands for draft {saved.id}, with other content; nothing was saved."
+        raise Rejected("key_reused", summary)
 
     def sent_with(self, inbox: str, label: str) -> Sent | None:
-        found = self.messages(inbox, labels=[label], include_trash=True).items
+        found = _every(partial(self.messages, inbox, [label], hidden_too=True))
         return next((Sent(id=m.id, thread=m.thread) for m in found if label in m.labels), None)
 
     def draft_with(self, inbox: str, label: str) -> Draft | None:
-        found = self._ask(Page[_LabelledDraft], self._sdk.drafts.list, inbox, labels=[label]).items
+        found = _every(
+            partial(self._ask, Page[_LabelledDraft], self._sdk.drafts.list, inbox, labels=[label])
+        )
         return next((Draft(id=draft.id) for draft in found if label in draft.labels), None)
 
     def _ask(
@@ -122,7 +153,10 @@ class Service:
     def _failure(self, status: int, body: Any) -> Verdict:
         answered = f"The email service answered {status}"
         failure: Verdict
-        if 400 <= status < 500 and status != 408:
+        if status == 409:
+            cause = "a request with this key is still in progress, or had other content"
+            failure = Unknown(KEY_IN_USE, f"{answered}: {cause}.")
+        elif 400 <= status < 500 and status != 408:
             code, cause = _REFUSALS.get(status, ("rejected", "it rejected the request"))
             failure = Rejected(code, f"{answered}: {cause}.")
         elif 300 <= status < 400:
@@ -136,6 +170,14 @@ class Service:
             error = ServiceError(status=status, body=text[:_MAX_ERROR_CHARACTERS])
             failure.fields["email"] = EmailResult(error=error).content()
         return failure
+
+
+def _every(page_at: Callable[..., Page[_Shape]]) -> Iterator[_Shape]:
+    page = page_at()
+    yield from page.items
+    while page.next_page_token:
+        page = page_at(page_token=page.next_page_token)
+        yield from page.items
 
 
 def _proves_nothing() -> Unknown:

@@ -52,16 +52,16 @@ class _Letter(InboxRequest):
         """What makes two calls the same letter."""
         return self.model_dump(exclude={*InboxRequest.model_fields, "key"}, exclude_none=True)
 
-    def for_service(self, label: str) -> dict[str, Any]:
+    def for_service(self, labels: list[str]) -> dict[str, Any]:
         recipients = {"to": list(self.to), "cc": list(self.cc), "bcc": list(self.bcc)}
-        return {**recipients, "text": self.body, "html": self.html, "labels": [label]}
+        return {**recipients, "text": self.body, "html": self.html, "labels": labels}
 
 
 class LetterRequest(_Letter):
     subject: Annotated[Subject, Option(metavar="S")] = Field(description="One line.")
 
-    def for_service(self, label: str) -> dict[str, Any]:
-        return {**super().for_service(label), "subject": self.subject}
+    def for_service(self, labels: list[str]) -> dict[str, Any]:
+        return {**super().for_service(labels), "subject": self.subject}
 
 
 class ReplyRequest(_Letter):
@@ -93,8 +93,8 @@ def draft(call: Call, request: LetterRequest) -> Verdict:
 def _once(
     call: Call, letter: _Letter, method_of: "Callable[[Service], Callable[..., Made]]"
 ) -> Verdict:
-    def make(service: "Service", token: str, label: str) -> Made:
-        return method_of(service)(token, **letter.for_service(label))
+    def make(service: "Service", token: str, labels: list[str]) -> Made:
+        return method_of(service)(token, **letter.for_service(labels))
 
     return Outbox(call, letter.inbox).once(letter.content(), letter.key, make)
 
