@@ -2,12 +2,13 @@ import json
 import sqlite3
 import tracemalloc
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from agent_mail_adapter import Client, Receipt
 from agent_mail_adapter.model.schemas import schema_of
-from agent_mail_adapter.state import database, journal
+from agent_mail_adapter.state import database, journal, origin
 from tests.support.team import ends
 
 
@@ -46,8 +47,31 @@ def test_an_intact_journal_gives_its_head_and_the_limits(client, stored):
     ends(client.call("audit verify", head="abc"), "invalid")
 
 
-def test_an_empty_journal_is_intact(tmp_path):
-    assert ends(Client(project=tmp_path).audit_verify()).head is None
+def test_a_mistyped_home_has_no_journal_however_often_it_is_asked(tmp_path):
+    client = Client(project=tmp_path, home=tmp_path / "stat")
+    ends(client.call("audit verify", head="abc"), "invalid")
+    for read in (client.audit_verify, client.audit_list, client.audit_verify):
+        assert str(tmp_path / "stat") in ends(read(), "refused", "no_journal").summary
+    assert not (tmp_path / "stat").exists()
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_deleted_journal_is_missed_even_after_another_has_begun(client, tmp_path, harm):
+    harm(tmp_path / "state" / database.FILE)
+    for read in (client.audit_verify, client.audit_list, client.audit_verify):
+        assert "deleted" in ends(read(), "degraded", "journal_damaged").summary
+    ends(client.reservations(), "refused")
+    for _ in range(2):
+        assert list(failures(client.audit_verify())) == ["replaced"]
+    assert "another" in ends(client.audit_list()).not_observed[0]
+    (tmp_path / "state" / origin.FILE).unlink()  # The remedy; an earlier release has none either.
+    ends(client.audit_verify())
+    assert (tmp_path / "state" / origin.FILE).exists()
+
+
+def test_bindings_without_a_journal_show_that_it_was_deleted(tmp_path):
+    (tmp_path / "bindings.json").write_text('{"format": 1, "bindings": []}')
+    ends(Client(project=tmp_path, home=tmp_path).audit_verify(), "degraded", "journal_damaged")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ DEFAULT_TIMEOUT = 30.0
 DAY = 86_400
 
 _AMOUNT = r"[0-9]{1,12}(?:\.[0-9]+)?"
+_VARIABLE = "[A-Za-z_][A-Za-z0-9_]{0,127}"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": DAY}
 _T = TypeVar("_T")
 
@@ -108,6 +109,13 @@ def _shaped(pattern: str, shape: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _variable(value: Any) -> Any:
+    """The value is never echoed: a user who pastes the token here must not find it in a receipt."""
+    if isinstance(value, str) and not re.fullmatch(_VARIABLE, value.strip()):
+        raise ValueError("must be the name of a variable, without $, and not its value")
+    return _stripped(value)
+
+
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _WORD = _shaped(NAME_PATTERN, "ASCII letters and digits (and . _ - after the first)")
 
@@ -133,8 +141,8 @@ AbsolutePath = Annotated[
     AfterValidator(one_line),
     AfterValidator(_absolute),
 ]
-# The value is never echoed: a user who pastes the token here must not find it in a receipt.
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
+# The name of a field of this type ends in `_env`, by which the engine knows it.
+Variable = Annotated[str, Field(pattern=f"^{_VARIABLE}$"), BeforeValidator(_variable)]
 
 
 class Request(Value):

@@ -12,12 +12,12 @@ from agent_mail_adapter.model.request import Option, Request
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.entries import EntryFilter, Selection
-from agent_mail_adapter.state import journal
+from agent_mail_adapter.state import journal, origin
 from agent_mail_adapter.state.chain import Chain
 
 _UNDETECTABLE = (
     "A rewrite that recomputes every later hash, a cut that also resets the counter, or a replaced "
-    "file, unless it touches entries up to a head that you kept elsewhere and gave as --head.",
+    "state folder, unless it touches entries up to a head that you kept and gave as --head.",
     "Calls that bypassed the adapter, or used another state folder.",
 )
 _RESTORE = "Keep a copy of the state folder as evidence, and compare it with a backup or an export."
@@ -70,6 +70,13 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
             malformed.append(row.seq)
             first_fault = first_fault or fault
     faults = chain.faults()
+    if origin.is_replaced(call.home, call.database):
+        faults["replaced"] = (
+            "The journal begins with another entry than it did: it was deleted, or replaced. "
+            f"To accept this one, delete {origin.FILE} in {call.home}."
+        )
+    if not faults and not chain.count:
+        return origin.no_journal(call.home)
     if malformed:
         faults["schema"] = f"Entry {listed(malformed)} breaks the schema; the first {first_fault}."
     if request.head and head_at is None:
@@ -81,6 +88,7 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
         "missing": "The sequence has no gap.",
         "reordered": "No entry was found in another's place.",
         "truncated": "The last entry issued is there.",
+        "replaced": "Nothing shows that this state folder had another journal.",
         "schema": "Every entry is well formed, and every receipt matches its schema.",
         **({"head": f"The earlier head is entry {head_at}."} if request.head else {}),
     }

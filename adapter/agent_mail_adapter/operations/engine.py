@@ -11,13 +11,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent_mail_adapter.model.clock import Deadline, moment
-from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid
+from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid, refused
 from agent_mail_adapter.model.receipt import RECEIPT_SCHEMA, Receipt
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import listed, printable
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.table import Operation
-from agent_mail_adapter.state import database, journal
+from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
@@ -51,8 +51,13 @@ def execute(
         call.request = request = validated(model, fields)
         call.agent = request.agent
         call.deadline = deadline or Deadline(request.timeout_seconds)
+        _require_variables(request)
+        if _has_nothing_to_audit(call):
+            raise origin.no_journal(call.home)
         with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
             database.wait_no_longer(call.database, call.deadline)
+        if _is_audit(call) and origin.is_replaced(call.home, call.database):
+            call.not_observed.append("Calls before this journal, which took another's place.")
         return handler(call, request)
 
     return _conclude(Call(operation.name, state_home(home)), work)
@@ -82,6 +87,30 @@ def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
     verdict.summary = listed(f"{field}: {cause}" for field, cause in causes.items())
     verdict.fields["errors"] = [{"field": f, "cause": c} for f, c in causes.items()]
     raise verdict
+
+
+def _unset_variables(request: Request) -> set[str]:
+    """A variable's name that names nothing may be its value, given by a slip of `$`."""
+    named = ((field, name) for field, name in request if field.endswith("_env") and name)
+    return {field for field, name in named if name not in os.environ}
+
+
+def _require_variables(request: Request) -> None:
+    """Before the handler, so that none can repeat or store a secret."""
+    cause = "names a variable that is not set; give its name, without $, and export it"
+    for field in _unset_variables(request):
+        if field == "token_env":
+            raise refused("no_token", f"--token-env {cause}.")
+        raise invalid(field, cause)
+
+
+def _is_audit(call: Call) -> bool:
+    return call.operation.startswith("audit ")
+
+
+def _has_nothing_to_audit(call: Call) -> bool:
+    """Such a call begins no journal, or the next one would find that intact."""
+    return _is_audit(call) and not database.exists(call.home)
 
 
 def _conclude(call: Call, work: Callable[[Call], Verdict], started: float | None = None) -> Receipt:
@@ -146,14 +175,14 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
 
 
 def _as_journaled(request: Request) -> dict[str, Any]:
-    """A variable's name that names nothing may be its value, given by a slip of `$`."""
-    fields = request.model_dump(mode="json", exclude_none=True)
-    return {k: v for k, v in fields.items() if not k.endswith("_env") or v in os.environ}
+    return request.model_dump(mode="json", exclude_none=True, exclude=_unset_variables(request))
 
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
     opened = vars(call)
     try:
+        if _has_nothing_to_audit(call):
+            return receipt
         request, content = opened.get("request"), json.loads(receipt.to_json())
         content.pop("entries", None)  # They are in the journal already.
         journal.append(
@@ -180,4 +209,6 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
                 "observed": (*receipt.observed, receipt.summary),
             }
         return receipt.model_copy(update=update)
+    with suppress(sqlite3.Error, OSError, Verdict):  # The next call tries again.
+        origin.keep(call.home, call.database)
     return receipt

@@ -1,5 +1,6 @@
 """The SQLite file behind the journal and the per-mailbox memory."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -42,6 +43,11 @@ def wait_no_longer(connection: sqlite3.Connection, deadline: Deadline) -> None:
     """From now on, a transaction waits for other writers only until the deadline."""
     if isinstance(connection, _Connection):
         connection.deadline = deadline
+
+
+def exists(home: str) -> bool:
+    path = os.path.join(home, FILE)
+    return os.path.isfile(path) and os.path.getsize(path) > 0
 
 
 def connect(home: str) -> sqlite3.Connection:
