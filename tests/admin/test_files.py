@@ -8,7 +8,7 @@ import pytest
 from agent_mail_adapter.admin import swap
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.state import bindings
-from tests.admin.support import dump, files
+from tests.admin.support import KEY_IN_ROOT, dump, files
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
 from tests.support.team import ends
@@ -100,7 +100,7 @@ def test_reset_leaves_what_is_not_the_mailbox(stopped):
         (stopped.root / name).parent.mkdir(parents=True, exist_ok=True)
         (stopped.root / name).write_text("Mine.")
     ends(stopped.admin.do("reset", destroy=stopped.root))
-    assert sorted(os.listdir(stopped.root)) == ["backups", "notes.txt", "projects"]
+    assert sorted(os.listdir(stopped.root)) == [KEY_IN_ROOT, "backups", "notes.txt", "projects"]
     assert os.listdir(stopped.root / "projects") == ["mine"]
 
 
@@ -110,7 +110,7 @@ def test_reset_leaves_a_repository_that_the_server_moved_into(stopped):
     git(stopped.root, "commit", "--quiet", "--message=Notes")
     history = files(stopped.root / ".git")
     ends(stopped.admin.do("reset", destroy=stopped.root))
-    assert sorted(os.listdir(stopped.root)) == [".git", ".gitattributes", "notes.txt"]
+    assert sorted(os.listdir(stopped.root)) == [KEY_IN_ROOT, ".git", ".gitattributes", "notes.txt"]
     assert files(stopped.root / ".git") == history
 
 

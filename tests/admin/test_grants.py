@@ -11,6 +11,7 @@ from agent_mail_adapter.admin import grants
 from tests.admin.support import (
     AMA_ADMIN,
     KEY,
+    KEY_IN_ROOT,
     KEY_VARIABLE,
     ama_admin,
     files,
@@ -153,6 +154,7 @@ def test_a_key_is_replaced_only_at_a_terminal(keyed, monkeypatch):
 def test_set_up_ends_when_an_agent_registers_and_no_new_mailbox_reopens_it(stopped):
     setting = ("set-key", "--key-env", KEY_VARIABLE)
     keys = stopped.home / "operator-keys.json"
+    (stopped.root / KEY_IN_ROOT).unlink()
     kept = keys.rename(stopped.home / "kept")
     ends(ama_admin(stopped, *setting), "refused", "needs_terminal")
     kept.rename(keys)

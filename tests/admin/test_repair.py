@@ -72,4 +72,5 @@ def test_the_doctors_work_is_checked_whatever_it_exits_with(stopped, statement, 
     sql(stopped, EXPIRE)
     bound_to_am(stopped, statement)
     receipt = ends(stopped.admin.do("repair"), "degraded" if failed else "ok")
+    assert sql(stopped, "SELECT id FROM file_reservations")  # A loss is undone.
     assert [check.name for check in receipt.checks if check.result == "failed"] == failed

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.admin.support import dump, files, with_operator
+from tests.admin.support import KEY_IN_ROOT, dump, files, with_operator
 from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say
 
@@ -30,7 +30,7 @@ def test_backup_reset_and_restore_give_back_every_row_and_file(kind, default_lay
         ends(admin.backup(grant=token, to=backup))
 
         ends(admin.do("reset", destroy=root))
-        assert not files(root)
+        assert list(files(root)) == [root / KEY_IN_ROOT]
         assert not list(server.database.parent.glob("storage.sqlite3*"))
 
         ends(admin.do("restore", backup=backup, destroy=root))

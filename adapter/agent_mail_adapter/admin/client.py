@@ -58,6 +58,9 @@ class Admin:
     def reset(self, *, grant: str | None, destroy: Path) -> Receipt:
         return self.call("reset", grant=grant, destroy=destroy)
 
+    def recover(self, *, grant: str | None) -> Receipt:
+        return self.call("recover", grant=grant)
+
     def rebind(self, *, grant: str | None, **changes: Any) -> Receipt:
         """`changes` are fields of `bind`, and `moved_from`. What is left out stays."""
         return self.call("rebind", grant=grant, **changes)

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from agent_mail_adapter.model.clock import Deadline
@@ -39,6 +39,13 @@ def reading(database: Path) -> Iterator[sqlite3.Connection]:
             copy_database(database, copy)
             uri = f"{copy.as_uri()}?mode=rw"
         yield opened.enter_context(closing(sqlite3.connect(uri, uri=True)))
+
+
+def fold_log(database: Path) -> None:
+    """Make the database one file: parted from its log by a kill, it would lose its latest rows."""
+    if database.is_file() and len(database_files(database)) > 1:
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(database)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def damage(connection: sqlite3.Connection) -> str | None:
@@ -108,18 +115,22 @@ def copy_entries(base: Path, entries: Iterable[str], target: Path, deadline: Dea
         if path.is_symlink() or path.is_file():
             shutil.copy2(path, copy, follow_symlinks=False)
         elif path.is_dir():
-            copy.mkdir()
+            copy.mkdir(mode=path.stat().st_mode & 0o777 | 0o700)
+
+
+def sync(path: Path) -> None:
+    if os.name != "posix":  # Windows cannot sync through a descriptor opened for reading.
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def flush(*places: Path) -> None:
     """Have these files and folders on the disk, before anything relies on the copy."""
-    if os.name != "posix":  # Windows cannot sync through a descriptor opened for reading.
-        return
     for place in places:
         for path in (place, *place.rglob("*")):
             if path.exists() and not path.is_symlink():
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync(path)

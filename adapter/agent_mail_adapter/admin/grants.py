@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from agent_mail_adapter.admin import keys, terminal
 from agent_mail_adapter.admin.history import admin_memory
 from agent_mail_adapter.admin.plan import Plan, Terms
-from agent_mail_adapter.admin.stopped import require_stopped
+from agent_mail_adapter.admin.stopped import alone_on, require_stopped
 from agent_mail_adapter.model.clock import spoken_time
 from agent_mail_adapter.model.outcome import Verdict, ok, refused
 from agent_mail_adapter.model.receipt import Value
@@ -155,6 +155,7 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
         if request.needs_stopped_root:
             held.enter_context(call.turn())
             _valid(call, request)  # Another use may have had the turn first.
+            held.enter_context(alone_on(call.binding.storage_root))
             require_stopped(call)
         plan = planner(call, request)
         if grant.subject != plan.subject:

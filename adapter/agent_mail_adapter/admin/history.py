@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.memory import Memory
@@ -18,8 +19,7 @@ def on_root(bound: Sequence[Binding], root: str) -> list[Binding]:
     return [binding for binding in bound if same_folder(binding.storage_root, root)]
 
 
-def has_had_agents(call: Call) -> bool:
-    root = call.binding.storage_root
+def has_had_agents(call: Call, root: str) -> bool:
     memories = (Memory(call.database, b.mailbox) for b in on_root(call.bindings, root))
     return bool(admin_memory(call).get("had_agents", root)) or any(
         memory.all("registered") for memory in memories
@@ -28,7 +28,7 @@ def has_had_agents(call: Call) -> bool:
 
 def keep_had_agents(call: Call, root: str) -> None:
     """A new or dropped binding must not make a root look as if it were still being set up."""
-    if has_had_agents(call):
+    if has_had_agents(call, call.binding.storage_root):
         admin_memory(call).set("had_agents", True, root)
 
 
@@ -42,3 +42,15 @@ def retire(call: Call, mailbox: str) -> None:
         for table in ("writes", "memory"):
             rename = f"UPDATE {table} SET mailbox = ? WHERE mailbox = ?"
             call.database.execute(rename, (f"{mailbox} until {call.id}", mailbox))
+
+
+def begin_anew(call: Call) -> None:
+    """Ids have gone backwards, so those that this host remembers will be given out again."""
+    root = call.binding.storage_root
+    keep_had_agents(call, root)
+    with bindings.editing(call.home, call.deadline) as bound:
+        fresh = {binding.mailbox: new_mailbox() for binding in on_root(bound, root)}
+        for mailbox in fresh:  # First, as only the old bindings have the name.
+            retire(call, mailbox)
+        for binding in on_root(bound, root):
+            bound[bound.index(binding)] = binding._replace(mailbox=fresh[binding.mailbox])

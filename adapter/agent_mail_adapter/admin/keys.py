@@ -5,18 +5,22 @@ import hmac
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from agent_mail_adapter.admin import terminal
-from agent_mail_adapter.admin.history import has_had_agents
+from agent_mail_adapter.admin.usage import sign_of_use
 from agent_mail_adapter.model.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.model.request import Option, Request, Variable
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import documents
+from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.operator_keys import FILE, FORMAT, Keys, load
+from agent_mail_adapter.surfaces.protocol import UNSHOWN
+
+_IN_ROOT = ".ama-operator-key.json"
 
 
 class SetKeyRequest(Request):
@@ -43,34 +47,77 @@ def _hashed(key: str, salt: str) -> str:
     return hashlib.scrypt(os.fsencode(key), salt=salt.encode(), n=2**14, r=8, p=1).hex()
 
 
+def _fits(key: str, stored: dict[str, str]) -> bool:
+    return hmac.compare_digest(_hashed(key, stored["salt"]).encode(), stored["hash"].encode())
+
+
+def _of_root(root: str) -> dict[str, str] | None:
+    """Anyone can make a state folder, so the root's own copy of the hash comes first."""
+
+    def parse(stored: Any) -> dict[str, str]:
+        return {name: str(stored[name]) for name in ("hash", "salt")}
+
+    is_there = os.path.isfile(os.path.join(root, _IN_ROOT))
+    return documents.read(root, _IN_ROOT, FORMAT, parse) if is_there else None
+
+
 def is_presented(call: Call) -> bool:
     """Whether the caller has the root's key. A wrong one is refused."""
-    stored = load(call.home).get(call.binding.storage_root)
+    root = call.binding.storage_root
+    stored = load(call.home).get(root)
     if not stored or not (key := _value(stored["variable"])):
         return False
-    if not hmac.compare_digest(_hashed(key, stored["salt"]).encode(), stored["hash"].encode()):
+    if not _fits(key, _of_root(root) or stored):
         raise refused("wrong_key", "The operator key given is not this root's.")
     return True
 
 
+def _confirm(call: Call, variable: str, why: str) -> None:
+    terminal.confirm(
+        [
+            f"Make the value of {variable} the only operator key of {call.binding.storage_root}?",
+            "Whoever has it can grant every admin operation there.",
+        ],
+        call.deadline,
+        without_terminal=refused(
+            "needs_terminal", f"This root {why}, so only a person at a terminal sets a key."
+        ),
+    )
+    call.observed.append("A person confirmed at the terminal.")
+
+
 def set_key(call: Call, request: SetKeyRequest) -> Verdict:
     if not (key := _value(request.key_env)):
-        raise invalid("key_env", "names a variable that is not set, or is empty")
+        raise invalid("key_env", "names a variable that is empty")
     root = call.binding.storage_root
     with editing(call) as keys:
-        if root in keys or has_had_agents(call):
-            why = "has an operator key" if root in keys else "has had agents"
-            terminal.confirm(
-                [
-                    f"Make the value of {request.key_env} the only operator key of {root}?",
-                    "Whoever has it can grant every admin operation there.",
-                ],
-                call.deadline,
-                without_terminal=refused(
-                    "needs_terminal", f"This root {why}, so only a person at a terminal sets a key."
-                ),
-            )
-            call.observed.append("A person confirmed at the terminal.")
-        salt = os.urandom(16).hex()
-        keys[root] = {"variable": request.key_env, "hash": _hashed(key, salt), "salt": salt}
+        stored = _of_root(root) or keys.get(root)
+        if stored and _fits(key, stored):
+            salt = stored["salt"]
+        else:
+            if why := "has an operator key" if stored else sign_of_use(call, call.binding):
+                _confirm(call, request.key_env, why)
+            salt = os.urandom(16).hex()
+        hashed = {"hash": _hashed(key, salt), "salt": salt}
+        if os.access(root, os.W_OK):
+            documents.write(root, _IN_ROOT, FORMAT, **hashed)
+        elif _of_root(root) not in (None, hashed):
+            raise refused("root_not_writable", f"This user cannot replace the key in {root}.")
+        else:
+            call.not_observed.append("The key's hash in the root, which this user cannot write.")
+        keys[root] = {"variable": request.key_env, **hashed}
     return ok(f"The operator key of {root} is set; keep {request.key_env} away from agents.")
+
+
+def follow(call: Call, old: Binding, new: Binding) -> None:
+    """At a rebind. A key that was set on an empty root must not open a mailbox that is in use."""
+    with editing(call) as keys:
+        if old.storage_root == new.storage_root or old.storage_root not in keys:
+            return
+        # A root with a hash of its own judges the key by that.
+        is_judged = _of_root(new.storage_root)
+        is_moved = old.mailbox == new.mailbox and new.fingerprint != UNSHOWN
+        if is_moved or is_judged or not sign_of_use(call, new):
+            keys.setdefault(new.storage_root, keys[old.storage_root])
+        else:
+            call.observed.append("The operator key stays behind, as this mailbox is in use.")

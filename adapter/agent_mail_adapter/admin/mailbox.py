@@ -14,10 +14,13 @@ from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.model.request import Option
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import unfinished
 from agent_mail_adapter.state.repository import Repository, git, same_folder
 from agent_mail_adapter.surfaces.ownership import ACTIVITY_LOCK
 
 PROJECTS = "projects"
+OWN_PREFIX = ".ama-"
+"""Of all that the adapter itself keeps in a root."""
 HISTORY = (".git", ".gitattributes")
 TABLES = frozenset({"projects", "agents", "file_reservations"})
 """Those by which an Agent Mail database is known."""
@@ -107,8 +110,11 @@ def _history_is_own(call: Call, root: Path, foreign: list[str]) -> bool:
     return not set(foreign) - {"backups"} and not (root / ".git").is_file()
 
 
-def find_mailbox(call: Call) -> Mailbox:
+def find_mailbox(call: Call, *, half: bool = False) -> Mailbox:
+    """With `half`, what there is of it while an operation is unfinished."""
     root, database = Path(call.binding.storage_root), database_of(call)
+    if not half:
+        unfinished.require_none(str(root))
     slugs = _slugs(database) | {b.slug for b in on_root(call.bindings, str(root))}
     archive: list[str] = []
     foreign: list[str] = []
@@ -117,7 +123,7 @@ def find_mailbox(call: Call) -> Mailbox:
         (archive if is_own else foreign).append(f"{PROJECTS}/{name}")
     known = {PROJECTS, ACTIVITY_LOCK, *HISTORY, *_COMMIT_LOCKS}
     known |= {path.name for path in contents.database_files(database) if path.parent == root}
-    present = _names(root)
+    present = [name for name in _names(root) if not name.startswith(OWN_PREFIX)]
     foreign += [name for name in present if name not in known]
     history = [name for name in HISTORY if name in present]
     (archive if _history_is_own(call, root, foreign) else foreign).extend(history)
@@ -129,10 +135,10 @@ def find_mailbox(call: Call) -> Mailbox:
             "link with what it leads to, or with a mount.",
         )
     locks = [name for name in _COMMIT_LOCKS if name in present]
-    return Mailbox(root, database, sorted(archive), locks, sorted(foreign))
+    return Mailbox(root, database, sorted(archive), locks, [] if half else sorted(foreign))
 
 
-def mailbox_to_destroy(call: Call, terms: DestroyingTerms) -> Mailbox:
+def require_safe(call: Call, terms: DestroyingTerms) -> None:
     root = call.binding.storage_root
     if not same_folder(terms.destroy, root):
         raise refused("wrong_root", "--destroy does not name this project's storage root.")
@@ -143,4 +149,3 @@ def mailbox_to_destroy(call: Call, terms: DestroyingTerms) -> Mailbox:
             raise refused(
                 "unsafe_root", f"The storage root is or contains the {kind} {path}, so it is left."
             )
-    return find_mailbox(call)

@@ -14,7 +14,7 @@ from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft, establish
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.engine import validated
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state import bindings, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.ownership import require_unowned
@@ -67,6 +67,8 @@ def _wanted(call: Call, terms: RebindTerms) -> Binding:
 
 def plan_rebind(call: Call, terms: RebindTerms) -> Plan:
     old, wanted = call.binding, _wanted(call, terms)
+    for root in (old.storage_root, wanted.storage_root):
+        unfinished.require_none(root)
     if bindings.find(call.bindings, call.repository) not in (None, old):
         raise refused("already_bound", f"{wanted.checkout} has a binding of its own.")
     siblings = [b for b in history.on_root(call.bindings, old.storage_root) if b != old]
@@ -105,11 +107,9 @@ def _rebind(call: Call, wanted: Binding) -> Verdict:
         settled.append(new)
         for sibling in group[1:]:
             settled.append(_established(call, sibling, _follower(sibling, old, new), settled)[0])
-        history.keep_had_agents(call, new.storage_root)
         if not joins_others:
-            with keys.editing(call) as stored:
-                if old.storage_root in stored:
-                    stored.setdefault(new.storage_root, stored[old.storage_root])
+            keys.follow(call, old, new)
+        history.keep_had_agents(call, new.storage_root)
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
         history.retire(call, mailbox)

@@ -13,6 +13,7 @@ from agent_mail_adapter.admin import contents
 from agent_mail_adapter.admin.doctors import Doctor, doctor_of, said
 from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox
 from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
+from agent_mail_adapter.admin.swap import swapping
 from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.model.receipt import Check
 from agent_mail_adapter.model.request import AbsolutePath, Option
@@ -110,6 +111,12 @@ def plan_repair(call: Call, terms: RepairTerms) -> Plan:
         return ok(summary, code="preview", observed=said(output))
 
     def run() -> Verdict:
+        with swapping(call, mailbox) as swap:
+            swap.keep_copy(mailbox)
+            return repaired()
+
+    def repaired() -> Verdict:
+        """A verdict that is raised puts the copy back."""
         before = _health(call, mailbox)
         with doctor_of(call, program, mailbox.root, mailbox.database) as doctor:
             call.wrote = True
@@ -117,12 +124,15 @@ def plan_repair(call: Call, terms: RepairTerms) -> Plan:
             call.observed += said(output)
             failure = doctor.failure(output).summary if output.status else None
             checks = [_check("exit status", failure, "The doctor ended with 0.")]
-            checks += _compared(before, _health(call, mailbox))
+            after = _health(call, mailbox)
+            checks += _compared(before, after)
             if (findings := doctor.findings()) is None:
                 call.not_observed.append("The doctor's own check: it has none in a known form.")
         checks += findings or ()
         if failed := [check for check in checks if check.result == "failed"]:
             summary = f"The doctor ran, but a check failed ({failed[0].name}): {failed[0].detail}"
+            if any(c.name == "data" for c in failed) or (after.damage and not before.damage):
+                raise degraded("repair_failed", f"{summary} Its work is undone.", checks=checks)
             return degraded("repair_failed", summary, checks=checks)
         return ok("The doctor ran, and the mailbox is sound and whole.", checks=checks)
 

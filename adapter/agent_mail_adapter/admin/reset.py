@@ -1,35 +1,36 @@
 """Deleting a mailbox, and nothing else."""
 
-from contextlib import suppress
-
 from agent_mail_adapter.admin.history import keep_had_agents
 from agent_mail_adapter.admin.mailbox import (
-    PROJECTS,
     DestroyingTerms,
+    Mailbox,
     find_mailbox,
-    mailbox_to_destroy,
 )
 from agent_mail_adapter.admin.plan import Plan
-from agent_mail_adapter.admin.swap import Swap
+from agent_mail_adapter.admin.recover import destroying
+from agent_mail_adapter.admin.swap import swapping
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import unfinished
 
 
 def plan_reset(call: Call, terms: DestroyingTerms) -> Plan:
-    mailbox = mailbox_to_destroy(call, terms)
-    if not mailbox.paths():
+    takes_over = bool(unfinished.load(call.binding.storage_root))
+    return destroying(call, terms, lambda mailbox: _plan(call, mailbox, takes_over))
+
+
+def _plan(call: Call, mailbox: Mailbox, takes_over: bool) -> Plan:
+    if not mailbox.paths() and not takes_over:
         raise refused("no_mailbox", f"This host has no mailbox in {mailbox.root} to delete.")
 
     def run() -> Verdict:
         keep_had_agents(call, call.binding.storage_root)
         try:
-            with Swap(mailbox, "reset") as swap:
-                swap.take_out()
+            with swapping(call, mailbox) as swap:
+                swap.exchange(mailbox)
         except OSError as error:
             return degraded("reset_failed", f"The reset failed ({error}); nothing was deleted.")
-        with suppress(OSError):
-            (mailbox.root / PROJECTS).rmdir()
         if remains := find_mailbox(call).paths():
             return degraded("reset_failed", f"Something has made {listed(remains)} again.")
         return ok(

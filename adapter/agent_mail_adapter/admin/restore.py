@@ -7,21 +7,20 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents, history
+from agent_mail_adapter.admin import contents
 from agent_mail_adapter.admin.mailbox import (
     DestroyingTerms,
     Mailbox,
     is_within,
-    mailbox_to_destroy,
 )
 from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, MANIFEST, Manifest, read_manifest
 from agent_mail_adapter.admin.plan import Plan, RealPath
-from agent_mail_adapter.admin.swap import Swap
+from agent_mail_adapter.admin.recover import destroying
+from agent_mail_adapter.admin.swap import swapping
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.request import Option
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import bindings
 
 
 class RestoreTerms(DestroyingTerms):
@@ -31,7 +30,10 @@ class RestoreTerms(DestroyingTerms):
 
 
 def plan_restore(call: Call, terms: RestoreTerms) -> Plan:
-    mailbox, backup = mailbox_to_destroy(call, terms), Path(terms.backup)
+    return destroying(call, terms, lambda mailbox: _plan(call, mailbox, Path(terms.backup)))
+
+
+def _plan(call: Call, mailbox: Mailbox, backup: Path) -> Plan:
     if is_within(backup, mailbox.root):
         raise refused("backup_in_root", "Move the backup out of the storage root first.")
     manifest = read_manifest(backup)
@@ -67,7 +69,7 @@ def _failed(cause: str) -> Verdict:
 
 
 def _replace(call: Call, mailbox: Mailbox, backup: Path, manifest: Manifest) -> None:
-    with Swap(mailbox, "restore") as swap:
+    with swapping(call, mailbox) as swap:
         archive, database = swap.staged(mailbox.root), swap.staged(mailbox.database)
         contents.copy_entries(backup / ARCHIVE, manifest.entries, archive, call.deadline)
         shutil.copyfile(backup / DATABASE, database)
@@ -76,21 +78,7 @@ def _replace(call: Call, mailbox: Mailbox, backup: Path, manifest: Manifest) -> 
         else:
             os.chmod(database, 0o600)
         contents.flush(archive, database)
-        swap.take_out()
-        for path in (*(mailbox.root / entry for entry in manifest.entries), mailbox.database):
-            swap.bring_in(path)
+        entries = (mailbox.root / entry for entry in manifest.entries)
+        swap.exchange(mailbox, [*entries, mailbox.database])
         if difference := manifest.difference(mailbox.root, mailbox.database, call.deadline):
             raise _failed(difference)
-        _begin_anew(call)
-
-
-def _begin_anew(call: Call) -> None:
-    """Ids have gone backwards, so those that this host remembers will be given out again."""
-    root = call.binding.storage_root
-    history.keep_had_agents(call, root)
-    with bindings.editing(call.home, call.deadline) as bound:
-        fresh = {b.mailbox: history.new_mailbox() for b in history.on_root(bound, root)}
-        for binding in history.on_root(bound, root):
-            bound[bound.index(binding)] = binding._replace(mailbox=fresh[binding.mailbox])
-    for mailbox in fresh:
-        history.retire(call, mailbox)

@@ -1,14 +1,36 @@
 """Making sure that nothing owns a root before its files are touched."""
 
-from contextlib import closing
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.surfaces.connect import open_surface
-from agent_mail_adapter.surfaces.ownership import owned, require_unowned
+from agent_mail_adapter.surfaces.ownership import busy, owned, require_unowned
 
 _ANSWER_SECONDS = 5.0
+
+
+@contextmanager
+def alone_on(root: str) -> Iterator[None]:
+    """Turns are per state folder, and another's running restore must not pass for a killed one."""
+    if sys.platform == "win32" or not os.path.isdir(root):
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise busy(root) from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def require_stopped(call: Call) -> None:

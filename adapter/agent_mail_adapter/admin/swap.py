@@ -1,16 +1,24 @@
-"""Replacing a mailbox's files by renames alone, so that a failure can put everything back."""
+"""Changing a mailbox's files so that it can be undone, even after the process was killed.
+
+The record in the root is written before each stage, and every step of `undo` and `finish` can be
+repeated, so these two may be killed as well.
+"""
 
 import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from agent_mail_adapter.admin.mailbox import Mailbox
+from agent_mail_adapter.admin import contents, history
+from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
 from agent_mail_adapter.model.outcome import degraded
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.state import documents, unfinished
+from agent_mail_adapter.state.unfinished import Work
 
 
 def remove_tree(folder: Path) -> None:
@@ -21,70 +29,141 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder, onerror=unprotect)
 
 
+def _names(root: Path, paths: Iterable[Path]) -> list[str]:
+    return [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in paths]
+
+
 class Swap:
     """Work folders lie in the root and beside the database, since a rename stays on one disk."""
 
-    def __init__(self, mailbox: Mailbox, operation: str) -> None:
-        self._mailbox = mailbox
-        self._operation = operation
-        self._work: dict[Path, Path] = {}
-        self._moves: list[tuple[Path, Path]] = []
-        self._made: list[Path] = []
+    def __init__(self, call: Call, work: Work) -> None:
+        self._call = call
+        self._root = Path(call.binding.storage_root)
+        self._database = self._root / work.database
+        self.work = work
 
-    def _make(self, folder: Path) -> None:
-        self._made += reversed([step for step in (folder, *folder.parents) if not step.exists()])
-        folder.mkdir(parents=True, exist_ok=True)
+    def record(self, **changes: Any) -> None:
+        work = self.work._replace(**changes)
+        documents.write(str(self._root), unfinished.FILE, unfinished.FORMAT, work=work._asdict())
+        self.work = work
+        contents.sync(self._root)
+
+    def _base(self, path: Path) -> Path:
+        return self._root if path.is_relative_to(self._root) else path.parent
+
+    def _folder(self, base: Path) -> Path:
+        return base / f"{OWN_PREFIX}{self.work.operation}-{self.work.id}"
+
+    def _folders(self) -> list[Path]:
+        bases = dict.fromkeys((self._root, self._base(self._database)))
+        return [self._folder(base) for base in bases]
 
     def _place(self, path: Path, side: str) -> Path:
-        root = self._mailbox.root
-        base = root if path.is_relative_to(root) else path.parent
-        if base not in self._work:
-            self._make(base)
-            self._work[base] = Path(tempfile.mkdtemp(prefix=f".ama-{self._operation}-", dir=base))
-        place = self._work[base] / side / path.relative_to(base)
-        place.parent.mkdir(parents=True, exist_ok=True)
+        return self._folder(self._base(path)) / side / path.relative_to(self._base(path))
+
+    def _prepared(self, path: Path, side: str) -> Path:
+        self._folder(self._base(path)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (place := self._place(path, side)).parent.mkdir(parents=True, exist_ok=True)
         return place
 
     def staged(self, path: Path) -> Path:
-        """Where to prepare what `bring_in` will put at `path`."""
-        return self._place(path, "new")
+        """Where to prepare what `exchange` will put at `path`."""
+        return self._prepared(path, "new")
 
-    def _move(self, source: Path, target: Path) -> None:
-        self._moves.append((source, target))
-        os.rename(source, target)
+    def exchange(self, mailbox: Mailbox, staged: Sequence[Path] = ()) -> None:
+        """Take the mailbox out, and put these paths in."""
+        contents.fold_log(self._database)
+        taken = mailbox.paths()
+        self.record(taken=_names(self._root, taken), brought=_names(self._root, staged))
+        for path in taken:
+            os.rename(path, self._prepared(path, "old"))
+        for path in staged:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(self.staged(path), path)
 
-    def take_out(self) -> None:
-        for path in self._mailbox.paths():
-            self._move(path, self._place(path, "old"))
+    def keep_copy(self, mailbox: Mailbox) -> None:
+        """For a change that is made in place."""
+        contents.fold_log(self._database)
+        for path in (taken := mailbox.paths()):
+            copy = self._prepared(path, "old")
+            contents.copy_entries(path.parent, [path.name], copy.parent, self._call.deadline)
+        contents.flush(*self._folders())
+        self.record(taken=_names(self._root, taken))
 
-    def bring_in(self, path: Path) -> None:
-        self._make(path.parent)
-        self._move(self.staged(path), path)
+    def _is_original(self, path: Path) -> bool:
+        [name] = _names(self._root, [path])
+        return name in self.work.taken and not os.path.lexists(self._place(path, "old"))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        folders = ", ".join(map(str, self._work.values()))
-        try:
-            for source, target in reversed(self._moves if failure else ()):
-                if not os.path.lexists(source):
-                    os.rename(target, source)
-        except OSError as error:
-            raise degraded(
-                "not_rolled_back",
-                f"The {self._operation} failed, and so did putting the mailbox back ({error}); "
-                f"its missing files are under old/ in {folders}.",
-            ) from None
-        try:
-            for folder in self._work.values():
-                remove_tree(folder)
-        except OSError as error:
-            raise degraded(
-                "not_cleaned_up",
-                f"The {self._operation} {'failed' if failure else 'is done'}, but its work folder "
-                f"could not be deleted ({error}); delete {folders}.",
-            ) from None
-        for folder in reversed(self._made if failure else ()):
+    def undo(self, *, keep_displaced: bool) -> None:
+        """What is in the way may hold mail, if a server was started after a kill."""
+        paths = [self._root / name for name in (*self.work.taken, *self.work.brought)]
+        if self._database in paths and not self._is_original(self._database):
+            # SQLite would apply another database's log to the one that is put back.
+            paths += contents.database_files(self._database)
+        for path in reversed(dict.fromkeys(paths)):
+            if os.path.lexists(path) and not self._is_original(path):
+                place = self._prepared(path, "displaced")
+                if os.path.lexists(place):  # An earlier undo was killed.
+                    place = Path(tempfile.mkdtemp(dir=place.parent), place.name)
+                os.rename(path, place)
+            if os.path.lexists(old := self._place(path, "old")):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                os.rename(old, path)
+        for folder in self._folders() if keep_displaced else ():
+            if (folder / "displaced").exists():
+                kept = tempfile.mkdtemp(prefix=f"{OWN_PREFIX}displaced-", dir=folder.parent)
+                os.rename(folder / "displaced", Path(kept, "files"))
+                self._call.observed.append(f"What lay in the mailbox's place is kept in {kept}.")
+        self._end()
+        for name in reversed(self.work.made):
             with suppress(OSError):
-                folder.rmdir()
+                (self._root / name).rmdir()
+
+    def finish(self) -> None:
+        if self.work.operation == "restore":
+            history.begin_anew(self._call)
+        if self.work.operation == "reset":
+            with suppress(OSError):
+                (self._root / PROJECTS).rmdir()
+        self._end()
+
+    def _end(self) -> None:
+        for folder in filter(Path.exists, self._folders()):
+            remove_tree(folder)
+        for name in (unfinished.FILE + documents.DRAFT, unfinished.FILE):
+            (self._root / name).unlink(missing_ok=True)
+
+    def settle(self, *, keep_displaced: bool) -> None:
+        """Leave one whole mailbox: the new one if it was verified, or else the old one."""
+        try:
+            if self.work.is_done:
+                self.finish()
+            else:
+                self.undo(keep_displaced=keep_displaced)
+        except OSError as error:
+            code, what = (
+                ("not_cleaned_up", "is done, but tidying up")
+                if self.work.is_done
+                else ("not_rolled_back", "did not finish, and putting the mailbox back")
+            )
+            raise degraded(
+                code,
+                f"The {self.work.operation} {what} failed ({error}); mend that, then run "
+                "`ama-admin recover`.",
+            ) from None
+
+
+@contextmanager
+def swapping(call: Call, mailbox: Mailbox) -> Iterator[Swap]:
+    """What is changed within stays only if the block ends without an error."""
+    root = mailbox.root
+    needed = (root / PROJECTS, mailbox.database.parent)
+    made = sorted({step for path in needed for step in (path, *path.parents) if not step.exists()})
+    [database] = _names(root, [mailbox.database])
+    swap = Swap(call, Work(call.operation, call.id, database, _names(root, made), [], []))
+    try:
+        swap.record()
+        yield swap
+        swap.record(is_done=True)
+    finally:
+        swap.settle(keep_displaced=False)

@@ -70,6 +70,12 @@ _GRANTED = (
         "--destroy /srv/mail",
     ),
     (
+        "recover",
+        "admin.recover:RecoverTerms:plan_recover",
+        "Undo a restore, reset or repair that was killed, or finish one that was verified.",
+        "--project /srv/shop",
+    ),
+    (
         "rebind",
         "admin.rebind:RebindTerms:plan_rebind",
         "Move a root's bindings to a new endpoint, mode, path or mailbox.",

@@ -19,7 +19,7 @@ from agent_mail_adapter.operations import am_binding, root_evidence
 from agent_mail_adapter.operations.bind import ledgers_of
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.looks import fresh_look
-from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state import bindings, database, unfinished
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.connect import open_surface
 from agent_mail_adapter.surfaces.mcp.session import bearer_token
@@ -88,6 +88,20 @@ def check_state(call: Call) -> str:
         remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
         raise Fault("state_exposed", f"Other users have access to {listed(exposed)}.", remedy)
     return f"The journal in {call.home} opens, and is private."
+
+
+def check_finished(call: Call) -> str:
+    root = call.binding.storage_root
+    if work := unfinished.load(root):
+        remedy = f"If the {work.operation} is not running, an operator {unfinished.remedy(work)}."
+        raise Fault("mailbox_unfinished", f"A {work.operation} of {root} has not finished.", remedy)
+    if folders := unfinished.abandoned(root, call.binding.database):
+        raise Fault(
+            "mailbox_unfinished",
+            f"A restore or reset was killed, and left the earlier files in {listed(folders)}.",
+            "An operator runs it again, unless that was done, and then deletes those folders.",
+        )
+    return "The root shows no unfinished restore, reset or repair."
 
 
 def check_endpoint(call: Call) -> str:
@@ -276,13 +290,14 @@ class Step(NamedTuple):
 CHECKS = (
     Step("binding", check_binding),
     Step("state", check_state),
+    Step("finished", check_finished, ("binding",)),
     Step("owner", check_owner, ("binding",)),
-    Step("endpoint", check_endpoint, ("binding",)),
-    Step("token", check_token, ("binding",)),
+    Step("endpoint", check_endpoint, ("binding", "finished")),
+    Step("token", check_token, ("binding", "finished")),
     Step("mailbox", check_mailbox, ("endpoint", "token")),
     Step("jobs", check_jobs, ("mailbox",)),
     Step("agent-tokens", check_agent_tokens, ("mailbox",)),
-    Step("root", check_root, ("binding",)),
+    Step("root", check_root, ("binding", "finished")),
     Step("ledgers", check_ledgers, ("endpoint", "token")),
     Step("clock", check_clock, ("endpoint", "token")),
     Step("guard", check_guard),

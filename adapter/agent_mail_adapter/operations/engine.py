@@ -22,6 +22,7 @@ from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
 
+_AUDITS = ("audit list", "audit export", "audit verify")
 _CAUSES = {
     "missing": "is required",
     "extra_forbidden": "is not a known field",
@@ -105,7 +106,7 @@ def _require_variables(request: Request) -> None:
 
 
 def _is_audit(call: Call) -> bool:
-    return call.operation.startswith("audit ")
+    return call.operation in _AUDITS
 
 
 def _has_nothing_to_audit(call: Call) -> bool:

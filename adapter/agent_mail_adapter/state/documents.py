@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from agent_mail_adapter.model.outcome import refused
 from agent_mail_adapter.state.home import private_file
 
+DRAFT = ".new"
 _T = TypeVar("_T")
 
 
@@ -31,7 +32,7 @@ def read(home: str, name: str, version: int, parse: Callable[[Any], _T]) -> _T |
 
 def write(home: str, name: str, version: int, **content: object) -> None:
     """Replace the file whole, or not at all. The caller holds the turn for `name`."""
-    draft = private_file(home, name + ".new")
+    draft = private_file(home, name + DRAFT)
     with open(draft, "w", encoding="utf-8") as file:
         json.dump({"format": version, **content}, file, indent=2)
         file.flush()
