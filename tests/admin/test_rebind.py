@@ -1,6 +1,7 @@
 import shutil
 
 from agent_mail_adapter.state import bindings
+from tests.admin.support import with_operator
 from tests.support.proxy import FaultProxy
 from tests.support.servers import make_repo
 from tests.support.team import ends, hold, say
@@ -40,6 +41,7 @@ def test_a_rebind_that_reaches_nothing_changes_nothing(keyed):
 
 def test_another_mailbox_takes_the_key_along_and_no_ids(keyed, shared_servers):
     [before], fork = bound(keyed), shared_servers("fork")
+    with_operator(fork, keyed.folder / "other")  # That root has the same key.
     receipt = keyed.admin.do("rebind", url=fork.url, storage_root=fork.storage_root)
     assert ends(receipt, code="new_mailbox").binding.database == str(fork.database)
     assert bound(keyed)[0].mailbox != before.mailbox
