@@ -30,7 +30,7 @@ class Checkout:
         """As from an editor: neither `ama` nor its state folder is in the environment."""
         path = os.pathsep.join([str(Path(shutil.which("git")).parent), os.defpath])
         inherited = ("HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM", "PRE_COMMIT_HOME")
-        base = {name: os.environ[name] for name in inherited}
+        base = {name: os.environ[name] for name in (*inherited, "PYTHONPATH") if name in os.environ}
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         return subprocess.run(
             ["git", *identity, *arguments],

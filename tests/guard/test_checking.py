@@ -1,12 +1,15 @@
 import os
 import shlex
 
+import pytest
+
 from agent_mail_adapter.guard.changes import Changes
 from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.state.repository import Repository
 from tests.guard.support import passes, script, stopped
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy
-from tests.support.servers import git
+from tests.support.servers import git, make_repo
 from tests.support.team import ama, ends
 
 ODD = ["src/[id].tsx", "src/a b\n.py", 'src/"é"*', "src/-x", os.fsdecode(b"src/\xff.py")]
@@ -87,7 +90,7 @@ def test_a_merge_counts_only_what_the_merger_wrote(checkout):
     assert changes.pushed("origin", [("side", None)]) == {"src/auth/login.py"}
     everything = {"README.md", "src/a.py", "src/auth/login.py", "docs/guide.md"}
     git(top, "remote", "add", "empty", str(top / "nowhere"))
-    assert changes.pushed("empty", [("side", "1" * 40)]) == everything
+    assert changes.pushed("empty", [("side", None)]) == everything
 
 
 def test_a_push_is_checked_commit_by_commit(checkout):
@@ -127,3 +130,99 @@ def test_a_published_branch_counts_when_it_reaches_main_but_main_does_not(checko
     assert changes.pushed("origin", [("main", "origin/side")]) == set()
     git(top, "remote", "set-head", "origin", "side")
     assert changes.pushed("origin", [("main", "origin/side")]) == {"README.md"}
+
+
+def test_a_push_erases_nothing_unseen(checkout):
+    top = checkout.top
+    checkout.add_remote()
+    other = checkout.team.folder / "other"
+    git(checkout.team.folder, "clone", "--quiet", "origin.git", "other")
+    checkout.edit("src/a.py", cwd=other)
+    git(other, "commit", "--quiet", "--message=The holder's")
+    git(other, "push", "--quiet", "origin", "main:work")
+    checkout.install(prepush=True)
+    checkout.slip("README.md")
+    assert "fetch" in stopped(checkout.git("push", "--force", "origin", "main:work"), "refused")
+    git(top, "fetch", "--quiet")
+    stopped(checkout.git("push", "origin", ":work"))
+    git(top, "merge", "--quiet", "--strategy=ours", "--no-edit", "origin/work")
+    assert "src/a.py" in stopped(checkout.git("push", "origin", "main:work"))
+    git(other, "push", "--quiet", "origin", "main")
+    git(top, "fetch", "--quiet")
+    passes(checkout.git("push", "origin", ":work"))
+
+
+@pytest.mark.parametrize(
+    ("mine", "way", "counted"),
+    [
+        ("README.md", "--strategy=ours", {"src/a.py"}),
+        ("src/a.py", "-Xours", {"src/a.py"}),
+        ("src/a.py", "-Xtheirs", {"src/a.py"}),
+        ("README.md", "-Xours", set()),
+    ],
+)
+def test_a_merge_counts_the_changes_that_it_drops(tmp_path, mine, way, counted):
+    top = make_repo(tmp_path / "repo", {"README.md": "", "src/a.py": ""})
+    for branch, name in (("theirs", "src/a.py"), ("mine", mine)):
+        git(top, "switch", "--quiet", "--create", branch, "main")
+        (top / name).write_text(branch)
+        git(top, "commit", "--quiet", "--all", "--message=Change")
+        git(top, "update-ref", f"refs/remotes/origin/{branch}", "HEAD")
+    changes = Changes(str(top), Deadline(60))
+    git(top, "merge", "--quiet", "--no-commit", way, "theirs")
+    assert changes.staged() == counted
+    git(top, "commit", "--quiet", "--message=Merge")
+    assert changes.pushed(None, [("mine", None)]) == counted
+
+
+def test_a_submodules_files_are_the_projects(checkout):
+    top, library = checkout.top, make_repo(checkout.team.folder / "library", {"x.py": ""})
+    checkout.install(prepush=True)
+    for place in ("src/lib", "free"):
+        git(top, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), place)
+    assert "src/lib" in checkout.state().detail
+    checkout.install()
+    held, linked = top / "src/lib", checkout.team.folder / "linked"
+    git(held, "worktree", "add", "--quiet", str(linked))
+    for place in (held, linked, top / "free"):
+        checkout.edit("x.py", cwd=place)
+    assert "src/lib/x.py: BlueLake" in stopped(checkout.commit("--all", cwd=held))
+    stopped(checkout.commit(cwd=linked))
+    passes(checkout.commit(cwd=top / "free"))
+    passes(checkout.commit("--no-verify", cwd=held))
+    stopped(checkout.git("push", "origin", "HEAD:refs/heads/new", cwd=held))
+    ends(checkout.admin.do("guard-uninstall"))
+    passes(checkout.commit(cwd=linked))
+
+
+def test_another_repositorys_variables_change_nothing(checkout, monkeypatch):
+    other = make_repo(checkout.team.folder / "other", {"README.md": ""}) / ".git"
+    checkout.edit("src/a.py")
+    variables = {
+        "GIT_DIR": other,
+        "GIT_COMMON_DIR": other,
+        "GIT_INDEX_FILE": other / "index",
+        "GIT_OBJECT_DIRECTORY": other / "objects",
+        "GIT_WORK_TREE": other.parent,
+    }
+    for name, value in variables.items():
+        with monkeypatch.context() as patch:
+            patch.setenv(name, str(value))
+            assert Changes(str(checkout.top), Deadline(60)).staged() == {"src/a.py"}, name
+    env = environment(checkout) | {"GIT_DIR": str(other)}
+    ends(ama("guard", "commit", cwd=checkout.top, env=env), "invalid")
+    monkeypatch.chdir(other.parent)
+    monkeypatch.setenv("GIT_DIR", ".git")
+    monkeypatch.setenv("GIT_INDEX_FILE", ".git/index")
+    ends(checkout.team.green.call("check", staged=True), "conflict")
+
+
+def test_case_is_ignored_where_git_distrusts_the_owner(tmp_path, monkeypatch):
+    top = make_repo(tmp_path / "repo", {"README.md": ""})
+    git(top, "config", "core.ignoreCase", "true")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert Repository(str(top)).ignores_case(10)
+    with pytest.raises(OSError, match="dubious ownership"):
+        Changes(str(top), Deadline(60)).staged()

@@ -1,9 +1,13 @@
 import os
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from agent_mail_adapter.admin import hook_scripts
+from agent_mail_adapter.guard.state import guard_check
+from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import files
 from tests.guard.support import passes, script, stopped
 from tests.support.servers import git, make_repo
@@ -113,6 +117,10 @@ def test_the_pre_commit_framework_runs_it_from_the_published_hooks(checkout):
     stopped(checkout.commit(**env))
     checkout.slip()
     stopped(checkout.git("push", "origin", "main", **env))
+    origin = checkout.team.folder / "origin.git"
+    unseen = git(origin, "commit-tree", "-m", "Unseen", "-p", "main", "main^{tree}").strip()
+    git(origin, "update-ref", "refs/heads/main", unseen)
+    stopped(checkout.git("push", "--force", "origin", "main", **env), "refused")
 
 
 def test_it_outlives_the_framework_being_installed_over_it(checkout):
@@ -161,3 +169,52 @@ def test_forwarding_keeps_the_push_guard_and_hooks_written_among_its_own(checkou
     assert "mine" in passes(checkout.commit("--allow-empty"))
     refuses_to_lose(checkout, "guard-uninstall", mine)
     refuses_to_lose(checkout, "guard-install", mine.replace(mine.with_name("pre-commit")))
+
+
+def test_a_moved_repository_runs_the_users_hooks_and_the_guard(checkout):
+    folder = checkout.team.folder
+    script(checkout.top / ".githooks/pre-commit", "echo mine")
+    checkout.slip()
+    git(checkout.top, "config", "core.hooksPath", ".githooks")
+    git(checkout.top, "worktree", "add", "--quiet", str(folder / "linked"))
+    checkout.install()
+    moved = checkout.top.rename(folder / "moved")
+    git(moved, "worktree", "repair")
+    output = passes(checkout.commit("--allow-empty", cwd=moved, AGENT_MAIL_BYPASS="1"))
+    assert ("mine" in output, "ama guard" in output) == (True, True)
+    assert "mine" in passes(checkout.commit("--allow-empty", cwd=folder / "linked"))
+    assert "linked" in guard_check(Repository(str(moved))).detail
+
+
+def test_doctor_misses_a_guard_that_is_gone_or_outranked(checkout):
+    top = checkout.top
+    checkout.install()
+    script(checkout.hooks / "pre-commit", "true")
+    assert checkout.state().remedy == "Run `ama-admin guard-install`."
+    git(top, "config", "core.hooksPath", ".githooks")
+    checkout.install()
+    script(top / ".githooks/reference-transaction", "true")
+    assert "reference-transaction" in checkout.state().detail
+    checkout.install()
+    git(top, "config", "extensions.worktreeConfig", "true")
+    git(top, "config", "--worktree", "core.hooksPath", "elsewhere")
+    passes(checkout.git(*shlex.split(checkout.state().remedy.split("`")[1])[1:]))
+    assert checkout.state().result == "passed"
+
+
+def test_version_1_forwarding_is_reported_and_upgraded(checkout):
+    top, forwarder = checkout.top, checkout.top / ".git/ama-hooks"
+    script(top / ".githooks/pre-commit", "echo mine")
+    forwarder.mkdir()
+    (forwarder / "forwarding.json").write_text('{"folder": ".githooks", "local": ".githooks"}')
+    hook = forwarder / "pre-commit"
+    hook.write_text(hook_scripts.guarding(hook.name, ".githooks", str(checkout.team.home)))
+    hook.chmod(0o755)
+    git(top, "config", "core.hooksPath", str(forwarder))
+    assert "is moved" in checkout.state().detail
+    git(top, "config", "core.hooksPath", "/before/the/move/.git/ama-hooks")
+    assert checkout.state().result == "failed"
+    checkout.install()
+    assert git(top, "config", "--local", "core.hooksPath").strip() == ".githooks"
+    checkout.edit("src/a.py")
+    assert "mine" in stopped(checkout.commit())

@@ -3,7 +3,32 @@
 import shlex
 import sys
 
-from agent_mail_adapter.guard.state import MARK, sealed
+from agent_mail_adapter.guard.scripts import LEFTHOOK_LINE, MARK, sealed
+from agent_mail_adapter.guard.state import FORWARDING_FOLDER, SETTING, WATCHER
+
+USERS_FOLDER = (
+    f'"$(set=$(git config --type=path --get-all {SETTING} | grep -v /{FORWARDING_FOLDER}$ |\n'
+    '    tail -n 1); printf %s "${set:-${0%/*}/../hooks}")"'
+)
+"""A shell word. It is read at each run, so a hook manager may go on setting it."""
+
+# Renaming the old script first lets only one of several gits do this.
+_RECLAIM = f"""\
+# Lefthook renames a hook that it did not write. Its own goes where this script will run it.
+reclaim() {{
+    for old in "${{0%/*}}"/*.old; do
+        place=${{old%.old}}
+        kept=${{next%/*}}/${{place##*/}}
+        grep -qsF {shlex.quote(MARK)} "$old" &&
+            grep -qs '^{LEFTHOOK_LINE}' "$place" && mv "$old" "$old.$$" 2>/dev/null || continue
+        mkdir -p "${{next%/*}}"
+        [ ! -e "$kept" ] || grep -qs '^{LEFTHOOK_LINE}' "$kept" || mv "$kept" "$kept.$$"
+        cp -p "$place" "$kept.$$.new" && mv -f "$kept.$$.new" "$kept"
+        mv -f "$old.$$" "$place"
+    done
+}}
+
+"""
 
 _FUNCTIONS = """\
 python={python}
@@ -26,6 +51,9 @@ run_next() {{
     # The pre-commit framework, installed again over this script, is already running.
     [ -n "$PRE_COMMIT_RUNNING_LEGACY" ] && grep -q hook-impl "$next" && return 0
     "$next" "$@"
+    set -- $?
+    reclaim
+    return "$1"
 }}
 
 """
@@ -56,8 +84,9 @@ def _head(hook: str, next_folder: str) -> str:
 def guarding(hook: str, next_folder: str, home: str) -> str:
     """Runs the hook of that name in `next_folder`, a shell word, and then the guard."""
     functions = _FUNCTIONS.format(python=shlex.quote(sys.executable), home=shlex.quote(home))
-    return sealed(_head(hook, next_folder) + functions + _BODIES[hook])
+    return sealed(_head(hook, next_folder) + _RECLAIM + functions + _BODIES[hook])
 
 
 def forwarding(hook: str, next_folder: str) -> str:
-    return sealed(_head(hook, next_folder) + _FORWARD)
+    watch = f"{_RECLAIM}reclaim\n" if hook == WATCHER else ""
+    return sealed(_head(hook, next_folder) + watch + _FORWARD)

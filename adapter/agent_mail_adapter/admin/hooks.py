@@ -5,44 +5,26 @@ as it can. In git's own hooks folder it moves to a twin folder at the same depth
 may be tracked, global or shared, so it is left as it is and reached through a forwarding folder.
 """
 
-import json
 import os
-import shlex
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import hook_scripts
+from agent_mail_adapter.admin import hook_scripts, hook_setting
 from agent_mail_adapter.admin.plan import Plan, Terms
-from agent_mail_adapter.guard import state
+from agent_mail_adapter.guard import scripts, state
+from agent_mail_adapter.guard.submodules import checkouts
 from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.model.request import Flag
 from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.repository import git, same_folder
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
-_RECORD = "forwarding.json"
-_SETTING = "core.hooksPath"
-# Forwarded even if absent today. Others slow git down or change it just by existing.
-_EVERYDAY_HOOKS = (
-    "applypatch-msg",
-    "pre-applypatch",
-    "post-applypatch",
-    "pre-commit",
-    "pre-merge-commit",
-    "prepare-commit-msg",
-    "commit-msg",
-    "post-commit",
-    "pre-rebase",
-    "post-checkout",
-    "post-merge",
-    "pre-push",
-    "post-rewrite",
-    "pre-auto-gc",
-    "sendemail-validate",
-)
+_TAKEN = (*state.STAGES, state.WATCHER)
 
 
 class GuardInstallTerms(Terms):
@@ -51,111 +33,159 @@ class GuardInstallTerms(Terms):
 
 def _write(path: Path, script: str) -> None:
     draft = path.with_name(f"{path.name}.ama-new")
-    draft.write_bytes(os.fsencode(script + state.added_lines(path)))
+    draft.write_bytes(os.fsencode(script + scripts.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
 
 class _Hooks:
-    def __init__(self, call: Call) -> None:
-        if call.repository.common_dir is None:
-            raise refused("not_a_repository", f"{call.repository.top} is not a git repository.")
-        self.call = call
-        self.top = call.repository.top
-        self.own, self.kept, self.forwarder = (
-            Path(call.repository.common_dir, name)
-            for name in ("hooks", _KEPT, state.FORWARDING_FOLDER)
+    """Those of one git folder, which all worktrees of a repository share."""
+
+    def __init__(self, call: Call, worktrees: list[Repository]) -> None:
+        self.call, self.checkout = call, worktrees[0]
+        self.own, self.kept, self.forwarder, self.record = (
+            Path(self.checkout.common_dir or "", name)
+            for name in ("hooks", _KEPT, state.FORWARDING_FOLDER, state.RECORD)
+        )
+        self.setting = hook_setting.Setting(self.checkout, self.forwarder, call.deadline)
+        self.worktrees = worktrees
+        self.watches = any(state.uses_lefthook(each.top) for each in worktrees)
+        self.in_place = not (
+            self.setting.is_on()
+            or state.settings(self.checkout.top)
+            or self.own.is_symlink()
+            or any(state.uses_husky(each.top) for each in worktrees)
         )
 
-    def config(self, *arguments: str) -> str:
-        output = git(self.top, "config", *arguments, timeout=self.call.deadline.remaining())
-        return os.fsdecode(output).removesuffix("\n")
-
-    def setting(self, *options: str) -> str:
-        return self.config(*options, "--default=", "--get", _SETTING)
-
-    def is_forwarding(self) -> bool:
-        return same_folder(self.setting("--local"), str(self.forwarder))
-
-    def record(self) -> dict[str, str]:
-        """The folder to forward to, and the repository's own setting before the guard."""
-        if not self.is_forwarding():
-            folder = self.setting("--type=path") or str(self.own)
-            return {"folder": folder, "local": self.setting("--local")}
-        try:
-            stored = json.loads((self.forwarder / _RECORD).read_bytes())
-            return {"folder": stored["folder"], "local": stored["local"]}
-        except (OSError, ValueError, KeyError, TypeError):
-            raise refused(
-                "damaged_state",
-                f"{self.forwarder / _RECORD} is gone or damaged; set or unset {_SETTING} by hand.",
-            ) from None
-
-    def scripts(self) -> list[Path]:
+    def installed(self) -> list[Path]:
         """All that an installation wrote, forwarders included."""
-        names = [hook + suffix for hook in state.STAGES for suffix in ("", ".legacy")]
-        paths = [*(self.own / name for name in names), *sorted(self.forwarder.glob("*"))]
-        return list(filter(state.is_installed_script, paths))
+        paths = [*self.own.glob("*"), *self.forwarder.glob("*")]
+        return sorted(filter(scripts.is_installed_script, paths))
 
     def foreign(self) -> list[Path]:
         """What others have put in the forwarding folder."""
-        paths = sorted(self.forwarder.glob("*"))
-        return [p for p in paths if p.name != _RECORD and not state.is_installed_script(p)]
+        return [
+            path
+            for path in sorted(self.forwarder.glob("*"))
+            if path.name not in hook_setting.FILES
+            and not scripts.is_installed_script(path)
+            and not scripts.is_moved_aside(path)
+        ]
+
+    def users_folder(self) -> Path:
+        before = self.setting.replaced()
+        return Path(self.checkout.top, before) if before else state.users_folder(self.checkout)
 
     def refuse_to_lose(self, paths: list[Path]) -> None:
         if paths:
-            folder = self.record()["folder"] if paths[0].parent == self.forwarder else self.kept
+            folder = self.users_folder() if paths[0].parent == self.forwarder else self.kept
             raise refused(
                 "hook_edited",
                 f"Lines of yours in {listed(map(str, paths))} would no longer run, so nothing was "
                 f"changed; move them to a hook of the same name in {folder}, and delete the file.",
             )
 
-    def keep(self, hook: str) -> None:
-        self.kept.mkdir(exist_ok=True)
-        if os.path.lexists(self.kept / hook):  # It was replaced by the one that is kept now.
-            os.rename(self.kept / hook, self.kept / f"{hook}.{self.call.id}")
-        os.rename(self.own / hook, self.kept / hook)
-        for name in set(os.listdir(self.own)) - set(state.STAGES):
-            if not name.endswith(".sample") and not state.is_guard(self.own / name):
-                with suppress(FileExistsError):
-                    (self.kept / name).symlink_to(Path("..", self.own.name, name))
+    def move(self, hook: Path, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        there = folder / hook.name
+        if self.is_neighbour(there) or scripts.is_lefthooks(there):
+            there.unlink()
+        elif os.path.lexists(there):  # It was replaced by the one that is kept now.
+            os.rename(there, f"{there}.{self.call.id}")
+        shutil.move(hook, there)
 
-    def install_in_place(self, hooks: list[str]) -> None:
+    def is_neighbour(self, path: Path) -> bool:
+        return path.is_symlink() and path.readlink() == Path("..", self.own.name, path.name)
+
+    def reclaim(self) -> None:
+        """What `reclaim` in the scripts does."""
+        for path in filter(
+            scripts.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
+        ):
+            self.move(path, self.kept if path.parent == self.own else self.users_folder())
+            os.rename(f"{path}.old", path)
+
+    def in_the_way(self, hooks: list[str]) -> list[Path]:
+        """In git's own folder. Lefthook fails where it cannot rename a hook to NAME.old."""
+        paths = [self.own / hook for hook in hooks if not scripts.guard_script(self.own, hook)]
+        paths += [self.own / f"{hook}.old" for hook in hooks if self.watches]
+        return [p for p in paths if os.path.lexists(p) and not scripts.is_installed_script(p)]
+
+    def with_watcher(self, hooks: list[str]) -> list[str]:
+        return [*hooks, state.WATCHER] if self.watches else hooks
+
+    def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
+        if hook in guarded:
+            return hook_scripts.guarding(hook, next_folder, self.call.home)
+        return hook_scripts.forwarding(hook, next_folder)
+
+    def install_in_place(self, guarded: list[str]) -> None:
         self.own.mkdir(exist_ok=True)
+        hooks = self.with_watcher(guarded)
+        for path in self.in_the_way(hooks):
+            self.move(path, self.kept)
+        for path in self.own.glob("*") if self.kept.exists() else ():
+            taken = path.name in _TAKEN or scripts.is_installed_script(path)
+            if not taken and path.suffix != ".sample":
+                with suppress(FileExistsError):
+                    (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
         for hook in hooks:
-            script = state.guard_script(self.own, hook)
-            if not script and os.path.lexists(self.own / hook):
-                self.keep(hook)
-            text = hook_scripts.guarding(hook, f'"${{0%/*}}"/../{_KEPT}', self.call.home)
-            _write(script or self.own / hook, text)
+            text = self.script(hook, guarded, f'"${{0%/*}}"/../{_KEPT}')
+            _write(scripts.guard_script(self.own, hook) or self.own / hook, text)
 
-    def install_forwarding(self, hooks: list[str], record: dict[str, str]) -> None:
+    def install_forwarding(self, guarded: list[str]) -> None:
         self.forwarder.mkdir(exist_ok=True)
-        (self.forwarder / _RECORD).write_text(json.dumps(record), encoding="ascii")
-        foreign = self.foreign()
-        # A relative folder stays relative: git runs hooks at the top of each worktree.
-        folder, present = shlex.quote(record["folder"]), Path(self.top, record["folder"]).glob("*")
-        for hook in {*_EVERYDAY_HOOKS, *(p.name for p in present if p.is_file() and not p.suffix)}:
-            if hook in hooks:
-                _write(self.forwarder / hook, hook_scripts.guarding(hook, folder, self.call.home))
-            elif self.forwarder / hook not in foreign:
-                _write(self.forwarder / hook, hook_scripts.forwarding(hook, folder))
-        self.config("--local", "--replace-all", _SETTING, str(self.forwarder))
+        folders = [self.users_folder(), *map(state.users_folder, self.worktrees)]
+        hooks = {hook for folder in folders for hook in state.hooks_in(folder)}
+        earlier = [path.name for path in self.installed() if path.parent == self.forwarder]
+        hooks |= {*self.with_watcher([*state.EVERYDAY_HOOKS]), *earlier}
+        for hook in hooks - {path.name for path in self.foreign()}:
+            _write(self.forwarder / hook, self.script(hook, guarded, hook_scripts.USERS_FOLDER))
+        self.setting.switch_on()
+
+    def plan_install(self, guarded: list[str]) -> list[str]:
+        hooks = self.with_watcher(guarded)
+        blocking = [] if self.in_place else [path for path in self.foreign() if path.name in hooks]
+        self.refuse_to_lose([*filter(scripts.is_altered, self.installed()), *blocking])
+        if not self.in_place:
+            return [
+                f"write hooks in {self.forwarder} that also run those in {self.users_folder()}.",
+                f"point git at {self.forwarder}, in this repository's configuration.",
+            ]
+        return [f"write {self.own / hook}." for hook in hooks] + [
+            f"move the existing {path.name} to {self.kept}, and go on running it."
+            for path in self.in_the_way(hooks)
+            if path.name in hooks
+        ]
+
+    def install(self, guarded: list[str]) -> None:
+        self.reclaim()
+        (self.install_in_place if self.in_place else self.install_forwarding)(guarded)
+        self.record.write_text("".join(f"{hook}\n" for hook in guarded), encoding="ascii")
+
+    def plan_removal(self) -> list[str]:
+        edited = [
+            p for p in self.installed() if scripts.is_altered(p) or scripts.added_lines(p).strip()
+        ]
+        self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
+        ours = [*state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
+        touches = [f"delete {path}." for path in ours]
+        touches += [f"put back your {hook}." for hook in _TAKEN if (self.kept / hook).exists()]
+        if self.setting.is_on():
+            touches.append(f"point git back at {self.users_folder()}.")
+        return touches
 
     def remove(self) -> None:
-        if self.is_forwarding():
-            before = self.record()["local"]
-            self.config("--local", *((_SETTING, before) if before else ("--unset", _SETTING)))
-        for path in self.forwarder.glob("*"):
-            if path.name == _RECORD or state.is_installed_script(path):
-                path.unlink()
-        for script in state.installed_scripts(self.call.repository):
+        self.reclaim()
+        self.setting.switch_off()
+        for script in self.installed():
             script.unlink()
+        self.record.unlink(missing_ok=True)
         for path in self.kept.glob("*"):
-            if path.is_symlink() and path.readlink() == Path("..", self.own.name, path.name):
+            taken = path.name.removesuffix(".old") in _TAKEN
+            if self.is_neighbour(path):
                 path.unlink()
-            elif path.name in state.STAGES and not os.path.lexists(self.own / path.name):
+            elif taken and not os.path.lexists(self.own / path.name):
                 os.rename(path, self.own / path.name)
         for folder in (self.forwarder, self.kept):
             with suppress(OSError):
@@ -164,62 +194,48 @@ class _Hooks:
                 self.call.observed.append(f"{folder} is left, as it holds hooks of yours.")
 
 
+def _places(call: Call) -> list[_Hooks]:
+    """The repository's hooks, and those of each submodule."""
+    if call.repository.common_dir is None:
+        raise refused("not_a_repository", f"{call.repository.top} is not a git repository.")
+    sharing: dict[str | None, list[Repository]] = {}
+    for checkout in checkouts(call.repository):
+        sharing.setdefault(checkout.common_dir, []).append(checkout)
+    return [_Hooks(call, worktrees) for worktrees in sharing.values()]
+
+
 def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
-    place, installed = _Hooks(call), state.installed_scripts(call.repository)
-    prepush = terms.prepush or any(script.stem == "pre-push" for script in installed)
-    hooks = list(state.STAGES)[: 1 + prepush]
-    in_place = not place.setting() and not place.own.is_symlink()
-    record = place.record()
-    in_the_way = [] if in_place else [path for path in place.foreign() if path.name in hooks]
-    place.refuse_to_lose([*filter(state.is_altered, place.scripts()), *in_the_way])
-    if in_place:
-        touches = [f"write {place.own / hook}." for hook in hooks]
-        touches += [
-            f"move the existing {hook} to {place.kept}, and go on running it."
-            for hook in hooks
-            if os.path.lexists(place.own / hook) and not state.guard_script(place.own, hook)
-        ]
-    else:
-        touches = [
-            f"write hooks in {place.forwarder} that also run those in {record['folder']}.",
-            f"set this repository's {_SETTING} to {place.forwarder}.",
-        ]
+    places = _places(call)
+    before = {*state.installed_hooks(call.repository), *state.guarded_hooks(call.repository.top)}
+    hooks = list(state.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
+    wanted = [
+        (place, [h for h in state.STAGES if h in hooks + state.installed_hooks(place.checkout)])
+        for place in places
+    ]
 
     def run() -> Verdict:
-        if in_place:
-            place.install_in_place(hooks)
-        else:
-            place.install_forwarding(hooks, record)
-        for top in filter(os.path.isdir, call.repository.worktrees()):
-            stages, faults = state.guarded_stages(top)
-            if faults or any(state.STAGES[hook] not in stages for hook in hooks):
-                cause = " ".join(faults) or f"It takes its hooks from {state.hooks_folder(top)}."
-                return degraded("guard_not_run", f"Git would not run the guard in {top}. {cause}")
+        for place, guarded in wanted:
+            place.install(guarded)
         if (check := state.guard_check(call.repository)).result != "passed":
-            return degraded("guard_not_run", check.detail, checks=[check])
-        return ok(
-            f"The guard checks each {' and '.join(state.guarded_stages(place.top)[0])}, in every "
-            "worktree.",
-            checks=[check],
-        )
+            return degraded("guard_not_run", f"{check.detail} {check.remedy}", checks=[check])
+        stages = " and ".join(state.STAGES[hook] for hook in hooks)
+        where = "worktree and submodule" if places[1:] else "worktree"
+        return ok(f"The guard checks each {stages}, in every {where}.", checks=[check])
 
-    return Plan(touches, run)
+    return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 
 
 def plan_uninstall(call: Call, terms: Terms) -> Plan:
-    place, scripts = _Hooks(call), state.installed_scripts(call.repository)
-    edited = [p for p in place.scripts() if state.is_altered(p) or state.added_lines(p).strip()]
-    place.refuse_to_lose(edited + (place.foreign() if place.is_forwarding() else []))
-    touches = [f"delete {script}." for script in scripts]
-    touches += [f"put back your {hook}." for hook in state.STAGES if (place.kept / hook).exists()]
-    if place.is_forwarding():
-        before = place.record()["local"] or "nothing"
-        touches.append(f"set this repository's {_SETTING} back to {before}.")
+    # A submodule that is a project of its own keeps its guard.
+    first, *others = _places(call)
+    places = [first, *(p for p in others if not bindings.find(call.bindings, p.checkout))]
+    touches = [touch for place in places for touch in place.plan_removal()]
 
     def run() -> Verdict:
-        place.remove()
+        for place in places:
+            place.remove()
         check = state.guard_check(call.repository)
-        if state.guarded_stages(place.top)[0] or check.result != "passed":
+        if state.guarded_hooks(call.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
             return degraded("guard_still_run", summary, checks=[check])
         if not touches:

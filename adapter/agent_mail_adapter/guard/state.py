@@ -4,22 +4,62 @@ import os
 import re
 import shlex
 import shutil
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from agent_mail_adapter.guard import scripts
+from agent_mail_adapter.guard.submodules import GIT_SECONDS, checkouts
 from agent_mail_adapter.model.receipt import Check
 from agent_mail_adapter.model.wording import printable
-from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git, same_folder
 
-MARK = "# Installed by `ama-admin guard-install`; remove it with `ama-admin guard-uninstall`."
-_END = "# Lines of your own may follow. Checksum of those above: "
 STAGES = {"pre-commit": "commit", "pre-push": "push"}
+WATCHER = "post-index-change"
+"""Git runs it on the way to a commit. It takes the guard's place back from lefthook."""
 FORWARDING_FOLDER = "ama-hooks"
 """In the git folder. It stands in for a hooks folder that the guard may not write to."""
-GIT_SECONDS = 10.0
-_FRAMEWORK_MARK = "hook-impl"
+RECORD = "ama-guarded"
+"""In the git folder. It names the guarded hooks, so that one that was overwritten is missed."""
+SETTING = "core.hooksPath"
+EVERYDAY_HOOKS = (
+    *STAGES,
+    "applypatch-msg",
+    "pre-applypatch",
+    "post-applypatch",
+    "pre-merge-commit",
+    "prepare-commit-msg",
+    "commit-msg",
+    "post-commit",
+    "pre-rebase",
+    "post-checkout",
+    "post-merge",
+    "post-rewrite",
+    "pre-auto-gc",
+    "sendemail-validate",
+)
+"""Forwarded even if absent today. Others slow git down or change it just by existing."""
+_RARE_HOOKS = (
+    WATCHER,
+    "reference-transaction",
+    "pre-receive",
+    "update",
+    "proc-receive",
+    "post-receive",
+    "post-update",
+    "push-to-checkout",
+    "p4-changelist",
+    "p4-prepare-changelist",
+    "p4-post-changelist",
+    "p4-pre-submit",
+)
 _FRAMEWORK_IDS = {"pre-commit": "ama-guard", "pre-push": "ama-guard-push"}
 _REINSTALL = "Run `ama-admin guard-install`."
+
+
+class Fault(NamedTuple):
+    detail: str
+    remedy: str = _REINSTALL
 
 
 def hooks_folder(top: str) -> Path:
@@ -28,101 +68,146 @@ def hooks_folder(top: str) -> Path:
     return Path(top, os.fsdecode(found).rstrip("\n"))
 
 
-def _text(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
+def settings(top: str) -> list[tuple[str, str]]:
+    """The scope and value of each `core.hooksPath`. The last one counts."""
+    output = git(top, "config", "--list", "--show-scope", "-z", timeout=GIT_SECONDS)
+    words = os.fsdecode(output).split("\0")
+    entries = zip(words[::2], (word.partition("\n") for word in words[1::2]), strict=False)
+    return [(scope, value) for scope, (key, _, value) in entries if key == SETTING.lower()]
 
 
-def is_installed_script(path: Path) -> bool:
-    text = _text(path)
-    return MARK in text or _END in text
+def is_forwarder(setting: str) -> bool:
+    return os.path.basename(setting) == FORWARDING_FOLDER
 
 
-def sealed(script: str) -> str:
-    """With a last line that tells the guard's own text from a user's."""
-    return f"{script}{_END}{zlib.crc32(os.fsencode(script)):08x}\n"
+def users_setting(top: str) -> str:
+    """The `core.hooksPath` that would count without the guard."""
+    return next((value for _, value in reversed(settings(top)) if not is_forwarder(value)), "")
 
 
-def is_altered(path: Path) -> bool:
-    """Whether this is an installed script whose own lines were edited."""
-    text = _text(path)
-    return is_installed_script(path) and not text.startswith(sealed(text.partition(_END)[0]))
+def users_folder(checkout: Repository) -> Path:
+    own = os.path.join(checkout.common_dir or "", "hooks")
+    return Path(checkout.top, os.path.expanduser(users_setting(checkout.top)) or own)
 
 
-def added_lines(path: Path) -> str:
-    """What a user appended to an installed script."""
-    return _text(path).partition(_END)[2].partition("\n")[2]
+def hooks_in(folder: Path) -> list[str]:
+    return [hook for hook in (*EVERYDAY_HOOKS, *_RARE_HOOKS) if (folder / hook).is_file()]
 
 
-def is_guard(path: Path) -> bool:
-    return is_installed_script(path) and "run_guard" in _text(path)
+def has_fixed_setting(top: str) -> bool:
+    """Version 1 of the forwarding folder replaced the repository's own `core.hooksPath`."""
+    query = ("config", "--local", "--default=", "--get", SETTING)
+    return is_forwarder(os.fsdecode(git(top, *query, timeout=GIT_SECONDS)).rstrip("\n"))
 
 
-def guard_script(folder: Path, hook: str) -> Path | None:
-    """The guard's script for a hook. `pre-commit install` renames it, and goes on running it."""
-    path, renamed = folder / hook, folder / f"{hook}.legacy"
-    if is_guard(path):
-        return path
-    return renamed if _FRAMEWORK_MARK in _text(path) and is_guard(renamed) else None
+def uses_husky(top: str) -> bool:
+    return Path(top, ".husky").is_dir()
+
+
+def uses_lefthook(top: str) -> bool:
+    patterns = ("lefthook*.*", ".lefthook*.*", ".config/lefthook*.*")
+    return any(path.is_file() for pattern in patterns for path in Path(top).glob(pattern))
 
 
 def installed_scripts(repository: Repository) -> list[Path]:
-    """All of the guard's scripts, whether or not git runs them."""
+    """All of the guard's scripts, whether or not git runs them, and however they were renamed."""
     if repository.common_dir is None:
         return []
     folders = [Path(repository.common_dir, name) for name in ("hooks", FORWARDING_FOLDER)]
-    names = [hook + suffix for hook in STAGES for suffix in ("", ".legacy")]
-    return [folder / name for folder in folders for name in names if is_guard(folder / name)]
+    paths = (path for folder in folders for hook in STAGES for path in folder.glob(f"{hook}*"))
+    return sorted(path for path in paths if path.stem in STAGES and scripts.is_guard(path))
+
+
+def installed_hooks(repository: Repository) -> list[str]:
+    """The hooks at which the guard was installed, even if it is gone from them."""
+    names = scripts.text_of(Path(repository.common_dir or "", RECORD)).split()
+    names += [script.stem for script in installed_scripts(repository)]
+    return [hook for hook in STAGES if hook in names]
 
 
 def _by_framework(top: str, folder: Path, hook: str) -> bool:
-    configuration = _text(Path(top, ".pre-commit-config.yaml"))
+    configuration = scripts.text_of(Path(top, ".pre-commit-config.yaml"))
     entry = rf"""^[^#\n]*\bid:\s*["']?{_FRAMEWORK_IDS[hook]}(?![\w-])"""
-    return _FRAMEWORK_MARK in _text(folder / hook) and bool(re.search(entry, configuration, re.M))
+    return scripts.is_frameworks(folder / hook) and bool(re.search(entry, configuration, re.M))
 
 
-def _fault(entry: Path, script: Path | None) -> str | None:
+def _script_fault(entry: Path, script: Path | None) -> Fault | None:
+    if scripts.is_altered(edited := script or entry):
+        remedy = f"Move {edited} away, then run `ama-admin guard-install`."
+        return Fault(f"{edited} was edited, so it may stop nothing.", remedy)
     for path in filter(None, (entry, script)):
         if not os.access(path, os.X_OK):
-            return f"{path} is not executable, so git skips it."
-    if is_altered(script or entry):
-        return f"{script or entry} was edited, so it may stop nothing; move it away first."
-    if script and (line := re.search("^python=(.+)$", _text(script), re.M)):
+            remedy = f"Run `chmod +x {shlex.quote(str(path))}`."
+            return Fault(f"{path} is not executable, so git skips it.", remedy)
+    if script and (line := re.search("^python=(.+)$", scripts.text_of(script), re.M)):
         python = shlex.split(line[1])[0]
         if not os.access(python, os.X_OK) and not shutil.which("ama"):
-            return f"{script} needs {python}, which is gone, so it stops every commit."
+            return Fault(f"{script} needs {python}, which is gone, so it stops every commit.")
     return None
 
 
-def guarded_stages(top: str) -> tuple[list[str], list[str]]:
-    """The stages at which the guard runs in this worktree, and the faults of its hooks."""
-    folder, stages, faults = hooks_folder(top), [], []
-    for hook, stage in STAGES.items():
-        script = guard_script(folder, hook)
-        if script or is_altered(folder / hook) or _by_framework(top, folder, hook):
-            if fault := _fault(folder / hook, script):
-                faults.append(fault)
-            else:
-                stages.append(stage)
-    return stages, faults
+def guarded_hooks(top: str) -> dict[str, Fault | None]:
+    """The hooks that lead to the guard in this worktree, each with its fault."""
+    folder, found = hooks_folder(top), {}
+    for hook in STAGES:
+        script = scripts.guard_script(folder, hook)
+        if script or scripts.is_altered(folder / hook) or _by_framework(top, folder, hook):
+            found[hook] = _script_fault(folder / hook, script)
+    return found
+
+
+def _not_run(checkout: Repository, hook: str) -> Fault:
+    runs = hooks_folder(checkout.top) / hook
+    detail = f"In {checkout.top} git runs {runs}, which is not the guard."
+    for scope, _ in settings(checkout.top)[-1:]:
+        if scope == "worktree":
+            unset = f"git -C {shlex.quote(checkout.top)} config --worktree --unset {SETTING}"
+            return Fault(detail, f"Run `{unset}`, then `ama-admin guard-install`.")
+        if scope == "command":
+            return Fault(detail, f"Take {SETTING} out of the GIT_CONFIG_* variables.")
+    foreign = runs.exists() and not scripts.is_installed_script(runs)
+    if is_forwarder(str(runs.parent)) and foreign and not scripts.is_moved_aside(runs):
+        move = f"Move its lines to {users_folder(checkout) / hook} and delete it"
+        return Fault(detail, f"{move}, then run `ama-admin guard-install`.")
+    return Fault(detail)
+
+
+def _coming_faults(checkout: Repository) -> Iterator[Fault]:
+    """Of installed scripts that run today."""
+    top, folder = checkout.top, hooks_folder(checkout.top)
+    if has_fixed_setting(top):
+        yield Fault(f"Every hook stops if {top} is moved, and the guard if {SETTING} is set.")
+    elif same_folder(str(folder), os.path.join(checkout.common_dir or "", FORWARDING_FOLDER)):
+        theirs = users_folder(checkout)
+        for hook in hooks_in(theirs):
+            if os.access(theirs / hook, os.X_OK) and not (folder / hook).exists():
+                yield Fault(f"{theirs / hook} is newer than the guard, which does not run it.")
+    elif uses_husky(top):
+        yield Fault(f"Husky will switch the guard off in {top} when it is next installed.")
+    if uses_lefthook(top) and not scripts.is_installed_script(folder / WATCHER):
+        yield Fault(f"Lefthook will move the guard aside in {top} when its file changes.")
 
 
 def guard_check(repository: Repository) -> Check:
-    """Having no guard is no fault. Having one that git does not run is."""
-
-    def failed(detail: str) -> Check:
-        return Check(name="guard", result="failed", detail=printable(detail), remedy=_REINSTALL)
-
+    """Having no guard is no fault. Having one that git does not run, in any checkout, is."""
     if repository.common_dir is None:
         return Check(name="guard", result="passed", detail="Not installed: this is not in git.")
-    stages, faults = guarded_stages(repository.top)
-    if faults:
-        return failed(" ".join(faults))
-    for script in installed_scripts(repository):
-        if STAGES[script.stem] not in stages:
-            runs = hooks_folder(repository.top) / script.stem
-            return failed(f"Installed as {script}, but git runs {runs} in its place.")
-    detail = f"Checks each {' and '.join(stages)}." if stages else "Not installed."
-    if stages and (setting := weakened_by()):
+    installed = installed_hooks(repository)
+    wanted = [hook for hook in STAGES if hook in {*installed, *guarded_hooks(repository.top)}]
+    if not wanted:
+        return Check(name="guard", result="passed", detail="Not installed.")
+    faults: list[Fault] = []
+    for checkout in checkouts(repository):
+        found = guarded_hooks(checkout.top)
+        here = [found[hook] if hook in found else _not_run(checkout, hook) for hook in wanted]
+        faults += list(filter(None, here)) or (_coming_faults(checkout) if installed else ())
+    if faults := list(dict.fromkeys(faults))[:5]:
+        detail = printable(" ".join(fault.detail for fault in faults))
+        remedies = sorted(dict.fromkeys(fault.remedy for fault in faults), key=_REINSTALL.__eq__)
+        remedy = printable(" ".join(remedies))
+        return Check(name="guard", result="failed", detail=detail, remedy=remedy)
+    detail = f"Checks each {' and '.join(STAGES[hook] for hook in wanted)}."
+    if setting := weakened_by():
         detail += f" {setting} is set here, so it stops nothing."
     return Check(name="guard", result="passed", detail=detail)
 

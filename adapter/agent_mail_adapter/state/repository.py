@@ -3,21 +3,46 @@
 import os
 from functools import cached_property
 
+# Git sets these for a hook or an alias, and they outrank the folder that git is run in.
+_REPOSITORY_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+)
+
 
 def _read(path: str) -> str:
     with open(path, "rb") as file:
         return os.fsdecode(file.read()).rstrip("\r\n")
 
 
-def git(folder: str, *arguments: str, timeout: float) -> bytes:
-    """Run git in `folder` and return its output. A failure is an `OSError` with git's words."""
+def git(folder: str, *arguments: str, timeout: float, index: str | None = None) -> bytes:
+    """Run git on the repository of `folder`, whichever one the environment names.
+
+    A failure is an `OSError` with git's words.
+    """
     import subprocess
 
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    if index:
+        env["GIT_INDEX_FILE"] = index
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            env=env,
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
@@ -33,12 +58,13 @@ class Repository:
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
         self.top = self.path
+        self.git_dir: str | None = None
         self.common_dir: str | None = None
         folder = self.path
         while (git_dir := self._git_dir(folder)) is None and os.path.dirname(folder) != folder:
             folder = os.path.dirname(folder)
         if git_dir is not None:
-            self.top = folder
+            self.top, self.git_dir = folder, os.path.realpath(git_dir)
             pointer = os.path.join(git_dir, "commondir")
             common = _read(pointer) if os.path.isfile(pointer) else "."
             self.common_dir = os.path.realpath(os.path.join(git_dir, common))
@@ -81,8 +107,10 @@ class Repository:
         text = _read(config).lower() if os.path.isfile(config) else ""
         if "ignorecase" not in text and "[include" not in text:
             return False
-        query = ("config", "--type=bool", "--default=false", "core.ignorecase")
-        return git(self.top, *query, timeout=timeout).strip() == b"true"
+        # By name, as git passes over the file in silence when it distrusts the folder's owner.
+        source = ("config", "--file", config, "--includes")
+        query = ("--type=bool", "--default=false", "core.ignorecase")
+        return git(self.top, *source, *query, timeout=timeout).strip() == b"true"
 
 
 def same_folder(one: str, other: str) -> bool:
