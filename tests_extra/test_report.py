@@ -2,12 +2,15 @@
 
 import json
 import os
+import random
 import shutil
+import subprocess
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from agent_mail_adapter.patterns import PatternSet, Tree, normalise
 from tests.report.support import EVENING, journaled, lease, report
 from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold, say
@@ -53,9 +56,15 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def evening(tmp_path_factory):
+def server():
+    with RealServer("fork") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def evening(server, tmp_path_factory):
     """The report of a real journal, and its conflict's receipt."""
-    with RealServer("fork") as server, pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         team = Team(server, tmp_path_factory.mktemp("evening"))
         patch.setenv("AMA_HOME", str(team.home))
         blue, green, red = team.blue, team.green, team.red
@@ -111,8 +120,8 @@ def test_filters(opened, evening):
     page = opened(evening[0])
     for field, value, expected in (
         ("#path", "src/auth/session/new.py", [1, 0, 0]),
-        ("#path", " ./SRC/ ", [1, 0, 1]),
-        ("#path", "*.md", [1, 0, 0]),
+        ("#path", " ./src/ ", [1, 0, 1]),
+        ("#path", "*.md", [2, 0, 0]),
         ("#thread", "bd-2", [1, 0, 0]),
         ("#thread", "bd-1", [1, 1, 1]),
         ("#thread", "bd", [0, 0, 0]),
@@ -126,6 +135,99 @@ def test_filters(opened, evening):
     assert counts(page) == [1, 1, 0]
     page.click("[data-kind=lease]")
     expect(page.locator("#chart .mark.lease")).to_have_count(0)
+
+
+def test_the_filters_still_apply_after_back(opened, evening):
+    page = opened(evening[0])
+    page.select_option("#agent", label="RedStone")
+    page.fill("#thread", "bd-2")
+    page.fill("#path", "docs")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#agent")).to_have_value("redstone")
+    expect(page.locator("#thread")).to_have_value("bd-2")
+    expect(page.locator("#chart .mark.lease")).to_have_count(1)
+    assert counts(page) == [1, 0, 0]
+
+
+def test_the_page_keeps_what_the_command_keeps(opened, evening, monkeypatch, tmp_path):
+    output, conflict = evening
+    monkeypatch.setenv("AMA_HOME", str(output.parent / "state"))
+    shown = "state.matching.map((item) => [item.kind, item.seq ?? item.id])"
+    for filters in (
+        *({"agent": name} for name in ("bluelake", "greencastle", "redstone")),
+        *({"thread": thread} for thread in ("BD-1", "bd-2", "bd-3")),
+        *({"path": path} for path in ("src/auth/login.py", "src/auth/new.py", "*.md", "docs/")),
+        {"agent": "greencastle", "thread": "bd-1", "path": "src"},
+    ):
+        narrowed = tmp_path / "narrowed.html"
+        ends(report(conflict.project, output=str(narrowed), **filters)[0])
+        kept = opened(narrowed).evaluate(shown)
+        page = opened(output)
+        page.select_option("#agent", filters.get("agent", ""))
+        for name in ("thread", "path"):
+            page.fill(f"#{name}", filters.get(name, ""))
+        assert page.evaluate(shown) == kept != [], filters
+
+
+def held(project, paths):
+    rows = [lease(id, path=path) for id, path in enumerate(paths)]
+    journaled(project, [(0, "reserve", {"reservations": rows})])
+    receipt, output = report(project)
+    ends(receipt)
+    return output
+
+
+def test_a_path_finds_only_what_overlaps_it(opened, project):
+    paths = ["src/**/in.py", "legacy/src/auth/login.py", "src/auth/[a-m]*.py"]
+    page = opened(held(project, paths))
+    page.fill("#path", "src/auth/login.py")
+    expect(page.locator("#chart .mark.lease")).to_have_count(1)
+    assert page.evaluate("state.matching.flatMap((item) => item.path ?? [])") == paths[2:]
+    page.fill("#path", "src/it's*")
+    expect(page.locator("#empty")).to_contain_text("--path='src/it'\\''s*'")
+    page.fill("#path", "login")
+    expect(page.locator("#paths option")).to_have_attribute("value", paths[1])
+
+
+@pytest.mark.parametrize("ignore_case", [False, True])
+def test_the_path_filter_agrees_with_the_pattern_rules(
+    opened, server, tmp_path, monkeypatch, ignore_case
+):
+    files = dict.fromkeys(("Makefile", "src/Makefile", "v1.2/a.py", "src/[id]/a.py", "é/b.md"), "")
+    team = Team(server, tmp_path, files=files)
+    project = team.repo
+    monkeypatch.setenv("AMA_HOME", str(team.home))
+    (project / "link").symlink_to("src")
+    (project / "link.py").symlink_to("v1.2/a.py")
+    setting = ("core.ignorecase", str(ignore_case))
+    subprocess.run(["git", "-C", project, "config", *setting], check=True)
+    names = ["src", "SRC", "a", "a.py", "A.py", "b.md", "Makefile", "v1.2", "é", "É", "e\u0301"]
+    names += ["link", "link.py", "i", "a b", "x.é", ".env"]
+    wild = ["*", "**", "*.py", "a*", "?", "??", "[a-m]*.py", "[!a]*", "[id]", "{a,src}", "\\[id\\]"]
+    chance = random.Random(12)
+
+    def some(parts, count):
+        made = ("/".join(chance.choices(parts, k=chance.randint(1, 3))) for _ in range(count))
+        return sorted({path + chance.choice(["", "", "", "/"]) for path in made})
+
+    paths = [*some(names + wild, 150), "../outside/a.py", "a**b", f"{project}/src/a.py"]
+    plain = some(names, 700)
+    typed = [*plain, *paths, *some([*names, *wild, ".", ""], 300)]
+    page = opened(held(project, paths))
+    answers = page.evaluate("(all) => all.map(overlapping).map((set) => set && [...set])", typed)
+
+    def roots():
+        return [str(project)]
+
+    stored = PatternSet(paths, Tree(str(project), ignore_case=ignore_case), roots=roots)
+    answered = {
+        text: set(found) for text, found in zip(typed, answers, strict=True) if found is not None
+    }
+    for text, found in answered.items():
+        forms = normalise(text, roots=roots)
+        assert found == {paths[o.index] for form in forms for o in stored.overlapping(form)}, text
+    assert len(answered.keys() & plain) > len(plain) / 2
 
 
 def test_an_empty_journal(opened, project):

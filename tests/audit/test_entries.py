@@ -17,7 +17,7 @@ def night(shared_servers, tmp_path_factory):
     server, folder = shared_servers("upstream"), tmp_path_factory.mktemp("night")
     with FaultProxy(server.url) as proxy:
         team = Team(server, folder, url=proxy.url)
-        lease = ends(hold(team.blue, "src/auth/**")).reservations[0]
+        lease = ends(hold(team.blue, "src/auth/**", reason="fix login (bd-41)")).reservations[0]
         ends(hold(team.green, "src/auth/login.py"), "conflict")
         ends(hold(team.green, "docs/guide.md"))
         team.noon = ends(team.blue.reservations()).finished_at
@@ -64,6 +64,12 @@ def test_by_thread_agent_and_outcome(night):
     for _ in range(2):  # Asking about an agent is not a call by that agent.
         found = listed(night, by="greencastle", outcome="ok")
         assert [operation for _, operation, _ in found] == ["register", "reserve", "send"]
+
+
+def test_a_thread_finds_the_leases_whose_reason_names_it(night):
+    assert listed(night, thread="BD-41") == listed(night, path="src/auth/login.py") != []
+    assert len(export(night, "--thread", "bd-41")[0]) == 5
+    assert listed(night, thread="bd-4") == []
 
 
 def test_by_time(night):

@@ -1,10 +1,14 @@
 import os
+import random
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from agent_mail_adapter.frontends.report.subjects import subjects
 from agent_mail_adapter.model.clock import moment
+from agent_mail_adapter.operations.across.pickup import names_thread
 from agent_mail_adapter.state import database
 from agent_mail_adapter.state.writes import Writes
 from tests.report.support import EVENING, data_in, drawn, journaled, lease, report
@@ -53,7 +57,28 @@ def test_a_real_journal(one_team):
     assert not conflicts["messages"]
     assert [row["id"] for row in drawn(team.repo, path="docs/guide.md")["leases"]] == [docs]
     assert [row["id"] for row in drawn(team.repo, thread="bd-2")["leases"]] == [docs]
-    assert {c["agent"] for c in drawn(team.repo, agent="bluelake")["calls"]} == {"BlueLake"}
+    greens = drawn(team.repo, agent="greencastle")
+    assert [message["id"] for message in greens["messages"]] == [first, second]
+    assert [row["id"] for row in greens["leases"]] == [auth, docs]
+    assert {c["operation"] for c in greens["calls"] if c["agent"] == "BlueLake"} == {"send"}
+
+
+def test_a_thread_keeps_the_leases_whose_reason_names_it(project):
+    reasons = ["fix login (bd-41)", "[BD-41] login", "Fix bd-41.", "bd-410", "bd-41.2", "x-bd-41"]
+    rows = [lease(id) | {"reason": reason} for id, reason in enumerate(reasons)]
+    journaled(project, [(0, "reserve", {"reservations": [row]}) for row in rows])
+    data = drawn(project, thread="bd-41")
+    assert [row["reason"] for row in data["leases"]] == reasons[:3] and len(data["calls"]) == 3
+
+
+def test_the_threads_listed_for_a_reason_are_all_that_it_names():
+    chance = random.Random(1)
+    for _ in range(150):
+        reason = "".join(chance.choices("abB1.-_ (é", k=8))
+        parts = {reason[start:end] for start in range(8) for end in range(9)}
+        ids = {part.lower() for part in parts if re.fullmatch(r"[abB1][abB1._-]*", part)}
+        named = {thread for thread in ids if names_thread(reason, thread)}
+        assert set(subjects([], reasons=[reason])["threads"]) == named, reason
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,11 @@ from agent_mail_adapter.model.request import (
     seconds,
 )
 from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations.across.pickup import names_thread
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.surfaces.protocol import Lease
 
 _PATHS_REMEMBERED = 10_000
 
@@ -53,7 +55,7 @@ class EntryFilter(Request):
         None, description="Only calls made under this name."
     )
     thread: Annotated[Thread | None, Option(metavar="T")] = Field(
-        None, description="Only entries about this thread."
+        None, description="Only entries on this thread, or about a lease whose reason names it."
     )
     path: Annotated[Pattern | None, Option(metavar="PATH")] = Field(
         None, description="Only entries about a path or pattern that overlaps this one."
@@ -82,6 +84,8 @@ class Found(NamedTuple):
     content: dict[str, Any]
     """The whole entry, as journaled."""
     entry: Entry
+    reasons: list[str]
+    """Of the leases that it is about."""
 
 
 class Selection:
@@ -91,7 +95,7 @@ class Selection:
         call.agent = None  # The name is a filter here, and says nothing of who is calling.
         self._call, self._wanted = call, wanted
         self._in_project = _project_test(call)
-        self._overlaps = _path_test(call, wanted.path) if wanted.path else None
+        self._overlaps = PathRules(call).test(wanted.path) if wanted.path else None
         self._end = journal.last_seq(call.database)
         self.unreadable: set[int] = set()
 
@@ -119,14 +123,14 @@ class Selection:
                 raise degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
             try:
                 content = json.loads(row.entry)
-                entry = self._passing(row, content)
+                found = self._passing(row, content)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 self.unreadable.add(row.seq)
                 continue
-            if entry:
-                yield Found(content, entry)
+            if found:
+                yield found
 
-    def _passing(self, row: journal.Row, content: dict[str, Any]) -> Entry | None:
+    def _passing(self, row: journal.Row, content: dict[str, Any]) -> Found | None:
         wanted, told = self._wanted, content.get("receipt", content)
         at = datetime.fromisoformat(content["at"])
         if (
@@ -136,8 +140,11 @@ class Selection:
             or not (wanted.all_projects or self._in_project(content))
         ):
             return None
-        threads, paths = _subjects(content, self._call)
-        if wanted.thread not in (None, *threads):
+        threads, paths, reasons = _subjects(content, self._call)
+        if (thread := wanted.thread) and not (
+            thread.lower() in map(str.lower, threads)
+            or any(names_thread(reason, thread) for reason in reasons)
+        ):
             return None
         if self._overlaps and not any(map(self._overlaps, paths)):
             return None
@@ -145,7 +152,7 @@ class Selection:
             name: told.get(name) for name in ("project", "agent", "outcome", "code", "summary")
         }
         shown |= {"threads": threads, "paths": paths, "call": told.get("id") or told.get("call")}
-        return Entry(
+        entry = Entry(
             seq=row.seq,
             hash=row.hash,
             at=at,
@@ -153,6 +160,7 @@ class Selection:
             operation=told["operation"],
             **{name: value for name, value in shown.items() if value},
         )
+        return Found(content, entry, reasons)
 
 
 def _project_test(call: Call) -> Callable[[dict[str, Any]], bool]:
@@ -176,28 +184,41 @@ def _project_test(call: Call) -> Callable[[dict[str, Any]], bool]:
     return in_project
 
 
-def _path_test(call: Call, asked: str) -> Callable[[str], bool]:
-    from agent_mail_adapter.patterns import PatternSet, Tree
+class PathRules:
+    """How a path that is asked for meets the journal's. Make a `Selection` first: it finds the
+    binding. Paths of several projects are compared without any checkout's files."""
 
-    patterns, roots = call.normalised([asked], "path"), call.repository.worktrees()
-    tree = Tree(call.repository.top)
-    if "binding" in vars(call):
-        patterns, tree = [call.on_ledger(pattern) for pattern in patterns], call.tree
+    def __init__(self, call: Call, *, has_checkout: bool = True) -> None:
+        from agent_mail_adapter.patterns import Tree
 
-    @lru_cache(_PATHS_REMEMBERED)
-    def overlaps(path: str) -> bool:
-        stored = PatternSet([path], tree, roots=lambda: roots)
-        return any(stored.overlapping(pattern) for pattern in patterns)
+        self._call, self.has_checkout = call, has_checkout
+        self.roots = call.repository.worktrees()
+        self.tree, self.prefix = Tree(call.repository.top if has_checkout else os.devnull), ""
+        if has_checkout and "binding" in vars(call):
+            self.tree, self.prefix = call.tree, call.on_ledger("")
 
-    return overlaps
+    def asked(self, path: str) -> list[str]:
+        return [self.prefix + pattern for pattern in self._call.normalised([path], "path")]
+
+    def test(self, asked: str) -> Callable[[str], bool]:
+        from agent_mail_adapter.patterns import PatternSet
+
+        patterns = self.asked(asked)
+
+        @lru_cache(_PATHS_REMEMBERED)
+        def overlaps(path: str) -> bool:
+            stored = PatternSet([path], self.tree, roots=lambda: self.roots)
+            return any(stored.overlapping(pattern) for pattern in patterns)
+
+        return overlaps
 
 
-def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str]]:
-    """The threads and paths that an entry is about. A listing is not about all it shows."""
+def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str], list[str]]:
+    """An entry's threads, paths and lease reasons. A listing is not about all it shows."""
     request, receipt = content.get("request", {}), content.get("receipt", {})
     operation = (receipt or content)["operation"]
     if operation.startswith("audit"):
-        return [], []
+        return [], [], []
     detail = content.get("detail", {})
     asked = [request, *(step for step in request.values() if isinstance(step, dict))]
     told = [receipt, *receipt.get("steps", ())]
@@ -211,8 +232,17 @@ def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str]
         for part in asked
         for path in part.get("paths") or ()
     ]
-    paths += [*detail.get("paths", ()), *(lease[1] for lease in detail.get("leases", ()))]
+    leases = [Lease(*lease) for lease in detail.get("leases", ())]
+    paths += [*detail.get("paths", ()), *(lease.path for lease in leases)]
+    reasons = [part.get("reason") for part in (*asked, detail) if part.get("paths")]
+    reasons += [lease.reason for lease in leases]
     for part in told if operation not in ("reservations", "status") else ():
-        rows = ("reservations", "released", "lost", "conflicts")
-        paths += [row["path"] for name in rows for row in part.get(name, ())]
-    return list(dict.fromkeys(filter(None, threads))), list(dict.fromkeys(paths))
+        rows = [row for name in ("reservations", "released", "lost") for row in part.get(name, ())]
+        conflicts = part.get("conflicts", ())
+        paths += [row["path"] for row in (*rows, *conflicts)]
+        reasons += [row["reason"] for row in (*rows, *(c["reservation"] for c in conflicts))]
+    return _distinct(threads), _distinct(paths), _distinct(reasons)
+
+
+def _distinct(texts: list[Any]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))

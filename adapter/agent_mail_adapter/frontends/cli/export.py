@@ -32,7 +32,7 @@ def export(call: Call, request: ExportRequest) -> Verdict:
     try:
         # A stream of its own, so that nothing is left to flush after a failure.
         with open(sys.stdout.fileno(), "w", encoding="ascii", newline="", closefd=False) as output:
-            for content, entry in selection.oldest_first(request.limit):
+            for content, entry, _ in selection.oldest_first(request.limit):
                 line = {"seq": entry.seq, "hash": entry.hash, "entry": content}
                 output.write(json.dumps(line, separators=(",", ":")) + "\n")
                 count += 1

@@ -218,5 +218,12 @@ function drawChart() {
       svg("text", { class: "muted", x: x(at), y: 15, "text-anchor": "middle" }, label)));
   drawOverview();
   byId("empty").hidden = state.items.length > 0;
-  byId("empty").textContent = everything.length ? "Nothing matches these filters." : "The journal has no such calls.";
+  byId("empty").textContent = whyEmpty();
+}
+
+function whyEmpty() {
+  if (!everything.length) return "The journal has no such calls.";
+  if (!state.unanswered) return "Nothing matches these filters.";
+  const quoted = `'${plain(state.unanswered).replaceAll("'", "'\\''")}'`;
+  return `This page cannot tell what overlaps that. Choose a suggestion, type a file or folder, or make the report again with --path=${quoted}.`;
 }

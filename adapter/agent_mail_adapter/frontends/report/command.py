@@ -15,7 +15,7 @@ from agent_mail_adapter.frontends.cli.output import show
 from agent_mail_adapter.frontends.report.page import MARK, page
 from agent_mail_adapter.frontends.report.timeline import Timeline
 from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, refused
-from agent_mail_adapter.model.request import Option, Request, one_line
+from agent_mail_adapter.model.request import Name, Option, Request, one_line
 from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.engine import execute
@@ -26,6 +26,9 @@ ROW = Operation("audit report", "frontends.report.command:ReportRequest:report",
 
 
 class ReportRequest(EntryFilter):
+    agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
+        None, description="Only this agent's calls and leases, its mail, and conflicts with it."
+    )
     output: Annotated[str, AfterValidator(one_line), Option(metavar="FILE")] = Field(
         min_length=1, description="The HTML file to write. Only an earlier report is replaced."
     )

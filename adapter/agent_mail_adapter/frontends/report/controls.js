@@ -88,11 +88,19 @@ function describeJournal() {
   ]);
 }
 
+function suggestPaths() {
+  const part = byId("path").value.trim().toLowerCase();
+  const names = [...answers.keys()].filter((name) => answers.get(name).length && name.toLowerCase().includes(part));
+  byId("paths").replaceChildren(...names.slice(0, PAGE).map((name) => html("option", { value: name })));
+}
+
 function fillToolbar() {
   const agents = [...laneNames.keys()].filter((lane) => lane !== NOBODY).sort(byName);
   filled(byId("agent"), {}, agents.map((lane) => html("option", { value: lane }, laneNames.get(lane))));
   const threads = [...new Set(data.messages.map((message) => message.thread))].sort();
   filled(byId("threads"), {}, threads.map((thread) => html("option", { value: thread })));
+  byId("path").addEventListener("input", suggestPaths);
+  suggestPaths();
   filled(byId("kinds"), {}, Object.entries(KINDS).map(([kind, label]) =>
     button({ "data-kind": kind, title: "Show or hide these" }, () => {
       if (!state.hidden.delete(kind)) state.hidden.add(kind);
@@ -115,6 +123,8 @@ function listen() {
   const timeUnder = ({ clientX }) => timeAt(clientX - chart.getBoundingClientRect().left, state.from, state.to);
   const fit = () => show(...extent(state.items));
   for (const id of ["agent", "thread", "path"]) byId(id).addEventListener("input", refilter);
+  // After Back, the browser fills the fields in again and sends no `input`.
+  addEventListener("pageshow", () => setTimeout(refilter));
   byId("zoom-in").addEventListener("click", () => zoom(0.5));
   byId("zoom-out").addEventListener("click", () => zoom(2));
   byId("zoom-fit").addEventListener("click", fit);

@@ -69,8 +69,11 @@ class Leases:
         for row in receipt.lost:
             self._end(ledger, self._lease(ledger, receipt, row), "lost", at, seq)
 
+    def __iter__(self) -> Iterator[Lease]:
+        return iter(self._all.values())
+
     def at(self, now: float) -> Iterator[Lease]:
-        for lease in self._all.values():
+        for lease in self:
             if lease.end == "open":
                 lease.ended = max(lease.expires, lease.seen)
                 lease.end = "expired" if lease.expires <= now else "open"

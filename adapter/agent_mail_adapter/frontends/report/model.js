@@ -65,35 +65,24 @@ function laneOf(agent) {
 
 const byName = (a, b) => !a - !b || a.localeCompare(b, undefined, { numeric: true });
 
-const words = (reason) => reason?.match(/[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?/g) ?? [];
 const calls = new Map(data.calls.map((call) => [call.seq, call]));
 
 for (const lease of data.leases) {
   Object.assign(lease, { kind: "lease", at: lease.start, lane: laneOf(lease.agent) });
-  Object.assign(lease, { agents: [lease.lane], paths: [lease.path], threads: words(lease.reason) });
 }
 for (const message of data.messages) {
-  Object.assign(message, { kind: "message", lane: laneOf(message.sender), paths: [] });
+  Object.assign(message, { kind: "message", lane: laneOf(message.sender) });
   const acknowledged = message.acks.map((ack) => laneOf(ack.recipient));
-  message.agents = [message.lane, ...message.to.map(laneOf), ...acknowledged];
-  message.threads = [message.thread];
+  message.to.forEach(laneOf);
   message.awaited = message.to.filter(
     (name) => message.ack_required && !acknowledged.includes(laneOf(name)),
   );
 }
 for (const call of data.calls) {
   Object.assign(call, { lane: laneOf(call.agent), subjects: [] });
-  Object.assign(call, { agents: [call.lane], threads: [...call.threads, ...words(call.reason)] });
 }
 for (const subject of [...data.leases, ...data.messages]) {
   for (const seq of subject.entries) calls.get(seq)?.subjects.push(subject);
-}
-for (const call of data.calls) {
-  for (const lease of call.subjects.filter((subject) => subject.kind === "lease")) {
-    call.threads.push(...lease.threads);
-    call.agents.push(lease.lane);
-    if (call.kind === "conflict") lease.agents.push(call.lane);
-  }
 }
 // A send or an acknowledgement is drawn as its message, and not a second time as a call.
 const isDrawnAsMessage = (call) =>
@@ -104,34 +93,18 @@ const everything = [...data.leases, ...data.messages, ...data.calls]
   .filter((item) => !isDrawnAsMessage(item))
   .sort((a, b) => a.at - b.at);
 
-/** `*` crosses folders, as in git. A regular expression could take exponential time. */
-function matches(pattern, text) {
-  let p = 0, t = 0, star = -1, resume = 0;
-  while (t < text.length) {
-    if (pattern[p] === "*") [star, resume] = [p++, t];
-    else if (pattern[p] === "?" || pattern[p] === text[t]) [p, t] = [p + 1, t + 1];
-    else if (star >= 0) [p, t] = [star + 1, ++resume];
-    else return false;
-  }
-  while (pattern[p] === "*") p++;
-  return p === pattern.length;
-}
-
-const folded = (text) => text.trim().normalize().toLowerCase();
-const pathForm = (path) => folded(path).replace(/^\.\/|\/+$/g, "");
-const covers = (pattern, path) =>
-  matches(pattern.replaceAll("**/", "*"), path) || path.startsWith(`${pattern}/`);
-
+/** What each item is about was settled in Python, for the command's filters too. */
 function applyFilters() {
   const agent = byId("agent").value;
-  const thread = folded(byId("thread").value);
-  const path = pathForm(byId("path").value);
-  const related = (other) => other.includes(path) || covers(other, path) || covers(path, other);
+  const thread = byId("thread").value.trim().toLowerCase();
+  const path = byId("path").value.trim();
+  const paths = path ? overlapping(path) : null;
+  state.unanswered = path && !paths ? path : null;
   state.matching = everything.filter(
     (item) =>
       (!agent || item.agents.includes(agent)) &&
-      (!thread || item.threads.some((name) => folded(name) === thread)) &&
-      (!path || item.paths.some((other) => related(pathForm(other)))),
+      (!thread || item.threads.includes(thread)) &&
+      (!path || item.paths.some((other) => paths?.has(other))),
   );
   state.items = state.matching.filter((item) => !state.hidden.has(item.kind));
 }

@@ -1,0 +1,63 @@
+"""A set's patterns as automata in plain data, for a reader that has no pattern rules of its own."""
+
+from functools import lru_cache
+from typing import Any
+
+from .automaton import ANY, SLASH, Automaton, Chain, State
+from .pattern_set import PatternSet
+from .tree import _HAS_EXTENSION
+
+_EVERYTHING: Chain = [State(ANY, 0)]
+_ENDINGS_REMEMBERED = 10_000
+
+
+class CompiledSet(PatternSet):
+    def as_data(self) -> dict[str, Any]:
+        """A name overlaps a member if one of the member's chains accepts it or, where the name is
+        a folder, a path below it.
+
+        A chain is a list of indexes into `states`, whose byte sets are in hexadecimal, and a list
+        of its dead ends. A name that is not on disk is a file if it matches `file_name`, a
+        JavaScript expression, but one in `folder_names` is a folder beside some members only.
+        """
+        states: dict[State, int] = {}
+
+        def as_indexes(chain: Chain) -> list[int]:
+            return [states.setdefault(state, len(states)) for state in chain]
+
+        chains: list[list[tuple[list[int], list[int]]]] = [[] for _ in self._stored]
+        for index in self._not_understood:
+            chains[index].append((as_indexes(_EVERYTHING), []))
+        folder_names = set()
+        for members in self._by_head.values():
+            for index, member in members:
+                for chain in member._chains(as_folder=True):
+                    dead_ends = _dead_ends(chain) if member._wild else []
+                    chains[index].append((as_indexes(chain), dead_ends))
+                folder_names.update(member.key[len(member.head) :].split("/")[1:-1])
+        return {
+            "chains": chains,
+            "states": [(hex(stay), hex(advance), whole) for stay, advance, whole in states],
+            "ignore_case": self._tree.ignore_case,
+            "file_name": _HAS_EXTENSION.pattern.replace(r"\w", r"\p{L}\p{N}_").replace(r"\Z", "$"),
+            "folder_names": sorted(folder_names),
+        }
+
+
+def _dead_ends(chain: Chain) -> list[int]:
+    """Where a slash can lead and no path can go on, as in `a?/b` once `?` has taken the slash."""
+    return [
+        place
+        for place, state in enumerate(chain)
+        if (state.stay | chain[place - 1].advance) & SLASH and not _has_path(tuple(chain[place:]))
+    ]
+
+
+@lru_cache(_ENDINGS_REMEMBERED)
+def _has_path(chain: tuple[State, ...]) -> bool:
+    return Automaton([chain]).shared_path(Automaton([_EVERYTHING])) is not None
+
+
+def has_file_name(name: str) -> bool:
+    """Whether `name` would be taken for a file if it were not on disk."""
+    return _HAS_EXTENSION.search(name) is not None
