@@ -211,9 +211,15 @@ def test_the_path_filter_agrees_with_the_pattern_rules(
         made = ("/".join(chance.choices(parts, k=chance.randint(1, 3))) for _ in range(count))
         return sorted({path + chance.choice(["", "", "", "/"]) for path in made})
 
-    paths = [*some(names + wild, 150), "../outside/a.py", "a**b", f"{project}/src/a.py"]
-    plain = some(names, 700)
-    typed = [*plain, *paths, *some([*names, *wild, ".", ""], 300)]
+    paths = [
+        *some(names + wild, 150),
+        "../outside/a.py",
+        "a**b",
+        "{a,i}/v1.2/*",
+        f"{project}/src/a.py",
+    ]
+    plain = [*some(names, 700), "a/v1.2"]
+    typed = [*plain, "src/[id]/a.py", *paths, *some([*names, *wild, ".", ""], 300)]
     page = opened(held(project, paths))
     answers = page.evaluate("(all) => all.map(overlapping).map((set) => set && [...set])", typed)
 
@@ -227,6 +233,7 @@ def test_the_path_filter_agrees_with_the_pattern_rules(
     for text, found in answered.items():
         forms = normalise(text, roots=roots)
         assert found == {paths[o.index] for form in forms for o in stored.overlapping(form)}, text
+    assert "src/[id]/a.py" in answered
     assert len(answered.keys() & plain) > len(plain) / 2
 
 

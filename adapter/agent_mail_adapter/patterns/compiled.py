@@ -34,7 +34,7 @@ class CompiledSet(PatternSet):
                 for chain in member._chains(as_folder=True):
                     dead_ends = _dead_ends(chain) if member._wild else []
                     chains[index].append((as_indexes(chain), dead_ends))
-                folder_names.update(member.key[len(member.head) :].split("/")[1:-1])
+                folder_names.update(member.key.split("/")[:-1])
         return {
             "chains": chains,
             "states": [(hex(stay), hex(advance), whole) for stay, advance, whole in states],

@@ -14,6 +14,7 @@ from agent_mail_adapter.model.outcome import Verdict, degraded
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.entries import PathRules
 from agent_mail_adapter.patterns.compiled import CompiledSet, has_file_name
+from agent_mail_adapter.patterns.spelling import nfc
 from agent_mail_adapter.state.repository import git
 
 
@@ -22,11 +23,11 @@ def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str,
     own = [path.removeprefix(rules.prefix) for path in paths if path.startswith(rules.prefix)]
     files = _files(call) if rules.has_checkout else []
     links = [name for name in files if os.path.islink(os.path.join(call.repository.top, name))]
-    # The page cannot see the disk, so it is told of `Makefile` and the folder `v1.2`.
+    # The page cannot see the disk, so it is told of `Makefile`, `[id].tsx` and the folder `v1.2`.
     misleading = [
         name
         for name in {*files, *(folder for name in files for folder in _folders(name))}
-        if rules.tree.may_be_folder(rules.prefix + name) == has_file_name(name)
+        if "[" in name or rules.tree.may_be_folder(rules.prefix + name) == has_file_name(name)
     ]
     answers = {}
     for name in sorted({*_suggested(own), *links, *misleading}):
@@ -57,4 +58,4 @@ def _files(call: Call) -> list[str]:
         return []
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     names = git(call.repository.top, *listing, timeout=call.deadline.remaining())
-    return [os.fsdecode(name).removesuffix("/") for name in names.split(b"\0") if name]
+    return [nfc(os.fsdecode(name)).removesuffix("/") for name in names.split(b"\0") if name]
