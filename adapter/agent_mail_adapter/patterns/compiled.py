@@ -25,18 +25,18 @@ class CompiledSet(PatternSet):
         def as_indexes(chain: Chain) -> list[int]:
             return [states.setdefault(state, len(states)) for state in chain]
 
-        chains: list[list[tuple[list[int], list[int]]]] = [[] for _ in self._stored]
-        for index in self._not_understood:
-            chains[index].append((as_indexes(_EVERYTHING), []))
+        chains: dict[int, list[tuple[list[int], list[int]]]] = {}
         folder_names = set()
         for members in self._by_head.values():
             for index, member in members:
                 for chain in member._chains(as_folder=True):
                     dead_ends = _dead_ends(chain) if member._wild else []
-                    chains[index].append((as_indexes(chain), dead_ends))
+                    chains.setdefault(index, []).append((as_indexes(chain), dead_ends))
                 folder_names.update(member.key.split("/")[:-1])
+        for overlap in self.overlapping("**"):  # One that is not understood has no chains yet.
+            chains.setdefault(overlap.index, [(as_indexes(_EVERYTHING), [])])
         return {
-            "chains": chains,
+            "chains": list(chains.items()),
             "states": [(hex(stay), hex(advance), whole) for stay, advance, whole in states],
             "ignore_case": self._tree.ignore_case,
             "file_name": _HAS_EXTENSION.pattern.replace(r"\w", r"\p{L}\p{N}_").replace(r"\Z", "$"),

@@ -31,10 +31,11 @@ function isPlain(name, isFolder) {
   const parts = name.split("/"), key = caseless(name);
   return (
     !/[*?[\]{}\\:\p{C}]|^[!#~]|^\s|\s$/u.test(name) &&
-    parts.every((part) => part && part !== "..") &&
+    parts.every((part) => !["", ".", ".."].includes(part)) &&
     !compiled.links.some((link) => `${key}/`.startsWith(`${caseless(link)}/`)) &&
     (isFolder || !compiled.folder_names.includes(caseless(parts.at(-1)))) &&
-    !(compiled.ignore_case && answered.has(key))
+    !(compiled.ignore_case && answered.has(key)) &&
+    !compiled.links.some((link) => caseless(link).startsWith(`${key}/`))
   );
 }
 
@@ -44,13 +45,13 @@ function overlappingIndexes(typed) {
   if (known) return known;
   const name = text.replace(/\/$/, ""), onlyFolder = name !== text;
   const isFolder = onlyFolder || !fileName.test(name);
-  if (name.split("/").includes(".") || !isPlain(name, isFolder)) return null;
+  if (!isPlain(name, isFolder)) return null;
   const bytesOf = (path) => [...new TextEncoder().encode(caseless(compiled.prefix + path))].map(BigInt);
   const file = bytesOf(name), folder = bytesOf(`${name}/`);
   const overlaps = ([chain, deadEnds]) =>
     (!onlyFolder && walk(chain, file).has(chain.length - 1)) ||
     (isFolder && [...walk(chain, folder)].some((place) => !deadEnds.includes(place)));
-  return [...compiled.chains.keys()].filter((index) => compiled.chains[index].some(overlaps));
+  return compiled.chains.filter(([, chains]) => chains.some(overlaps)).map(([index]) => index);
 }
 
 /** The set of those paths, or nothing where only `--path` can tell. */

@@ -30,7 +30,7 @@ def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str,
         if "[" in name or rules.tree.may_be_folder(rules.prefix + name) == has_file_name(name)
     ]
     answers = {}
-    for name in sorted({*_suggested(own), *links, *misleading}):
+    for name in sorted({*_suggested([*own, *links]), *misleading}):
         if not call.deadline.remaining():
             raise degraded("timeout", "Time ran out in the path filter; raise --timeout.")
         with suppress(Verdict):  # Another client may have stored what `--path` refuses.
