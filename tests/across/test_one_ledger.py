@@ -2,7 +2,10 @@
 
 import shutil
 
+import pytest
+
 from tests.hooks.firing import edit, fire
+from tests.support.proxy import before
 from tests.support.servers import git
 from tests.support.team import Team, ama, ends, hold
 
@@ -68,3 +71,75 @@ def test_one_repository_at_two_mount_paths_is_one_project(team, tmp_path):
     assert team.live() == [("BlueLake", "src/auth/**"), ("GreenCastle", "docs")]
     ends(team.blue.check(["docs/guide.md"]), "conflict")
     assert judged(mounted, "GreenCastle", "src/auth/login.py") == {"conflict"}
+
+
+def plain_holder(team, key, *paths):
+    team.server.call("ensure_project", human_key=str(key))
+    agent = {"project_key": str(key), "program": "plain", "model": "none"}
+    team.server.call("register_agent", name="RedStone", **agent)
+    reply = team.server.call(
+        "file_reservation_paths", project_key=str(key), agent_name="RedStone", paths=paths
+    )
+    return reply["granted"][0]["id"]
+
+
+@pytest.mark.parametrize("spelling", ["worktree", "symlink", "subfolder", "absolute"])
+def test_a_lease_on_another_ledger_of_the_repository_is_in_the_way(one_team, spelling):
+    team, key, path = one_team, one_team.folder / "elsewhere", "src/a.py"
+    ends(hold(team.blue, "docs/guide.md"))
+    if spelling == "worktree":
+        git(team.repo, "worktree", "add", "--quiet", str(key))
+    elif spelling == "subfolder":
+        key, path = team.repo / "src", "a.py"
+    else:
+        key.symlink_to(team.repo)
+        path = f"{key}/{path}" if spelling == "absolute" else path
+    lease = plain_holder(team, key, path)
+
+    [conflict] = ends(hold(team.blue, "src/**"), "conflict").conflicts
+    assert (conflict.reservation.id, conflict.reservation.agent) == (lease, f"RedStone@{key}")
+    ends(team.blue.wait_free(["src/a.py"], for_=0.1), "conflict")
+    if spelling == "worktree":
+        assert judged(team, "BlueLake", "src/a.py") == {"conflict"}
+    ends(hold(team.blue, "src/auth/**"))
+    team.server.call("release_file_reservations", project_key=str(key), agent_name="RedStone")
+    ends(hold(team.blue, "src/a.py"))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_rival_that_makes_its_ledger_during_the_call_still_wins(
+    server, proxy, tmp_path, is_remote
+):
+    root = {"storage_root": tmp_path / "remote"} if is_remote else {}
+    team, key = Team(server, tmp_path, url=proxy.url, **root), tmp_path / "feature"
+    git(team.repo, "worktree", "add", "--quiet", str(key))
+    ends(hold(team.blue, "docs/guide.md"))
+    proxy.inject("file_reservation_paths", before(lambda: plain_holder(team, key, "src/a.py")))
+    ends(hold(team.blue, "src/a.py"), "conflict", "beaten")
+
+
+def test_two_state_folders_that_chose_different_keys_see_each_other(one_team):
+    team, key = one_team, str(one_team.folder / "chosen")
+    ends(hold(team.blue, "src/a.py"))
+    green = team.client("GreenCastle", home=team.folder / "second")
+    ends(green.bind(**team.binding, project_key=key, prefix="web"))
+    ends(green.register(program="pytest", model="none"))
+    ends(hold(green, "src/a.py"), "conflict")
+    ends(hold(green, "docs/guide.md"))
+    ends(hold(team.blue, "docs/**"), "conflict")
+    third = team.client(home=team.folder / "third")
+    assert key in ends(third.bind(**team.binding), "refused", "several_ledgers").summary
+
+
+@pytest.mark.parametrize("has_remote", [True, False])
+def test_a_second_clone_joins_the_ledger(one_team, has_remote):
+    team, clone = one_team, one_team.folder / "clone"
+    git(team.folder, "clone", "--quiet", team.key, str(clone))
+    if not has_remote:
+        git(clone, "remote", "remove", "origin")
+    green = team.client(team.green.agent, project=clone)
+    ends(green.bind(**team.binding, project_key=team.key), code="joined")
+    ends(hold(team.blue, "src/**"))
+    ends(hold(green, clone / "src/a.py"), "conflict")
+    plain_holder(team, clone, "docs/guide.md")
+    ends(hold(team.blue, "docs/**"), "conflict")

@@ -93,7 +93,8 @@ def test_an_agent_that_only_checks_outlasts_the_idle_sweep(server, tmp_path):
     }
     with RealServer(server.kind, env=limits) as impatient:
         team = Team(impatient, tmp_path)
-        ends(hold(team.green, "new/idle.py"))
+        green = team.other_host(team.green.agent)
+        ends(hold(green, "new/idle.py"))
         granted = ends(hold(team.blue, "new/busy.py"))
         assert (granted.idle_sweep_at - granted.finished_at).total_seconds() <= 3
 
@@ -104,5 +105,5 @@ def test_an_agent_that_only_checks_outlasts_the_idle_sweep(server, tmp_path):
             time.sleep(0.2)
 
         assert team.live() == [("BlueLake", "new/busy.py")]
-        ends(team.green.check(["new/idle.py"]), "not_held")
-        assert [lease.path for lease in ends(team.green.status()).lost] == ["new/idle.py"]
+        ends(green.check(["new/idle.py"]), "not_held")
+        assert [lease.path for lease in ends(green.status()).lost] == ["new/idle.py"]

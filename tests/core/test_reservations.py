@@ -188,12 +188,27 @@ def test_an_idle_agents_new_lease_survives_the_next_sweep(team):
     assert team.live() == [("BlueLake", "new.py")]
 
 
-def test_an_idle_holder_stops_being_in_the_way(team):
-    ends(hold(team.blue, "new.py"))
+def test_an_idle_holder_that_was_promised_nothing_here_stops_being_in_the_way(team):
+    ends(hold(team.other_host(team.blue.agent), "new.py"))
     ends(team.green.check(["new.py"], require="unclaimed"), "conflict")
     team.idle(team.blue, 31)
     ends(team.green.check(["new.py"], require="unclaimed"))
     ends(team.blue.check(["new.py"]), "not_held")
+
+
+def test_an_idle_holder_keeps_its_lease_and_does_not_look_alive(team):
+    blue, green = team.blue, team.green
+    ends(hold(blue, "new.py", ttl="2h"))
+    team.idle(blue, 31)
+    ends(hold(green, "new.py"), "conflict")
+    assert team.live() == [("BlueLake", "new.py")]
+    receipt = ends(green.agents())
+    idle = {agent.name: receipt.finished_at - agent.last_active_at for agent in receipt.agents}
+    assert idle["GreenCastle"].seconds < 600 < 1850 < idle["BlueLake"].seconds
+
+    assert ends(blue.check(["new.py"])).lost == ()
+    receipt = ends(green.agents())
+    assert all((receipt.finished_at - each.last_active_at).seconds < 600 for each in receipt.agents)
 
 
 def test_check_wants_each_path_wholly_inside_the_callers_leases(team):

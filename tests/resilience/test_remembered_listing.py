@@ -116,11 +116,11 @@ def test_expiry_shows(warm):
     ends(free(warm.blue, "lib/x.py"))
 
 
-@pytest.mark.parametrize("swept_by_a_peer", [True, False])
-def test_a_sweep_shows(warm, swept_by_a_peer):
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_peers_sweep_shows(warm, is_back):
     warm.idle(warm.green, 40)
-    if swept_by_a_peer:
-        warm.plain_send(warm.blue, "BlueLake")
+    warm.plain_send(warm.blue, "BlueLake")
+    if is_back:
         warm.idle(warm.green, 0)
     ends(free(warm.blue, "lib/green.py"))
     assert warm.live() == [("BlueLake", "lib/blue.py")]

@@ -37,8 +37,9 @@ def test_one_call_gives_all_that_an_agent_needs_after_a_restart(team):
     assert len(whole.agents) == 3
 
 
-def test_a_lease_that_the_server_swept_is_lost_and_status_does_not_save_it(team):
+def test_a_lease_that_another_clients_call_swept_is_lost(team):
     made = ends(hold(team.blue, "lib/a.py")).made
     team.idle(team.blue, 40)
+    team.sweep()
     standing = ends(team.blue.status())
     assert (standing.reservations, ids(standing.lost), team.live()) == ((), list(made), [])

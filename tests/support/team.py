@@ -12,6 +12,7 @@ import jsonschema
 
 from agent_mail_adapter import Client, Receipt
 from agent_mail_adapter.model.schemas import schema_of
+from agent_mail_adapter.surfaces.protocol import slug_of
 from tests.support.am import StandIn
 from tests.support.servers import make_repo
 
@@ -151,6 +152,10 @@ class Team:
             "WHERE message_id = ? AND ack_ts IS NOT NULL"
         )
         return {row["name"] for row in self.server.sql(query, message_id)}
+
+    def sweep(self):
+        """A listing by a client that does not use the adapter."""
+        self.server.read(f"file_reservations/{slug_of(self.key)}", active_only=True)
 
     def idle(self, client, minutes):
         """Make the agent look idle to the server."""

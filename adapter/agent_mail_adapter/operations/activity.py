@@ -11,6 +11,7 @@ from agent_mail_adapter.surfaces.protocol import (
     Draft,
     Lease,
     NotSent,
+    Profile,
     Rejected,
 )
 
@@ -46,7 +47,7 @@ def keep_active(call: Call, *, holding: bool = True) -> None:
         if naming.would_double(call, call.me):
             _note_if_due(call, holding)
         else:
-            _register_again(call, holding)
+            _refresh(call, holding)
     except (NotSent, Rejected) as failure:
         if failure.code not in ("forbidden", "agent_token_needed"):  # Checking needs neither.
             raise
@@ -61,19 +62,32 @@ def _is_active(call: Call, within: float) -> bool:
     return call.surface.times_are_sound() and -60 < call.surface.now() - call.me.active < within
 
 
-def _register_again(call: Call, holding: bool) -> None:
+def register_again(call: Call, agent: Profile) -> Profile:
+    """With the same profile, which is the one harmless way to count as active. Needs the turn."""
+    if agent.counted_active + idle_seconds(call) < call.surface.now():
+        # A sweep may have come already, and this would hide the one sign of it.
+        call.memory.set("listing", None)
+        held = holdings.promised(call, agent.name)
+        holdings.replace(call, [(each, each._replace(unswept_until=0)) for each in held])
+    with call.writing("refresh", {} if agent.name == call.agent else {"of": agent.name}):
+        profile = (agent.program, agent.model, agent.task, agent.attachments)
+        made = call.surface.register(agent.name, *profile)
+    naming.learn(call, agent.name, made.name)
+    return made
+
+
+def _refresh(call: Call, holding: bool) -> None:
     with call.turn():
         call.reread_roster()  # A profile from before the wait could undo a newer one.
         me = call.me
         try:
-            with call.writing("refresh", {}):
-                made = call.surface.register(me.name, me.program, me.model, me.task, me.attachments)
+            made = register_again(call, me)
         except Rejected as failure:
             if not naming.is_about_form(failure):
                 raise
             _note_if_due(call, holding)
             return
-        if not naming.learn(call, me.name, made.name):
+        if made.name != me.name:
             call.observed.append(
                 f"The server answered a refresh of {me.name} by making {made.name}, as it does "
                 f"with {naming.ALWAYS_AUTO}; {me.name} will not be registered again."
@@ -92,8 +106,7 @@ def _note_if_due(call: Call, holding: bool) -> None:
     # The server's own record decides, unless its times cannot be trusted yet.
     if _is_active(call, patience) or (not call.surface.times_are_sound() and is_recent("noted")):
         return
-    now = call.surface.now()
-    if not holding and all(h.released or h.lease.expires < now for h in holdings.of(call, name)):
+    if not holding and not holdings.promised(call, name):
         if is_recent("held_nothing"):
             return
         if not any(lease.of(name) for lease in call.surface.leases()):  # As from another host.
@@ -129,7 +142,7 @@ def _not_refreshed(call: Call, why: str) -> None:
 
 def swept_if_idle(call: Call) -> float:
     """The earliest that the server can sweep the caller's leases."""
-    return call.me.active + idle_seconds(call)
+    return call.me.counted_active + idle_seconds(call)
 
 
 def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
@@ -138,11 +151,12 @@ def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
     return {"idle_sweep_at": moment(swept)} if any(lease.expires > swept for lease in held) else {}
 
 
-def active_until(call: Call, lease: Lease) -> float:
-    """When the server stops counting this lease's holder as active."""
+def active_until(call: Call, lease: Lease, *, by_itself: bool = False) -> float:
+    """When the server stops counting this lease's holder as active, or would without this host."""
     holder = call.roster.agent(lease.agent)
+    active = holder and (holder.active if by_itself else holder.counted_active)
     grace = call.surface.idle_limits().grace
     return max(
-        holder.active + idle_seconds(call) if holder else 0,
+        active + idle_seconds(call) if active else 0,
         (lease.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
     )

@@ -12,10 +12,10 @@ from pydantic import AfterValidator, Field, model_validator
 from agent_mail_adapter.model.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.model.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
 from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations import am_binding, root_evidence, shown
+from agent_mail_adapter.operations import am_binding, clones, root_evidence, shown
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.projects import every_project
-from agent_mail_adapter.state import bindings, journal
+from agent_mail_adapter.operations.other_ledgers import spellings
+from agent_mail_adapter.state import bindings, journal, ledger_notes
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import turn
@@ -192,11 +192,11 @@ def establish(
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
-        key = wanted.project_key or _own_ledger(call.repository, surface, wanted.storage_root)
+        key = wanted.project_key or _own_ledger(call.repository, surface, wanted, memory)
         project = surface.project(key)
         if project and project.key != key:
             raise _slug_taken(key, project.key)
-        _check_sharing(wanted._replace(project_key=key), others)
+        _check_sharing(call, wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
         if not wanted.url:
             project = am_binding.ledger(call, wanted._replace(project_key=key), project, others)
@@ -205,6 +205,9 @@ def establish(
             raise _slug_taken(key, project.key)
         if wanted.url or ledger == "joined":
             _check_archive(call, surface, wanted.storage_root, project.slug)
+    repository = Repository(wanted.checkout)
+    if not (os.path.isdir(key) and same_folder(Repository(key).identity, repository.identity)):
+        ledger_notes.add(repository, wanted.storage_root, key, wanted.prefix or "")
     siblings = (b for b in others if (b.project_key, b.fingerprint) == (key, project.fingerprint))
     mailbox = next((b.mailbox for b in siblings), None)
     binding = wanted._replace(
@@ -216,28 +219,22 @@ def establish(
     return binding, ledger, project
 
 
-def ledgers_of(repository: Repository, surface: Surface, root: str) -> list[str]:
-    """The keys of the server's projects that are this repository, under any spelling."""
-    keys = {project.key for project in every_project(surface, root, surface.projects())[0]}
-    # The server's list leaves out some projects, so the likely ones are also asked for by name.
-    keys |= {found.key for top in repository.worktrees() if (found := surface.project(top))}
-    checkouts = {key: Repository(key) for key in keys if os.path.isdir(key)}
-    return sorted(
-        key
-        for key, checkout in checkouts.items()
-        if checkout.path == checkout.top and same_folder(checkout.identity, repository.identity)
-    )
-
-
-def _own_ledger(repository: Repository, surface: Surface, root: str) -> str:
-    candidates = ledgers_of(repository, surface, root)
-    if len(candidates) > 1:
+def _own_ledger(repository: Repository, surface: Surface, wanted: Binding, memory: Memory) -> str:
+    found = [each for each in spellings(repository, surface, wanted, memory) if not each.folder]
+    if len(found) > 1:
+        keys = listed((each.key for each in found), 20)
         raise refused(
             "several_ledgers",
-            f"This repository has several ledgers on the server: {listed(candidates, 20)}; choose "
-            "one with --project-key.",
+            f"This repository has several ledgers on the server: {keys}; choose one with "
+            "--project-key.",
         )
-    return candidates[0] if candidates else repository.main
+    if found and found[0].prefix:
+        raise refused(
+            "ledger_in_use",
+            f"This repository is on a shared ledger; bind it with --project-key {found[0].key} "
+            f"--prefix {found[0].prefix}.",
+        )
+    return found[0].key if found else repository.main
 
 
 def _slug_taken(key: str, other_key: str) -> Verdict:
@@ -248,17 +245,28 @@ def _slug_taken(key: str, other_key: str) -> Verdict:
     )
 
 
-def _check_sharing(wanted: Binding, others: Sequence[Binding]) -> None:
-    """Two repositories share a ledger only under prefixes that keep their paths apart."""
+def _are_clones(call: Call, one: Binding, other: Binding) -> bool:
+    checkouts = (one.checkout, other.checkout, call.deadline)
+    # The parts of one product often start from one template, and so from one commit.
+    return one.prefix == other.prefix and (
+        clones.share_a_remote(*checkouts)
+        or (not one.prefix and clones.share_a_first_commit(*checkouts))
+    )
+
+
+def _check_sharing(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
+    """Different repositories share a ledger only under prefixes that keep their paths apart."""
     for other in others:
         if (other.storage_root, other.project_key) != (wanted.storage_root, wanted.project_key):
+            continue
+        if _are_clones(call, wanted, other):
             continue
         one, two = f"{wanted.prefix}/".lower(), f"{other.prefix}/".lower()
         if not (wanted.prefix and other.prefix) or one.startswith(two) or two.startswith(one):
             raise refused(
                 "ledger_in_use",
-                f"{other.checkout} already uses the ledger {other.project_key}; repositories "
-                "share one only when each is bound with a --prefix of its own.",
+                f"{other.checkout} already uses the ledger {other.project_key}, and this is no "
+                "clone of it; other repositories share one only with a --prefix each.",
             )
 
 

@@ -3,7 +3,7 @@ the request, the binding, ownership, then the surface."""
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -31,8 +31,16 @@ from agent_mail_adapter.surfaces.protocol import (
 
 # Without a key, a repeat of one of these is told from a new call only by the journal.
 _DOUBLED_BY_A_REPEAT = ("send", "reply", "renew")
+_SAME_MOMENT = 0.001
 STAND_IN = "stand-in"
 """The program of a labelled stand-in. Its task is the real sender's address."""
+
+
+def _as_last_seen(agent: Profile, kept: Sequence[float] | None) -> Profile:
+    """Without the activity that this host lent it, unless it has done something since."""
+    if kept and abs(agent.active - kept[1]) < _SAME_MOMENT:
+        return agent._replace(active=kept[0], kept=agent.active)
+    return agent
 
 
 class Call(Paths):
@@ -52,6 +60,10 @@ class Call(Paths):
         self.queued_at: Instant | None = None
         """Set during a turn that was waited for. What this host read since is recent enough."""
         self.recipients_told: dict[int, list[Recipient] | None] = {}
+        self.first_roster: Project | None = None
+        self.live_ids: set[int] | None = None
+        """Of the reservations, as this call last saw them."""
+        self.is_borrowing = False
         self._has_turn = False
         self._awaiting_receipt: list[Write] = []
 
@@ -133,7 +145,17 @@ class Call(Paths):
                 "A different mailbox now answers for this project, so earlier ids and keys mean "
                 "nothing there; an operator can accept it with `ama-admin rebind`.",
             )
+        project = self.as_last_seen(project)
+        self.first_roster = self.first_roster or project
         return project
+
+    def as_last_seen(self, project: Project) -> Project:
+        kept = self.memory.all("kept")
+        agents = (_as_last_seen(agent, kept.get(agent.name)) for agent in project.agents)
+        return project._replace(agents=tuple(agents))
+
+    def note_kept(self, before: Profile, after: Profile) -> None:
+        self.memory.set("kept", (before.active, after.active), before.name)
 
     @property
     def me(self) -> Profile:

@@ -15,8 +15,7 @@ from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok
 from agent_mail_adapter.model.receipt import Check
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import counted, listed, printable
-from agent_mail_adapter.operations import am_binding, root_evidence
-from agent_mail_adapter.operations.bind import ledgers_of
+from agent_mail_adapter.operations import am_binding, other_ledgers, root_evidence
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.looks import fresh_look
 from agent_mail_adapter.state import bindings, database, unfinished
@@ -209,12 +208,12 @@ def check_owner(call: Call) -> str:
 
 
 def check_ledgers(call: Call) -> str:
-    key, root = call.binding.project_key, call.binding.storage_root
-    if others := sorted({*ledgers_of(call.repository, call.surface, root)} - {key}):
+    key = call.binding.project_key
+    if others := [spelling.key for spelling in other_ledgers.of(call)]:
         raise Fault(
             "split_ledgers",
-            f"This repository also has the ledger {listed(others)}, whose reservations and mail "
-            f"are not seen in {key}.",
+            f"This repository also has the ledger {listed(others)}, whose reservations are "
+            f"respected, but whose agents see neither the reservations nor the mail of {key}.",
             f"Have the agents there use `ama`, or the project key {key}.",
         )
     return "The server shows no other ledger for this repository."

@@ -15,14 +15,16 @@ from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, invalid
 from agent_mail_adapter.model.receipt import RECEIPT_SCHEMA, Receipt
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import listed, printable
+from agent_mail_adapter.operations import holdings
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.table import Operation
+from agent_mail_adapter.operations.table import OPERATIONS, Operation
 from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
 
 _AUDITS = ("audit list", "audit export", "audit verify")
+_OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
 _CAUSES = {
     "missing": "is required",
     "extra_forbidden": "is not a known field",
@@ -59,9 +61,24 @@ def execute(
             database.wait_no_longer(call.database, call.deadline)
         if _is_audit(call) and origin.is_replaced(call.home, call.database):
             call.not_observed.append("Calls before this journal, which took another's place.")
-        return handler(call, request)
+        try:
+            verdict = handler(call, request)
+        except Verdict as raised:
+            verdict = raised
+        # A hook's receipt, or that of a step of some work, may never reach the agent.
+        if OPERATIONS.get(operation.name) is operation:
+            _tell_losses(call, verdict)
+        return verdict
 
     return _conclude(Call(operation.name, state_home(home)), work)
+
+
+def _tell_losses(call: Call, verdict: Verdict) -> None:
+    is_in_touch = "binding" in vars(call) and verdict.outcome not in _OUT_OF_TOUCH
+    if call.agent and is_in_touch and holdings.unreleased(call, call.agent):
+        from agent_mail_adapter.operations.losses import tell
+
+        tell(call, call.agent, verdict)
 
 
 def record(

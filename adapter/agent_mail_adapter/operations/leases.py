@@ -21,7 +21,7 @@ from agent_mail_adapter.model.request import (
     Request,
 )
 from agent_mail_adapter.model.wording import counted, listed
-from agent_mail_adapter.operations import holdings, lease_writes, shown
+from agent_mail_adapter.operations import holdings, lease_writes, loans, shown
 from agent_mail_adapter.operations.activity import (
     active_until,
     keep_active,
@@ -31,9 +31,8 @@ from agent_mail_adapter.operations.activity import (
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
-from agent_mail_adapter.operations.looks import fresh_look, look
+from agent_mail_adapter.operations.looks import fresh_look, listing, look
 from agent_mail_adapter.operations.recovery import (
-    ids_in,
     report_renewals,
     settle_lease_writes,
     still_unknown,
@@ -82,7 +81,7 @@ def _named(
     remembered = (holdings.one(call, holder, id_) for id_ in ids if id_ not in live)
     known = live | {holding.lease.id: holding.lease for holding in remembered if holding}
     if not known.keys() >= set(ids):
-        known = {lease.id: lease for lease in call.surface.leases(ended_too=True)} | known
+        known = {lease.id: lease for lease in listing(call, ended_too=True)} | known
     if strange := [id_ for id_ in ids if id_ not in known]:
         raise refused(
             "unknown_reservation",
@@ -192,10 +191,11 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
             left = shown.reservations(call, ledger.of(me))
             return conflict(call, "beaten", clashes, advice, left=left)
         for write in unknown:
-            if ids_in(write) & ids:
+            if write.lease_ids() & ids:
                 return still_unknown(call, write)
+        loans.make_own(call, live)
         for write in report_renewals(call, ids):
-            if ids_in(write) == ids and write.detail["seconds"] == seconds:
+            if write.lease_ids() == ids and write.detail["seconds"] == seconds:
                 return _renewed(call, live, "already_renewed")
         if any(_too_long(call, lease, seconds) for lease in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
@@ -219,6 +219,13 @@ def _renewed(call: Call, leases: list[Lease], code: str | None) -> Verdict:
     )
 
 
+def _is_only_kept(call: Call, lease: Lease) -> bool:
+    """Whether the server would count the holder as idle, had this host not kept it active."""
+    holder = call.roster.agent(lease.agent)
+    is_kept = holder is not None and bool(holder.kept)
+    return is_kept and active_until(call, lease, by_itself=True) < call.surface.now()
+
+
 def force_release(call: Call, request: ForceReleaseRequest) -> Verdict:
     me, failure = call.me.name, None
     with call.turn():
@@ -227,11 +234,14 @@ def force_release(call: Call, request: ForceReleaseRequest) -> Verdict:
         if live:
             try:
                 with call.writing("force-release", {"leases": live, "note": request.note}):
-                    call.surface.force_release(me, request.id, request.note)
+                    if _is_only_kept(call, live[0]):
+                        call.surface.release(live[0].agent, [request.id])
+                    else:
+                        call.surface.force_release(me, request.id, request.note)
             except Rejected as error:
                 if "recent activity" not in error.summary:
                     raise
-                until = min(active_until(call, live[0]), live[0].expires)
+                until = min(active_until(call, live[0], by_itself=True), live[0].expires)
                 return refused(
                     "holder_active",
                     f"The server counts {live[0].agent} as active until {spoken_time(until)}; "

@@ -4,9 +4,13 @@ call began, so a remembered listing is used only while the surface shows that no
 from collections.abc import Callable, Iterable, Sequence
 
 from agent_mail_adapter.model.outcome import degraded
-from agent_mail_adapter.operations.activity import active_until
+from agent_mail_adapter.operations import holdings, other_ledgers
+from agent_mail_adapter.operations.activity import active_until, idle_seconds
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.holdings import Holding
 from agent_mail_adapter.operations.ledger import Ledger
+from agent_mail_adapter.operations.promises import keep_promises
+from agent_mail_adapter.surfaces import archive
 from agent_mail_adapter.surfaces.protocol import Lease, Rejected
 
 _EXPIRY_MARGIN = 3.0
@@ -25,50 +29,95 @@ def after_write(call: Call, ledger: Ledger, tool: str, written: Sequence[Lease])
         return None
     leases = [lease for lease in ledger.leases if lease.id not in ids]
     leases = leases if tool == "release" else sorted([*leases, *written])
-    return _kept(call, Ledger(call, leases, mark or None, max([ledger.last_id, *ids])))
+    earlier = (call.memory.get("listing") or {}).get("unswept", {})
+    after = Ledger(call, leases, mark or None, max([ledger.last_id, *ids]))
+    fresh = written if tool != "release" else ()
+    return _kept(call, after, earlier | _unswept(call, fresh))
 
 
-def _kept(call: Call, ledger: Ledger) -> Ledger:
+def _unswept(call: Call, leases: Iterable[Lease]) -> dict[str, float]:
+    """Until when no sweep can take each. One that fails halfway leaves no trace in the archive."""
+    return {str(lease.id): active_until(call, lease) for lease in leases}
+
+
+def _kept(call: Call, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
+    call.live_ids = {lease.id for lease in ledger.leases}
     listing = {"mark": ledger.mark, "leases": ledger.leases, "last_id": ledger.last_id}
+    listing["unswept"] = {str(id_): unswept.get(str(id_), 0) for id_ in call.live_ids}
     call.memory.set("listing", listing if ledger.mark else None)
     return ledger
 
 
+def listing(call: Call, *, ended_too: bool = False) -> list[Lease]:
+    """The bound ledger's rows. This is the one way to list, as listing makes the server sweep."""
+    known = [*keep_promises(call), *holdings.promised(call, call.agent or "")]
+    leases = call.surface.leases(ended_too=ended_too)
+    if not ended_too:
+        _note_fates(call, known, leases)
+    return leases
+
+
+def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
+    live = {lease.id: lease for lease in leases}
+    # A release that is under way has not marked its leases yet.
+    under_way = (w for w in call.writes.in_state("unknown") if w.operation == "release")
+    releasing = {id_ for write in under_way for id_ in write.lease_ids()}
+
+    def as_seen(holding: Holding) -> Holding:
+        if lease := live.get(holding.lease.id):
+            holder = call.roster.agent(lease.agent)
+            until = holder.counted_active + idle_seconds(call) if holder else 0
+            return holding._replace(unswept_until=until)
+        is_lost = holding.lease.id not in releasing and holding.lease.expires > call.surface.now()
+        return holding._replace(loss="seen") if is_lost else holding
+
+    holdings.replace(call, [(holding, as_seen(holding)) for holding in known])
+
+
 def fresh_look(call: Call) -> Ledger:
-    call.verify_mailbox()
+    call.roster  # noqa: B018 (proves the mailbox)
     mark = call.surface.mark()
     try:
-        leases = call.surface.leases()
+        own = listing(call)
+        leases = sorted([*own, *other_ledgers.leases(call)])
     except Rejected as error:
         raise degraded(
             "listing_failed",
             f"The reservations could not be listed, perhaps for a malformed pattern that another "
             f"client holds. {error.summary}",
         ) from None
-    if mark and call.binding.mode == "mcp":
-        from agent_mail_adapter.surfaces.mcp.changes import is_archive_of
-
-        if not is_archive_of(call.binding.storage_root, call.binding.slug, leases):
-            mark = None
+    if mark and not archive.is_of(call.binding.storage_root, call.binding.slug, own):
+        mark = None
     # No id from memory: a restored mailbox gives its ids out again.
     last_id = max((lease.id for lease in leases), default=0)
-    return _kept(call, Ledger(call, leases, mark, last_id))
+    return _kept(call, Ledger(call, leases, mark, last_id), _unswept(call, leases if mark else ()))
 
 
 def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
     """The ledger, by the cheapest sound way. `deciding` names the rows that must still be live."""
-    call.roster  # noqa: B018 (proves the mailbox)
+    keep_promises(call)  # Also for the write that may follow.
     surface, kept = call.surface, call.memory.get("listing") or {}
-    if "mark" in kept:
+    if "unswept" in kept:
         leases = list(map(Lease._make, kept["leases"]))
         soon = surface.now() + _EXPIRY_MARGIN
         is_unexpired = all(lease.expires > soon for lease in leases)
         if is_unexpired and (mark := surface.unchanged(kept["mark"], call.queued_at)):
             ledger = Ledger(call, leases, mark, kept["last_id"])
-            # A row that may have ended, or that a listing would now sweep, needs that listing.
-            if all(
-                surface.capabilities.shows_every_end and active_until(call, lease) > surface.now()
-                for lease in deciding(ledger)
-            ):
+            if _are_surely_live(call, list(deciding(ledger)), ledger, kept["unswept"]):
+                call.live_ids = {lease.id for lease in leases}
                 return ledger
     return fresh_look(call)
+
+
+def _are_surely_live(
+    call: Call, rows: list[Lease], ledger: Ledger, unswept: dict[str, float]
+) -> bool:
+    """A row that may have ended, or that a listing would now sweep, needs that listing."""
+    if not rows:
+        return True
+    now, place = call.surface.now(), (call.binding.storage_root, call.binding.slug)
+    return (
+        call.surface.capabilities.shows_every_end
+        and all(min(unswept[str(row.id)], active_until(call, row)) > now for row in rows)
+        and not archive.shows_an_end(*place, ledger.leases, within=idle_seconds(call))
+    )

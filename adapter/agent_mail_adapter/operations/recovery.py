@@ -125,7 +125,7 @@ def has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
 
 def unreported_renewals(call: Call, ids: set[int]) -> list[Write]:
     landed = call.writes.in_state("landed", agent=call.agent)
-    return [w for w in landed if w.operation == "renew" and ids_in(w) & ids]
+    return [w for w in landed if w.operation == "renew" and w.lease_ids() & ids]
 
 
 def report_renewals(call: Call, ids: set[int]) -> list[Write]:
@@ -134,7 +134,3 @@ def report_renewals(call: Call, ids: set[int]) -> list[Write]:
     for write in renewals:
         call.settle(write, "done")
     return renewals
-
-
-def ids_in(write: Write) -> set[int]:
-    return {lease[0] for lease in write.detail.get("leases", ())}

@@ -17,12 +17,12 @@ from agent_mail_adapter.model.request import (
     Reason,
 )
 from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations import holdings, lease_writes, shown
+from agent_mail_adapter.operations import holdings, lease_writes, loans, shown
 from agent_mail_adapter.operations.activity import keep_active, sweep_notice
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
-from agent_mail_adapter.operations.recovery import ids_in, report_renewals, still_unknown
+from agent_mail_adapter.operations.recovery import report_renewals, still_unknown
 from agent_mail_adapter.patterns import blocks_mail
 from agent_mail_adapter.surfaces.protocol import Lease, Objection
 
@@ -115,10 +115,11 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
                 reservations=shown.reservations(call, before.other_kind),
             )
         for write in unknown:
-            if ids_in(write) & held_ids or set(write.detail.get("paths", ())) & set(missing):
+            if write.lease_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
                 return still_unknown(call, write)
 
         holdings.remember(call, before.held.values())  # Another host may have made them.
+        loans.make_own(call, before.held.values())
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
             ledger, failure, objections = lease_writes.add(call, ledger, missing, *terms)

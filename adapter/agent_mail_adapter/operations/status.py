@@ -16,7 +16,6 @@ from agent_mail_adapter.operations.looks import fresh_look, look
 from agent_mail_adapter.operations.reading import messages_shown
 from agent_mail_adapter.operations.recovery import (
     LEASE_WRITES,
-    ids_in,
     is_overdue,
     open_lease_writes,
     settle_lease_writes,
@@ -102,7 +101,7 @@ def _ended(call: Call, me: str | None, gone: list[Lease]) -> tuple[list[Lease], 
     """The leases that their holder released, and those that it lost."""
     # A release that is under way has not marked its leases yet.
     under_way = (w for w in open_lease_writes(call, me) if w.operation == "release")
-    named = {id_ for write in under_way for id_ in ids_in(write)}
+    named = {id_ for write in under_way for id_ in write.lease_ids()}
     released: list[Lease] = []
     lost: list[Lease] = []
     for row in sorted(gone):

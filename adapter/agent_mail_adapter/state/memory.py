@@ -24,9 +24,12 @@ class Memory:
         ).fetchone()
         return json.loads(row[0]) if row else None
 
-    def all(self, kind: str) -> dict[str, Any]:
+    def all(self, kind: str, *, unless: str | None = None) -> dict[str, Any]:
+        """`unless` is the JSON path of a flag that leaves a value out."""
         rows = self._connection.execute(
-            "SELECT name, value FROM memory WHERE mailbox = ? AND kind = ?", (self._mailbox, kind)
+            "SELECT name, value FROM memory WHERE mailbox = ? AND kind = ? "
+            "AND json_extract(value, ?) IS NOT 1",
+            (self._mailbox, kind, unless),
         )
         return {name: json.loads(value) for name, value in rows}
 

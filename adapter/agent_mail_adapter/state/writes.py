@@ -25,6 +25,9 @@ class Write(NamedTuple):
     thread: str | None
     message: int | None
 
+    def lease_ids(self) -> set[int]:
+        return {lease[0] for lease in self.detail.get("leases", ())}
+
     def unresolved(self) -> UnresolvedWrite:
         return UnresolvedWrite(
             id=self.id,

@@ -7,9 +7,11 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+
+from agent_mail_adapter.surfaces.protocol import Lease
 
 
 def folder(root: str, *parts: str) -> str:
@@ -40,10 +42,31 @@ def _record(path: str) -> dict[str, Any] | None:
     return None
 
 
-def reservation(root: str, slug: str, pattern: str) -> dict[str, Any] | None:
-    """The last one written with this pattern, by which the file is named."""
-    name = hashlib.sha1(pattern.strip().encode(), usedforsecurity=False).hexdigest()
-    return _record(folder(root, slug, "file_reservations", f"{name}.json"))
+def _file(root: str, slug: str, lease: Lease) -> str:
+    """It is named by the pattern, and holds the last reservation that was written with it."""
+    name = hashlib.sha1(lease.path.strip().encode(), usedforsecurity=False).hexdigest()
+    return folder(root, slug, "file_reservations", f"{name}.json")
+
+
+def is_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
+    """Whether the root has the newest row of a listing. Another server's root, or an old copy at
+    the same path, has a log that would never show a change."""
+    if not leases:
+        return os.path.isdir(folder(root, slug))
+    newest = max(leases, key=lambda lease: lease.id)
+    record = _record(_file(root, slug, newest))
+    return record is not None and bool(record["id"] >= newest.id)
+
+
+def shows_an_end(root: str, slug: str, leases: Iterable[Lease], *, within: float) -> bool:
+    """A sweep writes the first lease's record even if git then fails, and leaves the rest."""
+    for lease in leases:
+        with suppress(OSError):
+            path = _file(root, slug, lease)
+            record = _record(path) if os.stat(path).st_mtime > time.time() - within else None
+            if record and record["id"] == lease.id and record.get("released_ts"):
+                return True
+    return False
 
 
 def reservations(root: str, slug: str, *, within: float | None = None) -> Iterator[dict[str, Any]]:

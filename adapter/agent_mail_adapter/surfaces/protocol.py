@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 from agent_mail_adapter.model.clock import Instant
 from agent_mail_adapter.model.outcome import Outcome, Verdict
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.surfaces.capabilities import Capabilities
 from agent_mail_adapter.surfaces.needs import Need
 
@@ -64,6 +66,13 @@ class Profile(NamedTuple):
     created: float
     active: float
     attachments: str = "auto"
+    kept: float = 0
+    """When this host last registered it again for its leases' sake, which is no sign of life."""
+
+    @property
+    def counted_active(self) -> float:
+        """Its last activity, as the server's idle sweep counts it."""
+        return max(self.active, self.kept)
 
 
 class Project(NamedTuple):
@@ -162,6 +171,9 @@ Mark = dict[str, Any]
 
 class Surface(Protocol):
     """One call's connection to one ledger, bounded by that call's deadline."""
+
+    binding: Binding
+    memory: Memory
 
     @property
     def capabilities(self) -> Capabilities: ...

@@ -1,6 +1,7 @@
 """A lease for the length of some work: taken, watched, and given back."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -15,11 +16,12 @@ from agent_mail_adapter.model.request import Option, Patterns, Seconds
 from agent_mail_adapter.model.wording import counted, listed
 from agent_mail_adapter.operations import shown
 from agent_mail_adapter.operations.activity import idle_seconds, keep_active
+from agent_mail_adapter.operations.borrowing import BORROW, GIVE_BACK, PROLONG
 from agent_mail_adapter.operations.engine import execute, record, validated
 from agent_mail_adapter.operations.glances import Backoff, glance
 from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.reserve import ReserveRequest
-from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.operations.row import Operation
 
 NOTICE_SECONDS = 4.0
 """Work is told to stop this long before the expiry, so that it has stopped by then."""
@@ -55,6 +57,7 @@ class Holding:
         self.receipt: Receipt | None = None
         """How it ended, once the block is left."""
         self._operation, self._fields, self._home = operation, fields, home
+        self._borrower = os.urandom(8).hex()
         self._steps: list[Receipt] = []
         self._refusal: Verdict | None = None
         self._started: float | None = None
@@ -84,7 +87,7 @@ class Holding:
                 return False
             request = self._request
             terms = request.model_dump(include={"paths", "ttl_seconds", "exclusive", "reason"})
-            taken = self._step("reserve", **terms, withdraw_if_beaten=True)
+            taken = self._step(BORROW, **terms, withdraw_if_beaten=True)
             if taken.outcome is not Outcome.OK:
                 self._refusal = _verdict_of(taken)
                 return False
@@ -104,7 +107,10 @@ class Holding:
             threading.Thread(target=task, name="ama holding", daemon=True).start()
 
     def finish(self, work: str = "", failure: Verdict | None = None) -> Receipt:
-        """Release what `take` made, and journal how it all ended. `work` says how the work did."""
+        """Give back what was taken for the work alone, and journal how it all ended.
+
+        `work` says how the work did.
+        """
         self._finished.set()
         with self._calling:
             if self.receipt is None:
@@ -113,10 +119,14 @@ class Holding:
                 )
             return self.receipt
 
-    def _step(self, operation: str, **fields: object) -> Receipt:
+    def _step(self, operation: Operation, **fields: object) -> Receipt:
         common = self._request.model_dump(include={"project", "agent", "timeout_seconds"})
-        receipt = execute(OPERATIONS[operation], common | fields, home=self._home)
-        if operation != "renew":  # A day of renewals is in the journal, and would swamp a receipt.
+        receipt = execute(
+            operation, common | {"borrower": self._borrower} | fields, home=self._home
+        )
+        if (
+            operation is not PROLONG
+        ):  # A day of renewals is in the journal, and would swamp a receipt.
             self._steps.append(receipt)
         return receipt
 
@@ -174,7 +184,7 @@ class Holding:
                 ledger = look(call, lambda ledger: (r for r in ledger.leases if r.id in ids))
                 rows = shown.reservations(call, (r for r in ledger.leases if r.id in ids))
                 idle = idle_seconds(call)
-                self._swept = time.time() + call.me.active + idle - call.surface.now()
+                self._swept = time.time() + call.me.counted_active + idle - call.surface.now()
                 self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
         except Exception as failure:  # Whatever it was, the lease stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:
@@ -199,7 +209,7 @@ class Holding:
         with self._calling:
             if due and not self._finished.is_set():
                 seconds = max(_SHORTEST_RENEWAL, math.ceil(min(half, last - min(due.values()))))
-                renewed = self._step("renew", ids=list(due), extend_seconds=seconds)
+                renewed = self._step(PROLONG, ids=list(due), extend_seconds=seconds)
                 if renewed.outcome is Outcome.OK:
                     self._note_ends(renewed.reservations)
 
@@ -210,15 +220,12 @@ class Holding:
         taken = self._steps[0]
         fields: dict[str, Any] = {"made": taken.made}
         withdrawn = {row.id for row in taken.released}
-        if to_release := [id_ for id_ in taken.made if id_ not in withdrawn]:
-            last = self._step("release", ids=to_release)
-            left = last.left
-            fields["released"] = (*taken.released, *last.released)
-        elif self._refusal:
+        to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
+        if self._refusal and not to_release:
             return self._refusal
-        else:
-            last = self._step("reservations")
-            left = tuple(row for row in last.reservations if row.agent == taken.agent)
+        last = self._step(GIVE_BACK, ids=[*to_release, *(row.id for row in self.reservations)])
+        left = last.left
+        fields["released"] = (*taken.released, *last.released)
         if last.outcome is Outcome.OK:
             fields["left"] = left
             done = listed(row.id for row in last.released) or "nothing"

@@ -9,6 +9,7 @@ from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations import naming
 from agent_mail_adapter.operations.across.addresses import Party
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.promises import keep_promises
 from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.surfaces.protocol import NotSent, Rejected, lacks
 
@@ -165,6 +166,7 @@ def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
 def require(call: Call, targets: Sequence[Party]) -> None:
     """Refuse, unless the caller may write to each of them."""
     me, here = caller(call), call.binding.project_key
+    keep_promises(call)  # The send that follows makes the server sweep.
     others = [target for target in targets if target.address != me.address]
     if not others:
         return

@@ -13,6 +13,7 @@ from agent_mail_adapter.operations.across.addresses import Address, Party
 from agent_mail_adapter.operations.across.consent import Answer, Standing
 from agent_mail_adapter.operations.across.visits import parties, visit
 from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.promises import keep_promises
 from agent_mail_adapter.operations.recovery import is_overdue, still_unknown
 from agent_mail_adapter.operations.shown import Shown
 from agent_mail_adapter.state.writes import Write
@@ -126,6 +127,7 @@ def _ask(call: Call, me: Party, target: Party, request: ContactRequest) -> Stand
         if not is_overdue(write):
             raise still_unknown(call, write)
         call.settle(write, "failed")
+    keep_promises(visit(call, target.project))  # The request is a message there.
     surface, reason = (
         consent.mcp_surface(call, _FEATURE),
         consent.signed(request.reason, me, target),

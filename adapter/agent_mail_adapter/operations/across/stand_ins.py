@@ -8,6 +8,7 @@ from agent_mail_adapter.model.outcome import Verdict, refused
 from agent_mail_adapter.operations.across.addresses import Party, stands_for, suffixed
 from agent_mail_adapter.operations.across.visits import visit
 from agent_mail_adapter.operations.call import STAND_IN, Call
+from agent_mail_adapter.operations.promises import keep_promises
 from agent_mail_adapter.surfaces.protocol import Profile, Project
 
 _UNLABELLED = "unlabelled_stand_in"
@@ -40,6 +41,7 @@ def prepare(call: Call, projects: list[Project]) -> None:
     """Refuse to overwrite a namesake, and note the stand-ins that are about to lose their label."""
     me = call.me
     for project in projects:
+        keep_promises(visit(call, project))
         if project.agent(name_in(call, me.name, project)) and not is_for(call, me.name, project):
             raise refused(
                 "namesake",

@@ -95,5 +95,6 @@ def visit(call: Call, project: Project) -> Call:
         project_key=project.key, slug=project.slug, fingerprint=project.fingerprint, prefix=None
     )
     there.memory = view.memory = Memory(call.database, mailbox)
-    there.surface, there.roster = view, project
+    there.surface = view
+    there.roster = there.as_last_seen(project)
     return there

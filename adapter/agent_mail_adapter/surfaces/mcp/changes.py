@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent_mail_adapter.model.clock import instant
-from agent_mail_adapter.surfaces import archive
 from agent_mail_adapter.surfaces.mcp.resources import Resources
 from agent_mail_adapter.surfaces.protocol import Lease, Mark, Rejected, Unsupported
 
@@ -69,16 +68,6 @@ def nobody_registered(root: str, since: Mark) -> bool:
     """In any project: on the fork, registering in one retires a namesake in another."""
     end, gained = _read_on(root, since)
     return end is not None and _REGISTRATION not in gained
-
-
-def is_archive_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
-    """Whether the root has the newest row of a listing. Another server's root, or an old copy at
-    the same path, has a log that would never show a change."""
-    if not leases:
-        return os.path.isdir(archive.folder(root, slug))
-    newest = max(leases, key=lambda lease: lease.id)
-    record = archive.reservation(root, slug, newest.path)
-    return record is not None and bool(record["id"] >= newest.id)
 
 
 def witness(resources: Resources, root: str) -> Mark | None:

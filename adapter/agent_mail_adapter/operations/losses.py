@@ -1,0 +1,36 @@
+"""Telling a holder, once and at its next call, of a lease that ended before its time."""
+
+from contextlib import suppress
+
+from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.operations import holdings, shown
+from agent_mail_adapter.operations.activity import idle_seconds
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.holdings import Holding
+from agent_mail_adapter.operations.looks import fresh_look
+
+
+def _is_in_doubt(call: Call, held: list[Holding]) -> bool:
+    if call.live_ids is not None and any(each.lease.id not in call.live_ids for each in held):
+        return True
+    now, until = call.surface.now(), min(each.unswept_until for each in held)
+    me = call.first_roster and call.first_roster.agent(held[0].lease.agent)
+    was_idle = me and me.counted_active + idle_seconds(call) < now and call.live_ids is None
+    return until < now or bool(was_idle)
+
+
+def tell(call: Call, agent: str, verdict: Verdict) -> None:
+    if (held := holdings.promised(call, agent)) and _is_in_doubt(call, held):
+        with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
+            fresh_look(call)
+    lost = [each for each in holdings.unreleased(call, agent) if each.loss == "seen"]
+    holdings.replace(call, [(each, each._replace(loss="told")) for each in lost])
+    told = list(verdict.fields.get("lost", ()))
+    named = {row["id"] for row in told}
+    if news := [each.lease for each in lost if each.lease.id not in named]:
+        verdict.fields["lost"] = told + shown.reservations(call, news, ended=True)
+        verdict.summary += (
+            f" {agent} has lost {listed(lease.path for lease in news)}, to the server's idle sweep "
+            "or to a release from elsewhere; reserve again before editing."
+        )

@@ -1,0 +1,51 @@
+"""A lease lasts as long as its receipt said: no call through this host lets the idle sweep take it.
+
+Listing, reserving and sending each make the server sweep the leases of idle agents. So before any
+of them, each idle agent that this host promised a lease is registered again, unchanged.
+"""
+
+from agent_mail_adapter.operations import holdings, naming
+from agent_mail_adapter.operations.activity import idle_seconds, register_again
+from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.operations.holdings import Holding
+from agent_mail_adapter.surfaces.protocol import NotSent, Profile, Rejected
+
+_SHARE_OF_THE_LIMIT = 2 / 3
+
+
+def _at_risk(call: Call) -> dict[str, list[Holding]]:
+    since = call.surface.now() - idle_seconds(call) * _SHARE_OF_THE_LIMIT
+    idle = (agent.name for agent in call.roster.agents if agent.counted_active < since)
+    return {name: held for name in idle if (held := holdings.promised(call, name))}
+
+
+def keep_promises(call: Call) -> list[Holding]:
+    """Gives the holdings that were at risk. Another client's sweep may have come first."""
+    if not _at_risk(call):
+        return []
+    with call.turn():
+        call.reread_roster()  # A profile from before the wait could undo a newer one.
+        at_risk = _at_risk(call)
+        for agent in call.roster.agents:
+            if agent.name in at_risk:
+                _keep(call, agent)
+    call.reread_roster()
+    return [holding for name in at_risk for holding in holdings.promised(call, name)]
+
+
+def _keep(call: Call, agent: Profile) -> None:
+    try:
+        if naming.would_double(call, agent):
+            why = "Registering it again would make another agent."
+        elif (made := register_again(call, agent)).name == agent.name:
+            call.note_kept(agent, made)
+            return
+        else:
+            why = f"The server answered by making {made.name}."
+    except NotSent as failure:
+        if failure.code != "forbidden":
+            raise
+        why = failure.summary
+    except Rejected as failure:
+        why = failure.summary
+    call.not_observed.append(f"That the idle sweep spares the reservations of {agent.name}. {why}")
