@@ -83,7 +83,7 @@ def scene(stopped, monkeypatch, tmp_path):
             shutil.rmtree(folder)
             shutil.copytree(tmp_path / "saved" / folder.name, folder)
 
-    stopped.again = again
+    stopped.again, stopped.url = again, bindings.load(str(stopped.home))[0].url
     return stopped
 
 
@@ -102,9 +102,12 @@ def mailbox_name(scene):
 
 
 def assert_it_is_named(scene, operation):
-    receipt = Client(project=scene.admin.project, home=scene.home).doctor()
-    assert operation in ends(receipt, "degraded", "mailbox_unfinished").summary
-    assert "rebind" not in receipt.to_json()
+    client = Client(project=scene.admin.project, home=scene.home)
+    fresh = Client(project=scene.admin.project, home=scene.home / "fresh")
+    url = scene.url
+    for receipt in (client.doctor(), client.agents(), fresh.bind(storage_root=scene.root, url=url)):
+        assert operation in ends(receipt, "degraded", "mailbox_unfinished").summary
+        assert "rebind" not in receipt.to_json()
     ends(scene.admin.preview("rebind"), "degraded", "mailbox_unfinished")
     ends(scene.admin.preview("backup", to=scene.backup.with_name("b")), "degraded")
 

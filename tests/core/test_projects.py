@@ -130,3 +130,8 @@ def test_state_from_a_newer_release_is_left_alone(one_team):
     path.write_text(newer)
     ends(one_team.client().bind(**one_team.binding), "refused", "newer_state")
     assert path.read_text() == newer
+
+
+def test_a_login_in_the_url_is_never_repeated(one_team):
+    receipt = one_team.client().bind(**one_team.binding | {"url": "http://u:sesame/x@127.0.0.1/"})
+    assert "sesame" not in ends(receipt, "invalid").to_json()

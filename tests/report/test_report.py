@@ -156,6 +156,8 @@ def test_the_command_replaces_only_a_report(project, tmp_path):
     def run(output):
         return ama("audit", "report", "--project", project, "--output", output, cwd=tmp_path)
 
+    ends(run("night.html"), "refused", "no_journal")
+    journaled(project, [(0, "check", {})])
     ends(run("night.html"))
     assert (tmp_path / "night.html").stat().st_mode & 0o077 == 0
     ends(report(project, output=str(tmp_path / "night.html"))[0])

@@ -15,7 +15,7 @@ from agent_mail_adapter.model.wording import listed
 from agent_mail_adapter.operations import am_binding, clones, root_evidence, shown
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.other_ledgers import spellings
-from agent_mail_adapter.state import bindings, journal, ledger_notes
+from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import turn
@@ -29,11 +29,12 @@ _FROZEN = ("project_key", "database", "token_env", "ca_file", "prefix", "idle_se
 
 
 def _endpoint(url: str) -> str:
+    # First, because the parser's own errors quote what they cannot read.
+    if re.search("[@?#]", url):
+        raise ValueError("must have no login, query or fragment; name a token with --token-env")
     parts = urlsplit(url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be an http or https URL, such as http://127.0.0.1:8765/mcp/")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("must have no login, query or fragment; name a token with --token-env")
     if not re.fullmatch(r"[!-~]+", parts.netloc + parts.path):
         raise ValueError("must be ASCII, without spaces")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path or '/'}"
@@ -178,6 +179,7 @@ def establish(
 
     Through `am`, a ledger that is "created" is only made by the first registration.
     """
+    unfinished.require_none(wanted.storage_root)
     server = root_evidence.listener(wanted.url) if wanted.url else None
     if server and server.storage_root and not same_folder(server.storage_root, wanted.storage_root):
         raise refused(

@@ -12,7 +12,7 @@ from agent_mail_adapter.model.clock import Instant, instant
 from agent_mail_adapter.model.outcome import degraded, invalid, refused
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.operations.paths import Paths
-from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state import bindings, database, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.memory import Memory
@@ -106,6 +106,7 @@ class Call(Paths):
 
     @cached_property
     def surface(self) -> Surface:
+        unfinished.require_none(self.binding.storage_root)
         surface = open_surface(self.binding, self.deadline, self.memory, self.bindings)
         return self.cleanup.enter_context(closing(surface))
 

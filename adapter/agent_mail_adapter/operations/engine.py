@@ -23,8 +23,8 @@ from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
 
-_AUDITS = ("audit list", "audit export", "audit verify")
 _OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
+_AUDITS = ("audit list", "audit export", "audit report", "audit verify")
 _CAUSES = {
     "missing": "is required",
     "extra_forbidden": "is not a known field",

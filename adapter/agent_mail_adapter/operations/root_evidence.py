@@ -42,5 +42,5 @@ def has_archive(root: str, slug: str = "") -> bool:
 def database_in(root: str) -> str | None:
     """The database's place in a root that has one there, or has nothing yet."""
     path = os.path.join(root, "storage.sqlite3")
-    is_empty = not os.path.isdir(root) or not os.listdir(root)
+    is_empty = not os.path.isdir(root) or all(n.startswith(".ama-") for n in os.listdir(root))
     return path if is_empty or os.path.isfile(path) else None

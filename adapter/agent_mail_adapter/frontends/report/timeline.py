@@ -16,7 +16,7 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.entries import EntryFilter, Found, PathRules, Selection
 
 ADMIN_OPERATIONS = frozenset(
-    {"repair", "backup", "restore", "reset", "rebind", "unbind"}
+    {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
     | {"guard-install", "guard-uninstall", "grant", "set-key"}
 )
 _MAIL_OPERATIONS = ("send", "reply", "ack")
