@@ -25,7 +25,7 @@ def lefthook(cwd, *arguments):
 
 
 def configure(repo, word):
-    jobs = (JOB.format(hook, word) for hook in ("pre-commit", "pre-push", "post-merge"))
+    jobs = (JOB.format(hook, word) for hook in ("pre-commit", "pre-push", "commit-msg"))
     (repo.top / "lefthook.yml").write_text("".join(jobs))
     (repo.top / ".git/info/lefthook.checksum").write_text("stale 0\n")
 
@@ -44,7 +44,7 @@ def test_it_stays_on_when_lefthook_writes_its_hooks_again(repo, linked_hooks):
 
     configure(repo, "second")
     repo.edit("README.md")
-    assert "second-pre-commit" in passes(repo.commit())
+    assert "second-commit-msg" in passes(repo.commit())
     assert repo.state().result == "passed"
     repo.slip("src/a.py")
     stopped(repo.git("push", "origin", "main"))
@@ -54,6 +54,8 @@ def test_it_stays_on_when_lefthook_writes_its_hooks_again(repo, linked_hooks):
     lefthook(linked, "install")
     repo.edit("src/a.py", cwd=linked)
     assert "second-pre-commit" in stopped(repo.commit(cwd=linked))
+    lefthook(linked, "install")
+    stopped(repo.commit(cwd=linked))  # Nothing was staged since, so git writes no index.
 
     lefthook(repo.top, "install")
     assert repo.state().remedy == "Run `ama-admin guard-install`."

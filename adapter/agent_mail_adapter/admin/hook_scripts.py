@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from agent_mail_adapter.guard.scripts import LEFTHOOK_LINE, MARK, sealed
-from agent_mail_adapter.guard.state import FORWARDING_FOLDER, SETTING, WATCHER
+from agent_mail_adapter.guard.state import BACKSTOPS, FORWARDING_FOLDER, SETTING, WATCHER
 
 USERS_FOLDER = (
     f'"$(set=$(git config --type=path --get-all {SETTING} | grep -v /{FORWARDING_FOLDER}$ |\n'
@@ -72,6 +72,16 @@ lines | run_next "$@" || exit
 lines | run_guard push --remote="$1" || exit
 """,
 }
+_BODIES |= dict.fromkeys(
+    BACKSTOPS,
+    """\
+if [ -e "${0%/*}/pre-commit.old" ] && ! grep -qs run_guard "${0%/*}/pre-commit"; then
+    reclaim
+    run_guard commit </dev/null || exit
+fi
+run_next "$@" || exit
+""",
+)
 _FORWARD = """\
 [ ! -x "$next" ] || "$next" "$@" || exit
 """

@@ -24,7 +24,7 @@ from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
-_TAKEN = (*state.STAGES, state.WATCHER)
+_TAKEN = (*state.STAGES, state.WATCHER, *state.BACKSTOPS)
 
 
 class GuardInstallTerms(Terms):
@@ -97,6 +97,9 @@ class _Hooks:
     def is_neighbour(self, path: Path) -> bool:
         return path.is_symlink() and path.readlink() == Path("..", self.own.name, path.name)
 
+    def holds(self, hook: str) -> bool:
+        return (self.kept / hook).exists() and not self.is_neighbour(self.kept / hook)
+
     def reclaim(self) -> None:
         """What `reclaim` in the scripts does."""
         for path in filter(
@@ -112,10 +115,10 @@ class _Hooks:
         return [p for p in paths if os.path.lexists(p) and not scripts.is_installed_script(p)]
 
     def with_watcher(self, hooks: list[str]) -> list[str]:
-        return [*hooks, state.WATCHER] if self.watches else hooks
+        return [*hooks, state.WATCHER, *state.BACKSTOPS] if self.watches else hooks
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
-        if hook in guarded:
+        if hook in guarded or (self.watches and hook in state.BACKSTOPS):
             return hook_scripts.guarding(hook, next_folder, self.call.home)
         return hook_scripts.forwarding(hook, next_folder)
 
@@ -125,7 +128,7 @@ class _Hooks:
         for path in self.in_the_way(hooks):
             self.move(path, self.kept)
         for path in self.own.glob("*") if self.kept.exists() else ():
-            taken = path.name in _TAKEN or scripts.is_installed_script(path)
+            taken = path.name in (*state.STAGES, *hooks) or scripts.is_installed_script(path)
             if not taken and path.suffix != ".sample":
                 with suppress(FileExistsError):
                     (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
@@ -170,7 +173,7 @@ class _Hooks:
         self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
         ours = [*state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
         touches = [f"delete {path}." for path in ours]
-        touches += [f"put back your {hook}." for hook in _TAKEN if (self.kept / hook).exists()]
+        touches += [f"put back your {hook}." for hook in _TAKEN if self.holds(hook)]
         if self.setting.is_on():
             touches.append(f"point git back at {self.users_folder()}.")
         return touches

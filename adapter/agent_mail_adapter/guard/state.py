@@ -17,6 +17,8 @@ from agent_mail_adapter.state.repository import Repository, git, same_folder
 STAGES = {"pre-commit": "commit", "pre-push": "push"}
 WATCHER = "post-index-change"
 """Git runs it on the way to a commit. It takes the guard's place back from lefthook."""
+BACKSTOPS = ("prepare-commit-msg", "commit-msg")
+"""They check a commit that wrote no index. There are two, as lefthook may take either."""
 FORWARDING_FOLDER = "ama-hooks"
 """In the git folder. It stands in for a hooks folder that the guard may not write to."""
 RECORD = "ama-guarded"
