@@ -2,6 +2,7 @@ import pytest
 
 from tests.across.conftest import Pair, answer, ask, links
 from tests.support.proxy import FaultProxy, drop_reply, drop_request
+from tests.support.restores import roll_back
 from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say
 
@@ -87,12 +88,30 @@ def test_one_message_to_two_projects_is_sent_once_and_gated_in_both(pair, tmp_pa
         again = ends(say(sender, f"redstone@{tmp_path}/link/", **letter), code="already_sent")
         assert [m.id for m in again.messages] == [local.id, remote.id]
     ends(say(blue, pair.to_red, key="k"), "refused", "key_reused")
+    stranger = pair.here.other_host("BlueLake", "third")
+    ends(say(stranger, pair.to_red, key="k", body="Other."), "refused", "key_reused")
     assert len(pair.here.messages()) == len(pair.there.messages()) == 1
     ends(green.ack(thread="bd-1", message=local.id))
     ends(pair.here.other_host(None, "ci").gate(thread="bd-1"), "ack_pending")
     assert pairs(ends(blue.gate(thread="bd-1"), "ack_pending").pending) == [
         (remote.id, pair.to_red)
     ]
+
+
+def test_a_new_key_is_a_new_message_in_another_project(upstream_pair):
+    pair = upstream_pair.linked()
+    first = ends(say(pair.blue, pair.to_red, ack_required=True, key="1")).message
+    ends(pair.red.ack(thread="bd-1", message=first.id))
+    fresh = pair.here.other_host("BlueLake")
+    second = ends(say(fresh, pair.to_red, ack_required=True, key="2"), code=None).message
+    assert pairs(ends(fresh.gate(thread="bd-1"), "ack_pending").pending) == [
+        (second.id, pair.to_red)
+    ]
+    assert [m.body for m in ends(pair.red.thread("bd-1")).messages] == ["Taking auth."] * 2
+
+    roll_back(pair.there, second.id)
+    assert ends(say(pair.blue, pair.to_red, ack_required=True, key="3")).message.id == second.id
+    ends(say(fresh, pair.to_red, ack_required=True, key="2"), "degraded", "message_gone")
 
 
 def test_a_mistyped_name_or_project_creates_nobody(pair):

@@ -68,5 +68,5 @@ def assert_ids_and_keys_belong_to_one_mailbox(team, backup):
     for name in (blue.agent, green):
         ends(team.client(name).register(program="pytest", model="none"))
     ends(say(blue, green, key="once", body="Other words."))
-    assert [row["body_md"] for row in team.messages()] == ["Other words."]
+    assert [row["body_md"].splitlines()[0] for row in team.messages()] == ["Other words."]
     ends(blue.call("audit verify"))

@@ -1,7 +1,12 @@
 """What arrives is what was given, once."""
 
+import io
+import json
+
 import pytest
 
+from agent_mail_adapter.frontends.cli import render
+from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, marked
 from tests.support.team import ends, hold, say
 
 
@@ -70,6 +75,21 @@ def test_a_fresh_journal_finds_the_message_that_its_key_already_sent(team):
     assert len(team.messages()) == 2
 
 
+def test_a_plain_clients_attachments_are_shown(team):
+    picture = team.folder / "plan.pbm"
+    picture.write_bytes(b"P1\n1 1\n1\n")
+    team.plain_send(team.blue, team.green.agent, attachment_paths=[str(picture)])
+    [stored] = json.loads(team.messages()[0]["attachments"])
+    for receipt in (team.green.inbox(), team.green.thread("bd-1")):
+        [shown] = ends(receipt).messages[0].attachments
+        assert (shown.type, shown.size) == ("image/webp", stored["bytes"])
+        assert shown.name.startswith(stored["sha1"])
+    screen = io.StringIO()
+    render.console(screen).print(render.rendered(receipt))
+    assert "image/webp" in screen.getvalue()
+    assert marked(receipt)["messages"][0]["attachments"][0]["name"] == AGENT_MARK + shown.name
+
+
 def test_a_send_that_a_reservation_blocks_is_a_conflict(team):
     [lease] = ends(hold(team.red, "*.md"), code="blocks_mail").reservations
     blocked = say(team.blue, team.green.agent, key="k", ack_required=True)
@@ -125,7 +145,7 @@ def flood(team, count):
         "datetime('now', '+' || i || ' seconds') FROM n",
         count,
         model["project_id"],
-        green["id"],
+        model["sender_id"],
     )
     team.server.execute(
         "INSERT INTO message_recipients (message_id, agent_id, kind) "
@@ -147,8 +167,13 @@ def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
     # A server whose lists may be cut needs a receipt to show this.
     is_shown = not team.differences or "delivery_receipt" in team.differences
     ends(team.blue.gate(thread="bd-1"), "ack_pending" if is_shown else "degraded")
+    ci, pair = team.other_host(None), (first.id, "GreenCastle")
+    ends(ci.gate(thread="bd-1", expect=[pair]), "ack_pending" if is_shown else "degraded")
     ends(team.green.ack(thread="bd-1", message=first.id))
-    ends(team.blue.gate(thread="bd-1"), "ok" if is_shown else "degraded")
+    expected = ends(ci.gate(thread="bd-1", expect=[pair]), "ok" if is_shown else "degraded")
+    assert "--expect" not in expected.summary
+    for host in (team.blue, ci):
+        ends(host.gate(thread="bd-1"), "ok" if is_shown else "degraded")
 
 
 def test_search_takes_plain_terms_and_fts5(team):

@@ -55,7 +55,7 @@ def test_wait_mail_ends_on_matching_mail_only(team):
     blue, green = team.blue, team.green
     old = ends(say(green, blue.agent)).message.id
     assert f"--after {old}" in ends(blue.wait_mail(for_="1h")).summary
-    assert ends(blue.wait_mail(after=old, for_=0.1), "ok", "no_mail").messages == ()
+    assert ends(blue.wait_mail(after=old, for_=0.1), "no_mail", "no_mail").messages == ()
     with between_looks(
         nothing,
         lambda: say(green, blue.agent, thread="other"),

@@ -10,6 +10,7 @@ import pytest
 from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, EMAIL_MARK, marked
 from agent_mail_adapter.model.outcome import ok
 from agent_mail_adapter.operations.engine import record
+from tests.running.support import eventually
 from tests.serving.support import receipt_in, served
 from tests.support import proxy as faults
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt, say
@@ -63,7 +64,7 @@ def test_two_agents_do_the_whole_job_with_the_default_tools(team):
         ends(mail.call("release", **blue, ids=held.made))
     assert team.live() == []
     assert team.acknowledged(sent.id) == {"GreenCastle"}
-    assert team.messages()[0]["body_md"] == "Taking auth."
+    assert team.messages()[0]["body_md"].splitlines()[0] == "Taking auth."
 
 
 def test_a_fixed_agent_and_project_cannot_be_left(one_team):
@@ -150,6 +151,20 @@ def test_a_slow_call_does_not_hold_up_others(faulty):
         assert not slow.done()
         go.set()
         ends(receipt_in(slow.result(60)))
+
+
+def test_a_cancelled_wait_stops(faulty):
+    team, proxy = faulty
+    arrived, go = held_up(proxy, "fetch_inbox")
+    with served(team, "--agent", "BlueLake", "--tools", "wait_mail") as mail:
+        waiting = mail.start("wait_mail", for_seconds=3600)
+        assert arrived.wait(60)
+        waiting.cancel()
+        go.set()
+        journal = team.client().audit_list
+        ended = eventually(lambda: [e for e in journal().entries if e.operation == "wait mail"])
+        assert [entry.outcome for entry in ended] == ["no_mail"]
+        assert ends(mail.call("wait_mail", for_seconds=0.1), "no_mail").outcome.exit_status == 17
 
 
 @pytest.mark.parametrize("ending", ["end of input", "signal"])

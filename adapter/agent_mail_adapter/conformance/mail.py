@@ -45,7 +45,10 @@ def send_once(stage: Stage) -> str:
     ids = {stage.send("once", sender, key="once").id for sender in senders}
     count = len(expect(stage.witness.thread("once")).messages)
     require(len(ids) == count == 1, f"One key gave {len(ids)} ids and {count} stored messages.")
-    return "Three sends under one key, one of them without the journal, made one message."
+    stage.send("once", stage.host("fresher", stage.one.agent), key="again")
+    count = len(expect(stage.witness.thread("once")).messages)
+    require(count == 2, f"Two keys gave {count} stored messages.")
+    return "One key made one message, also without the journal, and a new key made another."
 
 
 def unknown_recipient(stage: Stage) -> str:

@@ -1,6 +1,5 @@
 """The Python clients. Both have the same methods, written once, over the one synchronous core."""
 
-import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Self
@@ -15,7 +14,7 @@ from agent_mail_adapter.model.outcome import invalid
 from agent_mail_adapter.model.receipt import Receipt
 from agent_mail_adapter.model.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.operations.engine import execute, record
-from agent_mail_adapter.operations.glances import PAUSE
+from agent_mail_adapter.operations.glances import cancellable
 from agent_mail_adapter.operations.table import OPERATIONS
 from agent_mail_adapter.state.home import state_home
 
@@ -96,19 +95,11 @@ class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
     async def call(self, operation: str, /, **fields: Any) -> Receipt:
         from anyio import CapacityLimiter, to_thread
 
-        abandoned = threading.Event()
-
-        def work() -> Receipt:
-            PAUSE.set(lambda _, seconds: abandoned.wait(seconds))  # A cancelled wait ends.
-            return self._execute(operation, fields)
-
-        try:
+        with cancellable(lambda: self._execute(operation, fields)) as work:
             # A limiter of its own: time spent queueing for a thread would escape the timeout.
             return await to_thread.run_sync(
                 work, abandon_on_cancel=True, limiter=CapacityLimiter(1)
             )
-        finally:
-            abandoned.set()
 
     def holding(
         self,

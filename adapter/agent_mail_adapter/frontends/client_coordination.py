@@ -179,7 +179,7 @@ class Coordination(Calls[Result]):
         after: int | None = None,
         limit: int | None = None,
     ) -> Result:
-        """Wait until `inbox` would show mail. Running out of time has the code `no_mail`."""
+        """Wait until `inbox` would show mail. Running out of time is `no_mail`."""
         filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
         return self.call("wait mail", **filters, for_seconds=for_)
 

@@ -14,6 +14,7 @@ class Outcome(StrEnum):
     UNAVAILABLE = "unavailable"
     DEGRADED = "degraded"
     REFUSED = "refused"
+    NO_MAIL = "no_mail"
     INVALID = "invalid"
 
     @property
@@ -31,6 +32,7 @@ _EXIT_STATUS = {
     Outcome.UNAVAILABLE: 14,
     Outcome.DEGRADED: 15,
     Outcome.REFUSED: 16,
+    Outcome.NO_MAIL: 17,
     Outcome.INVALID: 64,
 }
 

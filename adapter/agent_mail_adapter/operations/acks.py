@@ -14,7 +14,7 @@ from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, ref
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import AgentRequest, Id, Option, Request, Thread
 from agent_mail_adapter.model.wording import counted, listed
-from agent_mail_adapter.operations import recipients
+from agent_mail_adapter.operations import recipients, sent
 from agent_mail_adapter.operations.across import consent
 from agent_mail_adapter.operations.across.addresses import Address, Party
 from agent_mail_adapter.operations.call import Call
@@ -111,25 +111,17 @@ def unacknowledged(call: Call, agent: str, messages: Sequence[Mail]) -> list[Mai
             named = _names(recipients.as_remembered(call, mail))
             if sure and agent.lower() not in named:
                 raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
-            if sure or not whole or not _was_recipient(call, agent, mail):
-                raise degraded(
-                    "proof_incomplete",
-                    f"Message {mail.id} cannot be found in {agent}'s inbox, so its absence from "
-                    "the unacknowledged ones proves nothing.",
-                    not_observed=[f"{agent}'s acknowledgement of message {mail.id}."],
-                )
+            raise degraded(
+                "proof_incomplete",
+                f"Message {mail.id} cannot be found in {agent}'s inbox, so its absence from the "
+                "unacknowledged ones proves nothing.",
+                not_observed=[f"{agent}'s acknowledgement of message {mail.id}."],
+            )
     return [mail for mail in messages if mail.id in pending]
 
 
 def _names(mail: Mail) -> dict[str, str]:
     return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
-
-
-def _was_recipient(call: Call, agent: str, mail: Mail) -> bool:
-    """For mail beyond the inbox's cap: addressed to this very agent, not to an earlier namesake."""
-    profile = call.roster.agent(agent)
-    [mail] = recipients.with_recipients(call, [mail])
-    return profile is not None and profile.created <= mail.created and agent.lower() in _names(mail)
 
 
 def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[str, object]]:
@@ -231,7 +223,7 @@ def owed_on(call: Call, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     here = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
     asking = [(call, mail) for mail in here]
     unaddressed = [mail for mail in here if not _names(mail)]
-    not_journaled = (mail for mail in here if not call.writes.of_message(mail.id))
+    not_journaled = (mail for mail in here if not sent.is_journaled(call, mail))
     senders = {*filter(None, [call.agent]), *(m.sender for m in (*not_journaled, *unaddressed))}
     if keys := _projects_written_to(call, thread, senders):
         from agent_mail_adapter.operations.across import awaited

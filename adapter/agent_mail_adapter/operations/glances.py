@@ -1,14 +1,18 @@
 """Looks at the server that are part of a larger call, and so get no receipt of their own."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from agent_mail_adapter.model.clock import Deadline
 from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.state import database
+
+_T = TypeVar("_T")
 
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 5.0
@@ -19,6 +23,21 @@ PAUSE: ContextVar[Callable[[str, float], bool | None]] = ContextVar(
     "pause", default=lambda _, seconds: time.sleep(seconds)
 )
 """How a wait spends the seconds between looks, given the state so far. True ends the wait."""
+
+
+@contextmanager
+def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
+    """The work, for another thread to do. Once the block is left, any wait in it ends."""
+    is_left = threading.Event()
+
+    def run() -> _T:
+        PAUSE.set(lambda _, seconds: is_left.wait(seconds))
+        return work()
+
+    try:
+        yield run
+    finally:
+        is_left.set()
 
 
 @contextmanager

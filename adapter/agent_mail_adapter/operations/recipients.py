@@ -1,5 +1,6 @@
 """Who a message went to. Threads do not show it, and the outbox that does is slow."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,19 +17,19 @@ _FIRST_OUTBOX_PAGE = 2
 _AFFORDABLE_OUTBOX_PAGE = 32
 
 
-def _stamp(mail: Mail) -> str:
+def stamp(mail: Mail) -> str:
     """A mailbox that is restored or rebuilt gives an id to another message."""
     return f"{mail.created % ZONE_STEP:.3f}"
 
 
 def memorise(call: Call, kind: str, facts: Mapping[Mail, object]) -> None:
-    stamped = {mail.id: {"of": _stamp(mail), "fact": fact} for mail, fact in facts.items()}
+    stamped = {mail.id: {"of": stamp(mail), "fact": fact} for mail, fact in facts.items()}
     call.memory.update(f"message {kind}", stamped)
 
 
 def recalled(call: Call, kind: str, mail: Mail) -> Any:
     known = call.memory.get(f"message {kind}", mail.id)
-    return known["fact"] if known and known["of"] == _stamp(mail) else None
+    return known["fact"] if known and known["of"] == stamp(mail) else None
 
 
 def remember(call: Call, messages: Sequence[Mail]) -> None:
@@ -45,9 +46,11 @@ def inbox_pages(
 ) -> Iterator[tuple[list[Mail], bool]]:
     """Ever longer pages from the newest mail, each with whether it is the whole inbox.
 
-    Paging by time skips mail, so there is no other way back, and it ends at the server's cap.
+    Paging by time skips mail, so there is no other way back. It ends at the server's cap, which
+    the proven servers do not put on a plain list of headings.
     """
-    cap = call.surface.capabilities.inbox_cap
+    capabilities = call.surface.capabilities
+    cap = capabilities.inbox_cap if bodies or urgent or not capabilities.lists_are_whole else None
     limit = first
     while True:
         limit = min(limit, cap or limit)
@@ -89,20 +92,24 @@ def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
             messages[index] = mail.addressed(named)
     for sender in {mail.sender for mail in messages if mail.to is None}:
         ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
-        found = _from_outbox(call, sender, ids) or _from_every_inbox(call, ids)
+        found = (
+            _from_outbox(call, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
+            or _from_every_inbox(call, ids)
+            or _from_outbox(call, sender, ids, math.inf)
+        )
         if found is None:
             raise degraded(
                 "recipients_unknown",
-                f"The server does not show who received message {listed(sorted(ids))}; name the "
-                "recipients with --expect.",
+                f"The server does not show who received message {listed(sorted(ids))}; `gate` "
+                "can check pairs with --expect.",
             )
         remember(call, found)
     return [as_remembered(call, mail) for mail in messages]
 
 
-def _from_outbox(call: Call, sender: str, ids: set[int]) -> list[Mail] | None:
+def _from_outbox(call: Call, sender: str, ids: set[int], longest: float) -> list[Mail] | None:
     limit = max(_FIRST_OUTBOX_PAGE, len(ids))
-    while limit <= _AFFORDABLE_OUTBOX_PAGE or call.surface.capabilities.hides_agents:
+    while limit <= longest:
         try:
             page = call.surface.outbox(sender, limit)
         except (Rejected, Unsupported):

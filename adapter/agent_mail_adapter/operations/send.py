@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.model.receipt import Value
 from agent_mail_adapter.model.request import (
+    MAX_BODY_BYTES,
     AgentRequest,
     Body,
     Flag,
@@ -29,9 +30,9 @@ from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.looks import fresh_look
 from agent_mail_adapter.operations.reading import message_in
 from agent_mail_adapter.operations.recovery import still_unknown
-from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.writes import State, Write
+from agent_mail_adapter.surfaces import key_marks
 from agent_mail_adapter.surfaces.protocol import Blocked, Draft, Mail, NotSent, Rejected, Unknown
 
 MAX_RECIPIENTS = 100
@@ -70,6 +71,13 @@ class _Letter(Value):
             raise ValueError("a name may be in to or in cc, not in both")
         if len(everyone) > MAX_RECIPIENTS:
             raise ValueError(f"to and cc may have at most {MAX_RECIPIENTS} names together")
+        return self
+
+    @model_validator(mode="after")
+    def _room_for_the_mark(self) -> Self:
+        mark = self.key and key_marks.mark_of("", self.thread, self.key)
+        if (excess := len(key_marks.as_stored(self.body, mark).encode()) - MAX_BODY_BYTES) > 0:
+            raise ValueError(f"body is {excess} bytes over 1 MiB, counting its key mark")
         return self
 
     def draft(self, subject: str) -> Draft:
@@ -122,14 +130,11 @@ def _unreported(call: Call, *states: State) -> list[Write]:
     return [w for w in call.writes.in_state(*states, agent=call.agent) if w.operation == "send"]
 
 
-def unanswered_twins(call: Call, content: dict[str, str]) -> list[Write]:
-    return [write for write in _unreported(call, "unknown") if write.detail["content"] == content]
-
-
 def _send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
     with call.turn():
-        call.me  # noqa: B018 (an unregistered sender is the first thing to say)
+        me = call.me.name  # An unregistered sender is the first thing to say.
         call.surface.capabilities  # noqa: B018 (read now, not inside a transaction)
+        draft = draft._replace(key_mark=key and key_marks.mark_of(me, draft.thread, key))
         if not any(leads_elsewhere(call.roster, name) for name in (*draft.to, *draft.cc)):
             return send_here(call, draft, key)
     from agent_mail_adapter.operations.across import mail
@@ -141,54 +146,43 @@ def send_here(call: Call, draft: Draft, key: str | None) -> Verdict:
     me, content = call.me.name, sent.fingerprint(draft)
     with call.turn():
         if earlier := earlier_try(call, content, key):
-            return _outcome_of(call, earlier)
-        if key and (found := _unclaimed_copy(call, me, draft.thread, content)):
-            # Nothing is sent, so the write must never be seen as unknown.
-            with (
-                transaction(call.database, durable=True),
-                call.writing("send", {"content": content}, key=key, thread=draft.thread) as write,
-            ):
+            found = _message_of(call, earlier)
+        elif not (key and (marked := sent.under_key(call, me, draft, key, content))):
+            return _deliver(call, _addressed(call, draft), content, key)
+        else:
+            found = marked
+        if key and not (earlier and earlier.key):
+            with sent.claiming(call, key, found, {"content": content}) as write:
                 sent.record(call, write, found)
-            return _already_sent(found)
-        return _deliver(call, _addressed(call, draft), content, key)
-
-
-def _unclaimed_copy(call: Call, me: str, thread: str, content: dict[str, str]) -> Mail | None:
-    """An identical message in the thread. Another key's unanswered send has the first claim."""
-    while found := sent.find(call, me, thread, content):
-        if not any(sent.settle_if_landed(call, w) for w in unanswered_twins(call, content)):
-            break
-    return found
+        return _already_sent(found)
 
 
 def earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write | None:
-    if key:
-        write = call.writes.with_key(call.me.name, key)
-        if write and write.detail["content"] != content:
-            raise refused(
-                "key_reused",
-                f"The key {key} already stands for a message with other content; use a new key.",
-            )
-        if write:
-            return write
+    """The key's own send, or one with this content whose caller never heard how it ended."""
+    if key and (write := call.writes.with_key(call.me.name, key)):
+        if write.detail["content"] != content:
+            raise sent.key_reused(key)
+        return write
     twins = (w for w in _unreported(call, "unknown", "landed") if w.detail["content"] == content)
-    return next((w for w in twins if not key or (w.state == "unknown" and not w.key)), None)
+    return next((write for write in twins if not (key and write.key)), None)
 
 
-def _outcome_of(call: Call, write: Write) -> Verdict:
+def _message_of(call: Call, write: Write) -> Mail:
+    mail: Mail | None
     if write.message is None:
         call.unresolved[write.id] = write
-        mail = sent.find_write(call, write)
-        if mail is None:
-            return still_unknown(call, write)
-    elif stored := call.surface.message(write.message, write.thread):
-        [mail] = recipients.with_recipients(call, [stored])
-    else:
-        return degraded("message_gone", f"Message {write.message} was sent, but is gone now.")
+        if (mail := sent.find_write(call, write)) is None:
+            raise still_unknown(call, write)
+    elif (mail := call.surface.message(write.message, write.thread)) and sent.is_of(
+        call, write, mail
+    ):
+        [mail] = recipients.with_recipients(call, [mail])
+    elif not (write.detail.get("key_mark") and (mail := sent.find_write(call, write))):
+        raise sent.gone(call, write)
     if sent.fingerprint(mail) != write.detail["content"]:
-        return altered(mail)
+        raise altered(mail)
     sent.record(call, write, mail)
-    return _already_sent(mail)
+    return mail
 
 
 def _already_sent(mail: Mail) -> Verdict:
@@ -235,9 +229,15 @@ def refuse_images(call: Call, draft: Draft) -> None:
         )
 
 
+def intent(call: Call, draft: Draft) -> dict[str, Any]:
+    """What the journal needs to find this message, should the reply be lost."""
+    since = call.surface.now() if call.surface.times_are_sound() else 0
+    return {"content": sent.fingerprint(draft), "since": since, "key_mark": draft.key_mark}
+
+
 def _deliver(call: Call, draft: Draft, content: dict[str, str], key: str | None) -> Verdict:
     surface = call.surface
-    detail = {"content": content, "since": surface.now() if surface.times_are_sound() else 0}
+    detail = intent(call, draft)
     try:
         with call.writing("send", detail, key=key, thread=draft.thread, may_stick=True) as write:
             delivery = surface.send(call.me.name, draft, call.id)

@@ -39,12 +39,13 @@ def _encodable(path: str) -> str:
 
 
 def message(mail: Mail) -> Shown:
-    recipients = {"to": mail.to, "cc": mail.cc}
+    attachments = [attachment._asdict() for attachment in mail.attachments]
+    lists = {"to": mail.to, "cc": mail.cc, "attachments": attachments}
     return {
         "id": mail.id,
         "thread": mail.thread,
         "sender": mail.sender,
-        **{role: names for role, names in recipients.items() if names},
+        **{field: items for field, items in lists.items() if items},
         "subject": mail.subject,
         "body": mail.body,
         "importance": mail.importance,

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_mail_adapter.model.clock import Deadline, spoken_span
-from agent_mail_adapter.model.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.model.request import Option, Request, Seconds
 from agent_mail_adapter.model.wording import counted
 from agent_mail_adapter.operations.acks import GateRequest, gate
@@ -15,7 +15,7 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.glances import PAUSE, Backoff, glance
 from agent_mail_adapter.operations.reading import InboxRequest, inbox
 from agent_mail_adapter.state import database
-from agent_mail_adapter.surfaces.protocol import NotSent, Unknown
+from agent_mail_adapter.surfaces.protocol import Mail, NotSent, Unknown
 
 _LAST_LOOK_SECONDS = 3.0
 # More than one, because messages sent together need not be listed in the order of their ids.
@@ -80,12 +80,12 @@ def wait_ack(call: Call, request: WaitAckRequest) -> Verdict:
 
 
 def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
-    already_read: list[int] | None = None
+    already_read: list[Mail] | None = None
 
     def ask(inner: Call) -> Verdict:
         nonlocal already_read
         me = inner.me.name
-        newest = [mail.id for mail in inner.surface.inbox(me, _NEWEST_MAIL, bodies=False)]
+        newest = inner.surface.inbox(me, _NEWEST_MAIL, bodies=False)
         if newest != already_read:
             verdict = inbox(inner, request)
             if found := verdict.fields["messages"]:
@@ -98,6 +98,7 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
             if already_read is None:
                 call.not_observed += verdict.fields.get("not_observed", ())
             already_read = newest
-        return ok(f"No matching mail has arrived for {me}.", code="no_mail", messages=[])
+        summary = f"No matching mail has arrived for {me}."
+        return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
 
-    return wait(call, request, ask, lambda verdict: verdict.code != "no_mail")
+    return wait(call, request, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)

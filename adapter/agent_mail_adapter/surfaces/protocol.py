@@ -116,6 +116,13 @@ class Recipient(NamedTuple):
     has_acknowledged: bool
 
 
+class Attachment(NamedTuple):
+    name: str | None
+    type: str | None
+    size: int | None
+    path: str | None
+
+
 class Mail(NamedTuple):
     id: int
     thread: str
@@ -128,6 +135,9 @@ class Mail(NamedTuple):
     to: tuple[str, ...] | None = None
     cc: tuple[str, ...] = ()
     """With bcc, in an outbox."""
+    attachments: tuple[Attachment, ...] = ()
+    key_mark: str | None = None
+    """Read only with the body, from which it has been taken off."""
 
     def addressed(self, recipients: Sequence[Recipient]) -> "Mail":
         to = tuple(each.name for each in recipients if not each.is_copied)
@@ -142,6 +152,7 @@ class Draft(NamedTuple):
     body: str
     importance: str
     ack_required: bool
+    key_mark: str | None = None
 
 
 class Blocked(NamedTuple):

@@ -171,7 +171,8 @@ class Backend:
     def received(self, project, agent, limit, where="1"):
         return self.sql(
             'SELECT m.id, thread_id, name AS "from", subject, body_md, importance, ack_required, '
-            "created_ts, kind, ack_ts FROM messages m JOIN agents a ON a.id = sender_id "
+            "created_ts, kind, ack_ts, attachments FROM messages m "
+            "JOIN agents a ON a.id = sender_id "
             f"JOIN message_recipients ON message_id = m.id WHERE agent_id = ? AND {where} "
             "ORDER BY created_ts DESC LIMIT ?",
             self.agent(project, agent)["id"],
@@ -183,6 +184,7 @@ class Backend:
         hidden = ("ack_ts",) if include_bodies else ("ack_ts", "body_md")
         rows = self.received(project, agent, limit, where)
         shown = [{name: row[name] for name in row if name not in hidden} for row in rows]
+        shown = [row | {"attachments": json.loads(row["attachments"] or "[]")} for row in shown]
         return self.wrapped("messages", shown)
 
     def thread(self, project, thread_id):

@@ -13,13 +13,22 @@ from rich.text import Text
 
 from agent_mail_adapter.model.clock import spoken_span
 from agent_mail_adapter.model.outcome import Outcome
-from agent_mail_adapter.model.receipt import Check, Conflict, Entry, Message, Receipt, Reservation
+from agent_mail_adapter.model.receipt import (
+    Attachment,
+    Check,
+    Conflict,
+    Entry,
+    Message,
+    Receipt,
+    Reservation,
+)
 from agent_mail_adapter.model.wording import printable
 
 _COLOURS = {
     Outcome.OK: "green",
     Outcome.SKIPPED: "green",
     Outcome.ACK_PENDING: "yellow",
+    Outcome.NO_MAIL: "yellow",
     Outcome.NOT_HELD: "yellow",
     Outcome.DEGRADED: "magenta",
 }
@@ -117,6 +126,12 @@ def _entry_table(entries: Iterable[Entry]) -> Table:
     )
 
 
+def _attachment_line(attachment: Attachment) -> Text:
+    size = None if attachment.size is None else f"{attachment.size:,} bytes"
+    facts = (attachment.path or attachment.name, attachment.type, size)
+    return text(f"Attached: {', '.join(filter(None, facts)) or 'a file'}", "dim")
+
+
 def _message_panel(message: Message) -> Panel:
     to = f" → {', '.join((*message.to, *message.cc))}" if message.to or message.cc else ""
     notes = [message.thread, text(message.created_at).plain]
@@ -124,7 +139,9 @@ def _message_panel(message: Message) -> Panel:
     notes += ["ack required"] if message.ack_required else []
     return Panel(
         Group(
-            text(message.subject, "bold"), *([text(message.body.rstrip())] if message.body else [])
+            text(message.subject, "bold"),
+            *([text(message.body.rstrip())] if message.body else []),
+            *map(_attachment_line, message.attachments),
         ),
         title=text(f"#{message.id} {message.sender}{to}"),
         subtitle=text(" · ".join(notes), "dim"),

@@ -34,6 +34,8 @@ def marked(receipt: Receipt) -> dict[str, Any]:
                 record[field] = [mark + item for item in value]
             elif value and isinstance(value, str):
                 record[field] = mark + value
+        for attachment in () if email else record.get("attachments", ()):
+            attachment |= {f: mark + attachment[f] for f in ("name", "type") if f in attachment}
         return record
 
     content: dict[str, Any] = json.loads(receipt.to_json(), object_hook=mark_record)

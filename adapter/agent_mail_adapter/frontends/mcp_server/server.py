@@ -18,6 +18,7 @@ from agent_mail_adapter.frontends.mcp_server.tools import Tool
 from agent_mail_adapter.model.outcome import invalid
 from agent_mail_adapter.model.receipt import Receipt
 from agent_mail_adapter.operations.engine import record
+from agent_mail_adapter.operations.glances import cancellable
 from agent_mail_adapter.operations.table import Operation
 
 _T = TypeVar("_T")
@@ -66,14 +67,16 @@ class ToolServer:
         self, context: object, parameters: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if tool := self._tools.get(parameters.name):
-            call = _in_thread(partial(tool.call, parameters.arguments or {}))
-            if tool.writes:
-                self._writes.add(call)
-                call.add_done_callback(self._writes.discard)
+            work = partial(tool.call, parameters.arguments or {})
         else:
             unknown = invalid("tool", f"must be one of {', '.join(self._tools)}")
-            call = _in_thread(partial(record, "serve", unknown))
-        receipt = await asyncio.wrap_future(call)
+            work = partial(record, "serve", unknown)
+        with cancellable(work) as until_cancelled:
+            call = _in_thread(until_cancelled)
+            if tool and tool.writes:
+                self._writes.add(call)
+                call.add_done_callback(self._writes.discard)
+            receipt = await asyncio.wrap_future(call)
         content = marked(receipt)
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
         return types.CallToolResult(

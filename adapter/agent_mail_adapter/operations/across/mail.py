@@ -13,7 +13,6 @@ from agent_mail_adapter.operations.across.copies import Copies, Parts
 from agent_mail_adapter.operations.across.visits import parties, visit
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.recovery import still_unknown
-from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.writes import Write
 from agent_mail_adapter.surfaces.protocol import Blocked, Draft, Project, Rejected, Unknown
 
@@ -72,18 +71,14 @@ def send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
         draft = envelope.as_meant()
         if not envelope.abroad:
             return send.send_here(call, draft, key)
-        content = sent.fingerprint(draft)
-        if earlier := send.earlier_try(call, content, key):
-            return _outcome_of(call, earlier, envelope)
-        since = call.surface.now() if call.surface.times_are_sound() else 0
-        detail = {"content": content, "since": since, "parts": envelope.parts()}
-        if key and (found := _unclaimed_copies(call, draft, content, envelope)):
-            with (
-                transaction(call.database, durable=True),
-                call.writing("send", detail, key=key, thread=draft.thread) as write,
-            ):
-                _note_thread(call, draft.thread, envelope.abroad)
-                sent.record(call, write, copies.keep(call, write, found))
+        detail = send.intent(call, draft) | {"parts": envelope.parts()}
+        if earlier := send.earlier_try(call, sent.fingerprint(draft), key):
+            return _outcome_of(call, earlier, envelope, key)
+        if key and (found := copies.under_key(call, draft, key, envelope.parts())):
+            _note_thread(call, draft.thread, envelope.abroad)
+            if found.keys() != envelope.projects.keys():
+                return _partly(call, envelope, found)
+            _claim(call, key, found, detail)
             return _delivered(call, found, again=True)
         send.refuse_images(call, draft)
         consent.require(call, envelope.everyone)
@@ -106,24 +101,22 @@ def _note_thread(call: Call, thread: str, projects: list[Project]) -> None:
     call.memory.set("thread_abroad", sorted({*known, *(p.key for p in projects)}), thread)
 
 
-def _unclaimed_copies(
-    call: Call, draft: Draft, content: dict[str, str], envelope: _Envelope
-) -> Copies | None:
-    for twin in send.unanswered_twins(call, content):
-        sent.settle_if_landed(call, twin)
-    found = copies.find(call, call.me.name, draft.thread, envelope.parts(), None)
-    return found if found.keys() == envelope.projects.keys() else None
+def _claim(call: Call, key: str, found: Copies, detail: dict[str, Any]) -> None:
+    with sent.claiming(call, key, next(iter(found.values())), detail) as write:
+        sent.record(call, write, copies.keep(call, write, found))
 
 
-def _outcome_of(call: Call, write: Write, envelope: _Envelope) -> Verdict:
+def _outcome_of(call: Call, write: Write, envelope: _Envelope, key: str | None) -> Verdict:
     if write.message is None:
         call.unresolved[write.id] = write
     found = copies.of_write(call, write)
     _label_stand_ins(call, envelope)
     if found.keys() == envelope.projects.keys():
+        if key and not write.key:
+            _claim(call, key, found, write.detail)
         return _settled(call, write, envelope, found, again=True)
     if write.message is not None:
-        return degraded("message_gone", f"Message {write.message} was sent, but is gone now.")
+        return sent.gone(call, write)
     return _partly(call, envelope, found) if found else still_unknown(call, write)
 
 

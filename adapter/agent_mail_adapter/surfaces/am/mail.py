@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.model.outcome import Outcome, Verdict, degraded
+from agent_mail_adapter.surfaces import key_marks
 from agent_mail_adapter.surfaces.am import output
 from agent_mail_adapter.surfaces.am.commands import Job, Value
 from agent_mail_adapter.surfaces.am.ledger import AmLedger
@@ -180,6 +181,7 @@ class AmMail(AmLedger):
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery:
         job = self.am.job("send")
         self.am.job("inbox")  # Without it, no send could be read back.
+        body = key_marks.as_stored(draft.body, draft.key_mark)
         importance = {"importance": draft.importance}
         values: dict[str, Value] = {
             "project": self.binding.project_key,
@@ -190,11 +192,11 @@ class AmMail(AmLedger):
             "thread_id": draft.thread,
             "ack_required": draft.ack_required,
             **(job.offered(**importance) if draft.importance == "normal" else importance),
-            **self._body(job, draft.body),
+            **self._body(job, body),
             **job.offered(no_convert_images=True, idempotency_key=idempotency_key),
             **job.as_json(),
         }
-        stdin = draft.body if "body_stdin" in values else ""
+        stdin = body if "body_stdin" in values else ""
         since = time.time() - _CLOCK_SLACK
         printed = self.am.write(job, values, self.token(sender), stdin)
         message_id = None

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from agent_mail_adapter.surfaces.contents import with_contents
 from agent_mail_adapter.surfaces.protocol import Lease, Mail, Profile, Project
 from agent_mail_adapter.surfaces.shapes import (
     as_epoch,
@@ -72,17 +73,17 @@ def reservation_table(text: str) -> list[Lease]:
 
 
 def mail(row: dict[str, Any]) -> Mail:
-    body = row.get("body_md", row.get("body"))
-    return Mail(
+    heading = Mail(
         id=int(row["id"]),
         thread=as_text(field(row, "thread_id", "thread") or str(row["id"])),
         sender=as_text(field(row, "from", "sender")),
         subject=as_text(row["subject"]),
-        body=None if body is None else as_text(body),
+        body=None,
         importance=as_text(row["importance"]),
         ack_required=as_flag(row["ack_required"]),
         created=as_epoch(field(row, "created_ts", "created_at")),
     )
+    return with_contents(heading, row.get("body_md", row.get("body")), row.get("attachments"))
 
 
 def received(row: dict[str, Any], agent: str) -> Mail:

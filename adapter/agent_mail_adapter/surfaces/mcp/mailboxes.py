@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_mail_adapter.model.outcome import Verdict, degraded
 from agent_mail_adapter.surfaces import archive
+from agent_mail_adapter.surfaces.contents import with_contents
 from agent_mail_adapter.surfaces.mcp.ledger import McpLedger
 from agent_mail_adapter.surfaces.mcp.refusals import ServerError
 from agent_mail_adapter.surfaces.mcp.resources import is_thread
@@ -36,19 +37,20 @@ _RECEIPT = "get_message_delivery_receipt"
 
 class McpMailboxes(McpLedger):
     def mail(self, row: dict[str, Any]) -> Mail:
-        return Mail(
+        heading = Mail(
             int(row["id"]),
             # Agent Mail's convention: a message without a thread starts the thread of its id.
             as_text(row.get("thread_id") or str(row["id"])),
             as_text(row.get("from", "")),
             as_text(row["subject"]),
-            None if row.get("body_md") is None else as_text(row["body_md"]),
+            None,
             as_text(row["importance"]),
             as_flag(row["ack_required"]),
             self.time_of(row["created_ts"]),
             as_names(row["to"]) if "to" in row else None,
             as_names(row.get("cc", [])) + as_names(row.get("bcc", [])),
         )
+        return with_contents(heading, row.get("body_md"), row.get("attachments"))
 
     def _rows(self, view: Any) -> list[Any]:
         if view["project"] != self.binding.project_key:
@@ -100,12 +102,15 @@ class McpMailboxes(McpLedger):
             return rows
 
         try:
-            rows = self.first(
-                Need.INBOX,
-                lambda: fetch(self._fetching_marks_nothing()),
-                read,
-                lambda: fetch(self._fetching_is_promised_to()),
-            )
+            if limit > (self.capabilities.inbox_cap or limit) and not (bodies or urgent):
+                rows = self._view("mailbox", agent, limit)  # It has no cap, and no filters.
+            else:
+                rows = self.first(
+                    Need.INBOX,
+                    lambda: fetch(self._fetching_marks_nothing()),
+                    read,
+                    lambda: fetch(self._fetching_is_promised_to()),
+                )
         except Unsupported:
             if not self.tools.has("fetch_inbox"):
                 raise

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.surfaces import archive
+from agent_mail_adapter.surfaces import archive, key_marks
 from agent_mail_adapter.surfaces.mcp.mailboxes import McpMailboxes
 from agent_mail_adapter.surfaces.mcp.resources import SCHEME
 from agent_mail_adapter.surfaces.mcp.sources import INBOXES, SOURCES
@@ -38,7 +38,7 @@ class McpSurface(McpMailboxes):
             "to": draft.to,
             "cc": draft.cc or None,
             "subject": draft.subject,
-            "body_md": draft.body,
+            "body_md": key_marks.as_stored(draft.body, draft.key_mark),
             "importance": draft.importance,
             "ack_required": draft.ack_required,
         }
