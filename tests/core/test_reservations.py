@@ -222,7 +222,7 @@ def test_check_wants_each_path_wholly_inside_the_callers_leases(team):
     ends(team.client().check(["docs/guide.md"], require="unclaimed"), "conflict")
 
 
-def test_the_lowest_id_wins_and_the_loser_counts_for_nothing(team):
+def test_the_lowest_id_wins_and_the_loser_only_keeps_others_off(team):
     [winner] = ends(hold(team.blue, "src/a.py")).reservations
     team.plain_reserve(team.green, "src/**")
     ends(team.blue.check(["src/a.py"]))
@@ -230,8 +230,8 @@ def test_the_lowest_id_wins_and_the_loser_counts_for_nothing(team):
     ends(team.green.check(["src/a.py"]), "conflict")
     ends(team.green.check(["src/b.py"]), "not_held", "beaten")
     assert [r.path for r in ends(hold(team.green, "src/**"), "conflict").left] == ["src/**"]
-    ends(team.red.check(["src/b.py"], require="unclaimed"))
-    # The loser's row revives when the winner goes, so nobody may be promised a path under it.
+    ends(team.green.check(["src/b.py"], require="unclaimed"))
+    ends(team.red.check(["src/b.py"], require="unclaimed"), "conflict")
     ends(hold(team.red, "src/b.py"), "conflict")
 
     ends(team.blue.release([winner.id]))

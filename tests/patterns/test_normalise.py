@@ -28,6 +28,8 @@ def never_asked():
         ("app/[...slug]/my page.tsx", ["app/[...slug]/my page.tsx"]),
         ("app/\\[user-id\\].tsx", ["app/\\[user-id\\].tsx"]),
         ("a[b", ["a[b"]),
+        ("*[a", ["*[a"]),
+        ("app/[user-id]/[id]/*", ["app/\\[user-id\\]/[id]/*"]),
     ],
 )
 def test_stored_forms_are_stable(raw, stored):
@@ -56,14 +58,12 @@ def test_stored_forms_are_stable(raw, stored):
         ("./#a", "comment"),
         (" a", "white space"),
         ("a ", "white space"),
-        ("a/[z-a]", "backwards"),
+        ("[a]/" * 9, "have brackets"),
         ("a\\", "backslash"),
         ("a\\/b", "backslash"),
         ("src\\auth", "separate folders"),
         ("a**b", "whole path component"),
         ("***", "whole path component"),
-        ("*[a", "never closed"),
-        ("*[[:nope:]]", "class"),
         ("{a,b}" * 100, "more than 200"),
     ],
 )

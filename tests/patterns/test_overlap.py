@@ -43,10 +43,16 @@ def holding(project):
         ("v1.2", "*.md", None),
         ("src/new.py", "*.md", None),
         ("Makefile", "*.md", None),
-        ("link", "*.md", None),
+        ("link", "*.md", "src/x.md"),
         ("src", "src2", None),
         ("README.md", "docs/README.md", None),
-        ("app/[id]/*", "app/\\[id\\]/page.tsx", None),
+        ("app/[id]/*", "app/\\[id\\]/page.tsx", "app/[id]/page.tsx"),
+        ("app/[id]/[a-m]*.py", "app/[id]/b.py", "app/[id]/b.py"),
+        ("*/[[...id]].tsx", "app/\\[[...id]].tsx", "app/[[...id]].tsx"),
+        ("app/\\[user-id\\]/", "app/*.py", "app/[user-id]/x.py"),
+        ("app/\\[user-id\\]/**", "app/u/a.py", None),
+        ("*[a", "b[a", "b[a"),
+        ("NOTIC[E]", "**/*.py", None),
         ("app/[id]/", "app/[id]/page.tsx", "app/[id]/page.tsx"),
         ("a/?/b", "a/[.]/b", None),
         ("a/*/b", "a?/b", None),
@@ -63,9 +69,29 @@ def test_patterns_of_other_clients_are_normalised_or_overlap_everything(holding,
     assert held.overlapping("src/a.py") == [
         *[(index, "src/a.py") for index in range(3)],
         (3, None),
-        (4, None),
     ]
+    assert held.not_understood == [3]
     assert not holding("!", "a**b").covers("ab")
+
+
+@pytest.mark.parametrize(
+    ("stored", "covered"),
+    [
+        ("../shared-lib/x.py", []),
+        ("../shared-*/**", []),
+        ("/srv/other/**", []),
+        ("{../lib,src}/a.py", ["src/a.py"]),
+        ("../NAME/src/**", ["src/a.py"]),
+        ("../*/Makefile", ["Makefile"]),
+        ("/src/a.py", ["src/a.py"]),
+        ("..", ["Makefile", "src/a.py"]),
+    ],
+)
+def test_a_pattern_that_leaves_the_project_covers_what_it_reaches(
+    holding, project, stored, covered
+):
+    held = holding(stored.replace("NAME", project.name))
+    assert [name for name in ("Makefile", "src/a.py") if held.overlapping(name)] == covered
 
 
 @pytest.mark.parametrize("name", ["*", "a?", "{a,b}", "[a]", "a\\", "a\nb", "!a", ":a", "a" * 9999])
@@ -114,6 +140,10 @@ def test_mounts_say_where_a_prefix_lives(holding, project):
         (["src/*/*.py"], "src/**/*.py", False),
         (["absent/**"], "absent", False),
         (["app/i.tsx", "app/d.tsx"], "app/[id].tsx", False),
+        (["app/[id]/"], "app/[id]/page.tsx", True),
+        (["app/[id]"], "app/[id]/**", True),
+        (["app/[id]/**"], "app/[id]/page.tsx", True),
+        (["src/[!a]*"], "src/[ab].py", False),
         ([], "a.py", False),
         ([], "app/[id]/", False),
     ],

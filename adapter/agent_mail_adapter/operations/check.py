@@ -1,6 +1,6 @@
 """Checking paths against the ledger, without taking anything."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Annotated, Literal, Self
 
@@ -15,7 +15,6 @@ from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
 from agent_mail_adapter.operations.looks import look
-from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.surfaces.protocol import Lease
 
 Requirement = Literal["held", "unclaimed"]
@@ -45,14 +44,14 @@ def check(call: Call, request: CheckRequest) -> Verdict:
         raise invalid("agent", "is required to check what it holds")
     if request.staged:
         return check_files(call, _staged_files(call), require)
-    paths = call.normalised(request.paths)
-    paths = list(dict.fromkeys([*paths, *call.link_targets(paths)]))
-    return _judge(call, [call.on_ledger(path) for path in paths], require)
+    return _judge(call, call.ledger_paths(request.paths), require)
 
 
-def check_files(call: Call, files: Sequence[str], require: Requirement) -> Verdict:
+def check_files(
+    call: Call, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
+) -> Verdict:
     """Check concrete files, named relative to the repository. No character in them is special."""
-    return _judge(call, [literal(call.on_ledger(file)) for file in files], require)
+    return _judge(call, call.ledger_files(files, removed), require)
 
 
 def _staged_files(call: Call) -> list[str]:
@@ -71,7 +70,8 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
 
     def deciding(ledger: Ledger) -> list[Lease]:
         found = (lease for path in paths for lease, _ in ledger.overlapping(path))
-        return [row for row in found if (require == "held" if row.of(me) else row.exclusive)]
+        rows = [row for row in found if row.of(me) or row.exclusive]
+        return rows if require == "held" or any(not row.of(me) for row in rows) else []
 
     ledger = look(call, deciding)
     counts = cache(lambda lease: not ledger.beating(lease))
@@ -79,17 +79,10 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
     not_held: list[str] = []
     holding: dict[int, Lease] = {}
     for path in paths:
-        overlaps = ledger.overlapping(path)
-        own = [lease for lease, _ in overlaps if lease.of(me) and counts(lease)]
-        clashes += [
-            Clash(path, lease, witness)
-            for lease, witness in overlaps
-            if lease.exclusive
-            and not lease.of(me)
-            and counts(lease)
-            and not ledger.pattern_set(row for row in own if row.id < lease.id).covers(path)
-        ]
+        clashes += [Clash(path, *rival) for rival in ledger.in_the_way(path, me, exclusive=False)]
         if require == "held":
+            overlaps = ledger.overlapping(path)
+            own = [lease for lease, _ in overlaps if lease.of(me) and counts(lease)]
             if not ledger.pattern_set(own).covers(path):
                 not_held.append(path)
             holding |= {row.id: row for row, witness in overlaps if witness and row in own}

@@ -45,10 +45,43 @@ class Ledger:
             self._overlaps[key] = [(self.leases[index], witness) for index, witness in found]
         return self._overlaps[key]
 
-    def beating(self, lease: Lease) -> list[tuple[Lease, str | None]]:
-        """The earlier rows that this one lost to. It counts for nothing while any of them lives."""
-        from agent_mail_adapter.patterns import PatternError, normalise
+    def in_the_way(
+        self, path: str, agent: str | None, *, exclusive: bool
+    ) -> list[tuple[Lease, str | None]]:
+        """The other agents' leases that keep `agent` from having the path, exclusively or shared.
 
+        One that lost a race counts too, except where it lost to this agent.
+        """
+        overlaps = self.overlapping(path)
+        own = [row for row, _ in overlaps if row.of(agent) and (row.exclusive or not exclusive)]
+
+        def lost_to_agent(rival: Lease) -> bool:
+            earlier = [row for row in own if row.id < rival.id]
+            if not earlier:
+                return False
+            held, forms = self.pattern_set(earlier), self._forms(rival)
+            return held.covers(path) or (bool(forms) and all(map(held.covers, forms)))
+
+        return [
+            (rival, witness)
+            for rival, witness in overlaps
+            if not rival.of(agent) and (exclusive or rival.exclusive) and not lost_to_agent(rival)
+        ]
+
+    def not_understood(self) -> list[Lease]:
+        """The leases whose pattern cannot be read, and so overlaps everything."""
+        return [self.leases[index] for index in self._patterns.not_understood]
+
+    def _forms(self, lease: Lease) -> list[str]:
+        from agent_mail_adapter.patterns import PatternError
+
+        try:
+            return self._patterns.forms(lease.path)
+        except PatternError:
+            return []
+
+    def beating(self, lease: Lease) -> list[tuple[Lease, str | None]]:
+        """The earlier rows that this one lost to. Its agent holds nothing by it meanwhile."""
         rivals = {
             rival.id
             for rival in self.leases
@@ -56,10 +89,7 @@ class Ledger:
             and not rival.of(lease.agent)
             and (rival.exclusive or lease.exclusive)
         }
-        try:
-            forms = normalise(lease.path, roots=self.roots) if rivals else ()
-        except PatternError:
-            return []
+        forms = self._forms(lease) if rivals else ()
         found = (pair for form in forms for pair in self.overlapping(form))
         return list({row: witness for row, witness in found if row.id in rivals}.items())
 

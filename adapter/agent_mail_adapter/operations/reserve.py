@@ -61,27 +61,39 @@ class _Standing(NamedTuple):
         return [*self.held.values(), *self.other_kind, *(clash.lease for clash in self.clashes)]
 
 
-def _standing(ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool) -> _Standing:
+def _standing(
+    ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool, until: float
+) -> _Standing:
     standing = _Standing({}, [], [])
     for path in paths:
         own = [lease for lease in ledger.same(path) if lease.of(agent)]
         mine = next((lease for lease in own if lease.exclusive == exclusive), None)
+        rivals = [
+            Clash(path, lease, witness)
+            for lease, witness in ledger.overlapping(path)
+            if not lease.of(agent) and (exclusive or lease.exclusive)
+        ]
+        if rivals and not own:
+            # A new row would lose to them, but an older one may already give all that is asked.
+            mine = _covering(ledger, agent, path, exclusive, until)
         if mine:
             standing.held[path] = mine
         else:
             standing.other_kind.extend(own)
-        standing.clashes.extend(
-            Clash(path, lease, witness)
-            for lease, witness in ledger.overlapping(path)
-            if not lease.of(agent)
-            and (exclusive or lease.exclusive)
-            and (mine is None or lease.id < mine.id)
-        )
+        standing.clashes.extend(each for each in rivals if not mine or each.lease.id < mine.id)
     return standing
 
 
+def _covering(ledger: Ledger, agent: str, path: str, exclusive: bool, until: float) -> Lease | None:
+    for lease, _ in ledger.overlapping(path):
+        is_enough = lease.of(agent) and lease.exclusive == exclusive and lease.expires >= until
+        if is_enough and ledger.pattern_set([lease]).covers(path) and not ledger.beating(lease):
+            return lease
+    return None
+
+
 def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
-    paths = [call.on_ledger(path) for path in patterns]
+    paths = call.ledger_paths(patterns)
     if any(len(path) > _MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
     if call.tree.ignore_case:
@@ -90,17 +102,17 @@ def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
 
 
 def reserve(call: Call, request: ReserveRequest) -> Verdict:
-    patterns = call.normalised(request.paths)
-    paths = _ledger_paths(call, patterns)
-    targets = [call.on_ledger(path) for path in call.link_targets(patterns)]
+    paths = _ledger_paths(call, request.paths)
     with call.turn():
         me, exclusive = call.me.name, request.exclusive
         keep_active(call)
-        ledger, unknown = lease_writes.look_before_writing(
-            call, lambda ledger: _standing(ledger, me, [*paths, *targets], exclusive).rows()
-        )
-        before = _standing(ledger, me, paths, exclusive)
-        before.clashes.extend(_standing(ledger, me, targets, exclusive).clashes)
+        until = call.surface.now() + request.ttl_seconds
+
+        def standing(ledger: Ledger) -> _Standing:
+            return _standing(ledger, me, paths, exclusive, until)
+
+        ledger, unknown = lease_writes.look_before_writing(call, lambda now: standing(now).rows())
+        before = standing(ledger)
         held_ids = {lease.id for lease in before.held.values()}
         missing = [path for path in paths if path not in before.held]
         if before.clashes:
@@ -123,7 +135,7 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
             ledger, failure, objections = lease_writes.add(call, ledger, missing, *terms)
-            after = _standing(ledger, me, paths, exclusive)
+            after = standing(ledger)
             made = [lease for lease in after.held.values() if lease.id not in held_ids]
             if after.clashes:
                 return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
@@ -137,7 +149,7 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
             if not is_listed and not call.surface.capabilities.lists_are_whole:
                 return _unexplained(call, ledger, made)
         ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
-        held = list(_standing(ledger, me, paths, exclusive).held.values())
+        held = list(standing(ledger).held.values())
         if held_ids:
             report_renewals(call, held_ids)
     return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
@@ -235,10 +247,11 @@ def _granted(
     held_before: list[Lease],
     wanted: int,
 ) -> Verdict:
+    is_whole, held = len(held) == wanted, list(dict.fromkeys(held))
     old_expiry = {lease.id: lease.expires for lease in held_before}
     made = [lease.id for lease in held if lease.id not in old_expiry]
     shortest = call.surface.now() + request.ttl_seconds - _TTL_TOLERANCE
-    if len(held) < wanted or any(lease.expires < shortest for lease in held):
+    if not is_whole or any(lease.expires < shortest for lease in held):
         return degraded(
             "ttl_not_granted",
             "The server does not show every path held for the TTL asked; see left.",

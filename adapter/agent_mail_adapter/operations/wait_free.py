@@ -12,6 +12,7 @@ from agent_mail_adapter.operations.clashes import Clash, conflict
 from agent_mail_adapter.operations.ledger import Ledger
 from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.wait import WaitRequest, wait
+from agent_mail_adapter.surfaces.protocol import Lease
 
 
 class WaitFreeRequest(WaitRequest):
@@ -22,18 +23,20 @@ class WaitFreeRequest(WaitRequest):
 
 
 def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
-    paths = [call.on_ledger(path) for path in call.normalised(request.paths)]
+    paths = call.ledger_paths(request.paths)
 
     def in_the_way(ledger: Ledger) -> list[Clash]:
         return [
-            Clash(path, lease, witness)
+            Clash(path, *rival)
             for path in paths
-            for lease, witness in ledger.overlapping(path)
-            if not lease.of(request.agent) and (lease.exclusive or not request.shared)
+            for rival in ledger.in_the_way(path, request.agent, exclusive=not request.shared)
         ]
 
+    def deciding(ledger: Ledger) -> list[Lease]:
+        return [lease for path in paths for lease, _ in ledger.overlapping(path)]
+
     def ask(inner: Call) -> Verdict:
-        ledger = look(inner, lambda ledger: [clash.lease for clash in in_the_way(ledger)])
+        ledger = look(inner, deciding)
         if clashes := in_the_way(ledger):
             return conflict(inner, "overlap", clashes, "ask the holder, or take other work")
         return ok(

@@ -15,16 +15,14 @@ _RANGE = re.compile(r"(.)(?:-(.))?", re.DOTALL)
 
 def check_component(component: str) -> None:
     """Raise where the server raises."""
-    for token in _TOKEN.findall(component):
-        if token == "\\":
-            raise PatternError("a backslash ends a path component, and so escapes nothing")
-        if token[0] == "[":
-            for low, high in _ranges(token):
-                if low > high:
-                    raise PatternError(
-                        f"the range {low}-{high} runs backwards; "
-                        "write '\\[' and '\\]' for brackets in a name"
-                    )
+    if "\\" in _TOKEN.findall(component):
+        raise PatternError("a backslash ends a path component, and so escapes nothing")
+
+
+def has_backward_range(component: str) -> bool:
+    """The server fails on such a class, as in `[user-id]`."""
+    brackets = (token for token in _TOKEN.findall(component) if token[0] == "[")
+    return any(low > high for token in brackets for low, high in _ranges(token))
 
 
 def ignores(line: str, text: str) -> bool:

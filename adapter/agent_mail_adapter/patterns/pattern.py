@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from .automaton import Automaton, Chain
 from .errors import PatternError
+from .escapes import bracket_readings, brackets_as_name, is_special, unescaped
 from .server_rules import literal_runs
 from .spelling import has_wildcard, nfc
 from .tree import Tree
@@ -14,11 +16,19 @@ from .wildmatch import encode, name_chain, wildcard_chains
 _SPECIAL = re.compile(r"[*?\[\\]")
 _ONE_STAR = re.compile(r"[^*?\[\\]*+(?:\*\*|\*[^*?\[\\]*+)")
 _UP_TO_LAST_SPECIAL = re.compile(r".*[*?\[\]\\]/?", re.DOTALL)
+_STARS_OR_SLASH = re.compile(r"\\.|(\*+)|(/)", re.DOTALL)
+_UP_TO_LAST_BRACKETS = re.compile(r"[^*?]*\[[^/*?]*(?=/|\Z)")
 _NOT_A_PATH = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)")
 
 
 class ConcretePath(str):
     """A path that stands for that one file, whatever characters it holds."""
+
+    __slots__ = ()
+
+
+class Entry(ConcretePath):
+    """A name in its folder, as a removal sees it: if it is a link, the target is not meant."""
 
     __slots__ = ()
 
@@ -37,13 +47,19 @@ class Pattern:
     def __init__(self, text: str, tree: Tree) -> None:
         self._tree = tree
         self.concrete = isinstance(text, ConcretePath)
+        self.given = text
         self.text = nfc(str(text))
         self.key = self._fold(self.text)
-        special = None if self.concrete else _SPECIAL.search(self.key)
-        self._wild = special is not None
+        self._spelled = self.text if self.concrete else unescaped(self.text)
+        self._plain = self._fold(self._spelled)
+        is_name = self.concrete or not has_wildcard(text)
+        self._wild = not is_name or (not self.concrete and is_special("[", text))
+        special = _SPECIAL.search(self.key) if self._wild else None
+        if not special:
+            self.key = self._plain
         self.head = self.key[: special.start()] if special else self.key
         """What every covered path starts with."""
-        self.name = None if special and has_wildcard(text) else self.key.removesuffix("/")
+        self.name = self._plain.removesuffix("/") if is_name else None
         self._only_folder = text.endswith("/")
 
     def is_same(self, other: "Pattern") -> bool:
@@ -63,13 +79,13 @@ class Pattern:
         ):
             return members
         path, as_folder = self.key, self._as_folder
-        return [m for m in members if m[1]._runs[0] in path or as_folder in m[1].key]
+        return [m for m in members if m[1]._runs[0] in path or as_folder in m[1]._plain]
 
     def shared_path(self, other: "Pattern") -> str | None:
         """A path that both cover."""
         for one, another in ((self, other), (other, self)):
             if one.name is not None and not one._only_folder and another._covers(one.name):
-                return one.text
+                return one._spelled
         ours, theirs = self._is_folder_beside(other), other._is_folder_beside(self)
         if not ((self._wild or ours) and (other._wild or theirs)):
             return None
@@ -92,11 +108,13 @@ class Pattern:
         """Whether `others` together cover every path that this covers."""
         if not others:
             return False
-        if (
-            any(other.key == self.key and not other.concrete for other in others)
-            and not self.concrete
+        if not self.concrete and any(
+            other.key == self.key and other._wild == self._wild and not other.concrete
+            for other in others
         ):
             return True
+        if self._wild and (named := self._with_brackets_as_name(others)):
+            return named.lies_inside(others)
         as_folder = any(map(self._is_folder_beside, others))
         if self.name is not None and not (self._wild or as_folder):
             return any(other._covers(self.name) for other in others)
@@ -105,30 +123,62 @@ class Pattern:
         held = [chain for other in others for chain in other._chains(other._is_folder_beside(self))]
         return Automaton(held).includes(Automaton(needed))
 
+    def covers_file(self, path: str) -> bool:
+        return self._covers(self._fold(path))
+
+    def folder_of_matches(self) -> str | None:
+        """The folder around all that it covers, unless it covers only one file."""
+        if self._wild:
+            return self.text[: len(self.head)].rpartition("/")[0]
+        is_folder = not self.concrete and self._is_folder_on_disk()
+        return self._spelled.removesuffix("/") if is_folder else None
+
+    def rests_below(self, folder: str) -> Iterator[str]:
+        """Patterns, relative to `folder`, for what this covers in it."""
+        start = self._fold(f"{folder}/")
+        if self.name is not None and start.startswith(f"{self.name}/"):
+            yield "**"
+        elif self._wild and start.startswith(self.head):
+            for mark in _STARS_OR_SLASH.finditer(self.text):
+                before = Pattern(self.text[: mark.end()], self._tree)
+                if mark.lastindex and before._wildcards.accepts(encode(start)):
+                    yield self.text[mark.start() if mark[1] else mark.end() :] or "**"
+
+    def _with_brackets_as_name(self, others: list["Pattern"]) -> "Pattern | None":
+        """Whoever spells a name that exists, or that one of `others` spells, means no class."""
+        found = _UP_TO_LAST_BRACKETS.match(self.text)
+        if not found or not is_special("[", found[0]):
+            return None
+        name = unescaped(found[0])
+        is_spelled = any(f"{o._plain}/".startswith(self._fold(f"{name}/")) for o in others)
+        if not is_spelled and not self._tree.exists(name):
+            return None
+        return Pattern(brackets_as_name(found[0]) + self.text[found.end() :], self._tree)
+
     def _fold(self, text: str) -> str:
         # Final sigma is the one letter whose lower case depends on its neighbours.
         return text.lower().replace("\u03c2", "\u03c3") if self._tree.ignore_case else text
 
     def _is_folder_on_disk(self) -> bool:
-        return self.name is not None and self._tree.is_folder(self.text.removesuffix("/"))
+        return self.name is not None and self._tree.is_folder(self._spelled.removesuffix("/"))
 
     def _is_folder_beside(self, other: "Pattern") -> bool:
         if self.name is None or self.concrete:
             return False
-        if self._only_folder or other.key.startswith(self.name + "/"):
+        if self._only_folder or other._plain.startswith(self.name + "/"):
             return True
-        if other._wild and self._as_folder in other.key[len(other.head) :]:
+        if other._wild and self._as_folder in other._plain[len(other.head) :]:
             return True
         return self._may_be_folder
 
     @cached_property
     def _as_folder(self) -> str:
         """How another pattern would spell this name's last component as a folder."""
-        return f"/{self.key.rpartition('/')[2]}/"
+        return f"/{self._plain.rpartition('/')[2]}/"
 
     @cached_property
     def _may_be_folder(self) -> bool:
-        return self._tree.may_be_folder(self.text)
+        return self._tree.may_be_folder(self._spelled)
 
     def _covers(self, path: str, as_folder: bool = True) -> bool:
         if self.name is not None:
@@ -149,14 +199,14 @@ class Pattern:
         for outer, inner in ((self, other), (other, self)):
             start = outer.text[: len(outer.head)]
             if outer.name is not None:
-                start = outer.text.removesuffix("/") + "/"
+                start = outer._spelled.removesuffix("/") + "/"
             yield start + inner._example[len(inner.head) :]
 
     @cached_property
     def _example(self) -> str:
         if self.name is not None:
-            return self.text.removesuffix("/") + "/x"
-        return re.sub(r"\*+|\?", "x", self.text.replace("**/", ""))
+            return self._spelled.removesuffix("/") + "/x"
+        return re.sub(r"\*+|\?", "x", self._spelled.replace("**/", ""))
 
     @cached_property
     def _tail(self) -> str:
@@ -180,10 +230,11 @@ class Pattern:
     def _wildcards(self) -> Automaton:
         # ASCII is folded byte by byte when compiling, which keeps `[A-z]` a valid range.
         text = "".join(c if c.isascii() else self._fold(c) for c in self.text)
-        try:
-            return Automaton(wildcard_chains(text, ignore_case=self._tree.ignore_case))
-        except PatternError:
-            return Automaton([])  # `a[b` is only a name
+        chains: list[Chain] = []
+        for reading in bracket_readings(text):
+            with suppress(PatternError):  # `a[b` is only a name
+                chains += wildcard_chains(reading, ignore_case=self._tree.ignore_case)
+        return Automaton(chains)
 
     def _automaton(self, as_folder: bool) -> Automaton:
         return Automaton(self._chains(True, as_file=False)) if as_folder else self._wildcards

@@ -6,8 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from .errors import PatternError
+from .links import reach, spellings
 from .pattern import ConcretePath, Member, Pattern
-from .spelling import stored_forms
+from .stored import forms_on_ledger
 from .tree import Tree
 
 
@@ -22,49 +23,58 @@ class PatternSet:
     def __init__(
         self, patterns: Sequence[str], tree: Tree, *, roots: Callable[[], Sequence[str]]
     ) -> None:
-        self._stored = list(patterns)
         self._tree = tree
-        self._not_understood: list[int] = []
+        self.not_understood: list[int] = []
+        """The members that overlap everything, because they cannot be read."""
         self._by_head: dict[str, list[Member]] = {}
-        self._several_forms: set[int] = set()
-        prefixes = cache(lambda: tree.ledger_prefixes(roots()))
-        for index, raw in enumerate(self._stored):
+        self._spelled: dict[int, Pattern] = {}
+        self._prefixes = cache(lambda: tree.ledger_prefixes(roots()))
+        for index, raw in enumerate(patterns):
             try:
-                forms = [raw] if isinstance(raw, ConcretePath) else stored_forms(raw, prefixes)
+                forms = [Pattern(form, tree) for form in self.forms(raw)]
             except PatternError:
-                self._not_understood.append(index)
+                self.not_understood.append(index)
                 continue
-            if len(forms) > 1:
-                self._several_forms.add(index)
-            for form in forms:
-                member = Pattern(form, tree)
+            if len(forms) == 1:
+                self._spelled[index] = forms[0]
+            for member in (member for form in forms for member in reach(form, tree)):
                 self._by_head.setdefault(member.head, []).append((index, member))
         self._heads = sorted(self._by_head)
         self._head_lengths = sorted(set(map(len, self._heads)))
+
+    def forms(self, raw: str) -> list[str]:
+        """The normalised patterns that a stored one stands for, or `PatternError`."""
+        if isinstance(raw, ConcretePath):
+            return [raw]
+        return forms_on_ledger(raw, self._tree, self._prefixes)
 
     def overlapping(self, pattern: str) -> list[Overlap]:
         """The members in the way of one normalised or `literal` pattern, in index order.
 
         There is no witness where a member is not understood.
         """
-        asked = Pattern(pattern, self._tree)
-        found: dict[int, str | None] = dict.fromkeys(self._not_understood)
-        for index, member in self._candidates(asked):
-            if index not in found and (path := asked.shared_path(member)) is not None:
-                found[index] = path if _is_text(path) else None
+        found: dict[int, str | None] = dict.fromkeys(self.not_understood)
+        for asked in reach(Pattern(pattern, self._tree), self._tree) if self._heads else ():
+            for index, member in self._candidates(asked):
+                if index not in found and (path := asked.shared_path(member)) is not None:
+                    found[index] = path if _is_text(path) else None
         return [Overlap(index, found[index]) for index in sorted(found)]
 
     def covers(self, pattern: str) -> bool:
         """Whether every path of `pattern` is proven to lie inside the members' union."""
-        asked = Pattern(pattern, self._tree)
-        touching = [member for _, member in self._candidates(asked) if asked.shared_path(member)]
-        return asked.lies_inside(touching)
+        return any(
+            asked.lies_inside([m for _, m in self._candidates(asked) if asked.shared_path(m)])
+            for asked in spellings(Pattern(pattern, self._tree), self._tree)
+        )
 
     def same(self, pattern: str) -> list[int]:
         """The members that normalise to `pattern` and nothing else."""
         asked = Pattern(pattern, self._tree)
-        equal = {index for index, member in self._candidates(asked) if asked.is_same(member)}
-        return sorted(equal - self._several_forms)
+        return sorted(
+            index
+            for index, member in self._candidates(asked)
+            if member is self._spelled.get(index) and asked.is_same(member)
+        )
 
     def _candidates(self, asked: Pattern) -> Iterator[Member]:
         """Two patterns can share a path only if one's head starts the other's."""

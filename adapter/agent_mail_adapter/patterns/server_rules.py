@@ -35,7 +35,7 @@ def check_servers_can_read(pattern: str) -> None:
             raise PatternError("'**' must be a whole path component")
         if len(component.encode()) > _MAX_COMPONENT_BYTES:
             raise PatternError(f"a path component is longer than {_MAX_COMPONENT_BYTES} bytes")
-        if "[" in component or "\\" in component:
+        if "\\" in component:
             gitignore.check_component(component)
 
 

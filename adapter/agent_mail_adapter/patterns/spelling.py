@@ -7,11 +7,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-from . import windows
+from . import gitignore, windows
 from .braces import expand_braces
-from .errors import PatternError
+from .errors import OutsideError, PatternError
+from .escapes import MAX_BRACKETED, brackets_as_name, is_special
 from .server_rules import check_servers_can_read
-from .wildmatch import wildcard_chains
 
 MAX_LENGTH = 512
 MAX_EXPANSIONS = 200
@@ -41,9 +41,16 @@ def normalise(
 
 
 def stored_forms(
-    raw: str, prefixes: Callable[[], Mapping[str, str]], limit: int = MAX_EXPANSIONS
+    raw: str,
+    prefixes: Callable[[], Mapping[str, str]],
+    limit: int = MAX_EXPANSIONS,
+    *,
+    outside: Callable[[str], list[str]] | None = None,
 ) -> list[str]:
-    """As `normalise`, where `prefixes` maps each root to what replaces it."""
+    """As `normalise`, where `prefixes` maps each root to what replaces it.
+
+    `outside` gives the forms of an alternative that leaves the project, in place of an error.
+    """
     if len(raw) < 256 and _ORDINARY.fullmatch(raw):
         return [raw]
     _check_length(raw)
@@ -55,7 +62,15 @@ def stored_forms(
         raw = windows.with_slashes(raw)  # Or a separator would escape the brace after it.
     alternatives = expand_braces(raw, limit)
     roots = prefixes() if any(map(_is_absolute, alternatives)) else {}
-    return list(dict.fromkeys(_stored_form(text, roots) for text in alternatives))
+    forms: list[str] = []
+    for text in alternatives:
+        try:
+            forms.append(_stored_form(text, roots))
+        except OutsideError:
+            if outside is None:
+                raise
+            forms += outside(text)
+    return list(dict.fromkeys(forms))
 
 
 def has_wildcard(text: str) -> bool:
@@ -88,7 +103,7 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
     if text == ".":
         return "**"
     if text.partition("/")[0] == "..":
-        raise PatternError("it is outside the project")
+        raise OutsideError
     if text.startswith(":"):
         raise PatternError("pathspec magic other than ':/' is not supported")
     if windows.is_absolute(text) or (windows.IS_HOST and ntpath.splitdrive(text)[0]):
@@ -97,37 +112,50 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
         text += "/"
     elif names_folder and not f"/{text}".endswith("/**"):
         text += "/**"  # git lists nothing for `src/*/`
+    if "[" in text:
+        text = _with_readable_brackets(text)
     _check_length(text)
     check_servers_can_read(text)
     if re.search(r"\\[^\W_]", text.replace("\\\\", "")) or (
         windows.IS_HOST and _WINDOWS_SEPARATOR.search(text)
     ):
         raise PatternError("a backslash only escapes punctuation; separate folders with '/'")
-    if "[" in text and has_wildcard(text):
-        # With no literal reading to fall back on, a malformed bracket would cover nothing.
-        wildcard_chains(text, ignore_case=False)
     return text
+
+
+def _with_readable_brackets(text: str) -> str:
+    """Brackets that make no valid class are only a name, and a server must be told so."""
+    parts = [
+        brackets_as_name(part) if gitignore.has_backward_range(part) else part
+        for part in text.split("/")
+    ]
+    if sum(is_special("[", part) for part in parts) > MAX_BRACKETED:
+        raise PatternError(
+            f"more than {MAX_BRACKETED} of its components have brackets; "
+            "write '\\[' and '\\]' for those that are part of a name"
+        )
+    return "/".join(parts)
 
 
 def _inside_project(absolute: str, roots: Mapping[str, str]) -> str:
     if windows.IS_HOST:
         drive, rest = ntpath.splitdrive(windows.plain(absolute))
         if not drive:
-            raise PatternError("it is outside the project")
+            raise OutsideError
     elif windows.is_absolute(absolute):
         raise PatternError("it is a Windows path, which is outside the project on this system")
     else:
         drive, rest = "", absolute
     resolved, rest = f"{drive}/", posixpath.normpath("/" + rest.lstrip("/"))[1:]
-    found = _below_root(resolved + rest, roots)
+    found = below_root(resolved + rest, roots)
     # Links are followed only until the project is reached: git does not follow those inside it.
     while found is None and rest and os.path.isdir(resolved):
         component, _, rest = rest.partition("/")
         resolved = _slashed(os.path.realpath(os.path.join(resolved, component)))
-        if _below_root(resolved, roots) is not None:
-            found = _below_root(f"{resolved}/{rest}", roots)
+        if below_root(resolved, roots) is not None:
+            found = below_root(f"{resolved}/{rest}", roots)
     if found is None:
-        raise PatternError("it is outside the project")
+        raise OutsideError
     return found
 
 
@@ -135,7 +163,7 @@ def _slashed(real: str) -> str:
     return windows.plain(real.replace("\\", "/")) if windows.IS_HOST else real
 
 
-def _below_root(absolute: str, roots: Mapping[str, str]) -> str | None:
+def below_root(absolute: str, roots: Mapping[str, str]) -> str | None:
     for root in sorted(roots, key=len, reverse=True):
         folder = re.escape(nfc(_slashed(root)).rstrip("/"))
         flags = re.IGNORECASE if windows.IS_HOST else re.NOFLAG

@@ -37,7 +37,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
 
 def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
     """The reason to deny the edit, if there is one."""
-    checkout, names, was_read = "", list[str](), False
+    checkout, patterns, was_read = "", list[str](), False
 
     def event() -> dict[str, Any]:
         nonlocal was_read
@@ -51,12 +51,13 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         return found
 
     def handle(call: Call, request: HookRequest) -> Verdict:
-        nonlocal checkout, names
+        nonlocal checkout, patterns
         report(seconds=request.timeout_seconds)
-        files = files_of(call, edits_in(event(), request.client), request.require)
+        given = event()
+        files = files_of(call, edits_in(given, request.client), request.require)
         paths = tuple(printable(name) for group in files.values() for name in group)
         call.request = _Firing.model_construct(**dict(request), paths=paths)
-        verdict, checkout, names = judge(call, files)
+        verdict, checkout, patterns = judge(call, files, given.get("cwd"))
         return verdict
 
     class Hook(Operation):
@@ -69,7 +70,7 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         receipt = execute(Hook(command.name, "", "read", command.summary, command.example), fields)
     except Verdict as usage_error:
         receipt = record("hook", usage_error)
-    reason = reason_for(receipt, checkout, names)
+    reason = reason_for(receipt, checkout, patterns)
     if not was_read:
         report(reason=reason)
         with suppress(Verdict, OSError):

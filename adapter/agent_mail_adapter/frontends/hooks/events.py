@@ -4,7 +4,9 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from agent_mail_adapter.frontends.hooks.clients import CLIENTS
 from agent_mail_adapter.model.outcome import invalid
@@ -18,6 +20,8 @@ class Edit(NamedTuple):
     path: str
     removes: bool = False
     """It takes the name away, so a symbolic link is not followed."""
+    is_likely: bool = True
+    """False for a name that only another release of the client would write to."""
 
 
 def read_event() -> dict[str, Any]:
@@ -58,7 +62,23 @@ def edits_in(event: dict[str, Any], client: str) -> list[Edit]:
             "file_path",
             f"{path} does not exist, so the client may pick another file; give an absolute path",
         )
-    return [Edit(whole)]
+    written = _as_gemini_writes(event, path) if client == "gemini" else whole
+    return [Edit(written), *([Edit(whole, is_likely=False)] if whole != written else [])]
+
+
+def _as_gemini_writes(event: dict[str, Any], path: str) -> str:
+    """Gemini CLI drops a leading `@` and decodes `%61`, both after the hook has seen the name."""
+    first = re.split(r"[\\/]", path)[0]
+    if first.startswith("@") and not os.path.exists(
+        _absolute(event, path if first == "@" else first)
+    ):
+        path = path[1:].lstrip("\\/") or path
+    whole = _absolute(event, path)
+    # It decodes all of the path or nothing.
+    if "%" in whole and not re.search("%(?![0-9A-Fa-f]{2})", plain := os.path.normpath(whole)):
+        with suppress(UnicodeDecodeError):
+            return _absolute(event, unquote(plain, errors="strict"))
+    return whole
 
 
 def _text(holder: object, name: str) -> str:

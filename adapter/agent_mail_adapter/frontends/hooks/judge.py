@@ -1,6 +1,7 @@
 """Checks each edited file under the checkout that it really lies in."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -13,7 +14,11 @@ from agent_mail_adapter.model.request import Option, Request, Seconds
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.check import Requirement, check_files
 from agent_mail_adapter.operations.glances import glance
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.operations.worktrees import checkout_of, writer_in
+from agent_mail_adapter.patterns import as_typed
+
+_MOST_ADVISED = 20
 
 
 class HookRequest(Request):
@@ -37,7 +42,7 @@ def _touched(edit: Edit, require: Requirement) -> Iterator[tuple[str, Requiremen
         folder, name = os.path.split(path)
         entry = os.path.normpath(os.path.join(os.path.realpath(folder), name))
         target = entry if edit.removes else os.path.realpath(entry)
-        yield target, require
+        yield target, require if edit.is_likely else "unclaimed"
         if target != entry:  # Saving by rename replaces the link itself.
             yield entry, "unclaimed"
 
@@ -52,8 +57,26 @@ def files_of(call: Call, edits: Sequence[Edit], require: Requirement) -> Files:
     return files
 
 
-def judge(call: Call, files: Files) -> tuple[Verdict, str, list[str]]:
-    """The verdict that counts, with the checkout and the names that it is about."""
+def _advised(call: Call, name: str, folder: object) -> str:
+    """The pattern for this file that a denial tells the agent to reserve or wait for."""
+    pattern, path = as_typed(name), call.on_ledger(name)
+    if call.tree.exists(path):
+        return pattern
+    if call.tree.may_be_folder(path):
+        # A new `NOTICE` could be a folder, which `**/*.py` is in the way of. `NOTIC[E]` cannot.
+        ledger = look(call, lambda _: ())
+        asked = ledger.in_the_way(call.on_ledger(pattern), call.agent, exclusive=True)
+        if any(witness != path for _, witness in asked):
+            pattern = re.sub(r"([A-Za-z0-9])([^A-Za-z0-9/]*)\Z", r"[\1]\2", pattern)
+    # From another folder, a new name may be refused as a mistake for one that exists there.
+    return pattern if folder == call.repository.top else f":/{pattern}"
+
+
+def judge(call: Call, files: Files, folder: object) -> tuple[Verdict, str, list[str]]:
+    """The verdict that counts, with the checkout and the patterns that it is about.
+
+    `folder` is where the agent runs its commands.
+    """
     worst = ok("The event edits no file of this project.", code="outside"), "", list[str]()
     for (top, require), names in files.items():
         request = call.request.model_copy(update={"project": top})
@@ -67,9 +90,12 @@ def judge(call: Call, files: Files) -> tuple[Verdict, str, list[str]]:
                     "as DIR, and with --agent and your own name or with --generate-name.",
                 )
             agent = inner.me.name
-            verdict = check_files(inner, names, require)
+            links = [name for name in names if os.path.islink(os.path.join(top, name))]
+            verdict = check_files(inner, names, require, removed=links)  # Their targets are listed.
+            denied = [] if verdict.outcome is Outcome.OK else names
+            patterns = [_advised(inner, name, folder) for name in denied[:_MOST_ADVISED]]
         if verdict.outcome is Outcome.CONFLICT or worst[0].outcome is Outcome.OK:
-            worst, call.agent = (verdict, top, names), agent
+            worst, call.agent = (verdict, top, patterns), agent
         if verdict.outcome is Outcome.CONFLICT:
             break
     return worst

@@ -1,7 +1,6 @@
 """What the model reads when its edit is blocked."""
 
 import json
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -12,15 +11,14 @@ from agent_mail_adapter.model.receipt import Conflict, Receipt
 from agent_mail_adapter.model.wording import printable
 
 _MOST_CONFLICTS = 5
-_MOST_PATHS = 20
 _LONGEST_QUOTE = 512
 
 
-def reason_for(receipt: Receipt, checkout: str, names: Sequence[str]) -> str | None:
+def reason_for(receipt: Receipt, checkout: str, patterns: Sequence[str]) -> str | None:
     if receipt.outcome is Outcome.OK:
         return None
     who = shlex.join(["--project", checkout, "--agent", receipt.agent or ""])
-    paths = shlex.join(map(_as_pattern, names[:_MOST_PATHS]))
+    paths = shlex.join(patterns)
     if receipt.outcome is Outcome.NOT_HELD:
         return printable(
             f"This edit is blocked: {receipt.summary} Run `ama reserve {paths} --ttl 30m "
@@ -54,8 +52,3 @@ def _holder(conflict: Conflict) -> str:
 def _quoted(text: str) -> str:
     """On one line and escaped, so that it cannot pass for the hook's own words."""
     return json.dumps(" ".join(printable(text).split())[:_LONGEST_QUOTE], ensure_ascii=False)
-
-
-def _as_pattern(name: str) -> str:
-    escaped = re.sub(r"[*?{}\\\[]", r"\\\g<0>", name) if re.search(r"[*?{}\\]", name) else name
-    return f"./{escaped}" if name.startswith(("-", ":", "!")) else escaped

@@ -1,0 +1,66 @@
+"""A symbolic link and its target are one file, so a pattern also covers where its links lead."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+
+from .escapes import escaped, is_special, unescaped
+from .pattern import Entry, Pattern, literal
+from .tree import Tree
+
+# Links that lead into each other would give ever longer names.
+_MOST_HOPS = 8
+
+
+def spellings(pattern: Pattern, tree: Tree) -> list[Pattern]:
+    """The pattern, and the same paths without the links that it names."""
+    return _closure(pattern, tree, _behind_named_link)
+
+
+def reach(pattern: Pattern, tree: Tree) -> list[Pattern]:
+    """Its `spellings`, and where the links lead that its wildcards or its folder take in."""
+    return _closure(pattern, tree, _behind_named_link, _behind_covered_links)
+
+
+def _closure(
+    pattern: Pattern, tree: Tree, *steps: Callable[[Pattern, Tree], Iterator[str]]
+) -> list[Pattern]:
+    found, fresh = {pattern.given: pattern}, [pattern]
+    for _ in range(_MOST_HOPS):
+        texts = [text for one in fresh for step in steps for text in step(one, tree)]
+        fresh = [found.setdefault(text, Pattern(text, tree)) for text in texts if text not in found]
+        if not fresh:
+            break
+    return list(found.values())
+
+
+def _joined(folder: str, rest: str) -> str:
+    return posixpath.join(escaped(folder), rest) or "**"
+
+
+def _behind_named_link(pattern: Pattern, tree: Tree) -> Iterator[str]:
+    if isinstance(pattern.given, Entry):
+        folder, _, name = pattern.text.rpartition("/")
+        yield from (Entry(posixpath.join(target, name)) for target in tree.targets(folder))
+    elif pattern.concrete:
+        yield from map(literal, filter(None, tree.targets(pattern.text)))
+    else:
+        parts = pattern.text.split("/")
+        named = list(takewhile(lambda part: part and not is_special("*?", part), parts))
+        for target in tree.targets(unescaped("/".join(named))) if named else ():
+            if len(named) < len(parts):
+                yield _joined(target, "/".join(parts[len(named) :]))
+            else:
+                yield escaped(target) or "**"
+
+
+def _behind_covered_links(pattern: Pattern, tree: Tree) -> Iterator[str]:
+    folder = pattern.folder_of_matches()
+    if folder is None or pattern.text == "**":
+        return
+    for link in tree.links_below(folder):
+        for target in tree.targets(link):
+            if pattern.covers_file(link):
+                yield escaped(target) or "**"
+            elif tree.is_folder(target):
+                yield from (_joined(target, rest) for rest in pattern.rests_below(link))
