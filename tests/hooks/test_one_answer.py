@@ -184,3 +184,13 @@ def test_a_path_that_exists_only_in_the_callers_folder_is_refused(one_team, monk
     assert team.live() == []
     monkeypatch.chdir(team.repo / "src")
     ends(hold(team.blue, "src/a.py", ":/a.py", "new.py", "*.py"))
+
+
+def test_a_name_that_is_no_class_never_fails_the_server_unnoticed(one_team):
+    team = one_team
+    ends(hold(team.blue, "app/[user-id]/page.tsx"))
+    ends(hold(team.green, "src/a.py"))
+    team.plain_reserve(team.green, "api/[user-id]/route.ts")
+    ends(team.blue.check(["README.md"], require="unclaimed"))
+    ends(team.blue.check(["api/[user-id]/route.ts"], require="unclaimed"), "conflict")
+    assert "GreenCastle" in ends(hold(team.blue, "README.md"), "degraded").summary

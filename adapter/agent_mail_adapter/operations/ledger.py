@@ -72,6 +72,13 @@ class Ledger:
         """The leases whose pattern cannot be read, and so overlaps everything."""
         return [self.leases[index] for index in self._patterns.not_understood]
 
+    def failing_the_server(self) -> list[Lease]:
+        """The leases with a class such as `[user-id]`, on which the server fails others' calls."""
+        from agent_mail_adapter.patterns import fails_server
+
+        rule = self._call.surface.capabilities.conflict_rule
+        return [lease for lease in self.leases if fails_server(lease.path, server=rule)]
+
     def _forms(self, lease: Lease) -> list[str]:
         from agent_mail_adapter.patterns import PatternError
 

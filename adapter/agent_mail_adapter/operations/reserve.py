@@ -200,6 +200,14 @@ def _withheld(
 
 def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:
     if failure and not made:
+        harmful = [row for row in ledger.failing_the_server() if not row.of(call.agent)]
+        if harmful and failure.outcome is Outcome.REFUSED:
+            return degraded(
+                "pattern_fails_server",
+                f"Nothing was reserved, because the server fails on {harmful[0].agent}'s pattern "
+                f"{harmful[0].path}; ask that agent to release it and to escape its brackets.",
+                observed=[failure.summary],
+            )
         return failure
     rest = "looks for the rest, which may still land" if call.unresolved else "adds only the rest"
     return degraded(

@@ -5,7 +5,7 @@ from .escapes import as_typed
 from .files import Files, Kind
 from .pattern import Entry, literal
 from .pattern_set import Overlap, PatternSet
-from .server_rules import ServerRule, blocks_mail
+from .server_rules import ServerRule, blocks_mail, fails_server
 from .spelling import normalise
 from .tree import Tree
 
@@ -20,6 +20,7 @@ __all__ = [
     "Tree",
     "as_typed",
     "blocks_mail",
+    "fails_server",
     "literal",
     "normalise",
 ]

@@ -16,25 +16,34 @@ class Files:
     def __init__(self, *checkouts: str) -> None:
         self.checkouts: Sequence[str] = checkouts
         self._seen: dict[tuple[str, str], tuple[Kind, str]] = {}
+        self._ways: dict[tuple[str, str], tuple[str, Kind, str]] = {}
 
     def kind(self, name: str) -> Kind:
         kinds = (self._entry(checkout, name)[0] for checkout in self.checkouts)
         return next((kind for kind in kinds if kind != "absent"), "absent")
 
-    def destinations(self, name: str) -> Iterator[str]:
+    def destinations(self, name: str) -> list[str]:
         """The real path of `name` in each checkout where it is a link, or lies behind one."""
-        parts = name.split("/")
+        found = []
         for checkout in self.checkouts:
-            for count in range(1, len(parts) + 1):
-                kind, path = self._entry(checkout, "/".join(parts[:count]))
-                if kind == "link":
-                    target = os.path.join(os.path.dirname(path), self._link_text(path))
-                    yield os.path.realpath(os.path.join(target, *parts[count:]))
-                if kind != "folder":
-                    break
+            start, kind, path = self._first_non_folder(checkout, name)
+            if kind == "link":
+                target = os.path.join(os.path.dirname(path), self._link_text(path))
+                found.append(os.path.realpath(target + name[len(start) :]))
+        return found
 
     def links_below(self, folder: str) -> list[str]:
         return [name for name, is_link in self._walk(self.checkouts[0], folder) if is_link]
+
+    def _first_non_folder(self, checkout: str, name: str) -> tuple[str, Kind, str]:
+        """The start of `name` that is not a folder, or else all of it, with its kind and path."""
+        folder = name.rpartition("/")[0]
+        if folder:
+            if (checkout, folder) not in self._ways:
+                self._ways[checkout, folder] = self._first_non_folder(checkout, folder)
+            if (way := self._ways[checkout, folder])[1] != "folder":
+                return way
+        return name, *self._entry(checkout, name)
 
     def _link_text(self, path: str) -> str:
         return os.readlink(path)

@@ -1,15 +1,16 @@
 """A symbolic link and its target are one file, so a pattern also covers where its links lead."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator
-from itertools import takewhile
 
-from .escapes import escaped, is_special, unescaped
+from .escapes import escaped, unescaped
 from .pattern import Entry, Pattern, literal
 from .tree import Tree
 
 # Links that lead into each other would give ever longer names.
 _MOST_HOPS = 8
+_NAMED_COMPONENTS = re.compile(r"(?:[^*?\\]|\\.)+(?<!/)(?=/|\Z)", re.DOTALL)
 
 
 def spellings(pattern: Pattern, tree: Tree) -> list[Pattern]:
@@ -44,14 +45,10 @@ def _behind_named_link(pattern: Pattern, tree: Tree) -> Iterator[str]:
         yield from (Entry(posixpath.join(target, name)) for target in tree.targets(folder))
     elif pattern.concrete:
         yield from map(literal, filter(None, tree.targets(pattern.text)))
-    else:
-        parts = pattern.text.split("/")
-        named = list(takewhile(lambda part: part and not is_special("*?", part), parts))
-        for target in tree.targets(unescaped("/".join(named))) if named else ():
-            if len(named) < len(parts):
-                yield _joined(target, "/".join(parts[len(named) :]))
-            else:
-                yield escaped(target) or "**"
+    elif named := _NAMED_COMPONENTS.match(pattern.text):
+        rest = pattern.text[named.end() :]
+        for target in tree.targets(unescaped(named[0])):
+            yield (escaped(target) + rest).lstrip("/") or "**"
 
 
 def _behind_covered_links(pattern: Pattern, tree: Tree) -> Iterator[str]:

@@ -53,7 +53,7 @@ class Pattern:
         self._spelled = self.text if self.concrete else unescaped(self.text)
         self._plain = self._fold(self._spelled)
         is_name = self.concrete or not has_wildcard(text)
-        self._wild = not is_name or (not self.concrete and is_special("[", text))
+        self._wild = not is_name or (not self.concrete and "[" in text and is_special("[", text))
         special = _SPECIAL.search(self.key) if self._wild else None
         if not special:
             self.key = self._plain

@@ -39,6 +39,11 @@ def check_servers_can_read(pattern: str) -> None:
             gitignore.check_component(component)
 
 
+def fails_server(stored: str, *, server: ServerRule | None) -> bool:
+    """Whether the server fails on this pattern, though it is a plain name to the adapter."""
+    return server != "fnmatch" and any(map(gitignore.has_backward_range, stored.split("/")))
+
+
 def literal_runs(pattern: str) -> list[str]:
     """Texts that any match contains, under git's rule and both servers'; longest first."""
     runs = [run.lstrip("/") for run in _NOT_LITERAL.split(pattern)]

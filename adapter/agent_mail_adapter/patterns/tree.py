@@ -48,7 +48,9 @@ class Tree:
     def targets(self, name: str) -> list[str]:
         """Where on the ledger `name` leads, if it passes a link. The root is the empty name."""
         _, files, inner = self._place(name)
-        found = (below_root(real, self._prefixes) for real in files.destinations(inner))
+        if not (destinations := files.destinations(inner)):
+            return []
+        found = (below_root(real, self._prefixes) for real in destinations)
         names = (target.rstrip("/") for target in found if target is not None)
         return [target for target in dict.fromkeys(names) if target != name]
 
