@@ -99,7 +99,7 @@ def test_malformed_patterns_never_reach_the_server(team):
 
 
 def test_another_clients_malformed_pattern_is_never_taken_for_free_space(team):
-    team.plain_reserve(team.blue, "a/[z-a]")
+    team.plain_reserve(team.blue, "a**b")
     assert hold(team.green, "a/b").outcome in ("conflict", "degraded")
     assert len(team.live()) == 1
 

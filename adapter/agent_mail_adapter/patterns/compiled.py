@@ -5,7 +5,7 @@ from typing import Any
 
 from .automaton import ANY, SLASH, Automaton, Chain, State
 from .pattern_set import PatternSet
-from .tree import _HAS_EXTENSION
+from .tree import NAMES_A_FILE
 
 _EVERYTHING: Chain = [State(ANY, 0)]
 _ENDINGS_REMEMBERED = 10_000
@@ -32,14 +32,14 @@ class CompiledSet(PatternSet):
                 for chain in member._chains(as_folder=True):
                     dead_ends = _dead_ends(chain) if member._wild else []
                     chains.setdefault(index, []).append((as_indexes(chain), dead_ends))
-                folder_names.update(member.key.split("/")[:-1])
+                folder_names.update(member._plain.split("/")[:-1])
         for overlap in self.overlapping("**"):  # One that is not understood has no chains yet.
             chains.setdefault(overlap.index, [(as_indexes(_EVERYTHING), [])])
         return {
             "chains": list(chains.items()),
             "states": [(hex(stay), hex(advance), whole) for stay, advance, whole in states],
             "ignore_case": self._tree.ignore_case,
-            "file_name": _HAS_EXTENSION.pattern.replace(r"\w", r"\p{L}\p{N}_").replace(r"\Z", "$"),
+            "file_name": NAMES_A_FILE.pattern.replace(r"\w", r"\p{L}\p{N}_").replace(r"\Z", "$"),
             "folder_names": sorted(folder_names),
         }
 
@@ -60,4 +60,4 @@ def _has_path(chain: tuple[State, ...]) -> bool:
 
 def has_file_name(name: str) -> bool:
     """Whether `name` would be taken for a file if it were not on disk."""
-    return _HAS_EXTENSION.search(name) is not None
+    return NAMES_A_FILE.search(name) is not None

@@ -16,7 +16,6 @@ class Files:
     def __init__(self, *checkouts: str) -> None:
         self.checkouts: Sequence[str] = checkouts
         self._seen: dict[tuple[str, str], tuple[Kind, str]] = {}
-        self._ways: dict[tuple[str, str], tuple[str, Kind, str]] = {}
 
     def kind(self, name: str) -> Kind:
         kinds = (self._entry(checkout, name)[0] for checkout in self.checkouts)
@@ -37,13 +36,13 @@ class Files:
 
     def _first_non_folder(self, checkout: str, name: str) -> tuple[str, Kind, str]:
         """The start of `name` that is not a folder, or else all of it, with its kind and path."""
-        folder = name.rpartition("/")[0]
-        if folder:
-            if (checkout, folder) not in self._ways:
-                self._ways[checkout, folder] = self._first_non_folder(checkout, folder)
-            if (way := self._ways[checkout, folder])[1] != "folder":
-                return way
-        return name, *self._entry(checkout, name)
+        end = 0
+        while True:
+            end = name.find("/", end + 1)
+            start = name if end < 0 else name[:end]
+            kind, path = self._entry(checkout, start)
+            if kind != "folder" or end < 0:
+                return start, kind, path
 
     def _link_text(self, path: str) -> str:
         return os.readlink(path)

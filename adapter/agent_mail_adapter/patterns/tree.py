@@ -10,7 +10,7 @@ from .files import Files, Kind
 from .spelling import below_root, nfc
 
 # An extension, or a class of one character in a longer name, as in `NOTIC[E]`.
-_NAMES_A_FILE = re.compile(r"(?:[^/]\.[\w+~-]+|[^/]\[[\w ]\][^/]*|\[[\w ]\][^/]+)\Z")
+NAMES_A_FILE = re.compile(r"(?:[^/]\.[\w+~-]+|[^/]\[[\w ]\][^/]*|\[[\w ]\][^/]+)\Z")
 
 
 class Tree:
@@ -43,7 +43,7 @@ class Tree:
     def may_be_folder(self, name: str) -> bool:
         """True unless `name` is an existing file, or is absent and spelled like one."""
         kind = self._kind(name)
-        return kind == "folder" or (kind == "absent" and not _NAMES_A_FILE.search(name))
+        return kind == "folder" or (kind == "absent" and not NAMES_A_FILE.search(name))
 
     def targets(self, name: str) -> list[str]:
         """Where on the ledger `name` leads, if it passes a link. The root is the empty name."""
