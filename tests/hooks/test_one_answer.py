@@ -193,4 +193,5 @@ def test_a_name_that_is_no_class_never_fails_the_server_unnoticed(one_team):
     team.plain_reserve(team.green, "api/[user-id]/route.ts")
     ends(team.blue.check(["README.md"], require="unclaimed"))
     ends(team.blue.check(["api/[user-id]/route.ts"], require="unclaimed"), "conflict")
-    assert "GreenCastle" in ends(hold(team.blue, "README.md"), "degraded").summary
+    failed = ends(hold(team.blue, "README.md"), "degraded", "pattern_fails_server")
+    assert "GreenCastle" in failed.summary

@@ -88,3 +88,8 @@ def test_a_link_that_only_another_worktree_has_counts(tmp_path):
     git(top, "worktree", "add", "--quiet", "--detach", tmp_path / "tree")
     (tmp_path / "tree/CLAUDE.md").symlink_to("README.md")
     assert holding(top, "CLAUDE.md").overlapping("README.md") == [(0, "README.md")]
+
+
+def test_links_count_where_git_distrusts_the_folders_owner(repo, monkeypatch):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert holding(repo, "docs/**").overlapping("AGENTS.md") == [(0, "AGENTS.md")]

@@ -3,6 +3,7 @@
 import glob
 import os
 import posixpath
+from collections.abc import Iterator
 from functools import cached_property
 
 from agent_mail_adapter.model.clock import Deadline
@@ -47,14 +48,23 @@ class _GitFiles(Files):
 
     def _links(self, checkout: str) -> list[str]:
         if checkout not in self._listings:
-            asked = ("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
-            links = self._listings[checkout] = []
-            for line in self._git(checkout, *asked).split("\0"):
-                if line.startswith("? ") and os.path.islink(f"{checkout}/{line[2:]}"):
-                    links.append(nfc(line[2:]))
-                elif line.startswith(_LINK, 2) and "\t" in line:
-                    links.append(nfc(line.partition("\t")[2]))
+            try:
+                links = list(self._links_in_git(checkout))
+            except TimeoutError:
+                raise
+            except OSError:  # Git refuses a folder that another user owns, as in a container.
+                links = [name for name, is_link in self._walk(checkout, "") if is_link]
+            self._listings[checkout] = list(map(nfc, links))
         return self._listings[checkout]
+
+    def _links_in_git(self, checkout: str) -> Iterator[str]:
+        asked = ("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
+        for line in self._git(checkout, *asked).split("\0"):
+            if line.startswith("? "):
+                if os.path.islink(f"{checkout}/{line[2:]}"):
+                    yield line[2:]
+            elif line.startswith(_LINK, 2):
+                yield line.partition("\t")[2]
 
     def _git(self, checkout: str, *arguments: str) -> str:
         return os.fsdecode(git(checkout, *arguments, timeout=self._deadline.remaining()))
