@@ -40,13 +40,13 @@ def test_simultaneous_requests_from_two_hosts_have_one_winner(proxied, proxy, th
                 ends(client.release(receipt.made))
 
 
-def test_beaten_rows_stay_and_count_for_nothing(proxied, proxy):
+def test_beaten_rows_stay_and_only_keep_others_off(proxied, proxy):
     receipt, blue = beaten(proxied, proxy), proxied.blue
     lost_row, good_row = receipt.made
     assert ids(receipt.left) == [lost_row, good_row]
     assert len(proxied.live()) == 3
     ends(proxied.green.check(["lib/a.py"]))
-    ends(proxied.red.check(["lib/b.py"], require="unclaimed"))
+    ends(proxied.red.check(["lib/b.py"], require="unclaimed"), "conflict")
     ends(hold(proxied.red, "lib/b.py"), "conflict", "overlap")
     ends(blue.check(["lib/b.py"]), "not_held", "beaten")
     ends(hold(blue, "lib/**"), "conflict", "overlap")
