@@ -42,8 +42,16 @@ def test_a_sound_set_up_passes_every_check(team):
 def test_it_only_reads(guarded, proxy):
     proxy.calls.clear()
     receipt = ends(guarded.client().doctor())
-    assert {name.split("/")[0] for name in proxy.calls} <= {"projects", "project", "tools", "views"}
+    reads = {"projects", "project", "tools", "views", "tooling", "file_reservations"}
+    assert {name.split("/")[0] for name in proxy.calls} <= reads
     assert results(receipt)["owner"] == "unknown"
+
+
+def test_a_pattern_that_cannot_be_understood_is_named(one_team):
+    one_team.plain_reserve(one_team.green, ":(icase)src")
+    receipt = ends(one_team.client().doctor(), "degraded", "harmful_pattern")
+    [failed] = [check for check in receipt.checks if check.result == "failed"]
+    assert "':(icase)src' (GreenCastle" in failed.detail
 
 
 def test_unbound_it_gives_the_command(shared_servers, tmp_path):

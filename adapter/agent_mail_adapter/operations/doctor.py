@@ -1,4 +1,4 @@
-"""Checking the set-up without changing it. Each check is one function and one row of `CHECKS`."""
+"""Checking the set-up. Each check is one function and one row of `CHECKS`."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from agent_mail_adapter.model.request import Request
 from agent_mail_adapter.model.wording import counted, listed, printable
 from agent_mail_adapter.operations import am_binding, other_ledgers, root_evidence
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.looks import fresh_look
+from agent_mail_adapter.operations.looks import look
 from agent_mail_adapter.state import bindings, database, unfinished
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.surfaces.connect import open_surface
@@ -234,9 +234,21 @@ def check_jobs(call: Call) -> str:
             "`ama conformance --report FILE`."
         )
         raise Fault("jobs_missing", detail, remedy)
-    if call.binding.url and not call.surface.capabilities.lists_are_whole:
-        fresh_look(call)  # Only a listing shows whether it is cut.
     return detail
+
+
+def check_reservations(call: Call) -> str:
+    ledger = look(call, lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()])
+    harms = {
+        "cannot be understood, and so overlaps everything": ledger.not_understood(),
+        "makes the server fail other agents' reservations": ledger.failing_the_server(),
+    }
+    for harm, leases in harms.items():
+        if leases:
+            named = listed(f"{lease.path!r} ({lease.agent}, id {lease.id})" for lease in leases)
+            remedy = "Have its holder release it, and reserve through `ama`."
+            raise Fault("harmful_pattern", f"The pattern {named} {harm}.", remedy)
+    return f"The whole listing was read, and has {counted(len(ledger.leases), 'reservation')}."
 
 
 def check_agent_tokens(call: Call) -> str:
@@ -295,6 +307,7 @@ CHECKS = (
     Step("token", check_token, ("binding", "finished")),
     Step("mailbox", check_mailbox, ("endpoint", "token")),
     Step("jobs", check_jobs, ("mailbox",)),
+    Step("reservations", check_reservations, ("mailbox",)),
     Step("agent-tokens", check_agent_tokens, ("mailbox",)),
     Step("root", check_root, ("binding", "finished")),
     Step("ledgers", check_ledgers, ("endpoint", "token")),

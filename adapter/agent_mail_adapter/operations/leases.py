@@ -187,7 +187,7 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
         if ended:
             return _not_held(call, ended)
         if clashes := [Clash(row.path, *rival) for row in live for rival in ledger.beating(row)]:
-            advice = "yours came later and counts for nothing, so nothing was renewed"
+            advice = "yours came later and holds nothing, so nothing was renewed"
             left = shown.reservations(call, ledger.of(me))
             return conflict(call, "beaten", clashes, advice, left=left)
         for write in unknown:
