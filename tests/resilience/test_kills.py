@@ -93,15 +93,18 @@ def test_send(team, keyed):
 
 
 def test_a_key_adopting_a_message_that_is_already_there(one_team):
+    other_host = one_team.other_host(one_team.blue.agent)
+
     def prepare(step):
-        message = one_team.plain_send(one_team.blue, one_team.green.agent, thread_id=f"t{step}")
-        letter = {"to": ["GreenCastle"], "subject": "Hello", "body": "Taking auth."}
+        letter = {"to": [one_team.green.agent], "subject": "Hello", "body": "Taking auth."}
+        letter |= {"thread": f"t{step}", "key": f"k{step}"}
+        message = ends(other_host.send(**letter)).message.id
 
         def check(again):
             assert [row["id"] for row in one_team.messages(f"t{step}")] == [message]
             assert again.message.id == message
 
-        return letter | {"thread": f"t{step}", "key": f"k{step}"}, check
+        return letter, check
 
     assert survives(one_team.blue, "send", prepare) == []
 
