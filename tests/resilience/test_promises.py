@@ -92,3 +92,13 @@ def test_a_sweep_that_git_could_not_record_shows(one_team, is_back):
         team.plain("register_agent", name="BlueLake", program="pytest", model="none")
     ends(blue.check(["second.py"]), "not_held")
     ends(hold(green, "second.py"))
+
+
+def test_a_wait_keeps_the_waiters_lease_from_other_clients_sweeps(one_team):
+    team = one_team
+    ends(say(team.green, team.red.agent, ack_required=True))
+    ends(hold(team.blue, "new.py", ttl="2h"))
+    team.idle(team.blue, 31)
+    ends(team.blue.wait_ack(thread="bd-1", for_=0.1), "ack_pending")
+    team.sweep()
+    assert team.live() == [("BlueLake", "new.py")]

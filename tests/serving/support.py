@@ -1,6 +1,7 @@
 """`ama serve` as a real process, driven by the SDK's client."""
 
 import json
+import os
 from contextlib import contextmanager
 from functools import partial
 
@@ -44,5 +45,7 @@ def connected(server, mode="auto"):
 
 def served(team, *options, mode="auto"):
     command, *arguments = *AMA, "serve", *options
-    process = StdioServerParameters(command=command, args=arguments, env=team.environment())
+    process = StdioServerParameters(
+        command=command, args=arguments, env=os.environ | team.environment()
+    )
     return connected(process, mode)

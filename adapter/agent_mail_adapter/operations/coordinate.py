@@ -118,6 +118,8 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
 
     last = steps[-1]
     carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}
+    if lost := [row for step in steps for row in step.lost]:
+        carried["lost"] = [row.model_dump() for row in lost]
     if "left" in last.model_fields_set:
         carried["left"] = last.left
     else:

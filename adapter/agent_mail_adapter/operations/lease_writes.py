@@ -117,5 +117,5 @@ def remove(
 
 
 def gone_from(ledger: Ledger, leases: Iterable[Lease]) -> list[Lease]:
-    live = {lease.id for lease in ledger.leases}
-    return [lease for lease in leases if lease.id not in live]
+    live = {lease.identity for lease in ledger.leases}
+    return [lease for lease in leases if lease.identity not in live]

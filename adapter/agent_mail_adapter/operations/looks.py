@@ -58,13 +58,13 @@ def listing(call: Call, *, ended_too: bool = False) -> list[Lease]:
 
 
 def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
-    live = {lease.id: lease for lease in leases}
+    live = {lease.identity: lease for lease in leases}
     # A release that is under way has not marked its leases yet.
     under_way = (w for w in call.writes.in_state("unknown") if w.operation == "release")
     releasing = {id_ for write in under_way for id_ in write.lease_ids()}
 
     def as_seen(holding: Holding) -> Holding:
-        if lease := live.get(holding.lease.id):
+        if lease := live.get(holding.lease.identity):
             holder = call.roster.agent(lease.agent)
             until = holder.counted_active + idle_seconds(call) if holder else 0
             return holding._replace(unswept_until=until)

@@ -107,13 +107,14 @@ def settle_lease_writes(call: Call, ledger: Ledger, writes: list[Write]) -> list
 
 def has_landed(call: Call, ledger: Ledger, write: Write) -> bool:
     """Whether the ledger shows all of the write. The part that it shows is remembered."""
-    live = {lease.id: lease for lease in ledger.leases}
     if write.operation == "reserve":
         paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
         made = [row for row in ledger.of(write.agent) if row.id > last_id and row.path in paths]
         holdings.remember(call, made)
         return {lease.path for lease in made} == paths
     before = list(map(Lease._make, write.detail["leases"]))
+    same = {old.identity for old in before}
+    live = {lease.id: lease for lease in ledger.leases if lease.identity in same}
     if write.operation == "renew":
         renewed = [live[old.id] for old in before if old.id in live]
         holdings.remember(call, renewed)

@@ -1,4 +1,4 @@
-"""Bounded waits. They write nothing, and running out of time reports the state as it is."""
+"""Bounded waits. They take nothing, and running out of time reports the state as it is."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,9 @@ from agent_mail_adapter.model.clock import Deadline, spoken_span
 from agent_mail_adapter.model.outcome import Outcome, Verdict
 from agent_mail_adapter.model.request import Option, Request, Seconds
 from agent_mail_adapter.model.wording import counted
+from agent_mail_adapter.operations import holdings
 from agent_mail_adapter.operations.acks import GateRequest, gate
+from agent_mail_adapter.operations.activity import idle_seconds, keep_active
 from agent_mail_adapter.operations.call import Call
 from agent_mail_adapter.operations.glances import PAUSE, Backoff, glance
 from agent_mail_adapter.operations.reading import InboxRequest, inbox
@@ -18,6 +20,7 @@ from agent_mail_adapter.state import database
 from agent_mail_adapter.surfaces.protocol import Mail, NotSent, Unknown
 
 _LAST_LOOK_SECONDS = 3.0
+_REFRESHES_PER_IDLE_LIMIT = 6
 # More than one, because messages sent together need not be listed in the order of their ids.
 _NEWEST_MAIL = 10
 
@@ -44,14 +47,18 @@ def wait(
 ) -> Verdict:
     call.binding  # noqa: B018 (names the mailbox in the receipt)
     end, backoff = Deadline(request.for_seconds), Backoff()
-    limit, seen = request.timeout_seconds, None
+    limit, seen, next_refresh = request.timeout_seconds, None, time.monotonic()
     database.wait_no_longer(call.database, Deadline(request.for_seconds + limit))
     while True:
         began = time.monotonic()
         try:
             with glance(call.operation, call.home, request, Deadline(limit), call.id) as inner:
+                if began >= next_refresh and holdings.promised(inner, inner.agent or ""):
+                    keep_active(inner)
+                    next_refresh = began + idle_seconds(inner) / _REFRESHES_PER_IDLE_LIMIT
                 verdict = seen = ask(inner)
-                call.agent = inner.agent
+                # The call's own time is long over, and it may have a lost lease to look for.
+                call.agent, call.deadline = inner.agent, Deadline(_LAST_LOOK_SECONDS)
             if is_over(verdict):
                 return verdict
         except (NotSent, Unknown) as failure:

@@ -95,6 +95,11 @@ class Lease(NamedTuple):
     touched: float | None = None
     """The latest mail, edit or commit, which the server counts as the holder's activity."""
 
+    @property
+    def identity(self) -> tuple[int, str, str]:
+        """A restored mailbox gives an id out again."""
+        return self.id, self.agent, self.path
+
     def of(self, agent: str | None) -> bool:
         return agent is not None and self.agent.lower() == agent.lower()
 

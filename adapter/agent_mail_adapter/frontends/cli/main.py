@@ -19,7 +19,7 @@ $AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and
 _DEGRADED = 15
 _EXIT_STATUSES = """\
 exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
-14 unavailable, 15 degraded, 16 refused, 64 invalid"""
+14 unavailable, 15 degraded, 16 refused, 17 no_mail, 64 invalid"""
 
 
 def _overview(program: str, introduction: str, commands: Mapping[str, "Command"]) -> str:
