@@ -83,7 +83,9 @@ def plain_holder(team, key, *paths):
     return reply["granted"][0]["id"]
 
 
-@pytest.mark.parametrize("spelling", ["worktree", "symlink", "subfolder", "absolute"])
+@pytest.mark.parametrize(
+    "spelling", ["worktree", "symlink", "subfolder", "absolute", "anchored", "parent", "nested"]
+)
 def test_a_lease_on_another_ledger_of_the_repository_is_in_the_way(one_team, spelling):
     team, key, path = one_team, one_team.folder / "elsewhere", "src/a.py"
     ends(hold(team.blue, "docs/guide.md"))
@@ -91,6 +93,13 @@ def test_a_lease_on_another_ledger_of_the_repository_is_in_the_way(one_team, spe
         git(team.repo, "worktree", "add", "--quiet", str(key))
     elif spelling == "subfolder":
         key, path = team.repo / "src", "a.py"
+    elif spelling == "anchored":
+        key, path = team.repo / "src", "/a.py"
+    elif spelling == "parent":
+        key, path = team.folder, "*/src/a.py"
+    elif spelling == "nested":
+        key, path = team.repo / "src", "a.py"
+        git(key, "init", "--quiet")
     else:
         key.symlink_to(team.repo)
         path = f"{key}/{path}" if spelling == "absolute" else path
@@ -101,7 +110,8 @@ def test_a_lease_on_another_ledger_of_the_repository_is_in_the_way(one_team, spe
     ends(team.blue.wait_free(["src/a.py"], for_=0.1), "conflict")
     if spelling == "worktree":
         assert judged(team, "BlueLake", "src/a.py") == {"conflict"}
-    ends(hold(team.blue, "src/auth/**"))
+        ends(team.blue.contact_request(conflict.reservation.agent, reason="a.py", ttl="1d"))
+    ends(hold(team.blue, "src/auth/login.py"))
     team.server.call("release_file_reservations", project_key=str(key), agent_name="RedStone")
     ends(hold(team.blue, "src/a.py"))
 
@@ -138,8 +148,21 @@ def test_a_second_clone_joins_the_ledger(one_team, has_remote):
     if not has_remote:
         git(clone, "remote", "remove", "origin")
     green = team.client(team.green.agent, project=clone)
-    ends(green.bind(**team.binding, project_key=team.key), code="joined")
-    ends(hold(team.blue, "src/**"))
-    ends(hold(green, clone / "src/a.py"), "conflict")
     plain_holder(team, clone, "docs/guide.md")
+    ends(hold(team.blue, "src/**"))
+    ends(green.bind(**team.binding, project_key=team.key), code="joined")
+    ends(hold(green, clone / "src/a.py"), "conflict")
     ends(hold(team.blue, "docs/**"), "conflict")
+    (clone / "LINK.md").symlink_to("README.md")
+    ends(hold(green, "LINK.md"))
+    ends(hold(team.blue, "README.md"), "conflict")
+    team.plain_reserve(green, f"{clone}/new.py")
+    ends(hold(team.blue, "new.py"), "conflict")
+
+
+def test_a_second_clone_makes_no_second_ledger_unasked(one_team):
+    team, clone = one_team, one_team.folder / "clone"
+    git(team.folder, "clone", "--quiet", team.key, str(clone))
+    client = team.client(project=clone)
+    assert team.key in ends(client.bind(**team.binding), "refused", "clone_is_bound").summary
+    ends(client.bind(**team.binding, project_key=clone), code="created")

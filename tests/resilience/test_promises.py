@@ -102,3 +102,13 @@ def test_a_wait_keeps_the_waiters_lease_from_other_clients_sweeps(one_team):
     ends(team.blue.wait_ack(thread="bd-1", for_=0.1), "ack_pending")
     team.sweep()
     assert team.live() == [("BlueLake", "new.py")]
+
+
+def test_a_kept_holder_can_be_force_released_and_is_told(one_team):
+    team = one_team
+    [lease] = ends(hold(team.blue, "new.py", ttl="2h")).made
+    ends(hold(team.blue, "other.py", ttl="2h"))
+    team.idle(team.blue, 31)
+    ends(team.green.force_release(lease, holder="BlueLake", note="silent"))
+    assert team.live() == [("BlueLake", "other.py")]
+    assert ids(ends(team.blue.inbox()).lost) == [lease]

@@ -196,6 +196,8 @@ def establish(
             os.makedirs(wanted.storage_root, exist_ok=True)
         key = wanted.project_key or _own_ledger(call.repository, surface, wanted, memory)
         project = surface.project(key)
+        if not (project or wanted.project_key):
+            _refuse_second_ledger(call, wanted, others)
         if project and project.key != key:
             raise _slug_taken(key, project.key)
         _check_sharing(call, wanted._replace(project_key=key), others)
@@ -222,7 +224,11 @@ def establish(
 
 
 def _own_ledger(repository: Repository, surface: Surface, wanted: Binding, memory: Memory) -> str:
-    found = [each for each in spellings(repository, surface, wanted, memory) if not each.folder]
+    found = [
+        each
+        for each in spellings(repository, surface, wanted, memory)
+        if each.is_own and not each.folder
+    ]
     if len(found) > 1:
         keys = listed((each.key for each in found), 20)
         raise refused(
@@ -245,6 +251,19 @@ def _slug_taken(key: str, other_key: str) -> Verdict:
         f"The server would merge {key} with the different project {other_key}, as both have the "
         f"slug {slug_of(key)}; bind with a distinct --project-key.",
     )
+
+
+def _refuse_second_ledger(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
+    for other in others:
+        is_near = other.storage_root == wanted.storage_root and os.path.isdir(other.checkout)
+        if is_near and clones.share_a_remote(wanted.checkout, other.checkout, call.deadline):
+            prefix = f" --prefix {other.prefix}" if other.prefix else ""
+            raise refused(
+                "clone_is_bound",
+                f"{other.checkout} is a clone of the same repository; join its ledger with "
+                f"--project-key {other.project_key}{prefix}, or keep the two apart with "
+                f"--project-key {wanted.checkout}.",
+            )
 
 
 def _are_clones(call: Call, one: Binding, other: Binding) -> bool:

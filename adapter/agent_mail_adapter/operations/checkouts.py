@@ -3,7 +3,7 @@
 import glob
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from agent_mail_adapter.model.clock import Deadline
@@ -16,16 +16,19 @@ _NAMES_WORTH_READING = 2000
 _LINK, _SUBMODULE = "120000", "160000"
 
 
-def files_in(directory: str, deadline: Deadline) -> Files:
+def files_in(directory: str, deadline: Deadline, clones: Sequence[Repository] = ()) -> Files:
     repository = Repository(directory)
     if repository.common_dir is None or repository.top != repository.path:
         return Files(directory)
-    return _GitFiles(repository, deadline)
+    return _GitFiles(repository, deadline, clones)
 
 
 class _GitFiles(Files):
-    def __init__(self, repository: Repository, deadline: Deadline) -> None:
-        super().__init__(*repository.worktrees())
+    def __init__(
+        self, repository: Repository, deadline: Deadline, clones: Sequence[Repository]
+    ) -> None:
+        super().__init__(*(top for each in (repository, *clones) for top in each.worktrees()))
+        self._mains = [each.main for each in (repository, *clones)]
         self._repository, self._deadline = repository, deadline
         self._names_left = _NAMES_WORTH_READING
         self._listings: dict[str, list[str]] = {}
@@ -34,7 +37,7 @@ class _GitFiles(Files):
         """Not those that git ignores: `node_modules` links every package of a workspace."""
         start = f"{folder}/" if folder else ""
         links = [name for name, (mode, _) in self._sparse_index.items() if mode == _LINK]
-        for checkout in dict.fromkeys((self._repository.top, self._repository.main)):
+        for checkout in dict.fromkeys((self._repository.top, *self._mains)):
             if self._may_have_links(checkout, folder):
                 links += self._links(checkout)
         return [link for link in dict.fromkeys(links) if link.startswith(start)]

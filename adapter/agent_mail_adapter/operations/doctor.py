@@ -209,7 +209,7 @@ def check_owner(call: Call) -> str:
 
 def check_ledgers(call: Call) -> str:
     key = call.binding.project_key
-    if others := [spelling.key for spelling in other_ledgers.of(call)]:
+    if others := [spelling.key for spelling in other_ledgers.of(call) if spelling.is_own]:
         raise Fault(
             "split_ledgers",
             f"This repository also has the ledger {listed(others)}, whose reservations are "

@@ -30,8 +30,12 @@ class Ledger:
 
     def roots(self) -> list[str]:
         """The folders that an absolute pattern on the ledger may start with."""
-        binding, repository = self._call.binding, self._call.repository
-        return [binding.project_key, *([] if binding.prefix else repository.worktrees())]
+        call = self._call
+        repositories = [] if call.binding.prefix else [call.repository, *call.clones]
+        return [
+            call.binding.project_key,
+            *(top for each in repositories for top in each.worktrees()),
+        ]
 
     @cached_property
     def _patterns(self) -> "PatternSet":

@@ -42,15 +42,21 @@ def _unswept(call: Call, leases: Iterable[Lease]) -> dict[str, float]:
 
 def _kept(call: Call, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
     call.live_ids = {lease.id for lease in ledger.leases}
-    listing = {"mark": ledger.mark, "leases": ledger.leases, "last_id": ledger.last_id}
-    listing["unswept"] = {str(id_): unswept.get(str(id_), 0) for id_ in call.live_ids}
-    call.memory.set("listing", listing if ledger.mark else None)
+    kept = {
+        "mark": ledger.mark,
+        "leases": ledger.leases,
+        "last_id": ledger.last_id,
+        "unswept": {str(id_): unswept.get(str(id_), 0) for id_ in call.live_ids},
+        "places": other_ledgers.places(call),
+    }
+    call.memory.set("listing", kept if ledger.mark else None)
     return ledger
 
 
 def listing(call: Call, *, ended_too: bool = False) -> list[Lease]:
     """The bound ledger's rows. This is the one way to list, as listing makes the server sweep."""
-    known = [*keep_promises(call), *holdings.promised(call, call.agent or "")]
+    keep_promises(call)
+    known = [each for agent in call.roster.agents for each in holdings.promised(call, agent.name)]
     leases = call.surface.leases(ended_too=ended_too)
     if not ended_too:
         _note_fates(call, known, leases)
@@ -65,8 +71,8 @@ def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
 
     def as_seen(holding: Holding) -> Holding:
         if lease := live.get(holding.lease.identity):
-            holder = call.roster.agent(lease.agent)
-            until = holder.counted_active + idle_seconds(call) if holder else 0
+            holder = call.roster.agent(lease.agent) if lease.of(call.agent) else None
+            until = holder.counted_active + idle_seconds(call) if holder else holding.unswept_until
             return holding._replace(unswept_until=until)
         is_lost = holding.lease.id not in releasing and holding.lease.expires > call.surface.now()
         return holding._replace(loss="seen") if is_lost else holding
@@ -97,7 +103,7 @@ def look(call: Call, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
     """The ledger, by the cheapest sound way. `deciding` names the rows that must still be live."""
     keep_promises(call)  # Also for the write that may follow.
     surface, kept = call.surface, call.memory.get("listing") or {}
-    if "unswept" in kept:
+    if "places" in kept and kept["places"] == other_ledgers.places(call):
         leases = list(map(Lease._make, kept["leases"]))
         soon = surface.now() + _EXPIRY_MARGIN
         is_unexpired = all(lease.expires > soon for lease in leases)

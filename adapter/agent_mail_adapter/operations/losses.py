@@ -31,6 +31,7 @@ def tell(call: Call, agent: str, verdict: Verdict) -> None:
     if news := [each.lease for each in lost if each.lease.id not in named]:
         verdict.fields["lost"] = told + shown.reservations(call, news, ended=True)
         verdict.summary += (
-            f" {agent} has lost {listed(lease.path for lease in news)}, to the server's idle sweep "
-            "or to a release from elsewhere; reserve again before editing."
+            f" {agent} has lost {listed(f'{row.path} (id {row.id})' for row in news)} to the idle "
+            "sweep or a release from elsewhere; edit only under a new lease, and read the files "
+            "again first."
         )

@@ -1,6 +1,7 @@
 """Other ledgers of the same repository, whose reservations count as much as the bound one's.
 
-A plain client makes one whenever it names a worktree, a symlink or a subfolder as its project.
+A plain client makes one whenever it names a worktree, a symlink, or a folder in or around the
+repository as its project.
 """
 
 import copy
@@ -20,13 +21,15 @@ from agent_mail_adapter.surfaces.protocol import Lease, Surface, slug_of
 
 
 class Spelling(NamedTuple):
-    """A project key that stands for a repository, or for a folder of it."""
+    """A project key whose ledger can have reservations on a repository's files."""
 
     key: str
     folder: str = ""
     """Where in the repository its patterns start."""
     prefix: str = ""
     """What its patterns start with, on a ledger that several repositories share."""
+    is_own: bool = True
+    """False for a folder around the repository, or another repository inside it."""
 
 
 def _keys(surface: Surface, binding: Binding, memory: Memory, likely: Sequence[str]) -> set[str]:
@@ -47,6 +50,10 @@ def _keys(surface: Surface, binding: Binding, memory: Memory, likely: Sequence[s
     return set(keys.values())
 
 
+def _lies_in(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
 def spellings(
     repository: Repository, surface: Surface, binding: Binding, memory: Memory
 ) -> Iterator[Spelling]:
@@ -61,16 +68,29 @@ def spellings(
             if same_folder(found.identity, repository.identity):
                 folder = os.path.relpath(found.path, found.top).replace(os.sep, "/")
                 yield Spelling(key, "" if folder == "." else folder)
+            elif around := [top for top in tops if _lies_in(found.path, top)]:
+                folder = os.path.relpath(found.path, max(around, key=len)).replace(os.sep, "/")
+                yield Spelling(key, folder, is_own=False)
+            elif any(_lies_in(top, found.path) for top in tops):
+                yield Spelling(key, is_own=False)
+
+
+def _members(call: Call) -> list[tuple[Repository, Binding]]:
+    sharing = [b for b in call.bindings if b.mailbox == call.binding.mailbox and b != call.binding]
+    present = [(Repository(b.checkout), b) for b in sharing if os.path.isdir(b.checkout)]
+    return [(call.repository, call.binding), *present]
+
+
+def places(call: Call) -> list[str]:
+    """While these stay, only a new reservation can bring in another ledger."""
+    return sorted(top for repository, _ in _members(call) for top in repository.worktrees())
 
 
 def of(call: Call) -> dict[Spelling, str]:
     """Each other ledger, with the prefix that its repository has on the bound one."""
-    sharing = [b for b in call.bindings if b.mailbox == call.binding.mailbox and b != call.binding]
-    members = [(call.repository, call.binding)]
-    members += [(Repository(b.checkout), b) for b in sharing if os.path.isdir(b.checkout)]
     return {
         spelling: binding.prefix or ""
-        for repository, binding in members
+        for repository, binding in _members(call)
         for spelling in spellings(repository, call.surface, binding, call.memory)
         if slug_of(spelling.key) != call.binding.slug
     }
@@ -80,7 +100,14 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
     """The pattern as the bound ledger would spell it, or None if it is about another repository."""
     pattern = pattern.strip().removeprefix(spelling.key.rstrip("/") + "/").removeprefix("./")
     if os.path.isabs(pattern):
-        return pattern
+        # To a server a leading slash is the top of its project, unless the path is a real one.
+        first, slash, _ = pattern.lstrip("/").partition("/")
+        is_anchored = not slash or os.path.lexists(os.path.join(spelling.key, first))
+        if not is_anchored and os.path.isdir(f"/{first}"):
+            return pattern
+        pattern = pattern.lstrip("/")
+    if not (spelling.is_own or spelling.folder):
+        return posixpath.join(os.path.realpath(spelling.key), pattern)
     if spelling.prefix and f"{pattern}/".startswith(f"{spelling.prefix}/"):
         pattern = pattern[len(spelling.prefix) + 1 :] or "**"
     elif spelling.prefix and not re.match(r"[^/]*[*?\[{]", pattern):

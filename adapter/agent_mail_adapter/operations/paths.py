@@ -55,7 +55,20 @@ class Paths(ABC):
     def _files_in(self, directory: str) -> "Files":
         from agent_mail_adapter.operations.checkouts import files_in
 
-        return files_in(directory, self.deadline)
+        return files_in(
+            directory, self.deadline, self.clones if directory == self.repository.top else ()
+        )
+
+    @cached_property
+    def clones(self) -> list[Repository]:
+        """The other repositories on this host that have the same place on the ledger."""
+        own = next((b for b in self.bindings if b.repository == self.repository.identity), None)
+        return [
+            Repository(other.checkout)
+            for other in self.bindings
+            if own and other != own and (other.mailbox, other.prefix) == (own.mailbox, own.prefix)
+            if os.path.isdir(other.checkout)
+        ]
 
     def ledger_paths(self, raw: Sequence[str]) -> list[str]:
         """The caller's patterns as the ledger spells them, or `invalid`."""

@@ -7,22 +7,20 @@ of them, each idle agent that this host promised a lease is registered again, un
 from agent_mail_adapter.operations import holdings, naming
 from agent_mail_adapter.operations.activity import idle_seconds, register_again
 from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.holdings import Holding
 from agent_mail_adapter.surfaces.protocol import NotSent, Profile, Rejected
 
 _SHARE_OF_THE_LIMIT = 2 / 3
 
 
-def _at_risk(call: Call) -> dict[str, list[Holding]]:
+def _at_risk(call: Call) -> set[str]:
     since = call.surface.now() - idle_seconds(call) * _SHARE_OF_THE_LIMIT
     idle = (agent.name for agent in call.roster.agents if agent.counted_active < since)
-    return {name: held for name in idle if (held := holdings.promised(call, name))}
+    return {name for name in idle if holdings.promised(call, name)}
 
 
-def keep_promises(call: Call) -> list[Holding]:
-    """Gives the holdings that were at risk. Another client's sweep may have come first."""
+def keep_promises(call: Call) -> None:
     if not _at_risk(call):
-        return []
+        return
     with call.turn():
         call.reread_roster()  # A profile from before the wait could undo a newer one.
         at_risk = _at_risk(call)
@@ -30,7 +28,6 @@ def keep_promises(call: Call) -> list[Holding]:
             if agent.name in at_risk:
                 _keep(call, agent)
     call.reread_roster()
-    return [holding for name in at_risk for holding in holdings.promised(call, name)]
 
 
 def _keep(call: Call, agent: Profile) -> None:

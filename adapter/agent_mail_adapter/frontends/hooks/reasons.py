@@ -30,10 +30,16 @@ def reason_for(receipt: Receipt, checkout: str, patterns: Sequence[str]) -> str 
     lines += map(_holder, receipt.conflicts[:_MOST_CONFLICTS])
     if more := receipt.conflicts[_MOST_CONFLICTS:]:
         lines.append(f"- and {len(more)} more, which `ama reservations` lists.")
-    holder = shlex.quote(receipt.conflicts[0].reservation.agent)
+    holder = receipt.conflicts[0].reservation.agent
+    to = f"--to {shlex.quote(holder)}"
+    asking = (
+        f"contact request {to} --reason TEXT --ttl 1d"  # It is on another ledger.
+        if "@" in holder
+        else f"send {to} --thread THREAD --subject SUBJECT --body TEXT"
+    )
     lines.append(
-        "Do not make the edit another way. You can take other work, ask the holder with `ama send "
-        f"--to {holder} --thread THREAD --subject SUBJECT --body TEXT {who}`, or wait with "
+        "Do not make the edit another way. You can take other work, ask the holder with "
+        f"`ama {asking} {who}`, or wait with "
         f"`ama wait free {paths} --for 5m {who}` and then reserve."
     )
     return printable("\n".join(lines))

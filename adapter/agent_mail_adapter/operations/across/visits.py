@@ -28,7 +28,8 @@ def _spellings(call: Call, path: str) -> list[str]:
         return list(dict.fromkeys((given, repository.main)))
     if not same_folder(bound.storage_root, call.binding.storage_root):
         raise refused("other_server", f"{path} is bound to another storage root than this project.")
-    return [bound.project_key]
+    # A plain client may have made a ledger of that very worktree.
+    return list(dict.fromkeys((given, bound.project_key)))
 
 
 def project_at(call: Call, path: str) -> Project:
