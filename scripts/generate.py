@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agent_mail_adapter.admin import command as admin_command
 from agent_mail_adapter.admin import table as admin_table
-from agent_mail_adapter.frontends.cli.commands import COMMANDS
-from agent_mail_adapter.model.receipt import Receipt
-from agent_mail_adapter.model.schemas import schema_of
-from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.models.schemas import schema_of
+from agent_mail_adapter.table import OPERATIONS
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 COMMON_OPTIONS = ("project", "agent", "timeout_seconds", "json")

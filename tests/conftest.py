@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from agent_mail_adapter.operations import engine
+from agent_mail_adapter.engine import run
 from tests.support import other_servers
 from tests.support.proxy import FaultProxy
 from tests.support.scripted import PROFILES, Scripted
@@ -46,13 +46,13 @@ def own_state(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def valid_receipts(monkeypatch):
     """Every receipt made in this process matches the schema, and none reports a bug."""
-    journaled, receipts = engine._journaled, []
+    journaled, receipts = run._journaled, []
 
     def collecting(call, receipt):
         receipts.append(journaled(call, receipt))
         return receipts[-1]
 
-    monkeypatch.setattr(engine, "_journaled", collecting)
+    monkeypatch.setattr(run, "_journaled", collecting)
     yield
     for receipt in receipts:
         receipt_validator().validate(json.loads(receipt.to_json()))

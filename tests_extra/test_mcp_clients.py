@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_mail_adapter.frontends.mcp_server.offer import DEFAULT_TOOLS
+from agent_mail_adapter.serve.offer import DEFAULT_TOOLS
 from tests.support.team import CHECKOUT, ends, hold, parsed_receipt
 
 

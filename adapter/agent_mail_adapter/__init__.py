@@ -4,10 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.frontends.client import AsyncClient, Client
-    from agent_mail_adapter.frontends.running.holding import Holding
-    from agent_mail_adapter.model.outcome import Outcome
-    from agent_mail_adapter.model.receipt import (
+    from agent_mail_adapter.client.clients import AsyncClient, Client
+    from agent_mail_adapter.models.outcome import Outcome
+    from agent_mail_adapter.models.receipt import (
         Conflict,
         Message,
         OutcomeError,
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
         Receipt,
         Reservation,
     )
+    from agent_mail_adapter.reservations.holding import Holding
 
 __all__ = [
     "AsyncClient",
@@ -29,9 +29,9 @@ __all__ = [
     "Reservation",
 ]
 _MODULES = {
-    "AsyncClient": "frontends.client",
-    "Client": "frontends.client",
-    "Holding": "frontends.running.holding",
+    "AsyncClient": "client.clients",
+    "Client": "client.clients",
+    "Holding": "reservations.holding",
 }
 
 
@@ -39,5 +39,5 @@ def __getattr__(name: str) -> Any:
     """Load on first use, so that the command line pays only for what it runs."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = _MODULES.get(name, "model.receipt")
+    module = _MODULES.get(name, "models.receipt")
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.operations.across.pickup import names_thread
+from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.sandbox.server import HOST
 from tests.support.team import ends, hold, say
 

@@ -8,9 +8,9 @@ import pytest
 
 from agent_mail_adapter.admin.command import COMMANDS as ADMIN_COMMANDS
 from agent_mail_adapter.admin.table import OPERATIONS as ADMIN_OPERATIONS
-from agent_mail_adapter.frontends.cli.commands import COMMANDS
-from agent_mail_adapter.frontends.cli.main import dispatch
-from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.commands.main import dispatch
+from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.table import OPERATIONS
 from tests.support.team import CHECKOUT
 
 LINT = "from importlinter.cli import lint_imports_command as lint; lint(['--no-cache'])"

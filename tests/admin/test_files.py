@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from agent_mail_adapter.admin import swap
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.storage import bindings
 from tests.admin.support import KEY_IN_ROOT, dump, files
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo

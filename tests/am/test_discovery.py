@@ -3,7 +3,7 @@
 import ast
 from pathlib import Path
 
-from agent_mail_adapter.surfaces.am.syntax import parse_help
+from agent_mail_adapter.backends.am.syntax import parse_help
 from tests.core import over_am
 from tests.support.team import ends, hold, say
 

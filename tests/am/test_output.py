@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_mail_adapter.surfaces.am import output
+from agent_mail_adapter.backends.am import output
 from tests.support.team import ends, hold, say
 
 

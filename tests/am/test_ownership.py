@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.surfaces.ownership import ACTIVITY_LOCK, OWN_CALL, require_unowned
+from agent_mail_adapter.backends.ownership import ACTIVITY_LOCK, OWN_CALL, require_unowned
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Verdict
 from tests.support.am import StandIn
 from tests.support.servers import make_repo
 from tests.support.team import Team, ends

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.storage import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RealServer, git

@@ -13,8 +13,8 @@ from mcp import Client as SdkClient
 from mcp import StdioServerParameters, stdio_client
 
 from agent_mail_adapter import AsyncClient
-from agent_mail_adapter.frontends.cli.arguments import option_of
-from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.cli.arguments import option_of
+from agent_mail_adapter.table import OPERATIONS
 from tests.support.team import ends
 from tests_extra.programs import NPM_PROGRAMS
 

@@ -4,7 +4,7 @@ import itertools
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from agent_mail_adapter.surfaces.protocol import slug_of
+from agent_mail_adapter.backends.protocol import slug_of
 from tests.support.team import ends, hold, say
 
 _numbers = itertools.count()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from agent_mail_adapter.commands.main import dispatch
 from agent_mail_adapter.conformance.run import CHECKS
-from agent_mail_adapter.frontends.cli.main import dispatch
 from tests.support import proxy as faults
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_mail_adapter.operations import recipients
+from agent_mail_adapter.mail import recipients
 from tests.support.team import ends, say
 
 

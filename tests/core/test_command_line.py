@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.frontends.cli.commands import COMMANDS
-from agent_mail_adapter.frontends.cli.main import dispatch
-from agent_mail_adapter.frontends.cli.render import console, rendered
+from agent_mail_adapter.cli.render import rendered
+from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.commands.main import dispatch
+from agent_mail_adapter.commands.table import COMMANDS
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
 
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_mail_adapter.model.request import MAX_BODY_BYTES
-from agent_mail_adapter.surfaces import key_marks
+from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.models.request import MAX_BODY_BYTES
 from tests.support.restores import roll_back
 from tests.support.team import ends, say
 

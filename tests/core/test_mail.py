@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from agent_mail_adapter.frontends.cli import render
-from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, marked
+from agent_mail_adapter.cli import render
+from agent_mail_adapter.serve.marking import AGENT_MARK, marked
 from tests.support.team import ends, hold, say
 
 

@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 
-from agent_mail_adapter.guard.changes import Changes
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.project.git_changes import Changes
+from agent_mail_adapter.storage.repository import Repository
 from tests.guard.support import passes, script, stopped
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy

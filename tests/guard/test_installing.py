@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from agent_mail_adapter.admin import hook_scripts
-from agent_mail_adapter.guard.state import guard_check
-from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.storage.repository import Repository
 from tests.admin.support import files
 from tests.guard.support import passes, script, stopped
 from tests.support.servers import git, make_repo

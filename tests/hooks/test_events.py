@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent_mail_adapter.frontends.hooks.events import Edit, edits_in
-from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.hooks.events import Edit, edits_in
+from agent_mail_adapter.models.outcome import Verdict
 from tests.hooks.firing import event, patch
 
 

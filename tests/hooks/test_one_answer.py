@@ -8,11 +8,11 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.frontends.cli import operation
-from agent_mail_adapter.frontends.cli.commands import COMMANDS
-from agent_mail_adapter.frontends.hooks import command as hook
-from agent_mail_adapter.guard import command as guard
-from agent_mail_adapter.model.outcome import Outcome
+from agent_mail_adapter.cli import operation
+from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.hooks import command as hook
+from agent_mail_adapter.hooks import guard as guard
+from agent_mail_adapter.models.outcome import Outcome
 from tests.hooks.firing import edit
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.frontends.cli.render import console
+from agent_mail_adapter.cli.email_tables import sections
+from agent_mail_adapter.cli.widgets import console
 from agent_mail_adapter.hosted_email import service
-from agent_mail_adapter.hosted_email.render import sections
-from agent_mail_adapter.model.outcome import Verdict
+from agent_mail_adapter.models.outcome import Verdict
 from tests.hosted_email.mock import INBOX, KEY
 from tests.hosted_email.test_writing import LETTER
 from tests.support.team import ama, ends

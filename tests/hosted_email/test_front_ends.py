@@ -5,8 +5,9 @@ import os
 
 from mcp import StdioServerParameters
 
-from agent_mail_adapter.frontends.cli.render import console, rendered
-from agent_mail_adapter.frontends.mcp_server.marking import EMAIL_MARK
+from agent_mail_adapter.cli.render import rendered
+from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.serve.marking import EMAIL_MARK
 from tests.hosted_email.mock import INBOX
 from tests.serving.support import connected
 from tests.support.team import AMA, ends

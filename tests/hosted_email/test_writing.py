@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from agent_mail_adapter.engine import run
 from agent_mail_adapter.hosted_email import sdk
 from agent_mail_adapter.hosted_email.results import EmailResult
-from agent_mail_adapter.operations import engine
 from tests.hosted_email.mock import HIDDEN, INBOX
 from tests.support.team import ends
 
@@ -110,7 +110,7 @@ def test_an_interrupted_send_is_not_repeated(mail, mock, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(sdk.Service, "send", interrupted)
-    with pytest.raises(engine.Interrupted):
+    with pytest.raises(run.Interrupted):
         mail.email_send(**LETTER)
     ends(mail.email_send(**LETTER), "ok", "already_sent")
     assert len(mock.posts()) == 1

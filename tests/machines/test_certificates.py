@@ -9,9 +9,9 @@ import pytest
 import trustme
 from truststore import _openssl
 
+from agent_mail_adapter.backends.protocol import NotSent
 from agent_mail_adapter.hosted_email.transport import Transport
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.surfaces.protocol import NotSent
+from agent_mail_adapter.models.clock import Deadline
 from tests.support.proxy import HOST, FaultProxy
 from tests.support.team import Team, ends
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from agent_mail_adapter.admin import hook_scripts
-from agent_mail_adapter.frontends.hooks import events
-from agent_mail_adapter.frontends.hooks.shells import command_line
+from agent_mail_adapter.hooks import events
+from agent_mail_adapter.hooks.shells import command_line
 from agent_mail_adapter.patterns import PatternError, PatternSet, Tree, normalise, spelling, windows
 from tests.hooks.firing import event, reason_in
 from tests.support.team import ends, hold

@@ -7,8 +7,8 @@ import select
 import signal
 import subprocess
 
-from agent_mail_adapter.frontends.cli.board import board
-from agent_mail_adapter.frontends.cli.render import console
+from agent_mail_adapter.cli.board import board
+from agent_mail_adapter.cli.widgets import console
 from tests.support import proxy as faults
 from tests.support.team import AMA, ends, hold, say
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.operations.checkouts import files_in
+from agent_mail_adapter.engine.checkouts import files_in
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.patterns import Entry, PatternSet, Tree, literal
 from tests.support.servers import git, make_repo
 

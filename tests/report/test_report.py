@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.frontends.report.subjects import subjects
-from agent_mail_adapter.model.clock import moment
-from agent_mail_adapter.operations.across.pickup import names_thread
-from agent_mail_adapter.state import database
-from agent_mail_adapter.state.writes import Writes
+from agent_mail_adapter.audit.report.subjects import subjects
+from agent_mail_adapter.mail.reading import names_thread
+from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.storage import database
+from agent_mail_adapter.storage.writes import Writes
 from tests.report.support import EVENING, data_in, drawn, journaled, lease, report
 from tests.support.team import ama, ends, hold, say
 

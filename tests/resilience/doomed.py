@@ -5,13 +5,13 @@ import os
 import signal
 
 from agent_mail_adapter import Receipt
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.operations import engine
-from agent_mail_adapter.operations.table import OPERATIONS
-from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.state.writes import Writes
-from agent_mail_adapter.surfaces.mcp.rpc import Rpc
+from agent_mail_adapter.backends.mcp.rpc import Rpc
+from agent_mail_adapter.engine import run
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.writes import Writes
+from agent_mail_adapter.table import OPERATIONS
 
 # Not a plain fork: the tests' own process has threads.
 processes = multiprocessing.get_context("forkserver")
@@ -25,7 +25,7 @@ STEPS = [
     (Writes, "settle"),
     (Memory, "update"),
     (Rpc, "call"),
-    (engine, "_journaled"),
+    (run, "_journaled"),
 ]
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent_mail_adapter.operations import recovery
+from agent_mail_adapter.reservations import recovery
 from tests.resilience.support import (
     ACK,
     LISTING,

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from agent_mail_adapter.model.clock import Deadline, happened_since, instant
-from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.surfaces.mcp import shared_reads
+from agent_mail_adapter.backends.mcp import shared_reads
+from agent_mail_adapter.models.clock import Deadline, happened_since, instant
+from agent_mail_adapter.storage.locks import turn
 from tests.resilience.support import RELEASE, RESERVE, until
 from tests.support.proxy import after, relay, status
 from tests.support.servers import ToolError

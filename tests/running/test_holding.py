@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from agent_mail_adapter import AsyncClient, OutcomeError
-from agent_mail_adapter.frontends.running import holding
+from agent_mail_adapter.reservations import holding
 from tests.running.support import eventually, shorten
 from tests.support import proxy as faults
 from tests.support.team import Team, ends, hold

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import anyio
 
 from agent_mail_adapter import AsyncClient
-from agent_mail_adapter.operations.glances import PAUSE, Backoff
+from agent_mail_adapter.engine.polling import PAUSE, Backoff
 from tests.running.support import eventually
 from tests.support import proxy as faults
 from tests.support.team import AMA, ends, hold, parsed_receipt, say

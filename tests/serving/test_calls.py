@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from agent_mail_adapter.frontends.mcp_server.marking import AGENT_MARK, EMAIL_MARK, marked
-from agent_mail_adapter.model.outcome import ok
-from agent_mail_adapter.operations.engine import record
+from agent_mail_adapter.engine.run import record
+from agent_mail_adapter.models.outcome import ok
+from agent_mail_adapter.serve.marking import AGENT_MARK, EMAIL_MARK, marked
 from tests.running.support import eventually
 from tests.serving.support import receipt_in, served
 from tests.support import proxy as faults

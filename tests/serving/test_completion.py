@@ -1,5 +1,5 @@
-from agent_mail_adapter.frontends.cli.commands import COMMANDS
-from agent_mail_adapter.frontends.cli.completion import script
+from agent_mail_adapter.commands.completion import script
+from agent_mail_adapter.commands.table import COMMANDS
 from tests.serving.shells import CASES, generated, typing_in
 from tests.support.team import ama, ends
 

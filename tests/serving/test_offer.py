@@ -6,15 +6,10 @@ import subprocess
 import pytest
 from jsonschema import Draft202012Validator
 
-from agent_mail_adapter.frontends.mcp_server.offer import (
-    DEFAULT_TOOLS,
-    email_tools,
-    offered,
-    optional_tools,
-)
-from agent_mail_adapter.frontends.mcp_server.server import ToolServer
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.operations.table import OPERATIONS
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.server import ToolServer
+from agent_mail_adapter.table import OPERATIONS
 from tests.serving.support import connected
 from tests.support.team import AMA, ends, parsed_receipt
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import jsonschema
 
 from agent_mail_adapter import Client, Receipt
-from agent_mail_adapter.model.schemas import schema_of
-from agent_mail_adapter.surfaces.protocol import slug_of
+from agent_mail_adapter.backends.protocol import slug_of
+from agent_mail_adapter.models.schemas import schema_of
 from tests.support.am import StandIn
 from tests.support.servers import make_repo
 

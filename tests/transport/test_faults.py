@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.surfaces.mcp.surface import McpSurface
+from agent_mail_adapter.backends.mcp.backend import McpBackend
+from agent_mail_adapter.models.clock import Deadline
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy, Reply
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt, say
@@ -129,7 +129,7 @@ def test_a_wrong_path_on_a_real_server(shared_servers, kind, tmp_path):
 
 
 def test_time_running_out_after_a_write_is_not_called_nothing_sent(faulty, monkeypatch):
-    release = McpSurface.release
+    release = McpBackend.release
 
     def last_in_time(*arguments):
         count = release(*arguments)
@@ -138,7 +138,7 @@ def test_time_running_out_after_a_write_is_not_called_nothing_sent(faulty, monke
         return count
 
     [lease] = ends(hold(faulty.blue, "late.py")).reservations
-    monkeypatch.setattr(McpSurface, "release", last_in_time)
+    monkeypatch.setattr(McpBackend, "release", last_in_time)
     ends(faulty.blue.release([lease.id]), "degraded", "timeout")
     assert ("BlueLake", "late.py") not in faulty.live()
 
@@ -180,7 +180,7 @@ def test_leases_are_timed_by_the_servers_clock(shared_servers, kind, tmp_path, m
 
 
 def test_a_locked_journal_waits_no_longer_than_the_call(faulty, monkeypatch):
-    monkeypatch.setattr("agent_mail_adapter.state.database._BUSY_SECONDS", 3600)
+    monkeypatch.setattr("agent_mail_adapter.storage.database._BUSY_SECONDS", 3600)
     with closing(sqlite3.connect(faulty.home / "journal.sqlite3")) as holder:
         holder.execute("BEGIN IMMEDIATE")
         receipt = say(faulty.client("BlueLake", timeout=SHORT), "GreenCastle", thread="locked")

@@ -13,7 +13,7 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 
-from agent_mail_adapter.surfaces.mcp.rpc import _event_data
+from agent_mail_adapter.backends.mcp.rpc import _event_data
 from tests.support import proxy as faults
 from tests.support.proxy import HOST, FaultProxy, Reply
 from tests.support.servers import ToolError

@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 import trustme
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.surfaces.mcp.http import Connection
-from agent_mail_adapter.surfaces.protocol import Unknown
+from agent_mail_adapter.backends.mcp.http import Connection
+from agent_mail_adapter.backends.protocol import Unknown
+from agent_mail_adapter.models.clock import Deadline
 from tests.support import proxy as faults
 from tests.support.proxy import HOST, FaultProxy
 from tests.support.servers import RealServer

@@ -15,10 +15,10 @@ from agent_mail_adapter.admin.mailbox import TABLES, Mailbox, find_mailbox, is_w
 from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, Manifest
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
 from agent_mail_adapter.admin.swap import remove_tree
-from agent_mail_adapter.model.clock import spoken_time
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.model.request import Option
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import spoken_time
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import Option
 
 
 class BackupTerms(StoppedRootTerms):

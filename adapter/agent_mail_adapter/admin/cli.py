@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from agent_mail_adapter.admin.grants import TOKEN_PREFIX
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.frontends.cli.arguments import Parser, with_environment
-from agent_mail_adapter.frontends.cli.commands import Command
-from agent_mail_adapter.frontends.cli.output import show
-from agent_mail_adapter.model.outcome import Verdict, invalid
-from agent_mail_adapter.operations.engine import execute
+from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.models.outcome import Verdict, invalid
 
 
 def parser(command: Command) -> Parser:

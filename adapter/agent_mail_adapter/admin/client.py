@@ -3,11 +3,11 @@
 from typing import Any
 
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.frontends.calls import Duration, Path
-from agent_mail_adapter.model.outcome import invalid
-from agent_mail_adapter.model.receipt import Receipt
-from agent_mail_adapter.operations.engine import execute, record
-from agent_mail_adapter.state.home import state_home
+from agent_mail_adapter.client.calls import Duration, Path
+from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.storage.home import state_home
 
 
 class Admin:

@@ -3,8 +3,8 @@
 from typing import NoReturn
 
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.frontends.cli.commands import Command
-from agent_mail_adapter.frontends.cli.main import run_process
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.commands.main import run_process
 
 _INTRODUCTION = """\
 Look after an Agent Mail root. Each operation needs a grant of its own: `ama-admin grant OPERATION

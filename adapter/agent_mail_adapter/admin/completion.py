@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from agent_mail_adapter.admin.command import COMMANDS
-from agent_mail_adapter.frontends.cli import completion
-from agent_mail_adapter.frontends.cli.arguments import Parser
-from agent_mail_adapter.frontends.cli.commands import Command
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.commands import completion
 
 
 def parser(command: Command) -> Parser:

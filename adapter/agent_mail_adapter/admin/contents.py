@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from agent_mail_adapter.model.clock import Deadline
+from agent_mail_adapter.models.clock import Deadline
 
 SIDECARS = ("-wal", "-shm", "-journal")
 FOLDER = "folder"

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from agent_mail_adapter.model.outcome import Verdict, refused
-from agent_mail_adapter.model.receipt import Check
-from agent_mail_adapter.model.wording import printable
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.operator_keys import key_variables
-from agent_mail_adapter.surfaces.am.process import Output, Runner
-from agent_mail_adapter.surfaces.am.syntax import Syntax
+from agent_mail_adapter.backends.am.process import Output, Runner
+from agent_mail_adapter.backends.am.syntax import Syntax
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, refused
+from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.storage.operator_keys import key_variables
 
 _MODULE = ("-m", "mcp_agent_mail.cli")
 # Without the first, a Python server calls the network as it loads.

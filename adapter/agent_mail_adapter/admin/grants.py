@@ -16,13 +16,13 @@ from agent_mail_adapter.admin import keys, terminal
 from agent_mail_adapter.admin.history import admin_memory
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.admin.stopped import alone_on, require_stopped
-from agent_mail_adapter.model.clock import spoken_time
-from agent_mail_adapter.model.outcome import Verdict, ok, refused
-from agent_mail_adapter.model.receipt import Value
-from agent_mail_adapter.model.request import Flag, Label, Option, Request
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import journal
-from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import spoken_time
+from agent_mail_adapter.models.outcome import Verdict, ok, refused
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import Flag, Label, Option, Request
+from agent_mail_adapter.storage import journal
+from agent_mail_adapter.storage.database import transaction
 
 LIFETIME = 600.0
 TOKEN_PREFIX = "amag_"

@@ -3,8 +3,8 @@
 import shlex
 import sys
 
-from agent_mail_adapter.guard.scripts import LEFTHOOK_LINE, MARK, sealed
-from agent_mail_adapter.guard.state import BACKSTOPS, FORWARDING_FOLDER, SETTING, WATCHER
+from agent_mail_adapter.project.guard_scripts import LEFTHOOK_LINE, MARK, sealed
+from agent_mail_adapter.project.guard_state import BACKSTOPS, FORWARDING_FOLDER, SETTING, WATCHER
 
 USERS_FOLDER = (
     f'"$(set=$(git config --type=path --get-all {SETTING} | grep -v /{FORWARDING_FOLDER}$ |\n'

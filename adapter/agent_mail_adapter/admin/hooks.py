@@ -14,17 +14,17 @@ from pydantic import Field
 
 from agent_mail_adapter.admin import hook_scripts, hook_setting
 from agent_mail_adapter.admin.plan import Plan, Terms
-from agent_mail_adapter.guard import scripts, state
-from agent_mail_adapter.guard.submodules import checkouts
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.model.request import Flag
-from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import bindings
-from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import Flag
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import guard_scripts, guard_state
+from agent_mail_adapter.project.submodules import checkouts
+from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.storage.repository import Repository
 
 _KEPT = "hooks.ama-kept"
-_TAKEN = (*state.STAGES, state.WATCHER, *state.BACKSTOPS)
+_TAKEN = (*guard_state.STAGES, guard_state.WATCHER, *guard_state.BACKSTOPS)
 
 
 class GuardInstallTerms(Terms):
@@ -33,7 +33,7 @@ class GuardInstallTerms(Terms):
 
 def _write(path: Path, script: str) -> None:
     draft = path.with_name(f"{path.name}.ama-new")
-    draft.write_bytes(os.fsencode(script + scripts.added_lines(path)))
+    draft.write_bytes(os.fsencode(script + guard_scripts.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
@@ -45,22 +45,22 @@ class _Hooks:
         self.call, self.checkout = call, worktrees[0]
         self.own, self.kept, self.forwarder, self.record = (
             Path(self.checkout.common_dir or "", name)
-            for name in ("hooks", _KEPT, state.FORWARDING_FOLDER, state.RECORD)
+            for name in ("hooks", _KEPT, guard_state.FORWARDING_FOLDER, guard_state.RECORD)
         )
         self.setting = hook_setting.Setting(self.checkout, self.forwarder, call.deadline)
         self.worktrees = worktrees
-        self.watches = any(state.uses_lefthook(each.top) for each in worktrees)
+        self.watches = any(guard_state.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
             self.setting.is_on()
-            or state.settings(self.checkout.top)
+            or guard_state.settings(self.checkout.top)
             or self.own.is_symlink()
-            or any(state.uses_husky(each.top) for each in worktrees)
+            or any(guard_state.uses_husky(each.top) for each in worktrees)
         )
 
     def installed(self) -> list[Path]:
         """All that an installation wrote, forwarders included."""
         paths = [*self.own.glob("*"), *self.forwarder.glob("*")]
-        return sorted(filter(scripts.is_installed_script, paths))
+        return sorted(filter(guard_scripts.is_installed_script, paths))
 
     def foreign(self) -> list[Path]:
         """What others have put in the forwarding folder."""
@@ -68,13 +68,15 @@ class _Hooks:
             path
             for path in sorted(self.forwarder.glob("*"))
             if path.name not in hook_setting.FILES
-            and not scripts.is_installed_script(path)
-            and not scripts.is_moved_aside(path)
+            and not guard_scripts.is_installed_script(path)
+            and not guard_scripts.is_moved_aside(path)
         ]
 
     def users_folder(self) -> Path:
         before = self.setting.replaced()
-        return Path(self.checkout.top, before) if before else state.users_folder(self.checkout)
+        return (
+            Path(self.checkout.top, before) if before else guard_state.users_folder(self.checkout)
+        )
 
     def refuse_to_lose(self, paths: list[Path]) -> None:
         if paths:
@@ -88,7 +90,7 @@ class _Hooks:
     def move(self, hook: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         there = folder / hook.name
-        if self.is_neighbour(there) or scripts.is_lefthooks(there):
+        if self.is_neighbour(there) or guard_scripts.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
             os.rename(there, f"{there}.{self.call.id}")
@@ -103,22 +105,24 @@ class _Hooks:
     def reclaim(self) -> None:
         """What `reclaim` in the scripts does."""
         for path in filter(
-            scripts.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
+            guard_scripts.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
         ):
             self.move(path, self.kept if path.parent == self.own else self.users_folder())
             os.rename(f"{path}.old", path)
 
     def in_the_way(self, hooks: list[str]) -> list[Path]:
         """In git's own folder. Lefthook fails where it cannot rename a hook to NAME.old."""
-        paths = [self.own / hook for hook in hooks if not scripts.guard_script(self.own, hook)]
+        paths = [
+            self.own / hook for hook in hooks if not guard_scripts.guard_script(self.own, hook)
+        ]
         paths += [self.own / f"{hook}.old" for hook in hooks if self.watches]
-        return [p for p in paths if os.path.lexists(p) and not scripts.is_installed_script(p)]
+        return [p for p in paths if os.path.lexists(p) and not guard_scripts.is_installed_script(p)]
 
     def with_watcher(self, hooks: list[str]) -> list[str]:
-        return [*hooks, state.WATCHER, *state.BACKSTOPS] if self.watches else hooks
+        return [*hooks, guard_state.WATCHER, *guard_state.BACKSTOPS] if self.watches else hooks
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
-        if hook in guarded or (self.watches and hook in state.BACKSTOPS):
+        if hook in guarded or (self.watches and hook in guard_state.BACKSTOPS):
             return hook_scripts.guarding(hook, next_folder, self.call.home)
         return hook_scripts.forwarding(hook, next_folder)
 
@@ -128,20 +132,22 @@ class _Hooks:
         for path in self.in_the_way(hooks):
             self.move(path, self.kept)
         for path in self.own.glob("*") if self.kept.exists() else ():
-            taken = path.name in (*state.STAGES, *hooks) or scripts.is_installed_script(path)
+            taken = path.name in (*guard_state.STAGES, *hooks) or guard_scripts.is_installed_script(
+                path
+            )
             if not taken and path.suffix != ".sample":
                 with suppress(FileExistsError):
                     (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
         for hook in hooks:
             text = self.script(hook, guarded, f'"${{0%/*}}"/../{_KEPT}')
-            _write(scripts.guard_script(self.own, hook) or self.own / hook, text)
+            _write(guard_scripts.guard_script(self.own, hook) or self.own / hook, text)
 
     def install_forwarding(self, guarded: list[str]) -> None:
         self.forwarder.mkdir(exist_ok=True)
-        folders = [self.users_folder(), *map(state.users_folder, self.worktrees)]
-        hooks = {hook for folder in folders for hook in state.hooks_in(folder)}
+        folders = [self.users_folder(), *map(guard_state.users_folder, self.worktrees)]
+        hooks = {hook for folder in folders for hook in guard_state.hooks_in(folder)}
         earlier = [path.name for path in self.installed() if path.parent == self.forwarder]
-        hooks |= {*self.with_watcher([*state.EVERYDAY_HOOKS]), *earlier}
+        hooks |= {*self.with_watcher([*guard_state.EVERYDAY_HOOKS]), *earlier}
         for hook in hooks - {path.name for path in self.foreign()}:
             _write(self.forwarder / hook, self.script(hook, guarded, hook_scripts.USERS_FOLDER))
         self.setting.switch_on()
@@ -149,7 +155,7 @@ class _Hooks:
     def plan_install(self, guarded: list[str]) -> list[str]:
         hooks = self.with_watcher(guarded)
         blocking = [] if self.in_place else [path for path in self.foreign() if path.name in hooks]
-        self.refuse_to_lose([*filter(scripts.is_altered, self.installed()), *blocking])
+        self.refuse_to_lose([*filter(guard_scripts.is_altered, self.installed()), *blocking])
         if not self.in_place:
             return [
                 f"write hooks in {self.forwarder} that also run those in {self.users_folder()}.",
@@ -168,10 +174,12 @@ class _Hooks:
 
     def plan_removal(self) -> list[str]:
         edited = [
-            p for p in self.installed() if scripts.is_altered(p) or scripts.added_lines(p).strip()
+            p
+            for p in self.installed()
+            if guard_scripts.is_altered(p) or guard_scripts.added_lines(p).strip()
         ]
         self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
-        ours = [*state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
+        ours = [*guard_state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
         touches = [f"delete {path}." for path in ours]
         touches += [f"put back your {hook}." for hook in _TAKEN if self.holds(hook)]
         if self.setting.is_on():
@@ -209,19 +217,29 @@ def _places(call: Call) -> list[_Hooks]:
 
 def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
     places = _places(call)
-    before = {*state.installed_hooks(call.repository), *state.guarded_hooks(call.repository.top)}
-    hooks = list(state.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
+    before = {
+        *guard_state.installed_hooks(call.repository),
+        *guard_state.guarded_hooks(call.repository.top),
+    }
+    hooks = list(guard_state.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
     wanted = [
-        (place, [h for h in state.STAGES if h in hooks + state.installed_hooks(place.checkout)])
+        (
+            place,
+            [
+                h
+                for h in guard_state.STAGES
+                if h in hooks + guard_state.installed_hooks(place.checkout)
+            ],
+        )
         for place in places
     ]
 
     def run() -> Verdict:
         for place, guarded in wanted:
             place.install(guarded)
-        if (check := state.guard_check(call.repository)).result != "passed":
+        if (check := guard_state.guard_check(call.repository)).result != "passed":
             return degraded("guard_not_run", f"{check.detail} {check.remedy}", checks=[check])
-        stages = " and ".join(state.STAGES[hook] for hook in hooks)
+        stages = " and ".join(guard_state.STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
         return ok(f"The guard checks each {stages}, in every {where}.", checks=[check])
 
@@ -237,8 +255,8 @@ def plan_uninstall(call: Call, terms: Terms) -> Plan:
     def run() -> Verdict:
         for place in places:
             place.remove()
-        check = state.guard_check(call.repository)
-        if state.guarded_hooks(call.repository.top) or check.result != "passed":
+        check = guard_state.guard_check(call.repository)
+        if guard_state.guarded_hooks(call.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
             return degraded("guard_still_run", summary, checks=[check])
         if not touches:

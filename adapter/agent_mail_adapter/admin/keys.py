@@ -11,14 +11,14 @@ from pydantic import Field
 
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.admin.usage import sign_of_use
-from agent_mail_adapter.model.outcome import Verdict, invalid, ok, refused
-from agent_mail_adapter.model.request import Option, Request, Variable
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import documents
-from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.operator_keys import FILE, FORMAT, Keys, load
-from agent_mail_adapter.surfaces.protocol import UNSHOWN
+from agent_mail_adapter.backends.protocol import UNSHOWN
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
+from agent_mail_adapter.models.request import Option, Request, Variable
+from agent_mail_adapter.storage import documents
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.operator_keys import FILE, FORMAT, Keys, load
 
 _IN_ROOT = ".ama-operator-key.json"
 

@@ -10,13 +10,13 @@ from pydantic import Field
 from agent_mail_adapter.admin import contents
 from agent_mail_adapter.admin.history import on_root
 from agent_mail_adapter.admin.plan import RealPath, StoppedRootTerms
-from agent_mail_adapter.model.outcome import refused
-from agent_mail_adapter.model.request import Option
-from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import unfinished
-from agent_mail_adapter.state.repository import Repository, git, same_folder
-from agent_mail_adapter.surfaces.ownership import ACTIVITY_LOCK
+from agent_mail_adapter.backends.ownership import ACTIVITY_LOCK
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.request import Option
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import unfinished
+from agent_mail_adapter.storage.repository import Repository, git, same_folder
 
 PROJECTS = "projects"
 OWN_PREFIX = ".ama-"

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from agent_mail_adapter.admin import contents
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import refused
-from agent_mail_adapter.model.receipt import Check, Value
-from agent_mail_adapter.model.wording import counted, listed, printable
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.receipt import Check, Value
+from agent_mail_adapter.models.wording import counted, listed, printable
 
 MANIFEST = "manifest.json"
 DATABASE = "database.sqlite3"

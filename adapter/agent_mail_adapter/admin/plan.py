@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.model.request import AbsolutePath, Option, Request, Seconds
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.request import AbsolutePath, Option, Request, Seconds
+from agent_mail_adapter.storage.bindings import Binding
 
 RealPath = Annotated[AbsolutePath, AfterValidator(os.path.realpath)]
 

@@ -7,17 +7,17 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import history, keys
 from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
-from agent_mail_adapter.guard.state import installed_scripts
-from agent_mail_adapter.model.outcome import Verdict, ok, refused
-from agent_mail_adapter.model.request import Option, Request
-from agent_mail_adapter.model.wording import counted
-from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft, establish
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.operations.engine import validated
-from agent_mail_adapter.state import bindings, unfinished
-from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.repository import same_folder
-from agent_mail_adapter.surfaces.ownership import require_unowned
+from agent_mail_adapter.backends.ownership import require_unowned
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.run import validated
+from agent_mail_adapter.models.outcome import Verdict, ok, refused
+from agent_mail_adapter.models.request import Option, Request
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft, establish
+from agent_mail_adapter.project.guard_state import installed_scripts
+from agent_mail_adapter.storage import bindings, unfinished
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.repository import same_folder
 
 _OF_A_URL = ("url", "token_env", "allow_plain_token", "ca_file")
 _OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")
@@ -41,7 +41,7 @@ class RebindTerms(BindRequest, Terms):
     )
 
     @model_validator(mode="after")
-    def _one_surface(self) -> Self:
+    def _one_backend(self) -> Self:
         if self.url and self.am:
             raise ValueError("give url or am, not both")
         return self

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, find_mailbox, require_safe
 from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
 from agent_mail_adapter.admin.swap import Swap
-from agent_mail_adapter.model.outcome import Verdict, ok, refused
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import unfinished
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, ok, refused
+from agent_mail_adapter.storage import unfinished
 
 
 class RecoverTerms(StoppedRootTerms):

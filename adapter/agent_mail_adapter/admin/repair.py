@@ -14,11 +14,11 @@ from agent_mail_adapter.admin.doctors import Doctor, doctor_of, said
 from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox
 from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok, refused
-from agent_mail_adapter.model.receipt import Check
-from agent_mail_adapter.model.request import AbsolutePath, Option
-from agent_mail_adapter.model.wording import counted, listed, printable
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.request import AbsolutePath, Option
+from agent_mail_adapter.models.wording import counted, listed, printable
 
 _NEVER_LOST = ("projects", "agents", "messages", "file_reservations")
 _FAULTS = {

@@ -1,18 +1,14 @@
 """Deleting a mailbox, and nothing else."""
 
 from agent_mail_adapter.admin.history import keep_had_agents
-from agent_mail_adapter.admin.mailbox import (
-    DestroyingTerms,
-    Mailbox,
-    find_mailbox,
-)
+from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, find_mailbox
 from agent_mail_adapter.admin.plan import Plan
 from agent_mail_adapter.admin.recover import destroying
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import unfinished
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import unfinished
 
 
 def plan_reset(call: Call, terms: DestroyingTerms) -> Plan:

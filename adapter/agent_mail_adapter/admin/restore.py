@@ -8,19 +8,15 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.mailbox import (
-    DestroyingTerms,
-    Mailbox,
-    is_within,
-)
+from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, is_within
 from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, MANIFEST, Manifest, read_manifest
 from agent_mail_adapter.admin.plan import Plan, RealPath
 from agent_mail_adapter.admin.recover import destroying
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.model.request import Option
-from agent_mail_adapter.model.wording import listed
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import Option
+from agent_mail_adapter.models.wording import listed
 
 
 class RestoreTerms(DestroyingTerms):

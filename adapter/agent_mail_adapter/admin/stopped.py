@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Outcome, Verdict
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.surfaces.connect import open_surface
-from agent_mail_adapter.surfaces.ownership import busy, owned, require_unowned
+from agent_mail_adapter.backends.connect import open_backend
+from agent_mail_adapter.backends.ownership import busy, owned, require_unowned
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 
 _ANSWER_SECONDS = 5.0
 
@@ -46,8 +46,8 @@ def _answers(call: Call) -> bool:
     # Without the token, which the operator may not have: a refusal is an answer too.
     binding = call.binding._replace(token_env=None)
     try:
-        with closing(open_surface(binding, deadline, call.memory, call.bindings)) as surface:
-            surface.projects()
+        with closing(open_backend(binding, deadline, call.memory, call.bindings)) as backend:
+            backend.projects()
     except Verdict as verdict:
         return verdict.outcome is not Outcome.UNAVAILABLE
     return True

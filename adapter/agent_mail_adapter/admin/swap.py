@@ -15,10 +15,10 @@ from typing import Any
 
 from agent_mail_adapter.admin import contents, history
 from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
-from agent_mail_adapter.model.outcome import degraded
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import documents, unfinished
-from agent_mail_adapter.state.unfinished import Work
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.storage import documents, unfinished
+from agent_mail_adapter.storage.unfinished import Work
 
 
 def remove_tree(folder: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from agent_mail_adapter.operations.row import Operation
+from agent_mail_adapter.engine.operation import Operation
 
 _GRANT = "grant "
 

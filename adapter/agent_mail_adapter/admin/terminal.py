@@ -4,9 +4,9 @@ import os
 import select
 from collections.abc import Sequence
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Verdict, refused
-from agent_mail_adapter.model.wording import printable
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Verdict, refused
+from agent_mail_adapter.models.wording import printable
 
 
 def confirm(lines: Sequence[str], deadline: Deadline, *, without_terminal: Verdict) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from agent_mail_adapter.admin import contents
 from agent_mail_adapter.admin.history import has_had_agents
 from agent_mail_adapter.admin.mailbox import PROJECTS
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state import unfinished
-from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.surfaces.connect import open_surface
+from agent_mail_adapter.backends.connect import open_backend
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.storage import unfinished
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
 
 
 def _database_has_agents(database: Path) -> bool:
@@ -23,9 +23,9 @@ def _database_has_agents(database: Path) -> bool:
 
 def _server_has_agents(call: Call, binding: Binding) -> bool:
     memory = Memory(call.database, binding.mailbox)
-    with closing(open_surface(binding, call.deadline, memory, call.bindings)) as surface:
-        keys = {binding.project_key, *(project.key for project in surface.projects())}
-        return any(project and project.agents for project in map(surface.project, keys))
+    with closing(open_backend(binding, call.deadline, memory, call.bindings)) as backend:
+        keys = {binding.project_key, *(project.key for project in backend.projects())}
+        return any(project and project.agents for project in map(backend.project, keys))
 
 
 def _has_agents(call: Call, binding: Binding) -> bool:

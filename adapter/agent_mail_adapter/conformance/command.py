@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.conformance.run import ConformanceRequest
-from agent_mail_adapter.frontends.cli.arguments import Parser
-from agent_mail_adapter.frontends.cli.commands import Command
-from agent_mail_adapter.frontends.cli.output import show
-from agent_mail_adapter.operations.engine import execute
-from agent_mail_adapter.operations.table import Operation
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.run import execute
 
 _TARGET = "conformance.run:ConformanceRequest:conformance"
 # Each of these could lead the checks into a real project or database.

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from agent_mail_adapter import Client, Outcome
 from agent_mail_adapter.conformance.stage import PROFILE, Stage, answered, expect, hold, require
-from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.models.wording import listed
 
 
 def one_ledger(stage: Stage) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 from agent_mail_adapter import Outcome
 from agent_mail_adapter.conformance.stage import Stage, answered, expect, require
-from agent_mail_adapter.model.receipt import Message
-from agent_mail_adapter.model.wording import listed
+from agent_mail_adapter.models.receipt import Message
+from agent_mail_adapter.models.wording import listed
 
 _ONE_PIXEL = (  # A PNG file.
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"

@@ -10,31 +10,31 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.model.receipt import Check, Receipt
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.surfaces.connect import open_surface
-from agent_mail_adapter.surfaces.mcp.resources import PROBE
-from agent_mail_adapter.surfaces.mcp.surface import McpSurface
-from agent_mail_adapter.surfaces.needs import Need
-from agent_mail_adapter.surfaces.shapes import understood
+from agent_mail_adapter.backends.connect import open_backend
+from agent_mail_adapter.backends.mcp.backend import McpBackend
+from agent_mail_adapter.backends.mcp.resources import PROBE
+from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.shapes import understood
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.receipt import Check, Receipt
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
 
 SCHEMA = "ama.conformance.v1"
 
 
 @understood
-def _advertised(surface: McpSurface) -> dict[str, Any]:
-    tools, resources = surface.tools.offer.parameters, surface.resources
+def _advertised(backend: McpBackend) -> dict[str, Any]:
+    tools, resources = backend.tools.offer.parameters, backend.resources
     # A fixed address can be that of a project or an agent, so only its first word is kept.
     named = {
         name if name in resources.catalog.templates else name.partition("/")[0]: parameters
         for name, parameters in (resources.catalog.advertised or {}).items()
     }
     return {
-        "release": surface.tools.offer.release,
-        "mcp_revision": surface.tools.rpc.revision,
+        "release": backend.tools.offer.release,
+        "mcp_revision": backend.tools.rpc.revision,
         "tools": tools,
         "resources": named,
         "query_form": resources.form(PROBE),
@@ -45,11 +45,11 @@ def _server(call: Call, binding: Binding) -> dict[str, Any]:
     found: dict[str, Any] = {"surface": binding.mode}
     try:
         memory = Memory(call.database, "")
-        with closing(open_surface(binding, call.deadline, memory, call.bindings)) as surface:
-            found["sources"] = {need.name.lower(): surface.sources(need) for need in Need}
-            found["capabilities"] = surface.capabilities._asdict()
-            if isinstance(surface, McpSurface):
-                found |= _advertised(surface)
+        with closing(open_backend(binding, call.deadline, memory, call.bindings)) as backend:
+            found["sources"] = {need.name.lower(): backend.sources(need) for need in Need}
+            found["capabilities"] = backend.capabilities._asdict()
+            if isinstance(backend, McpBackend):
+                found |= _advertised(backend)
     except Verdict as failure:
         found["failure"] = {"outcome": failure.outcome, "code": failure.code}
     return found

@@ -11,14 +11,14 @@ from pydantic import AfterValidator, Field
 from agent_mail_adapter.conformance import identities, mail, reservations
 from agent_mail_adapter.conformance.report import report
 from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Verdict, degraded, invalid, ok
-from agent_mail_adapter.model.receipt import Check, Receipt
-from agent_mail_adapter.model.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
-from agent_mail_adapter.model.wording import counted, listed, printable
-from agent_mail_adapter.operations import am_binding
-from agent_mail_adapter.operations.bind import BindRequest, check_ownership, draft
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok
+from agent_mail_adapter.models.receipt import Check, Receipt
+from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
+from agent_mail_adapter.models.wording import counted, listed, printable
+from agent_mail_adapter.project import am_binding
+from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft
 
 CHECKS: dict[str, Callable[[Stage], str]] = {
     "one-ledger": identities.one_ledger,

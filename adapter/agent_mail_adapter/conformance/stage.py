@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from agent_mail_adapter import Client, Outcome, Receipt
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.model.receipt import Message, Reservation
-from agent_mail_adapter.state import bindings, database
-from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.state.repository import git
-from agent_mail_adapter.surfaces import agent_tokens
+from agent_mail_adapter.backends import agent_tokens
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.receipt import Message, Reservation
+from agent_mail_adapter.storage import bindings, database
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.repository import git
 
 PROFILE: dict[str, Any] = {"program": "ama-conformance", "model": "none"}
 LEASE_SECONDS = 600

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from agent_mail_adapter.model.request import Option, Request, one_line
+from agent_mail_adapter.models.request import Option, Request, one_line
 
 MAX_RECIPIENTS = 100
 

@@ -13,16 +13,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.hosted_email.results import KEY_IN_USE, Draft, EmailResult, Sent
 from agent_mail_adapter.hosted_email.service import base_url, open_service
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.journal import digest
-from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.memory import Memory
-from agent_mail_adapter.state.writes import State, Write, Writes
-from agent_mail_adapter.surfaces.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.writes import State, Write, Writes
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.hosted_email.fields import InboxRequest, Line, ServiceId
 from agent_mail_adapter.hosted_email.results import EmailResult
 from agent_mail_adapter.hosted_email.service import open_service
-from agent_mail_adapter.model.outcome import Verdict, degraded, ok
-from agent_mail_adapter.model.receipt import Value
-from agent_mail_adapter.model.request import Option, Request
-from agent_mail_adapter.model.wording import counted
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import Option, Request
+from agent_mail_adapter.models.wording import counted
 
 
 class _Paged(Value):

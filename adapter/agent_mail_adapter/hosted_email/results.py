@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from agent_mail_adapter.model.receipt import Receipt, Value
+from agent_mail_adapter.models.receipt import Receipt, Value
 
 KEY_IN_USE = "key_in_use"
 

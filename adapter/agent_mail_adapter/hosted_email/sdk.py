@@ -15,6 +15,7 @@ from agentmail import AgentMail, AgentMailEnvironment
 from agentmail.core.api_error import ApiError
 from pydantic import AliasChoices, BaseModel, Field
 
+from agent_mail_adapter.backends.protocol import Rejected, Unknown
 from agent_mail_adapter.hosted_email.results import (
     KEY_IN_USE,
     Draft,
@@ -25,9 +26,8 @@ from agent_mail_adapter.hosted_email.results import (
     ServiceError,
 )
 from agent_mail_adapter.hosted_email.transport import Transport
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.surfaces.protocol import Rejected, Unknown
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Verdict
 
 _Shape = TypeVar("_Shape", bound=BaseModel)
 

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from agent_mail_adapter.model.outcome import refused
-from agent_mail_adapter.operations.call import Call
-from agent_mail_adapter.surfaces.mcp.http import is_loopback, port_of
+from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import refused
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service

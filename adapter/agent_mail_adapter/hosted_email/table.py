@@ -1,6 +1,6 @@
 """This package's rows of the operation table."""
 
-from agent_mail_adapter.operations.row import Operation
+from agent_mail_adapter.engine.operation import Operation
 
 _INBOX = "--inbox shop@agentmail.to"
 _LETTER = "--to orders@example.com --subject 'Order 42' --body 'It ships today.'"

@@ -6,10 +6,10 @@ bounds a reply's size, and tells a request that never left from one that got no 
 
 import httpx
 
-from agent_mail_adapter.model.clock import Deadline
-from agent_mail_adapter.model.outcome import Outcome
-from agent_mail_adapter.surfaces.mcp.http import Connection
-from agent_mail_adapter.surfaces.protocol import NotSent
+from agent_mail_adapter.backends.mcp.http import Connection
+from agent_mail_adapter.backends.protocol import NotSent
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Outcome
 
 # The connection sets the first two, and a compressed reply would escape its bound.
 _LEFT_OUT = ("host", "content-length", "accept-encoding")

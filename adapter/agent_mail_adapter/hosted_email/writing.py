@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, field_serializer, model_validator
 
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.hosted_email.fields import (
     MAX_RECIPIENTS,
     Addresses,
@@ -13,10 +14,9 @@ from agent_mail_adapter.hosted_email.fields import (
     ServiceId,
 )
 from agent_mail_adapter.hosted_email.outbox import Made, Outbox
-from agent_mail_adapter.model.outcome import Verdict
-from agent_mail_adapter.model.request import Body, Label, Option, Subject
-from agent_mail_adapter.operations import recovery
-from agent_mail_adapter.operations.call import Call
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.request import Body, Label, Option, Subject
+from agent_mail_adapter.overview import abandon as giving_up
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service
@@ -68,7 +68,7 @@ class ReplyRequest(_Letter):
     message: Annotated[ServiceId, Option(metavar="ID")] = Field(description="The email to answer.")
 
 
-class AbandonRequest(InboxRequest, recovery.AbandonRequest):
+class AbandonRequest(InboxRequest, giving_up.AbandonRequest):
     @model_validator(mode="after")
     def _one_selector(self) -> Self:
         """A key belongs to the inbox here, so it needs no agent."""

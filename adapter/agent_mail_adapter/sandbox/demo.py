@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Sequence
 
-from agent_mail_adapter.frontends.cli.arguments import Parser
-from agent_mail_adapter.frontends.cli.commands import Command
-from agent_mail_adapter.frontends.cli.output import json_line
-from agent_mail_adapter.frontends.cli.render import console, rendered, text
-from agent_mail_adapter.frontends.client import Client
-from agent_mail_adapter.model.outcome import Outcome, degraded, ok
-from agent_mail_adapter.model.receipt import Receipt
-from agent_mail_adapter.operations.engine import Interrupted, record
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import json_line
+from agent_mail_adapter.cli.render import rendered
+from agent_mail_adapter.cli.widgets import console, text
+from agent_mail_adapter.client.clients import Client
+from agent_mail_adapter.engine.run import Interrupted, record
+from agent_mail_adapter.models.outcome import Outcome, degraded, ok
+from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.sandbox.scene import Scene, scene
 
 

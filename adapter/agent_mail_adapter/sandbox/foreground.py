@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agent_mail_adapter.frontends.cli.arguments import Parser
-from agent_mail_adapter.frontends.cli.commands import Command
-from agent_mail_adapter.frontends.cli.output import show
-from agent_mail_adapter.frontends.client import Client
-from agent_mail_adapter.model.outcome import degraded, ok
-from agent_mail_adapter.operations.engine import record
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.client.clients import Client
+from agent_mail_adapter.engine.run import record
+from agent_mail_adapter.models.outcome import degraded, ok
 from agent_mail_adapter.sandbox.scene import Scene, scene
 
 

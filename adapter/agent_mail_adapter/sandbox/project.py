@@ -4,9 +4,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from agent_mail_adapter.frontends.client import Client
+from agent_mail_adapter.client.clients import Client
 from agent_mail_adapter.sandbox.server import Sandbox
-from agent_mail_adapter.state.repository import git
+from agent_mail_adapter.storage.repository import git
 
 
 class BoundProject:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_mail_adapter.frontends.cli.render import console, text
-from agent_mail_adapter.model.outcome import Outcome, Verdict
+from agent_mail_adapter.cli.widgets import console, text
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.sandbox.environment import SandboxError
 from agent_mail_adapter.sandbox.server import Sandbox
-from agent_mail_adapter.state.repository import git
+from agent_mail_adapter.storage.repository import git
 
 
 class Scene(NamedTuple):

@@ -23,7 +23,7 @@ from agent_mail_adapter.sandbox.environment import (
     last_lines,
     no_progress,
 )
-from agent_mail_adapter.state.process_table import UNREADABLE, descendants
+from agent_mail_adapter.storage.process_table import UNREADABLE, descendants
 
 HOST = "127.0.0.1"
 START_SECONDS = 180

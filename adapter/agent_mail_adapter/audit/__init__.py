@@ -1,0 +1,1 @@
+"""Reading the journal back: listing, verifying and the report."""

@@ -1,0 +1,113 @@
+"""Reading the journal back, and checking that it is as it was written."""
+
+import re
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from agent_mail_adapter.audit.entries import EntryFilter, Selection
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok
+from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.request import Option, Request
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import journal, origin
+from agent_mail_adapter.storage.chain import Chain
+
+_UNDETECTABLE = (
+    "A rewrite that recomputes every later hash, a cut that also resets the counter, or a replaced "
+    "state folder, unless it touches entries up to a head that you kept and gave as --head.",
+    "Calls that bypassed the adapter, or used another state folder.",
+)
+_RESTORE = "Keep a copy of the state folder as evidence, and compare it with a backup or an export."
+
+
+def _hash(text: str) -> str:
+    digits = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        raise ValueError("must be the head of an earlier verify: sha256: and 64 hex digits")
+    return f"sha256:{digits}"
+
+
+class AuditListRequest(EntryFilter):
+    limit: Annotated[int, Option(metavar="N")] = Field(
+        50, ge=1, le=10_000, description="At most this many of the newest; 50 by default."
+    )
+
+
+class AuditVerifyRequest(Request):
+    head: Annotated[Annotated[str, AfterValidator(_hash)] | None, Option(metavar="HASH")] = Field(
+        None, description="The head of an earlier verify, which must still be in the chain."
+    )
+
+
+def entries_counted(count: int) -> str:
+    return f"{count} {'entry' if count == 1 else 'entries'}"
+
+
+def audit_list(call: Call, request: AuditListRequest) -> Verdict:
+    selection = Selection(call, request)
+    newest = [found.entry for found in islice(selection.newest_first(), request.limit + 1)]
+    shown = newest[: request.limit][::-1]
+    if len(newest) > len(shown):
+        summary = f"Showing the newest {entries_counted(len(shown))}; raise --limit for older ones"
+        return selection.verdict(summary, "more_entries", entries=shown)
+    return selection.verdict(f"Found {entries_counted(len(shown))}", entries=shown)
+
+
+def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
+    from agent_mail_adapter.models.conformity import entry_fault
+
+    chain = Chain(journal.issued(call.database))
+    malformed, first_fault, head_at = [], "", None
+    for row in journal.rows(call.database):
+        if not call.deadline.remaining():
+            return degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
+        chain.add(row)
+        head_at = row.seq if row.hash == request.head else head_at
+        if fault := entry_fault(row.entry):
+            malformed.append(row.seq)
+            first_fault = first_fault or fault
+    faults = chain.faults()
+    if origin.is_replaced(call.home, call.database):
+        faults["replaced"] = (
+            "The journal begins with another entry than it did: it was deleted, or replaced. "
+            f"To accept this one, delete {origin.FILE} in {call.home}."
+        )
+    if not faults and not chain.count:
+        return origin.no_journal(call.home)
+    if malformed:
+        faults["schema"] = f"Entry {listed(malformed)} breaks the schema; the first {first_fault}."
+    if request.head and head_at is None:
+        faults["head"] = (
+            "The earlier head is not in the journal: it was cut, rewritten or replaced."
+        )
+    passed = {
+        "edited": "Every entry matches its hash.",
+        "missing": "The sequence has no gap.",
+        "reordered": "No entry was found in another's place.",
+        "truncated": "The last entry issued is there.",
+        "replaced": "Nothing shows that this state folder had another journal.",
+        "schema": "Every entry is well formed, and every receipt matches its schema.",
+        **({"head": f"The earlier head is entry {head_at}."} if request.head else {}),
+    }
+    checks = [
+        Check(name=name, result="failed", detail=faults[name], remedy=_RESTORE)
+        if name in faults
+        else Check(name=name, result="passed", detail=detail)
+        for name, detail in passed.items()
+    ]
+    fields: dict[str, Any] = {
+        "checks": checks,
+        "head": chain.head or None,
+        "not_observed": _UNDETECTABLE,
+    }
+    if faults:
+        summary = f"The journal is not as it was written ({listed(faults, 6)}); see checks."
+        return degraded("journal_damaged", summary, **fields)
+    return ok(
+        f"The chain of {entries_counted(chain.count)} in {call.home} is intact; keep its head "
+        "elsewhere to show a later rewrite.",
+        **fields,
+    )

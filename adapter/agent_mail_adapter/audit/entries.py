@@ -1,0 +1,248 @@
+"""Choosing journal entries: the one filter behind every list, export and report."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail.reading import names_thread
+from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.models.receipt import Entry
+from agent_mail_adapter.models.request import (
+    Flag,
+    Name,
+    Option,
+    Pattern,
+    Request,
+    Thread,
+    lowered,
+    seconds,
+)
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import journal
+from agent_mail_adapter.storage.repository import Repository
+
+_PATHS_REMEMBERED = 10_000
+
+
+def _point_in_time(value: Any) -> datetime:
+    with suppress(ValueError, OverflowError, OSError):
+        return moment(time.time() - seconds(value))
+    with suppress(ValueError, OverflowError, OSError, TypeError):
+        given = datetime.fromisoformat(value.strip().upper()) if isinstance(value, str) else value
+        return moment(datetime.timestamp(given))
+    raise ValueError("must be a time such as 2026-03-01T09:30Z, or a duration back such as 2h")
+
+
+When = Annotated[datetime, BeforeValidator(_point_in_time, datetime | str | float)]
+
+
+class EntryFilter(Request):
+    # An audit that the caller's own name narrowed unasked would hide every other agent.
+    never_inherited: ClassVar[tuple[str, ...]] = ("agent",)
+
+    agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
+        None, description="Only calls made under this name."
+    )
+    thread: Annotated[Thread | None, Option(metavar="T")] = Field(
+        None, description="Only entries on this thread, or about a lease whose reason names it."
+    )
+    path: Annotated[Pattern | None, Option(metavar="PATH")] = Field(
+        None, description="Only entries about a path or pattern that overlaps this one."
+    )
+    outcome: Annotated[Outcome | None, BeforeValidator(lowered), Option(metavar="O")] = Field(
+        None, description="Only receipts with this outcome, such as conflict or degraded."
+    )
+    since: Annotated[When | None, Option(metavar="WHEN")] = Field(
+        None, description="An ISO time (local without a zone), or a duration back from now."
+    )
+    until: Annotated[When | None, Option(metavar="WHEN")] = Field(
+        None, description="The latest time, in the same forms."
+    )
+    all_projects: Flag = Field(False, description="Every project in this host's journal.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("since must not be later than until")
+        if self.path and self.all_projects:
+            raise ValueError("path belongs to one project, so it cannot go with all_projects")
+        return self
+
+
+class Found(NamedTuple):
+    content: dict[str, Any]
+    """The whole entry, as journaled."""
+    entry: Entry
+    reasons: list[str]
+    """Of the leases that it is about."""
+
+
+class Selection:
+    """The entries that pass a filter, read a few at a time. It needs no server."""
+
+    def __init__(self, call: Call, wanted: EntryFilter) -> None:
+        call.agent = None  # The name is a filter here, and says nothing of who is calling.
+        self._call, self._wanted = call, wanted
+        self._in_project = _project_test(call)
+        self._overlaps = PathRules(call).test(wanted.path) if wanted.path else None
+        self._end = journal.last_seq(call.database)
+        self.unreadable: set[int] = set()
+
+    def newest_first(self) -> Iterator[Found]:
+        return self._scan(newest_first=True)
+
+    def oldest_first(self, limit: int | None = None) -> Iterator[Found]:
+        """All of them, or the newest `limit`."""
+        oldest = limit and next(islice(self.newest_first(), limit - 1, None), None)
+        return self._scan(first=oldest.entry.seq if oldest else None)
+
+    def verdict(self, summary: str, /, code: str | None = None, **fields: Any) -> Verdict:
+        """`ok`, unless an entry that might have matched could not be read."""
+        if not self.unreadable:
+            return ok(f"{summary}.", code=code, **fields)
+        damage = f"entry {listed(sorted(self.unreadable))} cannot be read"
+        return degraded(
+            "journal_damaged", f"{summary}, but {damage}; run `ama audit verify`.", **fields
+        )
+
+    def _scan(self, *, newest_first: bool = False, first: int | None = None) -> Iterator[Found]:
+        database = self._call.database
+        for row in journal.rows(database, newest_first=newest_first, first=first, last=self._end):
+            if not self._call.deadline.remaining():
+                raise degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
+            try:
+                content = json.loads(row.entry)
+                found = self._passing(row, content)
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                self.unreadable.add(row.seq)
+                continue
+            if found:
+                yield found
+
+    def _passing(self, row: journal.Row, content: dict[str, Any]) -> Found | None:
+        wanted, told = self._wanted, content.get("receipt", content)
+        at = datetime.fromisoformat(content["at"])
+        if (
+            not (wanted.since or at) <= at <= (wanted.until or at)
+            or wanted.outcome not in (None, told.get("outcome"))
+            or (wanted.agent and wanted.agent.lower() != told.get("agent", "").lower())
+            or not (wanted.all_projects or self._in_project(content))
+        ):
+            return None
+        threads, paths, reasons = _subjects(content, self._call)
+        if (thread := wanted.thread) and not (
+            thread.lower() in map(str.lower, threads)
+            or any(names_thread(reason, thread) for reason in reasons)
+        ):
+            return None
+        if self._overlaps and not any(map(self._overlaps, paths)):
+            return None
+        shown = {
+            name: told.get(name) for name in ("project", "agent", "outcome", "code", "summary")
+        }
+        shown |= {"threads": threads, "paths": paths, "call": told.get("id") or told.get("call")}
+        entry = Entry(
+            seq=row.seq,
+            hash=row.hash,
+            at=at,
+            kind=content["kind"],
+            operation=told["operation"],
+            **{name: value for name, value in shown.items() if value},
+        )
+        return Found(content, entry, reasons)
+
+
+def _project_test(call: Call) -> Callable[[dict[str, Any]], bool]:
+    real = cache(os.path.realpath)
+    names = {real(call.request.project)}
+    # The record outlives the checkout, so a bound folder that is gone can still be audited.
+    gone = next((b for b in call.bindings if b.checkout in names), None)
+    if gone and not os.path.isdir(gone.checkout):
+        call.binding, call.repository = gone, Repository(gone.checkout)
+    else:
+        names.update(call.repository.worktrees())
+    with suppress(Verdict):
+        names |= {real(call.binding.project_key), call.binding.checkout}
+
+    def in_project(content: dict[str, Any]) -> bool:
+        parts = (content, content.get("receipt", {}), content.get("request", {}))
+        named = [part["project"] for part in parts if "project" in part]
+        # A malformed call names no project, so it may have been meant for any.
+        return not named or any(real(name) in names for name in named)
+
+    return in_project
+
+
+class PathRules:
+    """How a path that is asked for meets the journal's. Make a `Selection` first: it finds the
+    binding. Paths of several projects are compared without any checkout's files."""
+
+    def __init__(self, call: Call, *, has_checkout: bool = True) -> None:
+        from agent_mail_adapter.patterns import Tree
+
+        self._call, self.has_checkout = call, has_checkout
+        self.roots = call.repository.worktrees()
+        self.tree, self.prefix = Tree(call.repository.top if has_checkout else os.devnull), ""
+        if has_checkout and "binding" in vars(call):
+            self.tree, self.prefix = call.tree, call.on_ledger("")
+
+    def asked(self, path: str) -> list[str]:
+        return [self.prefix + pattern for pattern in self._call.normalised([path], "path")]
+
+    def test(self, asked: str) -> Callable[[str], bool]:
+        from agent_mail_adapter.patterns import PatternSet
+
+        patterns = self.asked(asked)
+
+        @lru_cache(_PATHS_REMEMBERED)
+        def overlaps(path: str) -> bool:
+            stored = PatternSet([path], self.tree, roots=lambda: self.roots)
+            return any(stored.overlapping(pattern) for pattern in patterns)
+
+        return overlaps
+
+
+def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str], list[str]]:
+    """An entry's threads, paths and lease reasons. A listing is not about all it shows."""
+    request, receipt = content.get("request", {}), content.get("receipt", {})
+    operation = (receipt or content)["operation"]
+    if operation.startswith("audit"):
+        return [], [], []
+    detail = content.get("detail", {})
+    asked = [request, *(step for step in request.values() if isinstance(step, dict))]
+    told = [receipt, *receipt.get("steps", ())]
+    threads = [part.get("thread") for part in (content, *asked)]
+    threads += [part.get("message", {}).get("thread") for part in told]
+    prefix = next(
+        (b.prefix for b in call.bindings if b.prefix and b.checkout == request.get("project")), None
+    )
+    paths = [
+        f"{prefix}/{path}" if prefix and not os.path.isabs(path) else path
+        for part in asked
+        for path in part.get("paths") or ()
+    ]
+    leases = [Lease(*lease) for lease in detail.get("leases", ())]
+    paths += [*detail.get("paths", ()), *(lease.path for lease in leases)]
+    reasons = [part.get("reason") for part in (*asked, detail) if part.get("paths")]
+    reasons += [lease.reason for lease in leases]
+    for part in told if operation not in ("reservations", "status") else ():
+        rows = [row for name in ("reservations", "released", "lost") for row in part.get(name, ())]
+        conflicts = part.get("conflicts", ())
+        paths += [row["path"] for row in (*rows, *conflicts)]
+        reasons += [row["reason"] for row in (*rows, *(c["reservation"] for c in conflicts))]
+    return _distinct(threads), _distinct(paths), _distinct(reasons)
+
+
+def _distinct(texts: list[Any]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))

@@ -1,0 +1,174 @@
+"""What the page draws: the chosen calls, and the leases and messages that go with them."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_mail_adapter.audit.entries import EntryFilter, Found, PathRules, Selection
+from agent_mail_adapter.audit.report.leases import Lease, Leases
+from agent_mail_adapter.audit.report.messages import Message, Messages
+from agent_mail_adapter.audit.report.paths import path_filter
+from agent_mail_adapter.audit.report.subjects import Subjects, subjects
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.receipt import Receipt
+
+ADMIN_OPERATIONS = frozenset(
+    {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
+    | {"guard-install", "guard-uninstall", "grant", "set-key"}
+)
+_MAIL_OPERATIONS = ("send", "reply", "ack")
+_KINDS = {"conflict": "conflict", "ownership_conflict": "conflict"}
+_KINDS |= dict.fromkeys(("degraded", "unavailable"), "degraded")
+_KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
+
+
+class Timeline:
+    """Leases and messages are read from the whole project's entries, whatever the filter: a release
+    that the filter hides must not make its lease look expired."""
+
+    def __init__(self, call: Call, wanted: EntryFilter, limit: int) -> None:
+        self._call, self._wanted, self._now = call, wanted, time.time()
+        project = EntryFilter(project=wanted.project, all_projects=wanted.all_projects)
+        self.selection = Selection(call, project)
+        self._rules = PathRules(call, has_checkout=not wanted.all_projects)
+        self._overlaps = self._rules.test(wanted.path) if wanted.path else None
+        self._since = wanted.since.timestamp() if wanted.since else float("-inf")
+        self._until = wanted.until.timestamp() if wanted.until else float("inf")
+        self._leases, self._messages = Leases(), Messages()
+        self._ledgers: dict[str | None, str] = {}
+        self._answered: set[str] = set()
+        self._callers: dict[int, str | None] = {}
+        self._with_outcome: dict[int, float] = {}
+        """When each receipt with the wanted outcome was written."""
+        for found in self.selection.oldest_first():
+            self._learn(found)
+
+        chosen: deque[dict[str, Any]] = deque(maxlen=limit)
+        self.found = 0
+        for drawn in self._chosen_calls():
+            chosen.append(drawn)
+            self.found += 1
+        self.calls = list(chosen)
+        if self.found > limit:
+            self._since = self.calls[0]["at"]
+
+    def content(self) -> dict[str, Any]:
+        leases = [
+            vars(lease) | about
+            for lease in self._leases.at(self._now)
+            if self._has_lease(lease) and self._passes(about := self._of_lease(lease))
+        ]
+        messages = [
+            vars(message) | about | {"acks": [vars(ack) for ack in message.acks]}
+            for message in self._messages
+            if self._has_message(message)
+            and self._passes(about := subjects(_parties(message), [message.thread]))
+        ]
+        paths = sorted({path for item in (*self.calls, *leases) for path in item["paths"]})
+        return {
+            "now": self._now,
+            "calls": self.calls,
+            "leases": leases,
+            "messages": messages,
+            "paths": path_filter(self._call, self._rules, paths),
+        }
+
+    def _chosen_calls(self) -> Iterator[dict[str, Any]]:
+        holders: defaultdict[int, list[str]] = defaultdict(list)
+        parties: defaultdict[int, list[str]] = defaultdict(list)
+        for lease in self._leases:
+            for seq in lease.entries:
+                holders[seq].append(lease.agent)
+        for message in self._messages:
+            for seq in message.entries:
+                parties[seq] += _parties(message)
+        for found in self.selection.oldest_first():
+            entry = found.entry
+            if (
+                (entry.kind == "receipt" or entry.call not in self._answered)
+                and entry.seq not in self.selection.unreadable
+                and self._wanted.outcome in (None, entry.outcome)
+                and self._in_period(entry.at.timestamp())
+            ):
+                agents = [entry.agent, *holders.get(entry.seq, ())]
+                if entry.operation in _MAIL_OPERATIONS:
+                    agents += parties.get(entry.seq, ())
+                about = subjects(agents, entry.threads, found.reasons, entry.paths)
+                if self._passes(about):
+                    yield _call(found) | about
+
+    def _learn(self, found: Found) -> None:
+        content, entry, _ = found
+        if entry.kind != "receipt":
+            return
+        try:
+            receipt = Receipt.model_validate(content["receipt"])
+        except (ValidationError, KeyError):
+            self.selection.unreadable.add(entry.seq)
+            return
+        self._answered.add(receipt.id)
+        self._callers[entry.seq] = entry.agent
+        if self._wanted.outcome in (None, entry.outcome):
+            self._with_outcome[entry.seq] = entry.at.timestamp()
+        if "mailbox" in content:  # Ids start again in another mailbox.
+            self._ledgers[receipt.project] = content["mailbox"]
+        ledger = self._ledgers.get(receipt.project, "")
+        if receipt.steps:  # Each step has an entry of its own, but a loss is seen between steps.
+            self._leases.read_losses(entry.seq, ledger, receipt)
+        else:
+            self._leases.read(entry.seq, ledger, receipt)
+            self._messages.read(entry.seq, ledger, receipt)
+
+    def _of_lease(self, lease: Lease) -> Subjects:
+        agents = (lease.agent, *(self._callers[seq] for seq in lease.entries))
+        return subjects(agents, reasons=[lease.reason], paths=[lease.path])
+
+    def _passes(self, about: Subjects) -> bool:
+        agent, thread = self._wanted.agent, self._wanted.thread
+        return (
+            (not agent or agent.lower() in about["agents"])
+            and (not thread or thread.lower() in about["threads"])
+            and (not self._overlaps or any(map(self._overlaps, about["paths"])))
+        )
+
+    def _in_period(self, at: float) -> bool:
+        return self._since <= at <= self._until
+
+    def _has_lease(self, lease: Lease) -> bool:
+        """One that was taken before the period may have been held all through it."""
+        if lease.ended < self._since or lease.start > self._until:
+            return False
+        return not self._wanted.outcome or any(seq in self._with_outcome for seq in lease.entries)
+
+    def _has_message(self, message: Message) -> bool:
+        times = (self._with_outcome[seq] for seq in message.entries if seq in self._with_outcome)
+        return any(map(self._in_period, times))
+
+
+def _parties(message: Message) -> list[str]:
+    return [message.sender, *message.to, *(ack.recipient for ack in message.acks)]
+
+
+def _call(found: Found) -> dict[str, Any]:
+    content, entry, _ = found
+    receipt = content.get("receipt", {})
+    kind = _KINDS.get(entry.outcome or "degraded", "call")
+    is_admin = entry.operation.partition(" ")[0] in ADMIN_OPERATIONS
+    steps = receipt.get("steps", ())
+    if any(step["outcome"] == entry.outcome for step in steps):
+        kind = "call"  # The step's own entry stands for it.
+    return {
+        "seq": entry.seq,
+        "at": entry.at.timestamp(),
+        "kind": "admin" if is_admin and kind != "degraded" else kind,
+        "operation": entry.operation,
+        "project": entry.project,
+        "agent": entry.agent,
+        "outcome": entry.outcome or "no receipt",
+        "summary": entry.summary
+        or "A write was begun, and no receipt followed: the caller was killed, or is still at it.",
+        "receipt": receipt or content,
+    }

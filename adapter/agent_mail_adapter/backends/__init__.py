@@ -1,0 +1,1 @@
+"""A backend translates between the rules and one way of reaching Agent Mail."""

@@ -1,0 +1,79 @@
+"""What a storage root shows of a server's projects, where this host can see the root.
+
+It is only ever a witness: it can show that a server's answer left something out.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from agent_mail_adapter.backends.protocol import Lease
+
+
+def folder(root: str, *parts: str) -> str:
+    return os.path.join(root, "projects", *parts)
+
+
+def _subfolders(path: str) -> set[str] | None:
+    try:
+        return {entry.name for entry in os.scandir(path) if entry.is_dir()}
+    except OSError:
+        return None
+
+
+def slugs(root: str) -> set[str]:
+    return _subfolders(folder(root)) or set()
+
+
+def has_no_other_agent(root: str, slug: str, names: Iterable[str]) -> bool:
+    """Whether the root shows that the project never had an agent beside these."""
+    archived = _subfolders(folder(root, slug, "agents"))
+    return bool(archived) and archived == set(names)
+
+
+def _record(path: str) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        record = json.load(file)
+        return record if isinstance(record, dict) and type(record.get("id")) is int else None
+    return None
+
+
+def _file(root: str, slug: str, lease: Lease) -> str:
+    """It is named by the pattern, and holds the last reservation that was written with it."""
+    name = hashlib.sha1(lease.path.strip().encode(), usedforsecurity=False).hexdigest()
+    return folder(root, slug, "file_reservations", f"{name}.json")
+
+
+def is_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
+    """Whether the root has the newest row of a listing. Another server's root, or an old copy at
+    the same path, has a log that would never show a change."""
+    if not leases:
+        return os.path.isdir(folder(root, slug))
+    newest = max(leases, key=lambda lease: lease.id)
+    record = _record(_file(root, slug, newest))
+    return record is not None and bool(record["id"] >= newest.id)
+
+
+def shows_an_end(root: str, slug: str, leases: Iterable[Lease], *, within: float) -> bool:
+    """A sweep writes the first lease's record even if git then fails, and leaves the rest."""
+    for lease in leases:
+        with suppress(OSError):
+            path = _file(root, slug, lease)
+            record = _record(path) if os.stat(path).st_mtime > time.time() - within else None
+            if record and record["id"] == lease.id and record.get("released_ts"):
+                return True
+    return False
+
+
+def reservations(root: str, slug: str, *, within: float | None = None) -> Iterator[dict[str, Any]]:
+    """All records, or those written within so many seconds."""
+    with suppress(OSError), os.scandir(folder(root, slug, "file_reservations")) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                is_wanted = within is None or entry.stat().st_mtime > time.time() - within
+                if is_wanted and (record := _record(entry.path)):
+                    yield record

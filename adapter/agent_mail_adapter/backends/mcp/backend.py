@@ -1,0 +1,91 @@
+"""Agent Mail's MCP tools and resources as a backend: writing mail, and what the server has."""
+
+from typing import Any
+
+from agent_mail_adapter.backends import archive, key_marks
+from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
+from agent_mail_adapter.backends.mcp.resources import SCHEME
+from agent_mail_adapter.backends.mcp.sources import INBOXES, SOURCES
+from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.protocol import Blocked, Delivery, Draft, Rejected, Unknown
+from agent_mail_adapter.backends.shapes import understood
+from agent_mail_adapter.models.outcome import Verdict
+
+
+class McpBackend(McpMailboxes):
+    @understood
+    def sources(self, need: Need) -> list[str]:
+        self.resources.ask_again()
+        return [source.rstrip("/") for source in SOURCES[need] if self._has(source)]
+
+    def _has(self, source: str) -> bool:
+        if source == INBOXES:
+            is_visible = self.binding.slug in archive.slugs(self.binding.storage_root)
+            return is_visible and any(map(self._has, SOURCES[Need.INBOX]))
+        if source.startswith(SCHEME):
+            name = source.removeprefix(SCHEME)
+            return self.resources.has(name.rstrip("/"), takes_a_value=name.endswith("/"))
+        if source == "fetch_inbox":
+            is_harmless = self._fetching_marks_nothing() or self._fetching_is_promised_to()
+            return is_harmless and self.tools.has(source)
+        return self.tools.has(source)
+
+    @understood
+    def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery:
+        arguments = {
+            "sender_name": sender,
+            "thread_id": draft.thread,
+            "to": draft.to,
+            "cc": draft.cc or None,
+            "subject": draft.subject,
+            "body_md": key_marks.as_stored(draft.body, draft.key_mark),
+            "importance": draft.importance,
+            "ack_required": draft.ack_required,
+        }
+        # Converting images would make the server read files from its own disk.
+        reply = self.act(
+            "send_message", sender, arguments, convert_images=False, idempotency_key=idempotency_key
+        )
+        if "deliveries" not in reply and "message_id" in reply:
+            return self._read_back(sender, int(reply["message_id"]), draft.thread)
+        return self._delivery(reply)
+
+    def _delivery(self, reply: Any) -> Delivery:
+        entries = {entry["project"]: entry["payload"] for entry in reply.get("deliveries", ())}
+        errors = [part["error"] for part in (reply, *entries.values()) if "error" in part]
+        blocked = tuple(
+            Blocked(row["holder"], row["path_pattern"], row["surface"])
+            for error in errors
+            if isinstance(error, dict)
+            for row in error.get("conflicts", ())
+        )
+        copies = {key: self.mail(row) for key, row in entries.items() if "error" not in row}
+        if errors and not blocked and not copies:
+            raise Rejected("server_error", f"The server said: {self.tools.rpc.quote(errors[0])}")
+        if reply.get("deliveries") == [] and not errors:
+            raise Rejected(
+                "not_delivered",
+                "The server took the message but delivered it to nobody; it may want the recipient "
+                "to accept a contact request first (see `ama contact list`).",
+            )
+        if not errors and not copies:
+            raise Unknown("bad_reply", "The server's reply names no stored message.")
+        return Delivery(copies, blocked)
+
+    def _read_back(self, sender: str, message_id: int, thread: str) -> Delivery:
+        """A reply with only an id does not show what was stored, or for whom."""
+        try:
+            mail, named = self.message(message_id, thread), self.recipients(message_id)
+            if mail and named is not None:
+                return Delivery({self.binding.project_key: mail.addressed(named)})
+            sent = next((m for m in self.outbox(sender, 2) if m.id == message_id), None)
+        except Verdict as failure:  # The write was sent, whatever became of these reads.
+            raise Unknown(failure.code or "unverified", failure.summary) from None
+        if not (mail and sent):
+            raise Unknown("unverified", "The server's reply does not show the stored message.")
+        return Delivery({self.binding.project_key: mail._replace(to=sent.to, cc=sent.cc)})
+
+    @understood
+    def acknowledge(self, agent: str, message_id: int) -> bool:
+        arguments = {"agent_name": agent, "message_id": message_id}
+        return self.act("acknowledge_message", agent, arguments)["acknowledged"] is True

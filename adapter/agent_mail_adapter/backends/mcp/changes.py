@@ -1,0 +1,114 @@
+"""Telling that no reservation changed, without the sweep that a listing costs.
+
+Two witnesses must agree. The tested servers commit each reservation change to the archive before
+they reply, which appends a line to git's log of HEAD. They also count each tool's calls and errors,
+which shows a call that failed halfway, and a restart. Neither witness supplies a fact: they can
+only make a remembered listing invalid.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from agent_mail_adapter.backends.mcp.resources import Resources
+from agent_mail_adapter.backends.protocol import Lease, Mark, Rejected, Unsupported
+from agent_mail_adapter.models.clock import instant
+
+TOOL_NAMES = {
+    "reserve": "file_reservation_paths",
+    "renew": "renew_file_reservations",
+    "release": "release_file_reservations",
+}
+_SUBJECT = b"\tfile_reservation: "
+_REGISTRATION = b"\tagent: profile "
+_ANCHOR_BYTES = 256
+_LONGEST_TAIL = 1 << 20
+
+
+def _counts(resources: Resources) -> dict[str, list[int]]:
+    try:
+        metrics = resources.read("tooling/metrics")["tools"]
+    except (Rejected, Unsupported):
+        return {}
+    return {tool["name"]: [tool["calls"], tool["errors"]] for tool in metrics}
+
+
+def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
+    """The log's size and its bytes from `start`, or its last few."""
+    try:
+        with open(os.path.join(root, ".git", "logs", "HEAD"), "rb") as log:
+            if start is None:
+                start = max(0, log.seek(0, os.SEEK_END) - _ANCHOR_BYTES)
+            log.seek(start)
+            tail = log.read(_LONGEST_TAIL)
+    except OSError:
+        return 0, b""
+    return start + len(tail), tail
+
+
+def _position(size: int, tail: bytes) -> Mark | None:
+    if not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
+        return None
+    return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex()}
+
+
+def position(root: str) -> Mark | None:
+    """The end of the log."""
+    return _position(*_read_log(root, None))
+
+
+def _read_on(root: str, old: Mark) -> tuple[Mark | None, bytes]:
+    """The end of the log, if it continues from `old`, and what it has gained."""
+    anchor = bytes.fromhex(old["anchor"])
+    size, tail = _read_log(root, old["size"] - len(anchor))
+    return _position(size, tail) if tail.startswith(anchor) else None, tail[len(anchor) :]
+
+
+def nobody_registered(root: str, since: Mark) -> bool:
+    """In any project: on the fork, registering in one retires a namesake in another."""
+    end, gained = _read_on(root, since)
+    return end is not None and _REGISTRATION not in gained
+
+
+def witness(resources: Resources, root: str) -> Mark | None:
+    end = position(root)
+    return end and recounted(resources, end)
+
+
+def recounted(resources: Resources, mark: Mark) -> Mark:
+    counted = instant()
+    return mark | {"counts": _counts(resources), "counted": counted}
+
+
+def sound(mark: Mark | None) -> Mark | None:
+    """Counts start again at a restart, and a crash can leave a row that the log lacks. With a
+    successful reserve among them, they cannot return to these values without a line in the log."""
+    calls, errors = mark["counts"].get(TOOL_NAMES["reserve"], (0, 0)) if mark else (0, 0)
+    return mark if calls > errors else None
+
+
+def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+    """The first witness: the log has only the caller's own rows. The counts are a forecast."""
+    end, gained = _read_on(root, old)
+    lines = gained.split(b"\n")
+    changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
+    if not end or changes != Counter(f"{lease.agent} {lease.path}".encode() for lease in own):
+        return None
+    expected = dict(old["counts"])
+    if write:
+        calls, errors = expected.get(TOOL_NAMES[write], (0, 0))
+        expected[TOOL_NAMES[write]] = [calls + 1, errors]
+    return old | end | {"counts": expected}
+
+
+def agrees(counted: Mark, forecast: Mark) -> bool:
+    """The second witness: the server's counts are as forecast.
+
+    Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
+    """
+    counts, expected = counted["counts"], forecast["counts"]
+    for name in counts.keys() | expected.keys():
+        now, then = counts.get(name, [0, 0]), expected.get(name, [0, 0])
+        if now != then if "reservation" in name else now < then:
+            return False
+    return True

@@ -1,0 +1,156 @@
+"""One call's connection to a server: its tools and resources, its clock, and agents' tokens."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from agent_mail_adapter.backends.agent_tokens import Presenter
+from agent_mail_adapter.backends.capabilities import Capabilities
+from agent_mail_adapter.backends.mcp.http import Connection, is_loopback
+from agent_mail_adapter.backends.mcp.refusals import ServerError, token_needed
+from agent_mail_adapter.backends.mcp.resources import Resources
+from agent_mail_adapter.backends.mcp.rpc import Rpc
+from agent_mail_adapter.backends.mcp.sources import SOURCES
+from agent_mail_adapter.backends.mcp.tools import Tools
+from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.protocol import Unsupported, lacks
+from agent_mail_adapter.backends.shapes import ZONE_STEP, as_epoch, understood
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
+
+_T = TypeVar("_T")
+TOKEN_PARAMETERS = ("agent_token", "registration_token", "sender_token")
+
+
+def token_in(variable: str) -> str:
+    token = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[ -~]+", token):
+        # The name is not repeated: a user may have given the token itself in its place.
+        state = "holds characters that no token has" if token else "is not set"
+        raise refused("no_token", f"The variable named by --token-env {state}.")
+    return token
+
+
+def bearer_token(binding: Binding) -> str | None:
+    if not binding.token_env:
+        return None
+    url = binding.url or ""
+    if url.startswith("http:") and not is_loopback(url) and not binding.allow_plain_token:
+        raise refused(
+            "plain_text_token",
+            f"The token would travel to {url} in clear text; use https, or bind with "
+            "--allow-plain-token.",
+        )
+    return token_in(binding.token_env)
+
+
+def no_way_to(need: Need) -> Unsupported:
+    return lacks(f"way to {need} (looked for {listed(s.rstrip('/') for s in SOURCES[need])})")
+
+
+class McpSession(Presenter):
+    def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
+        self.binding = binding
+        self.memory = memory
+        self.learned = memory.of(f"server {binding.url}")
+        """What holds for all of this server's projects."""
+        connection = Connection(binding.url or "", deadline, binding.ca_file)
+        self.tools = Tools(Rpc(connection, bearer_token(binding), self.learned))
+        self.resources = Resources(self.tools, self.learned)
+        self._recalled: Capabilities | None = None
+        """Set where the server was shown to be the very process that an earlier call asked."""
+
+    @property
+    @understood
+    def capabilities(self) -> Capabilities:
+        if self._recalled and self.tools.offer_if_read is None:
+            return self._recalled
+        return self.tools.capabilities
+
+    @understood
+    def discover(self) -> None:
+        self.tools.offer  # noqa: B018
+
+    def now(self) -> float:
+        return time.time() + self.tools.rpc.clock_skew
+
+    def close(self) -> None:
+        self.tools.rpc.close()
+
+    # Where a server shifts its times by its zone, the shift is learned from each reply that stamps
+    # the present.
+
+    @cached_property
+    def _zone_shift(self) -> int | None:
+        shift: int | None = self.memory.get("zone_shift")
+        return shift
+
+    def times_are_sound(self) -> bool:
+        return self._zone_shift is not None or not self.capabilities.shifts_times
+
+    def _learn_zone(self, present: float) -> None:
+        shift = round((present - self.now()) / ZONE_STEP) * ZONE_STEP
+        shift = shift if self.capabilities.shifts_times else 0
+        if shift != self._zone_shift:
+            self._zone_shift = shift
+            self.memory.set("zone_shift", shift)
+
+    def time_of(self, stamp: str | int) -> float:
+        return as_epoch(stamp) - (self._zone_shift or 0)
+
+    def first(self, need: Need, *ways: Callable[[], _T]) -> _T:
+        """The answer of the first way that the server supports."""
+        was_asked = self.resources.is_fresh
+        for way in ways:
+            with suppress(Unsupported):
+                return way()
+        if was_asked:
+            raise no_way_to(need)
+        self.resources.ask_again()
+        return self.first(need, *ways)
+
+    def wants_agent_tokens(self) -> bool:
+        return any({*TOKEN_PARAMETERS} & {*names} for names in self.tools.offer.parameters.values())
+
+    def _token(self, agent: str) -> str | None:
+        if token := self.token(agent):
+            self.tools.rpc.secrets.add(token)
+        return token
+
+    def act(self, tool: str, agent: str, arguments: dict[str, Any], **optional: Any) -> Any:
+        """Call a tool on this ledger, with the agent's token if the tool takes one."""
+        token = self._token(agent)
+        arguments = {"project_key": self.binding.project_key, **arguments}
+        try:
+            return self.tools.call(
+                tool, arguments, **dict.fromkeys(TOKEN_PARAMETERS, token), **optional
+            )
+        except ServerError as error:
+            if agent and self.tools.parameters(tool) & {*TOKEN_PARAMETERS} and error.says("token"):
+                raise token_needed(agent, error, presented=bool(token)) from None
+            raise
+
+    def read_as(self, name: str, agent: str, query: Mapping[str, object]) -> Any:
+        """Read a resource of this agent's, with its token unless the server says it takes none."""
+        token = self._token(agent)
+        named = (key for key in TOKEN_PARAMETERS if self.resources.takes(name, key))
+        proof = {next(named, TOKEN_PARAMETERS[0]): token} if token else {}
+        try:
+            try:
+                return self.resources.read(name, agent, {**query, **proof})
+            except ServerError as error:
+                was_left_out = any(self.resources.takes(name, key) is False for key in proof)
+                if not (was_left_out and error.says("token")):
+                    raise
+            return self.resources.read(name, agent, query, unasked=proof)
+        except ServerError as error:
+            if error.says("token"):
+                raise token_needed(agent, error, presented=bool(token)) from None
+            raise

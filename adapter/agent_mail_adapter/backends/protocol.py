@@ -1,0 +1,292 @@
+"""What the rules need from a backend. All times are epoch seconds on the server's clock.
+
+Each exchange ends in one of four ways, and the last two are never confused: answered (a return
+value), `Rejected`, `NotSent` or `Unknown`.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from agent_mail_adapter.backends.capabilities import Capabilities
+from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.models.clock import Instant
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
+
+DEFAULT_IDLE_SECONDS = 1800.0
+UNSHOWN = "unshown:"
+"""Starts the fingerprint of a project whose id and age the server does not show."""
+
+
+class NotSent(Verdict):
+    """The request reached no Agent Mail, so nothing happened."""
+
+    def __init__(self, code: str, summary: str, outcome: Outcome = Outcome.UNAVAILABLE) -> None:
+        super().__init__(outcome, code, summary)
+
+
+class Rejected(Verdict):
+    """The server finished with the request and said no. Part of a write may have stuck."""
+
+    def __init__(self, code: str, summary: str) -> None:
+        super().__init__(Outcome.REFUSED, code, summary)
+
+
+class Unknown(Verdict):
+    """No usable answer came. A write may have happened, or may yet."""
+
+    def __init__(self, code: str, summary: str) -> None:
+        super().__init__(Outcome.DEGRADED, code, summary)
+
+
+class Unsupported(NotSent):
+    """The server has no such tool, resource or command."""
+
+    def __init__(self, summary: str) -> None:
+        super().__init__("unsupported", summary, Outcome.REFUSED)
+
+
+def lacks(feature: str) -> Unsupported:
+    return Unsupported(f"This Agent Mail has no {feature}.")
+
+
+def slug_of(project_key: str) -> str:
+    """The slug that Agent Mail gives a key. Different keys can share one."""
+    return re.sub(r"[^a-z0-9]+", "-", project_key.lower()).strip("-") or "project"
+
+
+class Profile(NamedTuple):
+    name: str
+    program: str
+    model: str
+    task: str
+    created: float
+    active: float
+    attachments: str = "auto"
+    kept: float = 0
+    """When this host last registered it again for its leases' sake, which is no sign of life."""
+
+    @property
+    def counted_active(self) -> float:
+        """Its last activity, as the server's idle sweep counts it."""
+        return max(self.active, self.kept)
+
+
+class Project(NamedTuple):
+    key: str
+    slug: str
+    fingerprint: str
+    agents: tuple[Profile, ...] = ()
+
+    def agent(self, name: str) -> Profile | None:
+        return next((agent for agent in self.agents if agent.name.lower() == name.lower()), None)
+
+
+class Lease(NamedTuple):
+    id: int
+    path: str
+    agent: str
+    exclusive: bool
+    reason: str
+    expires: float
+    touched: float | None = None
+    """The latest mail, edit or commit, which the server counts as the holder's activity."""
+
+    @property
+    def identity(self) -> tuple[int, str, str]:
+        """A restored mailbox gives an id out again."""
+        return self.id, self.agent, self.path
+
+    def of(self, agent: str | None) -> bool:
+        return agent is not None and self.agent.lower() == agent.lower()
+
+
+class Objection(NamedTuple):
+    """The server's own view that a reservation is in the way of a path. It may not say which."""
+
+    path: str
+    holder: str = ""
+    pattern: str = ""
+
+    def names(self, lease: Lease) -> bool:
+        return lease.of(self.holder) and lease.path == self.pattern
+
+
+class Recipient(NamedTuple):
+    name: str
+    is_copied: bool
+    has_acknowledged: bool
+
+
+class Attachment(NamedTuple):
+    name: str | None
+    type: str | None
+    size: int | None
+    path: str | None
+
+
+class Mail(NamedTuple):
+    id: int
+    thread: str
+    sender: str
+    subject: str
+    body: str | None
+    importance: str
+    ack_required: bool
+    created: float
+    to: tuple[str, ...] | None = None
+    cc: tuple[str, ...] = ()
+    """With bcc, in an outbox."""
+    attachments: tuple[Attachment, ...] = ()
+    key_mark: str | None = None
+    """Read only with the body, from which it has been taken off."""
+
+    def addressed(self, recipients: Sequence[Recipient]) -> "Mail":
+        to = tuple(each.name for each in recipients if not each.is_copied)
+        return self._replace(to=to, cc=tuple(each.name for each in recipients if each.is_copied))
+
+
+class Draft(NamedTuple):
+    thread: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...]
+    subject: str
+    body: str
+    importance: str
+    ack_required: bool
+    key_mark: str | None = None
+
+
+class Blocked(NamedTuple):
+    """A reservation that kept a message from being stored."""
+
+    holder: str
+    pattern: str
+    mailbox_path: str
+
+
+class Delivery(NamedTuple):
+    copies: dict[str, Mail]
+    """What was stored, by project key."""
+    blocked: tuple[Blocked, ...] = ()
+
+
+class IdleLimits(NamedTuple):
+    """The server's sweep settings, as far as its listings have given them away."""
+
+    inactivity: float | None = None
+    grace: float | None = None
+
+
+Mark = dict[str, Any]
+"""An opaque, JSON-safe position in the server's history of reservation changes."""
+
+
+class Backend(Protocol):
+    """One call's connection to one ledger, bounded by that call's deadline."""
+
+    binding: Binding
+    memory: Memory
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def discover(self) -> None:
+        """Learn now what a write needs to know of the server."""
+
+    def sources(self, need: Need) -> list[str]:
+        """The tools, resources or commands that the server has for this, the best first."""
+
+    def wants_agent_tokens(self) -> bool: ...
+
+    def token(self, agent: str) -> str | None: ...
+
+    def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
+        """For a block, use this token for the agent in place of the stored one."""
+
+    def now(self) -> float: ...
+
+    def times_are_sound(self) -> bool:
+        """False while the server's timestamps may be off by its time zone."""
+
+    def close(self) -> None: ...
+
+    def database(self) -> str | None:
+        """The SQLite path as the server spells it, possibly relative."""
+
+    def projects(self) -> list[Project]:
+        """Without agents. The server may leave some projects out, or list none."""
+
+    def project(self, key: str) -> Project | None:
+        """The project with this key's slug, with its agents."""
+
+    def roster(self, since: Instant | None) -> Project | None:
+        """The bound project. With `since`, what another call read after that will do."""
+
+    def ensure_project(self, key: str) -> None: ...
+
+    def home_of(self, name: str) -> str | None:
+        """The key of the only project that has this agent, where the server can tell."""
+
+    def register(
+        self, name: str | None, program: str, model: str, task: str, attachments: str
+    ) -> Profile: ...
+
+    def leases(self, *, ended_too: bool = False) -> list[Lease]:
+        """All live reservations, by id. Listing makes the server sweep."""
+
+    def idle_limits(self) -> IdleLimits: ...
+
+    def mark(self) -> Mark | None:
+        """None where changes cannot be watched."""
+
+    def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
+        """A new mark if nothing changed between `mark` and now, or some time after `since`."""
+
+    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
+        """A new mark if nothing is seen to have changed but one `tool` call that wrote `own`.
+
+        With `alone`, it must also prove that no other write came before that one.
+        """
+
+    def reserve(
+        self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+    ) -> tuple[list[Lease], list[Objection]]:
+        """The rows made, and the conflicts that the server saw."""
+
+    def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
+        """The new expiry of each id that the server says it renewed."""
+
+    def release(self, agent: str, ids: Sequence[int]) -> int:
+        """How many the server says it released."""
+
+    def force_release(self, agent: str, lease_id: int, note: str) -> None: ...
+
+    def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
+
+    def message(self, message_id: int, thread: str | None = None) -> Mail | None:
+        """`thread` is where it is expected, which helps where it cannot be read by its id."""
+
+    def recipients(self, message_id: int) -> list[Recipient] | None:
+        """None where the server does not tell this of a single message."""
+
+    def thread(self, thread: str, *, bodies: bool) -> tuple[list[Mail], bool]:
+        """Its messages by id, and whether that is known to be all of them."""
+
+    def inbox(self, agent: str, limit: int, *, bodies: bool, urgent: bool = False) -> list[Mail]:
+        """Newest first; marks nothing read. `to` or `cc` names the agent alone."""
+
+    def outbox(self, agent: str, limit: int) -> list[Mail]:
+        """Newest first, with every recipient. Slow for each message."""
+
+    def unacknowledged(self, agent: str, limit: int) -> list[Mail]: ...
+
+    def unacknowledged_reaches(self, agent: str, shown: int, newer: int) -> bool:
+        """Whether a list of this length surely covers a message with so many newer ones."""
+
+    def acknowledge(self, agent: str, message_id: int) -> bool: ...
+
+    def search(self, query: str, limit: int) -> list[Mail]: ...

@@ -1,0 +1,87 @@
+"""Checking the shape of what a backend is told."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from agent_mail_adapter.backends.protocol import Objection, Unknown
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+ZONE_STEP = 900
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """A reply of the wrong shape proves nothing."""
+
+    @wraps(method)
+    def translate(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return method(*args, **kwargs)
+        except MISSHAPEN as error:
+            raise Unknown(
+                "bad_reply",
+                f"The server's reply is not shaped like Agent Mail's ({type(error).__name__} "
+                f"in {method.__name__}).",
+            ) from None
+
+    return translate
+
+
+def as_text(value: Any) -> str:
+    """JSON can spell half a character, which no receipt could be written with."""
+    return str.encode(value, errors="replace").decode()
+
+
+def as_flag(value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError
+    return bool(value)
+
+
+def as_rows(value: Any) -> list[Any]:
+    """`{}` and `""` are empty too, but do not say that there is nothing."""
+    if not isinstance(value, list):
+        raise TypeError
+    return value
+
+
+def rows_in(reply: Any, *names: str) -> list[Any]:
+    """A list, bare or under one of these names."""
+    if isinstance(reply, dict):
+        reply = next((reply[name] for name in (*names, "result") if name in reply), None)
+    return as_rows(reply)
+
+
+def as_names(value: Any) -> tuple[str, ...]:
+    return tuple(map(as_text, as_rows(value)))
+
+
+def as_objections(conflicts: Any) -> list[Objection]:
+    """One entry has a path and either its holders, or one of them."""
+    return [
+        Objection(
+            as_text(row.get("path", "")),
+            as_text(held.get("agent") or held.get("holder") or ""),
+            as_text(held.get("path_pattern") or held.get("holder_pattern") or ""),
+        )
+        for row in conflicts or ()
+        for held in row.get("holders") or [row]
+    ]
+
+
+def as_epoch(stamp: str | int) -> float:
+    if isinstance(stamp, int):  # Microseconds. Any other unit would give a time long past.
+        if not 1e15 < stamp < 1e17:
+            raise ValueError
+        return stamp / 1e6
+    parsed = datetime.fromisoformat(stamp)
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC).timestamp()
+
+
+def fingerprint_of(project_id: object, created: str | int) -> str:
+    """Without the part of the time that a change of the server's zone would alter."""
+    return f"{project_id}:{as_epoch(created) % ZONE_STEP:.6f}"

@@ -1,0 +1,49 @@
+"""Runs one row of the operation table from the command line."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from agent_mail_adapter.cli.arguments import Parser, read_request, with_environment
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.table import OPERATIONS
+
+
+def parser(command: Command) -> Parser:
+    built = Parser(f"ama {command.name}", command.summary, command.example)
+    if command.name == "coordinate":
+        built.add_argument(
+            "--file", metavar="F", required=True, help="The JSON request, or - for standard input."
+        )
+        built.add_model(Request)
+    else:
+        built.add_model(OPERATIONS[command.name].load()[0])
+    if command.name == "status":
+        built.add_argument("--watch", action="store_true", help="Keep a live board until Ctrl-C.")
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    fields = parser(command).fields(arguments)
+    if command.name == "coordinate":
+        fields = _merged(read_request(fields.pop("file")), fields)
+    operation = OPERATIONS[command.name]
+    fields = with_environment(fields, operation.load()[0])
+    if command.name == "status" and fields.pop("watch", False):
+        from agent_mail_adapter.cli.board import watch
+
+        return watch(fields, arguments)
+    return show(execute(operation, fields), arguments)
+
+
+def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    project, agent = (str(request.get(name, options.get(name))) for name in ("project", "agent"))
+    if not same_folder(project, options.get("project", project)):
+        raise invalid("project", "differs between the file and --project")
+    if agent.lower() != options.get("agent", agent).lower():
+        raise invalid("agent", "differs between the file and --agent")
+    return request | options

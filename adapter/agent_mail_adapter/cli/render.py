@@ -1,0 +1,176 @@
+"""A receipt as a person reads it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pydantic import BaseModel
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from agent_mail_adapter.cli.widgets import table, text
+from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.outcome import Outcome
+from agent_mail_adapter.models.receipt import (
+    Attachment,
+    Check,
+    Conflict,
+    Entry,
+    Message,
+    Receipt,
+    Reservation,
+)
+
+_COLOURS = {
+    Outcome.OK: "green",
+    Outcome.SKIPPED: "green",
+    Outcome.ACK_PENDING: "yellow",
+    Outcome.NO_MAIL: "yellow",
+    Outcome.NOT_HELD: "yellow",
+    Outcome.DEGRADED: "magenta",
+}
+_RESULT_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
+# These are in the headline, or say nothing to a person.
+_UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
+
+
+def headline(receipt: Receipt) -> Text:
+    style = f"bold {_COLOURS.get(receipt.outcome, 'red')}"
+    code = text(f" ({receipt.code})" if receipt.code else "", "dim")
+    return Text.assemble(text(receipt.outcome, style), code, "  ", text(receipt.summary))
+
+
+def _kind(reservation: Reservation) -> str:
+    return "exclusive" if reservation.exclusive else "shared"
+
+
+def reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
+    return table(
+        title,
+        ("id", "path", "agent", "kind", "time left", "reason"),
+        (
+            (
+                r.id,
+                r.path,
+                r.agent,
+                _kind(r),
+                spoken_span(r.ttl_seconds) if r.ttl_seconds else "-",
+                r.reason,
+            )
+            for r in rows
+        ),
+    )
+
+
+def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
+    return table(
+        "Conflicts",
+        ("asked", "held", "by", "id", "time left", "reason", "both cover"),
+        (
+            (c.path, r.path, r.agent, r.id, spoken_span(r.ttl_seconds), r.reason, c.witness)
+            for c, r in ((conflict, conflict.reservation) for conflict in conflicts)
+        ),
+    )
+
+
+def _check_table(checks: Iterable[Check]) -> Table:
+    built = table("Checks", ("check", "result", "detail"), ())
+    for check in checks:
+        remedy = text(f"\n{check.remedy}" if check.remedy else "", "bold")
+        result = text(check.result, _RESULT_STYLES[check.result])
+        built.add_row(text(check.name), result, text(check.detail) + remedy)
+    return built
+
+
+def _entry_table(entries: Iterable[Entry]) -> Table:
+    return table(
+        "Entries",
+        ("seq", "time", "agent", "operation", "outcome", "what"),
+        (
+            (
+                e.seq,
+                e.at,
+                e.agent,
+                e.operation,
+                e.outcome or e.kind,
+                e.summary or e.paths + e.threads,
+            )
+            for e in entries
+        ),
+    )
+
+
+def _attachment_line(attachment: Attachment) -> Text:
+    size = None if attachment.size is None else f"{attachment.size:,} bytes"
+    facts = (attachment.path or attachment.name, attachment.type, size)
+    return text(f"Attached: {', '.join(filter(None, facts)) or 'a file'}", "dim")
+
+
+def _message_panel(message: Message) -> Panel:
+    to = f" → {', '.join((*message.to, *message.cc))}" if message.to or message.cc else ""
+    notes = [message.thread, text(message.created_at).plain]
+    notes += [message.importance] if message.importance != "normal" else []
+    notes += ["ack required"] if message.ack_required else []
+    return Panel(
+        Group(
+            text(message.subject, "bold"),
+            *([text(message.body.rstrip())] if message.body else []),
+            *map(_attachment_line, message.attachments),
+        ),
+        title=text(f"#{message.id} {message.sender}{to}"),
+        subtitle=text(" · ".join(notes), "dim"),
+        title_align="left",
+        subtitle_align="left",
+    )
+
+
+def _record_table(title: str, records: Sequence[BaseModel]) -> Table:
+    """Any list of values, with the columns that have something in them."""
+    names = [n for n in type(records[0]).model_fields if any(getattr(r, n) for r in records)]
+    columns = [name.removesuffix("_at").replace("_", " ") for name in names]
+    return table(title, columns, ([getattr(record, name) for name in names] for record in records))
+
+
+def _sections(receipt: Receipt) -> Iterator[RenderableType]:
+    for name, value in receipt:
+        title = name.replace("_", " ").capitalize()
+        if name in _UNTABLED or not value:
+            continue
+        if isinstance(value, BaseModel):
+            pairs = ((field.replace("_", " "), item) for field, item in value if item)
+            details = table(title, ("", ""), pairs)
+            details.show_header = False
+            yield details
+        elif name == "email":
+            from agent_mail_adapter.cli.email_tables import sections
+
+            yield from sections(receipt)
+        elif name == "conflicts":
+            yield _conflict_table(value)
+        elif name == "checks":
+            yield _check_table(value)
+        elif name == "entries":
+            yield _entry_table(value)
+        elif isinstance(value, tuple) and isinstance(value[0], Reservation):
+            yield reservation_table(title, value)
+        elif isinstance(value, tuple):
+            yield _record_table(title, value)
+    yield from map(_message_panel, (receipt.message,) if receipt.message else receipt.messages)
+
+
+def _notes(receipt: Receipt) -> Iterator[Text]:
+    for step in receipt.steps:
+        yield Text.assemble(f"  {step.operation:<9}", headline(step))
+    if receipt.grant:
+        yield text(f"Grant: {receipt.grant}", "bold")
+    if receipt.head:
+        yield text(f"Head: {receipt.head}")
+    if receipt.idle_sweep_at:
+        yield text(f"Swept at {text(receipt.idle_sweep_at).plain} if the agent stays idle.", "dim")
+    yield from (text(f"Observed: {note}", "dim") for note in receipt.observed)
+    yield from (text(f"Not observed: {note}", "dim") for note in receipt.not_observed)
+
+
+def rendered(receipt: Receipt) -> Group:
+    spaced = (part for section in _sections(receipt) for part in ("", section))
+    return Group(headline(receipt), *_notes(receipt), *spaced)

@@ -1,0 +1,93 @@
+"""`ama audit report`: writes the page, and prints its own receipt."""
+
+import getpass
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from agent_mail_adapter.audit.entries import EntryFilter
+from agent_mail_adapter.audit.report.page import MARK, page
+from agent_mail_adapter.audit.report.timeline import Timeline
+from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, refused
+from agent_mail_adapter.models.request import Name, Option, Request, one_line
+from agent_mail_adapter.models.wording import counted
+
+ROW = Operation("audit report", "cli.report:ReportRequest:report", "read", "", "")
+
+
+class ReportRequest(EntryFilter):
+    agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
+        None, description="Only this agent's calls and leases, its mail, and conflicts with it."
+    )
+    output: Annotated[str, AfterValidator(one_line), Option(metavar="FILE")] = Field(
+        min_length=1, description="The HTML file to write. Only an earlier report is replaced."
+    )
+    limit: Annotated[int, Option(metavar="N")] = Field(
+        50_000, ge=1, le=200_000, description="At most this many of the newest; 50,000 by default."
+    )
+
+
+def report(call: Call, request: ReportRequest) -> Verdict:
+    path = _destination(request.output)
+    timeline = Timeline(call, request, request.limit)
+    html = page(timeline.content() | {"about": _about(call, request, timeline)})
+    try:
+        # It holds what the journal holds, so it starts as private as that.
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(html.encode())
+    except OSError as error:
+        return degraded("output_failed", f"{path} was not written whole: {error.strerror}.")
+    summary = f"Wrote a report of {counted(len(timeline.calls), 'call')} to {path}"
+    if older := timeline.found - len(timeline.calls):
+        return timeline.selection.verdict(
+            f"{summary}; raise --limit for {older} more", "more_entries"
+        )
+    return timeline.selection.verdict(summary)
+
+
+def _destination(output: str) -> str:
+    path = os.path.abspath(output)
+    if output == "-" or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
+        raise invalid("output", f"must name a file in a folder that exists, not {output!r}")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if not MARK.encode().startswith(file.read(len(MARK))):
+                raise refused("output_exists", f"{path} is not an earlier report, so it was kept.")
+    return path
+
+
+def _about(call: Call, request: ReportRequest, timeline: Timeline) -> dict[str, Any]:
+    user = "an unnamed user"
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+    filters = EntryFilter.model_fields.keys() - Request.model_fields.keys() | {"agent"}
+    return {
+        "user": user,
+        "host": socket.gethostname(),
+        "home": call.home,
+        "project": None if request.all_projects else request.project,
+        "filters": request.model_dump(mode="json", include=filters, exclude_defaults=True),
+        "older": timeline.found - len(timeline.calls),
+        "unreadable": len(timeline.selection.unreadable),
+    }
+
+
+def parser(command: Command) -> Parser:
+    built = Parser(f"ama {command.name}", command.summary, command.example)
+    built.add_model(ReportRequest)
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    fields = with_environment(parser(command).fields(arguments), ReportRequest)
+    return show(execute(ROW, fields), arguments)

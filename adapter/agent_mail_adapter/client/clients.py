@@ -1,0 +1,121 @@
+"""The Python clients. Both have the same methods, written once, over the one synchronous core."""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Self
+
+from agent_mail_adapter.client.across import AcrossProjects
+from agent_mail_adapter.client.blocks import async_block, block
+from agent_mail_adapter.client.calls import Duration, Path, Result
+from agent_mail_adapter.client.coordination import Coordination
+from agent_mail_adapter.client.email import HostedEmail
+from agent_mail_adapter.engine.polling import cancellable
+from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
+from agent_mail_adapter.reservations.holding import Holding
+from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.table import OPERATIONS
+
+
+class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Result]):
+    """Every method ends in a receipt, and raises nothing for any outcome.
+
+    `timeout` bounds each whole call. `home` is the state folder, by default `$AMA_HOME`.
+    """
+
+    def __init__(
+        self,
+        *,
+        project: Path,
+        agent: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        home: Path | None = None,
+    ) -> None:
+        self.project = project
+        self.agent = agent
+        self.timeout = timeout
+        self.home = state_home(home)
+
+    def _execute(self, operation: str, fields: Mapping[str, Any]) -> Receipt:
+        if operation not in OPERATIONS:
+            return record(operation, invalid("operation", "is not known"), home=self.home)
+        row = OPERATIONS[operation]
+        # Where `agent` is a filter, as in `audit list`, the client's own name must not fill it.
+        filters = dict.fromkeys(getattr(row.load()[0], "never_inherited", ()))
+        return execute(row, self._completed(filters | dict(fields)), home=self.home)
+
+    def _completed(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
+        return {name: value for name, value in (common | dict(fields)).items() if value is not None}
+
+    def _holding(
+        self, paths: Sequence[Path], ttl: Duration, up_to: Duration | None, **terms: object
+    ) -> Holding:
+        fields = {"paths": paths, "ttl_seconds": ttl, "renew_up_to_seconds": up_to, **terms}
+        return Holding("holding", self._completed(fields), self.home)
+
+
+class Client(_Operations[Receipt]):
+    """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
+
+    def call(self, operation: str, /, **fields: Any) -> Receipt:
+        return self._execute(operation, fields)
+
+    def holding(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        renew_up_to: Duration | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> AbstractContextManager[Holding]:
+        """Reserve for a `with` block, and then release exactly what that made.
+
+        Unless all of it is ok, this raises `OutcomeError`; after a conflict the block does not run.
+        A thread cannot be stopped from outside, so the block must mind `Holding.lost`, or give an
+        `on_lost`, which another thread calls.
+        """
+        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        return block(holding, on_lost)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Releases nothing: a reservation ends only when it is named."""
+
+
+class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
+    """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
+
+    async def call(self, operation: str, /, **fields: Any) -> Receipt:
+        from anyio import CapacityLimiter, to_thread
+
+        with cancellable(lambda: self._execute(operation, fields)) as work:
+            # A limiter of its own: time spent queueing for a thread would escape the timeout.
+            return await to_thread.run_sync(
+                work, abandon_on_cancel=True, limiter=CapacityLimiter(1)
+            )
+
+    def holding(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        renew_up_to: Duration | None = None,
+    ) -> AbstractAsyncContextManager[Holding]:
+        """`Client.holding` for `async with`. The block is cancelled if the lease ends."""
+        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        return async_block(holding)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Releases nothing: a reservation ends only when it is named."""

@@ -1,0 +1,225 @@
+"""The clients' methods for coordinating within one project."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from agent_mail_adapter.client.calls import Calls, Duration, Path, Result
+
+Importance = Literal["low", "normal", "high", "urgent"]
+
+
+class Coordination(Calls[Result]):
+    def bind(
+        self,
+        *,
+        storage_root: Path,
+        url: str | None = None,
+        am: Path | None = None,
+        token_env: str | None = None,
+        allow_plain_token: bool = False,
+        ca_file: Path | None = None,
+        database: Path | None = None,
+        project_key: Path | None = None,
+        prefix: str | None = None,
+        idle_limit: Duration | None = None,
+    ) -> Result:
+        """Freeze the storage root, endpoint and project key for this repository."""
+        return self.call(
+            "bind",
+            storage_root=storage_root,
+            url=url,
+            am=am,
+            token_env=token_env,
+            allow_plain_token=allow_plain_token,
+            ca_file=ca_file,
+            database=database,
+            project_key=project_key,
+            prefix=prefix,
+            idle_seconds=idle_limit,
+        )
+
+    def register(
+        self,
+        *,
+        program: str,
+        model: str,
+        task: str | None = None,
+        generate_name: bool = False,
+        worktree: Path | None = None,
+    ) -> Result:
+        """Register this client's agent. A generated name is in the receipt's `agent`."""
+        profile = {"program": program, "model": model, "task": task}
+        return self.call("register", **profile, generate_name=generate_name, worktree=worktree)
+
+    def agent_token(self, *, token_env: str, agent: str | None = None) -> Result:
+        """Hand over the token of an agent that another client registered, by a variable's name."""
+        return self.call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))
+
+    def reserve(
+        self,
+        paths: Sequence[Path],
+        *,
+        ttl: Duration,
+        exclusive: bool,
+        reason: str,
+        withdraw_if_beaten: bool = False,
+    ) -> Result:
+        """Reserve every path, or none if another agent's reservation overlaps one."""
+        return self.call(
+            "reserve",
+            paths=paths,
+            ttl_seconds=ttl,
+            exclusive=exclusive,
+            reason=reason,
+            withdraw_if_beaten=withdraw_if_beaten,
+        )
+
+    def check(
+        self,
+        paths: Sequence[Path] = (),
+        *,
+        require: Literal["held", "unclaimed"] | None = None,
+        staged: bool = False,
+    ) -> Result:
+        """Check that this agent holds the paths, or that no other agent does."""
+        return self.call("check", paths=paths, require=require, staged=staged)
+
+    def reservations(self) -> Result:
+        """List the project's live reservations."""
+        return self.call("reservations")
+
+    def renew(self, ids: Sequence[int], *, extend: Duration) -> Result:
+        """Add time to this agent's reservations."""
+        return self.call("renew", ids=ids, extend_seconds=extend)
+
+    def release(self, ids: Sequence[int]) -> Result:
+        """Release exactly these reservations of this agent."""
+        return self.call("release", ids=ids)
+
+    def force_release(self, id: int, *, holder: str, note: str) -> Result:
+        """Release the reservation of an agent that the server counts as idle."""
+        return self.call("force-release", id=id, holder=holder, note=note)
+
+    def send(
+        self,
+        *,
+        thread: str,
+        to: Sequence[str],
+        subject: str,
+        body: str,
+        cc: Sequence[str] = (),
+        ack_required: bool = False,
+        importance: Importance = "normal",
+        key: str | None = None,
+    ) -> Result:
+        """Send one message. With a `key`, a repeat returns the first message."""
+        letter = {"thread": thread, "to": to, "cc": cc, "subject": subject, "body": body}
+        return self.call(
+            "send", **letter, ack_required=ack_required, importance=importance, key=key
+        )
+
+    def reply(
+        self,
+        *,
+        thread: str,
+        message: int,
+        to: Sequence[str],
+        body: str,
+        cc: Sequence[str] = (),
+        ack_required: bool = False,
+        importance: Importance = "normal",
+        key: str | None = None,
+    ) -> Result:
+        """Answer a message on its thread. This does not acknowledge it."""
+        letter = {"thread": thread, "to": to, "cc": cc, "message": message, "body": body}
+        return self.call(
+            "reply", **letter, ack_required=ack_required, importance=importance, key=key
+        )
+
+    def thread(self, thread: str) -> Result:
+        """Read a thread."""
+        return self.call("thread", thread=thread)
+
+    def inbox(
+        self,
+        *,
+        thread: str | None = None,
+        urgent: bool = False,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> Result:
+        """Read this agent's mail, without marking it read."""
+        return self.call("inbox", thread=thread, urgent=urgent, after=after, limit=limit)
+
+    def search(self, query: str, *, limit: int | None = None) -> Result:
+        """Search subjects and bodies, with plain terms or FTS5 syntax."""
+        return self.call("search", query=query, limit=limit)
+
+    def ack(self, *, thread: str, message: int) -> Result:
+        """Acknowledge a message that was sent to this agent."""
+        return self.call("ack", thread=thread, message=message)
+
+    def gate(self, *, thread: str, expect: Sequence[tuple[int, str]] = ()) -> Result:
+        """Prove the thread's acknowledgements, or only the (message, recipient) pairs named."""
+        return self.call("gate", thread=thread, expect=expect)
+
+    def wait_ack(
+        self, *, thread: str, for_: Duration, expect: Sequence[tuple[int, str]] = ()
+    ) -> Result:
+        """Wait until `gate` would be ok. Running out of time is `ack_pending`."""
+        return self.call("wait ack", thread=thread, expect=expect, for_seconds=for_)
+
+    def wait_mail(
+        self,
+        *,
+        for_: Duration,
+        thread: str | None = None,
+        urgent: bool = False,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> Result:
+        """Wait until `inbox` would show mail. Running out of time is `no_mail`."""
+        filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
+        return self.call("wait mail", **filters, for_seconds=for_)
+
+    def wait_free(self, paths: Sequence[Path], *, for_: Duration, shared: bool = False) -> Result:
+        """Wait until no other agent holds the paths. Running out of time is `conflict`."""
+        return self.call("wait free", paths=paths, shared=shared, for_seconds=for_)
+
+    def coordinate(self, request: Mapping[str, Any]) -> Result:
+        """Run the whole flow. The client's project and agent fill in what the request omits."""
+        return self.call("coordinate", **request)
+
+    def status(self) -> Result:
+        """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
+        return self.call("status")
+
+    def doctor(self) -> Result:
+        """Check the set-up without changing it, and say what to do about each fault."""
+        return self.call("doctor")
+
+    def audit_list(
+        self,
+        *,
+        by: str | None = None,
+        thread: str | None = None,
+        path: Path | None = None,
+        outcome: str | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        limit: int | None = None,
+        all_projects: bool = False,
+    ) -> Result:
+        """List this project's journal entries. A duration counts back from now."""
+        filters = {"thread": thread, "path": path, "outcome": outcome}
+        scope = {"agent": by, "all_projects": all_projects, "since": since, "until": until}
+        return self.call("audit list", **scope, **filters, limit=limit)
+
+    def audit_verify(self, *, head: str | None = None) -> Result:
+        """Check the journal's hash chain and the schema of every receipt."""
+        return self.call("audit verify", head=head)
+
+    def abandon(self, *, write: int | None = None, key: str | None = None) -> Result:
+        """Give up on a write whose fate is unknown, so that it may be made again."""
+        return self.call("abandon", write=write, key=key)

@@ -1,0 +1,1 @@
+"""The `ama` program: its entry point, and the table of its commands."""

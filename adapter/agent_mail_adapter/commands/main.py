@@ -1,0 +1,114 @@
+"""The entry point of `ama`. It imports little, because every agent's every call starts here."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.cli.command import Command
+
+_INTRODUCTION = """\
+Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
+otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
+$AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
+_DEGRADED = 15
+_EXIT_STATUSES = """\
+exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
+14 unavailable, 15 degraded, 16 refused, 17 no_mail, 64 invalid"""
+
+
+def _overview(program: str, introduction: str, commands: Mapping[str, "Command"]) -> str:
+    width = max(map(len, commands)) + 2
+    rows = "\n".join(f"  {name:<{width}}{command.summary}" for name, command in commands.items())
+    usage = f"usage: {program} COMMAND [options]"
+    return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n{_EXIT_STATUSES}"
+
+
+def dispatch(
+    arguments: Sequence[str],
+    program: str = "ama",
+    introduction: str = _INTRODUCTION,
+    commands: Mapping[str, "Command"] | None = None,
+) -> int:
+    from agent_mail_adapter.commands.table import COMMANDS
+
+    commands = commands or COMMANDS
+    first, pair = " ".join(arguments[:1]), " ".join(arguments[:2])
+    command = commands.get(pair) or commands.get(first)
+    group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
+    if first == "--version":
+        from importlib.metadata import version
+
+        print(program, version("agent-mail-adapter"))
+        return 0
+    if not command and (first == "help" or {"-h", "--help"} & set(arguments[:2])):
+        print(_overview(program, introduction, group or commands))
+        return 0
+
+    from agent_mail_adapter.cli.output import show
+    from agent_mail_adapter.engine.run import Interrupted, record
+    from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
+
+    try:
+        if command:
+            module = import_module(f"agent_mail_adapter.{command.module}")
+            gc.freeze()
+            gc.enable()
+            return int(module.main(command, arguments[len(command.name.split()) :]))
+        names = ", ".join(dict.fromkeys(name.split()[bool(group)] for name in group or commands))
+        verdict = invalid("command", f"must be one of {names}; see `{program} --help`")
+    except Interrupted as interruption:
+        return show(interruption.receipt, arguments)
+    except KeyboardInterrupt:
+        verdict = degraded("interrupted", "The command was interrupted.")
+    except Verdict as raised:
+        verdict = raised
+    except OSError:
+        raise  # The output failed, so a receipt cannot follow it.
+    except Exception as error:
+        verdict = degraded("internal_error", f"The adapter has a bug ({type(error).__name__}).")
+    return show(record(command.name if command else program, verdict), arguments)
+
+
+def run_process(
+    program: str = "ama",
+    introduction: str = _INTRODUCTION,
+    commands: Mapping[str, "Command"] | None = None,
+) -> NoReturn:
+    gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    try:
+        status = dispatch(sys.argv[1:], program, introduction, commands)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 128 + 13
+    except OSError as error:
+        status = _DEGRADED
+        with suppress(OSError):
+            print(f"{program}: {error}; any receipt is in `ama audit list`.", file=sys.stderr)
+    with suppress(OSError):
+        sys.stderr.flush()
+    # Everything is closed and flushed, and tearing the interpreter down is slow.
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    first, rest = sys.argv[1:2], sys.argv[2:]
+    if first != ["run"]:  # Its child must get the caller's environment.
+        # Looking for plugins reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Before any other import: a hook that crashes lets the edit through.
+    if first == ["hook"] and rest[:1] not in (["settings"], ["-h"], ["--help"]):
+        from agent_mail_adapter.hooks.supervisor import supervise
+
+        gc.disable()
+        supervise(rest)
+    run_process()

@@ -1,0 +1,1 @@
+"""How any call runs: validating, taking turns, logging writes, and ending in one receipt."""

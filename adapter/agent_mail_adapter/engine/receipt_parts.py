@@ -1,0 +1,67 @@
+"""A backend's records as receipts show them."""
+
+from collections.abc import Iterable
+
+from agent_mail_adapter.backends.protocol import Lease, Mail, Profile
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import moment
+
+Shown = dict[str, object]
+
+
+def reservations(call: Call, leases: Iterable[Lease], *, ended: bool = False) -> list[Shown]:
+    now = call.backend.now()
+    return [
+        {
+            "id": lease.id,
+            "path": lease.path,
+            "agent": lease.agent,
+            "exclusive": lease.exclusive,
+            "reason": lease.reason,
+            "expires_at": moment(lease.expires),
+            "ttl_seconds": 0 if ended else max(0, round(lease.expires - now)),
+        }
+        for lease in leases
+    ]
+
+
+def conflict(call: Call, path: str, lease: Lease, witness: str | None) -> Shown:
+    return {
+        "path": _encodable(path),
+        "reservation": reservations(call, [lease])[0],
+        "witness": witness and _encodable(witness),
+    }
+
+
+def _encodable(path: str) -> str:
+    """A file name need not be valid Unicode; a receipt must."""
+    return path.encode(errors="backslashreplace").decode()
+
+
+def message(mail: Mail) -> Shown:
+    attachments = [attachment._asdict() for attachment in mail.attachments]
+    lists = {"to": mail.to, "cc": mail.cc, "attachments": attachments}
+    return {
+        "id": mail.id,
+        "thread": mail.thread,
+        "sender": mail.sender,
+        **{field: items for field, items in lists.items() if items},
+        "subject": mail.subject,
+        "body": mail.body,
+        "importance": mail.importance,
+        "ack_required": mail.ack_required,
+        "created_at": moment(mail.created),
+    }
+
+
+def agents(profiles: Iterable[Profile]) -> list[Shown]:
+    return [
+        {
+            "name": profile.name,
+            "program": profile.program,
+            "model": profile.model,
+            "task": profile.task,
+            "last_active_at": moment(profile.active),
+        }
+        for profile in profiles
+    ]

@@ -1,0 +1,221 @@
+"""The one way through: a request goes in, and exactly one journaled receipt comes out."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation, loaded
+from agent_mail_adapter.models.clock import Deadline, moment
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, refused
+from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, Receipt
+from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.models.wording import listed, printable
+from agent_mail_adapter.storage import database, journal, origin
+from agent_mail_adapter.storage.home import state_home
+
+Home = str | os.PathLike[str] | None
+
+_AUDITS = ("audit list", "audit export", "audit report", "audit verify")
+_CAUSES = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known field",
+    "tuple_type": "must be a list",
+    "model_type": "must be an object",
+}
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, carrying the receipt that the interrupted call journaled."""
+
+    def __init__(self, receipt: Receipt) -> None:
+        self.receipt = receipt
+
+
+def execute(
+    operation: Operation,
+    fields: Mapping[str, Any],
+    *,
+    home: Home = None,
+    deadline: Deadline | None = None,
+) -> Receipt:
+    """Validate and run one operation. `deadline` lets it run inside a larger call."""
+
+    def work(call: Call) -> Verdict:
+        model, handler = operation.load()
+        call.request = request = validated(model, fields)
+        call.agent = request.agent
+        call.deadline = deadline or Deadline(request.timeout_seconds)
+        _require_variables(request)
+        if _has_nothing_to_audit(call):
+            raise origin.no_journal(call.home)
+        with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
+            database.wait_no_longer(call.database, call.deadline)
+        if _is_audit(call) and origin.is_replaced(call.home, call.database):
+            call.not_observed.append("Calls before this journal, which took another's place.")
+        try:
+            verdict = handler(call, request)
+        except Verdict as raised:
+            verdict = raised
+        if operation.afterwards:
+            loaded(operation.afterwards)[0](call, verdict)
+        return verdict
+
+    return _conclude(Call(operation.name, state_home(home)), work)
+
+
+def record(
+    operation: str, verdict: Verdict, *, home: Home = None, started: float | None = None
+) -> Receipt:
+    """The receipt of a call that ended in a front end, such as a usage error."""
+    return _conclude(Call(printable(operation), state_home(home)), lambda _: verdict, started)
+
+
+def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as failure:
+        errors = failure.errors(include_input=False)
+    causes = {
+        printable(".".join(map(str, error["loc"]))) or "request": printable(
+            _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+        )
+        for error in errors[:20]
+    }
+    # A list whose items failed is also reported as too short, which would mislead.
+    causes = {f: c for f, c in causes.items() if not any(o.startswith(f"{f}.") for o in causes)}
+    verdict = invalid("", "")
+    verdict.summary = listed(f"{field}: {cause}" for field, cause in causes.items())
+    verdict.fields["errors"] = [{"field": f, "cause": c} for f, c in causes.items()]
+    raise verdict
+
+
+def _unset_variables(request: Request) -> set[str]:
+    """A variable's name that names nothing may be its value, given by a slip of `$`."""
+    named = ((field, name) for field, name in request if field.endswith("_env") and name)
+    return {field for field, name in named if name not in os.environ}
+
+
+def _require_variables(request: Request) -> None:
+    """Before the handler, so that none can repeat or store a secret."""
+    cause = "names a variable that is not set; give its name, without $, and export it"
+    for field in _unset_variables(request):
+        if field == "token_env":
+            raise refused("no_token", f"--token-env {cause}.")
+        raise invalid(field, cause)
+
+
+def _is_audit(call: Call) -> bool:
+    return call.operation in _AUDITS
+
+
+def _has_nothing_to_audit(call: Call) -> bool:
+    """Such a call begins no journal, or the next one would find that intact."""
+    return _is_audit(call) and not database.exists(call.home)
+
+
+def _conclude(call: Call, work: Callable[[Call], Verdict], started: float | None = None) -> Receipt:
+    started = started or time.time()
+    with call.cleanup:
+        try:
+            try:
+                verdict = work(call)
+            except Verdict as raised:
+                verdict = raised
+            receipt = _receipt(call, verdict, started)
+        except KeyboardInterrupt as interruption:
+            verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
+            receipt = _journaled(call, _receipt(call, verdict, started))
+            raise Interrupted(receipt) from interruption
+        except Exception as error:
+            receipt = _receipt(call, _failure(call, error), started)
+        return _journaled(call, receipt)
+
+
+def _failure(call: Call, error: Exception) -> Verdict:
+    sent = "a write may have been sent" if call.wrote else "nothing was sent"
+    if isinstance(error, TimeoutError):
+        return degraded("timeout", f"The call ran out of time ({error}); {sent}.")
+    if isinstance(error, sqlite3.Error):
+        return degraded("journal_failed", f"The journal in {call.home} failed ({error}); {sent}.")
+    if isinstance(error, OSError):
+        return degraded("local_failure", f"This host failed the call ({error}); {sent}.")
+    return degraded(
+        "internal_error", f"The adapter has a bug ({type(error).__name__}: {error}); {sent}."
+    )
+
+
+def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
+    outcome = verdict.outcome
+    code = "timeout" if verdict.code == "nothing_sent" and call.wrote else verdict.code
+    if outcome is Outcome.UNAVAILABLE and call.wrote:
+        outcome = Outcome.DEGRADED
+    opened = vars(call)
+    given = opened["request"].project if "request" in opened else None
+    content = {
+        "project": call.binding.project_key if "binding" in opened else given,
+        "agent": call.agent,
+        "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
+        **verdict.fields,
+        "schema": RECEIPT_SCHEMA,
+        "id": call.id,
+        "operation": call.operation,
+        "outcome": outcome,
+        "code": code,
+        "summary": printable(verdict.summary),
+        "started_at": moment(started),
+        "finished_at": moment(time.time()),
+        "observed": [*call.observed, *verdict.fields.get("observed", ())] or None,
+        "not_observed": [*call.not_observed, *verdict.fields.get("not_observed", ())] or None,
+    }
+    if outcome is Outcome.DEGRADED and not content["not_observed"]:
+        content["not_observed"] = [f"An answer that settles this {call.operation}."]
+    receipt = Receipt.model_validate({k: v for k, v in content.items() if v is not None})
+    receipt.to_json()  # Text that cannot be written must fail while a receipt can say so.
+    return receipt
+
+
+def _as_journaled(request: Request) -> dict[str, Any]:
+    return request.model_dump(mode="json", exclude_none=True, exclude=_unset_variables(request))
+
+
+def _journaled(call: Call, receipt: Receipt) -> Receipt:
+    opened = vars(call)
+    try:
+        if _has_nothing_to_audit(call):
+            return receipt
+        request, content = opened.get("request"), json.loads(receipt.to_json())
+        content.pop("entries", None)  # They are in the journal already.
+        journal.append(
+            call.database,
+            "receipt",
+            mailbox=call.binding.mailbox if "binding" in opened else None,
+            request=request and _as_journaled(request),
+            receipt=content,
+        )
+    except (sqlite3.Error, OSError, Verdict) as error:
+        update: dict[str, Any] = {
+            "not_observed": (
+                *receipt.not_observed,
+                printable(f"This receipt in the journal ({error})."),
+            )
+        }
+        if receipt.outcome is Outcome.OK:
+            update |= {
+                "outcome": Outcome.DEGRADED,
+                "code": "journal_failed",
+                "summary": printable(
+                    f"The call was done, but could not be journaled in {call.home}."
+                ),
+                "observed": (*receipt.observed, receipt.summary),
+            }
+        return receipt.model_copy(update=update)
+    with suppress(sqlite3.Error, OSError, Verdict):  # The next call tries again.
+        origin.keep(call.home, call.database)
+    return receipt

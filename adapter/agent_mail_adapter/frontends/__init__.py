@@ -1,1 +1,0 @@
-"""Front ends parse and render. They decide nothing."""

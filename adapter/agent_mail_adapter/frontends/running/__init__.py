@@ -1,1 +1,0 @@
-"""Work under a lease: `ama run`, and `holding` in Python."""

@@ -1,0 +1,168 @@
+"""`ama guard commit|push`: what the installed hooks and the pre-commit framework run."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from agent_mail_adapter.cli.arguments import Parser, read_bytes, with_environment
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
+from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.models.request import Flag, Option, Request
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.project.git_changes import Changes
+from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
+from agent_mail_adapter.project.submodules import superprojects
+from agent_mail_adapter.project.worktrees import writer_in
+from agent_mail_adapter.reservations.check import check_files
+from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.storage.repository import Repository, same_folder
+
+_UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) (\S+) ([0-9a-f]{40,64})")
+_CONFLICTS_SHOWN = 20
+
+
+class GuardRequest(Request):
+    stage: Annotated[Literal["commit", "push"], Option(positional=True)] = Field(
+        description="A push reads git's pre-push lines from standard input."
+    )
+    remote: Annotated[str | None, Option(metavar="NAME")] = Field(
+        None, description="The remote of a push."
+    )
+    submodule: Annotated[str | None, Option(metavar="ABS")] = Field(
+        None, description="The submodule of the project in which git runs."
+    )
+    warn: Flag = False
+    bypass: Flag = False
+
+
+def guard(call: Call, request: GuardRequest) -> Verdict:
+    if request.bypass:
+        summary = f"AGENT_MAIL_BYPASS is set, so this {request.stage} was not checked."
+        return Verdict(Outcome.SKIPPED, "bypassed", summary)
+    if request.warn:
+        call.observed.append("AGENT_MAIL_GUARD_MODE is warn, so the guard stops nothing.")
+    if call.repository.common_dir is None:
+        raise invalid("project", "must be a git repository")
+    top, prefix = request.submodule or call.repository.top, ""
+    if request.submodule:
+        prefix = superprojects(Repository(top))[call.repository.top]
+    changes = Changes(top, call.deadline)
+    files = changes.staged() if request.stage == "commit" else _pushed(changes, request)
+    if not files:
+        return ok(f"This {request.stage} changes no file.")
+    changes.forget_repository()
+    call.agent = call.agent or writer_in(call, call.repository.top)
+    return check_files(call, sorted(prefix + file for file in files), "unclaimed")
+
+
+@cache
+def _push_lines() -> list[str]:
+    """Read once, as a submodule's push may be checked for several projects."""
+    return [] if sys.stdin.isatty() else os.fsdecode(read_bytes("refs", "-")).splitlines()
+
+
+def _pushed(changes: Changes, request: GuardRequest) -> set[str]:
+    # The pre-commit framework keeps git's lines to itself.
+    tip = os.environ.get("PRE_COMMIT_TO_REF") or os.environ.get("PRE_COMMIT_LOCAL_BRANCH")
+    if tip and not _push_lines():
+        old = os.environ.get("PRE_COMMIT_FROM_REF")
+        url, ref = (os.environ.get(f"PRE_COMMIT_REMOTE_{name}") for name in ("URL", "BRANCH"))
+        if url and ref:  # Where the remote's commit was never fetched, the framework names another.
+            old = changes.on_remote(url, ref)
+        return changes.pushed(request.remote, [(tip, old)])
+    files: set[str] = set()
+    updates = []
+    for line in filter(None, _push_lines()):
+        if not (match := _UPDATE.fullmatch(line)):
+            raise invalid("refs", "must be the lines that git gives a pre-push hook")
+        new, old = (commit if commit.strip("0") else None for commit in match.group(1, 3))
+        if new:
+            updates.append((new, old))
+        elif old:
+            files |= changes.deleted(request.remote, match[2], old)
+    return files | changes.pushed(request.remote, updates)
+
+
+def parser(command: Command) -> Parser:
+    built = Parser("ama guard", command.summary, command.example)
+    built.add_model(GuardRequest, omit=("project", "submodule", "warn", "bypass"))
+    built.add_argument(
+        "--project", metavar="ABS", help="The worktree; by default, where git runs the hook."
+    )
+    built.add_argument(
+        "--hook",
+        action="store_true",
+        help="In place of the receipt, say on standard error what is wrong, if anything.",
+    )
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    fields = parser(command).fields(arguments)
+    as_hook = fields.pop("hook", False)
+    remote = fields.pop("remote", None) or os.environ.get("PRE_COMMIT_REMOTE_NAME", "")
+    if remote and ":" not in remote:  # A URL may hold a password, and requests are journaled.
+        fields["remote"] = remote
+    fields["warn"] = warn = only_warns()
+    fields["bypass"] = is_bypassed()
+    receipt = _checked(fields)
+    if not as_hook:
+        show(receipt, arguments)
+    elif receipt.outcome is not Outcome.OK:
+        print(_explanation(receipt, warn), file=sys.stderr)
+    return 0 if warn else receipt.outcome.exit_status
+
+
+def _places(project: str | None) -> list[dict[str, str]]:
+    """What to check for: the worktree, and each bound project of which it is a submodule."""
+    if project:
+        return [{"project": project}]
+    # Not $AMA_PROJECT, which may name another worktree than the one that is committing.
+    here = Repository(os.getcwd())
+    named = os.environ.get("GIT_DIR")
+    if named and here.git_dir and not same_folder(named, here.git_dir):
+        raise invalid("project", f"git runs in {here.top}, but GIT_DIR names another repository")
+    places = [{"project": here.top}]
+    places += [{"project": top, "submodule": here.top} for top in superprojects(here)]
+    if len(places) == 1:
+        return places
+    bound = bindings.load(state_home(None))
+    return [p for p in places if bindings.find(bound, Repository(p["project"]))] or places[-1:]
+
+
+def _checked(fields: dict[str, Any]) -> Receipt:
+    row = Operation("guard", "hooks.guard:GuardRequest:guard", "read", "", "")
+    try:
+        places = _places(fields.get("project"))
+    except (Verdict, OSError) as error:
+        if not fields["bypass"]:
+            failure = degraded("local_failure", f"This host failed the call ({error}).")
+            return record(row.name, error if isinstance(error, Verdict) else failure)
+        places = [{"project": os.getcwd()}]
+    for place in places:
+        receipt = execute(row, with_environment(place | fields))
+        if receipt.outcome is not Outcome.OK:
+            break
+    return receipt
+
+
+def _explanation(receipt: Receipt, warn: bool) -> str:
+    action = "warning" if warn or receipt.outcome is Outcome.SKIPPED else "stopped"
+    lines = [f"ama guard: {action} ({receipt.outcome}): {receipt.summary}"]
+    for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
+        held = conflict.reservation
+        lines.append(f"  {conflict.path}: {held.agent} holds {held.path} ({held.reason})")
+    if receipt.conflicts and not receipt.agent:
+        lines.append("AGENT_NAME is not set, so every reservation counts as another agent's.")
+    return printable("\n".join(lines))

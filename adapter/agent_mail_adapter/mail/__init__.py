@@ -1,0 +1,1 @@
+"""Sending once, reading, acknowledging, and who may write to whom."""

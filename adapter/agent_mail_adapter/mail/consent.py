@@ -1,0 +1,222 @@
+"""Who may write to whom. A send overrides a denial on the server, so this is checked before it."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from agent_mail_adapter.backends.protocol import NotSent, Rejected
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, refused
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import naming
+from agent_mail_adapter.project.addresses import Party
+from agent_mail_adapter.project.visits import mcp_backend
+from agent_mail_adapter.reservations.promises import keep_promises
+from agent_mail_adapter.storage.memory import Memory
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.backends.mcp.contacts import Link
+
+Status = Literal["none", "pending", "approved", "denied", "expired", "automatic"]
+# The reasons of the links that the servers approve by themselves.
+_AUTOMATIC = ("auto-handshake by send_message", "auto-cross-project")
+
+
+class Standing(NamedTuple):
+    status: Status
+    link: "Link | None" = None
+
+
+class Answer(NamedTuple):
+    accepted: bool
+    at: float
+
+
+def caller(call: Call) -> Party:
+    return Party(call.me.name, call.roster)
+
+
+def links_of(call: Call, agent: str) -> "list[Link]":
+    backend = mcp_backend(call, "contacts")
+    from agent_mail_adapter.backends.mcp.contacts import links
+
+    return links(backend, agent)
+
+
+def links_if_any(call: Call, agent: str) -> "list[Link]":
+    """For what must also work where the server has no contacts."""
+    try:
+        return links_of(call, agent)
+    except NotSent as failure:
+        if failure.code != "unsupported":
+            raise
+        return []
+
+
+def _readable_links(call: Call, agent: str) -> "list[Link]":
+    try:
+        return links_if_any(call, agent)
+    except Rejected as failure:
+        call.not_observed.append(f"{agent}'s contacts. {failure.summary}")
+        return []
+
+
+# A link's reason is the only text that the server keeps with it, and the recipient's only clue to
+# who is asking. So both addresses go there.
+
+
+def signed(reason: str, sender: Party, target: Party) -> str:
+    return f"{reason} [{sender.address} -> {target.address}]"
+
+
+def unsigned(link: "Link", sender: Party) -> tuple[str, str | None]:
+    """The reason as given, and the target's project if the link was requested by the adapter."""
+    ends = re.escape(f" [{sender.address} -> {link.to}@")
+    signature = re.fullmatch(rf"(.*)(?i:{ends})(.+)\]", link.reason, re.DOTALL)
+    return (signature[1], signature[2]) if signature else (link.reason, None)
+
+
+def _journal(call: Call) -> Memory:
+    """Shared by all of this host's projects: one answers, and another sends."""
+    return Memory(call.database, "contacts")
+
+
+def _name(*parties: Party) -> str:
+    return " ".join(f"{party.address}#{party.project.fingerprint}" for party in parties)
+
+
+def policy_of(call: Call, party: Party) -> str | None:
+    policy: str | None = _journal(call).get("policy", _name(party))
+    return policy
+
+
+def keep_policy(call: Call, party: Party, policy: str) -> None:
+    _journal(call).set("policy", policy, _name(party))
+
+
+def answer_to(call: Call, sender: Party, target: Party) -> Answer | None:
+    kept = _journal(call).get("answer", _name(sender, target))
+    return kept and Answer(*kept)
+
+
+def keep_answer(call: Call, sender: Party, target: Party, answer: Answer | None) -> None:
+    _journal(call).set("answer", answer, _name(sender, target))
+
+
+def candidates(links: "Sequence[Link]", sender: Party, target: Party) -> "tuple[list[Link], bool]":
+    """The links that may be to this target, and whether one says so itself."""
+    named = [(link, unsigned(link, sender)[1]) for link in links if link.to == target.name]
+    exact = [link for link, project in named if project == target.project.key]
+    return exact or [link for link, project in named if project is None], bool(exact)
+
+
+def standing(call: Call, links: "Sequence[Link]", sender: Party, target: Party) -> Standing:
+    found, exact = candidates(links, sender, target)
+    answer = answer_to(call, sender, target)
+    if blocked := next((link for link in found if link.status == "blocked"), None):
+        if answer is None or answer.accepted:  # Any other client's send would erase it.
+            keep_answer(call, sender, target, Answer(False, blocked.updated))
+        return Standing("denied", blocked)
+    link = max(found, key=lambda link: (link.reason not in _AUTOMATIC, link.updated), default=None)
+    accepted = bool(answer and answer.accepted)
+    status = status_of(call, link, accepted) if link else "none"
+    approved_since = link and answer and status == "approved" and link.updated > answer.at
+    if answer and not accepted and not approved_since:
+        return Standing("denied", link)
+    is_sure = exact or accepted or sender.project.key == target.project.key
+    if status in ("approved", "pending") and not is_sure:
+        is_sure = len(found) == 1 and call.backend.home_of(target.name) == target.project.key
+    return Standing(status, link) if is_sure else Standing("none")
+
+
+def status_of(call: Call, link: "Link", accepted: bool = False) -> Status:
+    if link.status not in ("approved", "pending"):
+        return "denied"
+    if link.reason in _AUTOMATIC and not (accepted and link.status == "approved"):
+        return "automatic"
+    if link.expires is not None and link.expires <= call.backend.now():
+        return "expired"
+    return "approved" if link.status == "approved" else "pending"
+
+
+def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
+    name = target.seen_from(call.binding.project_key)
+    if status == "denied":
+        raise refused(
+            "contact_denied",
+            f"{name} has denied contact from {call.agent}, so nothing was sent; only its own "
+            "`ama contact respond --accept` changes that.",
+        )
+    if policy_of(call, target) == "block_all":
+        raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
+    if target.project.key != call.binding.project_key and naming.would_double(call, call.me):
+        raise refused(
+            "no_stand_in",
+            f"Each message to {name} would leave a new agent in that project and come from it, as "
+            f"happens with {naming.ALWAYS_AUTO}, so nothing was sent.",
+        )
+
+
+def require(call: Call, targets: Sequence[Party]) -> None:
+    """Refuse, unless the caller may write to each of them."""
+    me, here = caller(call), call.binding.project_key
+    keep_promises(call)  # The send that follows makes the server sweep.
+    others = [target for target in targets if target.address != me.address]
+    if not others:
+        return
+    all_here = all(target.project.key == here for target in others)
+    links = (_readable_links if all_here else links_of)(call, me.name)
+    for target in others:
+        status = standing(call, links, me, target).status
+        refuse_if_shut_out(call, target, status)
+        if status != "approved":
+            _require_no_link(call, target, status)
+
+
+def _require_no_link(call: Call, target: Party, status: Status) -> None:
+    policy, is_here = policy_of(call, target), target.project.key == call.binding.project_key
+    name = target.seen_from(call.binding.project_key)
+    if status == "pending" and not (is_here and policy == "open"):
+        raise refused(
+            "contact_pending",
+            f"{name} has not answered {call.agent}'s contact request, so nothing was sent; send "
+            "again once it has accepted.",
+        )
+    if not is_here or policy == "contacts_only":
+        raise _link_needed(name, "takes mail from contacts only" if is_here else None, status)
+
+
+def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
+    state = {
+        "expired": "your link has expired",
+        "automatic": "your link was approved only by the server",
+    }.get(status, "you have no approved link to it")
+    return refused(
+        "contact_expired" if status == "expired" else "contact_required",
+        f"{name} {rule or 'is in another project'}, and {state}, so nothing was sent; ask with "
+        f"`ama contact request --to {name} --reason TEXT --ttl D`.",
+    )
+
+
+def explained(call: Call, failure: Rejected) -> Verdict:
+    """The server's own refusal of a send for want of consent, with what to do about it."""
+    if "not accepting messages" in failure.summary:
+        summary = "A recipient's policy is block_all, so nothing was sent."
+        return refused("contact_blocked", summary)
+    unlinked = re.search(r"approval required for recipients: (\w+(?:, \w+)*)", failure.summary)
+    if not unlinked:
+        return failure
+    names = unlinked[1].split(", ")
+    linked = {link.to for link in _readable_links(call, call.me.name) if link.status == "approved"}
+    if missing := [name for name in names if name not in linked]:
+        return refused(
+            "contact_required",
+            f"The server wants an approved link to {listed(missing)} and makes none itself "
+            "(MESSAGING_AUTO_HANDSHAKE_ON_BLOCK=false), so nothing was sent; ask with "
+            f"`ama contact request --to {missing[0]} --reason TEXT --ttl D`.",
+        )
+    return refused(
+        "contact_required",
+        f"The server has only now linked you to {listed(names)} and does not go on by itself "
+        "(CONTACT_AUTO_RETRY_ENABLED=false), so nothing was sent; send again.",
+    )

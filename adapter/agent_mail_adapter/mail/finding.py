@@ -1,0 +1,165 @@
+"""Recognising a message on the server as one that the caller sent."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from agent_mail_adapter.backends.protocol import Draft, Mail, Rejected, Unsupported
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.models.outcome import Verdict, degraded, refused
+from agent_mail_adapter.storage import unmarked_sends
+from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.storage.writes import State, Write
+
+_CLOCK_SLACK = 5.0
+_LONGEST_OUTBOX = 1000
+_STAMPS = "sent messages"
+
+
+def fingerprint(content: Draft | Mail) -> dict[str, str]:
+    """Digests that tell one message's content from another's, and can be journaled."""
+    envelope = [sorted(name.lower() for name in names) for names in (content.to or (), content.cc)]
+    return {
+        "heading": _heading(content),
+        "text": digest(content.body or ""),
+        "envelope": digest(json.dumps(envelope)),
+    }
+
+
+def _heading(content: Draft | Mail) -> str:
+    terms = [content.thread, content.subject, content.importance, content.ack_required]
+    return digest(json.dumps(terms))
+
+
+def is_of(call: Call, write: Write, mail: Mail) -> bool:
+    """Whether the message with the id that this write got is still the write's own."""
+    if known := call.memory.of(_STAMPS).get(str(write.id), mail.id):
+        return bool(known == recipients.stamp(mail))
+    has_its_mark = mail.body is None or mail.key_mark == write.detail.get("key_mark")
+    return has_its_mark and _heading(mail) == write.detail["content"]["heading"]
+
+
+def is_journaled(call: Call, mail: Mail) -> bool:
+    return any(is_of(call, write, mail) for write in call.writes.of_message(mail.id))
+
+
+def _on_thread(call: Call, sender: str, thread: str) -> tuple[list[Mail], bool]:
+    """The sender's messages that no send in the journal accounts for, and whether that is all."""
+    messages, whole = call.backend.thread(thread, bodies=False)
+    if not whole:
+        messages, whole = _with_outbox(call, sender, thread, messages)
+    own = (mail for mail in messages if mail.sender.lower() == sender.lower())
+    return [mail for mail in own if not is_journaled(call, mail)], whole
+
+
+def _as_wanted(call: Call, mail: Mail, wanted: dict[str, str]) -> Mail | None:
+    if _heading(mail) != wanted["heading"] or digest(mail.body or "") != wanted["text"]:
+        return None
+    [mail] = recipients.with_recipients(call, [mail])
+    return mail if fingerprint(mail) == wanted else None
+
+
+def _cannot_rule_out(thread: str) -> Verdict:
+    return degraded(
+        "thread_incomplete",
+        f"The server shows only part of thread {thread}, so an earlier copy of this message "
+        "cannot be ruled out; nothing more was sent.",
+    )
+
+
+def key_reused(key: str) -> Verdict:
+    return refused(
+        "key_reused",
+        f"The key {key} already stands for a message with other content; use a new key.",
+    )
+
+
+def find(
+    call: Call, sender: str, write: Write, wanted: dict[str, str], *, after: int = 0
+) -> Mail | None:
+    """The message that a journaled write made in this project."""
+    thread, mark = write.thread or "", write.detail.get("key_mark")
+    since = 0 if mark else write.detail["since"] - _CLOCK_SLACK
+    messages, whole = _on_thread(call, sender, thread)
+    for mail in messages:
+        if mail.id > after and mail.created >= since and _heading(mail) == wanted["heading"]:
+            full = call.backend.message(mail.id, thread)
+            if full and full.key_mark == mark and (found := _as_wanted(call, full, wanted)):
+                return found
+    if not whole:
+        raise _cannot_rule_out(thread)
+    return None
+
+
+def under_key(
+    call: Call, sender: str, draft: Draft, key: str, wanted: dict[str, str]
+) -> Mail | None:
+    """The message in this project that was sent with a key which is new to the journal."""
+    thread = draft.thread
+    headings, whole = _on_thread(call, sender, thread)
+    messages: list[Mail] = []
+    if headings:
+        full = {mail.id: mail for mail in call.backend.thread(thread, bodies=True)[0]}
+        read = (full.get(mail.id) or call.backend.message(mail.id, thread) for mail in headings)
+        messages = list(filter(None, read))
+    marked = [mail for mail in messages if mail.key_mark == draft.key_mark]
+    unmarked = [mail for mail in messages if mail.key_mark is None]
+    if unmarked and not unmarked_sends.was_made(
+        call.database, call.agent or sender, key, fingerprint(draft)
+    ):
+        unmarked = []
+    for mail in (*marked, *unmarked):
+        if found := _as_wanted(call, mail, wanted):
+            return found
+    if marked:
+        raise key_reused(key)
+    if not whole:
+        raise _cannot_rule_out(thread)
+    return None
+
+
+def _with_outbox(
+    call: Call, sender: str, thread: str, messages: list[Mail]
+) -> tuple[list[Mail], bool]:
+    """What the sender wrote on a thread that the server cuts short."""
+    try:
+        outbox = call.backend.outbox(sender, _LONGEST_OUTBOX)
+    except (Rejected, Unsupported):
+        return messages, False
+    found = {mail.id: mail for mail in (*messages, *outbox) if mail.thread == thread}
+    return sorted(found.values()), len(outbox) < _LONGEST_OUTBOX
+
+
+def remember(call: Call, write: Write, messages: Iterable[Mail]) -> None:
+    stamps = {mail.id: recipients.stamp(mail) for mail in messages}
+    call.memory.of(_STAMPS).update(str(write.id), stamps)
+
+
+@contextmanager
+def claiming(call: Call, key: str, found: Mail, detail: dict[str, Any]) -> Iterator[Write]:
+    """Journal a key for a message that is there already. The write never shows as unknown."""
+    detail = detail | {"since": 0, "key_mark": found.key_mark}
+    with (
+        transaction(call.database, durable=True),
+        call.writing("send", detail, key=key, thread=found.thread) as write,
+    ):
+        yield write
+
+
+def gone(call: Call, write: Write) -> Verdict:
+    call.settle(write, "done")
+    return degraded(
+        "message_gone",
+        f"Message {write.message} was sent, but is gone now, as after a restore; to send it again, "
+        "use a new key.",
+    )
+
+
+def record(call: Call, write: Write, mail: Mail, state: State = "done") -> None:
+    with transaction(call.database):
+        call.settle(write, state, mail.id)
+        remember(call, write, [mail])
+        recipients.remember(call, [mail])

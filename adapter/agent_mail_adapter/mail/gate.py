@@ -1,0 +1,171 @@
+"""The gate: whether everything that a thread asks for is acknowledged, in any project."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail import consent, finding, recipients
+from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
+from agent_mail_adapter.mail.reading import message_in
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import Id, Option, Request, Thread
+from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.project.addresses import Address, Party
+from agent_mail_adapter.project.visits import every_project
+
+
+class Expectation(Value):
+    message: Id
+    recipient: Address
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, str | tuple):
+        return value
+    parts = value.split(":", 1) if isinstance(value, str) else value
+    if len(parts) != 2:
+        raise ValueError("must be a message id and a name, as in 3:GreenCastle")
+    return {"message": parts[0], "recipient": parts[1]}
+
+
+class GateTerms(Value):
+    thread: Annotated[Thread, Option(metavar="T")] = Field(description="The thread id.")
+    expect: Annotated[
+        tuple[Annotated[Expectation, BeforeValidator(_pair, Expectation | str)], ...],
+        Option(metavar="N:NAME"),
+    ] = Field(
+        (),
+        max_length=1000,
+        description="Check only these message and recipient pairs; NAME may be NAME@/abs/project.",
+    )
+
+
+class GateRequest(GateTerms, Request):
+    pass
+
+
+class Owed(NamedTuple):
+    """One acknowledgement that a message asks for."""
+
+    place: Call
+    """The call itself, or its visit to the recipient's project."""
+    mail: Mail
+    recipient: str
+
+    def shown(self, call: Call) -> dict[str, object]:
+        where = "" if self.place is call else f"@{self.place.binding.project_key}"
+        return {"message": self.mail.id, "recipient": self.recipient + where}
+
+
+def pending_in(call: Call, owed: Sequence[Owed]) -> list[dict[str, object]]:
+    pending = {
+        (pair["message"], str(pair["recipient"]).lower())
+        for place in dict.fromkeys(entry.place for entry in owed)
+        for pair in pending_among(place, [entry[1:] for entry in owed if entry.place is place])
+    }
+    found = {(entry.mail.id, entry.recipient.lower()): entry.shown(call) for entry in owed}
+    return [found[pair] for pair in sorted(found) if pair in pending]
+
+
+def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
+    keys = set(call.memory.get("thread_abroad", thread) or ())
+    here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
+    if call.binding.mode != "mcp":
+        return keys - {here.key}
+    is_all = True
+    if not call.backend.capabilities.keeps_copy_of_mail_abroad:
+        root = call.binding.storage_root
+        projects, is_all = every_project(call.backend, root, call.projects, here.slug)
+        others = [project for project in projects if project.key != here.key]
+        if not is_all:  # Then only some agent's link can lead to a hidden project.
+            senders = senders | {agent.name for agent in call.roster.agents}
+        if others:
+            from agent_mail_adapter.mail.awaited import may_be_asked
+
+            keys |= {project.key for project in others if may_be_asked(call, project, thread)}
+    for name in senders:
+        try:
+            for link in consent.links_if_any(call, name):
+                keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
+        except Rejected as error:
+            # The caller of a gate need not be registered.
+            if not is_all and call.roster.agent(name):
+                raise degraded(
+                    "proof_incomplete",
+                    f"{name} may have written to another project, and its contacts cannot be "
+                    f"read; `gate` can check pairs with --expect. {error.summary}",
+                ) from None
+    return keys - {here.key}
+
+
+def owed_on(call: Call, thread: str, messages: Sequence[Mail]) -> list[Owed]:
+    """What the thread's messages ask for, with those that went from here to other projects."""
+    here = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
+    asking = [(call, mail) for mail in here]
+    unaddressed = [mail for mail in here if not addressees(mail)]
+    not_journaled = (mail for mail in here if not finding.is_journaled(call, mail))
+    senders = {*filter(None, [call.agent]), *(m.sender for m in (*not_journaled, *unaddressed))}
+    if keys := _projects_written_to(call, thread, senders):
+        from agent_mail_adapter.mail import awaited
+
+        for place in awaited.visited(call, keys):
+            for mail in recipients.with_recipients(place.there, awaited.asking(place, thread)):
+                asking.append((place.there, mail))
+                # The fork keeps a copy without recipients, just before the one that has them.
+                own = (place.senders[mail.sender], mail.subject)
+                twins = [m for m in unaddressed if (m.sender, m.subject) == own and m.id < mail.id]
+                unaddressed = [m for m in unaddressed if m not in twins[-1:]]
+    if unaddressed:
+        raise degraded(
+            "recipients_unknown",
+            f"Message {listed(mail.id for mail in unaddressed)} has no recipient in this project, "
+            "and no copy was found in another; name pairs with --expect N:NAME@/abs/project.",
+        )
+    return [Owed(place, mail, name) for place, mail in asking for name in addressees(mail).values()]
+
+
+def _expected(call: Call, request: GateRequest) -> list[Owed]:
+    places = {"": call}
+    messages: dict[tuple[str, int], Mail] = {}
+    owed = []
+    for pair in request.expect:
+        name, _, path = pair.recipient.partition("@")
+        if path not in places:
+            from agent_mail_adapter.project.visits import project_at, visit
+
+            places[path] = visit(call, project_at(call, path))
+        if (path, pair.message) not in messages:
+            messages[path, pair.message] = message_in(places[path], request.thread, pair.message)
+        owed.append(Owed(places[path], messages[path, pair.message], name))
+    if plain := sorted(mail.id for mail in messages.values() if not mail.ack_required):
+        raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
+    return owed
+
+
+def _all_owed(call: Call, thread: str) -> list[Owed]:
+    messages = whole_thread(call, thread)
+    if owed := owed_on(call, thread, messages):
+        return owed
+    if not messages and not call.memory.get("thread_abroad", thread):
+        raise refused("unknown_thread", f"Thread {thread} has no messages.")
+    raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
+
+
+def gate(call: Call, request: GateRequest) -> Verdict:
+    call.verify_mailbox()
+    owed = _expected(call, request) if request.expect else _all_owed(call, request.thread)
+    if pending := pending_in(call, owed):
+        waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
+        summary = (
+            f"Thread {request.thread} still waits for {waiting}; ask again later, or do other work."
+        )
+        return Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
+    return ok(
+        f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
+        f"{' among those named' if request.expect else ''}.",
+        acknowledged=[entry.shown(call) for entry in owed],
+    )

@@ -1,0 +1,115 @@
+"""Reading threads and inboxes."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.backends.protocol import Mail
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call, stands_for
+from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Request, Thread
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.project.naming import NOTES
+
+Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
+
+
+class ThreadRequest(Request):
+    thread: Annotated[Thread, Option(metavar="T", positional=True)] = Field(
+        description="The thread id."
+    )
+
+
+class InboxRequest(AgentRequest):
+    thread: Annotated[Thread | None, Option(metavar="T")] = Field(
+        None, description="Only this thread."
+    )
+    urgent: Flag = Field(False, description="Only high and urgent mail.")
+    after: Annotated[int | None, Option(metavar="N")] = Field(
+        None, ge=0, description="Only messages with a higher id, oldest first."
+    )
+    limit: Limit = Field(100, description="At most this many.")
+
+
+def messages_shown(call: Call, messages: Iterable[Mail]) -> list[receipt_parts.Shown]:
+    """Mail from another project shows its real sender, where the roster has been read."""
+    messages = [recipients.as_remembered(call, mail) for mail in messages]
+    senders = {mail.sender for mail in messages} if "roster" in vars(call) else set()
+    real = {name: stands_for(call.roster, name) for name in senders}
+    return [
+        receipt_parts.message(m._replace(sender=real.get(m.sender) or m.sender)) for m in messages
+    ]
+
+
+def message_in(call: Call, thread: str, message_id: int) -> Mail:
+    mail = call.backend.message(message_id, thread)
+    if mail is None and thread == str(message_id):
+        # A contact request from another project cannot be read by its id, but starts a thread.
+        mail = next(
+            (m for m in call.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
+        )
+    if mail is None:
+        raise refused("unknown_message", f"This project has no message {message_id}.")
+    if mail.thread != thread:
+        raise refused(
+            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
+        )
+    return mail
+
+
+def thread(call: Call, request: ThreadRequest) -> Verdict:
+    call.roster  # noqa: B018 (proves the mailbox, and names senders from other projects)
+    messages, whole = call.backend.thread(request.thread, bodies=True)
+    count, found = counted(len(messages), "message"), messages_shown(call, messages)
+    if not whole:
+        return degraded(
+            "thread_incomplete",
+            f"The server shows {count} of thread {request.thread}, and may hide more.",
+            messages=found,
+            not_observed=["The rest of the thread."],
+        )
+    return ok(f"Thread {request.thread} has {count}.", messages=found)
+
+
+def inbox(call: Call, request: InboxRequest) -> Verdict:
+    me, after, limit = call.me.name, request.after, request.limit
+    pages = recipients.inbox_pages(call, me, bodies=True, urgent=request.urgent, first=limit + 1)
+    wanted: list[Mail] = []
+    complete = False
+    for page, whole in pages:
+        wanted = sorted(
+            mail
+            for mail in page
+            if mail.id > (after or 0)
+            and request.thread in (None, mail.thread)
+            and (request.thread or (mail.thread, mail.sender) != (NOTES, me))
+        )
+        complete = whole or (after is not None and page[-1].id <= after)
+        if complete or (after is None and len(wanted) > limit):
+            break
+    # With `after`, the oldest come first, so that paging by id skips nothing.
+    chosen = wanted[-limit:] if after is None else wanted[:limit]
+    found = messages_shown(call, chosen)
+    summary = f"{me} has {counted(len(chosen), 'matching message')}"
+    if complete and len(wanted) <= limit:
+        return ok(f"{summary}.", messages=found)
+    if complete or (after is None and len(chosen) == limit):
+        more = "there may be older ones" if after is None else f"go on with --after {chosen[-1].id}"
+        return ok(f"{summary} shown; {more}.", code="more_mail", messages=found)
+    return degraded(
+        "inbox_incomplete",
+        f"{summary} among the newest, which is all that the server shows; read the thread or "
+        "search for older ones.",
+        messages=found,
+        not_observed=["Mail older than the server's inbox cap."],
+    )
+
+
+def names_thread(reason: str, thread: str) -> bool:
+    """`bd-4` is named by `[bd-4] auth` and `Fix bd-4.`, but not by `bd-42` or `bd-4.1`."""
+    whole = rf"(?<![\w-])(?<!\w\.){re.escape(thread)}(?![._-]*\w)"
+    return re.search(whole, reason, re.IGNORECASE) is not None

@@ -1,0 +1,143 @@
+"""Who a message went to. Threads do not show it, and the outbox that does is slow."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.backends import archive
+from agent_mail_adapter.backends.protocol import Mail, Recipient, Rejected, Unsupported
+from agent_mail_adapter.backends.shapes import ZONE_STEP
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.models.wording import listed
+
+_FIRST_INBOX_PAGE = 50
+_FIRST_OUTBOX_PAGE = 2
+# Past this many outbox messages, at a git look-up each, reading every inbox is quicker.
+_AFFORDABLE_OUTBOX_PAGE = 32
+
+
+def stamp(mail: Mail) -> str:
+    """A mailbox that is restored or rebuilt gives an id to another message."""
+    return f"{mail.created % ZONE_STEP:.3f}"
+
+
+def memorise(call: Call, kind: str, facts: Mapping[Mail, object]) -> None:
+    stamped = {mail.id: {"of": stamp(mail), "fact": fact} for mail, fact in facts.items()}
+    call.memory.update(f"message {kind}", stamped)
+
+
+def recalled(call: Call, kind: str, mail: Mail) -> Any:
+    known = call.memory.get(f"message {kind}", mail.id)
+    return known["fact"] if known and known["of"] == stamp(mail) else None
+
+
+def remember(call: Call, messages: Sequence[Mail]) -> None:
+    memorise(call, "recipients", {mail: (mail.to, mail.cc) for mail in messages})
+
+
+def as_remembered(call: Call, mail: Mail) -> Mail:
+    known = recalled(call, "recipients", mail)
+    return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
+
+
+def inbox_pages(
+    call: Call, agent: str, *, bodies: bool, urgent: bool = False, first: int = _FIRST_INBOX_PAGE
+) -> Iterator[tuple[list[Mail], bool]]:
+    """Ever longer pages from the newest mail, each with whether it is the whole inbox.
+
+    Paging by time skips mail, so there is no other way back. It ends at the server's cap, which
+    the proven servers do not put on a plain list of headings.
+    """
+    capabilities = call.backend.capabilities
+    cap = capabilities.inbox_cap if bodies or urgent or not capabilities.lists_are_whole else None
+    limit = first
+    while True:
+        limit = min(limit, cap or limit)
+        page = call.backend.inbox(agent, limit, bodies=bodies, urgent=urgent)
+        yield page, len(page) < limit
+        if len(page) < limit or limit == cap:
+            return
+        limit *= 8
+
+
+class Received(NamedTuple):
+    mail: Mail
+    newer: int
+    """How many messages are above it in the inbox."""
+
+
+def received(call: Call, agent: str, ids: Collection[int]) -> tuple[dict[int, Received], bool]:
+    """Those of the messages that are in the agent's inbox, and whether the rest surely are not."""
+    found: dict[int, Received] = {}
+    for page, whole in inbox_pages(call, agent, bodies=False):
+        found = {m.id: Received(m, newer) for newer, m in enumerate(page) if m.id in ids}
+        if whole or len(found) == len(ids) or max(mail.id for mail in page[-10:]) < min(ids):
+            return found, True
+    return found, False
+
+
+def as_told(call: Call, message_id: int) -> list[Recipient] | None:
+    """Asked once in a call, however many of its recipients are looked at."""
+    if message_id not in call.recipients_told:
+        call.recipients_told[message_id] = call.backend.recipients(message_id)
+    return call.recipients_told[message_id]
+
+
+def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
+    """The messages with every recipient filled in, or `degraded`."""
+    messages = [as_remembered(call, mail) for mail in messages]
+    for index, mail in enumerate(messages):
+        if mail.to is None and (named := as_told(call, mail.id)) is not None:
+            messages[index] = mail.addressed(named)
+    for sender in {mail.sender for mail in messages if mail.to is None}:
+        ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
+        found = (
+            _from_outbox(call, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
+            or _from_every_inbox(call, ids)
+            or _from_outbox(call, sender, ids, math.inf)
+        )
+        if found is None:
+            raise degraded(
+                "recipients_unknown",
+                f"The server does not show who received message {listed(sorted(ids))}; `gate` "
+                "can check pairs with --expect.",
+            )
+        remember(call, found)
+    return [as_remembered(call, mail) for mail in messages]
+
+
+def _from_outbox(call: Call, sender: str, ids: set[int], longest: float) -> list[Mail] | None:
+    limit = max(_FIRST_OUTBOX_PAGE, len(ids))
+    while limit <= longest:
+        try:
+            page = call.backend.outbox(sender, limit)
+        except (Rejected, Unsupported):
+            return None
+        if ids <= {mail.id for mail in page if mail.to is not None}:
+            return page
+        if len(page) < limit:
+            return None
+        limit *= 4
+    return None
+
+
+def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
+    names = (agent.name for agent in call.roster.agents)
+    if call.backend.capabilities.hides_agents and not archive.has_no_other_agent(
+        call.binding.storage_root, call.binding.slug, names
+    ):
+        return None
+    merged: dict[int, Mail] = {}
+    for agent in call.roster.agents:
+        try:
+            found, sure = received(call, agent.name, ids)
+        except Rejected:
+            return None
+        if not sure:
+            return None
+        for mail, _ in found.values():
+            so_far = merged.get(mail.id, mail._replace(to=(), cc=()))
+            to = (*(so_far.to or ()), *(mail.to or ()))
+            merged[mail.id] = mail._replace(to=to, cc=so_far.cc + mail.cc)
+    return list(merged.values()) if merged.keys() == ids else None

@@ -1,0 +1,120 @@
+"""`send` and `reply`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.backends.protocol import Draft, NotSent
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.unknown_writes import still_unknown
+from agent_mail_adapter.mail.delivery import send_once, unreported
+from agent_mail_adapter.mail.reading import message_in
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import (
+    MAX_BODY_BYTES,
+    AgentRequest,
+    Body,
+    Flag,
+    Id,
+    Label,
+    Option,
+    Subject,
+    Thread,
+    lowered,
+)
+from agent_mail_adapter.project.addresses import Address
+from agent_mail_adapter.storage.journal import digest
+
+MAX_RECIPIENTS = 100
+_MAX_SUBJECT = 200
+
+
+def _distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple({name.lower(): name for name in names}.values())
+
+
+Importance = Annotated[Literal["low", "normal", "high", "urgent"], BeforeValidator(lowered)]
+Names = Annotated[
+    tuple[Address, ...], Field(max_length=MAX_RECIPIENTS), AfterValidator(_distinct_names)
+]
+
+
+class _Letter(Value):
+    thread: Annotated[Thread, Option(metavar="T")] = Field(description="Such as the issue id.")
+    to: Annotated[Names, Option(metavar="NAME")] = Field(
+        min_length=1, description="Registered recipients: NAME, or NAME@/abs/project."
+    )
+    cc: Annotated[Names, Option(metavar="NAME")] = Field(
+        (), description="Copied recipients. They owe acknowledgements too."
+    )
+    body: Annotated[Body, Option(from_file="--body-file")] = Field(description="Markdown text.")
+    ack_required: Flag = Field(False, description="Ask each recipient to acknowledge.")
+    importance: Importance = Field("normal", description="High and urgent count as urgent mail.")
+    key: Annotated[Label | None, Option(metavar="K")] = Field(
+        None, description="Makes a repeat return the first message, and send nothing."
+    )
+
+    @model_validator(mode="after")
+    def _each_recipient_once(self) -> Self:
+        everyone = (*self.to, *self.cc)
+        if len(_distinct_names(everyone)) < len(everyone):
+            raise ValueError("a name may be in to or in cc, not in both")
+        if len(everyone) > MAX_RECIPIENTS:
+            raise ValueError(f"to and cc may have at most {MAX_RECIPIENTS} names together")
+        return self
+
+    @model_validator(mode="after")
+    def _room_for_the_mark(self) -> Self:
+        mark = self.key and key_marks.mark_of("", self.thread, self.key)
+        if (excess := len(key_marks.as_stored(self.body, mark).encode()) - MAX_BODY_BYTES) > 0:
+            raise ValueError(f"body is {excess} bytes over 1 MiB, counting its key mark")
+        return self
+
+    def draft(self, subject: str) -> Draft:
+        terms = (self.importance, self.ack_required)
+        return Draft(self.thread, self.to, self.cc, subject, self.body, *terms)
+
+
+class SendTerms(_Letter):
+    subject: Annotated[Subject, Option(metavar="S")] = Field(description="One line.")
+
+
+class SendRequest(SendTerms, AgentRequest):
+    pass
+
+
+class ReplyRequest(_Letter, AgentRequest):
+    message: Annotated[Id, Option(metavar="N")] = Field(description="The message to answer.")
+
+
+def send(call: Call, request: SendRequest) -> Verdict:
+    with _minding_earlier_tries(call, request):
+        return send_once(call, request.draft(request.subject), request.key)
+
+
+def reply(call: Call, request: ReplyRequest) -> Verdict:
+    """Goes through `send`: the server's own reply tool reads image paths from its disk."""
+    with _minding_earlier_tries(call, request):
+        call.roster  # noqa: B018 (proves the mailbox)
+        subject = message_in(call, request.thread, request.message).subject
+        subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+        return send_once(call, request.draft(subject[:_MAX_SUBJECT]), request.key)
+
+
+@contextmanager
+def _minding_earlier_tries(call: Call, letter: _Letter) -> Iterator[None]:
+    """`unavailable` says that nothing happened, which is not known of a send that went before."""
+    try:
+        yield
+    except NotSent as failure:
+        if failure.outcome is Outcome.UNAVAILABLE:
+            for write in unreported(call, "unknown"):
+                same_text = write.detail["content"]["text"] == digest(letter.body)
+                if write.thread == letter.thread and same_text:
+                    call.observed.append(failure.summary)
+                    raise still_unknown(call, write) from None
+        raise

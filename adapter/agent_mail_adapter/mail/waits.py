@@ -1,0 +1,54 @@
+"""Waiting for an acknowledgement, or for mail."""
+
+from agent_mail_adapter.backends.protocol import Mail
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail.gate import GateRequest, gate
+from agent_mail_adapter.mail.reading import InboxRequest, inbox
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.reservations.waits import WaitRequest, wait
+
+# More than one, because messages sent together need not be listed in the order of their ids.
+_NEWEST_MAIL = 10
+
+
+class WaitAckRequest(WaitRequest, GateRequest):
+    pass
+
+
+class WaitMailRequest(InboxRequest, WaitRequest):
+    pass
+
+
+def wait_ack(call: Call, request: WaitAckRequest) -> Verdict:
+    return wait(
+        call,
+        request,
+        lambda inner: gate(inner, request),
+        lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
+    )
+
+
+def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
+    already_read: list[Mail] | None = None
+
+    def ask(inner: Call) -> Verdict:
+        nonlocal already_read
+        me = inner.me.name
+        newest = inner.backend.inbox(me, _NEWEST_MAIL, bodies=False)
+        if newest != already_read:
+            verdict = inbox(inner, request)
+            if found := verdict.fields["messages"]:
+                if verdict.code is None:
+                    verdict.summary = (
+                        f"{me} has {counted(len(found), 'matching message')}; to wait for later "
+                        f"mail, give --after {found[-1]['id']}."
+                    )
+                return verdict
+            if already_read is None:
+                call.not_observed += verdict.fields.get("not_observed", ())
+            already_read = newest
+        summary = f"No matching mail has arrived for {me}."
+        return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
+
+    return wait(call, request, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)

@@ -1,1 +1,0 @@
-"""The rules, one module for each subject, and the table that names them."""

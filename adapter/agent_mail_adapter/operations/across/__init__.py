@@ -1,1 +1,0 @@
-"""Beyond one repository: contacts, products and build slots."""

@@ -1,0 +1,137 @@
+"""The whole one-shot flow, as a sequence of the other operations under one deadline."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.mail import table as mail
+from agent_mail_adapter.mail.gate import GateTerms
+from agent_mail_adapter.mail.send import SendTerms
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.receipt import Receipt, Value
+from agent_mail_adapter.models.request import Ids, Label, Name, Request, Thread
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import table as project
+from agent_mail_adapter.project.identity import ProfileTerms
+from agent_mail_adapter.reservations import table as reservations
+from agent_mail_adapter.reservations.leases import Selection
+from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.reserve import ReserveTerms
+
+_STEPS = {row.name: row for subject in (project, reservations, mail) for row in subject.ROWS}
+_CARRIED_UP = ("reservations", "conflicts", "released", "message", "pending", "owner", "unresolved")
+
+
+class IdentityStep(ProfileTerms):
+    agent: Name
+
+
+class SendStep(SendTerms):
+    key: Label = Field(description="Makes running the same request again safe.")
+
+
+class ReadStep(Value):
+    thread: Thread
+
+
+class AckStep(Value):
+    thread: Thread
+    messages: Ids
+
+
+class CoordinateRequest(Request):
+    writers: Annotated[tuple[Name, ...], Field(max_length=1000)] = Field(
+        description="Everyone who writes in the project, the caller included."
+    )
+    identity: IdentityStep | None = None
+    reserve: ReserveTerms | None = None
+    send: SendStep | None = None
+    read: ReadStep | None = None
+    ack: AckStep | None = None
+    gate: GateTerms | None = None
+    release: Selection | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {
+            name: {k: v for k, v in step.items() if v is not None}
+            if isinstance(step, dict)
+            else step
+            for name, step in value.items()
+        }
+
+    @property
+    def caller(self) -> str | None:
+        return self.identity.agent if self.identity else self.agent
+
+    @model_validator(mode="after")
+    def _caller_is_a_writer(self) -> Self:
+        writers = {name.lower() for name in self.writers}
+        if self.caller is None:
+            raise ValueError("name the caller in identity.agent or agent")
+        if self.agent and self.agent.lower() != self.caller.lower():
+            raise ValueError("agent and identity.agent name different callers")
+        if len(writers) < len(self.writers):
+            raise ValueError("writers must be distinct names")
+        if writers and self.caller.lower() not in writers:
+            raise ValueError(f"writers must include the caller, {self.caller}")
+        if len(writers) > 1 and not any(self.steps()):
+            raise ValueError("give at least one step")
+        return self
+
+    def steps(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        early = {
+            "register": self.identity,
+            "reserve": self.reserve,
+            "send": self.send,
+            "thread": self.read,
+        }
+        yield from ((name, dict(step)) for name, step in early.items() if step)
+        if self.ack:
+            thread = self.ack.thread
+            yield from (("ack", {"thread": thread, "message": id_}) for id_ in self.ack.messages)
+        late = {"gate": self.gate, "release": self.release}
+        yield from ((name, dict(step)) for name, step in late.items() if step)
+
+
+def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
+    call.agent = request.caller
+    if request.reserve:
+        call.normalised(request.reserve.paths, "reserve.paths")
+    if len(request.writers) < 2:
+        summary = "A single writer needs no coordination, so nothing was done."
+        return Verdict(Outcome.SKIPPED, "single_writer", summary)
+    call.binding  # noqa: B018 (refuses an unbound project before any step)
+
+    common = {"project": request.project, "agent": call.agent}
+    steps: list[Receipt] = []
+    for name, fields in request.steps():
+        step = execute(_STEPS[name], common | fields, home=call.home, deadline=call.deadline)
+        steps.append(step)
+        if step.outcome is not Outcome.OK:
+            break
+        call.wrote = call.wrote or _STEPS[name].effect == "write"
+
+    last = steps[-1]
+    carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}
+    if "left" in last.model_fields_set:
+        carried["left"] = last.left
+    else:
+        try:
+            ledger = look(call, lambda ledger: ledger.of(call.agent))
+            carried["left"] = receipt_parts.reservations(call, ledger.of(call.agent))
+        except Verdict as failure:
+            call.not_observed.append(f"What the caller has left. {failure.summary}")
+    if last.outcome is Outcome.OK:
+        done = listed(dict.fromkeys(step.operation for step in steps), 7)
+        return Verdict(Outcome.OK, None, f"Every step was ok: {done}.", steps=steps, **carried)
+    call.not_observed += last.not_observed
+    summary = f"Stopped at {last.operation}: {last.summary}"
+    return Verdict(last.outcome, last.code, summary, steps=steps, **carried)

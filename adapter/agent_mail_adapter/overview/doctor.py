@@ -1,0 +1,348 @@
+"""Checking the set-up. Each check is one function and one row of `CHECKS`."""
+
+import os
+import shlex
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from agent_mail_adapter.backends.connect import open_backend
+from agent_mail_adapter.backends.mcp.session import bearer_token
+from agent_mail_adapter.backends.needs import JOBS, MAIN_JOBS
+from agent_mail_adapter.backends.ownership import require_unowned
+from agent_mail_adapter.backends.protocol import Rejected, Unsupported
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.models.wording import counted, listed, printable
+from agent_mail_adapter.project import am_binding, other_ledgers, root_evidence
+from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.storage import bindings, database, unfinished
+from agent_mail_adapter.storage.repository import same_folder
+
+_USUAL_PATHS = ("/mcp/", "/api/")
+_PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")
+_TOKEN_FAULTS = ("no_token", "plain_text_token", "unauthorized", "forbidden")
+_NOTABLE_SKEW = 5
+_REBIND = "`ama-admin rebind`"
+_REMEDIES = {
+    "unreachable": f"Start the server; if its address has changed, an operator runs {_REBIND}.",
+    "tls_failed": f"Check the certificate and scheme; {_REBIND} takes a private CA's --ca-file.",
+    "timeout": "See the server's log for a stall, or raise --timeout.",
+    "rate_limited": "Wait, or raise the server's rate limit.",
+    "mailbox_changed": f"Run the server on the bound database, or accept this with {_REBIND}.",
+    "no_am": f"Install `am` there, or have an operator run {_REBIND} with its path.",
+    "other_owner": f"Stop that process, or have an operator run {_REBIND} with its --url.",
+    "plain_text_token": f"Serve https, and have an operator run {_REBIND} with that URL.",
+}
+_OTHERWISE = "Mend what the detail names, then run `ama doctor` again."
+
+
+class DoctorRequest(Request):
+    pass
+
+
+class Fault(Verdict):
+    """A failed check. The first one gives the call its outcome and code."""
+
+    def __init__(
+        self, code: str, detail: str, remedy: str, outcome: Outcome = Outcome.DEGRADED
+    ) -> None:
+        super().__init__(outcome, code, detail)
+        self.remedy = remedy
+
+
+class Undecided(Exception):
+    """What a check needs cannot be seen from here."""
+
+
+def check_binding(call: Call) -> str:
+    try:
+        binding = call.binding
+    except Verdict as failure:
+        if failure.code != "not_bound":
+            raise
+        command = f"ama bind --project {shlex.quote(call.repository.main)}"
+        running = listed(
+            f"pid {server.pid} on port {server.ports[0]} (root {server.storage_root or 'unknown'})"
+            for server in root_evidence.listeners()
+        )
+        hint = f"Agent Mail runs here as {running}" if running else "`ama sandbox` gives a server"
+        remedy = f"Run `{command} --storage-root DIR --url URL`; {hint}."
+        raise Fault("not_bound", failure.summary, remedy, failure.outcome) from None
+    return f"Bound to the ledger {binding.project_key} through {binding.url or binding.am}."
+
+
+def check_state(call: Call) -> str:
+    call.database  # noqa: B018 (opening it is the check)
+    files = (os.path.join(call.home, name) for name in (database.FILE, bindings.FILE))
+    exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
+    if exposed and os.name == "posix":
+        remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
+        raise Fault("state_exposed", f"Other users have access to {listed(exposed)}.", remedy)
+    return f"The journal in {call.home} opens, and is private."
+
+
+def check_finished(call: Call) -> str:
+    root = call.binding.storage_root
+    if work := unfinished.load(root):
+        remedy = f"If the {work.operation} is not running, an operator {unfinished.remedy(work)}."
+        raise Fault("mailbox_unfinished", f"A {work.operation} of {root} has not finished.", remedy)
+    if folders := unfinished.abandoned(root, call.binding.database):
+        raise Fault(
+            "mailbox_unfinished",
+            f"A restore or reset was killed, and left the earlier files in {listed(folders)}.",
+            "An operator runs it again, unless that was done, and then deletes those folders.",
+        )
+    return "The root shows no unfinished restore, reset or repair."
+
+
+def check_endpoint(call: Call) -> str:
+    binding = call.binding
+    try:
+        call.backend.projects()
+    except Verdict as failure:
+        if failure.code in ("no_token", "plain_text_token"):
+            raise Undecided("Not asked, as there is no token to send.") from None
+        if failure.code in _TOKEN_FAULTS:
+            return f"{binding.url} answers, though it turns this caller away."
+        if failure.code not in _PATH_FAULTS or not binding.url:
+            raise
+        remedy = _other_path(call, binding.url)
+        raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
+    return f"Agent Mail answers at {binding.url or binding.am}."
+
+
+def _other_path(call: Call, url: str) -> str:
+    others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
+    for other in others:
+        # The token is for the bound endpoint alone.
+        probe = call.binding._replace(url=other, token_env=None)
+        with closing(open_backend(probe, call.deadline, call.memory, call.bindings)) as backend:
+            try:
+                backend.projects()
+            except Verdict:
+                continue
+        return f"Agent Mail answers at {other}; an operator runs {_REBIND} with that --url."
+    return f"Check the server's HTTP_PATH: it may be {' or '.join(others)}; then run {_REBIND}."
+
+
+def check_token(call: Call) -> str:
+    binding = call.binding
+    try:
+        bearer_token(binding)
+        if not binding.url:
+            return "`am` needs no token."
+        call.backend.projects()
+    except Verdict as failure:
+        if failure.code not in _TOKEN_FAULTS:
+            raise Undecided("The server did not answer.") from None
+        remedy = _REMEDIES.get(failure.code) or (
+            f"Set {binding.token_env} to the server's bearer token."
+            if binding.token_env
+            else f"An operator runs {_REBIND} with --token-env VAR."
+        )
+        raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
+    given = f"the token in {binding.token_env}" if binding.token_env else "no token"
+    return f"The server allows reads with {given}; only a write can show that it allows writes."
+
+
+def check_mailbox(call: Call) -> str:
+    return f"The bound mailbox answers, with {counted(len(call.roster.agents), 'agent')}."
+
+
+def check_root(call: Call) -> str:
+    binding = call.binding
+    root = binding.storage_root
+    server = root_evidence.listener(binding.url) if binding.url else None
+    if server and server.storage_root and not same_folder(server.storage_root, root):
+        raise Fault(
+            "wrong_root",
+            f"The server (pid {server.pid}) runs on the root {server.storage_root}, not on {root}.",
+            f"Restart it with STORAGE_ROOT={shlex.quote(root)}, or have an operator run {_REBIND}.",
+        )
+    if root_evidence.has_archive(root, binding.slug):
+        return f"The ledger's archive is in {root}."
+    if am_binding.is_unmade(call):
+        return f"`am` is pinned to {root}, and will make the ledger at the first registration."
+    if server or not binding.url:
+        raise Fault(
+            "archive_missing",
+            f"{root} has no archive of this ledger.",
+            f"Restore the root from a backup, or name the right one with {_REBIND}.",
+        )
+    raise Undecided(f"{root} shows no archive of this ledger here, as with a remote server.")
+
+
+def check_owner(call: Call) -> str:
+    binding = call.binding
+    if not binding.url:
+        require_unowned(binding.storage_root, binding.database, call.deadline, beside_am=True)
+        return "No process that this user can see serves this root, locks it or has its database."
+    servers = list(root_evidence.listeners())
+    own = root_evidence.serving(binding.url, servers)
+    on_root = [
+        server
+        for server in servers
+        if server.storage_root and same_folder(server.storage_root, binding.storage_root)
+    ]
+    # A lone server on the root may be the bound one, behind a proxy.
+    rivals = [server for server in on_root if not own or server.ports != own.ports]
+    if rivals and (own or len({server.ports for server in rivals}) > 1):
+        named = listed(f"pid {server.pid} on port {server.ports[0]}" for server in rivals)
+        raise Fault(
+            "second_owner",
+            f"{binding.storage_root} has more than one owner: {named} runs on it.",
+            f"Stop every server on this root but {binding.url}.",
+            Outcome.OWNERSHIP_CONFLICT,
+        )
+    if own and own in on_root:
+        return f"Of the servers that this user can see, only pid {own.pid} runs on this root."
+    raise Undecided("No process that this user can see both serves the URL and names this root.")
+
+
+def check_ledgers(call: Call) -> str:
+    key = call.binding.project_key
+    if others := [spelling.key for spelling in other_ledgers.of(call) if spelling.is_own]:
+        raise Fault(
+            "split_ledgers",
+            f"This repository also has the ledger {listed(others)}, whose reservations are "
+            f"respected, but whose agents see neither the reservations nor the mail of {key}.",
+            f"Have the agents there use `ama`, or the project key {key}.",
+        )
+    return "The server shows no other ledger for this repository."
+
+
+def check_jobs(call: Call) -> str:
+    needs = {need for needed in JOBS.values() for need in needed}
+    lacking = {need for need in needs if not call.backend.sources(need)}
+    can = [job for job, needed in JOBS.items() if lacking.isdisjoint(needed)]
+    cannot = [job for job in JOBS if job not in can]
+    detail = f"These work here: {listed(can, 20) or 'none'}."
+    if cannot:
+        causes = " or to ".join(sorted(lacking))
+        detail += f" These do not: {listed(cannot, 20)}. There is no way to {causes}."
+    if MAIN_JOBS.keys() & cannot:
+        remedy = (
+            "Offer those tools (see TOOLS_FILTER_PROFILE), or report the server with "
+            "`ama conformance --report FILE`."
+        )
+        raise Fault("jobs_missing", detail, remedy)
+    return detail
+
+
+def check_reservations(call: Call) -> str:
+    ledger = look(call, lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()])
+    harms = {
+        "cannot be understood, and so overlaps everything": ledger.not_understood(),
+        "makes the server fail other agents' reservations": ledger.failing_the_server(),
+    }
+    for harm, leases in harms.items():
+        if leases:
+            named = listed(f"{lease.path!r} ({lease.agent}, id {lease.id})" for lease in leases)
+            remedy = "Have its holder release it, and reserve through `ama`."
+            raise Fault("harmful_pattern", f"The pattern {named} {harm}.", remedy)
+    return f"The whole listing was read, and has {counted(len(ledger.leases), 'reservation')}."
+
+
+def check_agent_tokens(call: Call) -> str:
+    closed = []
+    for agent in call.roster.agents:
+        try:
+            call.backend.unacknowledged(agent.name, 1)
+        except Unsupported as lack:
+            raise Undecided(lack.summary) from None
+        except Rejected as refusal:
+            if refusal.code != "agent_token_needed":
+                raise
+            closed.append(agent.name)
+        else:
+            if not call.backend.token(agent.name):
+                return "The server shows acknowledgements without an agent's token."
+    if closed:
+        raise Undecided(
+            f"The acknowledgements of {listed(closed)} cannot be read without their tokens; "
+            "`ama agent-token` hands one over."
+        )
+    return "This host can read every agent's acknowledgements."
+
+
+def check_clock(call: Call) -> str:
+    skew = call.backend.now() - time.time()
+    if abs(skew) < _NOTABLE_SKEW:
+        return "The server shows no clock that differs from this host's."
+    way = "ahead" if skew > 0 else "behind"
+    return f"The server's clock is {spoken_span(abs(skew))} {way}; leases are timed by it."
+
+
+def check_guard(call: Call) -> str:
+    check = guard_check(call.repository)
+    if check.result == "unknown":
+        raise Undecided(check.detail)
+    if check.result == "failed":
+        raise Fault("guard_broken", check.detail, check.remedy or _OTHERWISE)
+    return check.detail
+
+
+class Step(NamedTuple):
+    name: str
+    run: Callable[[Call], str]
+    """Returns what it saw, or raises `Fault`, `Undecided` or any other verdict."""
+    needs: tuple[str, ...] = ()
+    """Earlier checks that must have passed."""
+
+
+CHECKS = (
+    Step("binding", check_binding),
+    Step("state", check_state),
+    Step("finished", check_finished, ("binding",)),
+    Step("owner", check_owner, ("binding",)),
+    Step("endpoint", check_endpoint, ("binding", "finished")),
+    Step("token", check_token, ("binding", "finished")),
+    Step("mailbox", check_mailbox, ("endpoint", "token")),
+    Step("jobs", check_jobs, ("mailbox",)),
+    Step("reservations", check_reservations, ("mailbox",)),
+    Step("agent-tokens", check_agent_tokens, ("mailbox",)),
+    Step("root", check_root, ("binding", "finished")),
+    Step("ledgers", check_ledgers, ("endpoint", "token")),
+    Step("clock", check_clock, ("endpoint", "token")),
+    Step("guard", check_guard),
+)
+
+
+def doctor(call: Call, request: DoctorRequest) -> Verdict:
+    call.repository  # noqa: B018 (a wrong path is the request's fault, not the set-up's)
+    checks: dict[str, Check] = {}
+    failures: list[tuple[Verdict, str]] = []
+    for name, run, needs in CHECKS:
+        try:
+            if unmet := [need for need in needs if checks[need].result != "passed"]:
+                raise Undecided(f"Needs the {unmet[0]} check to pass.")
+            checks[name] = Check(name=name, result="passed", detail=printable(run(call)))
+        except Undecided as reason:
+            checks[name] = Check(name=name, result="unknown", detail=printable(str(reason)))
+        except (Verdict, OSError, sqlite3.Error) as error:
+            failure = (
+                error if isinstance(error, Verdict) else degraded("local_failure", f"{error}.")
+            )
+            remedy = getattr(failure, "remedy", _REMEDIES.get(failure.code or "", _OTHERWISE))
+            detail = printable(failure.summary.replace("; run `ama doctor`", ""))
+            checks[name] = Check(
+                name=name, result="failed", detail=detail, remedy=printable(remedy)
+            )
+            failures.append((failure, name))
+    info = call.binding.info() if checks["binding"].result == "passed" else None
+    fields: dict[str, Any] = {"checks": list(checks.values()), "binding": info}
+    if failures:
+        first, name = failures[0]
+        summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
+        return Verdict(first.outcome, first.code, summary, **first.fields | fields)
+    unknown = [check.name for check in checks.values() if check.result == "unknown"]
+    rest = f"; {listed(unknown)} could not be checked from here" if unknown else ""
+    return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.", **fields)

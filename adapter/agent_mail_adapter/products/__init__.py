@@ -1,0 +1,1 @@
+"""Products and build slots, which only some servers have."""

@@ -1,0 +1,129 @@
+"""The product bus: several projects under one name, searched and read together."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.backends.mcp.backend import McpBackend
+from agent_mail_adapter.backends.protocol import Mail, Unknown
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail.reading import Limit
+from agent_mail_adapter.mail.search import SearchRequest, fts_query
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.products.tools import Product
+from agent_mail_adapter.project.visits import mcp_backend
+
+_FEATURE = "product bus"
+_ABOUT = "The product's name or uid."
+
+
+class ProductRequest(Request):
+    product: Annotated[Name, Option(metavar="PRODUCT", positional=True)] = Field(description=_ABOUT)
+
+
+class ProductSearchRequest(SearchRequest):
+    product: Annotated[Name, Option(metavar="PRODUCT")] = Field(description=_ABOUT)
+
+
+class ProductInboxRequest(AgentRequest):
+    product: Annotated[Name, Option(metavar="PRODUCT")] = Field(description=_ABOUT)
+    urgent: Flag = Field(False, description="Only high and urgent mail.")
+    limit: Limit = Field(100, description="At most this many, the newest.")
+
+
+def _bus(call: Call) -> McpBackend:
+    backend = mcp_backend(call, _FEATURE)
+    call.verify_mailbox()
+    tools.require(backend, "ensure_product", _FEATURE)
+    return backend
+
+
+def _existing(backend: McpBackend, name: str) -> Product:
+    if found := tools.product(backend, name):
+        return found
+    raise refused(
+        "unknown_product",
+        f"The server has no product {name} (letter case counts); `ama product ensure` makes one.",
+    )
+
+
+def _shown(product: Product) -> receipt_parts.Shown:
+    return {"name": product.name, "uid": product.uid, "projects": sorted(product.projects.values())}
+
+
+def _write_and_look(call: Call, backend: McpBackend, name: str, link: Product | None) -> Product:
+    """Make the product, or link this project to it. Either is the same when done twice."""
+    failure = degraded("not_observed", f"The server took the request, but {name} does not show it.")
+    try:
+        with call.writing(call.operation, {"product": name}) as write:
+            if link:
+                tools.link_product(backend, link)
+            else:
+                tools.ensure_product(backend, name)
+    except Unknown as error:
+        failure = error
+    found = tools.product(backend, name)
+    if found is None or (link and call.binding.project_key not in found.projects.values()):
+        raise failure
+    call.settle(write, "done")
+    return found
+
+
+def ensure(call: Call, request: ProductRequest) -> Verdict:
+    backend = _bus(call)
+    with call.turn():
+        existing = tools.product(backend, request.product)
+        product = existing or _write_and_look(call, backend, request.product, None)
+    return ok(
+        f"The product {product.name} {'exists' if existing else 'was made'}, and has "
+        f"{counted(len(product.projects), 'project')}.",
+        code="already_exists" if existing else None,
+        product=_shown(product),
+    )
+
+
+def link(call: Call, request: ProductRequest) -> Verdict:
+    backend = _bus(call)
+    with call.turn():
+        product = _existing(backend, request.product)
+        was_linked = call.binding.project_key in product.projects.values()
+        if not was_linked:
+            product = _write_and_look(call, backend, request.product, product)
+    return ok(
+        f"This project is part of {product.name}, which has "
+        f"{counted(len(product.projects), 'project')}.",
+        code="already_linked" if was_linked else None,
+        product=_shown(product),
+    )
+
+
+def _found(product: Product, mail: list[tuple[Mail, str]], more: bool) -> Verdict:
+    return ok(
+        f"Found {counted(len(mail), 'message')} in the {counted(len(product.projects), 'project')} "
+        f"of {product.name}{'; there may be more' if more else ''}.",
+        code="more_mail" if more else None,
+        product=_shown(product),
+        messages=[receipt_parts.message(message) | {"project": key} for message, key in mail],
+    )
+
+
+def search(call: Call, request: ProductSearchRequest) -> Verdict:
+    query, limit = fts_query(request.query), request.limit
+    backend = _bus(call)
+    product = _existing(backend, request.product)
+    tool = "search_messages_product"
+    mail = tools.product_mail(backend, product, tool, query=query, limit=limit + 1)
+    return _found(product, mail[:limit], len(mail) > limit)
+
+
+def inbox(call: Call, request: ProductInboxRequest) -> Verdict:
+    backend, limit = _bus(call), request.limit
+    query = {"agent_name": call.me.name, "urgent_only": request.urgent, "include_bodies": True}
+    product = _existing(backend, request.product)
+    mail = tools.product_mail(backend, product, "fetch_inbox_product", limit=limit + 1, **query)
+    if any(key != call.binding.project_key for _, key in mail):
+        call.not_observed.append(f"That {call.agent} is the same agent in each project.")
+    return _found(product, sorted(mail)[-limit:], len(mail) > limit)

@@ -1,0 +1,250 @@
+"""Build slots: named, advisory leases on something other than files.
+
+The server cannot list them, renews what was never held, and calls every release a success. Its only
+answer that shows anything is that to an acquire, which rewrites the caller's lease. So each
+operation here rests on an acquire, and on this host's record of what it was told before.
+"""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.receipt_parts import Shown
+from agent_mail_adapter.models.clock import moment, spoken_time
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
+from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, LeaseSeconds, Name, Option
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.products import tools
+from agent_mail_adapter.products.tools import SlotLease
+from agent_mail_adapter.project.visits import mcp_backend
+from agent_mail_adapter.storage.journal import digest
+
+_FEATURE = "build slots"
+State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
+
+
+class SlotRequest(AgentRequest):
+    slot: Annotated[Name, Option(metavar="SLOT", positional=True)] = Field(
+        description="Such as frontend-build. Letter case counts."
+    )
+
+
+class AcquireRequest(SlotRequest):
+    ttl_seconds: Annotated[LeaseSeconds, Option("--ttl", "D")] = Field(description="60s to 24h.")
+    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
+        description="Keep others out. The server checks no shared acquire."
+    )
+    withdraw_if_beaten: Flag = Field(False, description="Release the lease that a conflict leaves.")
+
+
+class RenewRequest(SlotRequest):
+    extend_seconds: Annotated[LeaseSeconds, Option("--extend", "D")] = Field(
+        description="Added to the time left, up to 24h in all."
+    )
+
+
+class _Known(NamedTuple):
+    lease: SlotLease
+    state: State
+
+
+class _Slot:
+    """One slot, and this host's record of its leases by agent and branch. Needs the turn."""
+
+    def __init__(self, call: Call, name: str) -> None:
+        self.call, self.name = call, name
+        self.backend = mcp_backend(call, _FEATURE)
+        self.me = call.me.name
+        tools.require(self.backend, "acquire_build_slot", _FEATURE)
+        kept = call.memory.get("slot", digest(name)) or []
+        self.known = {tuple(row[:2]): _Known(SlotLease(*row), state) for row, state in kept}
+
+    def live(self, *, mine: bool) -> list[_Known]:
+        rows = (row for row in self.known.values() if (row.lease.agent == self.me) == mine)
+        now = self.backend.now()
+        return [row for row in rows if row.state != "released" and row.lease.expires > now]
+
+    def left_of(self, lease: SlotLease) -> int:
+        return max(0, round(lease.expires - self.backend.now()))
+
+    def keep(self, lease: SlotLease, state: State) -> _Known:
+        self.known[lease[:2]] = known = _Known(lease, state)
+        recent = [
+            row for row in self.known.values() if row.lease.expires > self.backend.now() - DAY
+        ]
+        self.call.memory.set("slot", recent, digest(self.name))
+        return known
+
+    def write(self, ttl: int, exclusive: bool) -> tuple[SlotLease, list[SlotLease]]:
+        """The caller's lease on the server's current branch, and other agents' exclusive ones."""
+        detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
+        with self.call.writing(self.call.operation, detail):
+            lease, others = tools.acquire_slot(self.backend, self.me, self.name, ttl, exclusive)
+        before = self.known.get(lease[:2])
+        self.keep(lease, before.state if before in self.live(mine=True) and before else "unproven")
+        for own in (row for row in others if row.agent == self.me and row[:2] not in self.known):
+            self.keep(own, "unproven")
+        for write in self.call.writes.in_state("unknown", agent=self.me):
+            if write.detail.get("slot") == self.name:  # This one has taken its place.
+                self.call.settle(write, "done")
+        return lease, [row for row in others if row.agent.lower() != self.me.lower()]
+
+    def end(self, lease: SlotLease | None) -> None:
+        with self.call.writing("slot release", {"slot": self.name}):
+            ended = tools.release_slot(self.backend, self.me, self.name)
+        if not ended:
+            raise degraded(
+                "not_released",
+                f"The server released nothing of {self.name}; it also answers so for a slot that "
+                "nobody ever took.",
+            )
+        if lease:
+            self.keep(lease._replace(expires=self.backend.now()), "released")
+
+    def shown(self, *more: _Known) -> list[Shown]:
+        """The given leases, then all that the caller still has."""
+        return [
+            {
+                "slot": self.name,
+                "agent": lease.agent,
+                "state": state,
+                "exclusive": lease.exclusive,
+                "branch": lease.branch or None,
+                "expires_at": moment(lease.expires),
+            }
+            for lease, state in (*more, *self.live(mine=True))
+        ]
+
+    def conflict(self, rivals: list[SlotLease], advice: str) -> Verdict:
+        holders = listed(f"{row.agent} (until {spoken_time(row.expires)})" for row in rivals)
+        return Verdict(
+            Outcome.CONFLICT,
+            "slot_taken",
+            f"The slot {self.name} is taken by {holders}; {advice}.",
+            slots=self.shown(*(_Known(row, "in_the_way") for row in rivals)),
+        )
+
+    def held(self, lease: SlotLease) -> Verdict:
+        self.keep(lease, "held")
+        return ok(
+            f"{self.me} holds the slot {self.name} until {spoken_time(lease.expires)}.",
+            slots=self.shown(),
+            not_observed=["Shared leases taken on other hosts: the server does not report them."],
+        )
+
+    def unchecked(self) -> Verdict:
+        return degraded(
+            "slot_unproven",
+            f"{self.me} has a shared lease on {self.name}, but the server does not check a shared "
+            "one against others; only --exclusive can be ok.",
+            slots=self.shown(),
+            not_observed=["That nobody holds the slot exclusively."],
+        )
+
+
+def acquire(call: Call, request: AcquireRequest) -> Verdict:
+    mcp_backend(call, _FEATURE)
+    with call.turn():
+        slot, exclusive = _Slot(call, request.slot), request.exclusive
+        if own := _holding(slot):
+            if own.exclusive != exclusive:
+                summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
+                return refused("other_exclusivity", summary, slots=slot.shown())
+            return _extend(slot, own, max(request.ttl_seconds, slot.left_of(own)))
+        # The server checks an exclusive lease against exclusive ones, and nothing else.
+        others = (row.lease for row in slot.live(mine=False) if row.state != "beaten")
+        if unchecked := [lease for lease in others if lease.exclusive != exclusive]:
+            return slot.conflict(unchecked, "nothing was written")
+        lease, rivals = slot.write(request.ttl_seconds, exclusive)
+        if not exclusive:
+            return slot.unchecked()
+        if not rivals:
+            # The server looks before it writes, so two at once can both be told of no conflict.
+            lease, rivals = slot.write(request.ttl_seconds, exclusive)
+        if not rivals:
+            return slot.held(lease)
+        slot.keep(lease, "beaten")
+        if request.withdraw_if_beaten:
+            slot.end(lease)
+            return slot.conflict(rivals, "the lease that the server gave you too was withdrawn")
+        return slot.conflict(
+            rivals,
+            f"the server gave you a lease too, which blocks others until `ama slot release "
+            f"{slot.name}`",
+        )
+
+
+def _holding(slot: _Slot) -> SlotLease | None:
+    own = slot.live(mine=True)
+    good = (row.lease for row in own if row.state == "held" or not row.lease.exclusive)
+    return max(good, key=lambda lease: lease.expires, default=None)
+
+
+def _extend(slot: _Slot, own: SlotLease, ttl: int) -> Verdict:
+    lease, rivals = slot.write(ttl, own.exclusive)
+    if not own.exclusive:
+        return slot.unchecked()
+    beaten = {row.lease for row in slot.live(mine=False) if row.state == "beaten"}
+    if strangers := [row for row in rivals if row not in beaten]:
+        return degraded(
+            "slot_contested",
+            f"{slot.me}'s lease on {slot.name} now lasts until {spoken_time(lease.expires)}, but "
+            f"{listed(row.agent for row in strangers)} has taken one since, and the server does "
+            "not show whether it was told of yours.",
+            slots=slot.shown(*(_Known(row, "in_the_way") for row in strangers)),
+            not_observed=["That the caller held the slot without a break."],
+        )
+    return slot.held(lease)
+
+
+def renew(call: Call, request: RenewRequest) -> Verdict:
+    mcp_backend(call, _FEATURE)
+    with call.turn():
+        slot = _Slot(call, request.slot)
+        if own := _holding(slot):
+            ttl = slot.left_of(own) + request.extend_seconds
+            if ttl > DAY:
+                return refused("ttl_too_long", "A lease can have at most 24h left.")
+            return _extend(slot, own, ttl)
+    return Verdict(
+        Outcome.NOT_HELD,
+        "slot_not_held",
+        f"This host has no record that {slot.me} holds {slot.name} now, so nothing was renewed; "
+        "acquire it.",
+        slots=slot.shown() or None,
+    )
+
+
+def release(call: Call, request: SlotRequest) -> Verdict:
+    mcp_backend(call, _FEATURE)
+    with call.turn():
+        slot = _Slot(call, request.slot)
+        if not (own := slot.live(mine=True)):
+            return _release_unrecorded(slot)
+        # A release does not say which branch's lease it ended.
+        lease, _ = slot.write(max(60, slot.left_of(own[0].lease)), own[0].lease.exclusive)
+        slot.end(lease)
+    slots = slot.shown(slot.known[lease[:2]])
+    if stranded := [row.lease for row in slot.live(mine=True)]:
+        return degraded(
+            "branch_changed",
+            f"{slot.me} still has {slot.name} on the branch {listed(r.branch for r in stranded)}, "
+            f"and the project is now on {lease.branch}; release it from there, or let it expire.",
+            slots=slots,
+            not_observed=["The end of the lease on the other branch."],
+        )
+    return ok(f"{slot.me} released the slot {slot.name}.", slots=slots)
+
+
+def _release_unrecorded(slot: _Slot) -> Verdict:
+    """The lease may have been taken elsewhere, so the server is told all the same."""
+    slot.end(None)
+    if any(agent == slot.me for agent, _ in slot.known):
+        return ok(f"{slot.me}'s lease on {slot.name} had already ended.", code="already_released")
+    return degraded(
+        "slot_unproven",
+        f"The release was sent, but this host has no record that {slot.me} had {slot.name}, and "
+        "the server calls every release a success.",
+        not_observed=["That a lease existed, and that none is left on another branch."],
+    )

@@ -1,0 +1,1 @@
+"""Which ledger a repository has, who its agents are, and what git shows of it."""

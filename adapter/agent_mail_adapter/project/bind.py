@@ -1,0 +1,332 @@
+"""Freezing one root, one mode and one ledger for a repository."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from agent_mail_adapter.backends.connect import already_owned, open_backend, require_one_mode
+from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
+from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import am_binding, clones, root_evidence
+from agent_mail_adapter.project.other_ledgers import spellings
+from agent_mail_adapter.storage import bindings, journal, ledger_notes, unfinished
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.repository import Repository, same_folder
+
+# Options that a second `bind` may leave out, but not change.
+_FROZEN = ("project_key", "database", "token_env", "ca_file", "prefix", "idle_seconds")
+
+
+def _endpoint(url: str) -> str:
+    # First, because the parser's own errors quote what they cannot read.
+    if re.search("[@?#]", url):
+        raise ValueError("must have no login, query or fragment; name a token with --token-env")
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an http or https URL, such as http://127.0.0.1:8765/mcp/")
+    if not re.fullmatch(r"[!-~]+", parts.netloc + parts.path):
+        raise ValueError("must be ASCII, without spaces")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path or '/'}"
+
+
+def _prefix(prefix: str) -> str:
+    prefix = prefix.strip().removeprefix("./").removesuffix("**").strip("/")
+    if not all(re.fullmatch(r"\w[\w.+@-]*", part) for part in prefix.split("/")):
+        raise ValueError("must be a plain relative folder, such as frontend")
+    return prefix
+
+
+class BindRequest(Request):
+    storage_root: Annotated[AbsolutePath, Option(metavar="DIR")] = Field(
+        description="Agent Mail's storage root."
+    )
+    url: Annotated[Annotated[str, AfterValidator(_endpoint)] | None, Option(metavar="URL")] = Field(
+        None, description="The server's MCP endpoint."
+    )
+    am: Annotated[AbsolutePath | None, Option(metavar="PATH")] = Field(
+        None, description="The `am` executable, in place of a server."
+    )
+    token_env: Annotated[Variable | None, Option(metavar="VAR")] = Field(
+        None, description="The variable that holds the bearer token. Only its name is stored."
+    )
+    allow_plain_token: Flag = Field(False, description="Let the token go over http off loopback.")
+    ca_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
+        None, description="Certificates to trust for https, in place of the system's."
+    )
+    database: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
+        None, description="The SQLite file, where the server does not show it."
+    )
+    project_key: Annotated[AbsolutePath | None, Option(metavar="KEY")] = Field(
+        None, description="The ledger to use, where it is not this repository's own path."
+    )
+    prefix: Annotated[
+        Annotated[str, Field(max_length=128), AfterValidator(_prefix)] | None, Option(metavar="DIR")
+    ] = Field(None, description="This repository's folder on a ledger that several share.")
+    idle_seconds: Annotated[Seconds | None, Option("--idle-limit", "D")] = Field(
+        None, description="The server's idle sweep limit, if it is not the default 30m."
+    )
+
+    @model_validator(mode="after")
+    def _one_backend(self) -> Self:
+        if (self.url is None) == (self.am is None):
+            raise ValueError("give either url or am")
+        if self.am and (self.token_env or self.ca_file or self.allow_plain_token):
+            raise ValueError("token_env, allow_plain_token and ca_file go with url")
+        if self.prefix and not self.project_key:
+            raise ValueError("prefix needs the project_key that the repositories share")
+        return self
+
+
+def bind(call: Call, request: BindRequest) -> Verdict:
+    wanted = draft(call, request)
+    with bindings.editing(call.home, call.deadline) as bound:
+        existing = bindings.find(bound, call.repository)
+        if existing and not same_folder(existing.storage_root, wanted.storage_root):
+            raise _already_bound(existing, "storage_root")
+        check_ownership(wanted, bound)
+        if existing:
+            return _unchanged(call, existing, wanted)
+        binding, ledger, project = establish(call, wanted, bound)
+        bound.append(binding)
+    call.binding = binding
+    if binding.am and ledger == "created":
+        return ok(
+            f"Bound: `am` will make the ledger {binding.project_key} when the first agent "
+            "registers.",
+            code="ledger_awaited",
+            binding=binding.info(),
+        )
+    members = listed((agent.name for agent in project.agents), 10) or "no agents yet"
+    return ok(
+        f"Bound: {ledger} the ledger {binding.project_key}, which has {members}.",
+        code=ledger,
+        binding=binding.info(ledger),
+        agents=receipt_parts.agents(project.agents),
+    )
+
+
+def draft(call: Call, request: BindRequest) -> Binding:
+    """The binding as asked for, before the server has been consulted."""
+    if os.path.isfile(request.storage_root):
+        raise invalid("storage_root", f"{request.storage_root} is a file, not a folder")
+    if request.ca_file and not os.path.isfile(request.ca_file):
+        raise invalid("ca_file", f"{request.ca_file} is not a file")
+    return Binding(
+        repository=call.repository.identity,
+        checkout=call.repository.main,
+        project_key=(request.project_key or "").rstrip("/"),
+        storage_root=os.path.realpath(request.storage_root),
+        mode="mcp" if request.url else "cli",
+        database=request.database and os.path.realpath(request.database),
+        **request.model_dump(
+            include={"url", "am", "token_env", "allow_plain_token", "ca_file", "prefix"}
+        ),
+        idle_seconds=request.idle_seconds,
+    )
+
+
+def _already_bound(existing: Binding, field: str) -> Verdict:
+    return refused(
+        "already_bound",
+        f"This project is bound with another {field}; only `ama-admin rebind` changes that.",
+        binding=existing.info(),
+    )
+
+
+def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
+    for other in others:
+        same_root = same_folder(other.storage_root, wanted.storage_root)
+        same_url = (other.url or "").rstrip("/") == (wanted.url or "").rstrip("/")
+        if same_root and not (same_url and other.am == wanted.am):
+            raise already_owned(wanted, other)
+        if not same_root and wanted.url and same_url:
+            raise refused(
+                "wrong_root", f"{wanted.url} is already bound with the root {other.storage_root}."
+            )
+
+
+def _unchanged(call: Call, existing: Binding, wanted: Binding) -> Verdict:
+    for field in (*_FROZEN, "allow_plain_token"):
+        if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
+            raise _already_bound(existing, field)
+    call.binding = existing
+    agents = call.roster.agents
+    is_unmade = am_binding.is_unmade(call)
+    return ok(
+        f"Already bound to the ledger {existing.project_key}, which "
+        f"{'awaits its first agent' if is_unmade else 'still answers'}.",
+        code="already_bound",
+        binding=existing.info(None if is_unmade else "joined"),
+        agents=receipt_parts.agents(agents),
+    )
+
+
+def establish(
+    call: Call, wanted: Binding, others: Sequence[Binding]
+) -> tuple[Binding, Literal["created", "joined"], Project]:
+    """Find or create the ledger on the server, and complete the binding from what it shows.
+
+    Through `am`, a ledger that is "created" is only made by the first registration.
+    """
+    unfinished.require_none(wanted.storage_root)
+    server = root_evidence.listener(wanted.url) if wanted.url else None
+    if server and server.storage_root and not same_folder(server.storage_root, wanted.storage_root):
+        raise refused(
+            "wrong_root", f"The server (pid {server.pid}) runs on the root {server.storage_root}."
+        )
+    if not wanted.url:
+        wanted = wanted._replace(database=am_binding.database(wanted, others))
+    memory = Memory(call.database, "")
+    with closing(open_backend(wanted, call.deadline, memory, others)) as backend:
+        if wanted.url:
+            wanted = wanted._replace(database=_database(call, backend, wanted, server))
+            require_one_mode(wanted, others)
+        elif os.access(wanted.am or "", os.X_OK):
+            os.makedirs(wanted.storage_root, exist_ok=True)
+        key = wanted.project_key or _own_ledger(call.repository, backend, wanted, memory)
+        project = backend.project(key)
+        if not (project or wanted.project_key):
+            _refuse_second_ledger(call, wanted, others)
+        if project and project.key != key:
+            raise _slug_taken(key, project.key)
+        _check_sharing(call, wanted._replace(project_key=key), others)
+        ledger: Literal["created", "joined"] = "joined" if project else "created"
+        if not wanted.url:
+            project = am_binding.ledger(call, wanted._replace(project_key=key), project, others)
+        project = project or _create(call, backend, wanted, key)
+        if project.key != key:
+            raise _slug_taken(key, project.key)
+        if wanted.url or ledger == "joined":
+            _check_archive(call, backend, wanted.storage_root, project.slug)
+    repository = Repository(wanted.checkout)
+    if not (os.path.isdir(key) and same_folder(Repository(key).identity, repository.identity)):
+        ledger_notes.add(repository, wanted.storage_root, key, wanted.prefix or "")
+    siblings = (b for b in others if (b.project_key, b.fingerprint) == (key, project.fingerprint))
+    mailbox = next((b.mailbox for b in siblings), None)
+    binding = wanted._replace(
+        project_key=key,
+        slug=project.slug,
+        fingerprint=project.fingerprint,
+        mailbox=mailbox or journal.digest(f"{key}\n{project.fingerprint}")[7:23],
+    )
+    return binding, ledger, project
+
+
+def _own_ledger(repository: Repository, backend: Backend, wanted: Binding, memory: Memory) -> str:
+    found = [
+        each
+        for each in spellings(repository, backend, wanted, memory)
+        if each.is_own and not each.folder
+    ]
+    if len(found) > 1:
+        keys = listed((each.key for each in found), 20)
+        raise refused(
+            "several_ledgers",
+            f"This repository has several ledgers on the server: {keys}; choose one with "
+            "--project-key.",
+        )
+    if found and found[0].prefix:
+        raise refused(
+            "ledger_in_use",
+            f"This repository is on a shared ledger; bind it with --project-key {found[0].key} "
+            f"--prefix {found[0].prefix}.",
+        )
+    return found[0].key if found else repository.main
+
+
+def _slug_taken(key: str, other_key: str) -> Verdict:
+    return refused(
+        "slug_collision",
+        f"The server would merge {key} with the different project {other_key}, as both have the "
+        f"slug {slug_of(key)}; bind with a distinct --project-key.",
+    )
+
+
+def _refuse_second_ledger(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
+    for other in others:
+        is_near = other.storage_root == wanted.storage_root and os.path.isdir(other.checkout)
+        if is_near and clones.share_a_remote(wanted.checkout, other.checkout, call.deadline):
+            prefix = f" --prefix {other.prefix}" if other.prefix else ""
+            raise refused(
+                "clone_is_bound",
+                f"{other.checkout} is a clone of the same repository; join its ledger with "
+                f"--project-key {other.project_key}{prefix}, or keep the two apart with "
+                f"--project-key {wanted.checkout}.",
+            )
+
+
+def _are_clones(call: Call, one: Binding, other: Binding) -> bool:
+    checkouts = (one.checkout, other.checkout, call.deadline)
+    # The parts of one product often start from one template, and so from one commit.
+    return one.prefix == other.prefix and (
+        clones.share_a_remote(*checkouts)
+        or (not one.prefix and clones.share_a_first_commit(*checkouts))
+    )
+
+
+def _check_sharing(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
+    """Different repositories share a ledger only under prefixes that keep their paths apart."""
+    for other in others:
+        if (other.storage_root, other.project_key) != (wanted.storage_root, wanted.project_key):
+            continue
+        if _are_clones(call, wanted, other):
+            continue
+        one, two = f"{wanted.prefix}/".lower(), f"{other.prefix}/".lower()
+        if not (wanted.prefix and other.prefix) or one.startswith(two) or two.startswith(one):
+            raise refused(
+                "ledger_in_use",
+                f"{other.checkout} already uses the ledger {other.project_key}, and this is no "
+                "clone of it; other repositories share one only with a --prefix each.",
+            )
+
+
+def _create(call: Call, backend: Backend, wanted: Binding, key: str) -> Project:
+    with turn(call.home, wanted.storage_root, call.deadline):
+        with transaction(call.database, durable=True):
+            journal.append(call.database, "intent", call=call.id, project=key, operation="bind")
+        backend.ensure_project(key)
+    call.wrote = True
+    project = backend.project(key)
+    if project is None:
+        raise refused(
+            "unsupported_identity",
+            f"The server does not find {key} after creating it; run it with "
+            "PROJECT_IDENTITY_MODE=dir.",
+        )
+    return project
+
+
+def _database(
+    call: Call, backend: Backend, wanted: Binding, server: root_evidence.Listener | None
+) -> str | None:
+    path = backend.database()
+    if path and not os.path.isabs(path):
+        path = server and os.path.join(server.folder, path)
+    path = path and os.path.realpath(path)
+    if wanted.database and path and server and not same_folder(wanted.database, path):
+        raise refused("wrong_database", f"The server uses the database {path}.")
+    database = wanted.database or path or root_evidence.database_in(wanted.storage_root)
+    if not database:
+        call.not_observed.append("Where the database is; admin operations need --database.")
+    return database
+
+
+def _check_archive(call: Call, backend: Backend, root: str, slug: str) -> None:
+    if root_evidence.has_archive(root, slug):
+        call.observed.append("The ledger's archive is in this storage root.")
+    elif backend.capabilities.archives_at_once and root_evidence.has_archive(root):
+        raise refused("wrong_root", f"The server did not put this ledger's archive in {root}.")
+    else:
+        call.not_observed.append("That this server owns this root: its archive is not seen here.")

@@ -1,0 +1,205 @@
+"""Registering under exactly the name that was asked for."""
+
+import os
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agent_mail_adapter.backends.protocol import Profile, Rejected
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call, refuse_stand_in
+from agent_mail_adapter.engine.unknown_writes import is_overdue, still_unknown
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import AbsolutePath, Flag, Label, Option, Request, one_line
+from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.project import naming
+from agent_mail_adapter.project.naming import write_note
+from agent_mail_adapter.project.worktrees import named_worktree, record_writer
+from agent_mail_adapter.storage.writes import Write
+
+Task = Annotated[str, Field(max_length=2048), AfterValidator(one_line)]
+
+
+def _from_here(path: object) -> object:
+    return os.path.join(os.getcwd(), path) if path and isinstance(path, str | os.PathLike) else path
+
+
+Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
+
+
+class ProfileTerms(Value):
+    program: Annotated[Label, Option(metavar="P")] = Field(description="Such as claude-code.")
+    model: Annotated[Label, Option(metavar="M")] = Field(description="The model behind the agent.")
+    task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
+    worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
+        None, description="The worktree it writes in, for hooks that have no AGENT_NAME."
+    )
+
+
+class RegisterRequest(ProfileTerms, Request):
+    generate_name: Flag = Field(False, description="Let the server pick a new name.")
+
+    @model_validator(mode="after")
+    def _named_or_generated(self) -> Self:
+        if (self.agent is not None) == self.generate_name:
+            raise ValueError("give either agent or generate_name")
+        return self
+
+
+def register(call: Call, request: RegisterRequest) -> Verdict:
+    worktree = request.worktree and named_worktree(call, request.worktree)
+    with call.turn():
+        made = _from_lost_reply(call, request) or _register(call, request)
+    call.agent = made.name
+    where = ""
+    if worktree:
+        earlier = record_writer(call, worktree, made.name)
+        where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
+    return ok(f"{made.name} is registered{where}.", agents=receipt_parts.agents([made]))
+
+
+def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
+    if call.roster.agent(asked):
+        advice = f"as it does with {naming.ALWAYS_AUTO}; go on as {asked}, unchanged"
+    else:
+        advice = (
+            f"so use that name; it keeps only an adjective and noun such as BlueLake, and with "
+            f"{naming.ALWAYS_AUTO} no name at all"
+        )
+    return refused(
+        "name_replaced",
+        f"The server replaced the name {asked} with {made.name}, {advice}.",
+        agents=receipt_parts.agents([made]),
+    )
+
+
+def _register(call: Call, request: RegisterRequest) -> Profile:
+    name, roster = request.agent, call.roster
+    existing = roster.agent(name) if name else None
+    task = existing.task if existing and request.task is None else request.task or ""
+    profile = (request.program, request.model, task)
+    if name:
+        refuse_stand_in(roster, name)
+    if existing and naming.would_double(call, existing):
+        return _unchanged(existing, profile)
+    if name and not existing:
+        if earlier := roster.agent(call.memory.get("replaced_name", name) or ""):
+            raise _replaced(call, name, earlier)
+        _refuse_harmful_name(call, name)
+    # Only a try that may make a new name needs to be told from the agents before it.
+    known = None if existing else [agent.name for agent in roster.agents]
+    attachments = existing.attachments if existing else "auto"
+    try:
+        with call.writing("register", {"profile": profile, "known": known}):
+            made = call.backend.register(existing.name if existing else name, *profile, attachments)
+    except Rejected as failure:
+        if not naming.is_about_form(failure):
+            raise
+        raise refused(
+            "name_refused",
+            f"The server takes only names of its own kind ({naming.SETTING}=strict), so {name} was "
+            "not registered; ask for an adjective and noun such as BlueLake, or use "
+            "--generate-name.",
+            observed=[failure.summary],
+        ) from None
+    return _as_asked(call, name, made)
+
+
+def _as_asked(call: Call, name: str | None, made: Profile) -> Profile:
+    is_replaced = name and not naming.learn(call, name, made.name)
+    call.memory.set("registered", True, made.name)
+    if name and is_replaced:
+        if call.roster.agent(name):
+            write_note(call)  # So that no other host finds out in the same way.
+        raise _replaced(call, name, made)
+    return made
+
+
+def _unchanged(agent: Profile, profile: tuple[str, str, str]) -> Profile:
+    if profile != (agent.program, agent.model, agent.task):
+        raise refused(
+            "profile_fixed",
+            f"{agent.name} is registered, but its program, model and task cannot change: the "
+            f"server would make another agent, as it does with {naming.ALWAYS_AUTO}.",
+            agents=receipt_parts.agents([agent]),
+        )
+    return agent
+
+
+def _refuse_harmful_name(call: Call, name: str) -> None:
+    if naming.is_set_to_pick(call):
+        raise refused(
+            "name_replaced",
+            f"The server picks every name itself ({naming.ALWAYS_AUTO}), so {name} was not "
+            "registered; use --generate-name, and work under the name that it gives.",
+        )
+    capabilities = call.backend.capabilities
+    plain = re.sub("[^A-Za-z0-9]", "", name)
+    # Sending it would overwrite the profile of whoever has the plain name.
+    if plain != name and (capabilities.strips_names or call.roster.agent(plain)):
+        raise refused(
+            "name_replaced",
+            f"The server turns the name {name} into {plain}, so nothing was registered; ask for "
+            "a name of letters and digits.",
+        )
+    if capabilities.one_project_per_name and (home := call.backend.home_of(name)):
+        raise refused(
+            "name_in_use",
+            f"{name} is registered in {home}, and this server would retire it there and drop its "
+            "reservations; choose another name.",
+        )
+
+
+def _from_lost_reply(call: Call, request: RegisterRequest) -> Profile | None:
+    """The agent that an unanswered try made, so that this try makes no second one."""
+    for write in call.writes.in_state("unknown", agent=request.agent or ""):
+        if write.operation != "register":
+            continue
+        if write.detail["known"] is None or call.roster.agent(request.agent or ""):
+            call.settle(write, "done")
+        elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
+            if made := _newcomer(call, write):
+                call.settle(write, "done")
+                return _usable(call, _as_asked(call, request.agent, made))
+            if not is_overdue(write):
+                raise still_unknown(call, write)
+            call.settle(write, "failed")
+    return None
+
+
+def _usable(call: Call, made: Profile) -> Profile:
+    if call.backend.wants_agent_tokens() and not call.backend.token(made.name):
+        raise degraded(
+            "agent_token_lost",
+            f"{made.name} was registered, but its token was lost with the server's reply; register "
+            "another name, or get the token from the server's operator for `ama agent-token`.",
+            agents=receipt_parts.agents([made]),
+        )
+    return made
+
+
+def _newcomer(call: Call, write: Write) -> Profile | None:
+    """The one new agent with this write's profile that no answered registration accounts for."""
+    new = [
+        agent
+        for agent in call.roster.agents
+        if agent.name not in write.detail["known"]
+        and [agent.program, agent.model, agent.task] == write.detail["profile"]
+        and not call.memory.get("registered", agent.name)
+    ]
+    return new[0] if len(new) == 1 else None
+
+
+class AgentsRequest(Request):
+    pass
+
+
+def agents(call: Call, request: AgentsRequest) -> Verdict:
+    found = sorted(call.roster.agents, key=lambda agent: -agent.active)
+    names = f": {listed((agent.name for agent in found), 10)}" if found else ""
+    return ok(
+        f"The project has {counted(len(found), 'agent')}{names}.",
+        agents=receipt_parts.agents(found),
+    )

@@ -1,0 +1,129 @@
+"""Other ledgers of the same repository, whose reservations count as much as the bound one's.
+
+A plain client makes one whenever it names a worktree, a symlink, or a folder in or around the
+repository as its project.
+"""
+
+import copy
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from agent_mail_adapter.backends import archive
+from agent_mail_adapter.backends.protocol import Backend, Lease, slug_of
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.storage import ledger_notes
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.repository import Repository, same_folder
+
+
+class Spelling(NamedTuple):
+    """A project key whose ledger can have reservations on a repository's files."""
+
+    key: str
+    folder: str = ""
+    """Where in the repository its patterns start."""
+    prefix: str = ""
+    """What its patterns start with, on a ledger that several repositories share."""
+    is_own: bool = True
+    """False for a folder around the repository, or another repository inside it."""
+
+
+def _keys(backend: Backend, binding: Binding, memory: Memory, likely: Sequence[str]) -> set[str]:
+    """The server's project keys. Where the archive is seen, only a new project costs a request."""
+    slugs = archive.slugs(binding.storage_root)
+    learned = memory.of(f"root {binding.storage_root}")
+    keys = {slug: key for slug, key in learned.all("key").items() if slug in slugs}
+    if binding.slug in slugs and slugs - {binding.slug} <= keys.keys():
+        return set(keys.values())
+    keys |= {project.slug: project.key for project in backend.projects()}
+    # The server's list leaves out some projects, so those are asked for by name.
+    is_listed = binding.slug in slugs or binding.slug in keys
+    asked = {slug: slug for slug in slugs} | ({} if is_listed else {slug_of(k): k for k in likely})
+    for slug in asked.keys() - keys.keys() - {binding.slug}:
+        if project := backend.project(asked[slug]):
+            keys[slug] = project.key
+    learned.update("key", {slug: key for slug, key in keys.items() if slug in slugs})
+    return set(keys.values())
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def spellings(
+    repository: Repository, backend: Backend, binding: Binding, memory: Memory
+) -> Iterator[Spelling]:
+    """Each ledger that the server has for this repository."""
+    tops = repository.worktrees()
+    noted = ledger_notes.read(repository, binding.storage_root)
+    for key in sorted(_keys(backend, binding, memory, [*tops, *noted])):
+        if key in noted:
+            yield Spelling(key, prefix=noted[key])
+        elif os.path.isabs(key) and os.path.isdir(key):
+            found = Repository(key)
+            if same_folder(found.identity, repository.identity):
+                folder = os.path.relpath(found.path, found.top).replace(os.sep, "/")
+                yield Spelling(key, "" if folder == "." else folder)
+            elif around := [top for top in tops if _lies_in(found.path, top)]:
+                folder = os.path.relpath(found.path, max(around, key=len)).replace(os.sep, "/")
+                yield Spelling(key, folder, is_own=False)
+            elif any(_lies_in(top, found.path) for top in tops):
+                yield Spelling(key, is_own=False)
+
+
+def _members(call: Call) -> list[tuple[Repository, Binding]]:
+    sharing = [b for b in call.bindings if b.mailbox == call.binding.mailbox and b != call.binding]
+    present = [(Repository(b.checkout), b) for b in sharing if os.path.isdir(b.checkout)]
+    return [(call.repository, call.binding), *present]
+
+
+def places(call: Call) -> list[str]:
+    """While these stay, only a new reservation can bring in another ledger."""
+    return sorted(top for repository, _ in _members(call) for top in repository.worktrees())
+
+
+def of(call: Call) -> dict[Spelling, str]:
+    """Each other ledger, with the prefix that its repository has on the bound one."""
+    return {
+        spelling: binding.prefix or ""
+        for repository, binding in _members(call)
+        for spelling in spellings(repository, call.backend, binding, call.memory)
+        if slug_of(spelling.key) != call.binding.slug
+    }
+
+
+def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None:
+    """The pattern as the bound ledger would spell it, or None if it is about another repository."""
+    pattern = pattern.strip().removeprefix(spelling.key.rstrip("/") + "/").removeprefix("./")
+    if os.path.isabs(pattern):
+        # To a server a leading slash is the top of its project, unless the path is a real one.
+        first, slash, _ = pattern.lstrip("/").partition("/")
+        is_anchored = not slash or os.path.lexists(os.path.join(spelling.key, first))
+        if not is_anchored and os.path.isdir(f"/{first}"):
+            return pattern
+        pattern = pattern.lstrip("/")
+    if not (spelling.is_own or spelling.folder):
+        return posixpath.join(os.path.realpath(spelling.key), pattern)
+    if spelling.prefix and f"{pattern}/".startswith(f"{spelling.prefix}/"):
+        pattern = pattern[len(spelling.prefix) + 1 :] or "**"
+    elif spelling.prefix and not re.match(r"[^/]*[*?\[{]", pattern):
+        return None
+    folder = re.sub(r"[*?{}\\]", r"\\\g<0>", spelling.folder)
+    return posixpath.join(own_prefix, folder, pattern)
+
+
+def leases(call: Call) -> list[Lease]:
+    """Each holder is named as mail would reach it, so none is taken for an agent of this ledger."""
+    found = []
+    for spelling, own_prefix in of(call).items():
+        view, slug = copy.copy(call.backend), slug_of(spelling.key)
+        view.binding = call.binding._replace(project_key=spelling.key, slug=slug, fingerprint="")
+        view.memory = call.memory.of(f"ledger {spelling.key}")
+        for lease in view.leases():
+            if (path := _translated(lease.path, spelling, own_prefix)) is not None:
+                found.append(lease._replace(path=path, agent=f"{lease.agent}@{spelling.key}"))
+    return found

@@ -1,0 +1,1 @@
+"""Reserving, checking, keeping and releasing paths."""

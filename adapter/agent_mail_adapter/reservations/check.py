@@ -1,0 +1,114 @@
+"""Checking paths against the ledger, without taking anything."""
+
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
+from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
+from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations.activity import idle_limit_is_unread, keep_active, sweep_notice
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.looks import look
+
+Requirement = Literal["held", "unclaimed"]
+
+
+class CheckRequest(Request):
+    paths: Annotated[tuple[Pattern, ...], Option(metavar="PATH", positional=True)] = Field(
+        (), max_length=MAX_PATHS, description="Git pathspecs, relative to the project."
+    )
+    require: Requirement | None = Field(
+        None,
+        description="held (the default): wholly inside your leases. "
+        "unclaimed (the default when staged): no other agent holds it exclusively.",
+    )
+    staged: Flag = Field(False, description="Check the files staged in git, in place of paths.")
+
+    @model_validator(mode="after")
+    def _paths_or_staged(self) -> Self:
+        if bool(self.paths) == self.staged:
+            raise ValueError("give either paths or staged")
+        return self
+
+
+def check(call: Call, request: CheckRequest) -> Verdict:
+    require = request.require or ("unclaimed" if request.staged else "held")
+    if require == "held" and request.agent is None:
+        raise invalid("agent", "is required to check what it holds")
+    if request.staged:
+        return check_files(call, _staged_files(call), require)
+    return _judge(call, call.ledger_paths(request.paths), require)
+
+
+def check_files(
+    call: Call, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
+) -> Verdict:
+    """Check concrete files, named relative to the repository. No character in them is special."""
+    return _judge(call, call.ledger_files(files, removed), require)
+
+
+def _staged_files(call: Call) -> list[str]:
+    if call.repository.common_dir is None:
+        raise invalid("staged", "needs a git repository")
+    from agent_mail_adapter.project.git_changes import Changes
+
+    return sorted(Changes(call.repository.top, call.deadline).staged())
+
+
+def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
+    if require == "held" or call.roster.agent(call.agent or ""):
+        name = call.me.name
+        keep_active(call, holding=idle_limit_is_unread(call) and bool(holdings.of(call, name)))
+    me = call.agent
+
+    def deciding(ledger: Ledger) -> list[Lease]:
+        found = (lease for path in paths for lease, _ in ledger.overlapping(path))
+        rows = [row for row in found if row.of(me) or row.exclusive]
+        return rows if require == "held" or any(not row.of(me) for row in rows) else []
+
+    ledger = look(call, deciding)
+    counts = cache(lambda lease: not ledger.beating(lease))
+    clashes: list[Clash] = []
+    not_held: list[str] = []
+    holding: dict[int, Lease] = {}
+    for path in paths:
+        clashes += [Clash(path, *rival) for rival in ledger.in_the_way(path, me, exclusive=False)]
+        if require == "held":
+            overlaps = ledger.overlapping(path)
+            own = [lease for lease, _ in overlaps if lease.of(me) and counts(lease)]
+            if not ledger.pattern_set(own).covers(path):
+                not_held.append(path)
+            holding |= {row.id: row for row, witness in overlaps if witness and row in own}
+
+    if clashes:
+        advice = "do not edit it, but ask the holder, wait, or take other work"
+        return conflict(call, "overlap", clashes, advice)
+    if not_held:
+        beaten = any(
+            lease.of(me) and not counts(lease)
+            for path in not_held
+            for lease, _ in ledger.overlapping(path)
+        )
+        advice = (
+            "its reservation lost a race, so release that and reserve again"
+            if beaten
+            else "nobody else is in the way, so reserve it before editing"
+        )
+        summary = f"{me} does not hold {listed(not_held)}; {advice}."
+        return Verdict(Outcome.NOT_HELD, "beaten" if beaten else "not_reserved", summary)
+    subject = listed(paths) if 0 < len(paths) <= 3 else counted(len(paths), "path")
+    if require == "unclaimed":
+        return ok(f"No other agent holds {subject} exclusively.")
+    held = list(holding.values())
+    return ok(
+        f"{me} holds {subject}.",
+        reservations=receipt_parts.reservations(call, held),
+        **sweep_notice(call, held),
+    )

@@ -1,0 +1,259 @@
+"""A lease for the length of some work: taken, watched, and given back."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Self, cast
+
+from pydantic import Field, model_validator
+
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.polling import Backoff, glance
+from agent_mail_adapter.engine.run import execute, record, validated
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.models.receipt import OutcomeError, Receipt, Reservation
+from agent_mail_adapter.models.request import Option, Patterns, Seconds
+from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.reservations.activity import idle_seconds, keep_active
+from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK, PROLONG
+from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.reserve import ReserveRequest
+
+NOTICE_SECONDS = 4.0
+"""Work is told to stop this long before the expiry, so that it has stopped by then."""
+_SHORTEST_RENEWAL = 60
+_LOOKS_PER_IDLE_LIMIT = 5
+_CLOCK_CHECK_SECONDS = 0.5
+_SIGNS_OF_LOSS = ("mailbox_changed", "not_registered")
+
+
+class HoldRequest(ReserveRequest):
+    paths: Annotated[Patterns, Option("--path", "PATH")] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    renew_up_to_seconds: Annotated[Seconds | None, Option("--renew-up-to", "D")] = Field(
+        None, description="Keep renewing, for at most this long in all. Without it, never renew."
+    )
+
+    @model_validator(mode="after")
+    def _bound_is_past_the_ttl(self) -> Self:
+        if self.renew_up_to_seconds and self.renew_up_to_seconds <= self.ttl_seconds:
+            raise ValueError("renew_up_to must be longer than the TTL")
+        return self
+
+
+class Holding:
+    """What `holding` gives its block. The methods without a docstring are for front ends."""
+
+    def __init__(self, operation: str, fields: Mapping[str, Any], home: str) -> None:
+        self.lost = threading.Event()
+        """Set when the work must stop: the lease is about to end, or is gone."""
+        self.reservations: tuple[Reservation, ...] = ()
+        """All that the work relies on, with those that the agent held before."""
+        self.receipt: Receipt | None = None
+        """How it ended, once the block is left."""
+        self._operation, self._fields, self._home = operation, fields, home
+        self._borrower = os.urandom(8).hex()
+        self._steps: list[Receipt] = []
+        self._refusal: Verdict | None = None
+        self._started: float | None = None
+        self._loss: Verdict | None = None
+        self._finished = threading.Event()
+        self._calling = threading.RLock()
+        self._losing = threading.Lock()
+        # Wall-clock times, because a lease also runs out while this machine sleeps.
+        self._ends: dict[int, float] = {}
+        self._bound = self._swept = self._unproven_after = self._longest_pause = math.inf
+
+    def raise_if_lost(self) -> None:
+        """Raise `OutcomeError` if the work must stop. It costs nothing, so call it often."""
+        self._mind_the_time()
+        if self._loss:
+            raise OutcomeError(self._recorded(self._loss))
+
+    def take(self) -> bool:
+        with self._calling:
+            if self._finished.is_set():
+                return False
+            self._started = time.time()
+            try:
+                self._request = cast(HoldRequest, validated(HoldRequest, self._fields))
+            except Verdict as refusal:
+                self._refusal = refusal
+                return False
+            request = self._request
+            terms = request.model_dump(include={"paths", "ttl_seconds", "exclusive", "reason"})
+            taken = self._step(BORROW, **terms, withdraw_if_beaten=True)
+            if taken.outcome is not Outcome.OK:
+                self._refusal = _verdict_of(taken)
+                return False
+            self.reservations = taken.reservations
+            self._note_ends(taken.reservations)
+            if taken.idle_sweep_at:
+                row = taken.reservations[0]  # Its expiry ties the server's clock to this one.
+                self._swept = (
+                    self._ends[row.id] - (row.expires_at - taken.idle_sweep_at).total_seconds()
+                )
+            self._bound = time.time() + (request.renew_up_to_seconds or math.inf)
+            return True
+
+    def watch(self, on_lost: Callable[[], object] | None = None) -> None:
+        # Apart, so that a server that hangs cannot hold up the clock.
+        for task in (self._keep_looking, lambda: self._keep_time(on_lost)):
+            threading.Thread(target=task, name="ama holding", daemon=True).start()
+
+    def finish(self, work: str = "", failure: Verdict | None = None) -> Receipt:
+        """Give back what was taken for the work alone, and journal how it all ended.
+
+        `work` says how the work did.
+        """
+        self._finished.set()
+        with self._calling:
+            if self.receipt is None:
+                self.receipt = self._recorded(
+                    self._ending(work, failure), steps=self._steps or None
+                )
+            return self.receipt
+
+    def _step(self, operation: Operation, **fields: object) -> Receipt:
+        common = self._request.model_dump(include={"project", "agent", "timeout_seconds"})
+        receipt = execute(
+            operation, common | {"borrower": self._borrower} | fields, home=self._home
+        )
+        if (
+            operation is not PROLONG
+        ):  # A day of renewals is in the journal, and would swamp a receipt.
+            self._steps.append(receipt)
+        return receipt
+
+    def _recorded(self, verdict: Verdict, **fields: object) -> Receipt:
+        if self._steps:
+            fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
+        whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
+        return record(self._operation, whole, home=self._home, started=self._started)
+
+    def _note_ends(self, rows: Iterable[Reservation]) -> None:
+        self._ends = self._ends | {row.id: time.time() + row.ttl_seconds for row in rows}
+
+    def _keep_time(self, on_lost: Callable[[], object] | None) -> None:
+        while not (self.lost.wait(_CLOCK_CHECK_SECONDS) or self._finished.is_set()):
+            self._mind_the_time()
+        if on_lost and not self._finished.is_set():
+            on_lost()
+
+    def _mind_the_time(self) -> None:
+        now = time.time()
+        if now > min(self._ends.values(), default=math.inf) - NOTICE_SECONDS:
+            self._lose("lease_ended", "The lease ran out")
+        elif now > self._bound:
+            self._lose("renewal_limit", "The time allowed for renewing ran out")
+        elif now > self._unproven_after:
+            self._lose("lease_unproven", "The server was out of reach past its idle limit")
+
+    def _lose(self, code: str, cause: str, **fields: object) -> None:
+        with self._losing:
+            if self._loss or self._finished.is_set():
+                return
+            self._loss = Verdict(Outcome.NOT_HELD, code, f"{cause} during the work.", **fields)
+        self.lost.set()
+
+    def _keep_looking(self) -> None:
+        backoff, took = Backoff(), 0.0
+        while not self._finished.wait(min(backoff.after(took), self._longest_pause)):
+            began = time.monotonic()
+            # Until this look succeeds, nothing keeps the agent from the idle sweep.
+            self._unproven_after = max(self._swept, time.time() + NOTICE_SECONDS)
+            while not self._looked():
+                if self._finished.wait(min(backoff.after(0), self._longest_pause)):
+                    return
+            if self._loss:
+                return
+            self._unproven_after, took = math.inf, time.monotonic() - began
+            self._renew_if_due()
+
+    def _looked(self) -> bool:
+        request, ids = self._request, self._ends.keys()
+        deadline = Deadline(request.timeout_seconds)
+        try:
+            with glance(self._operation, self._home, request, deadline, self._steps[0].id) as call:
+                keep_active(call)
+                ledger = look(call, lambda ledger: (r for r in ledger.leases if r.id in ids))
+                rows = receipt_parts.reservations(call, (r for r in ledger.leases if r.id in ids))
+                idle = idle_seconds(call)
+                self._swept = time.time() + call.me.counted_active + idle - call.backend.now()
+                self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
+        except Exception as failure:  # Whatever it was, the lease stands unproven.
+            if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:
+                self._lose("lease_lost", "The lease was lost", observed=[failure.summary])
+            return self._loss is not None
+        live = [Reservation.model_validate(row) for row in rows]
+        self._note_ends(live)
+        if gone := self._missing_from(live):
+            self._lose("lease_lost", _lost(gone), lost=gone)
+        return True
+
+    def _missing_from(self, live: Iterable[Reservation]) -> list[Reservation]:
+        ids = {row.id for row in live}
+        gone = (row for row in self.reservations if row.id not in ids)
+        return [row.model_copy(update={"ttl_seconds": 0}) for row in gone]
+
+    def _renew_if_due(self) -> None:
+        if not self._request.renew_up_to_seconds:
+            return
+        half, last = self._request.ttl_seconds / 2, self._bound + NOTICE_SECONDS
+        due = {id_: end for id_, end in self._ends.items() if end < min(time.time() + half, last)}
+        with self._calling:
+            if due and not self._finished.is_set():
+                seconds = max(_SHORTEST_RENEWAL, math.ceil(min(half, last - min(due.values()))))
+                renewed = self._step(PROLONG, ids=list(due), extend_seconds=seconds)
+                if renewed.outcome is Outcome.OK:
+                    self._note_ends(renewed.reservations)
+
+    def _ending(self, work: str, failure: Verdict | None) -> Verdict:
+        verdict = self._refusal or self._loss or failure
+        if not self._steps:
+            return verdict or ok("Nothing was reserved.")
+        taken = self._steps[0]
+        fields: dict[str, Any] = {"made": taken.made}
+        withdrawn = {row.id for row in taken.released}
+        to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
+        if self._refusal and not to_release:
+            return self._refusal
+        last = self._step(GIVE_BACK, ids=[*to_release, *(row.id for row in self.reservations)])
+        left = last.left
+        fields["released"] = (*taken.released, *last.released)
+        if last.outcome is Outcome.OK:
+            fields["left"] = left
+            done = listed(row.id for row in last.released) or "nothing"
+            closing = f"Released {done}; {counted(len(left), 'reservation')} left."
+            if not verdict and (gone := self._missing_from((*last.released, *left))):
+                cause = f"{_lost(gone)} before the work was over."
+                verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause, lost=gone)
+            if not verdict and last.code == "already_released":
+                cause = "One of the leases was lost before the work was over."
+                verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause)
+        else:
+            ids = " ".join(map(str, to_release))
+            retry = f"; run `ama release --id {ids}`" if ids else ""
+            closing = f"The lease's end was not observed{retry}."
+            fields |= {"observed": [last.summary], "unresolved": last.unresolved or None}
+            fields["not_observed"] = ["That the lease lasted, and what is left of it."]
+            verdict = verdict or Verdict(Outcome.DEGRADED, "not_released", "")
+        verdict = verdict or ok("")
+        summary = " ".join(filter(None, (verdict.summary, work, closing)))
+        return Verdict(verdict.outcome, verdict.code, summary, **verdict.fields | fields)
+
+
+def _lost(rows: Iterable[Reservation]) -> str:
+    return f"The lease on {listed(row.path for row in rows)} was lost"
+
+
+def _verdict_of(receipt: Receipt) -> Verdict:
+    carried = {"errors", "conflicts", "made", "released", "left", "owner", "unresolved"}
+    carried |= {"observed", "not_observed"}
+    fields = {name: getattr(receipt, name) for name in carried & receipt.model_fields_set}
+    return Verdict(receipt.outcome, receipt.code, receipt.summary, **fields)

@@ -1,0 +1,47 @@
+"""Telling a holder, once and at its next call, of a lease that ended before its time."""
+
+from contextlib import suppress
+
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations.activity import idle_seconds
+from agent_mail_adapter.reservations.holdings import Holding
+
+_OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
+
+
+def _is_in_doubt(call: Call, held: list[Holding]) -> bool:
+    if call.live_ids is not None and any(each.lease.id not in call.live_ids for each in held):
+        return True
+    now, until = call.backend.now(), min(each.unswept_until for each in held)
+    me = call.first_roster and call.first_roster.agent(held[0].lease.agent)
+    was_idle = me and me.counted_active + idle_seconds(call) < now and call.live_ids is None
+    return until < now or bool(was_idle)
+
+
+def tell(call: Call, verdict: Verdict) -> None:
+    agent, is_in_touch = (
+        call.agent,
+        "binding" in vars(call) and verdict.outcome not in _OUT_OF_TOUCH,
+    )
+    if not (agent and is_in_touch and holdings.unreleased(call, agent)):
+        return
+    if (held := holdings.promised(call, agent)) and _is_in_doubt(call, held):
+        from agent_mail_adapter.reservations.looks import fresh_look
+
+        with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
+            fresh_look(call)
+    lost = [each for each in holdings.unreleased(call, agent) if each.loss == "seen"]
+    holdings.replace(call, [(each, each._replace(loss="told")) for each in lost])
+    told = list(verdict.fields.get("lost", ()))
+    named = {row["id"] for row in told}
+    if news := [each.lease for each in lost if each.lease.id not in named]:
+        verdict.fields["lost"] = told + receipt_parts.reservations(call, news, ended=True)
+        verdict.summary += (
+            f" {agent} has lost {listed(f'{row.path} (id {row.id})' for row in news)} to the idle "
+            "sweep or a release from elsewhere; edit only under a new lease, and read the files "
+            "again first."
+        )

@@ -1,0 +1,290 @@
+"""Reserving: look, write, look again, and the lowest id wins."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.backends.protocol import Lease, Objection
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.unknown_writes import still_unknown
+from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.request import (
+    AgentRequest,
+    Flag,
+    LeaseSeconds,
+    Option,
+    Patterns,
+    Reason,
+)
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.patterns import blocks_mail
+from agent_mail_adapter.reservations import holdings, lease_writes, loans
+from agent_mail_adapter.reservations.activity import keep_active, sweep_notice
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.recovery import report_renewals
+
+_TTL_TOLERANCE = 60
+_EXTENSION_STEP = 30
+_MAX_STORED_PATTERN = 512
+
+
+class ReserveTerms(Value):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    ttl_seconds: Annotated[LeaseSeconds, Option("--ttl", "D")] = Field(
+        description="How long to hold them: 60 s to 24 h."
+    )
+    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
+        description="Exclusive for writing; shared keeps only writers out."
+    )
+    reason: Reason = Field(description="Why, such as the issue id.")
+    withdraw_if_beaten: Flag = Field(
+        False, description="Release the rows that this call made if it loses a race."
+    )
+
+
+class ReserveRequest(ReserveTerms, AgentRequest):
+    pass
+
+
+class _Standing(NamedTuple):
+    held: dict[str, Lease]
+    other_kind: list[Lease]
+    """The caller's own rows for these paths, with the other exclusivity."""
+    clashes: list[Clash]
+
+    def rows(self) -> list[Lease]:
+        return [*self.held.values(), *self.other_kind, *(clash.lease for clash in self.clashes)]
+
+
+def _standing(
+    ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool, until: float
+) -> _Standing:
+    standing = _Standing({}, [], [])
+    for path in paths:
+        own = [lease for lease in ledger.same(path) if lease.of(agent)]
+        mine = next((lease for lease in own if lease.exclusive == exclusive), None)
+        rivals = [
+            Clash(path, lease, witness)
+            for lease, witness in ledger.overlapping(path)
+            if not lease.of(agent) and (exclusive or lease.exclusive)
+        ]
+        if rivals and not own:
+            # A new row would lose to them, but an older one may already give all that is asked.
+            mine = _covering(ledger, agent, path, exclusive, until)
+        if mine:
+            standing.held[path] = mine
+        else:
+            standing.other_kind.extend(own)
+        standing.clashes.extend(each for each in rivals if not mine or each.lease.id < mine.id)
+    return standing
+
+
+def _covering(ledger: Ledger, agent: str, path: str, exclusive: bool, until: float) -> Lease | None:
+    for lease, _ in ledger.overlapping(path):
+        is_enough = lease.of(agent) and lease.exclusive == exclusive and lease.expires >= until
+        if is_enough and ledger.pattern_set([lease]).covers(path) and not ledger.beating(lease):
+            return lease
+    return None
+
+
+def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
+    paths = call.ledger_paths(patterns)
+    if any(len(path) > _MAX_STORED_PATTERN for path in paths):
+        raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
+    if call.tree.ignore_case:
+        return list({path.lower(): path for path in paths}.values())
+    return paths
+
+
+def reserve(call: Call, request: ReserveRequest) -> Verdict:
+    paths = _ledger_paths(call, request.paths)
+    with call.turn():
+        me, exclusive = call.me.name, request.exclusive
+        keep_active(call)
+        until = call.backend.now() + request.ttl_seconds
+
+        def standing(ledger: Ledger) -> _Standing:
+            return _standing(ledger, me, paths, exclusive, until)
+
+        ledger, unknown = lease_writes.look_before_writing(call, lambda now: standing(now).rows())
+        before = standing(ledger)
+        held_ids = {lease.id for lease in before.held.values()}
+        missing = [path for path in paths if path not in before.held]
+        if before.clashes:
+            advice = "nothing was written, so ask the holder, wait, or take other work"
+            left = {"left": receipt_parts.reservations(call, ledger.of(me))} if before.held else {}
+            return conflict(call, "overlap", before.clashes, advice, **left)
+        if before.other_kind:
+            return refused(
+                "other_exclusivity",
+                f"You already hold {listed(lease.path for lease in before.other_kind)} as "
+                f"{'shared' if exclusive else 'exclusive'}; release that first.",
+                reservations=receipt_parts.reservations(call, before.other_kind),
+            )
+        for write in unknown:
+            if write.lease_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
+                return still_unknown(call, write)
+
+        holdings.remember(call, before.held.values())  # Another host may have made them.
+        loans.make_own(call, before.held.values())
+        if missing:
+            terms = (request.ttl_seconds, exclusive, request.reason)
+            ledger, failure, objections = lease_writes.add(call, ledger, missing, *terms)
+            after = standing(ledger)
+            made = [lease for lease in after.held.values() if lease.id not in held_ids]
+            if after.clashes:
+                return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
+            if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
+                return _withheld(call, ledger, withheld, made, request.withdraw_if_beaten)
+            if len(after.held) < len(paths):
+                return _incomplete(call, ledger, made, failure)
+            # A rival that is listed overlaps only by the server's looser reading. One that is not
+            # has gone since, if the listing is known to be whole.
+            is_listed = all(any(map(each.names, ledger.leases)) for each in objections)
+            if not is_listed and not call.backend.capabilities.lists_are_whole:
+                return _unexplained(call, ledger, made)
+        ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
+        held = list(standing(ledger).held.values())
+        if held_ids:
+            report_renewals(call, held_ids)
+    return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
+
+
+def _leftovers(
+    call: Call, ledger: Ledger, made: list[Lease], withdraw: bool
+) -> tuple[str, dict[str, object]]:
+    """What became of the rows that a call made before it met a conflict."""
+    fields: dict[str, object] = {"made": [lease.id for lease in made]}
+    fate = "rows stay until you release them" if made else "paths were not reserved"
+    if withdraw and made:
+        try:
+            ledger, *_ = lease_writes.remove(call, ledger, made)
+        except Verdict as failure:  # The conflict stands all the same.
+            call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
+        withdrawn = lease_writes.gone_from(ledger, made)
+        fields["released"] = receipt_parts.reservations(call, withdrawn, ended=True)
+        if len(withdrawn) == len(made):
+            fate = "rows were withdrawn"
+    return fate, fields | {"left": receipt_parts.reservations(call, ledger.of(call.agent))}
+
+
+def _beaten(
+    call: Call, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
+) -> Verdict:
+    fate, fields = _leftovers(call, ledger, made, withdraw)
+    return conflict(
+        call, "beaten", clashes, f"it won a race with this call, whose {fate}", **fields
+    )
+
+
+def _withheld(
+    call: Call, ledger: Ledger, objections: list[Objection], made: list[Lease], withdraw: bool
+) -> Verdict:
+    rivals = [(each.path, row) for each in objections for row in ledger.leases if each.names(row)]
+    fate, fields = _leftovers(call, ledger, made, withdraw)
+    return Verdict(
+        Outcome.CONFLICT,
+        "withheld",
+        f"The server would not reserve {listed(dict.fromkeys(each.path for each in objections))}, "
+        f"as it sees a conflict with {listed(row.path for _, row in rivals) or 'a reservation'}; "
+        f"this call's {fate}.",
+        conflicts=[receipt_parts.conflict(call, path, row, None) for path, row in rivals],
+        **fields,
+    )
+
+
+def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:
+    if failure and not made:
+        harmful = [row for row in ledger.failing_the_server() if not row.of(call.agent)]
+        if harmful and failure.outcome is Outcome.REFUSED:
+            return degraded(
+                "pattern_fails_server",
+                f"Nothing was reserved, because the server fails on {harmful[0].agent}'s pattern "
+                f"{harmful[0].path}; ask that agent to release it and to escape its brackets.",
+                observed=[failure.summary],
+            )
+        return failure
+    rest = "looks for the rest, which may still land" if call.unresolved else "adds only the rest"
+    return degraded(
+        "partly_reserved",
+        "Not every path is reserved; the rows that landed are in left, and the same call again "
+        f"{rest}.",
+        made=[lease.id for lease in made],
+        left=receipt_parts.reservations(call, ledger.of(call.agent)),
+        observed=[failure.summary] if failure else [],
+        not_observed=["A live reservation for each path."],
+    )
+
+
+def _unexplained(call: Call, ledger: Ledger, made: list[Lease]) -> Verdict:
+    return degraded(
+        "conflict_unexplained",
+        "The server reported a conflict that its listing does not show; the rows that it made "
+        "are in left, so release them or ask the other agents before editing.",
+        made=[lease.id for lease in made],
+        left=receipt_parts.reservations(call, ledger.of(call.agent)),
+        not_observed=["The reservation that the server found in the way."],
+    )
+
+
+def _top_up(call: Call, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger:
+    """Extend the leases that are shorter than the TTL. The server adds at least a minute."""
+    by_extension: dict[int, list[Lease]] = {}
+    for lease in held:
+        shortfall = call.backend.now() + ttl - lease.expires
+        if shortfall > _EXTENSION_STEP:
+            extension = max(60, round(shortfall / _EXTENSION_STEP) * _EXTENSION_STEP)
+            by_extension.setdefault(extension, []).append(lease)
+    for extension, leases in by_extension.items():
+        ledger, failure = lease_writes.extend(call, ledger, leases, extension)
+        if failure and call.unresolved:
+            raise failure
+    return ledger
+
+
+def _granted(
+    call: Call,
+    request: ReserveRequest,
+    ledger: Ledger,
+    held: list[Lease],
+    held_before: list[Lease],
+    wanted: int,
+) -> Verdict:
+    is_whole, held = len(held) == wanted, list(dict.fromkeys(held))
+    old_expiry = {lease.id: lease.expires for lease in held_before}
+    made = [lease.id for lease in held if lease.id not in old_expiry]
+    shortest = call.backend.now() + request.ttl_seconds - _TTL_TOLERANCE
+    if not is_whole or any(lease.expires < shortest for lease in held):
+        return degraded(
+            "ttl_not_granted",
+            "The server does not show every path held for the TTL asked; see left.",
+            made=made,
+            left=receipt_parts.reservations(call, ledger.of(call.agent)),
+            not_observed=["Each path held for the TTL asked."],
+        )
+    extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
+    code = "extended" if extended else None if made else "already_held"
+    rule = call.backend.capabilities.conflict_rule
+    blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
+    summary = (
+        f"{call.agent} holds {listed(lease.path for lease in held)} "
+        f"({'exclusive' if request.exclusive else 'shared'}; id {listed(row.id for row in held)}) "
+        f"for {spoken_span(min(lease.expires for lease in held) - call.backend.now())}"
+        f"{', after extending what it already held' if extended else ''}"
+    )
+    if blocking:
+        code = "blocks_mail"
+        summary += f"; the server blocks other agents' mail while you hold {listed(blocking)}"
+    return ok(
+        f"{summary}.",
+        code=code,
+        reservations=receipt_parts.reservations(call, held),
+        made=made,
+        **sweep_notice(call, held),
+    )

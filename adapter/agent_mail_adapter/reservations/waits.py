@@ -1,0 +1,99 @@
+"""Bounded waits. They take nothing, and running out of time reports the state as it is."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.backends.protocol import Lease, NotSent, Unknown
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.polling import PAUSE, Backoff, glance
+from agent_mail_adapter.models.clock import Deadline, spoken_span
+from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.models.request import Flag, Option, Patterns, Request, Seconds
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations.activity import idle_seconds, keep_active
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.storage import database
+
+_LAST_LOOK_SECONDS = 3.0
+_REFRESHES_PER_IDLE_LIMIT = 6
+
+
+class WaitRequest(Request):
+    for_seconds: Annotated[Seconds, Option("--for", "D")] = Field(
+        description="The longest to wait, up to 24 h. The timeout bounds each look."
+    )
+
+
+def wait(
+    call: Call,
+    request: WaitRequest,
+    ask: Callable[[Call], Verdict],
+    is_over: Callable[[Verdict], bool],
+) -> Verdict:
+    call.binding  # noqa: B018 (names the mailbox in the receipt)
+    end, backoff = Deadline(request.for_seconds), Backoff()
+    limit, seen, next_refresh = request.timeout_seconds, None, time.monotonic()
+    database.wait_no_longer(call.database, Deadline(request.for_seconds + limit))
+    while True:
+        began = time.monotonic()
+        try:
+            with glance(call.operation, call.home, request, Deadline(limit), call.id) as inner:
+                if began >= next_refresh and holdings.promised(inner, inner.agent or ""):
+                    keep_active(inner)
+                    next_refresh = began + idle_seconds(inner) / _REFRESHES_PER_IDLE_LIMIT
+                verdict = seen = ask(inner)
+                # The call's own time is long over, and it may have a lost lease to look for.
+                call.agent, call.deadline = inner.agent, Deadline(_LAST_LOOK_SECONDS)
+            if is_over(verdict):
+                return verdict
+        except (NotSent, Unknown) as failure:
+            # A server that has answered once may be restarting, and a rate limit passes.
+            is_final = seen is None or failure.outcome is Outcome.REFUSED
+            if is_final and failure.code != "rate_limited":
+                raise
+            verdict = failure
+            verdict.fields["observed"] = [f"At an earlier look: {seen.summary}"] if seen else []
+        took, left = time.monotonic() - began, end.remaining()
+        if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left)):
+            waited = spoken_span(request.for_seconds - end.remaining())
+            verdict.summary = f"The wait ended after {waited}. {verdict.summary}"
+            return verdict
+        overtime = max(_LAST_LOOK_SECONDS, 2 * took if verdict is seen else 0)
+        limit = min(request.timeout_seconds, end.remaining() + overtime)
+
+
+class WaitFreeRequest(WaitRequest):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
+
+
+def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
+    paths = call.ledger_paths(request.paths)
+
+    def in_the_way(ledger: Ledger) -> list[Clash]:
+        return [
+            Clash(path, *rival)
+            for path in paths
+            for rival in ledger.in_the_way(path, request.agent, exclusive=not request.shared)
+        ]
+
+    def deciding(ledger: Ledger) -> list[Lease]:
+        return [lease for path in paths for lease, _ in ledger.overlapping(path)]
+
+    def ask(inner: Call) -> Verdict:
+        ledger = look(inner, deciding)
+        if clashes := in_the_way(ledger):
+            return conflict(inner, "overlap", clashes, "ask the holder, or take other work")
+        return ok(
+            f"No other agent holds {listed(paths)}{' exclusively' if request.shared else ''}; "
+            "nothing was taken, so reserve before editing."
+        )
+
+    return wait(call, request, ask, lambda verdict: verdict.outcome is Outcome.OK)

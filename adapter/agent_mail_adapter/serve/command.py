@@ -1,0 +1,55 @@
+"""The command line of `ama serve`. Standard output is the protocol's, so receipts go elsewhere."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.run import record, validated
+from agent_mail_adapter.models.outcome import Verdict, ok
+from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, email_tools, offered, optional_tools
+
+
+def parser(command: Command) -> Parser:
+    summary = (
+        f"{command.summary}\nWith an agent, it acts only under that name. --timeout limits each "
+        f"call.\n\ndefault tools:\n  {' '.join(DEFAULT_TOOLS)}"
+    )
+    built = Parser(f"ama {command.name}", summary, command.example)
+    for flag, names, text in (
+        ("--tools", optional_tools(), "Tools to offer besides the default ones"),
+        ("--email-tools", email_tools(), "Hosted email tools to offer"),
+    ):
+        text = f"{text}: {', '.join(names) or 'none'}."
+        built.add_argument(flag, nargs="+", action="extend", metavar="NAME", help=text)
+    built.add_model(Request)
+    return built
+
+
+def main(command: Command, arguments: Sequence[str]) -> int:
+    try:
+        verdict = _serve(command, arguments)
+    except Verdict as usage_error:
+        verdict = usage_error
+    return show(record(command.name, verdict), arguments, sys.stderr)
+
+
+def _serve(command: Command, arguments: Sequence[str]) -> Verdict:
+    fields = parser(command).fields(arguments)
+    operations = offered(fields.pop("tools", ()), fields.pop("email_tools", ()))
+    request = validated(Request, with_environment(fields))
+
+    from agent_mail_adapter.serve.server import ToolServer  # The SDK is slow to load.
+
+    if sys.stdin.isatty():
+        print("Waiting for an MCP client on standard input; Ctrl-C ends it.", file=sys.stderr)
+    with suppress(KeyboardInterrupt):
+        ToolServer(operations, request.model_dump(exclude_unset=True)).serve()
+    return ok(
+        "The MCP server ended. Its reservations stay until they are released or expire.",
+        project=request.project,
+        agent=request.agent,
+    )

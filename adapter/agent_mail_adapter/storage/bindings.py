@@ -1,0 +1,65 @@
+"""The frozen choice of root, mode, endpoint and project key for each repository."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.receipt import BindingInfo, Owner
+from agent_mail_adapter.storage import documents
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.repository import Repository, same_folder
+
+FORMAT = 1
+FILE = "bindings.json"
+
+
+class Binding(NamedTuple):
+    repository: str
+    """`Repository.identity`."""
+    checkout: str
+    project_key: str
+    storage_root: str
+    mode: Literal["mcp", "cli"]
+    url: str | None = None
+    am: str | None = None
+    database: str | None = None
+    token_env: str | None = None
+    allow_plain_token: bool = False
+    ca_file: str | None = None
+    prefix: str | None = None
+    idle_seconds: float | None = None
+    slug: str = ""
+    fingerprint: str = ""
+    """What the server showed of this ledger at `bind`. Another value means another mailbox."""
+    mailbox: str = ""
+    """Scopes ids and send keys in the journal."""
+
+    def info(self, ledger: Literal["created", "joined"] | None = None) -> BindingInfo:
+        shown = {name: getattr(self, name, None) for name in BindingInfo.model_fields}
+        return BindingInfo.model_validate(shown | {"ledger": ledger})
+
+    def owner(self) -> Owner:
+        return Owner(mode=self.mode, url=self.url)
+
+
+def load(home: str) -> list[Binding]:
+    def parse(stored: Any) -> list[Binding]:
+        return [Binding(**entry) for entry in stored["bindings"]]
+
+    return documents.read(home, FILE, FORMAT, parse) or []
+
+
+def find(bindings: list[Binding], repository: Repository) -> Binding | None:
+    return next((b for b in bindings if same_folder(b.repository, repository.identity)), None)
+
+
+@contextmanager
+def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
+    """The bindings, under a lock. Changes to the list are stored, whole or not at all."""
+    with turn(home, FILE, deadline):
+        before = load(home)
+        bindings = list(before)
+        yield bindings
+        if bindings != before:
+            documents.write(home, FILE, FORMAT, bindings=[each._asdict() for each in bindings])

@@ -1,0 +1,122 @@
+"""Taking turns on one host. This orders the adapter's own callers; it cannot stop other clients.
+
+A lock is an exclusive SQLite transaction on an empty file: it works on every platform, between
+threads as between processes, and ends with its holder. The queue in front of it only makes waiting
+fair, so a mistake about a ticket can never let two writers in.
+"""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.storage import wakeups
+from agent_mail_adapter.storage.home import private_file
+
+_LOCK = "lock"
+_TICKET = ".ticket"
+_BELL = ".bell"
+_POLL_AT_HEAD = 0.02
+_POLL_PER_PLACE = 0.04
+_LONGEST_POLL = 0.8
+_STUCK_SECONDS = 0.1
+_TICKET_GRACE = 0.5
+_SILENCE = 2.0
+
+
+def _try_lock(
+    path: str, patience: float = 0.0, sleep: Callable[[float], None] = time.sleep
+) -> sqlite3.Connection | None:
+    give_up = time.monotonic() + patience
+    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+            return connection
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                connection.close()
+                raise
+        if time.monotonic() >= give_up:
+            connection.close()
+            return None
+        sleep(_POLL_AT_HEAD)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.remove(path)
+
+
+def _tickets(folder: str) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if name.endswith(_TICKET))
+
+
+def _dropped(folder: str, ticket: str) -> bool:
+    """Remove the ticket of a waiter that was killed, or is suspended and so no longer polls."""
+    path = os.path.join(folder, ticket)
+    with suppress(OSError, sqlite3.OperationalError):
+        if abs(time.time() - os.stat(path).st_mtime) < _SILENCE:
+            # A new ticket is not locked yet.
+            if 0 <= time.time() - int(ticket.partition("-")[0]) / 1e9 < _TICKET_GRACE:
+                return False
+            if not (unowned := _try_lock(path)):
+                return False
+            unowned.close()
+        _remove(path + _BELL)
+        os.remove(path)
+        return True
+    return False
+
+
+def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
+    ticket = f"{time.time_ns():020}-{os.urandom(4).hex()}{_TICKET}"
+    with ExitStack() as waiting:
+        path = private_file(folder, ticket)
+        waiting.callback(_remove, path)
+        waiting.callback(_remove, path + _BELL)
+        sleep = waiting.enter_context(wakeups.listening(path + _BELL))
+        if presence := _try_lock(path):
+            waiting.callback(presence.close)
+        # Dozens may wait while one works, so each wakes as seldom as its place allows.
+        head, head_since = "", 0.0
+        while remaining := deadline.remaining():
+            with suppress(OSError):
+                os.utime(path)
+            ahead = [other for other in _tickets(folder) if other < ticket]
+            if not ahead:
+                if held := _try_lock(lock, min(_LONGEST_POLL, remaining), sleep):
+                    return held
+                continue
+            if ahead[0] != head:
+                head, head_since = ahead[0], time.monotonic()
+            elif time.monotonic() - head_since > _STUCK_SECONDS and _dropped(folder, head):
+                continue
+            sleep(min(len(ahead) * _POLL_PER_PLACE, _LONGEST_POLL, remaining))
+    raise degraded(
+        "nothing_sent",
+        "Time ran out while waiting for this host's other writers; nothing was sent, so it is "
+        "safe to call again.",
+    )
+
+
+@contextmanager
+def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
+    """Hold the one turn for `subject`, first come first served. Says whether it had to wait."""
+    os.makedirs(home, mode=0o700, exist_ok=True)
+    folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
+    lock = private_file(folder, _LOCK)
+    at_once = None if _tickets(folder) else _try_lock(lock)
+    held = at_once or _queue(folder, lock, deadline)
+    try:
+        yield at_once is None
+    finally:
+        held.close()
+        with suppress(OSError):
+            for ticket in _tickets(folder)[:1]:
+                wakeups.ring(os.path.join(folder, ticket + _BELL))

@@ -1,0 +1,102 @@
+"""The fate of each write to one mailbox. A write is `unknown` from before it is sent until seen."""
+
+import json
+import sqlite3
+import time
+from typing import Any, Literal, NamedTuple
+
+from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.receipt import UnresolvedWrite
+from agent_mail_adapter.storage import journal
+from agent_mail_adapter.storage.database import transaction
+
+# `landed`: found on the server, but its caller has not been told yet.
+State = Literal["unknown", "landed", "done", "failed", "abandoned"]
+
+
+class Write(NamedTuple):
+    id: int
+    agent: str
+    operation: str
+    state: State
+    started: float
+    detail: dict[str, Any]
+    key: str | None
+    thread: str | None
+    message: int | None
+
+    def lease_ids(self) -> set[int]:
+        return {lease[0] for lease in self.detail.get("leases", ())}
+
+    def unresolved(self) -> UnresolvedWrite:
+        return UnresolvedWrite(
+            id=self.id,
+            operation=self.operation,
+            agent=self.agent,
+            started_at=moment(self.started),
+            key=self.key,
+            thread=self.thread,
+        )
+
+
+class Writes:
+    def __init__(self, connection: sqlite3.Connection, mailbox: str) -> None:
+        self._connection = connection
+        self._mailbox = mailbox
+
+    def begin(
+        self,
+        operation: str,
+        agent: str,
+        detail: dict[str, Any],
+        *,
+        key: str | None = None,
+        thread: str | None = None,
+        **context: Any,
+    ) -> Write:
+        """Record the intent, durably. `context` goes to the journal entry alone."""
+        started, detail = time.time(), journal.redacted(detail)
+        with transaction(self._connection, durable=True):
+            inserted = self._connection.execute(
+                "INSERT INTO writes VALUES (NULL, ?, ?, ?, 'unknown', ?, ?, ?, ?, NULL)",
+                (self._mailbox, agent, operation, started, json.dumps(detail), key, thread),
+            )
+            write_id = inserted.lastrowid or 0
+            journal.append(
+                self._connection,
+                "intent",
+                **context,
+                mailbox=self._mailbox,
+                agent=agent or None,
+                operation=operation,
+                write=write_id,
+                key=key,
+                thread=thread,
+                detail=detail,
+            )
+        return Write(write_id, agent, operation, "unknown", started, detail, key, thread, None)
+
+    def settle(self, write: Write, state: State, message: int | None = None) -> None:
+        self._connection.execute(
+            "UPDATE writes SET state = ?, message = coalesce(?, message) WHERE id = ?",
+            (state, message, write.id),
+        )
+
+    def in_state(self, *states: State, agent: str | None = None) -> list[Write]:
+        found = (write for state in states for write in self._select("state = ?", state))
+        return [w for w in found if agent is None or w.agent.lower() == agent.lower()]
+
+    def with_key(self, agent: str, key: str) -> Write | None:
+        """The write that this key stands for; a failed or abandoned one has freed its key."""
+        uses = self._select("agent = ? AND key = ?", agent, key)
+        return next((w for w in uses if w.state not in ("failed", "abandoned")), None)
+
+    def of_message(self, message: int) -> list[Write]:
+        return self._select("message = ?", message)
+
+    def _select(self, condition: str, *values: object) -> list[Write]:
+        rows = self._connection.execute(
+            f"SELECT {', '.join(Write._fields)} FROM writes WHERE mailbox = ? AND {condition}",
+            (self._mailbox, *values),
+        )
+        return [Write._make((*row[:5], json.loads(row[5]), *row[6:])) for row in rows]

@@ -1,1 +1,0 @@
-"""Surfaces translate between the rules and one way of reaching Agent Mail."""
