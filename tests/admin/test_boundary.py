@@ -30,11 +30,11 @@ def test_the_import_contract_holds_and_a_planted_import_breaks_it(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert (clean := lint()).returncode == 0, clean.stdout + clean.stderr
-    (package / "operations/planted.py").write_text(
+    (package / "mail/planted.py").write_text(
         "def later():\n    from agent_mail_adapter.admin import grants\n"
     )
     assert (broken := lint()).returncode == 1
-    assert "agent_mail_adapter.operations.planted" in broken.stdout
+    assert "agent_mail_adapter.mail.planted" in broken.stdout
 
 
 def test_no_coordination_row_names_an_admin_module():

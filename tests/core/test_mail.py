@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent_mail_adapter.cli import render
+from agent_mail_adapter.cli import render, widgets
 from agent_mail_adapter.serve.marking import AGENT_MARK, marked
 from tests.support.team import ends, hold, say
 
@@ -85,7 +85,7 @@ def test_a_plain_clients_attachments_are_shown(team):
         assert (shown.type, shown.size) == ("image/webp", stored["bytes"])
         assert shown.name.startswith(stored["sha1"])
     screen = io.StringIO()
-    render.console(screen).print(render.rendered(receipt))
+    widgets.console(screen).print(render.rendered(receipt))
     assert "image/webp" in screen.getvalue()
     assert marked(receipt)["messages"][0]["attachments"][0]["name"] == AGENT_MARK + shown.name
 

@@ -42,7 +42,7 @@ def _advertised(backend: McpBackend) -> dict[str, Any]:
 
 
 def _server(call: Call, binding: Binding) -> dict[str, Any]:
-    found: dict[str, Any] = {"surface": binding.mode}
+    found: dict[str, Any] = {"backend": binding.mode}
     try:
         memory = Memory(call.database, "")
         with closing(open_backend(binding, call.deadline, memory, call.bindings)) as backend:

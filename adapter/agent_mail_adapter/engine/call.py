@@ -61,6 +61,8 @@ class Call(Paths):
         """Set during a turn that was waited for. What this host read since is recent enough."""
         self.recipients_told: dict[int, list[Recipient] | None] = {}
         self.first_roster: Project | None = None
+        self.known_roster: Project | None = None
+        self._projects: list[Project] | None = None
         self.live_ids: set[int] | None = None
         """Of the reservations, as this call last saw them."""
         self.is_borrowing = False
@@ -110,27 +112,31 @@ class Call(Paths):
         backend = open_backend(self.binding, self.deadline, self.memory, self.bindings)
         return self.cleanup.enter_context(closing(backend))
 
-    @cached_property
+    # No property asks the server. These methods do, once unless told otherwise.
+
     def roster(self) -> Project:
         """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
-        return self._bound(self.backend.roster(self.queued_at))
+        if self.known_roster is None:
+            self.known_roster = self._bound(self.backend.roster(self.queued_at))
+        return self.known_roster
 
     def reread_roster(self) -> Project:
-        self.roster = self._bound(self.backend.roster(None))
-        return self.roster
+        self.known_roster = self._bound(self.backend.roster(None))
+        return self.known_roster
 
-    @cached_property
     def projects(self) -> list[Project]:
         """Those that the server lists, without their agents."""
-        return self.backend.projects()
+        if self._projects is None:
+            self._projects = self.backend.projects()
+        return self._projects
 
     def verify_mailbox(self) -> None:
         """The same proof as `roster`, at a cost that does not grow with the number of agents."""
-        if "roster" not in vars(self):
+        if self.known_roster is None:
             expected = (self.binding.project_key, self.binding.fingerprint)
-            listed = ((project.key, project.fingerprint) for project in self.projects)
+            listed = ((project.key, project.fingerprint) for project in self.projects())
             if self.binding.fingerprint == UNSHOWN or expected not in listed:
-                self.roster  # noqa: B018
+                self.roster()
 
     def _bound(self, project: Project | None) -> Project:
         expected = (self.binding.project_key, self.binding.fingerprint)
@@ -158,16 +164,15 @@ class Call(Paths):
     def note_kept(self, before: Profile, after: Profile) -> None:
         self.memory.set("kept", (before.active, after.active), before.name)
 
-    @property
     def me(self) -> Profile:
-        profile = self.roster.agent(self.agent or "")
+        profile = self.roster().agent(self.agent or "")
         if profile is None:
             raise refused(
                 "not_registered",
                 f"{self.agent} is not registered in this project; run `ama register` first.",
             )
         if profile.program == STAND_IN:
-            refuse_stand_in(self.roster, profile.name)
+            refuse_stand_in(self.roster(), profile.name)
         self.agent = profile.name
         return profile
 

@@ -89,7 +89,7 @@ def judge(call: Call, files: Files, folder: object) -> tuple[Verdict, str, list[
                     "register --project DIR --worktree DIR --program P --model M` with that folder "
                     "as DIR, and with --agent and your own name or with --generate-name.",
                 )
-            agent = inner.me.name
+            agent = inner.me().name
             links = [name for name in names if os.path.islink(os.path.join(top, name))]
             verdict = check_files(inner, names, require, removed=links)  # Their targets are listed.
             denied = [] if verdict.outcome is Outcome.OK else names

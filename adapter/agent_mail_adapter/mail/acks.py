@@ -99,7 +99,7 @@ def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[st
             pending += [(m.id, name) for m in unacknowledged(call, name, list(messages.values()))]
         except Rejected as error:
             known = (addressees(recipients.as_remembered(call, mail)) for mail in messages.values())
-            if not any(name.lower() in names for names in known) and not call.roster.agent(name):
+            if not any(name.lower() in names for names in known) and not call.roster().agent(name):
                 raise refused("not_a_recipient", f"{name} is not in this project.") from None
             raise degraded(
                 error.code if error.code == "agent_token_needed" else "proof_incomplete",
@@ -130,7 +130,7 @@ def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]
 
 
 def ack(call: Call, request: AckRequest) -> Verdict:
-    me = call.me.name
+    me = call.me().name
     mail = message_in(call, request.thread, request.message)
     try:
         with call.writing("ack", {"message": mail.id}, thread=mail.thread):

@@ -45,7 +45,7 @@ def visited(call: Call, keys: Iterable[str]) -> Iterator[Visited]:
         }
         senders |= {
             stand_ins.name_in(call, agent.name, project): agent.name
-            for agent in call.roster.agents
+            for agent in call.roster().agents
             if stand_ins.is_for(call, agent.name, project)
         }
         if senders:
@@ -62,9 +62,9 @@ def pending(call: Call, keys: Iterable[str], sender: str | None) -> list[Shown]:
     """For `status`: on any thread."""
     found: list[Shown] = []
     for there, senders in visited(call, keys):
-        for agent in there.roster.agents:
+        for agent in there.roster().agents:
             owed, whole = acks.owed_by(there, agent.name)
-            address = f"{agent.name}@{there.roster.key}"
+            address = f"{agent.name}@{there.roster().key}"
             if not whole:
                 call.not_observed.append(f"What {address} owes beyond the server's page size.")
             for mail in sorted(owed):

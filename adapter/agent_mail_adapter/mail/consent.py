@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 
 
 def caller(call: Call) -> Party:
-    return Party(call.me.name, call.roster)
+    return Party(call.me().name, call.roster())
 
 
 def links_of(call: Call, agent: str) -> "list[Link]":
@@ -149,7 +149,7 @@ def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
         )
     if policy_of(call, target) == "block_all":
         raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
-    if target.project.key != call.binding.project_key and naming.would_double(call, call.me):
+    if target.project.key != call.binding.project_key and naming.would_double(call, call.me()):
         raise refused(
             "no_stand_in",
             f"Each message to {name} would leave a new agent in that project and come from it, as "
@@ -207,7 +207,9 @@ def explained(call: Call, failure: Rejected) -> Verdict:
     if not unlinked:
         return failure
     names = unlinked[1].split(", ")
-    linked = {link.to for link in _readable_links(call, call.me.name) if link.status == "approved"}
+    linked = {
+        link.to for link in _readable_links(call, call.me().name) if link.status == "approved"
+    }
     if missing := [name for name in names if name not in linked]:
         return refused(
             "contact_required",

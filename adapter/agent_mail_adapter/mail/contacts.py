@@ -197,7 +197,7 @@ def list_(call: Call, request: ListRequest) -> Verdict:
     links, contacts = consent.links_of(call, me.name), []
     projects = {me.project.key: me.project}
     for link in links:
-        key = consent.unsigned(link, me)[1] or (call.roster.agent(link.to) and me.project.key)
+        key = consent.unsigned(link, me)[1] or (call.roster().agent(link.to) and me.project.key)
         if key and key not in projects and (project := call.backend.project(key)):
             projects[key] = project
         if key in projects:

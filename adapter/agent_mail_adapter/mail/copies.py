@@ -27,7 +27,7 @@ def _places(
 def under_key(call: Call, draft: Draft, key: str, parts: Parts) -> Copies:
     return {
         project: mail
-        for project, there, name, content in _places(call, call.me.name, parts)
+        for project, there, name, content in _places(call, call.me().name, parts)
         if (mail := finding.under_key(there, name, draft, key, content))
     }
 

@@ -24,7 +24,7 @@ from agent_mail_adapter.storage.writes import State, Write
 
 def send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
     with call.turn():
-        me = call.me.name  # An unregistered sender is the first thing to say.
+        me = call.me().name  # An unregistered sender is the first thing to say.
         call.backend.discover()  # Now, and not inside a transaction.
         draft = draft._replace(key_mark=key and key_marks.mark_of(me, draft.thread, key))
         envelope = Envelope(call, draft)
@@ -56,7 +56,7 @@ def unreported(call: Call, *states: State) -> list[Write]:
 
 def _earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write | None:
     """The key's own send, or one with this content whose caller never heard how it ended."""
-    if key and (write := call.writes.with_key(call.me.name, key)):
+    if key and (write := call.writes.with_key(call.me().name, key)):
         if write.detail["content"] != content:
             raise finding.key_reused(key)
         return write
@@ -65,7 +65,7 @@ def _earlier_try(call: Call, content: dict[str, str], key: str | None) -> Write 
 
 
 def _refuse_images(call: Call, draft: Draft) -> None:
-    if call.me.attachments != "auto" and re.search(r"!\[", draft.body):
+    if call.me().attachments != "auto" and re.search(r"!\[", draft.body):
         raise refused(
             "image_would_be_read",
             f"{call.agent} has an attachments policy under which the server reads a Markdown "
@@ -83,7 +83,7 @@ def _intent(call: Call, envelope: Envelope) -> dict[str, Any]:
 
 def _label_stand_ins(call: Call, envelope: Envelope) -> None:
     for project in envelope.abroad:
-        stand_ins.label(call, call.me.name, project.key)
+        stand_ins.label(call, call.me().name, project.key)
 
 
 def _note_thread(call: Call, thread: str, envelope: Envelope) -> None:
@@ -116,7 +116,7 @@ def _deliver(call: Call, envelope: Envelope, key: str | None) -> Verdict:
     draft, detail = envelope.as_sent(call), _intent(call, envelope)
     try:
         with call.writing("send", detail, key=key, thread=draft.thread, may_stick=True) as write:
-            delivery = call.backend.send(call.me.name, draft, call.id)
+            delivery = call.backend.send(call.me().name, draft, call.id)
             # The fork also keeps a copy without recipients here, which proves nothing.
             found = {k: delivery.copies[k] for k in envelope.projects if k in delivery.copies}
             if found.keys() == envelope.projects.keys():
@@ -160,8 +160,8 @@ def _settled(
     for project in envelope.abroad:
         mail = found[project.key]
         recipients.remember(visit(call, project), [mail])
-        if mail.sender != stand_ins.name_in(call, call.me.name, project):
-            naming.learn(call, call.me.name, mail.sender)
+        if mail.sender != stand_ins.name_in(call, call.me().name, project):
+            naming.learn(call, call.me().name, mail.sender)
     finding.record(call, write, copies.keep(call, write, found))
     for key, content in envelope.parts():
         if finding.fingerprint(found[key]) != content:

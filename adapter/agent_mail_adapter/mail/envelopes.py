@@ -22,8 +22,8 @@ def _route(call: Call, party: Party) -> str:
     """
     if party.project.key == call.binding.project_key:
         return party.name
-    if _MODEL_WORDS.search(party.project.slug) and not call.roster.agent(party.name):
-        links = consent.links_of(call, call.me.name)
+    if _MODEL_WORDS.search(party.project.slug) and not call.roster().agent(party.name):
+        links = consent.links_of(call, call.me().name)
         if sum(link.to.lower() == party.name.lower() for link in links) == 1:
             return party.name
     return f"project:{party.project.slug.replace('-', '/')}#{party.name}"
@@ -36,11 +36,11 @@ class Envelope:
         """A repeat finds its message even if a recipient here has gone since, so unless they
         `must_exist`, they are taken as named."""
         names = (*draft.to, *draft.cc)
-        is_local = not any(leads_elsewhere(call.roster, name) for name in names)
+        is_local = not any(leads_elsewhere(call.roster(), name) for name in names)
         if is_local and not must_exist:
-            self.everyone = [Party(name, call.roster) for name in names]
+            self.everyone = [Party(name, call.roster()) for name in names]
         else:
-            if not (is_local and all(map(call.roster.agent, names))):
+            if not (is_local and all(map(call.roster().agent, names))):
                 call.reread_roster()  # They may have registered while this call was in the queue.
             self.everyone = parties(call, names)
         self.is_checked = must_exist or not is_local

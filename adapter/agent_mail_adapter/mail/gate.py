@@ -79,10 +79,10 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
     is_all = True
     if not call.backend.capabilities.keeps_copy_of_mail_abroad:
         root = call.binding.storage_root
-        projects, is_all = every_project(call.backend, root, call.projects, here.slug)
+        projects, is_all = every_project(call.backend, root, call.projects(), here.slug)
         others = [project for project in projects if project.key != here.key]
         if not is_all:  # Then only some agent's link can lead to a hidden project.
-            senders = senders | {agent.name for agent in call.roster.agents}
+            senders = senders | {agent.name for agent in call.roster().agents}
         if others:
             from agent_mail_adapter.mail.awaited import may_be_asked
 
@@ -93,7 +93,7 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
                 keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
         except Rejected as error:
             # The caller of a gate need not be registered.
-            if not is_all and call.roster.agent(name):
+            if not is_all and call.roster().agent(name):
                 raise degraded(
                     "proof_incomplete",
                     f"{name} may have written to another project, and its contacts cannot be "

@@ -38,8 +38,8 @@ class InboxRequest(AgentRequest):
 def messages_shown(call: Call, messages: Iterable[Mail]) -> list[receipt_parts.Shown]:
     """Mail from another project shows its real sender, where the roster has been read."""
     messages = [recipients.as_remembered(call, mail) for mail in messages]
-    senders = {mail.sender for mail in messages} if "roster" in vars(call) else set()
-    real = {name: stands_for(call.roster, name) for name in senders}
+    senders = {mail.sender for mail in messages} if call.known_roster else set()
+    real = {name: stands_for(call.roster(), name) for name in senders}
     return [
         receipt_parts.message(m._replace(sender=real.get(m.sender) or m.sender)) for m in messages
     ]
@@ -62,7 +62,7 @@ def message_in(call: Call, thread: str, message_id: int) -> Mail:
 
 
 def thread(call: Call, request: ThreadRequest) -> Verdict:
-    call.roster  # noqa: B018 (proves the mailbox, and names senders from other projects)
+    call.roster()  # This proves the mailbox, and names senders from other projects.
     messages, whole = call.backend.thread(request.thread, bodies=True)
     count, found = counted(len(messages), "message"), messages_shown(call, messages)
     if not whole:
@@ -76,7 +76,7 @@ def thread(call: Call, request: ThreadRequest) -> Verdict:
 
 
 def inbox(call: Call, request: InboxRequest) -> Verdict:
-    me, after, limit = call.me.name, request.after, request.limit
+    me, after, limit = call.me().name, request.after, request.limit
     pages = recipients.inbox_pages(call, me, bodies=True, urgent=request.urgent, first=limit + 1)
     wanted: list[Mail] = []
     complete = False

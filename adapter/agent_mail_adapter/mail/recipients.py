@@ -123,13 +123,13 @@ def _from_outbox(call: Call, sender: str, ids: set[int], longest: float) -> list
 
 
 def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
-    names = (agent.name for agent in call.roster.agents)
+    names = (agent.name for agent in call.roster().agents)
     if call.backend.capabilities.hides_agents and not archive.has_no_other_agent(
         call.binding.storage_root, call.binding.slug, names
     ):
         return None
     merged: dict[int, Mail] = {}
-    for agent in call.roster.agents:
+    for agent in call.roster().agents:
         try:
             found, sure = received(call, agent.name, ids)
         except Rejected:

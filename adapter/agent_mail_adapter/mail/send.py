@@ -99,7 +99,7 @@ def send(call: Call, request: SendRequest) -> Verdict:
 def reply(call: Call, request: ReplyRequest) -> Verdict:
     """Goes through `send`: the server's own reply tool reads image paths from its disk."""
     with _minding_earlier_tries(call, request):
-        call.roster  # noqa: B018 (proves the mailbox)
+        call.roster()  # This proves the mailbox.
         subject = message_in(call, request.thread, request.message).subject
         subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
         return send_once(call, request.draft(subject[:_MAX_SUBJECT]), request.key)

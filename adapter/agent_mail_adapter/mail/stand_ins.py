@@ -31,7 +31,7 @@ def is_for(call: Call, sender: str, project: Project) -> bool:
     name = name_in(call, sender, project)
     agent = project.agent(name)
     return agent is not None and (
-        stands_for(project, name) == Party(sender, call.roster).address
+        stands_for(project, name) == Party(sender, call.roster()).address
         or name != sender
         or call.memory.get(_UNLABELLED, Party(sender, project).address) == _copied(agent)
     )
@@ -39,7 +39,7 @@ def is_for(call: Call, sender: str, project: Project) -> bool:
 
 def prepare(call: Call, projects: list[Project]) -> None:
     """Refuse to overwrite a namesake, and note the stand-ins that are about to lose their label."""
-    me = call.me
+    me = call.me()
     for project in projects:
         keep_promises(visit(call, project))
         if project.agent(name_in(call, me.name, project)) and not is_for(call, me.name, project):
@@ -53,7 +53,7 @@ def prepare(call: Call, projects: list[Project]) -> None:
 
 def label(call: Call, sender: str, project_key: str) -> None:
     """A failure here is reported, but does not change what became of the message."""
-    noted, address = f"{sender}@{project_key}", Party(sender, call.roster).address
+    noted, address = f"{sender}@{project_key}", Party(sender, call.roster()).address
     if not call.memory.get(_UNLABELLED, noted):
         return
     try:

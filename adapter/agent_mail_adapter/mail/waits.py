@@ -34,7 +34,7 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
 
     def ask(inner: Call) -> Verdict:
         nonlocal already_read
-        me = inner.me.name
+        me = inner.me().name
         newest = inner.backend.inbox(me, _NEWEST_MAIL, bodies=False)
         if newest != already_read:
             verdict = inbox(inner, request)

@@ -154,7 +154,7 @@ def check_token(call: Call) -> str:
 
 
 def check_mailbox(call: Call) -> str:
-    return f"The bound mailbox answers, with {counted(len(call.roster.agents), 'agent')}."
+    return f"The bound mailbox answers, with {counted(len(call.roster().agents), 'agent')}."
 
 
 def check_root(call: Call) -> str:
@@ -253,7 +253,7 @@ def check_reservations(call: Call) -> str:
 
 def check_agent_tokens(call: Call) -> str:
     closed = []
-    for agent in call.roster.agents:
+    for agent in call.roster().agents:
         try:
             call.backend.unacknowledged(agent.name, 1)
         except Unsupported as lack:

@@ -19,7 +19,7 @@ def pickup(call: Call, request: PickupRequest) -> Verdict:
     thread, backend = request.thread, mcp_backend(call, "thread summaries")
     from agent_mail_adapter.backends.mcp.contacts import thread_summary
 
-    roster = call.roster
+    roster = call.roster()
     messages = recipients.with_recipients(call, acks.whole_thread(call, thread, bodies=True))
 
     def named(leases: list[Lease]) -> list[Lease]:

@@ -36,7 +36,7 @@ class StatusRequest(Request):
 
 def status(call: Call, request: StatusRequest) -> Verdict:
     try:
-        return _status(call, call.me.name if request.agent else None)
+        return _status(call, call.me().name if request.agent else None)
     except Verdict:
         if "binding" in vars(call):  # The journal knows this much without the server.
             unknown = call.writes.in_state("unknown", agent=call.agent)
@@ -45,7 +45,7 @@ def status(call: Call, request: StatusRequest) -> Verdict:
 
 
 def _status(call: Call, me: str | None) -> Verdict:
-    names = [me] if me else [agent.name for agent in call.roster.agents]
+    names = [me] if me else [agent.name for agent in call.roster().agents]
     for name in names:
         holdings.forget_older(call, name, call.backend.now() - DAY)
     # Read first: a lease made after the listing would otherwise pass for a lost one.
@@ -79,7 +79,7 @@ def _status(call: Call, me: str | None) -> Verdict:
         Outcome.DEGRADED if cause else Outcome.OK,
         cause.code if cause else None,
         summary,
-        agents=receipt_parts.agents([call.me] if me else call.roster.agents),
+        agents=receipt_parts.agents([call.me()] if me else call.roster().agents),
         reservations=receipt_parts.reservations(call, held),
         **_beaten_fields(call, rows, beaten),
         released=receipt_parts.reservations(call, released, ended=True),
@@ -140,7 +140,7 @@ def _is_open(call: Call, write: Write) -> bool:
         if mail:
             call.observed.append(f"Send {write.id} landed as message {mail.id}.")
         return mail is None
-    agent = call.roster.agent(write.agent)
+    agent = call.roster().agent(write.agent)
     if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
         call.settle(write, "done")
         return False
@@ -179,7 +179,7 @@ def _acknowledgements(
     owed: list[receipt_parts.Shown] = []
     awaited: list[receipt_parts.Shown] = []
     complete = True
-    for agent in call.roster.agents:
+    for agent in call.roster().agents:
         try:
             messages, whole = owed_by(call, agent.name)
         except (Rejected, Unsupported) as refusal:

@@ -13,6 +13,7 @@ from agent_mail_adapter.mail.search import SearchRequest, fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.tools import Product
 from agent_mail_adapter.project.visits import mcp_backend
 
@@ -121,7 +122,7 @@ def search(call: Call, request: ProductSearchRequest) -> Verdict:
 
 def inbox(call: Call, request: ProductInboxRequest) -> Verdict:
     backend, limit = _bus(call), request.limit
-    query = {"agent_name": call.me.name, "urgent_only": request.urgent, "include_bodies": True}
+    query = {"agent_name": call.me().name, "urgent_only": request.urgent, "include_bodies": True}
     product = _existing(backend, request.product)
     mail = tools.product_mail(backend, product, "fetch_inbox_product", limit=limit + 1, **query)
     if any(key != call.binding.project_key for _, key in mail):

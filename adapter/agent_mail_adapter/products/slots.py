@@ -55,7 +55,7 @@ class _Slot:
     def __init__(self, call: Call, name: str) -> None:
         self.call, self.name = call, name
         self.backend = mcp_backend(call, _FEATURE)
-        self.me = call.me.name
+        self.me = call.me().name
         tools.require(self.backend, "acquire_build_slot", _FEATURE)
         kept = call.memory.get("slot", digest(name)) or []
         self.known = {tuple(row[:2]): _Known(SlotLease(*row), state) for row, state in kept}

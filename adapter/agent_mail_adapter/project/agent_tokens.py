@@ -35,7 +35,7 @@ def _is_let_in(call: Call, agent: str, token: str | None) -> bool:
 
 def agent_token(call: Call, request: AgentTokenRequest) -> Verdict:
     token = token_in(request.token_env)
-    name = call.me.name
+    name = call.me().name
     if not _is_let_in(call, name, token):
         return refused(
             "wrong_agent_token", f"The server does not take that token for {name}; it was not kept."

@@ -162,7 +162,7 @@ def _unchanged(call: Call, existing: Binding, wanted: Binding) -> Verdict:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
     call.binding = existing
-    agents = call.roster.agents
+    agents = call.roster().agents
     is_unmade = am_binding.is_unmade(call)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "

@@ -61,7 +61,7 @@ def register(call: Call, request: RegisterRequest) -> Verdict:
 
 
 def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
-    if call.roster.agent(asked):
+    if call.roster().agent(asked):
         advice = f"as it does with {naming.ALWAYS_AUTO}; go on as {asked}, unchanged"
     else:
         advice = (
@@ -76,7 +76,7 @@ def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
 
 
 def _register(call: Call, request: RegisterRequest) -> Profile:
-    name, roster = request.agent, call.roster
+    name, roster = request.agent, call.roster()
     existing = roster.agent(name) if name else None
     task = existing.task if existing and request.task is None else request.task or ""
     profile = (request.program, request.model, task)
@@ -111,7 +111,7 @@ def _as_asked(call: Call, name: str | None, made: Profile) -> Profile:
     is_replaced = name and not naming.learn(call, name, made.name)
     call.memory.set("registered", True, made.name)
     if name and is_replaced:
-        if call.roster.agent(name):
+        if call.roster().agent(name):
             write_note(call)  # So that no other host finds out in the same way.
         raise _replaced(call, name, made)
     return made
@@ -138,7 +138,7 @@ def _refuse_harmful_name(call: Call, name: str) -> None:
     capabilities = call.backend.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)
     # Sending it would overwrite the profile of whoever has the plain name.
-    if plain != name and (capabilities.strips_names or call.roster.agent(plain)):
+    if plain != name and (capabilities.strips_names or call.roster().agent(plain)):
         raise refused(
             "name_replaced",
             f"The server turns the name {name} into {plain}, so nothing was registered; ask for "
@@ -157,7 +157,7 @@ def _from_lost_reply(call: Call, request: RegisterRequest) -> Profile | None:
     for write in call.writes.in_state("unknown", agent=request.agent or ""):
         if write.operation != "register":
             continue
-        if write.detail["known"] is None or call.roster.agent(request.agent or ""):
+        if write.detail["known"] is None or call.roster().agent(request.agent or ""):
             call.settle(write, "done")
         elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
             if made := _newcomer(call, write):
@@ -184,7 +184,7 @@ def _newcomer(call: Call, write: Write) -> Profile | None:
     """The one new agent with this write's profile that no answered registration accounts for."""
     new = [
         agent
-        for agent in call.roster.agents
+        for agent in call.roster().agents
         if agent.name not in write.detail["known"]
         and [agent.program, agent.model, agent.task] == write.detail["profile"]
         and not call.memory.get("registered", agent.name)
@@ -197,7 +197,7 @@ class AgentsRequest(Request):
 
 
 def agents(call: Call, request: AgentsRequest) -> Verdict:
-    found = sorted(call.roster.agents, key=lambda agent: -agent.active)
+    found = sorted(call.roster().agents, key=lambda agent: -agent.active)
     names = f": {listed((agent.name for agent in found), 10)}" if found else ""
     return ok(
         f"The project has {counted(len(found), 'agent')}{names}.",

@@ -75,7 +75,7 @@ _NOTE = "This note keeps the server from ending my reservations as idle. It need
 
 def write_note(call: Call) -> None:
     """Mail to oneself: besides registering, sending is all that the server counts as activity."""
-    name = call.me.name
+    name = call.me().name
     note = Draft(NOTES, (name,), (), "Still at work", _NOTE, "low", False)
     try:
         with call.writing("refresh", {}) as write:

@@ -39,10 +39,10 @@ def _spellings(call: Call, path: str) -> list[str]:
 
 def project_at(call: Call, path: str) -> Project:
     if path == call.binding.project_key:
-        return call.roster
+        return call.roster()
     for key in _spellings(call, path):
         if key == call.binding.project_key:
-            return call.roster
+            return call.roster()
         # The server answers for any key with the same slug.
         if (project := mcp_backend(call, _FEATURE).project(key)) and project.key == key:
             return project
@@ -51,7 +51,7 @@ def project_at(call: Call, path: str) -> Project:
 
 def parties(call: Call, addresses: tuple[str, ...]) -> list[Party]:
     """The real agent behind each address. The server would create a mistyped one."""
-    projects = {"": call.roster}
+    projects = {"": call.roster()}
 
     def party(address: str) -> Party:
         name, _, path = address.partition("@")
@@ -104,7 +104,7 @@ def visit(call: Call, project: Project) -> Call:
     )
     there.memory = view.memory = Memory(call.database, mailbox)
     there.backend = view
-    there.roster = there.as_last_seen(project)
+    there.known_roster = there.as_last_seen(project)
     return there
 
 

@@ -55,7 +55,7 @@ def writer_in(call: Call, top: str) -> str | None:
     when the agent has been idle for longer than any lease lasts: the writer is then someone else.
     """
     name = _recorded(call, top)
-    profile = call.roster.agent(name) if name else None
+    profile = call.roster().agent(name) if name else None
     if profile is None:
         return None
     idle = call.backend.now() - profile.active

@@ -44,7 +44,7 @@ def keep_active(call: Call, *, holding: bool = True) -> None:
     if _is_active(call, _CAUTIOUS_REFRESH_SECONDS if cautious else _patience(call)):
         return
     try:
-        if naming.would_double(call, call.me):
+        if naming.would_double(call, call.me()):
             _note_if_due(call, holding)
         else:
             _refresh(call, holding)
@@ -59,7 +59,7 @@ def _patience(call: Call) -> float:
 
 
 def _is_active(call: Call, within: float) -> bool:
-    return call.backend.times_are_sound() and -60 < call.backend.now() - call.me.active < within
+    return call.backend.times_are_sound() and -60 < call.backend.now() - call.me().active < within
 
 
 def register_again(call: Call, agent: Profile) -> Profile:
@@ -79,7 +79,7 @@ def register_again(call: Call, agent: Profile) -> Profile:
 def _refresh(call: Call, holding: bool) -> None:
     with call.turn():
         call.reread_roster()  # A profile from before the wait could undo a newer one.
-        me = call.me
+        me = call.me()
         try:
             made = register_again(call, me)
         except Rejected as failure:
@@ -98,7 +98,7 @@ def _refresh(call: Call, holding: bool) -> None:
 
 def _note_if_due(call: Call, holding: bool) -> None:
     """A note is a message, so it is written only when a lease depends on it."""
-    name, patience = call.me.name, _patience(call)
+    name, patience = call.me().name, _patience(call)
 
     def is_recent(event: str) -> bool:
         return 0 <= time.time() - (call.memory.get(event, name) or 0) < patience
@@ -117,7 +117,7 @@ def _note_if_due(call: Call, holding: bool) -> None:
 
 def swept_if_idle(call: Call) -> float:
     """The earliest that the server can sweep the caller's leases."""
-    return call.me.counted_active + idle_seconds(call)
+    return call.me().counted_active + idle_seconds(call)
 
 
 def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
 
 def active_until(call: Call, lease: Lease, *, by_itself: bool = False) -> float:
     """When the server stops counting this lease's holder as active, or would without this host."""
-    holder = call.roster.agent(lease.agent)
+    holder = call.roster().agent(lease.agent)
     active = holder and (holder.active if by_itself else holder.counted_active)
     grace = call.backend.idle_limits().grace
     return max(

@@ -81,7 +81,7 @@ def give_back(call: Call, request: GiveBackRequest) -> Verdict:
                 others = [name for name in loan.borrowers if name != request.borrower]
                 loans.store(call, lease_id, loan._replace(borrowers=others) if others else None)
                 last |= {} if others else {lease_id: loan}
-        me = call.me.name
+        me = call.me().name
         ledger = look(call, lambda ledger: [] if last else ledger.of(me))
         wanted = {
             r.id for r in ledger.of(me) if r.id in last and loans.is_outgrown(last[r.id], r.expires)

@@ -63,8 +63,8 @@ def _staged_files(call: Call) -> list[str]:
 
 
 def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
-    if require == "held" or call.roster.agent(call.agent or ""):
-        name = call.me.name
+    if require == "held" or call.roster().agent(call.agent or ""):
+        name = call.me().name
         keep_active(call, holding=idle_limit_is_unread(call) and bool(holdings.of(call, name)))
     me = call.agent
 

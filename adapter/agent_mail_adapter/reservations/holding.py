@@ -184,7 +184,7 @@ class Holding:
                 ledger = look(call, lambda ledger: (r for r in ledger.leases if r.id in ids))
                 rows = receipt_parts.reservations(call, (r for r in ledger.leases if r.id in ids))
                 idle = idle_seconds(call)
-                self._swept = time.time() + call.me.counted_active + idle - call.backend.now()
+                self._swept = time.time() + call.me().counted_active + idle - call.backend.now()
                 self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
         except Exception as failure:  # Whatever it was, the lease stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:

@@ -69,7 +69,7 @@ def add(
 
     def send() -> list[Lease] | None:
         nonlocal objections
-        made, objections = call.backend.reserve(call.me.name, paths, ttl, exclusive, reason)
+        made, objections = call.backend.reserve(call.me().name, paths, ttl, exclusive, reason)
         holdings.remember(call, made, unswept_until=swept_if_idle(call))
         whole = sorted(lease.path for lease in made) == sorted(paths)
         is_foreseen = all(any(map(each.names, ledger.leases)) for each in objections)
@@ -86,7 +86,7 @@ def extend(
     call: Call, ledger: Ledger, leases: Sequence[Lease], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
     def send() -> list[Lease] | None:
-        expiries = call.backend.renew(call.me.name, [lease.id for lease in leases], seconds)
+        expiries = call.backend.renew(call.me().name, [lease.id for lease in leases], seconds)
         if expiries.keys() != {lease.id for lease in leases}:
             return None
         renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
@@ -104,7 +104,7 @@ def remove(
 
     def send() -> list[Lease] | None:
         nonlocal missed
-        count = call.backend.release(call.me.name, [lease.id for lease in leases])
+        count = call.backend.release(call.me().name, [lease.id for lease in leases])
         if count != len(leases):
             missed = len(leases) - count if call.backend.capabilities.counts_releases else 0
             return None

@@ -120,7 +120,7 @@ def _deciding_a_release(call: Call, ids: set[int], ledger: Ledger) -> list[Lease
 
 def release(call: Call, request: ReleaseRequest) -> Verdict:
     with call.turn():
-        me = call.me.name
+        me = call.me().name
         deciding = partial(_deciding_a_release, call, set(request.ids))
         ledger, unknown = lease_writes.look_before_writing(call, deciding)
         live, ended = _named(call, ledger, request.ids, me)
@@ -181,7 +181,7 @@ def _deciding_a_renewal(call: Call, ids: set[int], seconds: int, ledger: Ledger)
 def renew(call: Call, request: RenewRequest) -> Verdict:
     seconds, ids = request.extend_seconds, set(request.ids)
     with call.turn():
-        me = call.me.name
+        me = call.me().name
         keep_active(call)
         deciding = partial(_deciding_a_renewal, call, ids, seconds)
         ledger, unknown = lease_writes.look_before_writing(call, deciding)
@@ -223,13 +223,13 @@ def _renewed(call: Call, leases: list[Lease], code: str | None) -> Verdict:
 
 def _is_only_kept(call: Call, lease: Lease) -> bool:
     """Whether the server would count the holder as idle, had this host not kept it active."""
-    holder = call.roster.agent(lease.agent)
+    holder = call.roster().agent(lease.agent)
     is_kept = holder is not None and bool(holder.kept)
     return is_kept and active_until(call, lease, by_itself=True) < call.backend.now()
 
 
 def force_release(call: Call, request: ForceReleaseRequest) -> Verdict:
-    me, failure = call.me.name, None
+    me, failure = call.me().name, None
     with call.turn():
         ledger = fresh_look(call)
         live, ended = _named(call, ledger, [request.id], request.holder)

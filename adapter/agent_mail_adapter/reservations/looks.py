@@ -57,7 +57,7 @@ def _kept(call: Call, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
 def listing(call: Call, *, ended_too: bool = False) -> list[Lease]:
     """The bound ledger's rows. This is the one way to list, as listing makes the server sweep."""
     keep_promises(call)
-    known = [each for agent in call.roster.agents for each in holdings.promised(call, agent.name)]
+    known = [each for agent in call.roster().agents for each in holdings.promised(call, agent.name)]
     leases = call.backend.leases(ended_too=ended_too)
     if not ended_too:
         _note_fates(call, known, leases)
@@ -72,7 +72,7 @@ def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
 
     def as_seen(holding: Holding) -> Holding:
         if lease := live.get(holding.lease.identity):
-            holder = call.roster.agent(lease.agent) if lease.of(call.agent) else None
+            holder = call.roster().agent(lease.agent) if lease.of(call.agent) else None
             until = holder.counted_active + idle_seconds(call) if holder else holding.unswept_until
             return holding._replace(unswept_until=until)
         is_lost = holding.lease.id not in releasing and holding.lease.expires > call.backend.now()
@@ -82,7 +82,7 @@ def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
 
 
 def fresh_look(call: Call) -> Ledger:
-    call.roster  # noqa: B018 (proves the mailbox)
+    call.roster()  # This proves the mailbox.
     mark = call.backend.mark()
     try:
         own = listing(call)

@@ -15,7 +15,7 @@ _SHARE_OF_THE_LIMIT = 2 / 3
 
 def _at_risk(call: Call) -> set[str]:
     since = call.backend.now() - idle_seconds(call) * _SHARE_OF_THE_LIMIT
-    idle = (agent.name for agent in call.roster.agents if agent.counted_active < since)
+    idle = (agent.name for agent in call.roster().agents if agent.counted_active < since)
     return {name for name in idle if holdings.promised(call, name)}
 
 
@@ -25,7 +25,7 @@ def keep_promises(call: Call) -> None:
     with call.turn():
         call.reread_roster()  # A profile from before the wait could undo a newer one.
         at_risk = _at_risk(call)
-        for agent in call.roster.agents:
+        for agent in call.roster().agents:
             if agent.name in at_risk:
                 _keep(call, agent)
     call.reread_roster()

@@ -105,7 +105,7 @@ def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
 def reserve(call: Call, request: ReserveRequest) -> Verdict:
     paths = _ledger_paths(call, request.paths)
     with call.turn():
-        me, exclusive = call.me.name, request.exclusive
+        me, exclusive = call.me().name, request.exclusive
         keep_active(call)
         until = call.backend.now() + request.ttl_seconds
 
