@@ -12,6 +12,8 @@ from tests.support.scripted import PROFILES, Scripted
 from tests.support.servers import KINDS, RealServer
 
 pytest.register_assert_rewrite("tests.support.team")
+from tests.support import over_am  # noqa: E402
+from tests.support.pairs import Pair  # noqa: E402
 from tests.support.team import Team, receipt_validator  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -27,11 +29,16 @@ def pytest_addoption(parser):
     parser.addoption("--other-servers", action="store_true", help=other_servers.__doc__)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", f"{other_servers.MARKER}: also runs on the scripted servers")
+
+
 def pytest_collection_modifyitems(config, items):
+    is_chosen = config.getoption("--other-servers")
     items[:] = [
         item
         for item in items
-        if other_servers.is_run(item, is_chosen=config.getoption("--other-servers"))
+        if over_am.is_run(item) and other_servers.is_run(item, is_chosen=is_chosen)
     ]
 
 
@@ -127,6 +134,21 @@ def one_team(shared_servers, tmp_path):
 
 
 @pytest.fixture
+def fork_team(shared_servers, tmp_path):
+    return Team(shared_servers("fork"), tmp_path)
+
+
+@pytest.fixture
+def pair(server, tmp_path):
+    return Pair(server, tmp_path)
+
+
+@pytest.fixture
+def upstream_pair(shared_servers, tmp_path):
+    return Pair(shared_servers("upstream"), tmp_path)
+
+
+@pytest.fixture
 def proxy(server):
     with FaultProxy(server.url) as running:
         yield running
@@ -136,3 +158,13 @@ def proxy(server):
 def proxied(server, proxy, tmp_path):
     """A team that reaches its server through `proxy`."""
     return Team(server, tmp_path, url=proxy.url)
+
+
+@pytest.fixture
+def faulty(shared_servers, tmp_path):
+    """A team and its proxy, for behaviour that does not depend on the server's release."""
+    server = shared_servers("upstream")
+    with FaultProxy(server.url) as proxy:
+        team = Team(server, tmp_path, url=proxy.url)
+        team.blue, team.green  # noqa: B018 (registers them)
+        yield team, proxy

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.serving.shells import CASES, generated, typing_in
+from tests.commands.shells import CASES, generated, typing_in
 
 SOURCED = "autoload compinit; compinit -uD; source ../script"
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.guard.conftest import checkout  # noqa: F401
-from tests.guard.support import passes, script, stopped
+from tests.hooks.guard.conftest import checkout  # noqa: F401
+from tests.hooks.guard.support import passes, script, stopped
 from tests.support.servers import git
 from tests.support.team import ends
 from tests_extra import programs

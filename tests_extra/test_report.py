@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from agent_mail_adapter.patterns import PatternSet, Tree, normalise
-from tests.report.support import EVENING, journaled, lease, report
+from tests.audit.report.support import EVENING, journaled, lease, report
 from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold, say
 

@@ -9,7 +9,7 @@ from agent_mail_adapter.cli.render import rendered
 from agent_mail_adapter.cli.widgets import console
 from agent_mail_adapter.serve.marking import EMAIL_MARK
 from tests.hosted_email.mock import INBOX
-from tests.serving.support import connected
+from tests.serve.support import connected
 from tests.support.team import AMA, ends
 
 

@@ -10,7 +10,7 @@ import json
 
 import pytest
 
-from tests.across.conftest import answer, ask
+from tests.support.pairs import answer, ask
 from tests.support.proxy import FaultProxy
 from tests.support.servers import KINDS, RealServer, git
 from tests.support.team import Team, ends, hold, say

@@ -1,9 +1,9 @@
-"""`--other-servers`: other settings, later releases, and the core and fault suites on those."""
+"""`--other-servers`: other settings, later releases, and the marked tests on those."""
 
 from tests.support.scripted import PROFILES
 
 OWN_SUITE = "tests/other_servers/"
-SHARED_SUITES = ("tests/core/", "tests/resilience/")
+MARKER = "other_servers"
 
 LEFT_OUT = {
     "it is about a shortcut, and only the tested releases get one": {
@@ -35,4 +35,4 @@ def is_run(item, *, is_chosen):
         return not is_chosen
     names = {item.originalname, item.path.name, f"{item.originalname}[{profile}]"}
     is_left_out = any(names & left_out for left_out in LEFT_OUT.values())
-    return is_chosen and item.nodeid.startswith(SHARED_SUITES) and not is_left_out
+    return is_chosen and item.get_closest_marker(MARKER) is not None and not is_left_out

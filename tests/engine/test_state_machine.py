@@ -1,0 +1,268 @@
+"""Agents on two hosts and a plain client, through faults, checked against the database."""
+
+import threading
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from itertools import combinations, count
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.support import proxy as faults
+from tests.support.faults import (
+    ACK,
+    RELEASE,
+    RENEW,
+    RESERVE,
+    SEND,
+    as_error,
+    postpone,
+    together,
+)
+from tests.support.team import Team, ends, hold, say
+
+pytestmark = pytest.mark.other_servers
+
+# What each pattern covers, written out so that the adapter's own overlap is not the judge.
+COVERS = {
+    "lib/a.py": {"a"},
+    "lib/b.py": {"b"},
+    "lib/*.py": {"a", "b"},
+    "lib/**": {"a", "b", "c"},
+    "lib/c.txt": {"c"},
+    "notes.txt": {"notes"},
+    "other.txt": {"other"},
+}
+FAULTS = {
+    "request lost": faults.drop_request,
+    "reply lost": faults.drop_reply,
+    "reply cut": faults.cut_reply,
+    "500 after": faults.status(500, forward=True),
+    "error after": faults.rewrite(as_error),
+    "429": faults.rate_limit(3600),
+}
+NAMES = ("BlueLake", "GreenCastle", "RedStone")
+agents = st.sampled_from(NAMES)
+patterns = st.sampled_from(sorted(COVERS))
+COVERS["spare.txt"] = {"spare"}  # Free at the start, so that its write is sure to be made.
+picks = st.integers(0, 11)
+real_troubles = st.tuples(st.sampled_from(["late", *FAULTS]), st.booleans())
+troubles = real_troubles | st.just((None, False))
+
+
+def clash(one, other):
+    return (
+        one["agent_id"] != other["agent_id"]
+        and (one["exclusive"] or other["exclusive"])
+        and COVERS[one["path_pattern"]] & COVERS[other["path_pattern"]]
+    )
+
+
+class Project(RuleBasedStateMachine):
+    def __init__(self, team, proxy, seen):
+        super().__init__()
+        self.team, self.proxy, self.seen = team, proxy, seen
+        self.clients = {name: team.agent(name) for name in NAMES}
+        self.clients["RedStone"] = team.other_host("RedStone")
+        self.plain = team.agent("PurpleBear")
+        self.late = []
+        self.promised = set()
+        self.named = set()
+        self.sent = {}
+
+    def through(self, tool, trouble, call):
+        """Make the call with a fault on its write and, if blind, on the look that follows."""
+        fault, blind = trouble
+        sent_before = self.proxy.calls.count(tool)
+        land = postpone(self.proxy, tool) if fault == "late" else None
+
+        def failing(exchange):
+            if blind:
+                self.proxy.inject("", faults.drop_request)
+            FAULTS[fault](exchange)
+
+        if fault in FAULTS:
+            self.proxy.inject(tool, failing)
+        receipt = call()
+        self.proxy.clear()
+        if land and self.proxy.calls.count(tool) > sent_before:
+            self.late.append(land)
+        self.seen[receipt.operation, receipt.outcome.value] += 1
+        self.seen[receipt.code] += 1
+        return receipt
+
+    def live(self, agent=None):
+        rows = self.team.rows("file_reservations", "released_ts IS NULL")
+        if agent is None:
+            return rows
+        [owner] = self.team.rows("agents", "name = ?", agent)
+        return [row for row in rows if row["agent_id"] == owner["id"]]
+
+    def promise(self, receipt):
+        if receipt.outcome == "ok":
+            live = {row["id"]: row for row in self.live()}
+            for lease in receipt.reservations:
+                assert not any(
+                    row["id"] < lease.id and clash(row, live[lease.id]) for row in live.values()
+                )
+                self.promised.add(lease.id)
+
+    @rule(
+        agent=agents,
+        paths=st.lists(patterns, min_size=1, max_size=2, unique=True),
+        exclusive=st.sampled_from([True, True, False]),
+        withdraw=st.booleans(),
+        rival=st.none() | patterns,
+        trouble=troubles,
+    )
+    def reserve(self, agent, paths, exclusive, withdraw, rival, trouble):
+        if rival and not trouble[0]:
+            self.proxy.inject(RESERVE, faults.before(lambda: self.plain_reserve(rival)))
+        terms = {"exclusive": exclusive, "withdraw_if_beaten": withdraw}
+        receipt = self.through(RESERVE, trouble, lambda: hold(self.clients[agent], *paths, **terms))
+        if withdraw and receipt.code == "beaten":
+            self.named.update(receipt.made)
+        self.promise(receipt)
+
+    @initialize(ours=patterns, theirs=patterns, trouble=real_troubles)
+    def start_in_trouble(self, ours, theirs, trouble):
+        self.race("BlueLake", ours, theirs)
+        self.reserve("GreenCastle", ["spare.txt"], True, False, None, trouble)
+        self.send("RedStone", "a", trouble)
+
+    @rule(agent=st.sampled_from(NAMES[:2]), ours=patterns, theirs=patterns)
+    def race(self, agent, ours, theirs):
+        """Each host's write waits until the other has looked, and has written or given up."""
+        ready = threading.Barrier(2, timeout=30)
+
+        def meet():
+            with suppress(threading.BrokenBarrierError):
+                ready.wait()
+
+        def run(name, path):
+            receipt = hold(self.clients[name], path)
+            ready.abort()
+            return receipt
+
+        self.proxy.inject(RESERVE, faults.before(meet), times=2)
+        receipts = together(partial(run, agent, ours), partial(run, "RedStone", theirs))
+        self.proxy.clear()
+        for receipt in receipts:
+            self.seen[receipt.code] += 1
+            self.seen["reserve", receipt.outcome.value] += 1
+            self.promise(receipt)
+
+    def plain_reserve(self, path):
+        self.team.plain_reserve(self.plain, path)
+
+    @rule()
+    def plain_release(self):
+        self.named.update(row["id"] for row in self.live(self.plain.agent))
+        self.team.plain(RELEASE, agent_name=self.plain.agent)
+
+    @precondition(lambda self: self.live())
+    @rule(pick=picks, renew=st.booleans(), trouble=troubles)
+    def release_or_renew(self, pick, renew, trouble):
+        rows = [(name, row["id"]) for name in NAMES for row in self.live(name)]
+        if not rows:
+            return
+        agent, lease = rows[pick % len(rows)]
+        client = self.clients[agent]
+        if renew:
+            self.promise(self.through(RENEW, trouble, lambda: client.renew([lease], extend=60)))
+            return
+        self.named.add(lease)
+        if self.through(RELEASE, trouble, lambda: client.release([lease])).outcome == "ok":
+            assert lease not in [row["id"] for row in self.live()]
+
+    @rule(agent=agents, path=patterns)
+    def check_and_status(self, agent, path):
+        self.promise(self.clients[agent].check([path]))
+        standing = ends(self.clients[agent].status())
+        self.promise(standing)
+        shown = standing.left or standing.reservations
+        assert [row.id for row in shown] == [row["id"] for row in self.live(agent)]
+        assert standing.lost == ()
+
+    @rule(agent=st.sampled_from(NAMES[1:]), key=st.sampled_from("abcd"), trouble=troubles)
+    def send(self, agent, key, trouble):
+        def call():
+            terms = {"subject": f"{agent} {key}", "key": key, "ack_required": True}
+            return say(self.clients[agent], "BlueLake", **terms)
+
+        receipts = [self.through(SEND, trouble, call)]
+        if receipts[0].outcome != "ok":
+            receipts.append(call())
+        for receipt in receipts:
+            if receipt.outcome == "ok":
+                assert self.sent.setdefault((agent, key), receipt.message.id) == receipt.message.id
+                assert receipt.message.id in [row["id"] for row in self.team.messages()]
+
+    @precondition(lambda self: self.team.messages())
+    @rule(pick=picks, trouble=troubles, asker=agents)
+    def ack_and_gate(self, pick, trouble, asker):
+        messages = [row["id"] for row in self.team.messages()]
+        message, blue = messages[pick % len(messages)], self.clients["BlueLake"]
+        receipt = self.through(ACK, trouble, lambda: blue.ack(thread="bd-1", message=message))
+        assert receipt.outcome != "ok" or self.team.acknowledged(message)
+        gate = self.through("", (None, False), lambda: self.clients[asker].gate(thread="bd-1"))
+        assert (gate.outcome == "ok") == all(map(self.team.acknowledged, messages)), gate.summary
+
+    @precondition(lambda self: self.late)
+    @rule()
+    def a_late_request_lands(self):
+        self.late.pop()()
+
+    @invariant()
+    def never_two_ok_holders(self):
+        promised = [row for row in self.live() if row["id"] in self.promised]
+        assert not any(clash(*pair) for pair in combinations(promised, 2))
+
+    @invariant()
+    def never_a_row_or_a_message_twice(self):
+        rows = [(name, row["path_pattern"]) for name in NAMES for row in self.live(name)]
+        subjects = [row["subject"] for row in self.team.messages()]
+        assert len(set(rows)) == len(rows)
+        assert len(set(subjects)) == len(subjects)
+
+    @invariant()
+    def never_a_release_that_nobody_named(self):
+        ended = self.team.rows("file_reservations", "released_ts IS NOT NULL")
+        assert {row["id"] for row in ended} <= self.named
+
+    def teardown(self):
+        while self.late:
+            self.a_late_request_lands()
+        self.never_a_row_or_a_message_twice()
+        self.never_a_release_that_nobody_named()
+
+
+def test_the_promises_hold_through_faults(server, proxy, shared_servers, tmp_path):
+    numbers, seen = count(), Counter()
+
+    def project():
+        shared_servers(server.kind)  # Frees the agents' names.
+        return Project(Team(server, tmp_path / str(next(numbers)), url=proxy.url), proxy, seen)
+
+    budget = settings(
+        max_examples=4 if hasattr(server, "differences") else 8,
+        stateful_step_count=20,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(project, settings=budget)
+    # Or the run proved little.
+    assert seen["beaten"]
+    for operation in ("reserve", "send"):
+        assert seen[operation, "ok"]
+        assert seen[operation, "degraded"]

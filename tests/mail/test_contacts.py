@@ -1,0 +1,125 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.pairs import answer, ask, links
+from tests.support.proxy import drop_reply
+from tests.support.team import ends, say
+
+
+def statuses(client):
+    return [(c.to, c.status) for c in ends(client.call("contact list")).contacts]
+
+
+def test_a_request_is_seen_answered_and_not_repeated(pair):
+    blue, red = pair.blue, pair.red
+    ends(say(blue, pair.to_red), "refused", "contact_required")
+    ends(answer(red, pair.to_blue), "refused", "no_request")
+    assert links(pair.here) == []
+    ends(ask(blue, pair.to_red), code=None)
+    ends(ask(blue, pair.to_red), code="already_pending")
+    ends(say(blue, pair.to_red), "refused", "contact_pending")
+    [request] = ends(red.inbox()).messages
+    assert pair.to_blue in request.body
+    ends(red.ack(thread=request.thread, message=request.id))
+    assert pair.there.acknowledged(request.id) == {"RedStone"}
+    ends(answer(red, pair.to_blue))
+    ends(ask(blue, pair.to_red), code="already_approved")
+    [contact] = ends(blue.call("contact list")).contacts
+    assert (contact.to, contact.status, contact.reason) == (pair.to_red, "approved", "API change")
+    assert links(pair.here) == ["approved"]
+    ends(say(red, pair.to_blue), "refused", "contact_required")
+    pair.server.execute("UPDATE agent_links SET expires_ts = datetime('now', '-1 minute')")
+    ends(say(blue, pair.to_red), "refused", "contact_expired")
+    assert pair.there.messages() == pair.here.messages() == []
+
+
+def test_a_denial_outlasts_sends_requests_and_another_clients_override(pair):
+    ends(ask(pair.blue, pair.to_red))
+    ends(answer(pair.red, pair.to_blue, accept=False))
+    ends(say(pair.blue, pair.to_red, ack_required=True), "refused", "contact_denied")
+    ends(ask(pair.blue, pair.to_red), "refused", "contact_denied")
+    assert (links(pair.here), pair.there.messages()) == (["blocked"], [])
+    pair.here.plain_send(pair.blue, f"project:{pair.there.key.replace('-', '/')}#RedStone")
+    assert links(pair.here) == ["approved"]
+    ends(say(pair.blue, pair.to_red), "refused", "contact_denied")
+    assert len(pair.there.messages()) == 1
+
+
+def test_a_denial_inside_one_project_holds_on_every_host_until_it_is_lifted(team):
+    blue, green = team.blue, team.green
+    ends(ask(blue, "greencastle"))
+    ends(say(blue, "GreenCastle"), "refused", "contact_pending")
+    ends(answer(green, "BlueLake", accept=False))
+    elsewhere = team.other_host("BlueLake")
+    for sender in (blue, elsewhere):
+        ends(say(sender, "BlueLake", cc=["GreenCastle"]), "refused", "contact_denied")
+    assert statuses(blue) == [("GreenCastle", "denied")]
+    assert (links(team), team.messages()) == (["blocked"], [])
+    ends(answer(green, "BlueLake"))
+    ends(say(elsewhere, "GreenCastle"))
+
+
+def test_a_denial_of_one_who_never_asked_holds_on_this_host(team):
+    blue, green = team.blue, team.green
+    ends(answer(green, "BlueLake", accept=False), code="denied_on_this_host")
+    ends(say(blue, "GreenCastle"), "refused", "contact_denied")
+    ends(answer(green, "BlueLake"), code="denial_lifted")
+    ends(say(blue, "GreenCastle"))
+
+
+def test_policies_hold_where_the_server_would_deliver(team):
+    blue, green = team.blue, team.green
+    ends(say(blue, "GreenCastle"))  # Upstream approves a link by itself here.
+    ends(team.ama("GreenCastle", "contact", "policy", "Block-All"))
+    assert team.rows("agents", "name = 'GreenCastle'")[0]["contact_policy"] == "block_all"
+    ends(say(blue, "GreenCastle", ack_required=True), "refused", "contact_blocked")
+    ends(ask(blue, "GreenCastle"), "refused", "contact_blocked")
+    ends(green.call("contact policy", policy="nobody"), "invalid")
+    ends(green.call("contact policy", policy="contacts_only"))
+    ends(say(blue, "GreenCastle"), "refused", "contact_required")
+    assert len(team.messages()) == 1
+    ends(ask(blue, "GreenCastle"))
+    ends(answer(green, "BlueLake"))
+    ends(say(blue, "GreenCastle"))
+
+
+def test_a_link_made_by_another_client_counts_where_its_project_is_certain(pair):
+    ends(pair.there.client("PinkHill").register(program="pytest", model="none"))
+    whom = {"from_agent": "BlueLake", "to_agent": "PinkHill"}
+    pair.here.plain("request_contact", **whom, to_project=pair.there.key)
+    pair.there.plain("respond_contact", **whom, from_project=pair.here.key, accept=True)
+    ends(say(pair.blue, f"PinkHill@{pair.there.key}"))
+
+
+def test_an_approval_by_one_agent_is_not_its_namesakes(upstream_pair, tmp_path):
+    pair = upstream_pair.linked()
+    third = type(pair.here)(pair.server, tmp_path / "c")
+    ends(say(pair.blue, f"{third.red.agent}@{third.key}"), "refused", "contact_required")
+    assert links(pair.here) == ["approved"]
+
+
+def test_a_request_whose_reply_was_lost_is_found(proxied, proxy):
+    blue, green = proxied.blue, proxied.green
+    proxy.inject("request_contact", drop_reply)
+    assert ends(ask(blue, green.agent)).unresolved == ()
+    assert proxy.calls.count("request_contact") == 1
+
+
+@pytest.mark.parametrize("address", ["Red@relative", "Red@", "@/srv", "Red Stone", "a@/x\ny"])
+def test_a_malformed_address_is_invalid(one_team, address):
+    ends(say(one_team.client("BlueLake"), address), "invalid")
+
+
+def test_a_local_send_reads_the_links_once_and_loads_no_code_for_other_projects(proxied, proxy):
+    blue, green = proxied.blue, proxied.green
+    script = (
+        "import sys; from agent_mail_adapter import Client\n"
+        f"mail = Client(project={proxied.key!r}, agent={blue.agent!r})\n"
+        f"mail.send(thread='t', to=[{green.agent!r}], subject='s', body='b').raise_for_outcome()\n"
+        "print(*sorted(m.split('.')[-1] for m in sys.modules if '.across.' in m or 'extras' in m))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert loaded.split() == ["addresses", "consent", "table"]
+    assert proxy.calls.count("list_contacts") == 1

@@ -1,0 +1,85 @@
+"""What `ama serve` lists."""
+
+import json
+import subprocess
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.server import ToolServer
+from agent_mail_adapter.table import OPERATIONS
+from tests.serve.support import connected
+from tests.support.team import AMA, ends, parsed_receipt
+
+
+def listing(operations, **settings):
+    with connected(
+        ToolServer(operations, {"project": "/srv/shop", **settings}).protocol
+    ) as session:
+        return {name: t.model_dump(by_alias=True) for name, t in session.tools().items()}
+
+
+def cost(tools):
+    """By this measure, a default upstream server's tools cost 34,986 bytes."""
+    parts = [{key: t.get(key) for key in ("name", "description", "inputSchema")} for t in tools]
+    return len(json.dumps(parts, separators=(",", ":")))
+
+
+def test_the_default_tools_cost_at_most_7000_bytes():
+    unnamed, named = listing(offered()), listing(offered(), agent="BlueLake")
+    assert list(unnamed) == list(named) == list(DEFAULT_TOOLS)
+    assert cost(named.values()) < cost(unnamed.values()) <= 7000
+
+
+def test_every_tool_has_a_plain_schema_and_all_four_hints():
+    tools = listing(offered(optional_tools(), email_tools()), agent="BlueLake")
+    assert len(tools) == len(OPERATIONS) - 2 and not {"bind", "agent_token"} & tools.keys()
+    for name, tool in tools.items():
+        schema = tool["inputSchema"]
+        Draft202012Validator.check_schema(schema)
+        assert "$ref" not in json.dumps(schema) and '"null"' not in json.dumps(schema)
+        assert not {"project", "all_projects", "generate_name"} & set(schema["properties"])
+        assert "agent" not in schema["properties"] or name == "audit_list"
+        hints = [value for key, value in tool["annotations"].items() if key.endswith("Hint")]
+        assert list(map(type, hints)) == [bool] * 4
+
+    def having(hint):
+        return {name for name in DEFAULT_TOOLS if tools[name]["annotations"][hint]}
+
+    reads = {"status", "check", "reservations", "thread", "inbox", "gate"}
+    assert having("readOnlyHint") == reads
+    assert having("destructiveHint") == {"release", "abandon"}
+    assert having("idempotentHint") == reads | {"reserve", "release", "ack", "abandon"}
+
+
+def test_without_a_fixed_agent_the_caller_names_itself():
+    schema = listing(offered())["reserve"]["inputSchema"]
+    assert schema["required"] == ["agent", "paths", "ttl_seconds", "exclusive", "reason"]
+
+
+def test_new_rows_are_opt_in_and_email_has_an_option_of_its_own(monkeypatch):
+    for name in ("peek twice", "email peek", "email poke"):
+        monkeypatch.setitem(OPERATIONS, name, OPERATIONS["search"]._replace(name=name))
+    assert [row.name for row in offered()] == list(DEFAULT_TOOLS)
+    tools = listing(offered(["peek twice", "Peek-Twice", "send"], ["peek"]))
+    assert list(tools) == [*DEFAULT_TOOLS, "peek_twice", "email_peek"]
+    assert tools["email_peek"]["annotations"]["openWorldHint"]
+    for name in ("email peek", "bind", "reset"):
+        with pytest.raises(Verdict, match=r"is not one of: .*peek_twice"):
+            offered([name])
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ([], "project"),
+        (["--project", "/srv/shop", "--tools", "bind"], "tools"),
+        (["--project", "/srv/shop", "--email-tools", "nothing"], "email_tools"),
+    ],
+)
+def test_a_usage_error_stays_off_the_protocols_stream(options, field):
+    done = subprocess.run([*AMA, "serve", *options], input="", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (64, "")
+    assert ends(parsed_receipt(done.stderr), "invalid").errors[0].field == field
