@@ -1,24 +1,46 @@
 """What differs between the clients. The supervisor needs this even when nothing else loads."""
 
 import json
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 DEFAULT_SECONDS = 20.0
+ClientName = Literal["claude", "codex", "gemini"]
 
 
 class HookClient(NamedTuple):
     event: str
     tools: tuple[str, ...]
     settings_file: str
+    windows_shell: Literal["sh", "cmd", "powershell"]
     timeout_units_per_second: int = 1
+    more_settings: tuple[tuple[str, str], ...] = ()
+    last_step: str = ""
+    """What a person must still do after merging the settings."""
+    expands_home: bool = False
+    rewrites_names: bool = False
+    """It may drop an `@` from a file's name, and decode `%61`."""
 
 
-CLIENTS = {
+CLIENTS: dict[str, HookClient] = {
     "claude": HookClient(
-        "PreToolUse", ("Edit", "Write", "MultiEdit", "NotebookEdit"), ".claude/settings.json"
+        "PreToolUse",
+        ("Edit", "Write", "MultiEdit", "NotebookEdit"),
+        ".claude/settings.json",
+        "sh",
+        more_settings=(("onFailure", "block"),),
+        expands_home=True,
     ),
-    "codex": HookClient("PreToolUse", ("apply_patch",), ".codex/hooks.json"),
-    "gemini": HookClient("BeforeTool", ("write_file", "replace"), ".gemini/settings.json", 1000),
+    "codex": HookClient(
+        "PreToolUse", ("apply_patch",), ".codex/hooks.json", "cmd", last_step="approve it in /hooks"
+    ),
+    "gemini": HookClient(
+        "BeforeTool",
+        ("write_file", "replace"),
+        ".gemini/settings.json",
+        "powershell",
+        timeout_units_per_second=1000,
+        rewrites_names=True,
+    ),
 }
 
 

@@ -56,13 +56,13 @@ def edits_in(event: dict[str, Any], client: str) -> list[Edit]:
             raise invalid("event", "has a patch that names no file")
         return [edit._replace(path=_absolute(event, edit.path)) for edit in edits]
     path = _text(given, "notebook_path" if tool == "NotebookEdit" else "file_path")
-    whole = _absolute(event, os.path.expanduser(path) if client == "claude" else path)
+    whole = _absolute(event, os.path.expanduser(path) if expected.expands_home else path)
     if tool == "replace" and not os.path.isabs(path) and not os.path.exists(whole):
         raise invalid(
             "file_path",
             f"{path} does not exist, so the client may pick another file; give an absolute path",
         )
-    written = _as_gemini_writes(event, path) if client == "gemini" else whole
+    written = _as_gemini_writes(event, path) if expected.rewrites_names else whole
     return [Edit(written), *([Edit(whole, is_likely=False)] if whole != written else [])]
 
 

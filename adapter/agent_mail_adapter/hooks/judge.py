@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import glance
-from agent_mail_adapter.hooks.clients import DEFAULT_SECONDS
+from agent_mail_adapter.hooks.clients import DEFAULT_SECONDS, ClientName
 from agent_mail_adapter.hooks.events import Edit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.request import Option, Request, Seconds
@@ -22,7 +22,7 @@ _MOST_ADVISED = 20
 
 
 class HookRequest(Request):
-    client: Literal["claude", "codex", "gemini"] = Field(description="Whose event this reads.")
+    client: ClientName = Field(description="Whose event this reads.")
     require: Requirement = Field(
         description="held: the agent must hold the file. "
         "unclaimed: no other agent may hold it exclusively."

@@ -42,12 +42,11 @@ def print_settings(call: Call, request: HookRequest) -> Verdict:
         "type": "command",
         "command": _command_line(call, request),
         "timeout": seconds * client.timeout_units_per_second,
+        **dict(client.more_settings),
     }
-    if request.client == "claude":
-        hook["onFailure"] = "block"
     entry = {"matcher": f"^({'|'.join(client.tools)})$", "hooks": [hook]}
     print(json.dumps({"hooks": {client.event: [entry]}}, indent=2), flush=True)
-    approval = ", then approve it in /hooks" if request.client == "codex" else ""
+    approval = f", then {client.last_step}" if client.last_step else ""
     return ok(f"Merge these settings into {client.settings_file}{approval}.")
 
 

@@ -15,9 +15,10 @@ def command_line(client: str, words: Sequence[str], home: str | None) -> str:
     # Git Bash drops a bare backslash, and Windows takes either separator.
     words = [word.replace("\\", "/") for word in words]
     home = home and home.replace("\\", "/")
-    if client == "claude":
+    shell = CLIENTS[client].windows_shell
+    if shell == "sh":
         return _for_sh(client, words, home)
-    return _for_powershell(words, home) if client == "gemini" else _for_cmd(words, home)
+    return _for_powershell(words, home) if shell == "powershell" else _for_cmd(words, home)
 
 
 def _for_sh(client: str, words: Sequence[str], home: str | None) -> str:

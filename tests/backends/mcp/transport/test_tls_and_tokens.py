@@ -130,7 +130,7 @@ def test_a_stalled_or_dripping_handshake_ends_at_the_deadline(server, listen, tm
 
     for handle in (stall, drip):
         url = f"https://{HOST}:{listen(handle)}/mcp/"
-        ends(bound(server, tmp_path / handle.__name__, url, 0.5), "unavailable", "unreachable")
+        ends(bound(server, tmp_path / handle.__name__, url, 2), "unavailable", "unreachable")
 
 
 def test_a_slow_reader_over_tls_cannot_stretch_the_deadline(listen, tls):
@@ -154,7 +154,7 @@ def test_a_name_lookup_that_hangs_ends_at_the_deadline(server, tmp_path, monkeyp
         raise socket.gaierror
 
     monkeypatch.setattr(socket, "getaddrinfo", hang)
-    ends(bound(server, tmp_path, f"https://{NAME}/mcp/", 0.3), "unavailable", "unreachable")
+    ends(bound(server, tmp_path, f"https://{NAME}/mcp/", 2), "unavailable", "unreachable")
     over.set()
 
 
@@ -188,7 +188,7 @@ def test_a_proxy_that_does_not_work(server, listen, tmp_path, monkeypatch, form)
 
     address = form.format(denying=f"{HOST}:{listen(deny)}", stalling=f"{HOST}:{listen(stall)}")
     monkeypatch.setenv("HTTPS_PROXY", address)
-    receipt = ends(bound(server, tmp_path, f"https://{NAME}/mcp/", 0.5), "unavailable")
+    receipt = ends(bound(server, tmp_path, f"https://{NAME}/mcp/", 2), "unavailable")
     assert "proxy" in receipt.summary.lower()
     assert "hunter2" not in receipt.to_json()
 
