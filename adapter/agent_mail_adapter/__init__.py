@@ -7,26 +7,50 @@ if TYPE_CHECKING:
     from agent_mail_adapter.client.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
+        Agent,
+        Attachment,
+        BindingInfo,
+        Check,
         Conflict,
+        Contact,
+        Entry,
+        FieldError,
         Message,
         OutcomeError,
+        Owner,
         Pending,
+        Product,
         Receipt,
         Reservation,
+        Slot,
+        ThreadSummary,
+        UnresolvedWrite,
     )
     from agent_mail_adapter.reservations.holding import Holding
 
 __all__ = [
+    "Agent",
     "AsyncClient",
+    "Attachment",
+    "BindingInfo",
+    "Check",
     "Client",
     "Conflict",
+    "Contact",
+    "Entry",
+    "FieldError",
     "Holding",
     "Message",
     "Outcome",
     "OutcomeError",
+    "Owner",
     "Pending",
+    "Product",
     "Receipt",
     "Reservation",
+    "Slot",
+    "ThreadSummary",
+    "UnresolvedWrite",
 ]
 _MODULES = {
     "AsyncClient": "client.clients",
@@ -41,3 +65,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = _MODULES.get(name, "models.receipt")
     return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

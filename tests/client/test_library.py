@@ -31,7 +31,7 @@ def test_every_export_loads_and_every_operation_has_a_method():
         assert getattr(agent_mail_adapter, name).__name__ == name
     for name in OPERATIONS:
         method = name.replace("-", "_").replace(" ", "_")
-        assert getattr(Client, method) is getattr(AsyncClient, method)
+        assert getattr(Client, method).__code__ is getattr(AsyncClient, method).__wrapped__.__code__
 
 
 def test_generated_files_have_not_drifted():

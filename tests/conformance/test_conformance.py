@@ -204,8 +204,8 @@ def test_bad_requests_reach_nothing(conformance, liar, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     url, root = ("--url", liar.url), ("--storage-root", tmp_path)
     for arguments, words in [
-        ((), "either url or am"),
-        (url, "storage_root: is required"),
+        ((), "either --url or --am"),
+        (url, "--storage-root: is required"),
         (("--am", tmp_path / "am", *root), "scratch root"),
         ((*url, *root, "--only", "speed"), "one-ledger"),
         ((*url, *root, "--project", tmp_path), "no option --project"),

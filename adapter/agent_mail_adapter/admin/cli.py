@@ -20,12 +20,12 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    operation = OPERATIONS[command.name]
+    operation, line = OPERATIONS[command.name], parser(command)
     try:
-        fields = with_environment(parser(command).fields(arguments))
+        fields = with_environment(line.fields(arguments))
     except Verdict as usage:  # It quotes the words, and a misplaced grant must not be journaled.
         cause = re.sub(rf"{TOKEN_PREFIX}\w+", "[grant]", usage.fields["errors"][0]["cause"])
         raise invalid("arguments", cause) from None
-    if "grant" in operation.load()[0].model_fields:
-        fields.setdefault("grant", os.environ.get("AMA_GRANT"))
+    if "grant" in operation.load()[0].model_fields and "grant" not in fields:
+        fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT"), "$AMA_GRANT"
     return show(execute(operation, fields), arguments)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.client.calls import Duration, Path
+from agent_mail_adapter.client.calls import Duration, Path, schema_names
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
@@ -16,6 +16,7 @@ class Admin:
     def __init__(
         self, *, project: Path, timeout: Duration | None = None, home: Path | None = None
     ) -> None:
+        """`timeout` bounds each whole call. `home` is the state folder, by default `$AMA_HOME`."""
         self.project = project
         self.timeout = timeout
         self.home = state_home(home)
@@ -24,9 +25,10 @@ class Admin:
         """Run any operation by name, with the fields of its request schema."""
         if operation not in OPERATIONS:
             return record(operation, invalid("operation", "is not known"), home=self.home)
+        names = schema_names(fields)
         fields = {"project": self.project, "timeout_seconds": self.timeout} | fields
         given = {name: value for name, value in fields.items() if value is not None}
-        return execute(OPERATIONS[operation], given, home=self.home)
+        return execute(OPERATIONS[operation], given, home=self.home, names=names)
 
     def set_key(self, *, key_env: str) -> Receipt:
         """Store the hash of the key that this variable holds."""
@@ -41,29 +43,40 @@ class Admin:
         return self.call(operation, preview=True, **options)
 
     def guard_install(self, *, grant: str | None, prepush: bool = False) -> Receipt:
+        """Install the git guard, keeping the hooks that are there."""
         return self.call("guard-install", grant=grant, prepush=prepush)
 
     def guard_uninstall(self, *, grant: str | None) -> Receipt:
+        """Remove the git guard, and put other hooks back."""
         return self.call("guard-uninstall", grant=grant)
 
     def repair(self, *, grant: str | None, server_cli: Path | None = None) -> Receipt:
+        """Run the doctor of `am` or of a server's command line on a stopped root."""
         return self.call("repair", grant=grant, server_cli=server_cli)
 
     def backup(self, *, grant: str | None, to: Path) -> Receipt:
+        """Copy a stopped mailbox to a folder outside its root, and verify the copy."""
         return self.call("backup", grant=grant, to=to)
 
     def restore(self, *, grant: str | None, backup: Path, destroy: Path) -> Receipt:
+        """Replace the stopped mailbox in the root `destroy` with a backup."""
         return self.call("restore", grant=grant, backup=backup, destroy=destroy)
 
     def reset(self, *, grant: str | None, destroy: Path) -> Receipt:
+        """Delete the stopped mailbox in the root `destroy`, for every project."""
         return self.call("reset", grant=grant, destroy=destroy)
 
     def recover(self, *, grant: str | None) -> Receipt:
+        """Undo a restore, reset or repair that was killed, or finish one that was verified."""
         return self.call("recover", grant=grant)
 
     def rebind(self, *, grant: str | None, **changes: Any) -> Receipt:
-        """`changes` are fields of `bind`, and `moved_from`. What is left out stays."""
+        """Move a root's bindings to a new endpoint, mode, path or mailbox.
+
+        `changes` are fields of `bind`, and `moved_from`. What is left out stays.
+        """
         return self.call("rebind", grant=grant, **changes)
 
     def unbind(self, *, grant: str | None) -> Receipt:
+        """Forget this project's binding. Its mailbox and the journal stay."""
         return self.call("unbind", grant=grant)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from agent_mail_adapter.engine.run import COMMAND_LINE
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import MAX_REQUEST_BYTES, Option, Request
 from agent_mail_adapter.models.wording import counted, listed
@@ -40,6 +41,8 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        self.names: dict[str, str] = {}
+        """What errors call each field, once `fields` has read a line."""
         self.register("action", None, _Once)
         self.add_argument("--json", action="store_true", help="Print the receipt as JSON.")
 
@@ -54,8 +57,22 @@ class Parser(argparse.ArgumentParser):
             is_common = name in Request.model_fields and (variable or name not in ENVIRONMENT)
             _add_field(common if is_common else self, name, field, variable)
 
+    def asks_for_help(self, arguments: Sequence[str]) -> bool:
+        """Whatever else is wrong with the line; but not after `--`, nor in a value's place."""
+        known, is_value = self._option_string_actions, False
+        for word in arguments:
+            if word == "--":
+                break
+            if word in ("-h", "--help") and not is_value:
+                return True
+            is_value = word in known and known[word].nargs != 0
+        return False
+
     def fields(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The values given, with files read. Options may come between positional arguments."""
+        if self.asks_for_help(arguments):
+            self.print_help()
+            self.exit()
         options, rest = list(arguments), []
         if "--" in options:
             cut = options.index("--")
@@ -70,10 +87,25 @@ class Parser(argparse.ArgumentParser):
             self.error(f"there is no option {listed(flags)}" if flags else stray_words)
         fields = {name: value for name, value in vars(parsed).items() if value != []}
         fields.pop("json", None)
+        self._name_fields({word.partition("=")[0] for word in options})
         for name in [name for name in fields if name.endswith(_FILE_SUFFIX)]:
             field = name.removesuffix(_FILE_SUFFIX)
             fields[field] = read_text(field, fields.pop(name))
         return fields
+
+    def _name_fields(self, typed: set[str]) -> None:
+        """By the option that was typed, else the variable that is set, else all that would do."""
+        spellings: dict[str, list[str]] = {}
+        for action in self._actions:
+            field, shown = action.dest.removesuffix(_FILE_SUFFIX), str(action.metavar or "|")
+            positional = field if "|" in shown else shown
+            spellings.setdefault(field, []).extend(action.option_strings or [positional])
+        for field, options in spellings.items():
+            given = [option for option in options if option in typed]
+            if not given and os.environ.get(ENVIRONMENT.get(field, "")):
+                given = [f"${ENVIRONMENT[field]}"]
+            self.names[field] = " or ".join(given or options)
+        COMMAND_LINE.set((self.prog.partition(" ")[2], self.names))
 
     def _with_dashed_values_joined(self, arguments: Sequence[str]) -> list[str]:
         """`--subject -x` is a subject, though argparse would take `-x` for an option."""

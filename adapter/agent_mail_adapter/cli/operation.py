@@ -28,9 +28,13 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    fields = parser(command).fields(arguments)
+    line = parser(command)
+    fields = line.fields(arguments)
     if command.name == "coordinate":
-        fields = _merged(read_request(fields.pop("file")), fields)
+        request = read_request(fields.pop("file"))
+        for name in request.keys() - fields.keys():  # The file has the schema's names.
+            line.names.pop(name, None)
+        fields = _merged(request, fields)
     operation = OPERATIONS[command.name]
     fields = with_environment(fields, operation.load()[0])
     if command.name == "status" and fields.pop("watch", False):
@@ -43,7 +47,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
 def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     project, agent = (str(request.get(name, options.get(name))) for name in ("project", "agent"))
     if not same_folder(project, options.get("project", project)):
-        raise invalid("project", "differs between the file and --project")
+        raise invalid("project", "differs from the project in the file")
     if agent.lower() != options.get("agent", agent).lower():
-        raise invalid("agent", "differs between the file and --agent")
+        raise invalid("agent", "differs from the agent in the file")
     return request | options

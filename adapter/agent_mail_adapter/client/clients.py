@@ -6,11 +6,12 @@ from typing import Any, Self
 
 from agent_mail_adapter.client.across import AcrossProjects
 from agent_mail_adapter.client.blocks import async_block, block
-from agent_mail_adapter.client.calls import Duration, Path, Result
+from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result
 from agent_mail_adapter.client.coordination import Coordination
 from agent_mail_adapter.client.email import HostedEmail
+from agent_mail_adapter.client.methods import with_own_methods
 from agent_mail_adapter.engine.polling import cancellable
-from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
@@ -20,10 +21,7 @@ from agent_mail_adapter.table import OPERATIONS
 
 
 class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Result]):
-    """Every method ends in a receipt, and raises nothing for any outcome.
-
-    `timeout` bounds each whole call. `home` is the state folder, by default `$AMA_HOME`.
-    """
+    """Every method ends in a receipt, and raises nothing for any outcome."""
 
     def __init__(
         self,
@@ -33,18 +31,19 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
         timeout: Duration = DEFAULT_TIMEOUT,
         home: Path | None = None,
     ) -> None:
+        """`timeout` bounds each whole call. `home` is the state folder, by default `$AMA_HOME`."""
         self.project = project
         self.agent = agent
         self.timeout = timeout
         self.home = state_home(home)
 
-    def _execute(self, operation: str, fields: Mapping[str, Any]) -> Receipt:
+    def _execute(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
         if operation not in OPERATIONS:
             return record(operation, invalid("operation", "is not known"), home=self.home)
         row = OPERATIONS[operation]
         # Where `agent` is a filter, as in `audit list`, the client's own name must not fill it.
         filters = dict.fromkeys(getattr(row.load()[0], "never_inherited", ()))
-        return execute(row, self._completed(filters | dict(fields)), home=self.home)
+        return execute(row, self._completed(filters | dict(fields)), home=self.home, names=names)
 
     def _completed(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
@@ -54,14 +53,15 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
         self, paths: Sequence[Path], ttl: Duration, up_to: Duration | None, **terms: object
     ) -> Holding:
         fields = {"paths": paths, "ttl_seconds": ttl, "renew_up_to_seconds": up_to, **terms}
-        return Holding("holding", self._completed(fields), self.home)
+        return Holding("holding", self._completed(fields), self.home, ARGUMENTS)
 
 
+@with_own_methods
 class Client(_Operations[Receipt]):
     """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
 
-    def call(self, operation: str, /, **fields: Any) -> Receipt:
-        return self._execute(operation, fields)
+    def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
+        return self._execute(operation, fields, names)
 
     def holding(
         self,
@@ -89,13 +89,14 @@ class Client(_Operations[Receipt]):
         """Releases nothing: a reservation ends only when it is named."""
 
 
+@with_own_methods
 class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
     """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
 
-    async def call(self, operation: str, /, **fields: Any) -> Receipt:
+    async def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
         from anyio import CapacityLimiter, to_thread
 
-        with cancellable(lambda: self._execute(operation, fields)) as work:
+        with cancellable(lambda: self._execute(operation, fields, names)) as work:
             # A limiter of its own: time spent queueing for a thread would escape the timeout.
             return await to_thread.run_sync(
                 work, abandon_on_cancel=True, limiter=CapacityLimiter(1)

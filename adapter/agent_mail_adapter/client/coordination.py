@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from agent_mail_adapter.client.calls import Calls, Duration, Path, Result
+from agent_mail_adapter.client.calls import ARGUMENTS, Calls, Duration, Path, Result
 
 Importance = Literal["low", "normal", "high", "urgent"]
 
@@ -25,7 +25,7 @@ class Coordination(Calls[Result]):
         idle_limit: Duration | None = None,
     ) -> Result:
         """Freeze the storage root, endpoint and project key for this repository."""
-        return self.call(
+        return self._call(
             "bind",
             storage_root=storage_root,
             url=url,
@@ -50,11 +50,11 @@ class Coordination(Calls[Result]):
     ) -> Result:
         """Register this client's agent. A generated name is in the receipt's `agent`."""
         profile = {"program": program, "model": model, "task": task}
-        return self.call("register", **profile, generate_name=generate_name, worktree=worktree)
+        return self._call("register", **profile, generate_name=generate_name, worktree=worktree)
 
     def agent_token(self, *, token_env: str, agent: str | None = None) -> Result:
         """Hand over the token of an agent that another client registered, by a variable's name."""
-        return self.call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))
+        return self._call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))
 
     def reserve(
         self,
@@ -66,7 +66,7 @@ class Coordination(Calls[Result]):
         withdraw_if_beaten: bool = False,
     ) -> Result:
         """Reserve every path, or none if another agent's reservation overlaps one."""
-        return self.call(
+        return self._call(
             "reserve",
             paths=paths,
             ttl_seconds=ttl,
@@ -83,23 +83,23 @@ class Coordination(Calls[Result]):
         staged: bool = False,
     ) -> Result:
         """Check that this agent holds the paths, or that no other agent does."""
-        return self.call("check", paths=paths, require=require, staged=staged)
+        return self._call("check", paths=paths, require=require, staged=staged)
 
     def reservations(self) -> Result:
         """List the project's live reservations."""
-        return self.call("reservations")
+        return self._call("reservations")
 
     def renew(self, ids: Sequence[int], *, extend: Duration) -> Result:
         """Add time to this agent's reservations."""
-        return self.call("renew", ids=ids, extend_seconds=extend)
+        return self._call("renew", ids=ids, extend_seconds=extend)
 
     def release(self, ids: Sequence[int]) -> Result:
         """Release exactly these reservations of this agent."""
-        return self.call("release", ids=ids)
+        return self._call("release", ids=ids)
 
     def force_release(self, id: int, *, holder: str, note: str) -> Result:
         """Release the reservation of an agent that the server counts as idle."""
-        return self.call("force-release", id=id, holder=holder, note=note)
+        return self._call("force-release", id=id, holder=holder, note=note)
 
     def send(
         self,
@@ -115,7 +115,7 @@ class Coordination(Calls[Result]):
     ) -> Result:
         """Send one message. With a `key`, a repeat returns the first message."""
         letter = {"thread": thread, "to": to, "cc": cc, "subject": subject, "body": body}
-        return self.call(
+        return self._call(
             "send", **letter, ack_required=ack_required, importance=importance, key=key
         )
 
@@ -133,13 +133,13 @@ class Coordination(Calls[Result]):
     ) -> Result:
         """Answer a message on its thread. This does not acknowledge it."""
         letter = {"thread": thread, "to": to, "cc": cc, "message": message, "body": body}
-        return self.call(
+        return self._call(
             "reply", **letter, ack_required=ack_required, importance=importance, key=key
         )
 
     def thread(self, thread: str) -> Result:
         """Read a thread."""
-        return self.call("thread", thread=thread)
+        return self._call("thread", thread=thread)
 
     def inbox(
         self,
@@ -150,25 +150,25 @@ class Coordination(Calls[Result]):
         limit: int | None = None,
     ) -> Result:
         """Read this agent's mail, without marking it read."""
-        return self.call("inbox", thread=thread, urgent=urgent, after=after, limit=limit)
+        return self._call("inbox", thread=thread, urgent=urgent, after=after, limit=limit)
 
     def search(self, query: str, *, limit: int | None = None) -> Result:
         """Search subjects and bodies, with plain terms or FTS5 syntax."""
-        return self.call("search", query=query, limit=limit)
+        return self._call("search", query=query, limit=limit)
 
     def ack(self, *, thread: str, message: int) -> Result:
         """Acknowledge a message that was sent to this agent."""
-        return self.call("ack", thread=thread, message=message)
+        return self._call("ack", thread=thread, message=message)
 
     def gate(self, *, thread: str, expect: Sequence[tuple[int, str]] = ()) -> Result:
         """Prove the thread's acknowledgements, or only the (message, recipient) pairs named."""
-        return self.call("gate", thread=thread, expect=expect)
+        return self._call("gate", thread=thread, expect=expect)
 
     def wait_ack(
         self, *, thread: str, for_: Duration, expect: Sequence[tuple[int, str]] = ()
     ) -> Result:
         """Wait until `gate` would be ok. Running out of time is `ack_pending`."""
-        return self.call("wait ack", thread=thread, expect=expect, for_seconds=for_)
+        return self._call("wait ack", thread=thread, expect=expect, for_seconds=for_)
 
     def wait_mail(
         self,
@@ -181,11 +181,11 @@ class Coordination(Calls[Result]):
     ) -> Result:
         """Wait until `inbox` would show mail. Running out of time is `no_mail`."""
         filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
-        return self.call("wait mail", **filters, for_seconds=for_)
+        return self._call("wait mail", **filters, for_seconds=for_)
 
     def wait_free(self, paths: Sequence[Path], *, for_: Duration, shared: bool = False) -> Result:
         """Wait until no other agent holds the paths. Running out of time is `conflict`."""
-        return self.call("wait free", paths=paths, shared=shared, for_seconds=for_)
+        return self._call("wait free", paths=paths, shared=shared, for_seconds=for_)
 
     def coordinate(self, request: Mapping[str, Any]) -> Result:
         """Run the whole flow. The client's project and agent fill in what the request omits."""
@@ -193,11 +193,11 @@ class Coordination(Calls[Result]):
 
     def status(self) -> Result:
         """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
-        return self.call("status")
+        return self._call("status")
 
     def doctor(self) -> Result:
         """Check the set-up without changing it, and say what to do about each fault."""
-        return self.call("doctor")
+        return self._call("doctor")
 
     def audit_list(
         self,
@@ -212,14 +212,14 @@ class Coordination(Calls[Result]):
         all_projects: bool = False,
     ) -> Result:
         """List this project's journal entries. A duration counts back from now."""
-        filters = {"thread": thread, "path": path, "outcome": outcome}
+        filters = {"thread": thread, "path": path, "outcome": outcome, "limit": limit}
         scope = {"agent": by, "all_projects": all_projects, "since": since, "until": until}
-        return self.call("audit list", **scope, **filters, limit=limit)
+        return self._run("audit list", scope | filters, {**ARGUMENTS, "agent": "by"})
 
     def audit_verify(self, *, head: str | None = None) -> Result:
         """Check the journal's hash chain and the schema of every receipt."""
-        return self.call("audit verify", head=head)
+        return self._call("audit verify", head=head)
 
     def abandon(self, *, write: int | None = None, key: str | None = None) -> Result:
         """Give up on a write whose fate is unknown, so that it may be made again."""
-        return self.call("abandon", write=write, key=key)
+        return self._call("abandon", write=write, key=key)

@@ -16,6 +16,7 @@ _INTRODUCTION = """\
 Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
 otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
 $AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
+_HELP = {"-h", "--help"}
 _DEGRADED = 15
 _EXIT_STATUSES = """\
 exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
@@ -29,6 +30,29 @@ def _overview(program: str, introduction: str, commands: Mapping[str, "Command"]
     return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n{_EXIT_STATUSES}"
 
 
+def _help_topic(arguments: Sequence[str]) -> list[str] | None:
+    """For a line that starts with no command: the words that it asks for help on, if it does."""
+    words, is_value = [], False
+    for word in arguments:
+        if word == "--":
+            break
+        if not is_value:
+            words.append(word)
+        is_value = word.startswith("--") and "=" not in word and word not in ("--json", *_HELP)
+    if words[:1] != ["help"] and _HELP.isdisjoint(words):
+        return None
+    return [word for word in words if word != "help" and not word.startswith("-")]
+
+
+def _named(
+    words: Sequence[str], commands: Mapping[str, "Command"]
+) -> tuple["Command | None", dict[str, "Command"]]:
+    """The command that the words start with, and the group of commands."""
+    first, pair = " ".join(words[:1]), " ".join(words[:2])
+    group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
+    return commands.get(pair) or commands.get(first), group
+
+
 def dispatch(
     arguments: Sequence[str],
     program: str = "ama",
@@ -38,17 +62,18 @@ def dispatch(
     from agent_mail_adapter.commands.table import COMMANDS
 
     commands = commands or COMMANDS
-    first, pair = " ".join(arguments[:1]), " ".join(arguments[:2])
-    command = commands.get(pair) or commands.get(first)
-    group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
-    if first == "--version":
+    command, group = _named(arguments, commands)
+    if "--version" in arguments[:1]:
         from importlib.metadata import version
 
         print(program, version("agent-mail-adapter"))
         return 0
-    if not command and (first == "help" or {"-h", "--help"} & set(arguments[:2])):
-        print(_overview(program, introduction, group or commands))
-        return 0
+    if not command and (topic := _help_topic(arguments)) is not None:
+        command, group = _named(topic, commands)
+        if not command:
+            print(_overview(program, introduction, group or commands))
+            return 0
+        arguments = [*command.name.split(), "--help"]
 
     from agent_mail_adapter.cli.output import show
     from agent_mail_adapter.engine.run import Interrupted, record
@@ -100,13 +125,27 @@ def run_process(
     os._exit(status)
 
 
+def _is_firing(arguments: Sequence[str]) -> bool:
+    """Whether a line of `ama hook` judges an edit. In doubt it does, and so fails closed."""
+    if "settings" in arguments[:1]:
+        return False
+    if _HELP.isdisjoint(arguments):
+        return True
+    with suppress(Exception):
+        from agent_mail_adapter.hooks.command import parser
+        from agent_mail_adapter.hooks.table import HOOK
+
+        return not parser(HOOK).asks_for_help(arguments)
+    return True
+
+
 def main() -> NoReturn:
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
         # Looking for plugins reads the metadata of every installed package.
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Before any other import: a hook that crashes lets the edit through.
-    if first == ["hook"] and rest[:1] not in (["settings"], ["-h"], ["--help"]):
+    if first == ["hook"] and _is_firing(rest):
         from agent_mail_adapter.hooks.supervisor import supervise
 
         gc.disable()

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,13 +16,18 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation, loaded
 from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, refused
-from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, Receipt
+from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, FieldError, Receipt
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.storage import database, journal, origin
 from agent_mail_adapter.storage.home import state_home
 
 Home = str | os.PathLike[str] | None
+Names = Mapping[str, str]
+"""What the caller typed for each field, where that is not the schema's name."""
+
+COMMAND_LINE: ContextVar[tuple[str, Names]] = ContextVar("command_line")
+"""The command that was typed, and its options. Operations that it runs in turn have their own."""
 
 _AUDITS = ("audit list", "audit export", "audit report", "audit verify")
 _CAUSES = {
@@ -29,6 +36,9 @@ _CAUSES = {
     "tuple_type": "must be a list",
     "model_type": "must be an object",
 }
+_WHOLE_REQUEST = "request"
+# After these words, as in "one project", a field's name is a plain noun.
+_MENTION = r"(?<!\ba )(?<!\bone )(?<!\bits )(?<![.-])\b\w+"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -44,15 +54,17 @@ def execute(
     *,
     home: Home = None,
     deadline: Deadline | None = None,
+    names: Names | None = None,
 ) -> Receipt:
     """Validate and run one operation. `deadline` lets it run inside a larger call."""
+    typed = _names_for(operation.name, names)
 
     def work(call: Call) -> Verdict:
         model, handler = operation.load()
         call.request = request = validated(model, fields)
         call.agent = request.agent
         call.deadline = deadline or Deadline(request.timeout_seconds)
-        _require_variables(request)
+        _require_variables(request, typed)
         if _has_nothing_to_audit(call):
             raise origin.no_journal(call.home)
         with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
@@ -67,14 +79,47 @@ def execute(
             loaded(operation.afterwards)[0](call, verdict)
         return verdict
 
-    return _conclude(Call(operation.name, state_home(home)), work)
+    return _conclude(Call(operation.name, state_home(home)), work, typed)
 
 
 def record(
-    operation: str, verdict: Verdict, *, home: Home = None, started: float | None = None
+    operation: str,
+    verdict: Verdict,
+    *,
+    home: Home = None,
+    started: float | None = None,
+    names: Names | None = None,
 ) -> Receipt:
     """The receipt of a call that ended in a front end, such as a usage error."""
-    return _conclude(Call(printable(operation), state_home(home)), lambda _: verdict, started)
+    call = Call(printable(operation), state_home(home))
+    return _conclude(call, lambda _: verdict, _names_for(operation, names), started)
+
+
+def _names_for(operation: str, given: Names | None) -> Names:
+    if given is not None:
+        return given
+    command, options = COMMAND_LINE.get(("", {}))
+    return options if command == operation else {}
+
+
+def _as_typed(error: FieldError, names: Names) -> str:
+    if error.field == _WHOLE_REQUEST:  # A rule between fields, which names them in its cause.
+        cause = re.sub(_MENTION, lambda word: names.get(word[0], word[0]), error.cause)
+        return f"{error.field}: {cause}"
+    field, *inside = error.field.split(".")
+    if field not in names:
+        return f"{error.field}: {error.cause}"
+    which = f" (value {int(inside[0]) + 1})" if inside and inside[0].isdecimal() else ""
+    return f"{names[field]}{which}: {error.cause}"
+
+
+def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
+    """Only the summary changes: programs rely on the schema's names in `errors`."""
+    if not (receipt.errors and names):
+        return receipt
+    typed = {printable(f"{e.field}: {e.cause}"): _as_typed(e, names) for e in receipt.errors}
+    summary = re.sub("|".join(map(re.escape, typed)), lambda said: typed[said[0]], receipt.summary)
+    return receipt.model_copy(update={"summary": printable(summary)})
 
 
 def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
@@ -83,7 +128,7 @@ def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
     except ValidationError as failure:
         errors = failure.errors(include_input=False)
     causes = {
-        printable(".".join(map(str, error["loc"]))) or "request": printable(
+        printable(".".join(map(str, error["loc"]))) or _WHOLE_REQUEST: printable(
             _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
         )
         for error in errors[:20]
@@ -102,12 +147,12 @@ def _unset_variables(request: Request) -> set[str]:
     return {field for field, name in named if name not in os.environ}
 
 
-def _require_variables(request: Request) -> None:
+def _require_variables(request: Request, names: Names) -> None:
     """Before the handler, so that none can repeat or store a secret."""
     cause = "names a variable that is not set; give its name, without $, and export it"
     for field in _unset_variables(request):
         if field == "token_env":
-            raise refused("no_token", f"--token-env {cause}.")
+            raise refused("no_token", f"{names.get(field, field)} {cause}.")
         raise invalid(field, cause)
 
 
@@ -120,7 +165,9 @@ def _has_nothing_to_audit(call: Call) -> bool:
     return _is_audit(call) and not database.exists(call.home)
 
 
-def _conclude(call: Call, work: Callable[[Call], Verdict], started: float | None = None) -> Receipt:
+def _conclude(
+    call: Call, work: Callable[[Call], Verdict], names: Names, started: float | None = None
+) -> Receipt:
     started = started or time.time()
     with call.cleanup:
         try:
@@ -128,7 +175,7 @@ def _conclude(call: Call, work: Callable[[Call], Verdict], started: float | None
                 verdict = work(call)
             except Verdict as raised:
                 verdict = raised
-            receipt = _receipt(call, verdict, started)
+            receipt = _in_callers_words(_receipt(call, verdict, started), names)
         except KeyboardInterrupt as interruption:
             verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
             receipt = _journaled(call, _receipt(call, verdict, started))

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import Backoff, glance
-from agent_mail_adapter.engine.run import execute, record, validated
+from agent_mail_adapter.engine.run import Names, execute, record, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import OutcomeError, Receipt, Reservation
@@ -42,14 +42,16 @@ class HoldRequest(ReserveRequest):
     @model_validator(mode="after")
     def _bound_is_past_the_ttl(self) -> Self:
         if self.renew_up_to_seconds and self.renew_up_to_seconds <= self.ttl_seconds:
-            raise ValueError("renew_up_to must be longer than the TTL")
+            raise ValueError("renew_up_to_seconds must be longer than ttl_seconds")
         return self
 
 
 class Holding:
     """What `holding` gives its block. The methods without a docstring are for front ends."""
 
-    def __init__(self, operation: str, fields: Mapping[str, Any], home: str) -> None:
+    def __init__(
+        self, operation: str, fields: Mapping[str, Any], home: str, names: Names | None = None
+    ) -> None:
         self.lost = threading.Event()
         """Set when the work must stop: the lease is about to end, or is gone."""
         self.reservations: tuple[Reservation, ...] = ()
@@ -57,6 +59,7 @@ class Holding:
         self.receipt: Receipt | None = None
         """How it ended, once the block is left."""
         self._operation, self._fields, self._home = operation, fields, home
+        self._names = names
         self._borrower = os.urandom(8).hex()
         self._steps: list[Receipt] = []
         self._refusal: Verdict | None = None
@@ -134,7 +137,9 @@ class Holding:
         if self._steps:
             fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
         whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
-        return record(self._operation, whole, home=self._home, started=self._started)
+        return record(
+            self._operation, whole, home=self._home, started=self._started, names=self._names
+        )
 
     def _note_ends(self, rows: Iterable[Reservation]) -> None:
         self._ends = self._ends | {row.id: time.time() + row.ttl_seconds for row in rows}
