@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from agent_mail_adapter.engine import run
+from agent_mail_adapter.models.codes import CODES
 from tests.support import other_servers
 from tests.support.proxy import FaultProxy
 from tests.support.scripted import PROFILES, Scripted
@@ -63,6 +64,7 @@ def valid_receipts(monkeypatch):
     yield
     for receipt in receipts:
         receipt_validator().validate(json.loads(receipt.to_json()))
+        assert receipt.code in (None, *CODES), "Add it to models/codes.py."
         assert receipt.code != "internal_error", receipt.summary
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import Any, cast
 
 from agent_mail_adapter.admin.grants import TOKEN_PREFIX
 from agent_mail_adapter.admin.table import OPERATIONS
@@ -24,7 +25,9 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     try:
         fields = with_environment(line.fields(arguments))
     except Verdict as usage:  # It quotes the words, and a misplaced grant must not be journaled.
-        cause = re.sub(rf"{TOKEN_PREFIX}\w+", "[grant]", usage.fields["errors"][0]["cause"])
+        cause = re.sub(
+            rf"{TOKEN_PREFIX}\w+", "[grant]", cast(Any, usage.fields["errors"])[0]["cause"]
+        )
         raise invalid("arguments", cause) from None
     if "grant" in operation.load()[0].model_fields and "grant" not in fields:
         fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT"), "$AMA_GRANT"

@@ -16,7 +16,7 @@ from typing import Any
 from agent_mail_adapter.admin import contents, history
 from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.models.outcome import Code, degraded
 from agent_mail_adapter.storage import documents, unfinished
 from agent_mail_adapter.storage.unfinished import Work
 
@@ -141,6 +141,7 @@ class Swap:
             else:
                 self.undo(keep_displaced=keep_displaced)
         except OSError as error:
+            code: Code
             code, what = (
                 ("not_cleaned_up", "is done, but tidying up")
                 if self.work.is_done

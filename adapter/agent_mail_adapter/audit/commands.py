@@ -2,13 +2,13 @@
 
 import re
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.audit.entries import EntryFilter, Selection
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.models.outcome import Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import listed
@@ -98,7 +98,7 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
         else Check(name=name, result="passed", detail=detail)
         for name, detail in passed.items()
     ]
-    fields: dict[str, Any] = {
+    fields: Fields = {
         "checks": checks,
         "head": chain.head or None,
         "not_observed": _UNDETECTABLE,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, Unpack
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,7 +16,7 @@ from agent_mail_adapter.backends.protocol import Lease
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Entry
 from agent_mail_adapter.models.request import (
     Flag,
@@ -107,7 +107,9 @@ class Selection:
         oldest = limit and next(islice(self.newest_first(), limit - 1, None), None)
         return self._scan(first=oldest.entry.seq if oldest else None)
 
-    def verdict(self, summary: str, /, code: str | None = None, **fields: Any) -> Verdict:
+    def verdict(
+        self, summary: str, /, code: Code | None = None, **fields: Unpack[Fields]
+    ) -> Verdict:
         """`ok`, unless an entry that might have matched could not be read."""
         if not self.unreadable:
             return ok(f"{summary}.", code=code, **fields)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from agent_mail_adapter.backends.capabilities import Capabilities
 from agent_mail_adapter.backends.needs import Need
 from agent_mail_adapter.models.clock import Instant
-from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
 
@@ -24,21 +24,21 @@ UNSHOWN = "unshown:"
 class NotSent(Verdict):
     """The request reached no Agent Mail, so nothing happened."""
 
-    def __init__(self, code: str, summary: str, outcome: Outcome = Outcome.UNAVAILABLE) -> None:
+    def __init__(self, code: Code, summary: str, outcome: Outcome = Outcome.UNAVAILABLE) -> None:
         super().__init__(outcome, code, summary)
 
 
 class Rejected(Verdict):
     """The server finished with the request and said no. Part of a write may have stuck."""
 
-    def __init__(self, code: str, summary: str) -> None:
+    def __init__(self, code: Code, summary: str) -> None:
         super().__init__(Outcome.REFUSED, code, summary)
 
 
 class Unknown(Verdict):
     """No usable answer came. A write may have happened, or may yet."""
 
-    def __init__(self, code: str, summary: str) -> None:
+    def __init__(self, code: Code, summary: str) -> None:
         super().__init__(Outcome.DEGRADED, code, summary)
 
 

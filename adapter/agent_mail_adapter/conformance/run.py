@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 from pydantic import AfterValidator, Field
 
@@ -13,7 +13,7 @@ from agent_mail_adapter.conformance.report import report
 from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Check, Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
@@ -91,7 +91,7 @@ def conformance(call: Call, request: ConformanceRequest) -> Verdict:
                 )
                 file.write(report(call, wanted, checks, culprits))
                 call.observed.append(f"The report is in {request.report}.")
-    fields: dict[str, Any] = {"checks": checks, "not_observed": [_UNTRIED]}
+    fields: Fields = {"checks": checks, "not_observed": [_UNTRIED]}
     passed = sum(check.result == "passed" for check in checks)
     summary = f"{passed} of {counted(len(checks), 'guarantee')} held on {request.url or request.am}"
     if failed := [check.name for check in checks if check.result == "failed"]:

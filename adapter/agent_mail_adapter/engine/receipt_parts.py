@@ -1,15 +1,21 @@
 """A backend's records as receipts show them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Lease, Mail, Profile
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import moment
 
-Shown = dict[str, object]
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 
-def reservations(call: Call, leases: Iterable[Lease], *, ended: bool = False) -> list[Shown]:
+def reservations(
+    call: Call, leases: Iterable[Lease], *, ended: bool = False
+) -> list[typed.Reservation]:
     now = call.backend.now()
     return [
         {
@@ -25,7 +31,7 @@ def reservations(call: Call, leases: Iterable[Lease], *, ended: bool = False) ->
     ]
 
 
-def conflict(call: Call, path: str, lease: Lease, witness: str | None) -> Shown:
+def conflict(call: Call, path: str, lease: Lease, witness: str | None) -> typed.Conflict:
     return {
         "path": _encodable(path),
         "reservation": reservations(call, [lease])[0],
@@ -38,23 +44,30 @@ def _encodable(path: str) -> str:
     return path.encode(errors="backslashreplace").decode()
 
 
-def message(mail: Mail) -> Shown:
-    attachments = [attachment._asdict() for attachment in mail.attachments]
-    lists = {"to": mail.to, "cc": mail.cc, "attachments": attachments}
-    return {
+def message(mail: Mail) -> typed.Message:
+    shown: typed.Message = {
         "id": mail.id,
         "thread": mail.thread,
         "sender": mail.sender,
-        **{field: items for field, items in lists.items() if items},
         "subject": mail.subject,
         "body": mail.body,
         "importance": mail.importance,
         "ack_required": mail.ack_required,
         "created_at": moment(mail.created),
     }
+    if mail.to:
+        shown["to"] = mail.to
+    if mail.cc:
+        shown["cc"] = mail.cc
+    if mail.attachments:
+        shown["attachments"] = [
+            {"name": file.name, "type": file.type, "size": file.size, "path": file.path}
+            for file in mail.attachments
+        ]
+    return shown
 
 
-def agents(profiles: Iterable[Profile]) -> list[Shown]:
+def agents(profiles: Iterable[Profile]) -> list[typed.Agent]:
     return [
         {
             "name": profile.name,

@@ -218,8 +218,8 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
         "summary": printable(verdict.summary),
         "started_at": moment(started),
         "finished_at": moment(time.time()),
-        "observed": [*call.observed, *verdict.fields.get("observed", ())] or None,
-        "not_observed": [*call.not_observed, *verdict.fields.get("not_observed", ())] or None,
+        "observed": [*call.observed, *(verdict.fields.get("observed") or ())] or None,
+        "not_observed": [*call.not_observed, *(verdict.fields.get("not_observed") or ())] or None,
     }
     if outcome is Outcome.DEGRADED and not content["not_observed"]:
         content["not_observed"] = [f"An answer that settles this {call.operation}."]

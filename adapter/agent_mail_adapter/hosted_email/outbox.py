@@ -11,13 +11,13 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.hosted_email.results import KEY_IN_USE, Draft, EmailResult, Sent
 from agent_mail_adapter.hosted_email.service import base_url, open_service
-from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.storage.database import transaction
 from agent_mail_adapter.storage.journal import digest
 from agent_mail_adapter.storage.locks import turn
@@ -87,7 +87,9 @@ class Outbox:
             raise
         except Unknown as failure:
             if not (found := self._look_for(write)):
-                return self._unknown(write, failure.code or "", failure.summary, **failure.fields)
+                return self._unknown(
+                    write, failure.code or "write_unknown", failure.summary, **failure.fields
+                )
             if failure.code == KEY_IN_USE:
                 return self._already(self._landed(write, found))
             self._call.observed.append(f"{failure.summary} It was then found in the inbox.")
@@ -195,12 +197,12 @@ class Outbox:
         summary = f"Email {result['sent']['id']} was accepted before, so {so}."
         return ok(summary, code="already_sent", email=result)
 
-    def _unknown(self, write: Write, code: str, cause: str, **fields: Any) -> Verdict:
+    def _unknown(self, write: Write, code: Code, cause: str, **fields: Unpack[Fields]) -> Verdict:
+        fields["not_observed"] = [f"Whether {write.operation} {write.id} happened."]
         self._call.unresolved[write.id] = write
         return degraded(
             code,
             f"{cause} It may have been made: the same call again only looks for it, and "
             f"`ama email abandon --inbox {shlex.quote(self._inbox)} --write {write.id}` gives up.",
-            not_observed=[f"Whether {write.operation} {write.id} happened."],
             **fields,
         )

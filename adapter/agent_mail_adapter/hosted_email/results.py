@@ -8,9 +8,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from agent_mail_adapter.models.outcome import Code
 from agent_mail_adapter.models.receipt import Receipt, Value
 
-KEY_IN_USE = "key_in_use"
+KEY_IN_USE: Code = "key_in_use"
 
 
 def _named(*names: str, **options: Any) -> Any:

@@ -27,14 +27,14 @@ from agent_mail_adapter.hosted_email.results import (
 )
 from agent_mail_adapter.hosted_email.transport import Transport
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.outcome import Code, Verdict
 
 _Shape = TypeVar("_Shape", bound=BaseModel)
 
 _MAX_ERROR_CHARACTERS = 2000
 # A listing leaves out email with one of these labels, even when it is asked for that label.
 _HIDING_LABELS = ("spam", "trash", "blocked", "unauthenticated")
-_REFUSALS = {
+_REFUSALS: dict[int, tuple[Code, str]] = {
     401: ("unauthorized", "it does not accept the API key"),
     403: ("forbidden", "the API key may not do this, or the email was rejected"),
     404: ("not_found", "it has no such inbox, message or thread"),

@@ -6,7 +6,7 @@ owes that is known to be complete.
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -17,6 +17,9 @@ from agent_mail_adapter.mail.reading import message_in
 from agent_mail_adapter.mail.recipients import Received
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Id, Option, Thread
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _WHOLE_VIEW = 1_000_000
 _LARGEST_SAFE_VIEW = 1000
@@ -89,7 +92,7 @@ def addressees(mail: Mail) -> dict[str, str]:
     return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
 
 
-def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> list[dict[str, object]]:
+def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.Pending]":
     by_recipient: dict[str, tuple[str, dict[int, Mail]]] = {}
     for mail, name in pairs:
         by_recipient.setdefault(name.lower(), (name, {}))[1][mail.id] = mail

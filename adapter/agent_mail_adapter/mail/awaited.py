@@ -1,14 +1,16 @@
 """Acknowledgements that agents of other projects owe to this one."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.call import Call, stands_for
-from agent_mail_adapter.engine.receipt_parts import Shown
 from agent_mail_adapter.mail import acks, stand_ins
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project.visits import project_at, visit
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 
 class Visited(NamedTuple):
@@ -58,9 +60,9 @@ def asking(place: Visited, thread: str) -> list[Mail]:
     return [mail for mail in messages if mail.ack_required and mail.sender in place.senders]
 
 
-def pending(call: Call, keys: Iterable[str], sender: str | None) -> list[Shown]:
+def pending(call: Call, keys: Iterable[str], sender: str | None) -> "list[typed.Pending]":
     """For `status`: on any thread."""
-    found: list[Shown] = []
+    found: list[typed.Pending] = []
     for there, senders in visited(call, keys):
         for agent in there.roster().agents:
             owed, whole = acks.owed_by(there, agent.name)

@@ -1,13 +1,12 @@
 """Asking for contact, answering, and choosing who may write."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.mcp import contacts as server
 from agent_mail_adapter.backends.protocol import Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.receipt_parts import Shown
 from agent_mail_adapter.engine.unknown_writes import is_overdue, still_unknown
 from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
@@ -20,6 +19,9 @@ from agent_mail_adapter.project.addresses import Address, Party
 from agent_mail_adapter.project.visits import parties, visit
 from agent_mail_adapter.reservations.promises import keep_promises
 from agent_mail_adapter.storage.writes import Write
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _FEATURE = "contacts"
 
@@ -70,7 +72,7 @@ class PolicyRequest(AgentRequest):
     policy: Annotated[Policy, Option(positional=True)] = Field(description="Who may write to you.")
 
 
-def _shown(call: Call, sender: Party, to: str, found: Standing) -> Shown:
+def _shown(call: Call, sender: Party, to: str, found: Standing) -> "typed.Contact":
     link = found.link
     return {
         "sender": sender.seen_from(call.binding.project_key),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_mail_adapter.backends import key_marks
 from agent_mail_adapter.backends.protocol import Blocked, Draft, Rejected, Unknown
@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.unknown_writes import still_unknown
 from agent_mail_adapter.mail import consent, copies, finding, recipients, stand_ins
 from agent_mail_adapter.mail.copies import Copies
 from agent_mail_adapter.mail.envelopes import Envelope
-from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.addresses import Party
@@ -20,6 +20,9 @@ from agent_mail_adapter.project.visits import visit
 from agent_mail_adapter.reservations.ledger import Clash, conflict
 from agent_mail_adapter.reservations.looks import listing
 from agent_mail_adapter.storage.writes import State, Write
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 
 def send_once(call: Call, draft: Draft, key: str | None) -> Verdict:
@@ -174,12 +177,15 @@ def _settled(
     return _delivered(call, envelope, found, again=again)
 
 
-def _shown(call: Call, found: Copies) -> list[receipt_parts.Shown]:
-    return [
+def _shown(call: Call, found: Copies) -> "list[typed.Message]":
+    messages = [
         receipt_parts.message(copies.addressed(call, key, mail))
-        | {"sender": call.agent, "project": key, **({"body": None} if index else {})}
-        for index, (key, mail) in enumerate(found.items())
+        | {"sender": call.agent or mail.sender, "project": key}
+        for key, mail in found.items()
     ]
+    for copy in messages[1:]:
+        copy["body"] = None
+    return messages
 
 
 def _where(found: Copies) -> str:
@@ -193,7 +199,7 @@ def _delivered(call: Call, envelope: Envelope, found: Copies, *, again: bool) ->
     else:
         messages, what = [receipt_parts.message(first)], f"message {first.id}"
         whom = f" to {listed(party.name for party in envelope.everyone)}"
-    fields = {"message": messages[0], "messages": messages if len(found) > 1 else None}
+    fields: Fields = {"message": messages[0], "messages": messages if len(found) > 1 else None}
     if again:
         summary = f"This was already sent as {what}, and was not sent again."
         return ok(summary, code="already_sent", **fields)

@@ -1,7 +1,7 @@
 """The gate: whether everything that a thread asks for is acknowledged, in any project."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -16,6 +16,9 @@ from agent_mail_adapter.models.request import Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.addresses import Address, Party
 from agent_mail_adapter.project.visits import every_project
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 
 class Expectation(Value):
@@ -56,12 +59,12 @@ class Owed(NamedTuple):
     mail: Mail
     recipient: str
 
-    def shown(self, call: Call) -> dict[str, object]:
+    def shown(self, call: Call) -> "typed.Pending":
         where = "" if self.place is call else f"@{self.place.binding.project_key}"
         return {"message": self.mail.id, "recipient": self.recipient + where}
 
 
-def pending_in(call: Call, owed: Sequence[Owed]) -> list[dict[str, object]]:
+def pending_in(call: Call, owed: Sequence[Owed]) -> "list[typed.Pending]":
     pending = {
         (pair["message"], str(pair["recipient"]).lower())
         for place in dict.fromkeys(entry.place for entry in owed)

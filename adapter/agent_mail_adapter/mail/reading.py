@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -14,6 +14,9 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.naming import NOTES
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
 
@@ -35,7 +38,7 @@ class InboxRequest(AgentRequest):
     limit: Limit = Field(100, description="At most this many.")
 
 
-def messages_shown(call: Call, messages: Iterable[Mail]) -> list[receipt_parts.Shown]:
+def messages_shown(call: Call, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Mail from another project shows its real sender, where the roster has been read."""
     messages = [recipients.as_remembered(call, mail) for mail in messages]
     senders = {mail.sender for mail in messages} if call.known_roster else set()

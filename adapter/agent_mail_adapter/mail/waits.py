@@ -1,5 +1,7 @@
 """Waiting for an acknowledgement, or for mail."""
 
+from typing import Any
+
 from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.gate import GateRequest, gate
@@ -38,7 +40,8 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
         newest = inner.backend.inbox(me, _NEWEST_MAIL, bodies=False)
         if newest != already_read:
             verdict = inbox(inner, request)
-            if found := verdict.fields["messages"]:
+            found: list[Any] = list(verdict.fields["messages"] or ())
+            if found:
                 if verdict.code is None:
                     verdict.summary = (
                         f"{me} has {counted(len(found), 'matching message')}; to wait for later "
@@ -46,7 +49,7 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
                     )
                 return verdict
             if already_read is None:
-                call.not_observed += verdict.fields.get("not_observed", ())
+                call.not_observed += verdict.fields.get("not_observed") or ()
             already_read = newest
         summary = f"No matching mail has arrived for {me}."
         return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])

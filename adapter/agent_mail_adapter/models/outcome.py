@@ -1,7 +1,13 @@
 """How a call can end."""
 
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models.typed import Code as Code
+    from agent_mail_adapter.models.typed import Fields as Fields
+else:  # Only mypy needs them, and building them would slow every call.
+    Code, Fields = str, dict
 
 
 class Outcome(StrEnum):
@@ -40,7 +46,9 @@ _EXIT_STATUS = {
 class Verdict(Exception):
     """A receipt's content. A handler returns one, and any code below it may raise one."""
 
-    def __init__(self, outcome: Outcome, code: str | None, summary: str, /, **fields: Any) -> None:
+    def __init__(
+        self, outcome: Outcome, code: Code | None, summary: str, /, **fields: Unpack[Fields]
+    ) -> None:
         super().__init__(summary)
         self.outcome = outcome
         self.code = code
@@ -48,7 +56,7 @@ class Verdict(Exception):
         self.fields = fields
 
 
-def ok(summary: str, /, *, code: str | None = None, **fields: Any) -> Verdict:
+def ok(summary: str, /, *, code: Code | None = None, **fields: Unpack[Fields]) -> Verdict:
     return Verdict(Outcome.OK, code, summary, **fields)
 
 
@@ -61,9 +69,9 @@ def invalid(field: str, cause: str, /) -> Verdict:
     )
 
 
-def refused(code: str, summary: str, /, **fields: Any) -> Verdict:
+def refused(code: Code, summary: str, /, **fields: Unpack[Fields]) -> Verdict:
     return Verdict(Outcome.REFUSED, code, summary, **fields)
 
 
-def degraded(code: str, summary: str, /, **fields: Any) -> Verdict:
+def degraded(code: Code, summary: str, /, **fields: Unpack[Fields]) -> Verdict:
     return Verdict(Outcome.DEGRADED, code, summary, **fields)

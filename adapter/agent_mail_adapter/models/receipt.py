@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agent_mail_adapter.models.outcome import Outcome
+from agent_mail_adapter.models.outcome import Code, Outcome
 
 RECEIPT_SCHEMA = "ama.receipt.v1"
 
@@ -174,7 +174,7 @@ class Receipt(Value):
     id: str
     operation: str
     outcome: Outcome
-    code: str | None = Field(None, description="A stable, finer cause.")
+    code: Code | None = Field(None, description="A stable, finer cause.")
     summary: str
     started_at: datetime
     finished_at: datetime

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urljoin
 
 from agent_mail_adapter.backends.connect import open_backend
@@ -16,7 +16,7 @@ from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import spoken_span
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
@@ -52,7 +52,7 @@ class Fault(Verdict):
     """A failed check. The first one gives the call its outcome and code."""
 
     def __init__(
-        self, code: str, detail: str, remedy: str, outcome: Outcome = Outcome.DEGRADED
+        self, code: Code, detail: str, remedy: str, outcome: Outcome = Outcome.DEGRADED
     ) -> None:
         super().__init__(outcome, code, detail)
         self.remedy = remedy
@@ -338,7 +338,7 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
             )
             failures.append((failure, name))
     info = call.binding.info() if checks["binding"].result == "passed" else None
-    fields: dict[str, Any] = {"checks": list(checks.values()), "binding": info}
+    fields: Fields = {"checks": list(checks.values()), "binding": info}
     if failures:
         first, name = failures[0]
         summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"

@@ -1,7 +1,7 @@
 """All that an agent needs after a restart. It reports what is there, and infers nothing."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Lease, Mail, Rejected, Unsupported
 from agent_mail_adapter.engine import receipt_parts
@@ -14,7 +14,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import DAY, Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import sweep_notice
+from agent_mail_adapter.reservations.activity import idle_sweep_at
 from agent_mail_adapter.reservations.lease_writes import gone_from
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.looks import fresh_look, look
@@ -24,6 +24,9 @@ from agent_mail_adapter.reservations.recovery import (
     settle_lease_writes,
 )
 from agent_mail_adapter.storage.writes import Write
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _URGENT_SHOWN = 20
 _ENDED_SHOWN = 50
@@ -69,7 +72,7 @@ def _status(call: Call, me: str | None) -> Verdict:
         counted(len(urgent), "urgent message"),
         counted(len(unresolved), "unresolved write"),
     ]
-    own: dict[str, Any] = {"owed": owed, **sweep_notice(call, held)} if me else {}
+    swept = idle_sweep_at(call, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
     cause = next(iter(unread.values()), None)
     if cause:
@@ -81,26 +84,25 @@ def _status(call: Call, me: str | None) -> Verdict:
         summary,
         agents=receipt_parts.agents([call.me()] if me else call.roster().agents),
         reservations=receipt_parts.reservations(call, held),
-        **_beaten_fields(call, rows, beaten),
+        conflicts=_lost_races(call, beaten) or None,
+        # A row that lost a race is not held, but stays on the ledger until it is released.
+        left=receipt_parts.reservations(call, rows) if beaten else None,
         released=receipt_parts.reservations(call, released, ended=True),
         lost=receipt_parts.reservations(call, lost, ended=True),
         pending=awaited,
         messages=messages_shown(call, urgent),
         unresolved=[write.unresolved() for write in unresolved],
-        **own,
+        owed=owed if me else None,
+        idle_sweep_at=swept,
     )
 
 
-def _beaten_fields(
-    call: Call, rows: list[Lease], beaten: dict[Lease, list[tuple[Lease, str | None]]]
-) -> dict[str, Any]:
-    """A row that lost a race is not held, but stays on the ledger until it is released."""
-    conflicts = [
+def _lost_races(
+    call: Call, beaten: dict[Lease, list[tuple[Lease, str | None]]]
+) -> "list[typed.Conflict]":
+    return [
         receipt_parts.conflict(call, row.path, *rival) for row in beaten for rival in beaten[row]
     ]
-    return (
-        {"conflicts": conflicts, "left": receipt_parts.reservations(call, rows)} if beaten else {}
-    )
 
 
 def _ended(call: Call, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
@@ -174,10 +176,10 @@ def _may_owe(call: Call, agent: str, me: str) -> bool:
 
 def _acknowledgements(
     call: Call, me: str | None, unread: dict[str, Verdict]
-) -> tuple[list[receipt_parts.Shown], list[receipt_parts.Shown]]:
+) -> "tuple[list[typed.Pending], list[typed.Pending]]":
     """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
-    owed: list[receipt_parts.Shown] = []
-    awaited: list[receipt_parts.Shown] = []
+    owed: list[typed.Pending] = []
+    awaited: list[typed.Pending] = []
     complete = True
     for agent in call.roster().agents:
         try:
@@ -188,7 +190,11 @@ def _acknowledgements(
             continue
         complete = complete and whole
         for mail in sorted(messages):
-            pair = {"message": mail.id, "recipient": agent.name, "thread": mail.thread}
+            pair: typed.Pending = {
+                "message": mail.id,
+                "recipient": agent.name,
+                "thread": mail.thread,
+            }
             if agent.name == me:
                 owed.append(pair)
             if me is None or sender_of(call, mail) == me:
@@ -198,7 +204,7 @@ def _acknowledgements(
     return owed, awaited + _awaited_abroad(call, me)
 
 
-def _awaited_abroad(call: Call, me: str | None) -> list[receipt_parts.Shown]:
+def _awaited_abroad(call: Call, me: str | None) -> "list[typed.Pending]":
     keys = {key for keys in call.memory.all("thread_abroad").values() for key in keys}
     if not keys:
         return []

@@ -1,6 +1,6 @@
 """The product bus: several projects under one name, searched and read together."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -16,6 +16,9 @@ from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.tools import Product
 from agent_mail_adapter.project.visits import mcp_backend
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _FEATURE = "product bus"
 _ABOUT = "The product's name or uid."
@@ -51,7 +54,7 @@ def _existing(backend: McpBackend, name: str) -> Product:
     )
 
 
-def _shown(product: Product) -> receipt_parts.Shown:
+def _shown(product: Product) -> "typed.Product":
     return {"name": product.name, "uid": product.uid, "projects": sorted(product.projects.values())}
 
 

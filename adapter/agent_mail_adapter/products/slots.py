@@ -5,12 +5,11 @@ answer that shows anything is that to an acquire, which rewrites the caller's le
 operation here rests on an acquire, and on this host's record of what it was told before.
 """
 
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.receipt_parts import Shown
 from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, LeaseSeconds, Name, Option
@@ -19,6 +18,9 @@ from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.tools import SlotLease
 from agent_mail_adapter.project.visits import mcp_backend
 from agent_mail_adapter.storage.journal import digest
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _FEATURE = "build slots"
 State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
@@ -102,7 +104,7 @@ class _Slot:
         if lease:
             self.keep(lease._replace(expires=self.backend.now()), "released")
 
-    def shown(self, *more: _Known) -> list[Shown]:
+    def shown(self, *more: _Known) -> "list[typed.Slot]":
         """The given leases, then all that the caller still has."""
         return [
             {

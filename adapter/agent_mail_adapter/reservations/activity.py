@@ -1,7 +1,7 @@
 """Keeping a working agent out of the server's idle sweep."""
 
 import time
-from typing import Any
+from datetime import datetime
 
 from agent_mail_adapter.backends.protocol import (
     DEFAULT_IDLE_SECONDS,
@@ -120,10 +120,10 @@ def swept_if_idle(call: Call) -> float:
     return call.me().counted_active + idle_seconds(call)
 
 
-def sweep_notice(call: Call, held: list[Lease]) -> dict[str, Any]:
-    """The receipt field that says when these leases go if the caller stays idle."""
+def idle_sweep_at(call: Call, held: list[Lease]) -> datetime | None:
+    """When these leases go if the caller stays idle, unless they expire first."""
     swept = swept_if_idle(call)
-    return {"idle_sweep_at": moment(swept)} if any(lease.expires > swept for lease in held) else {}
+    return moment(swept) if any(lease.expires > swept for lease in held) else None
 
 
 def active_until(call: Call, lease: Lease, *, by_itself: bool = False) -> float:

@@ -42,18 +42,22 @@ class GiveBackRequest(_Borrower, ReleaseRequest):
 
 
 def _expiries(verdict: Verdict) -> dict[int, float]:
-    rows: list[Any] = [*verdict.fields.get("reservations", ()), *verdict.fields.get("left", ())]
+    rows: list[Any] = [
+        *(verdict.fields.get("reservations") or ()),
+        *(verdict.fields.get("left") or ()),
+    ]
     return {row["id"]: row["expires_at"].timestamp() for row in rows}
 
 
 def borrow(call: Call, request: BorrowRequest) -> Verdict:
     with loans.borrowing(call):
         verdict = reserve(call, request)
-        made, expiries = verdict.fields.get("made", ()), _expiries(verdict)
+        made, expiries = verdict.fields.get("made") or (), _expiries(verdict)
         for lease_id in expiries.keys() & made:
             loans.store(call, lease_id, Loan([request.borrower], expiries[lease_id]))
         asked = call.backend.now() + request.ttl_seconds + _ROUNDING
-        for lease_id in {row["id"] for row in verdict.fields.get("reservations", ())} - {*made}:
+        held: list[Any] = list(verdict.fields.get("reservations") or ())
+        for lease_id in {row["id"] for row in held} - {*made}:
             if loan := loans.of(call, lease_id):
                 is_ours = expiries[lease_id] <= asked or not loans.is_outgrown(
                     loan, expiries[lease_id]

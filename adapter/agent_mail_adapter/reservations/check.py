@@ -13,7 +13,11 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import idle_limit_is_unread, keep_active, sweep_notice
+from agent_mail_adapter.reservations.activity import (
+    idle_limit_is_unread,
+    idle_sweep_at,
+    keep_active,
+)
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.looks import look
 
@@ -110,5 +114,5 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
     return ok(
         f"{me} holds {subject}.",
         reservations=receipt_parts.reservations(call, held),
-        **sweep_notice(call, held),
+        idle_sweep_at=idle_sweep_at(call, held),
     )

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self, Unpack, cast
 
 from pydantic import Field, model_validator
 
@@ -14,7 +14,7 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import Backoff, glance
 from agent_mail_adapter.engine.run import Names, execute, record, validated
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import OutcomeError, Receipt, Reservation
 from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
@@ -133,7 +133,7 @@ class Holding:
             self._steps.append(receipt)
         return receipt
 
-    def _recorded(self, verdict: Verdict, **fields: object) -> Receipt:
+    def _recorded(self, verdict: Verdict, **fields: Unpack[Fields]) -> Receipt:
         if self._steps:
             fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
         whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
@@ -159,7 +159,7 @@ class Holding:
         elif now > self._unproven_after:
             self._lose("lease_unproven", "The server was out of reach past its idle limit")
 
-    def _lose(self, code: str, cause: str, **fields: object) -> None:
+    def _lose(self, code: Code, cause: str, **fields: Unpack[Fields]) -> None:
         with self._losing:
             if self._loss or self._finished.is_set():
                 return
@@ -223,7 +223,7 @@ class Holding:
         if not self._steps:
             return verdict or ok("Nothing was reserved.")
         taken = self._steps[0]
-        fields: dict[str, Any] = {"made": taken.made}
+        fields: Fields = {"made": taken.made}
         withdrawn = {row.id for row in taken.released}
         to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
         if self._refusal and not to_release:

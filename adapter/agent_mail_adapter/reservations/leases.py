@@ -11,7 +11,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.unknown_writes import still_unknown
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
     DAY,
@@ -28,8 +28,8 @@ from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import holdings, lease_writes, loans
 from agent_mail_adapter.reservations.activity import (
     active_until,
+    idle_sweep_at,
     keep_active,
-    sweep_notice,
     swept_if_idle,
 )
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
@@ -135,7 +135,7 @@ def release(call: Call, request: ReleaseRequest) -> Verdict:
     elif missed:
         call.not_observed.append(f"Which {missed} of these had ended before the release came.")
     left = ledger.of(me)
-    fields = {
+    fields: Fields = {
         "released": receipt_parts.reservations(call, released, ended=True),
         "left": receipt_parts.reservations(call, left),
     }
@@ -210,14 +210,14 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
     return _renewed(call, [now[old.id] for old in live], None)
 
 
-def _renewed(call: Call, leases: list[Lease], code: str | None) -> Verdict:
+def _renewed(call: Call, leases: list[Lease], code: Code | None) -> Verdict:
     remaining = min(lease.expires for lease in leases) - call.backend.now()
     verb = "An earlier try had already renewed" if code else "Renewed"
     return ok(
         f"{verb} {_spoken(leases)}; {spoken_span(remaining)} remain.",
         code=code,
         reservations=receipt_parts.reservations(call, leases),
-        **sweep_notice(call, leases),
+        idle_sweep_at=idle_sweep_at(call, leases),
     )
 
 

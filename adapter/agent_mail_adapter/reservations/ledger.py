@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import Lease, Mark
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import spoken_time
-from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 
 if TYPE_CHECKING:
     from agent_mail_adapter.patterns import PatternSet
@@ -121,15 +121,15 @@ class Clash(NamedTuple):
 
 
 def conflict(
-    call: Call, code: str, clashes: Sequence[Clash], advice: str, **fields: object
+    call: Call, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
 ) -> Verdict:
     first = clashes[0]
     more = f" ({len(clashes) - 1} more in conflicts)" if len(clashes) > 1 else ""
+    fields["conflicts"] = [receipt_parts.conflict(call, *clash) for clash in clashes]
     return Verdict(
         Outcome.CONFLICT,
         code,
         f"{first.lease.agent} holds {first.lease.path} until {spoken_time(first.lease.expires)}, "
         f"which overlaps {first.path}{more}; {advice}.",
-        conflicts=[receipt_parts.conflict(call, *clash) for clash in clashes],
         **fields,
     )

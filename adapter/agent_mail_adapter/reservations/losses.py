@@ -1,6 +1,7 @@
 """Telling a holder, once and at its next call, of a lease that ended before its time."""
 
 from contextlib import suppress
+from typing import Any
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
@@ -36,7 +37,7 @@ def tell(call: Call, verdict: Verdict) -> None:
             fresh_look(call)
     lost = [each for each in holdings.unreleased(call, agent) if each.loss == "seen"]
     holdings.replace(call, [(each, each._replace(loss="told")) for each in lost])
-    told = list(verdict.fields.get("lost", ()))
+    told: list[Any] = list(verdict.fields.get("lost") or ())
     named = {row["id"] for row in told}
     if news := [each.lease for each in lost if each.lease.id not in named]:
         verdict.fields["lost"] = told + receipt_parts.reservations(call, news, ended=True)

@@ -10,7 +10,16 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.unknown_writes import still_unknown
 from agent_mail_adapter.models.clock import spoken_span
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.models.outcome import (
+    Code,
+    Fields,
+    Outcome,
+    Verdict,
+    degraded,
+    invalid,
+    ok,
+    refused,
+)
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
     AgentRequest,
@@ -23,7 +32,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail
 from agent_mail_adapter.reservations import holdings, lease_writes, loans
-from agent_mail_adapter.reservations.activity import keep_active, sweep_notice
+from agent_mail_adapter.reservations.activity import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.recovery import report_renewals
 
@@ -118,8 +127,8 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
         missing = [path for path in paths if path not in before.held]
         if before.clashes:
             advice = "nothing was written, so ask the holder, wait, or take other work"
-            left = {"left": receipt_parts.reservations(call, ledger.of(me))} if before.held else {}
-            return conflict(call, "overlap", before.clashes, advice, **left)
+            left = receipt_parts.reservations(call, ledger.of(me)) if before.held else None
+            return conflict(call, "overlap", before.clashes, advice, left=left)
         if before.other_kind:
             return refused(
                 "other_exclusivity",
@@ -156,11 +165,9 @@ def reserve(call: Call, request: ReserveRequest) -> Verdict:
     return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
 
 
-def _leftovers(
-    call: Call, ledger: Ledger, made: list[Lease], withdraw: bool
-) -> tuple[str, dict[str, object]]:
+def _leftovers(call: Call, ledger: Ledger, made: list[Lease], withdraw: bool) -> tuple[str, Fields]:
     """What became of the rows that a call made before it met a conflict."""
-    fields: dict[str, object] = {"made": [lease.id for lease in made]}
+    fields: Fields = {"made": [lease.id for lease in made]}
     fate = "rows stay until you release them" if made else "paths were not reserved"
     if withdraw and made:
         try:
@@ -188,13 +195,13 @@ def _withheld(
 ) -> Verdict:
     rivals = [(each.path, row) for each in objections for row in ledger.leases if each.names(row)]
     fate, fields = _leftovers(call, ledger, made, withdraw)
+    fields["conflicts"] = [receipt_parts.conflict(call, path, row, None) for path, row in rivals]
     return Verdict(
         Outcome.CONFLICT,
         "withheld",
         f"The server would not reserve {listed(dict.fromkeys(each.path for each in objections))}, "
         f"as it sees a conflict with {listed(row.path for _, row in rivals) or 'a reservation'}; "
         f"this call's {fate}.",
-        conflicts=[receipt_parts.conflict(call, path, row, None) for path, row in rivals],
         **fields,
     )
 
@@ -269,7 +276,7 @@ def _granted(
             not_observed=["Each path held for the TTL asked."],
         )
     extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
-    code = "extended" if extended else None if made else "already_held"
+    code: Code | None = "extended" if extended else None if made else "already_held"
     rule = call.backend.capabilities.conflict_rule
     blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
     summary = (
@@ -286,5 +293,5 @@ def _granted(
         code=code,
         reservations=receipt_parts.reservations(call, held),
         made=made,
-        **sweep_notice(call, held),
+        idle_sweep_at=idle_sweep_at(call, held),
     )

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends import ownership
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.models.receipt import Owner
 from agent_mail_adapter.models.wording import printable
 
@@ -149,6 +149,7 @@ class Runner:
                 start_new_session=True,
             )
         except ValueError:
+            code: Code
             code, cause = "unsendable_text", "holds a character that no command line can carry"
         except OSError as error:
             too_long = getattr(error, "winerror", 0) == _WINDOWS_LINE_TOO_LONG

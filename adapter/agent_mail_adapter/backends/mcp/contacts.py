@@ -1,9 +1,12 @@
 """Contacts and thread summaries, which only MCP servers have."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.shapes import as_flag, as_names, as_rows, as_text, understood
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 
 class Link(NamedTuple):
@@ -55,8 +58,12 @@ def set_policy(backend: McpBackend, agent: str, policy: str) -> str:
 
 
 @understood
-def thread_summary(backend: McpBackend, thread: str) -> dict[str, tuple[str, ...]]:
+def thread_summary(backend: McpBackend, thread: str) -> "typed.ThreadSummary":
     # With `llm_mode` the server would pass the thread to a model's provider.
     reply = backend.act("summarize_thread", "", {"thread_id": thread, "llm_mode": False})
-    parts = ("key_points", "action_items", "code_references")
-    return {part: as_names(reply["summary"].get(part, [])) for part in parts}
+    summary = reply["summary"]
+    return {
+        "key_points": as_names(summary.get("key_points", [])),
+        "action_items": as_names(summary.get("action_items", [])),
+        "code_references": as_names(summary.get("code_references", [])),
+    }

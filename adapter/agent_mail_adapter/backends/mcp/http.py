@@ -18,7 +18,7 @@ import h11
 
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Outcome
+from agent_mail_adapter.models.outcome import Code, Outcome
 
 if TYPE_CHECKING:
     import ssl
@@ -120,7 +120,7 @@ class Connection:
             self._connect()
         except (OSError, h11.ProtocolError, UnicodeError) as error:
             self.close()
-            code = "tls_failed" if type(error).__module__ == "ssl" else "unreachable"
+            code: Code = "tls_failed" if type(error).__module__ == "ssl" else "unreachable"
             raise NotSent(
                 code, f"Agent Mail was not reached at {self.url} ({error}); run `ama doctor`."
             ) from None

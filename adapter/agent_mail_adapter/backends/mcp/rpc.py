@@ -16,7 +16,7 @@ from agent_mail_adapter.backends.mcp.http import Connection, Reply
 from agent_mail_adapter.backends.mcp.refusals import ServerError
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.storage.memory import Memory
 
@@ -34,7 +34,7 @@ _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 2.0
 _GOODBYE_SECONDS = 0.5
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
-_DENIALS = {
+_DENIALS: dict[int, tuple[Code, str]] = {
     401: ("unauthorized", "The server wants a valid bearer token (401); check the bound variable."),
     403: ("forbidden", "The token's role does not allow this (403); see HTTP_RBAC_DEFAULT_ROLE."),
     413: ("request_too_large", "The server, or a proxy before it, refuses this size (413)."),
