@@ -19,7 +19,7 @@ from agent_mail_adapter.admin.stopped import alone_on, require_stopped
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
-from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.receipt import Private, Value
 from agent_mail_adapter.models.request import Flag, Label, Option, Request
 from agent_mail_adapter.storage import journal
 from agent_mail_adapter.storage.database import transaction
@@ -40,7 +40,7 @@ class Granting(Value):
 
 class Granted(Value):
     grant: Annotated[
-        str | None,
+        Private | None,
         BeforeValidator(lambda token: token.strip() if isinstance(token, str) else token),
         Option(metavar="TOKEN"),
     ] = Field(None, description="From `ama-admin grant`. Or $AMA_GRANT.")
@@ -134,7 +134,7 @@ def _spend(call: Call, request: Any, plan: Plan) -> None:
             call=call.id,
             project=call.binding.project_key,
             operation=call.operation,
-            grant=request.grant,
+            grant=journal.digest(request.grant),
             detail={"by": grant.by, "how": grant.how, "touches": plan.touches},
         )
     call.observed.append(f"Granted by {grant.by} {grant.how}.")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from agent_mail_adapter.audit.entries import EntryFilter, Selection
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
-from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.receipt import Check, Plain
 from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.storage import journal, origin
@@ -37,7 +37,7 @@ class AuditListRequest(EntryFilter):
 
 
 class AuditVerifyRequest(Request):
-    head: Annotated[Annotated[str, AfterValidator(_hash)] | None, Option(metavar="HASH")] = Field(
+    head: Annotated[Annotated[Plain, AfterValidator(_hash)] | None, Option(metavar="HASH")] = Field(
         None, description="The head of an earlier verify, which must still be in the chain."
     )
 

@@ -19,6 +19,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, refused
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Name, Option, Request, one_line
 from agent_mail_adapter.models.wording import counted
 
@@ -29,7 +30,7 @@ class ReportRequest(EntryFilter):
     agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
         None, description="Only this agent's calls and leases, its mail, and conflicts with it."
     )
-    output: Annotated[str, AfterValidator(one_line), Option(metavar="FILE")] = Field(
+    output: Annotated[Plain, AfterValidator(one_line), Option(metavar="FILE")] = Field(
         min_length=1, description="The HTML file to write. Only an earlier report is replaced."
     )
     limit: Annotated[int, Option(metavar="N")] = Field(

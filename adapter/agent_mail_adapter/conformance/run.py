@@ -14,7 +14,7 @@ from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, invalid, ok
-from agent_mail_adapter.models.receipt import Check, Receipt
+from agent_mail_adapter.models.receipt import Check, Plain, Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import am_binding
@@ -52,10 +52,10 @@ class ConformanceRequest(BindRequest):
     storage_root: Annotated[AbsolutePath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
         None, description="The server's storage root. Required with --url; `am` gets a scratch one."
     )
-    only: Annotated[tuple[Annotated[str, AfterValidator(_known)], ...], Option(metavar="CHECK")] = (
-        Field((), description=f"Run just these, of: {', '.join(CHECKS)}.")
-    )
-    report: Annotated[str | None, Option(metavar="FILE")] = Field(
+    only: Annotated[
+        tuple[Annotated[Plain, AfterValidator(_known)], ...], Option(metavar="CHECK")
+    ] = Field((), description=f"Run just these, of: {', '.join(CHECKS)}.")
+    report: Annotated[Plain | None, Option(metavar="FILE")] = Field(
         None,
         description="Write what the server advertises and where it failed to this new file, "
         "without tokens, paths or mail, for a bug report.",

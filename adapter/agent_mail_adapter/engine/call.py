@@ -219,7 +219,7 @@ class Call(Paths):
             # Read before the intent: a failure here must not pass for a write of unknown fate.
             self.backend.discover()
         with self.turn():
-            context = {"call": self.id, "project": self.binding.project_key}
+            context: dict[str, Any] = {"call": self.id, "project": self.binding.project_key}
             write = self.writes.begin(
                 operation, self.agent or "", detail, key=key, thread=thread, **context
             )

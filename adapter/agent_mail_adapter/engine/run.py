@@ -229,7 +229,8 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
 
 
 def _as_journaled(request: Request) -> dict[str, Any]:
-    return request.model_dump(mode="json", exclude_none=True, exclude=_unset_variables(request))
+    content = request.model_dump(mode="json", exclude_none=True, exclude=_unset_variables(request))
+    return journal.redacted(type(request), content)
 
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:

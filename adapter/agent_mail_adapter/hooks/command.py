@@ -15,13 +15,14 @@ from agent_mail_adapter.hooks.judge import HookRequest, files_of, judge
 from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.hooks.table import HOOK
 from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.wording import printable
 
 
 class _Firing(HookRequest):
     """The request as the journal keeps it, so that an audit by path finds the edit."""
 
-    paths: tuple[str, ...]
+    paths: tuple[Plain, ...]
 
 
 def parser(command: Command) -> Parser:

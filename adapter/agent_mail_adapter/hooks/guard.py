@@ -16,7 +16,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
-from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project.git_changes import Changes
@@ -36,10 +36,10 @@ class GuardRequest(Request):
     stage: Annotated[Literal["commit", "push"], Option(positional=True)] = Field(
         description="A push reads git's pre-push lines from standard input."
     )
-    remote: Annotated[str | None, Option(metavar="NAME")] = Field(
+    remote: Annotated[Plain | None, Option(metavar="NAME")] = Field(
         None, description="The remote of a push."
     )
-    submodule: Annotated[str | None, Option(metavar="ABS")] = Field(
+    submodule: Annotated[Plain | None, Option(metavar="ABS")] = Field(
         None, description="The submodule of the project in which git runs."
     )
     warn: Flag = False

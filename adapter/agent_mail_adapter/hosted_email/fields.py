@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints
 
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Option, Request, one_line
 
 MAX_RECIPIENTS = 100
@@ -26,7 +27,7 @@ def _path_segment(text: str) -> str:
 
 
 Line = Annotated[
-    str,
+    Plain,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=2048),
     AfterValidator(one_line),
 ]

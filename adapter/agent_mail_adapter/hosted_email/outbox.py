@@ -75,7 +75,9 @@ class Outbox:
         found = self._made_elsewhere(key, label) if key else None
         detail = {**letter, "content": content, "label": label}
         context = {"call": self._call.id, "project": self._call.request.project}
-        write = self._writes.begin(operation, self._inbox, detail, key=key, thread=None, **context)
+        write = self._writes.begin(
+            operation, self._inbox, detail, key=key, model=type(self._call.request), **context
+        )
         if found:
             return self._already(self._landed(write, found))
         self._call.unresolved[write.id], self._call.wrote = write, True

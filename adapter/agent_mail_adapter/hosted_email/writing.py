@@ -45,7 +45,7 @@ class _Letter(InboxRequest):
         return self
 
     @field_serializer("html")
-    def _under_the_name_that_the_journal_digests(self, html: str | None) -> dict[str, str] | None:
+    def _as_a_receipt_holds_it(self, html: str | None) -> dict[str, str] | None:
         return None if html is None else {"body": html}
 
     def content(self) -> dict[str, Any]:

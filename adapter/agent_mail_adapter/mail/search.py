@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import Limit, messages_shown
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Option, Request, one_line
 from agent_mail_adapter.models.wording import counted
 
@@ -17,7 +18,7 @@ _TERM = re.compile(r'"[^"]*"\*?|((?:subject|body):)?([^\s"()]+?)(\*?)(?=[\s"()]|
 
 
 class SearchRequest(Request):
-    query: Annotated[str, AfterValidator(one_line), Option(metavar="QUERY", positional=True)] = (
+    query: Annotated[Plain, AfterValidator(one_line), Option(metavar="QUERY", positional=True)] = (
         Field(min_length=1, max_length=1024, description="Plain terms, or FTS5 syntax.")
     )
     limit: Limit = Field(50, description="At most this many, best match first.")

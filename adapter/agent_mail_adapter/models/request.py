@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.receipt import Plain, Private, Value
 
 MAX_PATHS = 200
 MAX_BODY_BYTES = 1 << 20
@@ -119,7 +119,7 @@ def _variable(value: Any) -> Any:
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _WORD = _shaped(NAME_PATTERN, "ASCII letters and digits (and . _ - after the first)")
 
-Name = Annotated[str, Field(min_length=1, max_length=128), BeforeValidator(_stripped), _WORD]
+Name = Annotated[Plain, Field(min_length=1, max_length=128), BeforeValidator(_stripped), _WORD]
 Thread = Name
 Id = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_not_boolean)]
 Ids = Annotated[
@@ -128,21 +128,21 @@ Ids = Annotated[
 Flag = StrictBool
 Seconds = Annotated[float, Field(gt=0, le=DAY), BeforeValidator(seconds)]
 LeaseSeconds = Annotated[int, Field(ge=60, le=DAY), BeforeValidator(_whole_seconds)]
-Label = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(one_line)]
-Reason = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(one_line)]
-Subject = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(one_line)]
-Body = Annotated[str, Field(min_length=1, max_length=MAX_BODY_BYTES), AfterValidator(_body)]
-Pattern = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_path_text)]
+Label = Annotated[Plain, Field(min_length=1, max_length=128), AfterValidator(one_line)]
+Reason = Annotated[Plain, Field(min_length=1, max_length=512), AfterValidator(one_line)]
+Subject = Annotated[Plain, Field(min_length=1, max_length=200), AfterValidator(one_line)]
+Body = Annotated[Private, Field(min_length=1, max_length=MAX_BODY_BYTES), AfterValidator(_body)]
+Pattern = Annotated[Plain, Field(min_length=1, max_length=512), BeforeValidator(_path_text)]
 Patterns = Annotated[tuple[Pattern, ...], Field(min_length=1, max_length=MAX_PATHS)]
 AbsolutePath = Annotated[
-    str,
+    Plain,
     Field(min_length=1, max_length=4096),
     BeforeValidator(_path_text),
     AfterValidator(one_line),
     AfterValidator(_absolute),
 ]
 # The name of a field of this type ends in `_env`, by which the engine knows it.
-Variable = Annotated[str, Field(pattern=f"^{_VARIABLE}$"), BeforeValidator(_variable)]
+Variable = Annotated[Plain, Field(pattern=f"^{_VARIABLE}$"), BeforeValidator(_variable)]
 
 
 class Request(Value):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.backends.protocol import Project
 from agent_mail_adapter.engine.call import stands_for
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import NAME_PATTERN, one_line
 
 _MAX_NAME = 128
@@ -25,7 +26,7 @@ def _address(text: str) -> str:
     return name + at + project
 
 
-Address = Annotated[str, Field(min_length=1, max_length=4224), AfterValidator(_address)]
+Address = Annotated[Plain, Field(min_length=1, max_length=4224), AfterValidator(_address)]
 
 
 class Party(NamedTuple):

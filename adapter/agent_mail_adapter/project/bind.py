@@ -14,6 +14,7 @@ from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import am_binding, clones, root_evidence
@@ -52,8 +53,8 @@ class BindRequest(Request):
     storage_root: Annotated[AbsolutePath, Option(metavar="DIR")] = Field(
         description="Agent Mail's storage root."
     )
-    url: Annotated[Annotated[str, AfterValidator(_endpoint)] | None, Option(metavar="URL")] = Field(
-        None, description="The server's MCP endpoint."
+    url: Annotated[Annotated[Plain, AfterValidator(_endpoint)] | None, Option(metavar="URL")] = (
+        Field(None, description="The server's MCP endpoint.")
     )
     am: Annotated[AbsolutePath | None, Option(metavar="PATH")] = Field(
         None, description="The `am` executable, in place of a server."
@@ -72,7 +73,8 @@ class BindRequest(Request):
         None, description="The ledger to use, where it is not this repository's own path."
     )
     prefix: Annotated[
-        Annotated[str, Field(max_length=128), AfterValidator(_prefix)] | None, Option(metavar="DIR")
+        Annotated[Plain, Field(max_length=128), AfterValidator(_prefix)] | None,
+        Option(metavar="DIR"),
     ] = Field(None, description="This repository's folder on a ledger that several share.")
     idle_seconds: Annotated[Seconds | None, Option("--idle-limit", "D")] = Field(
         None, description="The server's idle sweep limit, if it is not the default 30m."

@@ -11,7 +11,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call, refuse_stand_in
 from agent_mail_adapter.engine.unknown_writes import is_overdue, still_unknown
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.models.receipt import Value
+from agent_mail_adapter.models.receipt import Plain, Value
 from agent_mail_adapter.models.request import AbsolutePath, Flag, Label, Option, Request, one_line
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import naming
@@ -19,7 +19,7 @@ from agent_mail_adapter.project.naming import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
 from agent_mail_adapter.storage.writes import Write
 
-Task = Annotated[str, Field(max_length=2048), AfterValidator(one_line)]
+Task = Annotated[Plain, Field(max_length=2048), AfterValidator(one_line)]
 
 
 def _from_here(path: object) -> object:

@@ -9,10 +9,9 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.receipt import PRIVATE, Receipt, Value, rewritten
 from agent_mail_adapter.storage.database import transaction
 
-# A thread summary is made of lines from bodies.
-_DIGESTED = frozenset({"body", "grant", "key_points", "action_items", "code_references"})
 _BATCH_BYTES = 1 << 18
 
 
@@ -31,17 +30,19 @@ def link(previous_hash: str, seq: int, entry: str) -> str:
     return digest(f"{previous_hash}\n{seq}\n{entry}")
 
 
-def redacted(value: Any, *, private: bool = False) -> Any:
-    """The value with a digest in place of each message body and grant."""
-    if isinstance(value, dict):
-        return {name: redacted(item, private=name in _DIGESTED) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [redacted(item, private=private) for item in value]
-    return digest(value) if private and isinstance(value, str) else value
+def redacted(model: type[Value], content: dict[str, Any]) -> dict[str, Any]:
+    """A model's dumped content, with a digest in place of each private text."""
+    kept: dict[str, Any] = rewritten(
+        model, content, lambda text, marks, _: digest(text) if PRIVATE in marks else text
+    )
+    return kept
 
 
 def append(connection: sqlite3.Connection, kind: str, **content: Any) -> None:
-    present = {name: value for name, value in redacted(content).items() if value is not None}
+    """A `receipt` is redacted here. Whoever passes other private text redacts it first."""
+    if "receipt" in content:
+        content["receipt"] = redacted(Receipt, content["receipt"])
+    present = {name: value for name, value in content.items() if value is not None}
     with transaction(connection):
         entry = {"kind": kind, "at": moment(time.time()).isoformat(), **present}
         text = json.dumps(entry, separators=(",", ":"))

@@ -6,7 +6,7 @@ import time
 from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.models.receipt import UnresolvedWrite
+from agent_mail_adapter.models.receipt import UnresolvedWrite, Value
 from agent_mail_adapter.storage import journal
 from agent_mail_adapter.storage.database import transaction
 
@@ -52,10 +52,14 @@ class Writes:
         *,
         key: str | None = None,
         thread: str | None = None,
+        model: type[Value] = Value,
         **context: Any,
     ) -> Write:
-        """Record the intent, durably. `context` goes to the journal entry alone."""
-        started, detail = time.time(), journal.redacted(detail)
+        """Record the intent, durably. `context` goes to the journal entry alone.
+
+        `model` says which fields of `detail` are private.
+        """
+        started, detail = time.time(), journal.redacted(model, detail)
         with transaction(self._connection, durable=True):
             inserted = self._connection.execute(
                 "INSERT INTO writes VALUES (NULL, ?, ?, ?, 'unknown', ?, ?, ?, ?, NULL)",
@@ -72,7 +76,7 @@ class Writes:
                 write=write_id,
                 key=key,
                 thread=thread,
-                detail=detail,
+                detail=journal.redacted(model, detail),  # Its format has the digests' digests.
             )
         return Write(write_id, agent, operation, "unknown", started, detail, key, thread, None)
 
