@@ -11,6 +11,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from agent_mail_adapter.patterns import PatternSet, Tree, normalise
+from agent_mail_adapter.storage import database
+from agent_mail_adapter.storage.home import state_home
 from tests.audit.report.support import EVENING, journaled, lease, report
 from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold, say
@@ -238,6 +240,7 @@ def test_the_path_filter_agrees_with_the_pattern_rules(
 
 
 def test_an_empty_journal(opened, project):
+    database.connect(state_home()).close()
     expect(opened(report(project)[1]).locator("#empty")).to_contain_text("no such calls")
 
 

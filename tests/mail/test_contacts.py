@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -112,14 +113,15 @@ def test_a_malformed_address_is_invalid(one_team, address):
     ends(say(one_team.client("BlueLake"), address), "invalid")
 
 
-def test_a_local_send_reads_the_links_once_and_loads_no_code_for_other_projects(proxied, proxy):
+def test_a_local_send_reads_the_links_once_and_loads_no_other_subject(proxied, proxy):
     blue, green = proxied.blue, proxied.green
     script = (
         "import sys; from agent_mail_adapter import Client\n"
         f"mail = Client(project={proxied.key!r}, agent={blue.agent!r})\n"
         f"mail.send(thread='t', to=[{green.agent!r}], subject='s', body='b').raise_for_outcome()\n"
-        "print(*sorted(m.split('.')[-1] for m in sys.modules if '.across.' in m or 'extras' in m))"
+        "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert loaded.split() == ["addresses", "consent", "table"]
+    others = re.findall(r"adapter\.(?:products|overview|audit|hosted_email)\.(\w+)", loaded)
+    assert set(others) == {"table"}
     assert proxy.calls.count("list_contacts") == 1

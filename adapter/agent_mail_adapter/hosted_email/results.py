@@ -57,7 +57,7 @@ class Email(Value):
     subject: Foreign | None = None
     at: datetime = _named("at", "timestamp")
     labels: tuple[Plain, ...] = ()
-    in_reply_to: Plain | None = None
+    in_reply_to: Foreign | None = None
     preview: _Text | None = None
     body: PrivateForeign | None = _named("body", "text", default=None)
     html: _Text | None = None
