@@ -33,7 +33,7 @@ WIDE = {
     "app/[slug]/**": r"app/\[slug\]/.*",
     "routes/*/[user-id]/*.tsx": r"routes/team/.*",
 }
-OUTSIDE = ["../shared-lib/x.py", "../shared-lib/**", "/srv/other/src/a.py"]
+OUTSIDE = ["../common-lib/x.py", "../common-lib/**", "/srv/other/src/a.py"]
 
 
 @pytest.fixture

@@ -77,8 +77,8 @@ def test_patterns_of_other_clients_are_normalised_or_overlap_everything(holding,
 @pytest.mark.parametrize(
     ("stored", "covered"),
     [
-        ("../shared-lib/x.py", []),
-        ("../shared-*/**", []),
+        ("../common-lib/x.py", []),
+        ("../common-*/**", []),
         ("/srv/other/**", []),
         ("{../lib,src}/a.py", ["src/a.py"]),
         ("../NAME/src/**", ["src/a.py"]),
