@@ -138,7 +138,7 @@ class Paths(ABC):
         if meant != pattern.rstrip("/"):
             raise invalid(
                 field,
-                f"are relative to the project, and {name} exists only in your folder {here}; "
+                f"must start at the project's top, and {name} exists only in your folder {here}; "
                 f"write {meant}, or :/{pattern} for a new path at the project's top",
             )
 
