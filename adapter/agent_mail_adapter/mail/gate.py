@@ -15,7 +15,7 @@ from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.addresses import Address, Party
-from agent_mail_adapter.project.visits import every_project
+from agent_mail_adapter.project.visits import other_projects, project_at, visit
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -81,9 +81,7 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
         return keys - {here.key}
     is_all = True
     if not call.backend.capabilities.keeps_copy_of_mail_abroad:
-        root = call.binding.storage_root
-        projects, is_all = every_project(call.backend, root, call.projects(), here.slug)
-        others = [project for project in projects if project.key != here.key]
+        others, is_all = other_projects(call)
         if not is_all:  # Then only some agent's link can lead to a hidden project.
             senders = senders | {agent.name for agent in call.roster().agents}
         if others:
@@ -138,8 +136,6 @@ def _expected(call: Call, request: GateRequest) -> list[Owed]:
     for pair in request.expect:
         name, _, path = pair.recipient.partition("@")
         if path not in places:
-            from agent_mail_adapter.project.visits import project_at, visit
-
             places[path] = visit(call, project_at(call, path))
         if (path, pair.message) not in messages:
             messages[path, pair.message] = message_in(places[path], request.thread, pair.message)

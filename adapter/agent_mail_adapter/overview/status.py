@@ -107,9 +107,7 @@ def _lost_races(
 
 def _ended(call: Call, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
     """The leases that their holder released, and those that it lost."""
-    # A release that is under way has not marked its leases yet.
-    under_way = (w for w in open_lease_writes(call, me) if w.operation == "release")
-    named = {id_ for write in under_way for id_ in write.lease_ids()}
+    named = call.writes.being_released(me)
     released: list[Lease] = []
     lost: list[Lease] = []
     for row in sorted(gone):

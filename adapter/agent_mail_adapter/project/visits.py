@@ -2,11 +2,10 @@
 
 import copy
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import Backend, Project, lacks
+from agent_mail_adapter.backends.protocol import Project, lacks
 from agent_mail_adapter.engine.call import Call, stands_for
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
@@ -114,11 +113,10 @@ def mcp_backend(call: Call, feature: str) -> "McpBackend":
     return cast("McpBackend", call.backend)
 
 
-def every_project(
-    backend: Backend, root: str, listed: Sequence[Project], own_slug: str = ""
-) -> tuple[list[Project], bool]:
+def other_projects(call: Call) -> tuple[list[Project], bool]:
     """Those listed and those that only the archive shows, and whether that is known to be all."""
-    known = {own_slug, *(project.slug for project in listed)} - {""}
-    archived = archive.slugs(root)
-    hidden = filter(None, map(backend.project, sorted(archived - known)))
-    return [*listed, *hidden], archived >= known
+    known = {call.binding.slug, *(project.slug for project in call.projects())}
+    archived = archive.slugs(call.binding.storage_root)
+    hidden = filter(None, map(call.backend.project, sorted(archived - known)))
+    others = [p for p in (*call.projects(), *hidden) if p.key != call.binding.project_key]
+    return others, archived >= known

@@ -43,6 +43,9 @@ def _unswept(call: Call, leases: Iterable[Lease]) -> dict[str, float]:
 
 def _kept(call: Call, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
     call.live_ids = {lease.id for lease in ledger.leases}
+    if not ledger.mark:
+        call.memory.set("listing", None)
+        return ledger
     kept = {
         "mark": ledger.mark,
         "leases": ledger.leases,
@@ -50,7 +53,7 @@ def _kept(call: Call, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
         "unswept": {str(id_): unswept.get(str(id_), 0) for id_ in call.live_ids},
         "places": other_ledgers.places(call),
     }
-    call.memory.set("listing", kept if ledger.mark else None)
+    call.memory.set("listing", kept)
     return ledger
 
 
@@ -66,9 +69,7 @@ def listing(call: Call, *, ended_too: bool = False) -> list[Lease]:
 
 def _note_fates(call: Call, known: list[Holding], leases: list[Lease]) -> None:
     live = {lease.identity: lease for lease in leases}
-    # A release that is under way has not marked its leases yet.
-    under_way = (w for w in call.writes.in_state("unknown") if w.operation == "release")
-    releasing = {id_ for write in under_way for id_ in write.lease_ids()}
+    releasing = call.writes.being_released()
 
     def as_seen(holding: Holding) -> Holding:
         if lease := live.get(holding.lease.identity):

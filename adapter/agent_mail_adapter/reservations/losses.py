@@ -24,11 +24,8 @@ def _is_in_doubt(call: Call, held: list[Holding]) -> bool:
 
 
 def tell(call: Call, verdict: Verdict) -> None:
-    agent, is_in_touch = (
-        call.agent,
-        "binding" in vars(call) and verdict.outcome not in _OUT_OF_TOUCH,
-    )
-    if not (agent and is_in_touch and holdings.unreleased(call, agent)):
+    agent = call.agent
+    if not agent or "binding" not in vars(call) or verdict.outcome in _OUT_OF_TOUCH:
         return
     if (held := holdings.promised(call, agent)) and _is_in_doubt(call, held):
         from agent_mail_adapter.reservations.looks import fresh_look

@@ -90,6 +90,11 @@ class Writes:
         found = (write for state in states for write in self._select("state = ?", state))
         return [w for w in found if agent is None or w.agent.lower() == agent.lower()]
 
+    def being_released(self, agent: str | None = None) -> set[int]:
+        """The ids in releases that are under way, which have not marked their leases yet."""
+        releases = (w for w in self.in_state("unknown", agent=agent) if w.operation == "release")
+        return {id_ for write in releases for id_ in write.lease_ids()}
+
     def with_key(self, agent: str, key: str) -> Write | None:
         """The write that this key stands for; a failed or abandoned one has freed its key."""
         uses = self._select("agent = ? AND key = ?", agent, key)

@@ -84,7 +84,8 @@ class Resources:
             return False
         if form := self._tools.capabilities.query_form:
             self._catalog = _TESTED._replace(form=form)
-            self._learned.update(_KIND, {"": None} if self._learned.get(_KIND) else {})
+            if self._learned.get(_KIND):
+                self._learned.set(_KIND, None)
         else:
             self._keep(self._ask())
         self.is_fresh = True
