@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent_mail_adapter.engine import unknown_writes
+from agent_mail_adapter.engine import write_log
 from tests.support.faults import (
     ACK,
     LISTING,
@@ -67,7 +67,7 @@ def test_a_failure_before_the_request_leaves_no_unknown_send(faulty):
 
 def test_an_unknown_send_never_lapses_but_can_be_abandoned(faulty, monkeypatch):
     team, proxy = faulty
-    monkeypatch.setattr(unknown_writes, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(write_log, "SETTLE_SECONDS", 0)
     proxy.inject(SEND, drop_request)
     ends(say(team.blue, "GreenCastle", key="k"), "degraded")
     [write] = ends(team.client().status()).unresolved
@@ -115,7 +115,7 @@ def test_a_late_reserve_is_not_repeated_and_loses_to_one_that_passed_it(proxied,
 
 def test_a_reserve_that_never_shows_lapses(faulty, monkeypatch):
     team, proxy = faulty
-    monkeypatch.setattr(unknown_writes, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(write_log, "SETTLE_SECONDS", 0)
     proxy.inject(RESERVE, drop_request)
     assert ends(hold(team.blue, "lib/a.py"), "degraded").unresolved
     ends(hold(team.blue, "lib/a.py"), code=None)

@@ -15,7 +15,7 @@ from agent_mail_adapter.admin.mailbox import TABLES, Mailbox, find_mailbox, is_w
 from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, Manifest
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
 from agent_mail_adapter.admin.swap import remove_tree
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
@@ -27,8 +27,8 @@ class BackupTerms(StoppedRootTerms):
     )
 
 
-def plan_backup(call: Call, terms: BackupTerms) -> Plan:
-    mailbox, target = find_mailbox(call), Path(terms.to)
+def plan_backup(site: Site, terms: BackupTerms) -> Plan:
+    mailbox, target = find_mailbox(site), Path(terms.to)
     if is_within(target, mailbox.root):
         raise refused("backup_in_root", "A backup must lie outside the storage root.")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -38,7 +38,7 @@ def plan_backup(call: Call, terms: BackupTerms) -> Plan:
 
     def run() -> Verdict:
         try:
-            manifest = _publish(call, mailbox, target)
+            manifest = _publish(site, mailbox, target)
         except (OSError, sqlite3.Error) as error:
             return _failed(str(error))
         return ok(f"The mailbox is backed up in {target}, and verified.", checks=manifest.checks())
@@ -50,12 +50,12 @@ def _failed(cause: str) -> Verdict:
     return degraded("backup_failed", f"No backup was made ({cause}); the mailbox is unchanged.")
 
 
-def _publish(call: Call, mailbox: Mailbox, target: Path) -> Manifest:
+def _publish(site: Site, mailbox: Mailbox, target: Path) -> Manifest:
     """The folder gets its name last, so that a backup under that name is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".ama-backup-", dir=target.parent))
     try:
-        manifest = _copy(call, mailbox, draft)
+        manifest = _copy(site, mailbox, draft)
         if target.exists():
             target.rmdir()
         os.rename(draft, target)
@@ -65,7 +65,7 @@ def _publish(call: Call, mailbox: Mailbox, target: Path) -> Manifest:
     return manifest
 
 
-def _copy(call: Call, mailbox: Mailbox, draft: Path) -> Manifest:
+def _copy(site: Site, mailbox: Mailbox, draft: Path) -> Manifest:
     with (
         contents.reading(mailbox.database) as source,
         closing(sqlite3.connect(draft / DATABASE)) as copy,
@@ -74,17 +74,17 @@ def _copy(call: Call, mailbox: Mailbox, draft: Path) -> Manifest:
         tables = contents.tables(source)
     if not TABLES.issubset(tables):
         raise _failed(f"{mailbox.database} lacks Agent Mail's tables")
-    contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, call.deadline)
+    contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, site.call.deadline)
     manifest = Manifest(
         made_at=spoken_time(time.time()),
         storage_root=str(mailbox.root),
         entries=mailbox.archive,
-        files=contents.survey(draft / ARCHIVE, mailbox.archive, call.deadline),
+        files=contents.survey(draft / ARCHIVE, mailbox.archive, site.call.deadline),
         tables=tables,
     )
     # Comparing with the original afterwards also shows that nothing wrote to it meanwhile.
     for archive, database in ((draft / ARCHIVE, draft / DATABASE), mailbox[:2]):
-        if difference := manifest.difference(archive, database, call.deadline):
+        if difference := manifest.difference(archive, database, site.call.deadline):
             raise _failed(difference)
     manifest.write(draft)
     contents.flush(draft)

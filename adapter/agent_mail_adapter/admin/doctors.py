@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent_mail_adapter.backends.am.process import Output, Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
@@ -24,31 +24,31 @@ _HELP_SECONDS = 600
 
 
 class Doctor:
-    def __init__(self, call: Call, runner: Runner) -> None:
-        self._call = call
+    def __init__(self, site: Site, runner: Runner) -> None:
+        self._site = site
         self._runner = runner
-        self._is_am = runner.am == call.binding.am
+        self._is_am = runner.am == site.binding.am
 
     def run(self, *arguments: str) -> Output:
         is_python = not self._is_am and os.path.basename(self._runner.am).startswith("python")
-        settings = _SETTINGS | dict.fromkeys(key_variables(self._call.home), "")
+        settings = _SETTINGS | dict.fromkeys(key_variables(self._site.call.home), "")
         return self._runner.run([*(_MODULE if is_python else ()), "doctor", *arguments], settings)
 
     def flags(self, command: str) -> set[str] | None:
         """Those of `doctor COMMAND`, if there is such a command."""
         if self._is_am:
-            found = Syntax(self._runner, self._call.memory).find(["doctor", command])
+            found = Syntax(self._runner, self._site.memory).find(["doctor", command])
             return set(found.flags) if found else None
         # A Python server takes seconds to load, and a preview, a grant and its use each ask.
         asked, now = [self._runner.am, command], time.time()
-        kept = self._call.memory.get("doctor_help")
+        kept = self._site.memory.get("doctor_help")
         if kept and kept["asked"] == asked and 0 <= now - kept["at"] < _HELP_SECONDS:
             return set(kept["flags"])
         output = self.run(command, "--help")
         if output.status or f"doctor {command}" not in output.text:
             return None
         flags = re.findall(r"--[a-z][\w-]*", output.text)
-        self._call.memory.set("doctor_help", {"asked": asked, "at": now, "flags": flags})
+        self._site.memory.set("doctor_help", {"asked": asked, "at": now, "flags": flags})
         return set(flags)
 
     def repair_flags(self) -> set[str]:
@@ -82,6 +82,6 @@ def said(output: Output) -> list[str]:
 
 
 @contextmanager
-def doctor_of(call: Call, program: str, root: Path, database: Path) -> Iterator[Doctor]:
-    with closing(Runner(program, str(root), str(database), call.deadline)) as runner:
-        yield Doctor(call, runner)
+def doctor_of(site: Site, program: str, root: Path, database: Path) -> Iterator[Doctor]:
+    with closing(Runner(program, str(root), str(database), site.call.deadline)) as runner:
+        yield Doctor(site, runner)

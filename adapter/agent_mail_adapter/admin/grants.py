@@ -17,6 +17,7 @@ from agent_mail_adapter.admin.history import admin_memory
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.admin.stopped import alone_on, require_stopped
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Private, Value
@@ -29,7 +30,7 @@ TOKEN_PREFIX = "amag_"
 _CLOCK_SLACK = 5.0
 _ASK = "an operator makes one with `ama-admin grant`"
 
-Planner = Callable[[Call, Any], Plan]
+Planner = Callable[[Site, Any], Plan]
 
 
 class Granting(Value):
@@ -63,19 +64,19 @@ def _options(request: Terms) -> str:
     return json.dumps(request.model_dump(mode="json", exclude=uncovered), sort_keys=True)
 
 
-def _target(call: Call) -> str:
-    binding = call.binding
+def _target(site: Site) -> str:
+    binding = site.binding
     return json.dumps([binding.repository, binding.storage_root, binding.database])
 
 
 def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict:
-    call.binding = request.binding(call)
-    has_key = keys.is_presented(call)
-    plan = planner(call, request)
+    site = request.site(call)
+    has_key = keys.is_presented(site)
+    plan = planner(site, request)
     if not has_key:
         terminal.confirm(
             [
-                f"Grant {operation} on {call.binding.storage_root} as {request.by}? It will:",
+                f"Grant {operation} on {site.binding.storage_root} as {request.by}? It will:",
                 *(f"  - {touch}" for touch in plan.touches),
             ],
             call.deadline,
@@ -87,7 +88,7 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
         )
     how = "with the operator key" if has_key else "at a terminal"
     token, now = TOKEN_PREFIX + secrets.token_hex(20), time.time()
-    grant = Grant(operation, _options(request), _target(call), plan.subject, request.by, how, now)
+    grant = Grant(operation, _options(request), _target(site), plan.subject, request.by, how, now)
     admin_memory(call).set("grant", grant, journal.digest(token))
     return ok(
         f"{request.by} granted one {operation} with these options {how}, until "
@@ -123,42 +124,44 @@ def _valid(call: Call, request: Any) -> Grant:
     return grant
 
 
-def _spend(call: Call, request: Any, plan: Plan) -> None:
+def _spend(site: Site, request: Any, plan: Plan) -> None:
     """One transaction, so that of two uses at once only one passes."""
-    with transaction(call.database, durable=True):
-        grant = _valid(call, request)
-        admin_memory(call).set("grant", grant._replace(used=True), journal.digest(request.grant))
+    with transaction(site.call.database(), durable=True):
+        grant = _valid(site.call, request)
+        admin_memory(site.call).set(
+            "grant", grant._replace(used=True), journal.digest(request.grant)
+        )
         journal.append(
-            call.database,
+            site.call.database(),
             "intent",
-            call=call.id,
-            project=call.binding.project_key,
-            operation=call.operation,
+            call=site.call.id,
+            project=site.binding.project_key,
+            operation=site.call.operation,
             grant=journal.digest(request.grant),
             detail={"by": grant.by, "how": grant.how, "touches": plan.touches},
         )
-    call.observed.append(f"Granted by {grant.by} {grant.how}.")
-    call.observed += [f"It set out to {touch}" for touch in plan.touches]
+    site.call.observed.append(f"Granted by {grant.by} {grant.how}.")
+    site.call.observed += [f"It set out to {touch}" for touch in plan.touches]
 
 
 def use(planner: Planner, call: Call, request: Any) -> Verdict:
     if request.preview:
-        call.binding = request.binding(call)
-        plan = planner(call, request)
+        site = request.site(call)
+        plan = planner(site, request)
         call.observed += _foretold(plan)
         return plan.preview() if plan.preview else ok("Nothing was changed.", code="preview")
     grant = _valid(call, request)
-    call.binding = request.binding(call)
-    if grant.target != _target(call):
+    site = request.site(call)
+    if grant.target != _target(site):
         raise _mismatch("another project or root")
     with ExitStack() as held:
         if request.needs_stopped_root:
-            held.enter_context(call.turn())
+            held.enter_context(site.writes.turn())
             _valid(call, request)  # Another use may have had the turn first.
-            held.enter_context(alone_on(call.binding.storage_root))
-            require_stopped(call)
-        plan = planner(call, request)
+            held.enter_context(alone_on(site.binding.storage_root))
+            require_stopped(site)
+        plan = planner(site, request)
         if grant.subject != plan.subject:
             raise _mismatch("something that has changed since")
-        _spend(call, request, plan)
+        _spend(site, request, plan)
         return plan.run()

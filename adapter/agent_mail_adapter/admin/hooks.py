@@ -14,7 +14,7 @@ from pydantic import Field
 
 from agent_mail_adapter.admin import hook_scripts, hook_setting
 from agent_mail_adapter.admin.plan import Plan, Terms
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
@@ -41,13 +41,13 @@ def _write(path: Path, script: str) -> None:
 class _Hooks:
     """Those of one git folder, which all worktrees of a repository share."""
 
-    def __init__(self, call: Call, worktrees: list[Repository]) -> None:
-        self.call, self.checkout = call, worktrees[0]
+    def __init__(self, site: Site, worktrees: list[Repository]) -> None:
+        self.site, self.checkout = site, worktrees[0]
         self.own, self.kept, self.forwarder, self.record = (
             Path(self.checkout.common_dir or "", name)
             for name in ("hooks", _KEPT, guard_state.FORWARDING_FOLDER, guard_state.RECORD)
         )
-        self.setting = hook_setting.Setting(self.checkout, self.forwarder, call.deadline)
+        self.setting = hook_setting.Setting(self.checkout, self.forwarder, site.call.deadline)
         self.worktrees = worktrees
         self.watches = any(guard_state.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
@@ -93,7 +93,7 @@ class _Hooks:
         if self.is_neighbour(there) or guard_scripts.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
-            os.rename(there, f"{there}.{self.call.id}")
+            os.rename(there, f"{there}.{self.site.call.id}")
         shutil.move(hook, there)
 
     def is_neighbour(self, path: Path) -> bool:
@@ -123,7 +123,7 @@ class _Hooks:
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
         if hook in guarded or (self.watches and hook in guard_state.BACKSTOPS):
-            return hook_scripts.guarding(hook, next_folder, self.call.home)
+            return hook_scripts.guarding(hook, next_folder, self.site.call.home)
         return hook_scripts.forwarding(hook, next_folder)
 
     def install_in_place(self, guarded: list[str]) -> None:
@@ -202,24 +202,24 @@ class _Hooks:
             with suppress(OSError):
                 folder.rmdir()
             if folder.exists():
-                self.call.observed.append(f"{folder} is left, as it holds hooks of yours.")
+                self.site.call.observed.append(f"{folder} is left, as it holds hooks of yours.")
 
 
-def _places(call: Call) -> list[_Hooks]:
+def _places(site: Site) -> list[_Hooks]:
     """The repository's hooks, and those of each submodule."""
-    if call.repository.common_dir is None:
-        raise refused("not_a_repository", f"{call.repository.top} is not a git repository.")
+    if site.repository.common_dir is None:
+        raise refused("not_a_repository", f"{site.repository.top} is not a git repository.")
     sharing: dict[str | None, list[Repository]] = {}
-    for checkout in checkouts(call.repository):
+    for checkout in checkouts(site.repository):
         sharing.setdefault(checkout.common_dir, []).append(checkout)
-    return [_Hooks(call, worktrees) for worktrees in sharing.values()]
+    return [_Hooks(site, worktrees) for worktrees in sharing.values()]
 
 
-def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
-    places = _places(call)
+def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
+    places = _places(site)
     before = {
-        *guard_state.installed_hooks(call.repository),
-        *guard_state.guarded_hooks(call.repository.top),
+        *guard_state.installed_hooks(site.repository),
+        *guard_state.guarded_hooks(site.repository.top),
     }
     hooks = list(guard_state.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
     wanted = [
@@ -237,7 +237,7 @@ def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
     def run() -> Verdict:
         for place, guarded in wanted:
             place.install(guarded)
-        if (check := guard_state.guard_check(call.repository)).result != "passed":
+        if (check := guard_state.guard_check(site.repository)).result != "passed":
             return degraded("guard_not_run", f"{check.detail} {check.remedy}", checks=[check])
         stages = " and ".join(guard_state.STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
@@ -246,17 +246,17 @@ def plan_install(call: Call, terms: GuardInstallTerms) -> Plan:
     return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 
 
-def plan_uninstall(call: Call, terms: Terms) -> Plan:
+def plan_uninstall(site: Site, terms: Terms) -> Plan:
     # A submodule that is a project of its own keeps its guard.
-    first, *others = _places(call)
-    places = [first, *(p for p in others if not bindings.find(call.bindings, p.checkout))]
+    first, *others = _places(site)
+    places = [first, *(p for p in others if not bindings.find(site.bindings, p.checkout))]
     touches = [touch for place in places for touch in place.plan_removal()]
 
     def run() -> Verdict:
         for place in places:
             place.remove()
-        check = guard_state.guard_check(call.repository)
-        if guard_state.guarded_hooks(call.repository.top) or check.result != "passed":
+        check = guard_state.guard_check(site.repository)
+        if guard_state.guarded_hooks(site.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
             return degraded("guard_still_run", summary, checks=[check])
         if not touches:

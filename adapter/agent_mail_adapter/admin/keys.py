@@ -12,7 +12,7 @@ from pydantic import Field
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.admin.usage import sign_of_use
 from agent_mail_adapter.backends.protocol import UNSHOWN
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.models.request import Option, Request, Variable
 from agent_mail_adapter.storage import documents
@@ -30,13 +30,13 @@ class SetKeyRequest(Request):
 
 
 @contextmanager
-def editing(call: Call) -> Iterator[Keys]:
-    with turn(call.home, FILE, call.deadline):
-        before = load(call.home)
+def editing(site: Site) -> Iterator[Keys]:
+    with turn(site.call.home, FILE, site.call.deadline):
+        before = load(site.call.home)
         keys = dict(before)
         yield keys
         if keys != before:
-            documents.write(call.home, FILE, FORMAT, roots=keys)
+            documents.write(site.call.home, FILE, FORMAT, roots=keys)
 
 
 def _value(variable: str) -> str:
@@ -61,10 +61,10 @@ def _of_root(root: str) -> dict[str, str] | None:
     return documents.read(root, _IN_ROOT, FORMAT, parse) if is_there else None
 
 
-def is_presented(call: Call) -> bool:
+def is_presented(site: Site) -> bool:
     """Whether the caller has the root's key. A wrong one is refused."""
-    root = call.binding.storage_root
-    stored = load(call.home).get(root)
+    root = site.binding.storage_root
+    stored = load(site.call.home).get(root)
     if not stored or not (key := _value(stored["variable"])):
         return False
     if not _fits(key, _of_root(root) or stored):
@@ -72,31 +72,31 @@ def is_presented(call: Call) -> bool:
     return True
 
 
-def _confirm(call: Call, variable: str, why: str) -> None:
+def _confirm(site: Site, variable: str, why: str) -> None:
     terminal.confirm(
         [
-            f"Make the value of {variable} the only operator key of {call.binding.storage_root}?",
+            f"Make the value of {variable} the only operator key of {site.binding.storage_root}?",
             "Whoever has it can grant every admin operation there.",
         ],
-        call.deadline,
+        site.call.deadline,
         without_terminal=refused(
             "needs_terminal", f"This root {why}, so only a person at a terminal sets a key."
         ),
     )
-    call.observed.append("A person confirmed at the terminal.")
+    site.call.observed.append("A person confirmed at the terminal.")
 
 
-def set_key(call: Call, request: SetKeyRequest) -> Verdict:
+def set_key(site: Site, request: SetKeyRequest) -> Verdict:
     if not (key := _value(request.key_env)):
         raise invalid("key_env", "names a variable that is empty")
-    root = call.binding.storage_root
-    with editing(call) as keys:
+    root = site.binding.storage_root
+    with editing(site) as keys:
         stored = _of_root(root) or keys.get(root)
         if stored and _fits(key, stored):
             salt = stored["salt"]
         else:
-            if why := "has an operator key" if stored else sign_of_use(call, call.binding):
-                _confirm(call, request.key_env, why)
+            if why := "has an operator key" if stored else sign_of_use(site, site.binding):
+                _confirm(site, request.key_env, why)
             salt = os.urandom(16).hex()
         hashed = {"hash": _hashed(key, salt), "salt": salt}
         if os.access(root, os.W_OK):
@@ -104,20 +104,22 @@ def set_key(call: Call, request: SetKeyRequest) -> Verdict:
         elif _of_root(root) not in (None, hashed):
             raise refused("root_not_writable", f"This user cannot replace the key in {root}.")
         else:
-            call.not_observed.append("The key's hash in the root, which this user cannot write.")
+            site.call.not_observed.append(
+                "The key's hash in the root, which this user cannot write."
+            )
         keys[root] = {"variable": request.key_env, **hashed}
     return ok(f"The operator key of {root} is set; keep {request.key_env} away from agents.")
 
 
-def follow(call: Call, old: Binding, new: Binding) -> None:
+def follow(site: Site, old: Binding, new: Binding) -> None:
     """At a rebind. A key that was set on an empty root must not open a mailbox that is in use."""
-    with editing(call) as keys:
+    with editing(site) as keys:
         if old.storage_root == new.storage_root or old.storage_root not in keys:
             return
         # A root with a hash of its own judges the key by that.
         is_judged = _of_root(new.storage_root)
         is_moved = old.mailbox == new.mailbox and new.fingerprint != UNSHOWN
-        if is_moved or is_judged or not sign_of_use(call, new):
+        if is_moved or is_judged or not sign_of_use(site, new):
             keys.setdefault(new.storage_root, keys[old.storage_root])
         else:
-            call.observed.append("The operator key stays behind, as this mailbox is in use.")
+            site.call.observed.append("The operator key stays behind, as this mailbox is in use.")

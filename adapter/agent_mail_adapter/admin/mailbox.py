@@ -11,7 +11,7 @@ from agent_mail_adapter.admin import contents
 from agent_mail_adapter.admin.history import on_root
 from agent_mail_adapter.admin.plan import RealPath, StoppedRootTerms
 from agent_mail_adapter.backends.ownership import ACTIVITY_LOCK
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
@@ -60,14 +60,14 @@ def is_within(path: str | Path, folder: str | Path) -> bool:
     return any(same_folder(str(step), str(folder)) for step in (real, *real.parents))
 
 
-def database_of(call: Call) -> Path:
-    if not call.binding.database:
+def database_of(site: Site) -> Path:
+    if not site.binding.database:
         raise refused(
             "database_unknown",
             "The place of this root's database is not known; name it with `ama-admin rebind "
             "--database FILE`.",
         )
-    return Path(call.binding.database)
+    return Path(site.binding.database)
 
 
 def _slugs(database: Path) -> set[str]:
@@ -91,7 +91,7 @@ def _names(folder: Path) -> list[str]:
     return sorted(os.listdir(folder)) if folder.is_dir() else []
 
 
-def _history_is_own(call: Call, root: Path, foreign: list[str]) -> bool:
+def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
     """A server also commits to a repository that it finds there, which stays its owner's."""
     others = [f":(literal){name}" for name in foreign if name.startswith(f"{PROJECTS}/")]
     outside = [".", f":!{PROJECTS}", ":!.gitattributes"]
@@ -102,7 +102,9 @@ def _history_is_own(call: Call, root: Path, foreign: list[str]) -> bool:
             for query in (("ls-files",), ("log", "--all", "-1", "--format=%H"))
         ]
         try:
-            return not any(git(str(root), *q, timeout=call.deadline.remaining()) for q in queries)
+            return not any(
+                git(str(root), *q, timeout=site.call.deadline.remaining()) for q in queries
+            )
         except TimeoutError:
             raise
         except OSError:  # A damaged repository is the mailbox's only if all else there is.
@@ -110,12 +112,12 @@ def _history_is_own(call: Call, root: Path, foreign: list[str]) -> bool:
     return not set(foreign) - {"backups"} and not (root / ".git").is_file()
 
 
-def find_mailbox(call: Call, *, half: bool = False) -> Mailbox:
+def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
     """With `half`, what there is of it while an operation is unfinished."""
-    root, database = Path(call.binding.storage_root), database_of(call)
+    root, database = Path(site.binding.storage_root), database_of(site)
     if not half:
         unfinished.require_none(str(root))
-    slugs = _slugs(database) | {b.slug for b in on_root(call.bindings, str(root))}
+    slugs = _slugs(database) | {b.slug for b in on_root(site.bindings, str(root))}
     archive: list[str] = []
     foreign: list[str] = []
     for name in _names(root / PROJECTS):
@@ -126,8 +128,8 @@ def find_mailbox(call: Call, *, half: bool = False) -> Mailbox:
     present = [name for name in _names(root) if not name.startswith(OWN_PREFIX)]
     foreign += [name for name in present if name not in known]
     history = [name for name in HISTORY if name in present]
-    (archive if _history_is_own(call, root, foreign) else foreign).extend(history)
-    links = contents.links_out(root, archive, call.deadline)
+    (archive if _history_is_own(site, root, foreign) else foreign).extend(history)
+    links = contents.links_out(root, archive, site.call.deadline)
     if links := links + [database] * database.is_symlink():
         raise refused(
             "linked_mailbox",
@@ -138,11 +140,11 @@ def find_mailbox(call: Call, *, half: bool = False) -> Mailbox:
     return Mailbox(root, database, sorted(archive), locks, [] if half else sorted(foreign))
 
 
-def require_safe(call: Call, terms: DestroyingTerms) -> None:
-    root = call.binding.storage_root
+def require_safe(site: Site, terms: DestroyingTerms) -> None:
+    root = site.binding.storage_root
     if not same_folder(terms.destroy, root):
         raise refused("wrong_root", "--destroy does not name this project's storage root.")
-    checkouts = (Repository(binding.checkout) for binding in call.bindings)
+    checkouts = (Repository(binding.checkout) for binding in site.bindings)
     precious = {top: "project" for checkout in checkouts for top in checkout.worktrees()}
     for path, kind in (precious | {os.path.expanduser("~"): "home folder"}).items():
         if is_within(path, root):

@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar, NamedTuple
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import AbsolutePath, Option, Request, Seconds
-from agent_mail_adapter.storage.bindings import Binding
 
 RealPath = Annotated[AbsolutePath, AfterValidator(os.path.realpath)]
 
@@ -19,8 +19,8 @@ class Terms(Request):
 
     needs_stopped_root: ClassVar[bool] = False
 
-    def binding(self, call: Call) -> Binding:
-        return call.binding
+    def site(self, call: Call) -> Site:
+        return site_of(call, repository_at(self.project))
 
 
 class StoppedRootTerms(Terms):

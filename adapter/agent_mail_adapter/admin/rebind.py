@@ -10,6 +10,7 @@ from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
+from agent_mail_adapter.engine.site import Site, repository_at
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import counted
@@ -17,18 +18,20 @@ from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft,
 from agent_mail_adapter.project.guard_state import installed_scripts
 from agent_mail_adapter.storage import bindings, unfinished
 from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.storage.repository import Repository, same_folder
 
 _OF_A_URL = ("url", "token_env", "allow_plain_token", "ca_file")
 _OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")
 _SHOWN = ("checkout", "project_key", "prefix", "idle_seconds", *_OF_THE_ROOT, *_OF_A_URL[1:])
 
 
-def _bound_at(call: Call, path: str) -> Binding:
-    """The binding of a folder that may be gone."""
-    for binding in call.bindings:
+def _site_once_at(call: Call, path: str, repository: Repository) -> Site:
+    """With the binding of a folder that may be gone."""
+    bound = bindings.load(call.home)
+    for binding in bound:
         if os.path.realpath(path) in (binding.checkout, binding.repository):
-            return binding
+            call.binding = binding
+            return Site(call, repository, binding, bound)
     raise refused("not_bound", f"{path} is not bound.")
 
 
@@ -46,35 +49,37 @@ class RebindTerms(BindRequest, Terms):
             raise ValueError("give url or am, not both")
         return self
 
-    def binding(self, call: Call) -> Binding:
-        return _bound_at(call, self.moved_from) if self.moved_from else call.binding
+    def site(self, call: Call) -> Site:
+        if not self.moved_from:
+            return super().site(call)
+        return _site_once_at(call, self.moved_from, repository_at(self.project))
 
 
-def _wanted(call: Call, terms: RebindTerms) -> Binding:
-    old = call.binding
+def _wanted(site: Site, terms: RebindTerms) -> Binding:
+    old = site.binding
     options = set(BindRequest.model_fields) - set(Request.model_fields)
     kept = options - {"database"} - set(_OF_A_URL if terms.am else ("am",) if terms.url else ())
     given = {name: value for name, value in terms.model_dump(include=options).items() if value}
     fields = {name: getattr(old, name) for name in kept} | given | {"project": terms.project}
     request = validated(BindRequest, fields)
     assert isinstance(request, BindRequest)
-    wanted = draft(call, request)
+    wanted = draft(request)
     # A server shows its own database; `am` is told.
     if wanted.am and not wanted.database and wanted.storage_root == old.storage_root:
         return wanted._replace(database=old.database)
     return wanted
 
 
-def plan_rebind(call: Call, terms: RebindTerms) -> Plan:
-    old, wanted = call.binding, _wanted(call, terms)
+def plan_rebind(site: Site, terms: RebindTerms) -> Plan:
+    old, wanted = site.binding, _wanted(site, terms)
     for root in (old.storage_root, wanted.storage_root):
         unfinished.require_none(root)
-    if bindings.find(call.bindings, call.repository) not in (None, old):
+    if bindings.find(site.bindings, site.repository) not in (None, old):
         raise refused("already_bound", f"{wanted.checkout} has a binding of its own.")
-    siblings = [b for b in history.on_root(call.bindings, old.storage_root) if b != old]
-    check_ownership(wanted, [b for b in call.bindings if b != old and b not in siblings])
+    siblings = [b for b in history.on_root(site.bindings, old.storage_root) if b != old]
+    check_ownership(wanted, [b for b in site.bindings if b != old and b not in siblings])
     if wanted.am:
-        require_unowned(wanted.storage_root, wanted.database, call.deadline, beside_am=True)
+        require_unowned(wanted.storage_root, wanted.database, site.call.deadline, beside_am=True)
     touches = [
         f"change {name} from {getattr(old, name) or 'none'} to {getattr(wanted, name) or 'none'}."
         for name in _SHOWN
@@ -84,7 +89,7 @@ def plan_rebind(call: Call, terms: RebindTerms) -> Plan:
         f"accept the mailbox at {wanted.url or wanted.am}, creating any ledger it lacks."
     )
     touches += [f"move {sibling.checkout}, of the same root, with it." for sibling in siblings]
-    return Plan(touches, lambda: _rebind(call, wanted))
+    return Plan(touches, lambda: _rebind(site, wanted))
 
 
 def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
@@ -94,26 +99,26 @@ def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
     return sibling._replace(**{name: getattr(new, name) for name in names})
 
 
-def _rebind(call: Call, wanted: Binding) -> Verdict:
-    old = call.binding
-    with bindings.editing(call.home, call.deadline) as bound:
+def _rebind(site: Site, wanted: Binding) -> Verdict:
+    old = site.binding
+    with bindings.editing(site.call.home, site.call.deadline) as bound:
         if old not in bound:
             raise refused("binding_changed", "The binding changed during this call.")
         group = [old, *(b for b in history.on_root(bound, old.storage_root) if b != old)]
         settled = [b for b in bound if b not in group]
         check_ownership(wanted, settled)
         joins_others = bool(history.on_root(settled, wanted.storage_root))
-        new, ledger = _established(call, old, wanted, settled)
+        new, ledger = _established(site, old, wanted, settled)
         settled.append(new)
         for sibling in group[1:]:
-            settled.append(_established(call, sibling, _follower(sibling, old, new), settled)[0])
+            settled.append(_established(site, sibling, _follower(sibling, old, new), settled)[0])
         if not joins_others:
-            keys.follow(call, old, new)
-        history.keep_had_agents(call, new.storage_root)
+            keys.follow(site, old, new)
+        history.keep_had_agents(site, new.storage_root)
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
-        history.retire(call, mailbox)
-    call.binding = new
+        history.retire(site, mailbox)
+    site.call.binding = new
     same = new.mailbox == old.mailbox
     return ok(
         f"Rebound {counted(len(group), 'project')} to {new.url or new.am}; "
@@ -125,9 +130,9 @@ def _rebind(call: Call, wanted: Binding) -> Verdict:
 
 
 def _established(
-    call: Call, old: Binding, wanted: Binding, others: list[Binding]
+    site: Site, old: Binding, wanted: Binding, others: list[Binding]
 ) -> tuple[Binding, str]:
-    new, ledger, _ = establish(call, wanted, others)
+    new, ledger, _ = establish(site.call, wanted, others)
     if not new.database and same_folder(new.storage_root, old.storage_root):
         new = new._replace(database=old.database)
     if (new.project_key, new.fingerprint) == (old.project_key, old.fingerprint):
@@ -137,13 +142,15 @@ def _established(
 
 
 class UnbindTerms(Terms):
-    def binding(self, call: Call) -> Binding:
-        return call.binding if os.path.isdir(self.project) else _bound_at(call, self.project)
+    def site(self, call: Call) -> Site:
+        if os.path.isdir(self.project):
+            return super().site(call)
+        return _site_once_at(call, self.project, Repository(self.project))
 
 
-def plan_unbind(call: Call, terms: UnbindTerms) -> Plan:
-    old = call.binding
-    if os.path.isdir(terms.project) and installed_scripts(call.repository):
+def plan_unbind(site: Site, terms: UnbindTerms) -> Plan:
+    old = site.binding
+    if os.path.isdir(terms.project) and installed_scripts(site.repository):
         raise refused(
             "guard_installed",
             "The guard would stop every commit of an unbound project; run `ama-admin "
@@ -151,8 +158,8 @@ def plan_unbind(call: Call, terms: UnbindTerms) -> Plan:
         )
 
     def run() -> Verdict:
-        history.keep_had_agents(call, old.storage_root)
-        with bindings.editing(call.home, call.deadline) as bound:
+        history.keep_had_agents(site, old.storage_root)
+        with bindings.editing(site.call.home, site.call.deadline) as bound:
             if old not in bound:
                 raise refused("binding_changed", "The binding changed during this call.")
             bound.remove(old)

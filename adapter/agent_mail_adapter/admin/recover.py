@@ -5,7 +5,7 @@ from collections.abc import Callable
 from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, find_mailbox, require_safe
 from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
 from agent_mail_adapter.admin.swap import Swap
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.storage import unfinished
 
@@ -14,13 +14,13 @@ class RecoverTerms(StoppedRootTerms):
     pass
 
 
-def plan_recover(call: Call, terms: RecoverTerms) -> Plan:
-    root = call.binding.storage_root
+def plan_recover(site: Site, terms: RecoverTerms) -> Plan:
+    root = site.binding.storage_root
     if not (work := unfinished.load(root)):
         raise refused("nothing_unfinished", f"No restore, reset or repair of {root} is unfinished.")
 
     def run() -> Verdict:
-        Swap(call, work).settle(keep_displaced=True)
+        Swap(site, work).settle(keep_displaced=True)
         if work.is_done:
             return ok(f"The {work.operation} is finished.", code="finished")
         return ok(f"The {work.operation} is undone; the earlier mailbox is back.", code="undone")
@@ -33,16 +33,16 @@ def plan_recover(call: Call, terms: RecoverTerms) -> Plan:
     return Plan([touch], run, subject=f"{work.id} {work.is_done}")
 
 
-def destroying(call: Call, terms: DestroyingTerms, planner: Callable[[Mailbox], Plan]) -> Plan:
+def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], Plan]) -> Plan:
     """Half a mailbox cannot be told from other files, so an unfinished one is made whole first."""
-    require_safe(call, terms)
-    if not (work := unfinished.load(call.binding.storage_root)):
-        return planner(find_mailbox(call))
+    require_safe(site, terms)
+    if not (work := unfinished.load(site.binding.storage_root)):
+        return planner(find_mailbox(site))
 
     def run() -> Verdict:
-        Swap(call, work).settle(keep_displaced=False)
-        return planner(find_mailbox(call)).run()
+        Swap(site, work).settle(keep_displaced=False)
+        return planner(find_mailbox(site)).run()
 
-    foreseen = planner(find_mailbox(call, half=True))
+    foreseen = planner(find_mailbox(site, half=True))
     touch = f"take over from the unfinished {work.operation}, and delete the files that it holds."
     return Plan([touch, *foreseen.touches], run, foreseen.subject)

@@ -14,7 +14,7 @@ from agent_mail_adapter.admin.doctors import Doctor, doctor_of, said
 from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox
 from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import AbsolutePath, Option
@@ -41,9 +41,11 @@ class _Health(NamedTuple):
     files: set[str]
 
 
-def _health(call: Call, mailbox: Mailbox) -> _Health:
+def _health(site: Site, mailbox: Mailbox) -> _Health:
     projects = [name for name in mailbox.archive if (mailbox.root / name).exists() and "/" in name]
-    files = {n for n in contents.survey(mailbox.root, projects, call.deadline) if ".lock" not in n}
+    files = {
+        n for n in contents.survey(mailbox.root, projects, site.call.deadline) if ".lock" not in n
+    }
     try:
         with contents.reading(mailbox.database) as connection:
 
@@ -77,33 +79,33 @@ def _compared(before: _Health, after: _Health) -> list[Check]:
 
 
 @contextmanager
-def _scratch_doctor(call: Call, program: str, copy_of: Mailbox | None) -> Iterator[Doctor]:
+def _scratch_doctor(site: Site, program: str, copy_of: Mailbox | None) -> Iterator[Doctor]:
     """Even a dry run migrates the database that it opens, so it never gets the real one."""
     with tempfile.TemporaryDirectory(prefix="ama-repair-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         if copy_of:
             entries = [*copy_of.archive, *copy_of.locks]
-            contents.copy_entries(copy_of.root, entries, root, call.deadline)
+            contents.copy_entries(copy_of.root, entries, root, site.call.deadline)
             contents.copy_database(copy_of.database, root / "storage.sqlite3")
-        with doctor_of(call, program, root, root / "storage.sqlite3") as doctor:
+        with doctor_of(site, program, root, root / "storage.sqlite3") as doctor:
             yield doctor
 
 
-def plan_repair(call: Call, terms: RepairTerms) -> Plan:
-    if call.binding.am and terms.server_cli:
+def plan_repair(site: Site, terms: RepairTerms) -> Plan:
+    if site.binding.am and terms.server_cli:
         raise invalid("server_cli", "does not go with a root that is bound to `am`")
-    if not (program := call.binding.am or terms.server_cli):
+    if not (program := site.binding.am or terms.server_cli):
         raise refused("no_doctor", "Name the server's command, or its Python, with --server-cli.")
-    mailbox = find_mailbox(call)
+    mailbox = find_mailbox(site)
     if not mailbox.database.is_file():
         raise refused("no_mailbox", f"This host has no database at {mailbox.database}.")
-    with _scratch_doctor(call, program, None) as doctor:
+    with _scratch_doctor(site, program, None) as doctor:
         flags = doctor.repair_flags()
 
     def preview() -> Verdict:
         if "--dry-run" not in flags:
             return refused("unsupported", f"`doctor repair` of {program} has no --dry-run.")
-        with _scratch_doctor(call, program, mailbox) as doctor:
+        with _scratch_doctor(site, program, mailbox) as doctor:
             output = doctor.run("repair", "--dry-run")
             if output.status:
                 return doctor.failure(output)
@@ -111,23 +113,25 @@ def plan_repair(call: Call, terms: RepairTerms) -> Plan:
         return ok(summary, code="preview", observed=said(output))
 
     def run() -> Verdict:
-        with swapping(call, mailbox) as swap:
+        with swapping(site, mailbox) as swap:
             swap.keep_copy(mailbox)
             return repaired()
 
     def repaired() -> Verdict:
         """A verdict that is raised puts the copy back."""
-        before = _health(call, mailbox)
-        with doctor_of(call, program, mailbox.root, mailbox.database) as doctor:
-            call.wrote = True
+        before = _health(site, mailbox)
+        with doctor_of(site, program, mailbox.root, mailbox.database) as doctor:
+            site.call.wrote = True
             output = doctor.run("repair", *flags & {"--yes"})
-            call.observed += said(output)
+            site.call.observed += said(output)
             failure = doctor.failure(output).summary if output.status else None
             checks = [_check("exit status", failure, "The doctor ended with 0.")]
-            after = _health(call, mailbox)
+            after = _health(site, mailbox)
             checks += _compared(before, after)
             if (findings := doctor.findings()) is None:
-                call.not_observed.append("The doctor's own check: it has none in a known form.")
+                site.call.not_observed.append(
+                    "The doctor's own check: it has none in a known form."
+                )
         checks += findings or ()
         if failed := [check for check in checks if check.result == "failed"]:
             summary = f"The doctor ran, but a check failed ({failed[0].name}): {failed[0].detail}"

@@ -5,29 +5,29 @@ from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, find_mail
 from agent_mail_adapter.admin.plan import Plan
 from agent_mail_adapter.admin.recover import destroying
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.storage import unfinished
 
 
-def plan_reset(call: Call, terms: DestroyingTerms) -> Plan:
-    takes_over = bool(unfinished.load(call.binding.storage_root))
-    return destroying(call, terms, lambda mailbox: _plan(call, mailbox, takes_over))
+def plan_reset(site: Site, terms: DestroyingTerms) -> Plan:
+    takes_over = bool(unfinished.load(site.binding.storage_root))
+    return destroying(site, terms, lambda mailbox: _plan(site, mailbox, takes_over))
 
 
-def _plan(call: Call, mailbox: Mailbox, takes_over: bool) -> Plan:
+def _plan(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
     if not mailbox.paths() and not takes_over:
         raise refused("no_mailbox", f"This host has no mailbox in {mailbox.root} to delete.")
 
     def run() -> Verdict:
-        keep_had_agents(call, call.binding.storage_root)
+        keep_had_agents(site, site.binding.storage_root)
         try:
-            with swapping(call, mailbox) as swap:
+            with swapping(site, mailbox) as swap:
                 swap.exchange(mailbox)
         except OSError as error:
             return degraded("reset_failed", f"The reset failed ({error}); nothing was deleted.")
-        if remains := find_mailbox(call).paths():
+        if remains := find_mailbox(site).paths():
             return degraded("reset_failed", f"Something has made {listed(remains)} again.")
         return ok(
             f"The mailbox in {mailbox.root} is deleted; start its server, then accept the new "

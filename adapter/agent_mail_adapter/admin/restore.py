@@ -13,7 +13,7 @@ from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, MANIFEST, Manif
 from agent_mail_adapter.admin.plan import Plan, RealPath
 from agent_mail_adapter.admin.recover import destroying
 from agent_mail_adapter.admin.swap import swapping
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
@@ -25,15 +25,15 @@ class RestoreTerms(DestroyingTerms):
     )
 
 
-def plan_restore(call: Call, terms: RestoreTerms) -> Plan:
-    return destroying(call, terms, lambda mailbox: _plan(call, mailbox, Path(terms.backup)))
+def plan_restore(site: Site, terms: RestoreTerms) -> Plan:
+    return destroying(site, terms, lambda mailbox: _plan(site, mailbox, Path(terms.backup)))
 
 
-def _plan(call: Call, mailbox: Mailbox, backup: Path) -> Plan:
+def _plan(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
     if is_within(backup, mailbox.root):
         raise refused("backup_in_root", "Move the backup out of the storage root first.")
     manifest = read_manifest(backup)
-    if difference := manifest.difference(backup / ARCHIVE, backup / DATABASE, call.deadline):
+    if difference := manifest.difference(backup / ARCHIVE, backup / DATABASE, site.call.deadline):
         raise refused("bad_backup", f"{backup} is not as it was made: {difference}.")
     if taken := sorted(set(manifest.entries) & set(mailbox.foreign)):
         raise refused(
@@ -43,7 +43,7 @@ def _plan(call: Call, mailbox: Mailbox, backup: Path) -> Plan:
 
     def run() -> Verdict:
         try:
-            _replace(call, mailbox, backup, manifest)
+            _replace(site, mailbox, backup, manifest)
         except OSError as error:
             return _failed(str(error))
         return ok(
@@ -64,10 +64,10 @@ def _failed(cause: str) -> Verdict:
     return degraded("restore_failed", f"The restore failed ({cause}); the root is as it was.")
 
 
-def _replace(call: Call, mailbox: Mailbox, backup: Path, manifest: Manifest) -> None:
-    with swapping(call, mailbox) as swap:
+def _replace(site: Site, mailbox: Mailbox, backup: Path, manifest: Manifest) -> None:
+    with swapping(site, mailbox) as swap:
         archive, database = swap.staged(mailbox.root), swap.staged(mailbox.database)
-        contents.copy_entries(backup / ARCHIVE, manifest.entries, archive, call.deadline)
+        contents.copy_entries(backup / ARCHIVE, manifest.entries, archive, site.call.deadline)
         shutil.copyfile(backup / DATABASE, database)
         if mailbox.database.exists():
             shutil.copymode(mailbox.database, database)
@@ -76,5 +76,5 @@ def _replace(call: Call, mailbox: Mailbox, backup: Path, manifest: Manifest) -> 
         contents.flush(archive, database)
         entries = (mailbox.root / entry for entry in manifest.entries)
         swap.exchange(mailbox, [*entries, mailbox.database])
-        if difference := manifest.difference(mailbox.root, mailbox.database, call.deadline):
+        if difference := manifest.difference(mailbox.root, mailbox.database, site.call.deadline):
             raise _failed(difference)

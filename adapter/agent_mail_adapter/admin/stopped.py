@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import busy, owned, require_unowned
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 
@@ -33,20 +33,20 @@ def alone_on(root: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def require_stopped(call: Call) -> None:
-    binding = call.binding
-    require_unowned(binding.storage_root, binding.database, call.deadline)
+def require_stopped(site: Site) -> None:
+    binding = site.binding
+    require_unowned(binding.storage_root, binding.database, site.call.deadline)
     # A server in a container, or of another user, is not among the processes seen here.
-    if binding.url and _answers(call):
+    if binding.url and _answers(site):
         raise owned(binding.storage_root, f"answers at {binding.url}", binding.owner())
 
 
-def _answers(call: Call) -> bool:
-    deadline = Deadline(min(_ANSWER_SECONDS, call.deadline.remaining()))
+def _answers(site: Site) -> bool:
+    deadline = Deadline(min(_ANSWER_SECONDS, site.call.deadline.remaining()))
     # Without the token, which the operator may not have: a refusal is an answer too.
-    binding = call.binding._replace(token_env=None)
+    binding = site.binding._replace(token_env=None)
     try:
-        with closing(open_backend(binding, deadline, call.memory, call.bindings)) as backend:
+        with closing(open_backend(binding, deadline, site.memory, site.bindings)) as backend:
             backend.projects()
     except Verdict as verdict:
         return verdict.outcome is not Outcome.UNAVAILABLE

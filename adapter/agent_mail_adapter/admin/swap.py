@@ -15,7 +15,7 @@ from typing import Any
 
 from agent_mail_adapter.admin import contents, history
 from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Code, degraded
 from agent_mail_adapter.storage import documents, unfinished
 from agent_mail_adapter.storage.unfinished import Work
@@ -36,9 +36,9 @@ def _names(root: Path, paths: Iterable[Path]) -> list[str]:
 class Swap:
     """Work folders lie in the root and beside the database, since a rename stays on one disk."""
 
-    def __init__(self, call: Call, work: Work) -> None:
-        self._call = call
-        self._root = Path(call.binding.storage_root)
+    def __init__(self, site: Site, work: Work) -> None:
+        self._site = site
+        self._root = Path(site.binding.storage_root)
         self._database = self._root / work.database
         self.work = work
 
@@ -86,7 +86,7 @@ class Swap:
         contents.fold_log(self._database)
         for path in (taken := mailbox.paths()):
             copy = self._prepared(path, "old")
-            contents.copy_entries(path.parent, [path.name], copy.parent, self._call.deadline)
+            contents.copy_entries(path.parent, [path.name], copy.parent, self._site.call.deadline)
         contents.flush(*self._folders())
         self.record(taken=_names(self._root, taken))
 
@@ -113,7 +113,9 @@ class Swap:
             if (folder / "displaced").exists():
                 kept = tempfile.mkdtemp(prefix=f"{OWN_PREFIX}displaced-", dir=folder.parent)
                 os.rename(folder / "displaced", Path(kept, "files"))
-                self._call.observed.append(f"What lay in the mailbox's place is kept in {kept}.")
+                self._site.call.observed.append(
+                    f"What lay in the mailbox's place is kept in {kept}."
+                )
         self._end()
         for name in reversed(self.work.made):
             with suppress(OSError):
@@ -121,7 +123,7 @@ class Swap:
 
     def finish(self) -> None:
         if self.work.operation == "restore":
-            history.begin_anew(self._call)
+            history.begin_anew(self._site)
         if self.work.operation == "reset":
             with suppress(OSError):
                 (self._root / PROJECTS).rmdir()
@@ -155,13 +157,13 @@ class Swap:
 
 
 @contextmanager
-def swapping(call: Call, mailbox: Mailbox) -> Iterator[Swap]:
+def swapping(site: Site, mailbox: Mailbox) -> Iterator[Swap]:
     """What is changed within stays only if the block ends without an error."""
     root = mailbox.root
     needed = (root / PROJECTS, mailbox.database.parent)
     made = sorted({step for path in needed for step in (path, *path.parents) if not step.exists()})
     [database] = _names(root, [mailbox.database])
-    swap = Swap(call, Work(call.operation, call.id, database, _names(root, made), [], []))
+    swap = Swap(site, Work(site.call.operation, site.call.id, database, _names(root, made), [], []))
     try:
         swap.record()
         yield swap

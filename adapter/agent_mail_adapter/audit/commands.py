@@ -59,9 +59,9 @@ def audit_list(call: Call, request: AuditListRequest) -> Verdict:
 def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
     from agent_mail_adapter.models.conformity import entry_fault
 
-    chain = Chain(journal.issued(call.database))
+    chain = Chain(journal.issued(call.database()))
     malformed, first_fault, head_at = [], "", None
-    for row in journal.rows(call.database):
+    for row in journal.rows(call.database()):
         if not call.deadline.remaining():
             return degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
         chain.add(row)
@@ -70,7 +70,7 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
             malformed.append(row.seq)
             first_fault = first_fault or fault
     faults = chain.faults()
-    if origin.is_replaced(call.home, call.database):
+    if origin.is_replaced(call.home, call.database()):
         faults["replaced"] = (
             "The journal begins with another entry than it did: it was deleted, or replaced. "
             f"To accept this one, delete {origin.FILE} in {call.home}."

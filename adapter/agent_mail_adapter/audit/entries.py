@@ -14,8 +14,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.protocol import Lease
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.paths import Paths, normalised
+from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.mail.reading import names_thread
-from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Entry
 from agent_mail_adapter.models.request import (
@@ -29,7 +31,8 @@ from agent_mail_adapter.models.request import (
     seconds,
 )
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import journal
+from agent_mail_adapter.storage import bindings, journal
+from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.repository import Repository
 
 _PATHS_REMEMBERED = 10_000
@@ -94,9 +97,12 @@ class Selection:
     def __init__(self, call: Call, wanted: EntryFilter) -> None:
         call.agent = None  # The name is a filter here, and says nothing of who is calling.
         self._call, self._wanted = call, wanted
-        self._in_project = _project_test(call)
-        self._overlaps = PathRules(call).test(wanted.path) if wanted.path else None
-        self._end = journal.last_seq(call.database)
+        self.place = _place(call, wanted.project)
+        self._in_project = _project_test(self.place)
+        self._overlaps = (
+            PathRules(self.place, call.deadline).test(wanted.path) if wanted.path else None
+        )
+        self._end = journal.last_seq(call.database())
         self.unreadable: set[int] = set()
 
     def newest_first(self) -> Iterator[Found]:
@@ -119,7 +125,7 @@ class Selection:
         )
 
     def _scan(self, *, newest_first: bool = False, first: int | None = None) -> Iterator[Found]:
-        database = self._call.database
+        database = self._call.database()
         for row in journal.rows(database, newest_first=newest_first, first=first, last=self._end):
             if not self._call.deadline.remaining():
                 raise degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
@@ -142,7 +148,7 @@ class Selection:
             or not (wanted.all_projects or self._in_project(content))
         ):
             return None
-        threads, paths, reasons = _subjects(content, self._call)
+        threads, paths, reasons = _subjects(content, self.place)
         if (thread := wanted.thread) and not (
             thread.lower() in map(str.lower, threads)
             or any(names_thread(reason, thread) for reason in reasons)
@@ -165,17 +171,32 @@ class Selection:
         return Found(content, entry, reasons)
 
 
-def _project_test(call: Call) -> Callable[[dict[str, Any]], bool]:
-    real = cache(os.path.realpath)
-    names = {real(call.request.project)}
+class Place(NamedTuple):
+    """The project that is audited. It need not be bound."""
+
+    repository: Repository
+    binding: Binding | None
+    bindings: list[Binding]
+
+
+def _place(call: Call, project: str) -> Place:
+    bound = bindings.load(call.home)
     # The record outlives the checkout, so a bound folder that is gone can still be audited.
-    gone = next((b for b in call.bindings if b.checkout in names), None)
+    gone = next((b for b in bound if b.checkout == os.path.realpath(project)), None)
     if gone and not os.path.isdir(gone.checkout):
-        call.binding, call.repository = gone, Repository(gone.checkout)
+        repository, call.binding = Repository(gone.checkout), gone
     else:
-        names.update(call.repository.worktrees())
-    with suppress(Verdict):
-        names |= {real(call.binding.project_key), call.binding.checkout}
+        repository = repository_at(project)
+        call.binding = bindings.find(bound, repository)
+    return Place(repository, call.binding, bound)
+
+
+def _project_test(place: Place) -> Callable[[dict[str, Any]], bool]:
+    real, names = cache(os.path.realpath), {place.repository.path}
+    if os.path.isdir(place.repository.path):
+        names.update(place.repository.worktrees())
+    if place.binding:
+        names |= {real(place.binding.project_key), place.binding.checkout}
 
     def in_project(content: dict[str, Any]) -> bool:
         parts = (content, content.get("receipt", {}), content.get("request", {}))
@@ -187,20 +208,26 @@ def _project_test(call: Call) -> Callable[[dict[str, Any]], bool]:
 
 
 class PathRules:
-    """How a path that is asked for meets the journal's. Make a `Selection` first: it finds the
-    binding. Paths of several projects are compared without any checkout's files."""
+    """How a path that is asked for meets the journal's. Paths of several projects are compared
+    without any checkout's files."""
 
-    def __init__(self, call: Call, *, has_checkout: bool = True) -> None:
+    def __init__(self, place: Place, deadline: Deadline, *, has_checkout: bool = True) -> None:
         from agent_mail_adapter.patterns import Tree
 
-        self._call, self.has_checkout = call, has_checkout
-        self.roots = call.repository.worktrees()
-        self.tree, self.prefix = Tree(call.repository.top if has_checkout else os.devnull), ""
-        if has_checkout and "binding" in vars(call):
-            self.tree, self.prefix = call.tree, call.on_ledger("")
+        self.repository, self.has_checkout, self._deadline = (
+            place.repository,
+            has_checkout,
+            deadline,
+        )
+        self.roots = place.repository.worktrees()
+        self.tree, self.prefix = Tree(place.repository.top if has_checkout else os.devnull), ""
+        if has_checkout and place.binding:
+            paths = Paths(place.repository, place.binding, place.bindings, deadline)
+            self.tree, self.prefix = paths.tree(), paths.on_ledger("")
 
     def asked(self, path: str) -> list[str]:
-        return [self.prefix + pattern for pattern in self._call.normalised([path], "path")]
+        patterns = normalised(self.repository, [path], self._deadline, "path")
+        return [self.prefix + pattern for pattern in patterns]
 
     def test(self, asked: str) -> Callable[[str], bool]:
         from agent_mail_adapter.patterns import PatternSet
@@ -215,7 +242,7 @@ class PathRules:
         return overlaps
 
 
-def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str], list[str]]:
+def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[str], list[str]]:
     """An entry's threads, paths and lease reasons. A listing is not about all it shows."""
     request, receipt = content.get("request", {}), content.get("receipt", {})
     operation = (receipt or content)["operation"]
@@ -227,7 +254,8 @@ def _subjects(content: dict[str, Any], call: Call) -> tuple[list[str], list[str]
     threads = [part.get("thread") for part in (content, *asked)]
     threads += [part.get("message", {}).get("thread") for part in told]
     prefix = next(
-        (b.prefix for b in call.bindings if b.prefix and b.checkout == request.get("project")), None
+        (b.prefix for b in place.bindings if b.prefix and b.checkout == request.get("project")),
+        None,
     )
     paths = [
         f"{prefix}/{path}" if prefix and not os.path.isabs(path) else path

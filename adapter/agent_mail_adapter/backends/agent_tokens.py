@@ -1,8 +1,11 @@
 """The token that some servers give each agent. It is kept owner-only, and never shown."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
+from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
 
 _KIND = "registration_token"
@@ -17,11 +20,17 @@ def kept(memory: Memory, agent: str) -> str | None:
     return token
 
 
-class Presenter:
-    """The part of a backend that knows which token to present."""
+class BackendBase:
+    """What both backends have: one ledger, and the tokens of that ledger's agents."""
 
+    binding: Binding
     memory: Memory
     _on_trial: tuple[str, str | None] | None = None
+
+    def at(self, binding: Binding, memory: Memory) -> Self:
+        other = copy.copy(self)
+        other.binding, other.memory = binding, memory
+        return other
 
     def wants_agent_tokens(self) -> bool:
         return False

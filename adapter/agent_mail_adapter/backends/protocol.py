@@ -7,7 +7,7 @@ value), `Rejected`, `NotSent` or `Unknown`.
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from agent_mail_adapter.backends.capabilities import Capabilities
 from agent_mail_adapter.backends.needs import Need
@@ -193,6 +193,9 @@ class Backend(Protocol):
 
     @property
     def capabilities(self) -> Capabilities: ...
+
+    def at(self, binding: Binding, memory: Memory) -> Self:
+        """The same connection, for another ledger."""
 
     def discover(self) -> None:
         """Learn now what a write needs to know of the server."""

@@ -18,6 +18,7 @@ from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Check, Receipt
+from agent_mail_adapter.storage import bindings
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
 
@@ -44,8 +45,10 @@ def _advertised(backend: McpBackend) -> dict[str, Any]:
 def _server(call: Call, binding: Binding) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": binding.mode}
     try:
-        memory = Memory(call.database, "")
-        with closing(open_backend(binding, call.deadline, memory, call.bindings)) as backend:
+        memory = Memory(call.database(), "")
+        with closing(
+            open_backend(binding, call.deadline, memory, bindings.load(call.home))
+        ) as backend:
             found["sources"] = {need.name.lower(): backend.sources(need) for need in Need}
             found["capabilities"] = backend.capabilities._asdict()
             if isinstance(backend, McpBackend):

@@ -19,6 +19,7 @@ from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Opt
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import am_binding
 from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft
+from agent_mail_adapter.storage import bindings
 
 CHECKS: dict[str, Callable[[Stage], str]] = {
     "one-ledger": identities.one_ledger,
@@ -85,7 +86,7 @@ def conformance(call: Call, request: ConformanceRequest) -> Verdict:
         finally:
             if file:
                 call.deadline = Deadline(request.timeout_seconds)
-                wanted = draft(call, BindRequest(project=request.project, **stage.binding))
+                wanted = draft(BindRequest(project=request.project, **stage.binding))
                 wanted = wanted._replace(
                     database=am_binding.database(wanted, ()) if request.am else None
                 )
@@ -120,7 +121,7 @@ def _stage(call: Call, request: ConformanceRequest) -> Stage:
         raise invalid("storage_root", "is required with url")
     else:
         # The scratch state folders know nothing of who owns the root.
-        check_ownership(draft(call, request), call.bindings)
+        check_ownership(draft(request), bindings.load(call.home))
     return Stage(project, binding, request.timeout_seconds)
 
 

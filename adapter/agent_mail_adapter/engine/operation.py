@@ -17,7 +17,7 @@ class Operation(NamedTuple):
     summary: str
     example: str
     afterwards: str = ""
-    """`module:function`, which may add to the handler's verdict."""
+    """`module:function`, which may add to the verdict of a handler that takes a `Visit`."""
 
     def load(self) -> "tuple[type[Request], Callable[[Any, Any], Verdict]]":
         model, handler = loaded(self.target)

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.storage import database
@@ -41,15 +43,16 @@ def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
 
 
 @contextmanager
-def glance(
+def another_visit(
     operation: str, home: str, request: Request, deadline: Deadline, call_id: str
-) -> Iterator[Call]:
-    """A call that has seen nothing yet. Any write of its is journaled under `call_id`."""
+) -> Iterator[Visit]:
+    """One that has seen nothing yet. Any write of its is journaled under `call_id`."""
     call = Call(operation, home)
-    call.id, call.request, call.agent, call.deadline = call_id, request, request.agent, deadline
+    call.id = call_id
+    call.begin(request, deadline)
     with call.cleanup:
-        database.wait_no_longer(call.database, deadline)
-        yield call
+        database.wait_no_longer(call.database(), deadline)
+        yield enter(site_of(call, repository_at(request.project)))
 
 
 class Backoff:

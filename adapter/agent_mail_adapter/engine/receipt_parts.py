@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Lease, Mail, Profile
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
 
 if TYPE_CHECKING:
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def reservations(
-    call: Call, leases: Iterable[Lease], *, ended: bool = False
+    visit: Visit, leases: Iterable[Lease], *, ended: bool = False
 ) -> list[typed.Reservation]:
-    now = call.backend.now()
+    now = visit.backend.now()
     return [
         {
             "id": lease.id,
@@ -31,10 +31,10 @@ def reservations(
     ]
 
 
-def conflict(call: Call, path: str, lease: Lease, witness: str | None) -> typed.Conflict:
+def conflict(visit: Visit, path: str, lease: Lease, witness: str | None) -> typed.Conflict:
     return {
         "path": _encodable(path),
-        "reservation": reservations(call, [lease])[0],
+        "reservation": reservations(visit, [lease])[0],
         "witness": witness and _encodable(witness),
     }
 

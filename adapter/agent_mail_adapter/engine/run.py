@@ -14,6 +14,9 @@ from pydantic import ValidationError
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation, loaded
+from agent_mail_adapter.engine.paths import normalised
+from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, refused
 from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, FieldError, Receipt
@@ -61,25 +64,43 @@ def execute(
 
     def work(call: Call) -> Verdict:
         model, handler = operation.load()
-        call.request = request = validated(model, fields)
-        call.agent = request.agent
-        call.deadline = deadline or Deadline(request.timeout_seconds)
+        request = validated(model, fields)
+        call.begin(request, deadline or Deadline(request.timeout_seconds))
         _require_variables(request, typed)
         if _has_nothing_to_audit(call):
             raise origin.no_journal(call.home)
         with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
-            database.wait_no_longer(call.database, call.deadline)
-        if _is_audit(call) and origin.is_replaced(call.home, call.database):
+            database.wait_no_longer(call.database(), call.deadline)
+        if _is_audit(call) and origin.is_replaced(call.home, call.database()):
             call.not_observed.append("Calls before this journal, which took another's place.")
-        try:
-            verdict = handler(call, request)
-        except Verdict as raised:
-            verdict = raised
-        if operation.afterwards:
-            loaded(operation.afterwards)[0](call, verdict)
-        return verdict
+        return _handled(call, request, handler, operation.afterwards)
 
     return _conclude(Call(operation.name, state_home(home)), work, typed)
+
+
+def _handled(
+    call: Call, request: Request, handler: Callable[[Any, Any], Verdict], afterwards: str
+) -> Verdict:
+    """Take the steps, in the order in which causes rank, as far as the handler's first parameter
+    asks: `call`, `site` or `visit`."""
+    wants = getattr(handler, "__annotations__", {}).keys() & {"site", "visit"}
+    if not wants:
+        return handler(call, request)
+    repository = repository_at(request.project)
+    given = getattr(request, "paths", ())
+    patterns = normalised(repository, given, call.deadline) if given else ()
+    site = site_of(call, repository)
+    site.paths.asked = [site.paths.on_ledger(pattern) for pattern in patterns]
+    if "site" in wants:
+        return handler(site, request)
+    visit = enter(site)
+    try:
+        verdict = handler(visit, request)
+    except Verdict as raised:
+        verdict = raised
+    if afterwards:
+        loaded(afterwards)[0](visit, verdict)
+    return verdict
 
 
 def record(
@@ -203,10 +224,9 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
     code = "timeout" if verdict.code == "nothing_sent" and call.wrote else verdict.code
     if outcome is Outcome.UNAVAILABLE and call.wrote:
         outcome = Outcome.DEGRADED
-    opened = vars(call)
-    given = opened["request"].project if "request" in opened else None
+    given = call.request and call.request.project
     content = {
-        "project": call.binding.project_key if "binding" in opened else given,
+        "project": call.binding.project_key if call.binding else given,
         "agent": call.agent,
         "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
         **verdict.fields,
@@ -234,16 +254,15 @@ def _as_journaled(request: Request) -> dict[str, Any]:
 
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
-    opened = vars(call)
     try:
         if _has_nothing_to_audit(call):
             return receipt
-        request, content = opened.get("request"), json.loads(receipt.to_json())
+        request, content = call.request, json.loads(receipt.to_json())
         content.pop("entries", None)  # They are in the journal already.
         journal.append(
-            call.database,
+            call.database(),
             "receipt",
-            mailbox=call.binding.mailbox if "binding" in opened else None,
+            mailbox=call.binding.mailbox if call.binding else None,
             request=request and _as_journaled(request),
             receipt=content,
         )
@@ -265,5 +284,5 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
             }
         return receipt.model_copy(update=update)
     with suppress(sqlite3.Error, OSError, Verdict):  # The next call tries again.
-        origin.keep(call.home, call.database)
+        origin.keep(call.home, call.database())
     return receipt

@@ -9,6 +9,7 @@ from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.hooks.clients import CLIENTS
 from agent_mail_adapter.hooks.events import edits_in, read_event
 from agent_mail_adapter.hooks.judge import HookRequest, files_of, judge
@@ -56,10 +57,12 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         nonlocal checkout, patterns
         report(seconds=request.timeout_seconds)
         given = event()
-        files = files_of(call, edits_in(given, request.client), request.require)
+        edits = edits_in(given, request.client)
+        site = edits and site_of(call, repository_at(request.project))
+        files = files_of(site, edits, request.require) if site else {}
         paths = tuple(printable(name) for group in files.values() for name in group)
         call.request = _Firing.model_construct(**dict(request), paths=paths)
-        verdict, checkout, patterns = judge(call, files, given.get("cwd"))
+        verdict, checkout, patterns = judge(call, request, files, given.get("cwd"))
         return verdict
 
     class Hook(Operation):

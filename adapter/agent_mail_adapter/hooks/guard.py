@@ -15,6 +15,8 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
@@ -52,18 +54,20 @@ def guard(call: Call, request: GuardRequest) -> Verdict:
         return Verdict(Outcome.SKIPPED, "bypassed", summary)
     if request.warn:
         call.observed.append("AGENT_MAIL_GUARD_MODE is warn, so the guard stops nothing.")
-    if call.repository.common_dir is None:
+    repository = repository_at(request.project)
+    if repository.common_dir is None:
         raise invalid("project", "must be a git repository")
-    top, prefix = request.submodule or call.repository.top, ""
+    top, prefix = request.submodule or repository.top, ""
     if request.submodule:
-        prefix = superprojects(Repository(top))[call.repository.top]
+        prefix = superprojects(Repository(top))[repository.top]
     changes = Changes(top, call.deadline)
     files = changes.staged() if request.stage == "commit" else _pushed(changes, request)
     if not files:
         return ok(f"This {request.stage} changes no file.")
     changes.forget_repository()
-    call.agent = call.agent or writer_in(call, call.repository.top)
-    return check_files(call, sorted(prefix + file for file in files), "unclaimed")
+    visit = enter(site_of(call, repository))
+    call.agent = call.agent or writer_in(visit, repository.top)
+    return check_files(visit, sorted(prefix + file for file in files), "unclaimed")
 
 
 @cache

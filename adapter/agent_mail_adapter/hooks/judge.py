@@ -8,7 +8,9 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.polling import glance
+from agent_mail_adapter.engine.polling import another_visit
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.hooks.clients import DEFAULT_SECONDS, ClientName
 from agent_mail_adapter.hooks.events import Edit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
@@ -47,53 +49,55 @@ def _touched(edit: Edit, require: Requirement) -> Iterator[tuple[str, Requiremen
             yield entry, "unclaimed"
 
 
-def files_of(call: Call, edits: Sequence[Edit], require: Requirement) -> Files:
+def files_of(site: Site, edits: Sequence[Edit], require: Requirement) -> Files:
     files: Files = {}
     for path, need in dict.fromkeys(pair for edit in edits for pair in _touched(edit, require)):
-        if top := checkout_of(call, os.path.dirname(path)):
+        if top := checkout_of(site, os.path.dirname(path)):
             files.setdefault((top, need), []).append(
                 os.path.relpath(path, top).replace(os.sep, "/")
             )
     return files
 
 
-def _advised(call: Call, name: str, folder: object) -> str:
+def _advised(visit: Visit, name: str, folder: object) -> str:
     """The pattern for this file that a denial tells the agent to reserve or wait for."""
-    pattern, path = as_typed(name), call.on_ledger(name)
-    if call.tree.exists(path):
+    pattern, path = as_typed(name), visit.paths.on_ledger(name)
+    if visit.paths.tree().exists(path):
         return pattern
-    if call.tree.may_be_folder(path):
+    if visit.paths.tree().may_be_folder(path):
         # A new `NOTICE` could be a folder, which `**/*.py` is in the way of. `NOTIC[E]` cannot.
-        ledger = look(call, lambda _: ())
-        asked = ledger.in_the_way(call.on_ledger(pattern), call.agent, exclusive=True)
+        ledger = look(visit, lambda _: ())
+        asked = ledger.in_the_way(visit.paths.on_ledger(pattern), visit.call.agent, exclusive=True)
         if any(witness != path for _, witness in asked):
             pattern = re.sub(r"([A-Za-z0-9])([^A-Za-z0-9/]*)\Z", r"[\1]\2", pattern)
     # From another folder, a new name may be refused as a mistake for one that exists there.
-    return pattern if folder == call.repository.top else f":/{pattern}"
+    return pattern if folder == visit.repository.top else f":/{pattern}"
 
 
-def judge(call: Call, files: Files, folder: object) -> tuple[Verdict, str, list[str]]:
+def judge(
+    call: Call, asked: Request, files: Files, folder: object
+) -> tuple[Verdict, str, list[str]]:
     """The verdict that counts, with the checkout and the patterns that it is about.
 
     `folder` is where the agent runs its commands.
     """
     worst = ok("The event edits no file of this project.", code="outside"), "", list[str]()
     for (top, require), names in files.items():
-        request = call.request.model_copy(update={"project": top})
-        with glance(call.operation, call.home, request, call.deadline, call.id) as inner:
-            inner.agent = request.agent or writer_in(inner, top)
-            if inner.agent is None:
+        request = asked.model_copy(update={"project": top})
+        with another_visit(call.operation, call.home, request, call.deadline, call.id) as visit:
+            visit.call.agent = request.agent or writer_in(visit, top)
+            if visit.call.agent is None:
                 raise refused(
                     "no_identity",
                     f"AGENT_NAME is unset and nobody is recorded as writing in {top}; run `ama "
                     "register --project DIR --worktree DIR --program P --model M` with that folder "
                     "as DIR, and with --agent and your own name or with --generate-name.",
                 )
-            agent = inner.me().name
+            agent = visit.me().name
             links = [name for name in names if os.path.islink(os.path.join(top, name))]
-            verdict = check_files(inner, names, require, removed=links)  # Their targets are listed.
+            verdict = check_files(visit, names, require, removed=links)  # Their targets are listed.
             denied = [] if verdict.outcome is Outcome.OK else names
-            patterns = [_advised(inner, name, folder) for name in denied[:_MOST_ADVISED]]
+            patterns = [_advised(visit, name, folder) for name in denied[:_MOST_ADVISED]]
         if verdict.outcome is Outcome.CONFLICT or worst[0].outcome is Outcome.OK:
             worst, call.agent = (verdict, top, patterns), agent
         if verdict.outcome is Outcome.CONFLICT:

@@ -12,6 +12,7 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.hooks.clients import CLIENTS
 from agent_mail_adapter.hooks.command import parser
 from agent_mail_adapter.hooks.judge import HookRequest
@@ -28,7 +29,7 @@ def _command_line(call: Call, request: HookRequest) -> str:
     module = [sys.executable, "-P", "-m", "agent_mail_adapter"]
     words = [os.path.abspath(sys.argv[0])] if is_script else module
     words += ["hook", "--client", request.client, "--require", request.require]
-    words += ["--project", call.repository.main]
+    words += ["--project", repository_at(request.project).main]
     words += ["--agent", request.agent] if request.agent else []
     if "timeout_seconds" in request.model_fields_set:
         words += ["--timeout", f"{request.timeout_seconds:g}"]

@@ -7,22 +7,21 @@ key carries a second, for the key alone, by which any host can tell that the key
 import json
 import os
 import shlex
-import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.write_log import WriteLog
+from agent_mail_adapter.hosted_email.fields import InboxRequest
 from agent_mail_adapter.hosted_email.results import KEY_IN_USE, Draft, EmailResult, Sent
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.storage.database import transaction
 from agent_mail_adapter.storage.journal import digest
-from agent_mail_adapter.storage.locks import turn
 from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.writes import State, Write, Writes
+from agent_mail_adapter.storage.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service
@@ -51,14 +50,14 @@ def _key_reused(key: str | None) -> Verdict:
 class Outbox:
     """One inbox's writes. The inbox is their sender, so a key means the same to every agent."""
 
-    def __init__(self, call: Call, inbox: str) -> None:
-        self._call, self._inbox = call, inbox
+    def __init__(self, call: Call, request: InboxRequest) -> None:
+        self._call, self._request, self._inbox = call, request, request.inbox
         self._mailbox = f"email:{base_url()}"
-        self._writes = Writes(call.database, self._mailbox)
-        self._memory = Memory(call.database, self._mailbox)
+        place = f"{self._mailbox} {request.inbox.lower()}"
+        self._writes = WriteLog(call, self._mailbox, place, doubled_by_a_repeat=[call.operation])
+        self._memory = Memory(call.database(), self._mailbox)
         # Held until the receipt, so that no other call takes a write in flight for a lost one.
-        subject = f"{self._mailbox} {inbox.lower()}"
-        call.cleanup.enter_context(turn(call.home, subject, call.deadline))
+        call.cleanup.enter_context(self._writes.turn())
 
     @cached_property
     def _service(self) -> "Service":
@@ -74,9 +73,9 @@ class Outbox:
         service = self._service
         found = self._made_elsewhere(key, label) if key else None
         detail = {**letter, "content": content, "label": label}
-        context = {"call": self._call.id, "project": self._call.request.project}
+        context = {"call": self._call.id, "project": self._request.project}
         write = self._writes.begin(
-            operation, self._inbox, detail, key=key, model=type(self._call.request), **context
+            operation, self._inbox, detail, key=key, model=type(self._request), **context
         )
         if found:
             return self._already(self._landed(write, found))
@@ -85,7 +84,7 @@ class Outbox:
             made = make(service, token, [label, token] if key else [label])
         except (NotSent, Rejected):
             self._call.wrote = False
-            self._settle(write, "failed")
+            self._writes.settle(write, "failed")
             raise
         except Unknown as failure:
             if not (found := self._look_for(write)):
@@ -113,7 +112,7 @@ class Outbox:
             return refused("nothing_to_abandon", f"{self._inbox} has no such unresolved write.")
         if found := self._look_for(write):
             return self._already(self._landed(write, found), "nothing was given up")
-        self._settle(write, "abandoned")
+        self._writes.settle(write, "abandoned")
         return ok(
             f"Gave up on {write.operation} {write.id}; it may be made again, and may then stand "
             "twice.",
@@ -134,7 +133,7 @@ class Outbox:
 
     def _repeated(self, write: Write) -> Verdict:
         if write.state != "unknown":
-            self._settle(write, write.state)
+            self._writes.settle(write, "done")
             return self._already(self._memory.get(_RESULTS, write.id))
         if found := self._look_for(write):
             return self._already(self._landed(write, found))
@@ -158,7 +157,7 @@ class Outbox:
         except Verdict as failure:
             if failure.code == "key_reused":
                 self._call.wrote = False
-                self._settle(write, "failed")
+                self._writes.settle(write, "failed")
                 raise
             self._call.not_observed.append(f"The inbox: {failure.summary}")
             return None
@@ -175,22 +174,11 @@ class Outbox:
 
     def _landed(self, write: Write, made: Made) -> dict[str, Any]:
         result = _result(write.operation, self._inbox, made)
-        with transaction(self._call.database):
+        with transaction(self._call.database()):
             self._memory.set(_RESULTS, result, write.id)
-            self._settle(write, "done" if write.key else "landed")
+            is_told = write.key or write.operation == self._call.operation
+            self._writes.settle(write, "done" if is_told else "landed")
         return result
-
-    def _settle(self, write: Write, state: State) -> None:
-        """Without a key, a write is only `landed` until its sender has a receipt for it."""
-        self._writes.settle(write, state)
-        self._call.unresolved.pop(write.id, None)
-
-        def after_receipt(interruption: object, *_: object) -> None:
-            with suppress(sqlite3.Error):
-                self._writes.settle(write, state if interruption else "done")
-
-        if state == "landed" and self._call.operation == write.operation:
-            self._call.cleanup.push(after_receipt)
 
     def _already(self, result: dict[str, Any], so: str = "nothing was sent again") -> Verdict:
         if "draft" in result:

@@ -96,8 +96,8 @@ def _once(
     def make(service: "Service", token: str, labels: list[str]) -> Made:
         return method_of(service)(token, **letter.for_service(labels))
 
-    return Outbox(call, letter.inbox).once(letter.content(), letter.key, make)
+    return Outbox(call, letter).once(letter.content(), letter.key, make)
 
 
 def abandon(call: Call, request: AbandonRequest) -> Verdict:
-    return Outbox(call, request.inbox).abandon(request.write, request.key)
+    return Outbox(call, request).abandon(request.write, request.key)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unknown
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.reading import message_in
 from agent_mail_adapter.mail.recipients import Received
@@ -30,31 +30,31 @@ class AckRequest(AgentRequest):
     message: Annotated[Id, Option(metavar="N")] = Field(description="The message's id.")
 
 
-def owed_by(call: Call, agent: str) -> tuple[list[Mail], bool]:
+def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
     """What the agent has not acknowledged, and whether that alone is known to be all.
 
     Some servers cut the list before filtering it, so there a short list proves nothing.
     """
-    is_whole = call.backend.capabilities.lists_are_whole
+    is_whole = visit.backend.capabilities.lists_are_whole
     limit = _WHOLE_VIEW if is_whole else _LARGEST_SAFE_VIEW
-    owed = call.backend.unacknowledged(agent, limit)
+    owed = visit.backend.unacknowledged(agent, limit)
     return owed, is_whole and len(owed) < limit
 
 
-def _told_by_the_server(call: Call, agent: str, mail: Mail) -> bool | None:
+def _told_by_the_server(visit: Visit, agent: str, mail: Mail) -> bool | None:
     """Whether the agent has acknowledged, where the server shows that of a single message."""
-    if (named := recipients.as_told(call, mail.id)) is None:
+    if (named := recipients.as_told(visit, mail.id)) is None:
         return None
     own = [each.has_acknowledged for each in named if each.name.lower() == agent.lower()]
     return all(own) if own else None
 
 
-def _require_reach(call: Call, agent: str, owed: list[Mail], absent: Iterable[Received]) -> None:
+def _require_reach(visit: Visit, agent: str, owed: list[Mail], absent: Iterable[Received]) -> None:
     """A list that may be cut speaks only for the mail that it reaches back to."""
     oldest = min((mail.created for mail in owed), default=math.inf)
     beyond = (each for each in absent if each.mail.created <= oldest)
     deepest = max(beyond, key=lambda each: each.newer, default=None)
-    if deepest and not call.backend.unacknowledged_reaches(agent, len(owed), deepest.newer):
+    if deepest and not visit.backend.unacknowledged_reaches(agent, len(owed), deepest.newer):
         raise degraded(
             "proof_incomplete",
             f"The server's list of what {agent} owes may be cut before message {deepest.mail.id}; "
@@ -63,20 +63,20 @@ def _require_reach(call: Call, agent: str, owed: list[Mail], absent: Iterable[Re
         )
 
 
-def unacknowledged(call: Call, agent: str, messages: Sequence[Mail]) -> list[Mail]:
+def unacknowledged(visit: Visit, agent: str, messages: Sequence[Mail]) -> list[Mail]:
     """Those of the messages that this recipient still owes. The rest are proven acknowledged."""
-    told = {mail.id: _told_by_the_server(call, agent, mail) for mail in messages}
+    told = {mail.id: _told_by_the_server(visit, agent, mail) for mail in messages}
     if None not in told.values():
         return [mail for mail in messages if not told[mail.id]]
-    owed, whole = owed_by(call, agent)
+    owed, whole = owed_by(visit, agent)
     pending = {mail.id for mail in owed}
     if rest := {mail.id: mail for mail in messages if mail.id not in pending}:
         # Read second, so that what is within the inbox's reach was within the list's too.
-        found, sure = recipients.received(call, agent, rest)
+        found, sure = recipients.received(visit, agent, rest)
         if not whole:
-            _require_reach(call, agent, owed, found.values())
+            _require_reach(visit, agent, owed, found.values())
         for mail in (mail for mail in rest.values() if mail.id not in found):
-            named = addressees(recipients.as_remembered(call, mail))
+            named = addressees(recipients.as_remembered(visit, mail))
             if sure and agent.lower() not in named:
                 raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
             raise degraded(
@@ -92,17 +92,19 @@ def addressees(mail: Mail) -> dict[str, str]:
     return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
 
 
-def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.Pending]":
+def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.Pending]":
     by_recipient: dict[str, tuple[str, dict[int, Mail]]] = {}
     for mail, name in pairs:
         by_recipient.setdefault(name.lower(), (name, {}))[1][mail.id] = mail
     pending: list[tuple[int, str]] = []
     for name, messages in by_recipient.values():
         try:
-            pending += [(m.id, name) for m in unacknowledged(call, name, list(messages.values()))]
+            pending += [(m.id, name) for m in unacknowledged(visit, name, list(messages.values()))]
         except Rejected as error:
-            known = (addressees(recipients.as_remembered(call, mail)) for mail in messages.values())
-            if not any(name.lower() in names for names in known) and not call.roster().agent(name):
+            known = (
+                addressees(recipients.as_remembered(visit, mail)) for mail in messages.values()
+            )
+            if not any(name.lower() in names for names in known) and not visit.roster().agent(name):
                 raise refused("not_a_recipient", f"{name} is not in this project.") from None
             raise degraded(
                 error.code if error.code == "agent_token_needed" else "proof_incomplete",
@@ -112,18 +114,18 @@ def pending_among(call: Call, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.
     return [{"message": message, "recipient": name} for message, name in sorted(pending)]
 
 
-def sender_of(call: Call, mail: Mail) -> str:
+def sender_of(visit: Visit, mail: Mail) -> str:
     """The list of unacknowledged mail may leave the sender out."""
-    sender: str | None = mail.sender or recipients.recalled(call, "sender", mail)
+    sender: str | None = mail.sender or recipients.recalled(visit, "sender", mail)
     if sender is None:
-        full = call.backend.message(mail.id, mail.thread)
+        full = visit.backend.message(mail.id, mail.thread)
         sender = full.sender if full else ""
-        recipients.memorise(call, "sender", {mail: sender})
+        recipients.memorise(visit, "sender", {mail: sender})
     return sender
 
 
-def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]:
-    messages, whole = call.backend.thread(thread, bodies=bodies)
+def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mail]:
+    messages, whole = visit.backend.thread(thread, bodies=bodies)
     if not whole:
         raise degraded(
             "thread_incomplete",
@@ -132,24 +134,24 @@ def whole_thread(call: Call, thread: str, *, bodies: bool = False) -> list[Mail]
     return messages
 
 
-def ack(call: Call, request: AckRequest) -> Verdict:
-    me = call.me().name
-    mail = message_in(call, request.thread, request.message)
+def ack(visit: Visit, request: AckRequest) -> Verdict:
+    me = visit.me().name
+    mail = message_in(visit, request.thread, request.message)
     try:
-        with call.writing("ack", {"message": mail.id}, thread=mail.thread):
-            if not call.backend.acknowledge(me, mail.id):
+        with visit.writing("ack", {"message": mail.id}, thread=mail.thread):
+            if not visit.backend.acknowledge(me, mail.id):
                 raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
     except Unknown as failure:
         try:
-            landed = mail.ack_required and not unacknowledged(call, me, [mail])
+            landed = mail.ack_required and not unacknowledged(visit, me, [mail])
         except Verdict:
             landed = False
         if not landed:
             return failure
     # An acknowledgement counts once however often it lands, so this settles earlier tries too.
-    for write in call.writes.in_state("unknown", agent=me):
+    for write in visit.writes.in_state("unknown", agent=me):
         if write.operation == "ack" and write.detail["message"] == mail.id:
-            call.settle(write, "done")
+            visit.writes.settle(write, "done")
     return ok(
         f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
         acknowledged=[{"message": mail.id, "recipient": me, "thread": mail.thread}],

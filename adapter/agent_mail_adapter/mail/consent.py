@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
@@ -32,32 +32,32 @@ class Answer(NamedTuple):
     at: float
 
 
-def caller(call: Call) -> Party:
-    return Party(call.me().name, call.roster())
+def caller(visit: Visit) -> Party:
+    return Party(visit.me().name, visit.roster())
 
 
-def links_of(call: Call, agent: str) -> "list[Link]":
-    backend = mcp_backend(call, "contacts")
+def links_of(visit: Visit, agent: str) -> "list[Link]":
+    backend = mcp_backend(visit, "contacts")
     from agent_mail_adapter.backends.mcp.contacts import links
 
     return links(backend, agent)
 
 
-def links_if_any(call: Call, agent: str) -> "list[Link]":
+def links_if_any(visit: Visit, agent: str) -> "list[Link]":
     """For what must also work where the server has no contacts."""
     try:
-        return links_of(call, agent)
+        return links_of(visit, agent)
     except NotSent as failure:
         if failure.code != "unsupported":
             raise
         return []
 
 
-def _readable_links(call: Call, agent: str) -> "list[Link]":
+def _readable_links(visit: Visit, agent: str) -> "list[Link]":
     try:
-        return links_if_any(call, agent)
+        return links_if_any(visit, agent)
     except Rejected as failure:
-        call.not_observed.append(f"{agent}'s contacts. {failure.summary}")
+        visit.call.not_observed.append(f"{agent}'s contacts. {failure.summary}")
         return []
 
 
@@ -76,31 +76,31 @@ def unsigned(link: "Link", sender: Party) -> tuple[str, str | None]:
     return (signature[1], signature[2]) if signature else (link.reason, None)
 
 
-def _journal(call: Call) -> Memory:
+def _journal(visit: Visit) -> Memory:
     """Shared by all of this host's projects: one answers, and another sends."""
-    return Memory(call.database, "contacts")
+    return Memory(visit.call.database(), "contacts")
 
 
 def _name(*parties: Party) -> str:
     return " ".join(f"{party.address}#{party.project.fingerprint}" for party in parties)
 
 
-def policy_of(call: Call, party: Party) -> str | None:
-    policy: str | None = _journal(call).get("policy", _name(party))
+def policy_of(visit: Visit, party: Party) -> str | None:
+    policy: str | None = _journal(visit).get("policy", _name(party))
     return policy
 
 
-def keep_policy(call: Call, party: Party, policy: str) -> None:
-    _journal(call).set("policy", policy, _name(party))
+def keep_policy(visit: Visit, party: Party, policy: str) -> None:
+    _journal(visit).set("policy", policy, _name(party))
 
 
-def answer_to(call: Call, sender: Party, target: Party) -> Answer | None:
-    kept = _journal(call).get("answer", _name(sender, target))
+def answer_to(visit: Visit, sender: Party, target: Party) -> Answer | None:
+    kept = _journal(visit).get("answer", _name(sender, target))
     return kept and Answer(*kept)
 
 
-def keep_answer(call: Call, sender: Party, target: Party, answer: Answer | None) -> None:
-    _journal(call).set("answer", answer, _name(sender, target))
+def keep_answer(visit: Visit, sender: Party, target: Party, answer: Answer | None) -> None:
+    _journal(visit).set("answer", answer, _name(sender, target))
 
 
 def candidates(links: "Sequence[Link]", sender: Party, target: Party) -> "tuple[list[Link], bool]":
@@ -110,46 +110,46 @@ def candidates(links: "Sequence[Link]", sender: Party, target: Party) -> "tuple[
     return exact or [link for link, project in named if project is None], bool(exact)
 
 
-def standing(call: Call, links: "Sequence[Link]", sender: Party, target: Party) -> Standing:
+def standing(visit: Visit, links: "Sequence[Link]", sender: Party, target: Party) -> Standing:
     found, exact = candidates(links, sender, target)
-    answer = answer_to(call, sender, target)
+    answer = answer_to(visit, sender, target)
     if blocked := next((link for link in found if link.status == "blocked"), None):
         if answer is None or answer.accepted:  # Any other client's send would erase it.
-            keep_answer(call, sender, target, Answer(False, blocked.updated))
+            keep_answer(visit, sender, target, Answer(False, blocked.updated))
         return Standing("denied", blocked)
     link = max(found, key=lambda link: (link.reason not in _AUTOMATIC, link.updated), default=None)
     accepted = bool(answer and answer.accepted)
-    status = status_of(call, link, accepted) if link else "none"
+    status = status_of(visit, link, accepted) if link else "none"
     approved_since = link and answer and status == "approved" and link.updated > answer.at
     if answer and not accepted and not approved_since:
         return Standing("denied", link)
     is_sure = exact or accepted or sender.project.key == target.project.key
     if status in ("approved", "pending") and not is_sure:
-        is_sure = len(found) == 1 and call.backend.home_of(target.name) == target.project.key
+        is_sure = len(found) == 1 and visit.backend.home_of(target.name) == target.project.key
     return Standing(status, link) if is_sure else Standing("none")
 
 
-def status_of(call: Call, link: "Link", accepted: bool = False) -> Status:
+def status_of(visit: Visit, link: "Link", accepted: bool = False) -> Status:
     if link.status not in ("approved", "pending"):
         return "denied"
     if link.reason in _AUTOMATIC and not (accepted and link.status == "approved"):
         return "automatic"
-    if link.expires is not None and link.expires <= call.backend.now():
+    if link.expires is not None and link.expires <= visit.backend.now():
         return "expired"
     return "approved" if link.status == "approved" else "pending"
 
 
-def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
-    name = target.seen_from(call.binding.project_key)
+def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
+    name = target.seen_from(visit.binding.project_key)
     if status == "denied":
         raise refused(
             "contact_denied",
-            f"{name} has denied contact from {call.agent}, so nothing was sent; only its own "
+            f"{name} has denied contact from {visit.call.agent}, so nothing was sent; only its own "
             "`ama contact respond --accept` changes that.",
         )
-    if policy_of(call, target) == "block_all":
+    if policy_of(visit, target) == "block_all":
         raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
-    if target.project.key != call.binding.project_key and naming.would_double(call, call.me()):
+    if target.project.key != visit.binding.project_key and naming.would_double(visit, visit.me()):
         raise refused(
             "no_stand_in",
             f"Each message to {name} would leave a new agent in that project and come from it, as "
@@ -157,29 +157,29 @@ def refuse_if_shut_out(call: Call, target: Party, status: Status) -> None:
         )
 
 
-def require(call: Call, targets: Sequence[Party]) -> None:
+def require(visit: Visit, targets: Sequence[Party]) -> None:
     """Refuse, unless the caller may write to each of them."""
-    me, here = caller(call), call.binding.project_key
-    keep_promises(call)  # The send that follows makes the server sweep.
+    me, here = caller(visit), visit.binding.project_key
+    keep_promises(visit)  # The send that follows makes the server sweep.
     others = [target for target in targets if target.address != me.address]
     if not others:
         return
     all_here = all(target.project.key == here for target in others)
-    links = (_readable_links if all_here else links_of)(call, me.name)
+    links = (_readable_links if all_here else links_of)(visit, me.name)
     for target in others:
-        status = standing(call, links, me, target).status
-        refuse_if_shut_out(call, target, status)
+        status = standing(visit, links, me, target).status
+        refuse_if_shut_out(visit, target, status)
         if status != "approved":
-            _require_no_link(call, target, status)
+            _require_no_link(visit, target, status)
 
 
-def _require_no_link(call: Call, target: Party, status: Status) -> None:
-    policy, is_here = policy_of(call, target), target.project.key == call.binding.project_key
-    name = target.seen_from(call.binding.project_key)
+def _require_no_link(visit: Visit, target: Party, status: Status) -> None:
+    policy, is_here = policy_of(visit, target), target.project.key == visit.binding.project_key
+    name = target.seen_from(visit.binding.project_key)
     if status == "pending" and not (is_here and policy == "open"):
         raise refused(
             "contact_pending",
-            f"{name} has not answered {call.agent}'s contact request, so nothing was sent; send "
+            f"{name} has not answered {visit.call.agent}'s contact request, so nothing was sent; send "
             "again once it has accepted.",
         )
     if not is_here or policy == "contacts_only":
@@ -198,7 +198,7 @@ def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
     )
 
 
-def explained(call: Call, failure: Rejected) -> Verdict:
+def explained(visit: Visit, failure: Rejected) -> Verdict:
     """The server's own refusal of a send for want of consent, with what to do about it."""
     if "not accepting messages" in failure.summary:
         summary = "A recipient's policy is block_all, so nothing was sent."
@@ -208,7 +208,7 @@ def explained(call: Call, failure: Rejected) -> Verdict:
         return failure
     names = unlinked[1].split(", ")
     linked = {
-        link.to for link in _readable_links(call, call.me().name) if link.status == "approved"
+        link.to for link in _readable_links(visit, visit.me().name) if link.status == "approved"
     }
     if missing := [name for name in names if name not in linked]:
         return refused(

@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.mcp import contacts as server
 from agent_mail_adapter.backends.protocol import Rejected, Unknown
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.unknown_writes import is_overdue, still_unknown
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
 from agent_mail_adapter.models.clock import moment
@@ -16,7 +16,7 @@ from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Option, R
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import visits
 from agent_mail_adapter.project.addresses import Address, Party
-from agent_mail_adapter.project.visits import parties, visit
+from agent_mail_adapter.project.visits import parties
 from agent_mail_adapter.reservations.promises import keep_promises
 from agent_mail_adapter.storage.writes import Write
 
@@ -72,10 +72,10 @@ class PolicyRequest(AgentRequest):
     policy: Annotated[Policy, Option(positional=True)] = Field(description="Who may write to you.")
 
 
-def _shown(call: Call, sender: Party, to: str, found: Standing) -> "typed.Contact":
+def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Contact":
     link = found.link
     return {
-        "sender": sender.seen_from(call.binding.project_key),
+        "sender": sender.seen_from(visit.binding.project_key),
         "to": to,
         "status": found.status,
         "reason": link and consent.unsigned(link, sender)[0],
@@ -83,37 +83,37 @@ def _shown(call: Call, sender: Party, to: str, found: Standing) -> "typed.Contac
     }
 
 
-def _other(call: Call, field: str, address: str) -> tuple[Party, Party]:
-    visits.mcp_backend(call, _FEATURE)
-    me, [other] = consent.caller(call), parties(call, (address,))
+def _other(visit: Visit, field: str, address: str) -> tuple[Party, Party]:
+    visits.mcp_backend(visit, _FEATURE)
+    me, [other] = consent.caller(visit), parties(visit, (address,))
     if other.address == me.address:
         raise invalid(field, "must be another agent than the caller")
     return me, other
 
 
-def _standing(call: Call, sender: Party, target: Party) -> Standing:
-    links = consent.links_of(visit(call, sender.project), sender.name)
-    return consent.standing(call, links, sender, target)
+def _standing(visit: Visit, sender: Party, target: Party) -> Standing:
+    links = consent.links_of(visit.elsewhere(sender.project), sender.name)
+    return consent.standing(visit, links, sender, target)
 
 
-def _unanswered(call: Call, operation: str, other: Party) -> list[Write]:
-    unknown = call.writes.in_state("unknown", agent=call.agent)
+def _unanswered(visit: Visit, operation: str, other: Party) -> list[Write]:
+    unknown = visit.writes.in_state("unknown", agent=visit.call.agent)
     return [w for w in unknown if w.operation == operation and w.detail["with"] == other.address]
 
 
-def request(call: Call, request: ContactRequest) -> Verdict:
-    me, target = _other(call, "to", request.to)
-    name = target.seen_from(call.binding.project_key)
-    with call.turn():
-        found = _standing(call, me, target)
+def request(visit: Visit, request: ContactRequest) -> Verdict:
+    me, target = _other(visit, "to", request.to)
+    name = target.seen_from(visit.binding.project_key)
+    with visit.writes.turn():
+        found = _standing(visit, me, target)
         # A new request would turn a denial, or an approval, back into a pending one.
-        consent.refuse_if_shut_out(call, target, found.status)
+        consent.refuse_if_shut_out(visit, target, found.status)
         is_new = found.status not in ("approved", "pending")
         if is_new:
-            found = _ask(call, me, target, request)
-        for write in _unanswered(call, "contact request", target):
-            call.settle(write, "done")
-    contacts = [_shown(call, me, name, found)]
+            found = _ask(visit, me, target, request)
+        for write in _unanswered(visit, "contact request", target):
+            visit.writes.settle(write, "done")
+    contacts = [_shown(visit, me, name, found)]
     if found.status == "approved":
         return ok(f"{name} has approved {me.name}.", code="already_approved", contacts=contacts)
     return ok(
@@ -125,49 +125,49 @@ def request(call: Call, request: ContactRequest) -> Verdict:
     )
 
 
-def _ask(call: Call, me: Party, target: Party, request: ContactRequest) -> Standing:
-    for write in _unanswered(call, "contact request", target):
+def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Standing:
+    for write in _unanswered(visit, "contact request", target):
         if not is_overdue(write):
-            raise still_unknown(call, write)
-        call.settle(write, "failed")
-    keep_promises(visit(call, target.project))  # The request is a message there.
+            raise visit.writes.still_unknown(write)
+        visit.writes.settle(write, "failed")
+    keep_promises(visit.elsewhere(target.project))  # The request is a message there.
     backend, reason = (
-        visits.mcp_backend(call, _FEATURE),
+        visits.mcp_backend(visit, _FEATURE),
         consent.signed(request.reason, me, target),
     )
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
     try:
-        with call.writing("contact request", {"with": target.address}):
+        with visit.writing("contact request", {"with": target.address}):
             whom = (me.name, target.name, target.project.key)
             server.request(backend, *whom, reason, request.ttl_seconds)
     except (Unknown, Rejected) as error:
         failure = error
-        call.not_observed.append(f"That {target.name} was told of the request.")
-    found = _standing(call, me, target)
+        visit.call.not_observed.append(f"That {target.name} was told of the request.")
+    found = _standing(visit, me, target)
     if found.status not in ("pending", "approved"):
         raise failure
     return found
 
 
-def respond(call: Call, request: RespondRequest) -> Verdict:
-    me, asker = _other(call, "requester", request.requester)
-    name, backend = asker.seen_from(call.binding.project_key), visits.mcp_backend(call, _FEATURE)
-    with call.turn():
-        links = consent.links_of(visit(call, asker.project), asker.name)
+def respond(visit: Visit, request: RespondRequest) -> Verdict:
+    me, asker = _other(visit, "requester", request.requester)
+    name, backend = asker.seen_from(visit.binding.project_key), visits.mcp_backend(visit, _FEATURE)
+    with visit.writes.turn():
+        links = consent.links_of(visit.elsewhere(asker.project), asker.name)
         asked = consent.candidates(links, asker, me)[0]
         if request.accept and not asked:
-            return _accept_unasked(call, asker, me)
+            return _accept_unasked(visit, asker, me)
         if not request.accept:  # Kept first: it must hold even if the server never hears of it.
-            consent.keep_answer(call, asker, me, Answer(False, backend.now()))
-        with call.writing("contact respond", {"with": asker.address, "accept": request.accept}):
+            consent.keep_answer(visit, asker, me, Answer(False, backend.now()))
+        with visit.writing("contact respond", {"with": asker.address, "accept": request.accept}):
             whom = (me.name, asker.name, asker.project.key)
             stored = server.respond(backend, *whom, request.accept, request.ttl_seconds)
         if stored:
-            consent.keep_answer(call, asker, me, Answer(request.accept, backend.now()))
-        for write in _unanswered(call, "contact respond", asker):
-            call.settle(write, "done")
-        found = _standing(call, asker, me)
-    contacts = [_shown(call, asker, me.name, found)]
+            consent.keep_answer(visit, asker, me, Answer(request.accept, backend.now()))
+        for write in _unanswered(visit, "contact respond", asker):
+            visit.writes.settle(write, "done")
+        found = _standing(visit, asker, me)
+    contacts = [_shown(visit, asker, me.name, found)]
     if found.status != ("approved" if request.accept else "denied"):
         summary = f"The server took the answer, but {name}'s link is {found.status}."
         return degraded("not_observed", summary, contacts=contacts)
@@ -184,34 +184,34 @@ def respond(call: Call, request: RespondRequest) -> Verdict:
     )
 
 
-def _accept_unasked(call: Call, asker: Party, me: Party) -> Verdict:
+def _accept_unasked(visit: Visit, asker: Party, me: Party) -> Verdict:
     """The server is not told: the fork would store a link from the wrong project."""
-    name, answer = asker.seen_from(me.project.key), consent.answer_to(call, asker, me)
+    name, answer = asker.seen_from(me.project.key), consent.answer_to(visit, asker, me)
     if answer is None or answer.accepted:
         return refused("no_request", f"{name} has not asked {me.name} for contact.")
-    consent.keep_answer(call, asker, me, None)
+    consent.keep_answer(visit, asker, me, None)
     return ok(f"{name} is no longer denied, and may ask for contact.", code="denial_lifted")
 
 
-def list_(call: Call, request: ListRequest) -> Verdict:
-    visits.mcp_backend(call, _FEATURE)
-    me = consent.caller(call)
-    links, contacts = consent.links_of(call, me.name), []
+def list_(visit: Visit, request: ListRequest) -> Verdict:
+    visits.mcp_backend(visit, _FEATURE)
+    me = consent.caller(visit)
+    links, contacts = consent.links_of(visit, me.name), []
     projects = {me.project.key: me.project}
     for link in links:
-        key = consent.unsigned(link, me)[1] or (call.roster().agent(link.to) and me.project.key)
-        if key and key not in projects and (project := call.backend.project(key)):
+        key = consent.unsigned(link, me)[1] or (visit.roster().agent(link.to) and me.project.key)
+        if key and key not in projects and (project := visit.backend.project(key)):
             projects[key] = project
         if key in projects:
             target = Party(link.to, projects[key])
-            found = consent.standing(call, [link], me, target)
-            contacts.append(_shown(call, me, target.seen_from(me.project.key), found))
+            found = consent.standing(visit, [link], me, target)
+            contacts.append(_shown(visit, me, target.seen_from(me.project.key), found))
         else:
-            call.not_observed.append(f"Which project {link.to} is in.")
+            visit.call.not_observed.append(f"Which project {link.to} is in.")
             contacts.append(
-                _shown(call, me, link.to, Standing(consent.status_of(call, link), link))
+                _shown(visit, me, link.to, Standing(consent.status_of(visit, link), link))
             )
-    policy = consent.policy_of(call, me)
+    policy = consent.policy_of(visit, me)
     return ok(
         f"{me.name} has {counted(len(contacts), 'outgoing link')}"
         f"{f', and set its policy to {policy} on this host' if policy else ''}; requests from "
@@ -220,11 +220,11 @@ def list_(call: Call, request: ListRequest) -> Verdict:
     )
 
 
-def policy(call: Call, request: PolicyRequest) -> Verdict:
-    backend, me = visits.mcp_backend(call, _FEATURE), consent.caller(call)
-    with call.writing("contact policy", {"policy": request.policy}):
+def policy(visit: Visit, request: PolicyRequest) -> Verdict:
+    backend, me = visits.mcp_backend(visit, _FEATURE), consent.caller(visit)
+    with visit.writing("contact policy", {"policy": request.policy}):
         stored = server.set_policy(backend, me.name, request.policy)
-        consent.keep_policy(call, me, stored)
+        consent.keep_policy(visit, me, stored)
     if stored != request.policy:
         return degraded("policy_replaced", f"The server stored {stored}, not {request.policy}.")
     return ok(

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from agent_mail_adapter.backends.protocol import Draft, Mail, Rejected, Unsupported
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
-from agent_mail_adapter.storage import unmarked_sends
 from agent_mail_adapter.storage.database import transaction
 from agent_mail_adapter.storage.journal import digest
 from agent_mail_adapter.storage.writes import State, Write
@@ -34,31 +33,31 @@ def _heading(content: Draft | Mail) -> str:
     return digest(json.dumps(terms))
 
 
-def is_of(call: Call, write: Write, mail: Mail) -> bool:
+def is_of(visit: Visit, write: Write, mail: Mail) -> bool:
     """Whether the message with the id that this write got is still the write's own."""
-    if known := call.memory.of(_STAMPS).get(str(write.id), mail.id):
+    if known := visit.memory.of(_STAMPS).get(str(write.id), mail.id):
         return bool(known == recipients.stamp(mail))
     has_its_mark = mail.body is None or mail.key_mark == write.detail.get("key_mark")
     return has_its_mark and _heading(mail) == write.detail["content"]["heading"]
 
 
-def is_journaled(call: Call, mail: Mail) -> bool:
-    return any(is_of(call, write, mail) for write in call.writes.of_message(mail.id))
+def is_journaled(visit: Visit, mail: Mail) -> bool:
+    return any(is_of(visit, write, mail) for write in visit.writes.of_message(mail.id))
 
 
-def _on_thread(call: Call, sender: str, thread: str) -> tuple[list[Mail], bool]:
+def _on_thread(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool]:
     """The sender's messages that no send in the journal accounts for, and whether that is all."""
-    messages, whole = call.backend.thread(thread, bodies=False)
+    messages, whole = visit.backend.thread(thread, bodies=False)
     if not whole:
-        messages, whole = _with_outbox(call, sender, thread, messages)
+        messages, whole = _with_outbox(visit, sender, thread, messages)
     own = (mail for mail in messages if mail.sender.lower() == sender.lower())
-    return [mail for mail in own if not is_journaled(call, mail)], whole
+    return [mail for mail in own if not is_journaled(visit, mail)], whole
 
 
-def _as_wanted(call: Call, mail: Mail, wanted: dict[str, str]) -> Mail | None:
+def _as_wanted(visit: Visit, mail: Mail, wanted: dict[str, str]) -> Mail | None:
     if _heading(mail) != wanted["heading"] or digest(mail.body or "") != wanted["text"]:
         return None
-    [mail] = recipients.with_recipients(call, [mail])
+    [mail] = recipients.with_recipients(visit, [mail])
     return mail if fingerprint(mail) == wanted else None
 
 
@@ -78,16 +77,16 @@ def key_reused(key: str) -> Verdict:
 
 
 def find(
-    call: Call, sender: str, write: Write, wanted: dict[str, str], *, after: int = 0
+    visit: Visit, sender: str, write: Write, wanted: dict[str, str], *, after: int = 0
 ) -> Mail | None:
     """The message that a journaled write made in this project."""
     thread, mark = write.thread or "", write.detail.get("key_mark")
     since = 0 if mark else write.detail["since"] - _CLOCK_SLACK
-    messages, whole = _on_thread(call, sender, thread)
+    messages, whole = _on_thread(visit, sender, thread)
     for mail in messages:
         if mail.id > after and mail.created >= since and _heading(mail) == wanted["heading"]:
-            full = call.backend.message(mail.id, thread)
-            if full and full.key_mark == mark and (found := _as_wanted(call, full, wanted)):
+            full = visit.backend.message(mail.id, thread)
+            if full and full.key_mark == mark and (found := _as_wanted(visit, full, wanted)):
                 return found
     if not whole:
         raise _cannot_rule_out(thread)
@@ -95,24 +94,24 @@ def find(
 
 
 def under_key(
-    call: Call, sender: str, draft: Draft, key: str, wanted: dict[str, str]
+    visit: Visit, sender: str, draft: Draft, key: str, wanted: dict[str, str]
 ) -> Mail | None:
     """The message in this project that was sent with a key which is new to the journal."""
     thread = draft.thread
-    headings, whole = _on_thread(call, sender, thread)
+    headings, whole = _on_thread(visit, sender, thread)
     messages: list[Mail] = []
     if headings:
-        full = {mail.id: mail for mail in call.backend.thread(thread, bodies=True)[0]}
-        read = (full.get(mail.id) or call.backend.message(mail.id, thread) for mail in headings)
+        full = {mail.id: mail for mail in visit.backend.thread(thread, bodies=True)[0]}
+        read = (full.get(mail.id) or visit.backend.message(mail.id, thread) for mail in headings)
         messages = list(filter(None, read))
     marked = [mail for mail in messages if mail.key_mark == draft.key_mark]
     unmarked = [mail for mail in messages if mail.key_mark is None]
-    if unmarked and not unmarked_sends.was_made(
-        call.database, call.agent or sender, key, fingerprint(draft)
+    if unmarked and not visit.writes.sent_unmarked(
+        visit.call.agent or sender, key, fingerprint(draft)
     ):
         unmarked = []
     for mail in (*marked, *unmarked):
-        if found := _as_wanted(call, mail, wanted):
+        if found := _as_wanted(visit, mail, wanted):
             return found
     if marked:
         raise key_reused(key)
@@ -122,35 +121,35 @@ def under_key(
 
 
 def _with_outbox(
-    call: Call, sender: str, thread: str, messages: list[Mail]
+    visit: Visit, sender: str, thread: str, messages: list[Mail]
 ) -> tuple[list[Mail], bool]:
     """What the sender wrote on a thread that the server cuts short."""
     try:
-        outbox = call.backend.outbox(sender, _LONGEST_OUTBOX)
+        outbox = visit.backend.outbox(sender, _LONGEST_OUTBOX)
     except (Rejected, Unsupported):
         return messages, False
     found = {mail.id: mail for mail in (*messages, *outbox) if mail.thread == thread}
     return sorted(found.values()), len(outbox) < _LONGEST_OUTBOX
 
 
-def remember(call: Call, write: Write, messages: Iterable[Mail]) -> None:
+def remember(visit: Visit, write: Write, messages: Iterable[Mail]) -> None:
     stamps = {mail.id: recipients.stamp(mail) for mail in messages}
-    call.memory.of(_STAMPS).update(str(write.id), stamps)
+    visit.memory.of(_STAMPS).update(str(write.id), stamps)
 
 
 @contextmanager
-def claiming(call: Call, key: str, found: Mail, detail: dict[str, Any]) -> Iterator[Write]:
+def claiming(visit: Visit, key: str, found: Mail, detail: dict[str, Any]) -> Iterator[Write]:
     """Journal a key for a message that is there already. The write never shows as unknown."""
     detail = detail | {"since": 0, "key_mark": found.key_mark}
     with (
-        transaction(call.database, durable=True),
-        call.writing("send", detail, key=key, thread=found.thread) as write,
+        transaction(visit.call.database(), durable=True),
+        visit.writing("send", detail, key=key, thread=found.thread) as write,
     ):
         yield write
 
 
-def gone(call: Call, write: Write) -> Verdict:
-    call.settle(write, "done")
+def gone(visit: Visit, write: Write) -> Verdict:
+    visit.writes.settle(write, "done")
     return degraded(
         "message_gone",
         f"Message {write.message} was sent, but is gone now, as after a restore; to send it again, "
@@ -158,8 +157,8 @@ def gone(call: Call, write: Write) -> Verdict:
     )
 
 
-def record(call: Call, write: Write, mail: Mail, state: State = "done") -> None:
-    with transaction(call.database):
-        call.settle(write, state, mail.id)
-        remember(call, write, [mail])
-        recipients.remember(call, [mail])
+def record(visit: Visit, write: Write, mail: Mail, state: State = "done") -> None:
+    with transaction(visit.call.database()):
+        visit.writes.settle(write, state, mail.id)
+        remember(visit, write, [mail])
+        recipients.remember(visit, [mail])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import consent, finding, recipients
 from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
 from agent_mail_adapter.mail.reading import message_in
@@ -15,7 +15,7 @@ from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.addresses import Address, Party
-from agent_mail_adapter.project.visits import other_projects, project_at, visit
+from agent_mail_adapter.project.visits import other_projects, project_at
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -54,47 +54,47 @@ class GateRequest(GateTerms, Request):
 class Owed(NamedTuple):
     """One acknowledgement that a message asks for."""
 
-    place: Call
+    place: Visit
     """The call itself, or its visit to the recipient's project."""
     mail: Mail
     recipient: str
 
-    def shown(self, call: Call) -> "typed.Pending":
-        where = "" if self.place is call else f"@{self.place.binding.project_key}"
+    def shown(self, visit: Visit) -> "typed.Pending":
+        where = "" if self.place is visit else f"@{self.place.binding.project_key}"
         return {"message": self.mail.id, "recipient": self.recipient + where}
 
 
-def pending_in(call: Call, owed: Sequence[Owed]) -> "list[typed.Pending]":
+def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
     pending = {
         (pair["message"], str(pair["recipient"]).lower())
         for place in dict.fromkeys(entry.place for entry in owed)
         for pair in pending_among(place, [entry[1:] for entry in owed if entry.place is place])
     }
-    found = {(entry.mail.id, entry.recipient.lower()): entry.shown(call) for entry in owed}
+    found = {(entry.mail.id, entry.recipient.lower()): entry.shown(visit) for entry in owed}
     return [found[pair] for pair in sorted(found) if pair in pending]
 
 
-def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]:
-    keys = set(call.memory.get("thread_abroad", thread) or ())
-    here = Project(call.binding.project_key, call.binding.slug, call.binding.fingerprint)
-    if call.binding.mode != "mcp":
+def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
+    keys = set(visit.memory.get("thread_abroad", thread) or ())
+    here = Project(visit.binding.project_key, visit.binding.slug, visit.binding.fingerprint)
+    if visit.binding.mode != "mcp":
         return keys - {here.key}
     is_all = True
-    if not call.backend.capabilities.keeps_copy_of_mail_abroad:
-        others, is_all = other_projects(call)
+    if not visit.backend.capabilities.keeps_copy_of_mail_abroad:
+        others, is_all = other_projects(visit)
         if not is_all:  # Then only some agent's link can lead to a hidden project.
-            senders = senders | {agent.name for agent in call.roster().agents}
+            senders = senders | {agent.name for agent in visit.roster().agents}
         if others:
             from agent_mail_adapter.mail.awaited import may_be_asked
 
-            keys |= {project.key for project in others if may_be_asked(call, project, thread)}
+            keys |= {project.key for project in others if may_be_asked(visit, project, thread)}
     for name in senders:
         try:
-            for link in consent.links_if_any(call, name):
+            for link in consent.links_if_any(visit, name):
                 keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
         except Rejected as error:
             # The caller of a gate need not be registered.
-            if not is_all and call.roster().agent(name):
+            if not is_all and visit.roster().agent(name):
                 raise degraded(
                     "proof_incomplete",
                     f"{name} may have written to another project, and its contacts cannot be "
@@ -103,17 +103,20 @@ def _projects_written_to(call: Call, thread: str, senders: set[str]) -> set[str]
     return keys - {here.key}
 
 
-def owed_on(call: Call, thread: str, messages: Sequence[Mail]) -> list[Owed]:
+def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     """What the thread's messages ask for, with those that went from here to other projects."""
-    here = recipients.with_recipients(call, [mail for mail in messages if mail.ack_required])
-    asking = [(call, mail) for mail in here]
+    here = recipients.with_recipients(visit, [mail for mail in messages if mail.ack_required])
+    asking = [(visit, mail) for mail in here]
     unaddressed = [mail for mail in here if not addressees(mail)]
-    not_journaled = (mail for mail in here if not finding.is_journaled(call, mail))
-    senders = {*filter(None, [call.agent]), *(m.sender for m in (*not_journaled, *unaddressed))}
-    if keys := _projects_written_to(call, thread, senders):
+    not_journaled = (mail for mail in here if not finding.is_journaled(visit, mail))
+    senders = {
+        *filter(None, [visit.call.agent]),
+        *(m.sender for m in (*not_journaled, *unaddressed)),
+    }
+    if keys := _projects_written_to(visit, thread, senders):
         from agent_mail_adapter.mail import awaited
 
-        for place in awaited.visited(call, keys):
+        for place in awaited.visited(visit, keys):
             for mail in recipients.with_recipients(place.there, awaited.asking(place, thread)):
                 asking.append((place.there, mail))
                 # The fork keeps a copy without recipients, just before the one that has them.
@@ -129,14 +132,14 @@ def owed_on(call: Call, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     return [Owed(place, mail, name) for place, mail in asking for name in addressees(mail).values()]
 
 
-def _expected(call: Call, request: GateRequest) -> list[Owed]:
-    places = {"": call}
+def _expected(visit: Visit, request: GateRequest) -> list[Owed]:
+    places = {"": visit}
     messages: dict[tuple[str, int], Mail] = {}
     owed = []
     for pair in request.expect:
         name, _, path = pair.recipient.partition("@")
         if path not in places:
-            places[path] = visit(call, project_at(call, path))
+            places[path] = visit.elsewhere(project_at(visit, path))
         if (path, pair.message) not in messages:
             messages[path, pair.message] = message_in(places[path], request.thread, pair.message)
         owed.append(Owed(places[path], messages[path, pair.message], name))
@@ -145,19 +148,19 @@ def _expected(call: Call, request: GateRequest) -> list[Owed]:
     return owed
 
 
-def _all_owed(call: Call, thread: str) -> list[Owed]:
-    messages = whole_thread(call, thread)
-    if owed := owed_on(call, thread, messages):
+def _all_owed(visit: Visit, thread: str) -> list[Owed]:
+    messages = whole_thread(visit, thread)
+    if owed := owed_on(visit, thread, messages):
         return owed
-    if not messages and not call.memory.get("thread_abroad", thread):
+    if not messages and not visit.memory.get("thread_abroad", thread):
         raise refused("unknown_thread", f"Thread {thread} has no messages.")
     raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
 
 
-def gate(call: Call, request: GateRequest) -> Verdict:
-    call.verify_mailbox()
-    owed = _expected(call, request) if request.expect else _all_owed(call, request.thread)
-    if pending := pending_in(call, owed):
+def gate(visit: Visit, request: GateRequest) -> Verdict:
+    visit.verify_mailbox()
+    owed = _expected(visit, request) if request.expect else _all_owed(visit, request.thread)
+    if pending := pending_in(visit, owed):
         waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
         summary = (
             f"Thread {request.thread} still waits for {waiting}; ask again later, or do other work."
@@ -166,5 +169,5 @@ def gate(call: Call, request: GateRequest) -> Verdict:
     return ok(
         f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
         f"{' among those named' if request.expect else ''}.",
-        acknowledged=[entry.shown(call) for entry in owed],
+        acknowledged=[entry.shown(visit) for entry in owed],
     )

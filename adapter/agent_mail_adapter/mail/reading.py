@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call, stands_for
+from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Request, Thread
@@ -38,22 +38,22 @@ class InboxRequest(AgentRequest):
     limit: Limit = Field(100, description="At most this many.")
 
 
-def messages_shown(call: Call, messages: Iterable[Mail]) -> "list[typed.Message]":
+def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Mail from another project shows its real sender, where the roster has been read."""
-    messages = [recipients.as_remembered(call, mail) for mail in messages]
-    senders = {mail.sender for mail in messages} if call.known_roster else set()
-    real = {name: stands_for(call.roster(), name) for name in senders}
+    messages = [recipients.as_remembered(visit, mail) for mail in messages]
+    senders = {mail.sender for mail in messages} if visit.known_roster else set()
+    real = {name: stands_for(visit.roster(), name) for name in senders}
     return [
         receipt_parts.message(m._replace(sender=real.get(m.sender) or m.sender)) for m in messages
     ]
 
 
-def message_in(call: Call, thread: str, message_id: int) -> Mail:
-    mail = call.backend.message(message_id, thread)
+def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
+    mail = visit.backend.message(message_id, thread)
     if mail is None and thread == str(message_id):
         # A contact request from another project cannot be read by its id, but starts a thread.
         mail = next(
-            (m for m in call.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
+            (m for m in visit.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
         )
     if mail is None:
         raise refused("unknown_message", f"This project has no message {message_id}.")
@@ -64,10 +64,10 @@ def message_in(call: Call, thread: str, message_id: int) -> Mail:
     return mail
 
 
-def thread(call: Call, request: ThreadRequest) -> Verdict:
-    call.roster()  # This proves the mailbox, and names senders from other projects.
-    messages, whole = call.backend.thread(request.thread, bodies=True)
-    count, found = counted(len(messages), "message"), messages_shown(call, messages)
+def thread(visit: Visit, request: ThreadRequest) -> Verdict:
+    visit.roster()  # This proves the mailbox, and names senders from other projects.
+    messages, whole = visit.backend.thread(request.thread, bodies=True)
+    count, found = counted(len(messages), "message"), messages_shown(visit, messages)
     if not whole:
         return degraded(
             "thread_incomplete",
@@ -78,9 +78,9 @@ def thread(call: Call, request: ThreadRequest) -> Verdict:
     return ok(f"Thread {request.thread} has {count}.", messages=found)
 
 
-def inbox(call: Call, request: InboxRequest) -> Verdict:
-    me, after, limit = call.me().name, request.after, request.limit
-    pages = recipients.inbox_pages(call, me, bodies=True, urgent=request.urgent, first=limit + 1)
+def inbox(visit: Visit, request: InboxRequest) -> Verdict:
+    me, after, limit = visit.me().name, request.after, request.limit
+    pages = recipients.inbox_pages(visit, me, bodies=True, urgent=request.urgent, first=limit + 1)
     wanted: list[Mail] = []
     complete = False
     for page, whole in pages:
@@ -96,7 +96,7 @@ def inbox(call: Call, request: InboxRequest) -> Verdict:
             break
     # With `after`, the oldest come first, so that paging by id skips nothing.
     chosen = wanted[-limit:] if after is None else wanted[:limit]
-    found = messages_shown(call, chosen)
+    found = messages_shown(visit, chosen)
     summary = f"{me} has {counted(len(chosen), 'matching message')}"
     if complete and len(wanted) <= limit:
         return ok(f"{summary}.", messages=found)

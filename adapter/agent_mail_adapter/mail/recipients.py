@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Recipient, Rejected, Unsupported
 from agent_mail_adapter.backends.shapes import ZONE_STEP
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.models.wording import listed
 
@@ -22,39 +22,39 @@ def stamp(mail: Mail) -> str:
     return f"{mail.created % ZONE_STEP:.3f}"
 
 
-def memorise(call: Call, kind: str, facts: Mapping[Mail, object]) -> None:
+def memorise(visit: Visit, kind: str, facts: Mapping[Mail, object]) -> None:
     stamped = {mail.id: {"of": stamp(mail), "fact": fact} for mail, fact in facts.items()}
-    call.memory.update(f"message {kind}", stamped)
+    visit.memory.update(f"message {kind}", stamped)
 
 
-def recalled(call: Call, kind: str, mail: Mail) -> Any:
-    known = call.memory.get(f"message {kind}", mail.id)
+def recalled(visit: Visit, kind: str, mail: Mail) -> Any:
+    known = visit.memory.get(f"message {kind}", mail.id)
     return known["fact"] if known and known["of"] == stamp(mail) else None
 
 
-def remember(call: Call, messages: Sequence[Mail]) -> None:
-    memorise(call, "recipients", {mail: (mail.to, mail.cc) for mail in messages})
+def remember(visit: Visit, messages: Sequence[Mail]) -> None:
+    memorise(visit, "recipients", {mail: (mail.to, mail.cc) for mail in messages})
 
 
-def as_remembered(call: Call, mail: Mail) -> Mail:
-    known = recalled(call, "recipients", mail)
+def as_remembered(visit: Visit, mail: Mail) -> Mail:
+    known = recalled(visit, "recipients", mail)
     return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
 
 
 def inbox_pages(
-    call: Call, agent: str, *, bodies: bool, urgent: bool = False, first: int = _FIRST_INBOX_PAGE
+    visit: Visit, agent: str, *, bodies: bool, urgent: bool = False, first: int = _FIRST_INBOX_PAGE
 ) -> Iterator[tuple[list[Mail], bool]]:
     """Ever longer pages from the newest mail, each with whether it is the whole inbox.
 
     Paging by time skips mail, so there is no other way back. It ends at the server's cap, which
     the proven servers do not put on a plain list of headings.
     """
-    capabilities = call.backend.capabilities
+    capabilities = visit.backend.capabilities
     cap = capabilities.inbox_cap if bodies or urgent or not capabilities.lists_are_whole else None
     limit = first
     while True:
         limit = min(limit, cap or limit)
-        page = call.backend.inbox(agent, limit, bodies=bodies, urgent=urgent)
+        page = visit.backend.inbox(agent, limit, bodies=bodies, urgent=urgent)
         yield page, len(page) < limit
         if len(page) < limit or limit == cap:
             return
@@ -67,35 +67,35 @@ class Received(NamedTuple):
     """How many messages are above it in the inbox."""
 
 
-def received(call: Call, agent: str, ids: Collection[int]) -> tuple[dict[int, Received], bool]:
+def received(visit: Visit, agent: str, ids: Collection[int]) -> tuple[dict[int, Received], bool]:
     """Those of the messages that are in the agent's inbox, and whether the rest surely are not."""
     found: dict[int, Received] = {}
-    for page, whole in inbox_pages(call, agent, bodies=False):
+    for page, whole in inbox_pages(visit, agent, bodies=False):
         found = {m.id: Received(m, newer) for newer, m in enumerate(page) if m.id in ids}
         if whole or len(found) == len(ids) or max(mail.id for mail in page[-10:]) < min(ids):
             return found, True
     return found, False
 
 
-def as_told(call: Call, message_id: int) -> list[Recipient] | None:
+def as_told(visit: Visit, message_id: int) -> list[Recipient] | None:
     """Asked once in a call, however many of its recipients are looked at."""
-    if message_id not in call.recipients_told:
-        call.recipients_told[message_id] = call.backend.recipients(message_id)
-    return call.recipients_told[message_id]
+    if message_id not in visit.recipients_told:
+        visit.recipients_told[message_id] = visit.backend.recipients(message_id)
+    return visit.recipients_told[message_id]
 
 
-def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
+def with_recipients(visit: Visit, messages: Sequence[Mail]) -> list[Mail]:
     """The messages with every recipient filled in, or `degraded`."""
-    messages = [as_remembered(call, mail) for mail in messages]
+    messages = [as_remembered(visit, mail) for mail in messages]
     for index, mail in enumerate(messages):
-        if mail.to is None and (named := as_told(call, mail.id)) is not None:
+        if mail.to is None and (named := as_told(visit, mail.id)) is not None:
             messages[index] = mail.addressed(named)
     for sender in {mail.sender for mail in messages if mail.to is None}:
         ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
         found = (
-            _from_outbox(call, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
-            or _from_every_inbox(call, ids)
-            or _from_outbox(call, sender, ids, math.inf)
+            _from_outbox(visit, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
+            or _from_every_inbox(visit, ids)
+            or _from_outbox(visit, sender, ids, math.inf)
         )
         if found is None:
             raise degraded(
@@ -103,15 +103,15 @@ def with_recipients(call: Call, messages: Sequence[Mail]) -> list[Mail]:
                 f"The server does not show who received message {listed(sorted(ids))}; `gate` "
                 "can check pairs with --expect.",
             )
-        remember(call, found)
-    return [as_remembered(call, mail) for mail in messages]
+        remember(visit, found)
+    return [as_remembered(visit, mail) for mail in messages]
 
 
-def _from_outbox(call: Call, sender: str, ids: set[int], longest: float) -> list[Mail] | None:
+def _from_outbox(visit: Visit, sender: str, ids: set[int], longest: float) -> list[Mail] | None:
     limit = max(_FIRST_OUTBOX_PAGE, len(ids))
     while limit <= longest:
         try:
-            page = call.backend.outbox(sender, limit)
+            page = visit.backend.outbox(sender, limit)
         except (Rejected, Unsupported):
             return None
         if ids <= {mail.id for mail in page if mail.to is not None}:
@@ -122,16 +122,16 @@ def _from_outbox(call: Call, sender: str, ids: set[int], longest: float) -> list
     return None
 
 
-def _from_every_inbox(call: Call, ids: set[int]) -> list[Mail] | None:
-    names = (agent.name for agent in call.roster().agents)
-    if call.backend.capabilities.hides_agents and not archive.has_no_other_agent(
-        call.binding.storage_root, call.binding.slug, names
+def _from_every_inbox(visit: Visit, ids: set[int]) -> list[Mail] | None:
+    names = (agent.name for agent in visit.roster().agents)
+    if visit.backend.capabilities.hides_agents and not archive.has_no_other_agent(
+        visit.binding.storage_root, visit.binding.slug, names
     ):
         return None
     merged: dict[int, Mail] = {}
-    for agent in call.roster().agents:
+    for agent in visit.roster().agents:
         try:
-            found, sure = received(call, agent.name, ids)
+            found, sure = received(visit, agent.name, ids)
         except Rejected:
             return None
         if not sure:

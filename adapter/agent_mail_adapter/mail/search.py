@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.reading import Limit, messages_shown
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok
 from agent_mail_adapter.models.receipt import Plain
@@ -52,14 +52,14 @@ def fts_query(query: str) -> str:
     return quoted
 
 
-def search(call: Call, request: SearchRequest) -> Verdict:
+def search(visit: Visit, request: SearchRequest) -> Verdict:
     query = fts_query(request.query)
-    call.verify_mailbox()
-    found = call.backend.search(query, request.limit + 1)
+    visit.verify_mailbox()
+    found = visit.backend.search(query, request.limit + 1)
     more = len(found) > request.limit
     found = found[: request.limit]
     return ok(
         f"Found {counted(len(found), 'message')}{'; there are more' if more else ''}.",
         code="more_mail" if more else None,
-        messages=messages_shown(call, found),
+        messages=messages_shown(visit, found),
     )

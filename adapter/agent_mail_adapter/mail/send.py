@@ -8,8 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends import key_marks
 from agent_mail_adapter.backends.protocol import Draft, NotSent
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.unknown_writes import still_unknown
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.delivery import send_once, unreported
 from agent_mail_adapter.mail.reading import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict
@@ -91,30 +90,30 @@ class ReplyRequest(_Letter, AgentRequest):
     message: Annotated[Id, Option(metavar="N")] = Field(description="The message to answer.")
 
 
-def send(call: Call, request: SendRequest) -> Verdict:
-    with _minding_earlier_tries(call, request):
-        return send_once(call, request.draft(request.subject), request.key)
+def send(visit: Visit, request: SendRequest) -> Verdict:
+    with _minding_earlier_tries(visit, request):
+        return send_once(visit, request.draft(request.subject), request.key)
 
 
-def reply(call: Call, request: ReplyRequest) -> Verdict:
+def reply(visit: Visit, request: ReplyRequest) -> Verdict:
     """Goes through `send`: the server's own reply tool reads image paths from its disk."""
-    with _minding_earlier_tries(call, request):
-        call.roster()  # This proves the mailbox.
-        subject = message_in(call, request.thread, request.message).subject
+    with _minding_earlier_tries(visit, request):
+        visit.roster()  # This proves the mailbox.
+        subject = message_in(visit, request.thread, request.message).subject
         subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
-        return send_once(call, request.draft(subject[:_MAX_SUBJECT]), request.key)
+        return send_once(visit, request.draft(subject[:_MAX_SUBJECT]), request.key)
 
 
 @contextmanager
-def _minding_earlier_tries(call: Call, letter: _Letter) -> Iterator[None]:
+def _minding_earlier_tries(visit: Visit, letter: _Letter) -> Iterator[None]:
     """`unavailable` says that nothing happened, which is not known of a send that went before."""
     try:
         yield
     except NotSent as failure:
         if failure.outcome is Outcome.UNAVAILABLE:
-            for write in unreported(call, "unknown"):
+            for write in unreported(visit, "unknown"):
                 same_text = write.detail["content"]["text"] == digest(letter.body)
                 if write.thread == letter.thread and same_text:
-                    call.observed.append(failure.summary)
-                    raise still_unknown(call, write) from None
+                    visit.call.observed.append(failure.summary)
+                    raise visit.writes.still_unknown(write) from None
         raise

@@ -5,19 +5,18 @@ answer the real sender, and tells an earlier stand-in from a namesake that a sen
 """
 
 from agent_mail_adapter.backends.protocol import Profile, Project
-from agent_mail_adapter.engine.call import STAND_IN, Call, stands_for
+from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project.addresses import Party, suffixed
-from agent_mail_adapter.project.visits import visit
 from agent_mail_adapter.reservations.promises import keep_promises
 
 _UNLABELLED = "unlabelled_stand_in"
 
 
-def name_in(call: Call, sender: str, project: Project) -> str:
+def name_in(visit: Visit, sender: str, project: Project) -> str:
     """The name that this project's sender has in the given project."""
     is_renamed = (
-        project.key != call.binding.project_key and call.backend.capabilities.renames_stand_ins
+        project.key != visit.binding.project_key and visit.backend.capabilities.renames_stand_ins
     )
     return suffixed(sender, project) if is_renamed else sender
 
@@ -26,49 +25,51 @@ def _copied(agent: Profile) -> list[str]:
     return [agent.program, agent.model, agent.task]
 
 
-def is_for(call: Call, sender: str, project: Project) -> bool:
+def is_for(visit: Visit, sender: str, project: Project) -> bool:
     """Whether the agent under this sender's name there is its stand-in, and nobody else."""
-    name = name_in(call, sender, project)
+    name = name_in(visit, sender, project)
     agent = project.agent(name)
     return agent is not None and (
-        stands_for(project, name) == Party(sender, call.roster()).address
+        stands_for(project, name) == Party(sender, visit.roster()).address
         or name != sender
-        or call.memory.get(_UNLABELLED, Party(sender, project).address) == _copied(agent)
+        or visit.memory.get(_UNLABELLED, Party(sender, project).address) == _copied(agent)
     )
 
 
-def prepare(call: Call, projects: list[Project]) -> None:
+def prepare(visit: Visit, projects: list[Project]) -> None:
     """Refuse to overwrite a namesake, and note the stand-ins that are about to lose their label."""
-    me = call.me()
+    me = visit.me()
     for project in projects:
-        keep_promises(visit(call, project))
-        if project.agent(name_in(call, me.name, project)) and not is_for(call, me.name, project):
+        keep_promises(visit.elsewhere(project))
+        if project.agent(name_in(visit, me.name, project)) and not is_for(visit, me.name, project):
             raise refused(
                 "namesake",
                 f"{project.key} has its own {me.name}, whom the server would overwrite and show as "
                 "the sender, so nothing was sent; write under another name.",
             )
-    call.memory.update(_UNLABELLED, {Party(me.name, p).address: _copied(me) for p in projects})
+    visit.memory.update(_UNLABELLED, {Party(me.name, p).address: _copied(me) for p in projects})
 
 
-def label(call: Call, sender: str, project_key: str) -> None:
+def label(visit: Visit, sender: str, project_key: str) -> None:
     """A failure here is reported, but does not change what became of the message."""
-    noted, address = f"{sender}@{project_key}", Party(sender, call.roster()).address
-    if not call.memory.get(_UNLABELLED, noted):
+    noted, address = f"{sender}@{project_key}", Party(sender, visit.roster()).address
+    if not visit.memory.get(_UNLABELLED, noted):
         return
     try:
-        project = call.backend.project(project_key)
-        agent = project and project.agent(name_in(call, sender, project))
-        if not (project and agent and is_for(call, sender, project)):
+        project = visit.backend.project(project_key)
+        agent = project and project.agent(name_in(visit, sender, project))
+        if not (project and agent and is_for(visit, sender, project)):
             return
         if not stands_for(project, agent.name):
-            with call.writing("label", {"stand_in": agent.name, "in": project_key}):
-                there = visit(call, project).backend
+            with visit.writing("label", {"stand_in": agent.name, "in": project_key}):
+                there = visit.elsewhere(project).backend
                 there.register(agent.name, STAND_IN, agent.model, address, agent.attachments)
-        call.memory.set(_UNLABELLED, None, noted)
-        call.observed.append(f"In {project_key}, the stand-in {agent.name} leads to {address}.")
+        visit.memory.set(_UNLABELLED, None, noted)
+        visit.call.observed.append(
+            f"In {project_key}, the stand-in {agent.name} leads to {address}."
+        )
     except Verdict as failure:
-        call.not_observed.append(
+        visit.call.not_observed.append(
             f"That the stand-in in {project_key} is labelled; replies must name {address}. "
             f"{failure.summary}"
         )

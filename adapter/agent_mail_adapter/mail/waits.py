@@ -3,7 +3,8 @@
 from typing import Any
 
 from agent_mail_adapter.backends.protocol import Mail
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.gate import GateRequest, gate
 from agent_mail_adapter.mail.reading import InboxRequest, inbox
 from agent_mail_adapter.models.outcome import Outcome, Verdict
@@ -22,24 +23,24 @@ class WaitMailRequest(InboxRequest, WaitRequest):
     pass
 
 
-def wait_ack(call: Call, request: WaitAckRequest) -> Verdict:
+def wait_ack(site: Site, request: WaitAckRequest) -> Verdict:
     return wait(
-        call,
+        site,
         request,
-        lambda inner: gate(inner, request),
+        lambda visit: gate(visit, request),
         lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
     )
 
 
-def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
+def wait_mail(site: Site, request: WaitMailRequest) -> Verdict:
     already_read: list[Mail] | None = None
 
-    def ask(inner: Call) -> Verdict:
+    def ask(visit: Visit) -> Verdict:
         nonlocal already_read
-        me = inner.me().name
-        newest = inner.backend.inbox(me, _NEWEST_MAIL, bodies=False)
+        me = visit.me().name
+        newest = visit.backend.inbox(me, _NEWEST_MAIL, bodies=False)
         if newest != already_read:
-            verdict = inbox(inner, request)
+            verdict = inbox(visit, request)
             found: list[Any] = list(verdict.fields["messages"] or ())
             if found:
                 if verdict.code is None:
@@ -49,9 +50,9 @@ def wait_mail(call: Call, request: WaitMailRequest) -> Verdict:
                     )
                 return verdict
             if already_read is None:
-                call.not_observed += verdict.fields.get("not_observed") or ()
+                site.call.not_observed += verdict.fields.get("not_observed") or ()
             already_read = newest
         summary = f"No matching mail has arrived for {me}."
         return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
 
-    return wait(call, request, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)
+    return wait(site, request, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)

@@ -6,7 +6,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail import copies
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import Id, Label, Option, Request
@@ -28,14 +29,14 @@ class AbandonRequest(Request):
         return self
 
 
-def abandon(call: Call, request: AbandonRequest) -> Verdict:
+def abandon(site: Site, request: AbandonRequest) -> Verdict:
     # A registration that asked for a generated name has no agent yet.
     owners = ("", (request.agent or "").lower())
-    with call.turn():
-        for write in call.writes.in_state("unknown"):
+    with site.writes.turn():
+        for write in site.writes.in_state("unknown"):
             named = write.id == request.write or (request.key and write.key == request.key)
             if named and write.agent.lower() in owners:
-                return _give_up(call, write)
+                return _give_up(site, write)
             if write.id == request.write:
                 return refused(
                     "nothing_to_abandon",
@@ -45,17 +46,18 @@ def abandon(call: Call, request: AbandonRequest) -> Verdict:
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 
 
-def _give_up(call: Call, write: Write) -> Verdict:
+def _give_up(site: Site, write: Write) -> Verdict:
     if write.operation == "send":
         with suppress(Verdict):  # Giving up must work without a server.
-            call.verify_mailbox()
-            if mail := copies.settle_if_landed(call, write):
+            visit = enter(site)
+            visit.verify_mailbox()
+            if mail := copies.settle_if_landed(visit, write):
                 return ok(
                     f"Send {write.id} landed as message {mail.id}, so nothing was given up.",
                     code="already_sent",
                     message=receipt_parts.message(mail),
                 )
-    call.settle(write, "abandoned")
+    site.writes.settle(write, "abandoned")
     return ok(
         f"Gave up on {write.operation} {write.id}; it may be made again, and would stand twice "
         "if the first one still lands.",

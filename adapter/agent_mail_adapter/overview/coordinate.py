@@ -7,7 +7,10 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail import table as mail
 from agent_mail_adapter.mail.gate import GateTerms
 from agent_mail_adapter.mail.send import SendTerms
@@ -104,11 +107,13 @@ class CoordinateRequest(Request):
 def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
     call.agent = request.caller
     if request.reserve:
-        call.normalised(request.reserve.paths, "reserve.paths")
+        normalised(
+            repository_at(request.project), request.reserve.paths, call.deadline, "reserve.paths"
+        )
     if len(request.writers) < 2:
         summary = "A single writer needs no coordination, so nothing was done."
         return Verdict(Outcome.SKIPPED, "single_writer", summary)
-    call.binding  # noqa: B018 (refuses an unbound project before any step)
+    site = site_of(call, repository_at(request.project))
 
     common = {"project": request.project, "agent": call.agent}
     steps: list[Receipt] = []
@@ -125,8 +130,9 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         carried["left"] = last.left
     else:
         try:
-            ledger = look(call, lambda ledger: ledger.of(call.agent))
-            carried["left"] = receipt_parts.reservations(call, ledger.of(call.agent))
+            visit = enter(site)
+            ledger = look(visit, lambda ledger: ledger.of(call.agent))
+            carried["left"] = receipt_parts.reservations(visit, ledger.of(call.agent))
         except Verdict as failure:
             call.not_observed.append(f"What the caller has left. {failure.summary}")
     if last.outcome is Outcome.OK:

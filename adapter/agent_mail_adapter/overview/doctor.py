@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -15,6 +16,8 @@ from agent_mail_adapter.backends.needs import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check
@@ -24,7 +27,7 @@ from agent_mail_adapter.project import am_binding, other_ledgers, root_evidence
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.looks import look
 from agent_mail_adapter.storage import bindings, database, unfinished
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.storage.repository import Repository, same_folder
 
 _USUAL_PATHS = ("/mcp/", "/api/")
 _PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")
@@ -62,13 +65,22 @@ class Undecided(Exception):
     """What a check needs cannot be seen from here."""
 
 
-def check_binding(call: Call) -> str:
+class Exam:
+    """Takes each step when a check first needs it, so that this check has its failure."""
+
+    def __init__(self, call: Call, repository: Repository) -> None:
+        self.call, self.repository = call, repository
+        self.site = cache(lambda: site_of(call, repository))
+        self.visit = cache(lambda: enter(self.site()))
+
+
+def check_binding(exam: Exam) -> str:
     try:
-        binding = call.binding
+        binding = exam.site().binding
     except Verdict as failure:
         if failure.code != "not_bound":
             raise
-        command = f"ama bind --project {shlex.quote(call.repository.main)}"
+        command = f"ama bind --project {shlex.quote(exam.repository.main)}"
         running = listed(
             f"pid {server.pid} on port {server.ports[0]} (root {server.storage_root or 'unknown'})"
             for server in root_evidence.listeners()
@@ -79,22 +91,22 @@ def check_binding(call: Call) -> str:
     return f"Bound to the ledger {binding.project_key} through {binding.url or binding.am}."
 
 
-def check_state(call: Call) -> str:
-    call.database  # noqa: B018 (opening it is the check)
-    files = (os.path.join(call.home, name) for name in (database.FILE, bindings.FILE))
+def check_state(exam: Exam) -> str:
+    exam.call.database()
+    files = (os.path.join(exam.call.home, name) for name in (database.FILE, bindings.FILE))
     exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
     if exposed and os.name == "posix":
         remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
         raise Fault("state_exposed", f"Other users have access to {listed(exposed)}.", remedy)
-    return f"The journal in {call.home} opens, and is private."
+    return f"The journal in {exam.call.home} opens, and is private."
 
 
-def check_finished(call: Call) -> str:
-    root = call.binding.storage_root
+def check_finished(exam: Exam) -> str:
+    root = exam.site().binding.storage_root
     if work := unfinished.load(root):
         remedy = f"If the {work.operation} is not running, an operator {unfinished.remedy(work)}."
         raise Fault("mailbox_unfinished", f"A {work.operation} of {root} has not finished.", remedy)
-    if folders := unfinished.abandoned(root, call.binding.database):
+    if folders := unfinished.abandoned(root, exam.site().binding.database):
         raise Fault(
             "mailbox_unfinished",
             f"A restore or reset was killed, and left the earlier files in {listed(folders)}.",
@@ -103,10 +115,10 @@ def check_finished(call: Call) -> str:
     return "The root shows no unfinished restore, reset or repair."
 
 
-def check_endpoint(call: Call) -> str:
-    binding = call.binding
+def check_endpoint(exam: Exam) -> str:
+    binding = exam.site().binding
     try:
-        call.backend.projects()
+        exam.visit().backend.projects()
     except Verdict as failure:
         if failure.code in ("no_token", "plain_text_token"):
             raise Undecided("Not asked, as there is no token to send.") from None
@@ -114,17 +126,19 @@ def check_endpoint(call: Call) -> str:
             return f"{binding.url} answers, though it turns this caller away."
         if failure.code not in _PATH_FAULTS or not binding.url:
             raise
-        remedy = _other_path(call, binding.url)
+        remedy = _other_path(exam, binding.url)
         raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
     return f"Agent Mail answers at {binding.url or binding.am}."
 
 
-def _other_path(call: Call, url: str) -> str:
+def _other_path(exam: Exam, url: str) -> str:
     others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
     for other in others:
         # The token is for the bound endpoint alone.
-        probe = call.binding._replace(url=other, token_env=None)
-        with closing(open_backend(probe, call.deadline, call.memory, call.bindings)) as backend:
+        probe = exam.site().binding._replace(url=other, token_env=None)
+        with closing(
+            open_backend(probe, exam.call.deadline, exam.site().memory, exam.site().bindings)
+        ) as backend:
             try:
                 backend.projects()
             except Verdict:
@@ -133,13 +147,13 @@ def _other_path(call: Call, url: str) -> str:
     return f"Check the server's HTTP_PATH: it may be {' or '.join(others)}; then run {_REBIND}."
 
 
-def check_token(call: Call) -> str:
-    binding = call.binding
+def check_token(exam: Exam) -> str:
+    binding = exam.site().binding
     try:
         bearer_token(binding)
         if not binding.url:
             return "`am` needs no token."
-        call.backend.projects()
+        exam.visit().backend.projects()
     except Verdict as failure:
         if failure.code not in _TOKEN_FAULTS:
             raise Undecided("The server did not answer.") from None
@@ -153,12 +167,12 @@ def check_token(call: Call) -> str:
     return f"The server allows reads with {given}; only a write can show that it allows writes."
 
 
-def check_mailbox(call: Call) -> str:
-    return f"The bound mailbox answers, with {counted(len(call.roster().agents), 'agent')}."
+def check_mailbox(exam: Exam) -> str:
+    return f"The bound mailbox answers, with {counted(len(exam.visit().roster().agents), 'agent')}."
 
 
-def check_root(call: Call) -> str:
-    binding = call.binding
+def check_root(exam: Exam) -> str:
+    binding = exam.site().binding
     root = binding.storage_root
     server = root_evidence.listener(binding.url) if binding.url else None
     if server and server.storage_root and not same_folder(server.storage_root, root):
@@ -169,7 +183,7 @@ def check_root(call: Call) -> str:
         )
     if root_evidence.has_archive(root, binding.slug):
         return f"The ledger's archive is in {root}."
-    if am_binding.is_unmade(call):
+    if am_binding.is_unmade(exam.site()):
         return f"`am` is pinned to {root}, and will make the ledger at the first registration."
     if server or not binding.url:
         raise Fault(
@@ -180,10 +194,10 @@ def check_root(call: Call) -> str:
     raise Undecided(f"{root} shows no archive of this ledger here, as with a remote server.")
 
 
-def check_owner(call: Call) -> str:
-    binding = call.binding
+def check_owner(exam: Exam) -> str:
+    binding = exam.site().binding
     if not binding.url:
-        require_unowned(binding.storage_root, binding.database, call.deadline, beside_am=True)
+        require_unowned(binding.storage_root, binding.database, exam.call.deadline, beside_am=True)
         return "No process that this user can see serves this root, locks it or has its database."
     servers = list(root_evidence.listeners())
     own = root_evidence.serving(binding.url, servers)
@@ -207,9 +221,9 @@ def check_owner(call: Call) -> str:
     raise Undecided("No process that this user can see both serves the URL and names this root.")
 
 
-def check_ledgers(call: Call) -> str:
-    key = call.binding.project_key
-    if others := [spelling.key for spelling in other_ledgers.of(call) if spelling.is_own]:
+def check_ledgers(exam: Exam) -> str:
+    key = exam.site().binding.project_key
+    if others := [spelling.key for spelling in other_ledgers.of(exam.visit()) if spelling.is_own]:
         raise Fault(
             "split_ledgers",
             f"This repository also has the ledger {listed(others)}, whose reservations are "
@@ -219,9 +233,9 @@ def check_ledgers(call: Call) -> str:
     return "The server shows no other ledger for this repository."
 
 
-def check_jobs(call: Call) -> str:
+def check_jobs(exam: Exam) -> str:
     needs = {need for needed in JOBS.values() for need in needed}
-    lacking = {need for need in needs if not call.backend.sources(need)}
+    lacking = {need for need in needs if not exam.visit().backend.sources(need)}
     can = [job for job, needed in JOBS.items() if lacking.isdisjoint(needed)]
     cannot = [job for job in JOBS if job not in can]
     detail = f"These work here: {listed(can, 20) or 'none'}."
@@ -237,8 +251,10 @@ def check_jobs(call: Call) -> str:
     return detail
 
 
-def check_reservations(call: Call) -> str:
-    ledger = look(call, lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()])
+def check_reservations(exam: Exam) -> str:
+    ledger = look(
+        exam.visit(), lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()]
+    )
     harms = {
         "cannot be understood, and so overlaps everything": ledger.not_understood(),
         "makes the server fail other agents' reservations": ledger.failing_the_server(),
@@ -251,11 +267,11 @@ def check_reservations(call: Call) -> str:
     return f"The whole listing was read, and has {counted(len(ledger.leases), 'reservation')}."
 
 
-def check_agent_tokens(call: Call) -> str:
+def check_agent_tokens(exam: Exam) -> str:
     closed = []
-    for agent in call.roster().agents:
+    for agent in exam.visit().roster().agents:
         try:
-            call.backend.unacknowledged(agent.name, 1)
+            exam.visit().backend.unacknowledged(agent.name, 1)
         except Unsupported as lack:
             raise Undecided(lack.summary) from None
         except Rejected as refusal:
@@ -263,7 +279,7 @@ def check_agent_tokens(call: Call) -> str:
                 raise
             closed.append(agent.name)
         else:
-            if not call.backend.token(agent.name):
+            if not exam.visit().backend.token(agent.name):
                 return "The server shows acknowledgements without an agent's token."
     if closed:
         raise Undecided(
@@ -273,16 +289,16 @@ def check_agent_tokens(call: Call) -> str:
     return "This host can read every agent's acknowledgements."
 
 
-def check_clock(call: Call) -> str:
-    skew = call.backend.now() - time.time()
+def check_clock(exam: Exam) -> str:
+    skew = exam.visit().backend.now() - time.time()
     if abs(skew) < _NOTABLE_SKEW:
         return "The server shows no clock that differs from this host's."
     way = "ahead" if skew > 0 else "behind"
     return f"The server's clock is {spoken_span(abs(skew))} {way}; leases are timed by it."
 
 
-def check_guard(call: Call) -> str:
-    check = guard_check(call.repository)
+def check_guard(exam: Exam) -> str:
+    check = guard_check(exam.repository)
     if check.result == "unknown":
         raise Undecided(check.detail)
     if check.result == "failed":
@@ -292,7 +308,7 @@ def check_guard(call: Call) -> str:
 
 class Step(NamedTuple):
     name: str
-    run: Callable[[Call], str]
+    run: Callable[[Exam], str]
     """Returns what it saw, or raises `Fault`, `Undecided` or any other verdict."""
     needs: tuple[str, ...] = ()
     """Earlier checks that must have passed."""
@@ -317,14 +333,14 @@ CHECKS = (
 
 
 def doctor(call: Call, request: DoctorRequest) -> Verdict:
-    call.repository  # noqa: B018 (a wrong path is the request's fault, not the set-up's)
+    exam = Exam(call, repository_at(request.project))
     checks: dict[str, Check] = {}
     failures: list[tuple[Verdict, str]] = []
     for name, run, needs in CHECKS:
         try:
             if unmet := [need for need in needs if checks[need].result != "passed"]:
                 raise Undecided(f"Needs the {unmet[0]} check to pass.")
-            checks[name] = Check(name=name, result="passed", detail=printable(run(call)))
+            checks[name] = Check(name=name, result="passed", detail=printable(run(exam)))
         except Undecided as reason:
             checks[name] = Check(name=name, result="unknown", detail=printable(str(reason)))
         except (Verdict, OSError, sqlite3.Error) as error:
@@ -337,7 +353,7 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
                 name=name, result="failed", detail=detail, remedy=printable(remedy)
             )
             failures.append((failure, name))
-    info = call.binding.info() if checks["binding"].result == "passed" else None
+    info = exam.site().binding.info() if checks["binding"].result == "passed" else None
     fields: Fields = {"checks": list(checks.values()), "binding": info}
     if failures:
         first, name = failures[0]

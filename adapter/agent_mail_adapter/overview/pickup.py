@@ -2,7 +2,7 @@
 
 from agent_mail_adapter.backends.protocol import Lease
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import acks, gate, recipients
 from agent_mail_adapter.mail.reading import ThreadRequest, messages_shown, names_thread
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
@@ -15,33 +15,33 @@ class PickupRequest(ThreadRequest):
     pass
 
 
-def pickup(call: Call, request: PickupRequest) -> Verdict:
-    thread, backend = request.thread, mcp_backend(call, "thread summaries")
+def pickup(visit: Visit, request: PickupRequest) -> Verdict:
+    thread, backend = request.thread, mcp_backend(visit, "thread summaries")
     from agent_mail_adapter.backends.mcp.contacts import thread_summary
 
-    roster = call.roster()
-    messages = recipients.with_recipients(call, acks.whole_thread(call, thread, bodies=True))
+    roster = visit.roster()
+    messages = recipients.with_recipients(visit, acks.whole_thread(visit, thread, bodies=True))
 
     def named(leases: list[Lease]) -> list[Lease]:
         return [lease for lease in leases if names_thread(lease.reason, thread)]
 
-    leases = named(look(call, lambda ledger: named(ledger.leases)).leases)
-    owed = gate.owed_on(call, thread, messages)
+    leases = named(look(visit, lambda ledger: named(ledger.leases)).leases)
+    owed = gate.owed_on(visit, thread, messages)
     if not (messages or leases or owed):
         return refused("unknown_thread", f"No message is on {thread}, and no reservation names it.")
     names = {name for mail in messages for name in (mail.sender, *(mail.to or ()), *mail.cc)}
     names |= {lease.agent for lease in leases}
     if gone := sorted(name for name in names if not roster.agent(name)):
-        call.not_observed.append(f"A profile of {listed(gone, 20)}, who took part.")
-    pending = gate.pending_in(call, owed)
+        visit.call.not_observed.append(f"A profile of {listed(gone, 20)}, who took part.")
+    pending = gate.pending_in(visit, owed)
     return ok(
         f"Thread {thread} has {counted(len(messages), 'message')}, "
         f"{counted(len(names), 'participant')}, "
         f"{counted(len(pending), 'pending acknowledgement')} and "
         f"{counted(len(leases), 'reservation')}; nothing was taken over.",
-        messages=messages_shown(call, messages),
+        messages=messages_shown(visit, messages),
         thread_summary=thread_summary(backend, thread),
         agents=receipt_parts.agents(agent for agent in roster.agents if agent.name in names),
         pending=pending,
-        reservations=receipt_parts.reservations(call, leases),
+        reservations=receipt_parts.reservations(visit, leases),
     )

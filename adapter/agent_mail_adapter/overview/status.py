@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Lease, Mail, Rejected, Unsupported
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.unknown_writes import is_overdue
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import copies, recipients
 from agent_mail_adapter.mail.acks import owed_by, sender_of, unacknowledged
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import DAY, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations import holdings, losses
 from agent_mail_adapter.reservations.activity import idle_sweep_at
 from agent_mail_adapter.reservations.lease_writes import gone_from
 from agent_mail_adapter.reservations.ledger import Ledger
@@ -37,32 +38,34 @@ class StatusRequest(Request):
     pass
 
 
-def status(call: Call, request: StatusRequest) -> Verdict:
+def status(site: Site, request: StatusRequest) -> Verdict:
     try:
-        return _status(call, call.me().name if request.agent else None)
+        visit = enter(site)
+        verdict = _status(visit, visit.me().name if request.agent else None)
     except Verdict:
-        if "binding" in vars(call):  # The journal knows this much without the server.
-            unknown = call.writes.in_state("unknown", agent=call.agent)
-            call.unresolved |= {write.id: write for write in unknown}
+        unknown = site.writes.in_state("unknown", agent=site.call.agent)
+        site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
         raise
+    losses.tell(visit, verdict)
+    return verdict
 
 
-def _status(call: Call, me: str | None) -> Verdict:
-    names = [me] if me else [agent.name for agent in call.roster().agents]
+def _status(visit: Visit, me: str | None) -> Verdict:
+    names = [me] if me else [agent.name for agent in visit.roster().agents]
     for name in names:
-        holdings.forget_older(call, name, call.backend.now() - DAY)
+        holdings.forget_older(visit, name, visit.backend.now() - DAY)
     # Read first: a lease made after the listing would otherwise pass for a lost one.
-    known = [holding.lease for name in names for holding in holdings.of(call, name)]
-    ledger, unresolved = _settle(call, me)
+    known = [holding.lease for name in names for holding in holdings.of(visit, name)]
+    ledger, unresolved = _settle(visit, me)
     rows = ledger.of(me) if me else ledger.leases
     beaten = {row: rivals for row in rows if (rivals := ledger.beating(row))}
     held = [row for row in rows if row not in beaten]
-    released, lost = _ended(call, me, gone_from(ledger, known))
+    released, lost = _ended(visit, me, gone_from(ledger, known))
     unread: dict[str, Verdict] = {}
-    owed, awaited = _acknowledgements(call, me, unread)
-    urgent = _urgent_mail(call, names, unread)
+    owed, awaited = _acknowledgements(visit, me, unread)
+    urgent = _urgent_mail(visit, names, unread)
     if lost:
-        call.not_observed.append("Why a lost lease ended: expiry, a sweep, or another host.")
+        visit.call.not_observed.append("Why a lost lease ended: expiry, a sweep, or another host.")
     parts = [
         f"{counted(len(held), 'reservation')} held",
         *([f"{len(beaten)} beaten (see conflicts)"] if beaten else []),
@@ -72,25 +75,25 @@ def _status(call: Call, me: str | None) -> Verdict:
         counted(len(urgent), "urgent message"),
         counted(len(unresolved), "unresolved write"),
     ]
-    swept = idle_sweep_at(call, held) if me else None
+    swept = idle_sweep_at(visit, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
     cause = next(iter(unread.values()), None)
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
-        call.not_observed.append(f"The mail of {listed(unread, 20)}.")
+        visit.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
     return Verdict(
         Outcome.DEGRADED if cause else Outcome.OK,
         cause.code if cause else None,
         summary,
-        agents=receipt_parts.agents([call.me()] if me else call.roster().agents),
-        reservations=receipt_parts.reservations(call, held),
-        conflicts=_lost_races(call, beaten) or None,
+        agents=receipt_parts.agents([visit.me()] if me else visit.roster().agents),
+        reservations=receipt_parts.reservations(visit, held),
+        conflicts=_lost_races(visit, beaten) or None,
         # A row that lost a race is not held, but stays on the ledger until it is released.
-        left=receipt_parts.reservations(call, rows) if beaten else None,
-        released=receipt_parts.reservations(call, released, ended=True),
-        lost=receipt_parts.reservations(call, lost, ended=True),
+        left=receipt_parts.reservations(visit, rows) if beaten else None,
+        released=receipt_parts.reservations(visit, released, ended=True),
+        lost=receipt_parts.reservations(visit, lost, ended=True),
         pending=awaited,
-        messages=messages_shown(call, urgent),
+        messages=messages_shown(visit, urgent),
         unresolved=[write.unresolved() for write in unresolved],
         owed=owed if me else None,
         idle_sweep_at=swept,
@@ -98,74 +101,74 @@ def _status(call: Call, me: str | None) -> Verdict:
 
 
 def _lost_races(
-    call: Call, beaten: dict[Lease, list[tuple[Lease, str | None]]]
+    visit: Visit, beaten: dict[Lease, list[tuple[Lease, str | None]]]
 ) -> "list[typed.Conflict]":
     return [
-        receipt_parts.conflict(call, row.path, *rival) for row in beaten for rival in beaten[row]
+        receipt_parts.conflict(visit, row.path, *rival) for row in beaten for rival in beaten[row]
     ]
 
 
-def _ended(call: Call, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
+def _ended(visit: Visit, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
     """The leases that their holder released, and those that it lost."""
-    named = call.writes.being_released(me)
+    named = visit.writes.being_released(me)
     released: list[Lease] = []
     lost: list[Lease] = []
     for row in sorted(gone):
-        if holding := holdings.one(call, row.agent, row.id):
+        if holding := holdings.one(visit, row.agent, row.id):
             (released if holding.released or row.id in named else lost).append(holding.lease)
     return released[-_ENDED_SHOWN:], lost[-_ENDED_SHOWN:]
 
 
-def _settle(call: Call, me: str | None) -> tuple[Ledger, list[Write]]:
+def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
     unknown: list[Write] = []
-    if call.writes.in_state("unknown", agent=me):
+    if visit.writes.in_state("unknown", agent=me):
         # With the turn in hand, an unknown write is not merely one that is under way.
-        with call.turn():
-            others = call.writes.in_state("unknown", agent=me)
-            unknown = [w for w in others if w.operation not in LEASE_WRITES and _is_open(call, w)]
-            if lease_writes := open_lease_writes(call, me):
-                ledger = fresh_look(call)
-                return ledger, sorted(unknown + settle_lease_writes(call, ledger, lease_writes))
-    ledger = look(call, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.leases)
+        with visit.writes.turn():
+            others = visit.writes.in_state("unknown", agent=me)
+            unknown = [w for w in others if w.operation not in LEASE_WRITES and _is_open(visit, w)]
+            if lease_writes := open_lease_writes(visit, me):
+                ledger = fresh_look(visit)
+                return ledger, sorted(unknown + settle_lease_writes(visit, ledger, lease_writes))
+    ledger = look(visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.leases)
     return ledger, sorted(unknown)
 
 
-def _is_open(call: Call, write: Write) -> bool:
+def _is_open(visit: Visit, write: Write) -> bool:
     if write.operation == "send":
         try:
-            mail = copies.settle_if_landed(call, write)
+            mail = copies.settle_if_landed(visit, write)
         except Verdict as failure:
-            call.not_observed.append(f"Whether send {write.id} landed. {failure.summary}")
+            visit.call.not_observed.append(f"Whether send {write.id} landed. {failure.summary}")
             return True
         if mail:
-            call.observed.append(f"Send {write.id} landed as message {mail.id}.")
+            visit.call.observed.append(f"Send {write.id} landed as message {mail.id}.")
         return mail is None
-    agent = call.roster().agent(write.agent)
+    agent = visit.roster().agent(write.agent)
     if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
-        call.settle(write, "done")
+        visit.writes.settle(write, "done")
         return False
     if write.operation == "ack" and agent:
-        mail = call.backend.message(write.detail["message"])
-        if mail and mail.ack_required and _acknowledged(call, write.agent, mail):
-            call.settle(write, "done")
+        mail = visit.backend.message(write.detail["message"])
+        if mail and mail.ack_required and _acknowledged(visit, write.agent, mail):
+            visit.writes.settle(write, "done")
             return False
     if write.operation == "refresh" or (write.operation != "register" and is_overdue(write)):
-        call.settle(write, "failed")
+        visit.writes.settle(write, "failed")
         return False
     return not is_overdue(write)
 
 
-def _acknowledged(call: Call, agent: str, mail: Mail) -> bool:
+def _acknowledged(visit: Visit, agent: str, mail: Mail) -> bool:
     try:
-        return not unacknowledged(call, agent, [mail])
+        return not unacknowledged(visit, agent, [mail])
     except Verdict:
         return False
 
 
-def _may_owe(call: Call, agent: str, me: str) -> bool:
+def _may_owe(visit: Visit, agent: str, me: str) -> bool:
     """Whether the caller may have asked this agent for an acknowledgement."""
     try:
-        outbox = call.backend.outbox(me, _OUTBOX_PAGE)
+        outbox = visit.backend.outbox(me, _OUTBOX_PAGE)
     except (Rejected, Unsupported):
         return True
     asked = (name for m in outbox if m.ack_required for name in (*(m.to or ()), *m.cc))
@@ -173,17 +176,17 @@ def _may_owe(call: Call, agent: str, me: str) -> bool:
 
 
 def _acknowledgements(
-    call: Call, me: str | None, unread: dict[str, Verdict]
+    visit: Visit, me: str | None, unread: dict[str, Verdict]
 ) -> "tuple[list[typed.Pending], list[typed.Pending]]":
     """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
     owed: list[typed.Pending] = []
     awaited: list[typed.Pending] = []
     complete = True
-    for agent in call.roster().agents:
+    for agent in visit.roster().agents:
         try:
-            messages, whole = owed_by(call, agent.name)
+            messages, whole = owed_by(visit, agent.name)
         except (Rejected, Unsupported) as refusal:
-            if me is None or me == agent.name or _may_owe(call, agent.name, me):
+            if me is None or me == agent.name or _may_owe(visit, agent.name, me):
                 unread[agent.name] = refusal
             continue
         complete = complete and whole
@@ -195,31 +198,35 @@ def _acknowledgements(
             }
             if agent.name == me:
                 owed.append(pair)
-            if me is None or sender_of(call, mail) == me:
+            if me is None or sender_of(visit, mail) == me:
                 awaited.append(pair)
     if not complete:
-        call.not_observed.append("Acknowledgements owed for mail beyond the server's page size.")
-    return owed, awaited + _awaited_abroad(call, me)
+        visit.call.not_observed.append(
+            "Acknowledgements owed for mail beyond the server's page size."
+        )
+    return owed, awaited + _awaited_abroad(visit, me)
 
 
-def _awaited_abroad(call: Call, me: str | None) -> "list[typed.Pending]":
-    keys = {key for keys in call.memory.all("thread_abroad").values() for key in keys}
+def _awaited_abroad(visit: Visit, me: str | None) -> "list[typed.Pending]":
+    keys = {key for keys in visit.memory.all("thread_abroad").values() for key in keys}
     if not keys:
         return []
     from agent_mail_adapter.mail import awaited
 
     try:
-        return awaited.pending(call, keys, me)
+        return awaited.pending(visit, keys, me)
     except Verdict as failure:
-        call.not_observed.append(f"Acknowledgements awaited from other projects. {failure.summary}")
+        visit.call.not_observed.append(
+            f"Acknowledgements awaited from other projects. {failure.summary}"
+        )
         return []
 
 
-def _urgent_mail(call: Call, names: Sequence[str], unread: dict[str, Verdict]) -> list[Mail]:
+def _urgent_mail(visit: Visit, names: Sequence[str], unread: dict[str, Verdict]) -> list[Mail]:
     found: dict[int, Mail] = {}
     for name in names:
         pages = recipients.inbox_pages(
-            call, name, bodies=True, urgent=True, first=_URGENT_SHOWN + 1
+            visit, name, bodies=True, urgent=True, first=_URGENT_SHOWN + 1
         )
         try:
             page = next(pages)[0]
@@ -230,5 +237,5 @@ def _urgent_mail(call: Call, names: Sequence[str], unread: dict[str, Verdict]) -
         for mail in page:
             found.setdefault(mail.id, mail if len(names) == 1 else mail._replace(to=None, cc=()))
     if len(found) > _URGENT_SHOWN:
-        call.not_observed.append(f"Urgent mail older than the newest {_URGENT_SHOWN}.")
+        visit.call.not_observed.append(f"Urgent mail older than the newest {_URGENT_SHOWN}.")
     return sorted(found.values())[-_URGENT_SHOWN:]

@@ -7,7 +7,7 @@ from pydantic import Field
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.reading import Limit
 from agent_mail_adapter.mail.search import SearchRequest, fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
@@ -38,9 +38,9 @@ class ProductInboxRequest(AgentRequest):
     limit: Limit = Field(100, description="At most this many, the newest.")
 
 
-def _bus(call: Call) -> McpBackend:
-    backend = mcp_backend(call, _FEATURE)
-    call.verify_mailbox()
+def _bus(visit: Visit) -> McpBackend:
+    backend = mcp_backend(visit, _FEATURE)
+    visit.verify_mailbox()
     tools.require(backend, "ensure_product", _FEATURE)
     return backend
 
@@ -58,11 +58,11 @@ def _shown(product: Product) -> "typed.Product":
     return {"name": product.name, "uid": product.uid, "projects": sorted(product.projects.values())}
 
 
-def _write_and_look(call: Call, backend: McpBackend, name: str, link: Product | None) -> Product:
+def _write_and_look(visit: Visit, backend: McpBackend, name: str, link: Product | None) -> Product:
     """Make the product, or link this project to it. Either is the same when done twice."""
     failure = degraded("not_observed", f"The server took the request, but {name} does not show it.")
     try:
-        with call.writing(call.operation, {"product": name}) as write:
+        with visit.writing(visit.call.operation, {"product": name}) as write:
             if link:
                 tools.link_product(backend, link)
             else:
@@ -70,17 +70,17 @@ def _write_and_look(call: Call, backend: McpBackend, name: str, link: Product | 
     except Unknown as error:
         failure = error
     found = tools.product(backend, name)
-    if found is None or (link and call.binding.project_key not in found.projects.values()):
+    if found is None or (link and visit.binding.project_key not in found.projects.values()):
         raise failure
-    call.settle(write, "done")
+    visit.writes.settle(write, "done")
     return found
 
 
-def ensure(call: Call, request: ProductRequest) -> Verdict:
-    backend = _bus(call)
-    with call.turn():
+def ensure(visit: Visit, request: ProductRequest) -> Verdict:
+    backend = _bus(visit)
+    with visit.writes.turn():
         existing = tools.product(backend, request.product)
-        product = existing or _write_and_look(call, backend, request.product, None)
+        product = existing or _write_and_look(visit, backend, request.product, None)
     return ok(
         f"The product {product.name} {'exists' if existing else 'was made'}, and has "
         f"{counted(len(product.projects), 'project')}.",
@@ -89,13 +89,13 @@ def ensure(call: Call, request: ProductRequest) -> Verdict:
     )
 
 
-def link(call: Call, request: ProductRequest) -> Verdict:
-    backend = _bus(call)
-    with call.turn():
+def link(visit: Visit, request: ProductRequest) -> Verdict:
+    backend = _bus(visit)
+    with visit.writes.turn():
         product = _existing(backend, request.product)
-        was_linked = call.binding.project_key in product.projects.values()
+        was_linked = visit.binding.project_key in product.projects.values()
         if not was_linked:
-            product = _write_and_look(call, backend, request.product, product)
+            product = _write_and_look(visit, backend, request.product, product)
     return ok(
         f"This project is part of {product.name}, which has "
         f"{counted(len(product.projects), 'project')}.",
@@ -114,20 +114,22 @@ def _found(product: Product, mail: list[tuple[Mail, str]], more: bool) -> Verdic
     )
 
 
-def search(call: Call, request: ProductSearchRequest) -> Verdict:
+def search(visit: Visit, request: ProductSearchRequest) -> Verdict:
     query, limit = fts_query(request.query), request.limit
-    backend = _bus(call)
+    backend = _bus(visit)
     product = _existing(backend, request.product)
     tool = "search_messages_product"
     mail = tools.product_mail(backend, product, tool, query=query, limit=limit + 1)
     return _found(product, mail[:limit], len(mail) > limit)
 
 
-def inbox(call: Call, request: ProductInboxRequest) -> Verdict:
-    backend, limit = _bus(call), request.limit
-    query = {"agent_name": call.me().name, "urgent_only": request.urgent, "include_bodies": True}
+def inbox(visit: Visit, request: ProductInboxRequest) -> Verdict:
+    backend, limit = _bus(visit), request.limit
+    query = {"agent_name": visit.me().name, "urgent_only": request.urgent, "include_bodies": True}
     product = _existing(backend, request.product)
     mail = tools.product_mail(backend, product, "fetch_inbox_product", limit=limit + 1, **query)
-    if any(key != call.binding.project_key for _, key in mail):
-        call.not_observed.append(f"That {call.agent} is the same agent in each project.")
+    if any(key != visit.binding.project_key for _, key in mail):
+        visit.call.not_observed.append(
+            f"That {visit.call.agent} is the same agent in each project."
+        )
     return _found(product, sorted(mail)[-limit:], len(mail) > limit)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, LeaseSeconds, Name, Option
@@ -54,12 +54,12 @@ class _Known(NamedTuple):
 class _Slot:
     """One slot, and this host's record of its leases by agent and branch. Needs the turn."""
 
-    def __init__(self, call: Call, name: str) -> None:
-        self.call, self.name = call, name
-        self.backend = mcp_backend(call, _FEATURE)
-        self.me = call.me().name
+    def __init__(self, visit: Visit, name: str) -> None:
+        self.visit, self.name = visit, name
+        self.backend = mcp_backend(visit, _FEATURE)
+        self.me = visit.me().name
         tools.require(self.backend, "acquire_build_slot", _FEATURE)
-        kept = call.memory.get("slot", digest(name)) or []
+        kept = visit.memory.get("slot", digest(name)) or []
         self.known = {tuple(row[:2]): _Known(SlotLease(*row), state) for row, state in kept}
 
     def live(self, *, mine: bool) -> list[_Known]:
@@ -75,25 +75,25 @@ class _Slot:
         recent = [
             row for row in self.known.values() if row.lease.expires > self.backend.now() - DAY
         ]
-        self.call.memory.set("slot", recent, digest(self.name))
+        self.visit.memory.set("slot", recent, digest(self.name))
         return known
 
     def write(self, ttl: int, exclusive: bool) -> tuple[SlotLease, list[SlotLease]]:
         """The caller's lease on the server's current branch, and other agents' exclusive ones."""
         detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
-        with self.call.writing(self.call.operation, detail):
+        with self.visit.writing(self.visit.call.operation, detail):
             lease, others = tools.acquire_slot(self.backend, self.me, self.name, ttl, exclusive)
         before = self.known.get(lease[:2])
         self.keep(lease, before.state if before in self.live(mine=True) and before else "unproven")
         for own in (row for row in others if row.agent == self.me and row[:2] not in self.known):
             self.keep(own, "unproven")
-        for write in self.call.writes.in_state("unknown", agent=self.me):
+        for write in self.visit.writes.in_state("unknown", agent=self.me):
             if write.detail.get("slot") == self.name:  # This one has taken its place.
-                self.call.settle(write, "done")
+                self.visit.writes.settle(write, "done")
         return lease, [row for row in others if row.agent.lower() != self.me.lower()]
 
     def end(self, lease: SlotLease | None) -> None:
-        with self.call.writing("slot release", {"slot": self.name}):
+        with self.visit.writing("slot release", {"slot": self.name}):
             ended = tools.release_slot(self.backend, self.me, self.name)
         if not ended:
             raise degraded(
@@ -145,10 +145,10 @@ class _Slot:
         )
 
 
-def acquire(call: Call, request: AcquireRequest) -> Verdict:
-    mcp_backend(call, _FEATURE)
-    with call.turn():
-        slot, exclusive = _Slot(call, request.slot), request.exclusive
+def acquire(visit: Visit, request: AcquireRequest) -> Verdict:
+    mcp_backend(visit, _FEATURE)
+    with visit.writes.turn():
+        slot, exclusive = _Slot(visit, request.slot), request.exclusive
         if own := _holding(slot):
             if own.exclusive != exclusive:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
@@ -200,10 +200,10 @@ def _extend(slot: _Slot, own: SlotLease, ttl: int) -> Verdict:
     return slot.held(lease)
 
 
-def renew(call: Call, request: RenewRequest) -> Verdict:
-    mcp_backend(call, _FEATURE)
-    with call.turn():
-        slot = _Slot(call, request.slot)
+def renew(visit: Visit, request: RenewRequest) -> Verdict:
+    mcp_backend(visit, _FEATURE)
+    with visit.writes.turn():
+        slot = _Slot(visit, request.slot)
         if own := _holding(slot):
             ttl = slot.left_of(own) + request.extend_seconds
             if ttl > DAY:
@@ -218,10 +218,10 @@ def renew(call: Call, request: RenewRequest) -> Verdict:
     )
 
 
-def release(call: Call, request: SlotRequest) -> Verdict:
-    mcp_backend(call, _FEATURE)
-    with call.turn():
-        slot = _Slot(call, request.slot)
+def release(visit: Visit, request: SlotRequest) -> Verdict:
+    mcp_backend(visit, _FEATURE)
+    with visit.writes.turn():
+        slot = _Slot(visit, request.slot)
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
         # A release does not say which branch's lease it ended.

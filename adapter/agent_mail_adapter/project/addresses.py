@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.backends.protocol import Project
-from agent_mail_adapter.engine.call import stands_for
+from agent_mail_adapter.engine.visit import stands_for
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import NAME_PATTERN, one_line
 

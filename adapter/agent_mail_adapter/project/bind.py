@@ -13,6 +13,8 @@ from agent_mail_adapter.backends.connect import already_owned, open_backend, req
 from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
@@ -92,14 +94,14 @@ class BindRequest(Request):
 
 
 def bind(call: Call, request: BindRequest) -> Verdict:
-    wanted = draft(call, request)
+    wanted, repository = draft(request), Repository(request.project)
     with bindings.editing(call.home, call.deadline) as bound:
-        existing = bindings.find(bound, call.repository)
+        existing = bindings.find(bound, repository)
         if existing and not same_folder(existing.storage_root, wanted.storage_root):
             raise _already_bound(existing, "storage_root")
         check_ownership(wanted, bound)
         if existing:
-            return _unchanged(call, existing, wanted)
+            return _unchanged(site_of(call, repository), wanted)
         binding, ledger, project = establish(call, wanted, bound)
         bound.append(binding)
     call.binding = binding
@@ -119,15 +121,16 @@ def bind(call: Call, request: BindRequest) -> Verdict:
     )
 
 
-def draft(call: Call, request: BindRequest) -> Binding:
+def draft(request: BindRequest) -> Binding:
     """The binding as asked for, before the server has been consulted."""
     if os.path.isfile(request.storage_root):
         raise invalid("storage_root", f"{request.storage_root} is a file, not a folder")
     if request.ca_file and not os.path.isfile(request.ca_file):
         raise invalid("ca_file", f"{request.ca_file} is not a file")
+    repository = repository_at(request.project)
     return Binding(
-        repository=call.repository.identity,
-        checkout=call.repository.main,
+        repository=repository.identity,
+        checkout=repository.main,
         project_key=(request.project_key or "").rstrip("/"),
         storage_root=os.path.realpath(request.storage_root),
         mode="mcp" if request.url else "cli",
@@ -159,13 +162,13 @@ def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
             )
 
 
-def _unchanged(call: Call, existing: Binding, wanted: Binding) -> Verdict:
+def _unchanged(site: Site, wanted: Binding) -> Verdict:
+    existing = site.binding
     for field in (*_FROZEN, "allow_plain_token"):
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
-    call.binding = existing
-    agents = call.roster().agents
-    is_unmade = am_binding.is_unmade(call)
+    agents = enter(site).roster().agents
+    is_unmade = am_binding.is_unmade(site)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "
         f"{'awaits its first agent' if is_unmade else 'still answers'}.",
@@ -190,14 +193,14 @@ def establish(
         )
     if not wanted.url:
         wanted = wanted._replace(database=am_binding.database(wanted, others))
-    memory = Memory(call.database, "")
+    repository, memory = Repository(wanted.checkout), Memory(call.database(), "")
     with closing(open_backend(wanted, call.deadline, memory, others)) as backend:
         if wanted.url:
             wanted = wanted._replace(database=_database(call, backend, wanted, server))
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
-        key = wanted.project_key or _own_ledger(call.repository, backend, wanted, memory)
+        key = wanted.project_key or _own_ledger(repository, backend, wanted, memory)
         project = backend.project(key)
         if not (project or wanted.project_key):
             _refuse_second_ledger(call, wanted, others)
@@ -212,7 +215,6 @@ def establish(
             raise _slug_taken(key, project.key)
         if wanted.url or ledger == "joined":
             _check_archive(call, backend, wanted.storage_root, project.slug)
-    repository = Repository(wanted.checkout)
     if not (os.path.isdir(key) and same_folder(Repository(key).identity, repository.identity)):
         ledger_notes.add(repository, wanted.storage_root, key, wanted.prefix or "")
     siblings = (b for b in others if (b.project_key, b.fingerprint) == (key, project.fingerprint))
@@ -296,8 +298,8 @@ def _check_sharing(call: Call, wanted: Binding, others: Sequence[Binding]) -> No
 
 def _create(call: Call, backend: Backend, wanted: Binding, key: str) -> Project:
     with turn(call.home, wanted.storage_root, call.deadline):
-        with transaction(call.database, durable=True):
-            journal.append(call.database, "intent", call=call.id, project=key, operation="bind")
+        with transaction(call.database(), durable=True):
+            journal.append(call.database(), "intent", call=call.id, project=key, operation="bind")
         backend.ensure_project(key)
     call.wrote = True
     project = backend.project(key)

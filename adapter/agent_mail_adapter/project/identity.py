@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.protocol import Profile, Rejected
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call, refuse_stand_in
-from agent_mail_adapter.engine.unknown_writes import is_overdue, still_unknown
+from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
+from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Plain, Value
 from agent_mail_adapter.models.request import AbsolutePath, Flag, Label, Option, Request, one_line
@@ -48,20 +48,20 @@ class RegisterRequest(ProfileTerms, Request):
         return self
 
 
-def register(call: Call, request: RegisterRequest) -> Verdict:
-    worktree = request.worktree and named_worktree(call, request.worktree)
-    with call.turn():
-        made = _from_lost_reply(call, request) or _register(call, request)
-    call.agent = made.name
+def register(visit: Visit, request: RegisterRequest) -> Verdict:
+    worktree = request.worktree and named_worktree(visit, request.worktree)
+    with visit.writes.turn():
+        made = _from_lost_reply(visit, request) or _register(visit, request)
+    visit.call.agent = made.name
     where = ""
     if worktree:
-        earlier = record_writer(call, worktree, made.name)
+        earlier = record_writer(visit, worktree, made.name)
         where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
     return ok(f"{made.name} is registered{where}.", agents=receipt_parts.agents([made]))
 
 
-def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
-    if call.roster().agent(asked):
+def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
+    if visit.roster().agent(asked):
         advice = f"as it does with {naming.ALWAYS_AUTO}; go on as {asked}, unchanged"
     else:
         advice = (
@@ -75,25 +75,27 @@ def _replaced(call: Call, asked: str, made: Profile) -> Verdict:
     )
 
 
-def _register(call: Call, request: RegisterRequest) -> Profile:
-    name, roster = request.agent, call.roster()
+def _register(visit: Visit, request: RegisterRequest) -> Profile:
+    name, roster = request.agent, visit.roster()
     existing = roster.agent(name) if name else None
     task = existing.task if existing and request.task is None else request.task or ""
     profile = (request.program, request.model, task)
     if name:
         refuse_stand_in(roster, name)
-    if existing and naming.would_double(call, existing):
+    if existing and naming.would_double(visit, existing):
         return _unchanged(existing, profile)
     if name and not existing:
-        if earlier := roster.agent(call.memory.get("replaced_name", name) or ""):
-            raise _replaced(call, name, earlier)
-        _refuse_harmful_name(call, name)
+        if earlier := roster.agent(visit.memory.get("replaced_name", name) or ""):
+            raise _replaced(visit, name, earlier)
+        _refuse_harmful_name(visit, name)
     # Only a try that may make a new name needs to be told from the agents before it.
     known = None if existing else [agent.name for agent in roster.agents]
     attachments = existing.attachments if existing else "auto"
     try:
-        with call.writing("register", {"profile": profile, "known": known}):
-            made = call.backend.register(existing.name if existing else name, *profile, attachments)
+        with visit.writing("register", {"profile": profile, "known": known}):
+            made = visit.backend.register(
+                existing.name if existing else name, *profile, attachments
+            )
     except Rejected as failure:
         if not naming.is_about_form(failure):
             raise
@@ -104,16 +106,16 @@ def _register(call: Call, request: RegisterRequest) -> Profile:
             "--generate-name.",
             observed=[failure.summary],
         ) from None
-    return _as_asked(call, name, made)
+    return _as_asked(visit, name, made)
 
 
-def _as_asked(call: Call, name: str | None, made: Profile) -> Profile:
-    is_replaced = name and not naming.learn(call, name, made.name)
-    call.memory.set("registered", True, made.name)
+def _as_asked(visit: Visit, name: str | None, made: Profile) -> Profile:
+    is_replaced = name and not naming.learn(visit, name, made.name)
+    visit.memory.set("registered", True, made.name)
     if name and is_replaced:
-        if call.roster().agent(name):
-            write_note(call)  # So that no other host finds out in the same way.
-        raise _replaced(call, name, made)
+        if visit.roster().agent(name):
+            write_note(visit)  # So that no other host finds out in the same way.
+        raise _replaced(visit, name, made)
     return made
 
 
@@ -128,23 +130,23 @@ def _unchanged(agent: Profile, profile: tuple[str, str, str]) -> Profile:
     return agent
 
 
-def _refuse_harmful_name(call: Call, name: str) -> None:
-    if naming.is_set_to_pick(call):
+def _refuse_harmful_name(visit: Visit, name: str) -> None:
+    if naming.is_set_to_pick(visit):
         raise refused(
             "name_replaced",
             f"The server picks every name itself ({naming.ALWAYS_AUTO}), so {name} was not "
             "registered; use --generate-name, and work under the name that it gives.",
         )
-    capabilities = call.backend.capabilities
+    capabilities = visit.backend.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)
     # Sending it would overwrite the profile of whoever has the plain name.
-    if plain != name and (capabilities.strips_names or call.roster().agent(plain)):
+    if plain != name and (capabilities.strips_names or visit.roster().agent(plain)):
         raise refused(
             "name_replaced",
             f"The server turns the name {name} into {plain}, so nothing was registered; ask for "
             "a name of letters and digits.",
         )
-    if capabilities.one_project_per_name and (home := call.backend.home_of(name)):
+    if capabilities.one_project_per_name and (home := visit.backend.home_of(name)):
         raise refused(
             "name_in_use",
             f"{name} is registered in {home}, and this server would retire it there and drop its "
@@ -152,25 +154,25 @@ def _refuse_harmful_name(call: Call, name: str) -> None:
         )
 
 
-def _from_lost_reply(call: Call, request: RegisterRequest) -> Profile | None:
+def _from_lost_reply(visit: Visit, request: RegisterRequest) -> Profile | None:
     """The agent that an unanswered try made, so that this try makes no second one."""
-    for write in call.writes.in_state("unknown", agent=request.agent or ""):
+    for write in visit.writes.in_state("unknown", agent=request.agent or ""):
         if write.operation != "register":
             continue
-        if write.detail["known"] is None or call.roster().agent(request.agent or ""):
-            call.settle(write, "done")
+        if write.detail["known"] is None or visit.roster().agent(request.agent or ""):
+            visit.writes.settle(write, "done")
         elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
-            if made := _newcomer(call, write):
-                call.settle(write, "done")
-                return _usable(call, _as_asked(call, request.agent, made))
+            if made := _newcomer(visit, write):
+                visit.writes.settle(write, "done")
+                return _usable(visit, _as_asked(visit, request.agent, made))
             if not is_overdue(write):
-                raise still_unknown(call, write)
-            call.settle(write, "failed")
+                raise visit.writes.still_unknown(write)
+            visit.writes.settle(write, "failed")
     return None
 
 
-def _usable(call: Call, made: Profile) -> Profile:
-    if call.backend.wants_agent_tokens() and not call.backend.token(made.name):
+def _usable(visit: Visit, made: Profile) -> Profile:
+    if visit.backend.wants_agent_tokens() and not visit.backend.token(made.name):
         raise degraded(
             "agent_token_lost",
             f"{made.name} was registered, but its token was lost with the server's reply; register "
@@ -180,14 +182,14 @@ def _usable(call: Call, made: Profile) -> Profile:
     return made
 
 
-def _newcomer(call: Call, write: Write) -> Profile | None:
+def _newcomer(visit: Visit, write: Write) -> Profile | None:
     """The one new agent with this write's profile that no answered registration accounts for."""
     new = [
         agent
-        for agent in call.roster().agents
+        for agent in visit.roster().agents
         if agent.name not in write.detail["known"]
         and [agent.program, agent.model, agent.task] == write.detail["profile"]
-        and not call.memory.get("registered", agent.name)
+        and not visit.memory.get("registered", agent.name)
     ]
     return new[0] if len(new) == 1 else None
 
@@ -196,8 +198,8 @@ class AgentsRequest(Request):
     pass
 
 
-def agents(call: Call, request: AgentsRequest) -> Verdict:
-    found = sorted(call.roster().agents, key=lambda agent: -agent.active)
+def agents(visit: Visit, request: AgentsRequest) -> Verdict:
+    found = sorted(visit.roster().agents, key=lambda agent: -agent.active)
     names = f": {listed((agent.name for agent in found), 10)}" if found else ""
     return ok(
         f"The project has {counted(len(found), 'agent')}{names}.",

@@ -4,7 +4,6 @@ A plain client makes one whenever it names a worktree, a symlink, or a folder in
 repository as its project.
 """
 
-import copy
 import os
 import posixpath
 import re
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Backend, Lease, slug_of
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.storage import ledger_notes
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
@@ -75,24 +74,24 @@ def spellings(
                 yield Spelling(key, is_own=False)
 
 
-def _members(call: Call) -> list[tuple[Repository, Binding]]:
-    sharing = [b for b in call.bindings if b.mailbox == call.binding.mailbox and b != call.binding]
+def _members(visit: Visit) -> list[tuple[Repository, Binding]]:
+    sharing = [other for other in visit.paths.sharers if other != visit.binding]
     present = [(Repository(b.checkout), b) for b in sharing if os.path.isdir(b.checkout)]
-    return [(call.repository, call.binding), *present]
+    return [(visit.repository, visit.binding), *present]
 
 
-def places(call: Call) -> list[str]:
+def places(visit: Visit) -> list[str]:
     """While these stay, only a new reservation can bring in another ledger."""
-    return sorted(top for repository, _ in _members(call) for top in repository.worktrees())
+    return sorted(top for repository, _ in _members(visit) for top in repository.worktrees())
 
 
-def of(call: Call) -> dict[Spelling, str]:
+def of(visit: Visit) -> dict[Spelling, str]:
     """Each other ledger, with the prefix that its repository has on the bound one."""
     return {
         spelling: binding.prefix or ""
-        for repository, binding in _members(call)
-        for spelling in spellings(repository, call.backend, binding, call.memory)
-        if slug_of(spelling.key) != call.binding.slug
+        for repository, binding in _members(visit)
+        for spelling in spellings(repository, visit.backend, binding, visit.memory)
+        if slug_of(spelling.key) != visit.binding.slug
     }
 
 
@@ -116,14 +115,13 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
     return posixpath.join(own_prefix, folder, pattern)
 
 
-def leases(call: Call) -> list[Lease]:
+def leases(visit: Visit) -> list[Lease]:
     """Each holder is named as mail would reach it, so none is taken for an agent of this ledger."""
     found = []
-    for spelling, own_prefix in of(call).items():
-        view, slug = copy.copy(call.backend), slug_of(spelling.key)
-        view.binding = call.binding._replace(project_key=spelling.key, slug=slug, fingerprint="")
-        view.memory = call.memory.of(f"ledger {spelling.key}")
-        for lease in view.leases():
+    for spelling, own_prefix in of(visit).items():
+        key = spelling.key
+        binding = visit.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
+        for lease in visit.backend.at(binding, visit.memory.of(f"ledger {key}")).leases():
             if (path := _translated(lease.path, spelling, own_prefix)) is not None:
-                found.append(lease._replace(path=path, agent=f"{lease.agent}@{spelling.key}"))
+                found.append(lease._replace(path=path, agent=f"{lease.agent}@{key}"))
     return found

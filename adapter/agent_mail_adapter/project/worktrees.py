@@ -3,7 +3,8 @@
 import os
 import stat
 
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import DAY
 from agent_mail_adapter.storage import bindings
@@ -12,28 +13,26 @@ from agent_mail_adapter.storage.repository import Repository
 _KIND = "worktree"
 
 
-def checkout_of(call: Call, folder: str) -> str | None:
+def checkout_of(site: Site, folder: str) -> str | None:
     """The top of the innermost worktree around `folder` that uses the call's ledger.
 
     A submodule, or any other repository that is not on the ledger, is part of the one around it.
     """
-    mailbox = call.binding.mailbox  # Refuses an unbound project, whose files are not outside.
-    same_ledger = [binding for binding in call.bindings if binding.mailbox == mailbox]
     while True:
         repository = Repository(folder)
-        if bindings.find(same_ledger, repository):
+        if bindings.find(site.paths.sharers, repository):
             return repository.top
         folder = os.path.dirname(repository.top)
         if folder == repository.top:
             return None
 
 
-def named_worktree(call: Call, folder: str) -> str:
+def named_worktree(site: Site, folder: str) -> str:
     """The real path of a folder that the caller named as a worktree, or `invalid`."""
     real = os.path.realpath(folder)
     if not os.path.isdir(real):
         raise invalid("worktree", f"{folder} is not a folder")
-    top = checkout_of(call, real)
+    top = checkout_of(site, real)
     if top is None:
         raise invalid("worktree", f"{folder} is not a worktree of this project")
     if top != real:
@@ -41,29 +40,29 @@ def named_worktree(call: Call, folder: str) -> str:
     return top
 
 
-def record_writer(call: Call, top: str, agent: str) -> str | None:
+def record_writer(site: Site, top: str, agent: str) -> str | None:
     """Record who writes in the worktree, and return whom that replaces."""
-    before = _recorded(call, top)
-    call.memory.set(_KIND, {"agent": agent, "stamp": _stamp(top)}, _key(top))
+    before = _recorded(site, top)
+    site.memory.set(_KIND, {"agent": agent, "stamp": _stamp(top)}, _key(top))
     return before if before != agent else None
 
 
-def writer_in(call: Call, top: str) -> str | None:
+def writer_in(visit: Visit, top: str) -> str | None:
     """The agent that `register --worktree` recorded for the worktree with this real path.
 
     A record lapses when the worktree is made anew, when the server no longer has the agent, and
     when the agent has been idle for longer than any lease lasts: the writer is then someone else.
     """
-    name = _recorded(call, top)
-    profile = call.roster().agent(name) if name else None
+    name = _recorded(visit, top)
+    profile = visit.roster().agent(name) if name else None
     if profile is None:
         return None
-    idle = call.backend.now() - profile.active
-    return None if idle > DAY and call.backend.times_are_sound() else profile.name
+    idle = visit.backend.now() - profile.active
+    return None if idle > DAY and visit.backend.times_are_sound() else profile.name
 
 
-def _recorded(call: Call, top: str) -> str | None:
-    record = call.memory.get(_KIND, _key(top))
+def _recorded(site: Site, top: str) -> str | None:
+    record = site.memory.get(_KIND, _key(top))
     return record["agent"] if record and record["stamp"] == _stamp(top) else None
 
 

@@ -10,7 +10,7 @@ from agent_mail_adapter.backends.protocol import (
     Profile,
     Rejected,
 )
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.naming import not_refreshed, write_note
@@ -20,118 +20,120 @@ DEFAULT_GRACE_SECONDS = 900.0
 _CAUTIOUS_REFRESH_SECONDS = 1.0
 
 
-def idle_seconds(call: Call) -> float:
+def idle_seconds(visit: Visit) -> float:
     """How long an agent may be idle. The server rarely shows this, but often shows its grace
     period, and a shortened one is taken as a sign that the limit was shortened too."""
-    inactivity, grace = call.backend.idle_limits()
+    inactivity, grace = visit.backend.idle_limits()
     shortened = grace if grace is not None and grace < DEFAULT_GRACE_SECONDS else None
-    candidates = (call.binding.idle_seconds, inactivity, shortened)
+    candidates = (visit.binding.idle_seconds, inactivity, shortened)
     return next((limit for limit in candidates if limit is not None), DEFAULT_IDLE_SECONDS)
 
 
-def idle_limit_is_unread(call: Call) -> bool:
+def idle_limit_is_unread(visit: Visit) -> bool:
     """True until a listing has given away the sweep settings of a server that shows them."""
-    known = (call.binding.idle_seconds, *call.backend.idle_limits())
-    return all(limit is None for limit in known) and call.backend.capabilities.shows_idle_limits
+    known = (visit.binding.idle_seconds, *visit.backend.idle_limits())
+    return all(limit is None for limit in known) and visit.backend.capabilities.shows_idle_limits
 
 
-def keep_active(call: Call, *, holding: bool = True) -> None:
+def keep_active(visit: Visit, *, holding: bool = True) -> None:
     """Show the server that the caller is at work, if its activity is getting old.
 
     This must come before any listing, because a listing sweeps.
     """
-    cautious = holding and idle_limit_is_unread(call)
-    if _is_active(call, _CAUTIOUS_REFRESH_SECONDS if cautious else _patience(call)):
+    cautious = holding and idle_limit_is_unread(visit)
+    if _is_active(visit, _CAUTIOUS_REFRESH_SECONDS if cautious else _patience(visit)):
         return
     try:
-        if naming.would_double(call, call.me()):
-            _note_if_due(call, holding)
+        if naming.would_double(visit, visit.me()):
+            _note_if_due(visit, holding)
         else:
-            _refresh(call, holding)
+            _refresh(visit, holding)
     except (NotSent, Rejected) as failure:
         if failure.code not in ("forbidden", "agent_token_needed"):  # Checking needs neither.
             raise
-        not_refreshed(call, failure.summary)
+        not_refreshed(visit, failure.summary)
 
 
-def _patience(call: Call) -> float:
-    return idle_seconds(call) / 3
+def _patience(visit: Visit) -> float:
+    return idle_seconds(visit) / 3
 
 
-def _is_active(call: Call, within: float) -> bool:
-    return call.backend.times_are_sound() and -60 < call.backend.now() - call.me().active < within
+def _is_active(visit: Visit, within: float) -> bool:
+    return (
+        visit.backend.times_are_sound() and -60 < visit.backend.now() - visit.me().active < within
+    )
 
 
-def register_again(call: Call, agent: Profile) -> Profile:
+def register_again(visit: Visit, agent: Profile) -> Profile:
     """With the same profile, which is the one harmless way to count as active. Needs the turn."""
-    if agent.counted_active + idle_seconds(call) < call.backend.now():
+    if agent.counted_active + idle_seconds(visit) < visit.backend.now():
         # A sweep may have come already, and this would hide the one sign of it.
-        call.memory.set("listing", None)
-        held = holdings.promised(call, agent.name)
-        holdings.replace(call, [(each, each._replace(unswept_until=0)) for each in held])
-    with call.writing("refresh", {} if agent.name == call.agent else {"of": agent.name}):
+        visit.memory.set("listing", None)
+        held = holdings.promised(visit, agent.name)
+        holdings.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
+    with visit.writing("refresh", {} if agent.name == visit.call.agent else {"of": agent.name}):
         profile = (agent.program, agent.model, agent.task, agent.attachments)
-        made = call.backend.register(agent.name, *profile)
-    naming.learn(call, agent.name, made.name)
+        made = visit.backend.register(agent.name, *profile)
+    naming.learn(visit, agent.name, made.name)
     return made
 
 
-def _refresh(call: Call, holding: bool) -> None:
-    with call.turn():
-        call.reread_roster()  # A profile from before the wait could undo a newer one.
-        me = call.me()
+def _refresh(visit: Visit, holding: bool) -> None:
+    with visit.writes.turn():
+        visit.reread_roster()  # A profile from before the wait could undo a newer one.
+        me = visit.me()
         try:
-            made = register_again(call, me)
+            made = register_again(visit, me)
         except Rejected as failure:
             if not naming.is_about_form(failure):
                 raise
-            _note_if_due(call, holding)
+            _note_if_due(visit, holding)
             return
         if made.name != me.name:
-            call.observed.append(
+            visit.call.observed.append(
                 f"The server answered a refresh of {me.name} by making {made.name}, as it does "
                 f"with {naming.ALWAYS_AUTO}; {me.name} will not be registered again."
             )
-            write_note(call)
-    call.reread_roster()
+            write_note(visit)
+    visit.reread_roster()
 
 
-def _note_if_due(call: Call, holding: bool) -> None:
+def _note_if_due(visit: Visit, holding: bool) -> None:
     """A note is a message, so it is written only when a lease depends on it."""
-    name, patience = call.me().name, _patience(call)
+    name, patience = visit.me().name, _patience(visit)
 
     def is_recent(event: str) -> bool:
-        return 0 <= time.time() - (call.memory.get(event, name) or 0) < patience
+        return 0 <= time.time() - (visit.memory.get(event, name) or 0) < patience
 
     # The server's own record decides, unless its times cannot be trusted yet.
-    if _is_active(call, patience) or (not call.backend.times_are_sound() and is_recent("noted")):
+    if _is_active(visit, patience) or (not visit.backend.times_are_sound() and is_recent("noted")):
         return
-    if not holding and not holdings.promised(call, name):
+    if not holding and not holdings.promised(visit, name):
         if is_recent("held_nothing"):
             return
-        if not any(lease.of(name) for lease in call.backend.leases()):  # As from another host.
-            call.memory.set("held_nothing", time.time(), name)
+        if not any(lease.of(name) for lease in visit.backend.leases()):  # As from another host.
+            visit.memory.set("held_nothing", time.time(), name)
             return
-    write_note(call)
+    write_note(visit)
 
 
-def swept_if_idle(call: Call) -> float:
+def swept_if_idle(visit: Visit) -> float:
     """The earliest that the server can sweep the caller's leases."""
-    return call.me().counted_active + idle_seconds(call)
+    return visit.me().counted_active + idle_seconds(visit)
 
 
-def idle_sweep_at(call: Call, held: list[Lease]) -> datetime | None:
+def idle_sweep_at(visit: Visit, held: list[Lease]) -> datetime | None:
     """When these leases go if the caller stays idle, unless they expire first."""
-    swept = swept_if_idle(call)
+    swept = swept_if_idle(visit)
     return moment(swept) if any(lease.expires > swept for lease in held) else None
 
 
-def active_until(call: Call, lease: Lease, *, by_itself: bool = False) -> float:
+def active_until(visit: Visit, lease: Lease, *, by_itself: bool = False) -> float:
     """When the server stops counting this lease's holder as active, or would without this host."""
-    holder = call.roster().agent(lease.agent)
+    holder = visit.roster().agent(lease.agent)
     active = holder and (holder.active if by_itself else holder.counted_active)
-    grace = call.backend.idle_limits().grace
+    grace = visit.backend.idle_limits().grace
     return max(
-        active + idle_seconds(call) if active else 0,
+        active + idle_seconds(visit) if active else 0,
         (lease.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
     )

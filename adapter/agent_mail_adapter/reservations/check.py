@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.backends.protocol import Lease
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, listed
@@ -42,42 +42,42 @@ class CheckRequest(Request):
         return self
 
 
-def check(call: Call, request: CheckRequest) -> Verdict:
+def check(visit: Visit, request: CheckRequest) -> Verdict:
     require = request.require or ("unclaimed" if request.staged else "held")
     if require == "held" and request.agent is None:
         raise invalid("agent", "is required to check what it holds")
     if request.staged:
-        return check_files(call, _staged_files(call), require)
-    return _judge(call, call.ledger_paths(request.paths), require)
+        return check_files(visit, _staged_files(visit), require)
+    return _judge(visit, visit.paths.asked, require)
 
 
 def check_files(
-    call: Call, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
+    visit: Visit, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
 ) -> Verdict:
     """Check concrete files, named relative to the repository. No character in them is special."""
-    return _judge(call, call.ledger_files(files, removed), require)
+    return _judge(visit, visit.paths.of_files(files, removed), require)
 
 
-def _staged_files(call: Call) -> list[str]:
-    if call.repository.common_dir is None:
+def _staged_files(visit: Visit) -> list[str]:
+    if visit.repository.common_dir is None:
         raise invalid("staged", "needs a git repository")
     from agent_mail_adapter.project.git_changes import Changes
 
-    return sorted(Changes(call.repository.top, call.deadline).staged())
+    return sorted(Changes(visit.repository.top, visit.call.deadline).staged())
 
 
-def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
-    if require == "held" or call.roster().agent(call.agent or ""):
-        name = call.me().name
-        keep_active(call, holding=idle_limit_is_unread(call) and bool(holdings.of(call, name)))
-    me = call.agent
+def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
+    if require == "held" or visit.roster().agent(visit.call.agent or ""):
+        name = visit.me().name
+        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(holdings.of(visit, name)))
+    me = visit.call.agent
 
     def deciding(ledger: Ledger) -> list[Lease]:
         found = (lease for path in paths for lease, _ in ledger.overlapping(path))
         rows = [row for row in found if row.of(me) or row.exclusive]
         return rows if require == "held" or any(not row.of(me) for row in rows) else []
 
-    ledger = look(call, deciding)
+    ledger = look(visit, deciding)
     counts = cache(lambda lease: not ledger.beating(lease))
     clashes: list[Clash] = []
     not_held: list[str] = []
@@ -93,7 +93,7 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
 
     if clashes:
         advice = "do not edit it, but ask the holder, wait, or take other work"
-        return conflict(call, "overlap", clashes, advice)
+        return conflict(visit, "overlap", clashes, advice)
     if not_held:
         beaten = any(
             lease.of(me) and not counts(lease)
@@ -113,6 +113,6 @@ def _judge(call: Call, paths: Sequence[str], require: Requirement) -> Verdict:
     held = list(holding.values())
     return ok(
         f"{me} holds {subject}.",
-        reservations=receipt_parts.reservations(call, held),
-        idle_sweep_at=idle_sweep_at(call, held),
+        reservations=receipt_parts.reservations(visit, held),
+        idle_sweep_at=idle_sweep_at(visit, held),
     )

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.polling import Backoff, glance
+from agent_mail_adapter.engine.polling import Backoff, another_visit
 from agent_mail_adapter.engine.run import Names, execute, record, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
@@ -184,12 +184,14 @@ class Holding:
         request, ids = self._request, self._ends.keys()
         deadline = Deadline(request.timeout_seconds)
         try:
-            with glance(self._operation, self._home, request, deadline, self._steps[0].id) as call:
-                keep_active(call)
-                ledger = look(call, lambda ledger: (r for r in ledger.leases if r.id in ids))
-                rows = receipt_parts.reservations(call, (r for r in ledger.leases if r.id in ids))
-                idle = idle_seconds(call)
-                self._swept = time.time() + call.me().counted_active + idle - call.backend.now()
+            with another_visit(
+                self._operation, self._home, request, deadline, self._steps[0].id
+            ) as visit:
+                keep_active(visit)
+                ledger = look(visit, lambda ledger: (r for r in ledger.leases if r.id in ids))
+                rows = receipt_parts.reservations(visit, (r for r in ledger.leases if r.id in ids))
+                idle = idle_seconds(visit)
+                self._swept = time.time() + visit.me().counted_active + idle - visit.backend.now()
                 self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
         except Exception as failure:  # Whatever it was, the lease stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:

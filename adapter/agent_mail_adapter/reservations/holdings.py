@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Lease
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.storage.database import transaction
 
 
@@ -21,48 +21,48 @@ def _kind(agent: str) -> str:
 
 
 def remember(
-    call: Call, leases: Iterable[Lease], *, released: bool = False, unswept_until: float = 0
+    visit: Visit, leases: Iterable[Lease], *, released: bool = False, unswept_until: float = 0
 ) -> None:
     by_agent: dict[str, dict[int, Holding]] = {}
     for lease in leases:
-        before = None if unswept_until or released else one(call, lease.agent, lease.id)
+        before = None if unswept_until or released else one(visit, lease.agent, lease.id)
         until = before.unswept_until if before and before.lease == lease else unswept_until
         by_agent.setdefault(lease.agent, {})[lease.id] = Holding(lease, released, until)
     for agent, holdings in by_agent.items():
-        call.memory.update(_kind(agent), holdings)
+        visit.memory.update(_kind(agent), holdings)
 
 
-def replace(call: Call, changed: Iterable[tuple[Holding, Holding]]) -> None:
+def replace(visit: Visit, changed: Iterable[tuple[Holding, Holding]]) -> None:
     """Store the second of each pair, unless another call has changed the first meanwhile."""
     if pairs := [(old, new) for old, new in changed if old != new]:
-        with transaction(call.database):
+        with transaction(visit.call.database()):
             for old, new in pairs:
-                if one(call, old.lease.agent, old.lease.id) == old:
-                    call.memory.set(_kind(old.lease.agent), new, old.lease.id)
+                if one(visit, old.lease.agent, old.lease.id) == old:
+                    visit.memory.set(_kind(old.lease.agent), new, old.lease.id)
 
 
-def forget_older(call: Call, agent: str, expiry: float) -> None:
-    old = (holding.lease.id for holding in of(call, agent) if holding.lease.expires < expiry)
-    call.memory.update(_kind(agent), dict.fromkeys(old))
+def forget_older(visit: Visit, agent: str, expiry: float) -> None:
+    old = (holding.lease.id for holding in of(visit, agent) if holding.lease.expires < expiry)
+    visit.memory.update(_kind(agent), dict.fromkeys(old))
 
 
-def one(call: Call, agent: str, lease_id: int) -> Holding | None:
-    stored = call.memory.get(_kind(agent), lease_id)
+def one(visit: Visit, agent: str, lease_id: int) -> Holding | None:
+    stored = visit.memory.get(_kind(agent), lease_id)
     return Holding(Lease._make(stored[0]), *stored[1:]) if stored else None
 
 
-def of(call: Call, agent: str) -> list[Holding]:
-    stored = call.memory.all(_kind(agent)).values()
+def of(visit: Visit, agent: str) -> list[Holding]:
+    stored = visit.memory.all(_kind(agent)).values()
     return sorted(Holding(Lease._make(lease), *facts) for lease, *facts in stored)
 
 
-def unreleased(call: Call, agent: str) -> list[Holding]:
+def unreleased(visit: Visit, agent: str) -> list[Holding]:
     """Most are released, and a busy agent has thousands of those."""
-    stored = call.memory.all(_kind(agent), unless="$[1]").values()
+    stored = visit.memory.all(_kind(agent), unless="$[1]").values()
     return sorted(Holding(Lease._make(lease), *facts) for lease, *facts in stored)
 
 
-def promised(call: Call, agent: str) -> list[Holding]:
+def promised(visit: Visit, agent: str) -> list[Holding]:
     """Those that the agent has reason to believe it still holds."""
-    found = unreleased(call, agent)
-    return [each for each in found if not each.loss and each.lease.expires > call.backend.now()]
+    found = unreleased(visit, agent)
+    return [each for each in found if not each.loss and each.lease.expires > visit.backend.now()]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent_mail_adapter.backends.protocol import Lease, Objection, Rejected, Unknown
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.reservations import holdings
 from agent_mail_adapter.reservations.activity import idle_limit_is_unread, swept_if_idle
@@ -19,17 +19,17 @@ from agent_mail_adapter.storage.writes import Write
 
 
 def look_before_writing(
-    call: Call, deciding: Callable[[Ledger], Iterable[Lease]]
+    visit: Visit, deciding: Callable[[Ledger], Iterable[Lease]]
 ) -> tuple[Ledger, list[Write]]:
     """The ledger, and the caller's earlier writes that it leaves unknown."""
-    if earlier := open_lease_writes(call, call.agent):
-        ledger = fresh_look(call)
-        return ledger, settle_lease_writes(call, ledger, earlier)
-    return look(call, deciding), []
+    if earlier := open_lease_writes(visit, visit.call.agent):
+        ledger = fresh_look(visit)
+        return ledger, settle_lease_writes(visit, ledger, earlier)
+    return look(visit, deciding), []
 
 
 def _write(
-    call: Call,
+    visit: Visit,
     ledger: Ledger,
     tool: str,
     detail: dict[str, Any],
@@ -39,80 +39,80 @@ def _write(
     not raised, because only the ledger can say how much of the write stuck."""
     failure = None
     try:
-        with call.writing(tool, detail, may_stick=True) as write:
+        with visit.writing(tool, detail, may_stick=True) as write:
             written = send()
             if tool == "renew":  # Until the caller is told, a repeat must not add the time again.
-                call.settle(write, "landed" if written else "unknown")
+                visit.writes.settle(write, "landed" if written else "unknown")
     except (Unknown, Rejected) as error:
         failure, written = error, None
     try:
-        after = after_write(call, ledger, tool, written) if written is not None else None
-        after = after or fresh_look(call)
+        after = after_write(visit, ledger, tool, written) if written is not None else None
+        after = after or fresh_look(visit)
     except Verdict as second:
         if not failure:
-            call.observed.append(f"The server accepted the {tool}.")
-        call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
+            visit.call.observed.append(f"The server accepted the {tool}.")
+        visit.call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
         cause = failure or second
         raise Unknown(cause.code or "unverified", cause.summary) from None
-    if not failure or has_landed(call, after, write):
-        call.settle(write, "done")
+    if not failure or has_landed(visit, after, write):
+        visit.writes.settle(write, "done")
     elif isinstance(failure, Rejected):
-        call.settle(write, "failed")
+        visit.writes.settle(write, "failed")
     return after, failure
 
 
 def add(
-    call: Call, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+    visit: Visit, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
 ) -> tuple[Ledger, Verdict | None, list[Objection]]:
     """Also gives the conflicts that the server reported."""
     objections: list[Objection] = []
 
     def send() -> list[Lease] | None:
         nonlocal objections
-        made, objections = call.backend.reserve(call.me().name, paths, ttl, exclusive, reason)
-        holdings.remember(call, made, unswept_until=swept_if_idle(call))
+        made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
+        holdings.remember(visit, made, unswept_until=swept_if_idle(visit))
         whole = sorted(lease.path for lease in made) == sorted(paths)
         is_foreseen = all(any(map(each.names, ledger.leases)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
-        return made if whole and is_foreseen and not idle_limit_is_unread(call) else None
+        return made if whole and is_foreseen and not idle_limit_is_unread(visit) else None
 
     terms = {"ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
     detail = {"paths": paths, "last_id": ledger.last_id, **terms}
-    after, failure = _write(call, ledger, "reserve", detail, send)
+    after, failure = _write(visit, ledger, "reserve", detail, send)
     return after, failure, objections
 
 
 def extend(
-    call: Call, ledger: Ledger, leases: Sequence[Lease], seconds: int
+    visit: Visit, ledger: Ledger, leases: Sequence[Lease], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
     def send() -> list[Lease] | None:
-        expiries = call.backend.renew(call.me().name, [lease.id for lease in leases], seconds)
+        expiries = visit.backend.renew(visit.me().name, [lease.id for lease in leases], seconds)
         if expiries.keys() != {lease.id for lease in leases}:
             return None
         renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
-        holdings.remember(call, renewed, unswept_until=swept_if_idle(call))
+        holdings.remember(visit, renewed, unswept_until=swept_if_idle(visit))
         return renewed
 
-    return _write(call, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
+    return _write(visit, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
 
 
 def remove(
-    call: Call, ledger: Ledger, leases: Sequence[Lease]
+    visit: Visit, ledger: Ledger, leases: Sequence[Lease]
 ) -> tuple[Ledger, Verdict | None, int]:
     """Also says how many of them the server found ended already."""
     missed = 0
 
     def send() -> list[Lease] | None:
         nonlocal missed
-        count = call.backend.release(call.me().name, [lease.id for lease in leases])
+        count = visit.backend.release(visit.me().name, [lease.id for lease in leases])
         if count != len(leases):
-            missed = len(leases) - count if call.backend.capabilities.counts_releases else 0
+            missed = len(leases) - count if visit.backend.capabilities.counts_releases else 0
             return None
-        holdings.remember(call, leases, released=True)
+        holdings.remember(visit, leases, released=True)
         return list(leases)
 
-    after, failure = _write(call, ledger, "release", {"leases": leases}, send)
-    holdings.remember(call, gone_from(after, leases), released=missed < len(leases))
+    after, failure = _write(visit, ledger, "release", {"leases": leases}, send)
+    holdings.remember(visit, gone_from(after, leases), released=missed < len(leases))
     return after, failure, missed
 
 

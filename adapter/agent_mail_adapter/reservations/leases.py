@@ -8,8 +8,7 @@ from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Lease, Rejected, Unknown
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.unknown_writes import still_unknown
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Value
@@ -65,23 +64,23 @@ class ForceReleaseRequest(AgentRequest):
     note: Reason = Field(description="Why, for the holder and the journal.")
 
 
-def reservations(call: Call, request: ReservationsRequest) -> Verdict:
-    leases = look(call, lambda ledger: ledger.leases).leases
+def reservations(visit: Visit, request: ReservationsRequest) -> Verdict:
+    leases = look(visit, lambda ledger: ledger.leases).leases
     return ok(
         f"The project has {counted(len(leases), 'live reservation')}.",
-        reservations=receipt_parts.reservations(call, leases),
+        reservations=receipt_parts.reservations(visit, leases),
     )
 
 
 def _named(
-    call: Call, ledger: Ledger, ids: Sequence[int], holder: str
+    visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str
 ) -> tuple[list[Lease], list[Lease]]:
     """The holder's live and ended leases with these ids. Any other id refuses the whole call."""
     live = {lease.id: lease for lease in ledger.leases}
-    remembered = (holdings.one(call, holder, id_) for id_ in ids if id_ not in live)
+    remembered = (holdings.one(visit, holder, id_) for id_ in ids if id_ not in live)
     known = live | {holding.lease.id: holding.lease for holding in remembered if holding}
     if not known.keys() >= set(ids):
-        known = {lease.id: lease for lease in listing(call, ended_too=True)} | known
+        known = {lease.id: lease for lease in listing(visit, ended_too=True)} | known
     if strange := [id_ for id_ in ids if id_ not in known]:
         raise refused(
             "unknown_reservation",
@@ -89,11 +88,11 @@ def _named(
         )
     if others := [known[id_] for id_ in ids if not known[id_].of(holder)]:
         raise refused(
-            "not_yours" if holder == call.agent else "other_holder",
+            "not_yours" if holder == visit.call.agent else "other_holder",
             f"Reservation {others[0].id} is {others[0].agent}'s, not {holder}'s; nothing was "
             "changed.",
             reservations=receipt_parts.reservations(
-                call, (row for row in others if row.id in live)
+                visit, (row for row in others if row.id in live)
             ),
         )
     named = [known[id_] for id_ in ids]
@@ -104,40 +103,42 @@ def _spoken(leases: Sequence[Lease]) -> str:
     return listed(f"{lease.path} (id {lease.id})" for lease in leases)
 
 
-def _deciding_a_release(call: Call, ids: set[int], ledger: Ledger) -> list[Lease]:
+def _deciding_a_release(visit: Visit, ids: set[int], ledger: Ledger) -> list[Lease]:
     """What is left, and what may have been swept. The reply shows whether the rest was live."""
 
     def is_unswept(lease: Lease) -> bool:
-        known = holdings.one(call, lease.agent, lease.id)
-        until = min(known.unswept_until, swept_if_idle(call)) if known else 0
-        return until > call.backend.now() + call.deadline.remaining()
+        known = holdings.one(visit, lease.agent, lease.id)
+        until = min(known.unswept_until, swept_if_idle(visit)) if known else 0
+        return until > visit.backend.now() + visit.call.deadline.remaining()
 
-    mine = ledger.of(call.agent)
+    mine = ledger.of(visit.call.agent)
     sure = {lease.id for lease in mine if lease.id in ids and is_unswept(lease)}
     at_stake = (ids | {lease.id for lease in mine}) - sure
     return [lease for lease in ledger.leases if lease.id in at_stake]
 
 
-def release(call: Call, request: ReleaseRequest) -> Verdict:
-    with call.turn():
-        me = call.me().name
-        deciding = partial(_deciding_a_release, call, set(request.ids))
-        ledger, unknown = lease_writes.look_before_writing(call, deciding)
-        live, ended = _named(call, ledger, request.ids, me)
+def release(visit: Visit, request: ReleaseRequest) -> Verdict:
+    with visit.writes.turn():
+        me = visit.me().name
+        deciding = partial(_deciding_a_release, visit, set(request.ids))
+        ledger, unknown = lease_writes.look_before_writing(visit, deciding)
+        live, ended = _named(visit, ledger, request.ids, me)
         failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
-            ledger, failure, missed = lease_writes.remove(call, ledger, live)
-            settle_lease_writes(call, ledger, [w for w in unknown if w.operation == "release"])
+            ledger, failure, missed = lease_writes.remove(visit, ledger, live)
+            settle_lease_writes(visit, ledger, [w for w in unknown if w.operation == "release"])
     released = gone = lease_writes.gone_from(ledger, live)
     if missed == len(live):
         released, ended = [], [*ended, *gone]
     elif missed:
-        call.not_observed.append(f"Which {missed} of these had ended before the release came.")
+        visit.call.not_observed.append(
+            f"Which {missed} of these had ended before the release came."
+        )
     left = ledger.of(me)
     fields: Fields = {
-        "released": receipt_parts.reservations(call, released, ended=True),
-        "left": receipt_parts.reservations(call, left),
+        "released": receipt_parts.reservations(visit, released, ended=True),
+        "left": receipt_parts.reservations(visit, left),
     }
     if len(gone) < len(live):
         verdict = failure or degraded("not_released", "The server still lists what it released.")
@@ -152,114 +153,114 @@ def release(call: Call, request: ReleaseRequest) -> Verdict:
     )
 
 
-def _not_held(call: Call, ended: Sequence[Lease]) -> Verdict:
+def _not_held(visit: Visit, ended: Sequence[Lease]) -> Verdict:
     return Verdict(
         Outcome.NOT_HELD,
         "lease_ended",
         f"Reservation {listed(lease.id for lease in ended)} has ended and cannot be renewed; "
         "reserve again before editing.",
-        lost=receipt_parts.reservations(call, ended, ended=True),
+        lost=receipt_parts.reservations(visit, ended, ended=True),
     )
 
 
-def _too_long(call: Call, lease: Lease, seconds: int) -> bool:
-    return lease.expires + seconds > call.backend.now() + DAY + 60
+def _too_long(visit: Visit, lease: Lease, seconds: int) -> bool:
+    return lease.expires + seconds > visit.backend.now() + DAY + 60
 
 
-def _deciding_a_renewal(call: Call, ids: set[int], seconds: int, ledger: Ledger) -> list[Lease]:
+def _deciding_a_renewal(visit: Visit, ids: set[int], seconds: int, ledger: Ledger) -> list[Lease]:
     """The reply to renewing one lease shows whether it was live. Several are all or nothing."""
     named = [lease for lease in ledger.leases if lease.id in ids]
-    will_be_sent = not unreported_renewals(call, ids) and not any(
-        not row.of(call.agent) or ledger.beating(row) or _too_long(call, row, seconds)
+    will_be_sent = not unreported_renewals(visit, ids) and not any(
+        not row.of(visit.call.agent) or ledger.beating(row) or _too_long(visit, row, seconds)
         for row in named
     )
     if len(ids) == 1 and will_be_sent:
         return []
-    return [*named, *ledger.with_rivals(ledger.of(call.agent))]
+    return [*named, *ledger.with_rivals(ledger.of(visit.call.agent))]
 
 
-def renew(call: Call, request: RenewRequest) -> Verdict:
+def renew(visit: Visit, request: RenewRequest) -> Verdict:
     seconds, ids = request.extend_seconds, set(request.ids)
-    with call.turn():
-        me = call.me().name
-        keep_active(call)
-        deciding = partial(_deciding_a_renewal, call, ids, seconds)
-        ledger, unknown = lease_writes.look_before_writing(call, deciding)
-        live, ended = _named(call, ledger, request.ids, me)
+    with visit.writes.turn():
+        me = visit.me().name
+        keep_active(visit)
+        deciding = partial(_deciding_a_renewal, visit, ids, seconds)
+        ledger, unknown = lease_writes.look_before_writing(visit, deciding)
+        live, ended = _named(visit, ledger, request.ids, me)
         if ended:
-            return _not_held(call, ended)
+            return _not_held(visit, ended)
         if clashes := [Clash(row.path, *rival) for row in live for rival in ledger.beating(row)]:
             advice = "yours came later and holds nothing, so nothing was renewed"
-            left = receipt_parts.reservations(call, ledger.of(me))
-            return conflict(call, "beaten", clashes, advice, left=left)
+            left = receipt_parts.reservations(visit, ledger.of(me))
+            return conflict(visit, "beaten", clashes, advice, left=left)
         for write in unknown:
             if write.lease_ids() & ids:
-                return still_unknown(call, write)
-        loans.make_own(call, live)
-        for write in report_renewals(call, ids):
+                return visit.writes.still_unknown(write)
+        loans.make_own(visit, live)
+        for write in report_renewals(visit, ids):
             if write.lease_ids() == ids and write.detail["seconds"] == seconds:
-                return _renewed(call, live, "already_renewed")
-        if any(_too_long(call, lease, seconds) for lease in live):
+                return _renewed(visit, live, "already_renewed")
+        if any(_too_long(visit, lease, seconds) for lease in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
-        ledger, failure = lease_writes.extend(call, ledger, live, seconds)
+        ledger, failure = lease_writes.extend(visit, ledger, live, seconds)
     if ended := lease_writes.gone_from(ledger, live):
-        return _not_held(call, ended)
+        return _not_held(visit, ended)
     now = {lease.id: lease for lease in ledger.leases}
     if any(now[old.id].expires < old.expires + seconds - 1 for old in live):
         return failure or degraded("not_renewed", "The server does not show the longer lease.")
-    return _renewed(call, [now[old.id] for old in live], None)
+    return _renewed(visit, [now[old.id] for old in live], None)
 
 
-def _renewed(call: Call, leases: list[Lease], code: Code | None) -> Verdict:
-    remaining = min(lease.expires for lease in leases) - call.backend.now()
+def _renewed(visit: Visit, leases: list[Lease], code: Code | None) -> Verdict:
+    remaining = min(lease.expires for lease in leases) - visit.backend.now()
     verb = "An earlier try had already renewed" if code else "Renewed"
     return ok(
         f"{verb} {_spoken(leases)}; {spoken_span(remaining)} remain.",
         code=code,
-        reservations=receipt_parts.reservations(call, leases),
-        idle_sweep_at=idle_sweep_at(call, leases),
+        reservations=receipt_parts.reservations(visit, leases),
+        idle_sweep_at=idle_sweep_at(visit, leases),
     )
 
 
-def _is_only_kept(call: Call, lease: Lease) -> bool:
+def _is_only_kept(visit: Visit, lease: Lease) -> bool:
     """Whether the server would count the holder as idle, had this host not kept it active."""
-    holder = call.roster().agent(lease.agent)
+    holder = visit.roster().agent(lease.agent)
     is_kept = holder is not None and bool(holder.kept)
-    return is_kept and active_until(call, lease, by_itself=True) < call.backend.now()
+    return is_kept and active_until(visit, lease, by_itself=True) < visit.backend.now()
 
 
-def force_release(call: Call, request: ForceReleaseRequest) -> Verdict:
-    me, failure = call.me().name, None
-    with call.turn():
-        ledger = fresh_look(call)
-        live, ended = _named(call, ledger, [request.id], request.holder)
+def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
+    me, failure = visit.me().name, None
+    with visit.writes.turn():
+        ledger = fresh_look(visit)
+        live, ended = _named(visit, ledger, [request.id], request.holder)
         if live:
             try:
-                with call.writing("force-release", {"leases": live, "note": request.note}):
-                    if _is_only_kept(call, live[0]):
-                        call.backend.release(live[0].agent, [request.id])
+                with visit.writing("force-release", {"leases": live, "note": request.note}):
+                    if _is_only_kept(visit, live[0]):
+                        visit.backend.release(live[0].agent, [request.id])
                     else:
-                        call.backend.force_release(me, request.id, request.note)
+                        visit.backend.force_release(me, request.id, request.note)
             except Rejected as error:
                 if "recent activity" not in error.summary:
                     raise
-                until = min(active_until(call, live[0], by_itself=True), live[0].expires)
+                until = min(active_until(visit, live[0], by_itself=True), live[0].expires)
                 return refused(
                     "holder_active",
                     f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
                     "after a crash, whoever started it can release under its name.",
-                    reservations=receipt_parts.reservations(call, live),
+                    reservations=receipt_parts.reservations(visit, live),
                 )
             except Unknown as error:
                 failure = error
-            ledger = fresh_look(call)
-            settle_lease_writes(call, ledger, list(call.unresolved.values()))
+            ledger = fresh_look(visit)
+            settle_lease_writes(visit, ledger, list(visit.call.unresolved.values()))
     if len(lease_writes.gone_from(ledger, live)) < len(live):
         return failure or degraded("not_released", "The server still lists what it released.")
     return ok(
         f"Reservation {request.id} of {request.holder} "
         f"{'was released' if live else 'has already ended: released, expired or swept'}.",
         code=None if live else "already_released",
-        released=receipt_parts.reservations(call, live or ended, ended=True),
-        left=receipt_parts.reservations(call, ledger.of(me)),
+        released=receipt_parts.reservations(visit, live or ended, ended=True),
+        left=receipt_parts.reservations(visit, ledger.of(me)),
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import Lease, Mark
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 class Ledger:
-    def __init__(self, call: Call, leases: list[Lease], mark: Mark | None, last_id: int) -> None:
-        self._call = call
+    def __init__(self, visit: Visit, leases: list[Lease], mark: Mark | None, last_id: int) -> None:
+        self._visit = visit
         self.leases = leases
         self.mark = mark
         self.last_id = last_id
@@ -29,16 +29,11 @@ class Ledger:
     def pattern_set(self, leases: Iterable[Lease]) -> "PatternSet":
         from agent_mail_adapter.patterns import PatternSet
 
-        return PatternSet([lease.path for lease in leases], self._call.tree, roots=self.roots)
-
-    def roots(self) -> list[str]:
-        """The folders that an absolute pattern on the ledger may start with."""
-        call = self._call
-        repositories = [] if call.binding.prefix else [call.repository, *call.clones]
-        return [
-            call.binding.project_key,
-            *(top for each in repositories for top in each.worktrees()),
-        ]
+        return PatternSet(
+            [lease.path for lease in leases],
+            self._visit.paths.tree(),
+            roots=self._visit.paths.roots,
+        )
 
     @cached_property
     def _patterns(self) -> "PatternSet":
@@ -83,7 +78,7 @@ class Ledger:
         """The leases with a class such as `[user-id]`, on which the server fails others' calls."""
         from agent_mail_adapter.patterns import fails_server
 
-        rule = self._call.backend.capabilities.conflict_rule
+        rule = self._visit.backend.capabilities.conflict_rule
         return [lease for lease in self.leases if fails_server(lease.path, server=rule)]
 
     def _forms(self, lease: Lease) -> list[str]:
@@ -121,11 +116,11 @@ class Clash(NamedTuple):
 
 
 def conflict(
-    call: Call, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
+    visit: Visit, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
 ) -> Verdict:
     first = clashes[0]
     more = f" ({len(clashes) - 1} more in conflicts)" if len(clashes) > 1 else ""
-    fields["conflicts"] = [receipt_parts.conflict(call, *clash) for clash in clashes]
+    fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in clashes]
     return Verdict(
         Outcome.CONFLICT,
         code,

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import holdings
@@ -14,30 +14,30 @@ from agent_mail_adapter.reservations.holdings import Holding
 _OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
 
 
-def _is_in_doubt(call: Call, held: list[Holding]) -> bool:
-    if call.live_ids is not None and any(each.lease.id not in call.live_ids for each in held):
+def _is_in_doubt(visit: Visit, held: list[Holding]) -> bool:
+    if visit.live_ids is not None and any(each.lease.id not in visit.live_ids for each in held):
         return True
-    now, until = call.backend.now(), min(each.unswept_until for each in held)
-    me = call.first_roster and call.first_roster.agent(held[0].lease.agent)
-    was_idle = me and me.counted_active + idle_seconds(call) < now and call.live_ids is None
+    now, until = visit.backend.now(), min(each.unswept_until for each in held)
+    me = visit.first_roster and visit.first_roster.agent(held[0].lease.agent)
+    was_idle = me and me.counted_active + idle_seconds(visit) < now and visit.live_ids is None
     return until < now or bool(was_idle)
 
 
-def tell(call: Call, verdict: Verdict) -> None:
-    agent = call.agent
-    if not agent or "binding" not in vars(call) or verdict.outcome in _OUT_OF_TOUCH:
+def tell(visit: Visit, verdict: Verdict) -> None:
+    agent = visit.call.agent
+    if not agent or verdict.outcome in _OUT_OF_TOUCH:
         return
-    if (held := holdings.promised(call, agent)) and _is_in_doubt(call, held):
+    if (held := holdings.promised(visit, agent)) and _is_in_doubt(visit, held):
         from agent_mail_adapter.reservations.looks import fresh_look
 
         with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
-            fresh_look(call)
-    lost = [each for each in holdings.unreleased(call, agent) if each.loss == "seen"]
-    holdings.replace(call, [(each, each._replace(loss="told")) for each in lost])
+            fresh_look(visit)
+    lost = [each for each in holdings.unreleased(visit, agent) if each.loss == "seen"]
+    holdings.replace(visit, [(each, each._replace(loss="told")) for each in lost])
     told: list[Any] = list(verdict.fields.get("lost") or ())
     named = {row["id"] for row in told}
     if news := [each.lease for each in lost if each.lease.id not in named]:
-        verdict.fields["lost"] = told + receipt_parts.reservations(call, news, ended=True)
+        verdict.fields["lost"] = told + receipt_parts.reservations(visit, news, ended=True)
         verdict.summary += (
             f" {agent} has lost {listed(f'{row.path} (id {row.id})' for row in news)} to the idle "
             "sweep or a release from elsewhere; edit only under a new lease, and read the files "

@@ -5,7 +5,7 @@ of them, each idle agent that this host promised a lease is registered again, un
 """
 
 from agent_mail_adapter.backends.protocol import NotSent, Profile, Rejected
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.reservations import holdings
 from agent_mail_adapter.reservations.activity import idle_seconds, register_again
@@ -13,30 +13,30 @@ from agent_mail_adapter.reservations.activity import idle_seconds, register_agai
 _SHARE_OF_THE_LIMIT = 2 / 3
 
 
-def _at_risk(call: Call) -> set[str]:
-    since = call.backend.now() - idle_seconds(call) * _SHARE_OF_THE_LIMIT
-    idle = (agent.name for agent in call.roster().agents if agent.counted_active < since)
-    return {name for name in idle if holdings.promised(call, name)}
+def _at_risk(visit: Visit) -> set[str]:
+    since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
+    idle = (agent.name for agent in visit.roster().agents if agent.counted_active < since)
+    return {name for name in idle if holdings.promised(visit, name)}
 
 
-def keep_promises(call: Call) -> None:
-    if not _at_risk(call):
+def keep_promises(visit: Visit) -> None:
+    if not _at_risk(visit):
         return
-    with call.turn():
-        call.reread_roster()  # A profile from before the wait could undo a newer one.
-        at_risk = _at_risk(call)
-        for agent in call.roster().agents:
+    with visit.writes.turn():
+        visit.reread_roster()  # A profile from before the wait could undo a newer one.
+        at_risk = _at_risk(visit)
+        for agent in visit.roster().agents:
             if agent.name in at_risk:
-                _keep(call, agent)
-    call.reread_roster()
+                _keep(visit, agent)
+    visit.reread_roster()
 
 
-def _keep(call: Call, agent: Profile) -> None:
+def _keep(visit: Visit, agent: Profile) -> None:
     try:
-        if naming.would_double(call, agent):
+        if naming.would_double(visit, agent):
             why = "Registering it again would make another agent."
-        elif (made := register_again(call, agent)).name == agent.name:
-            call.note_kept(agent, made)
+        elif (made := register_again(visit, agent)).name == agent.name:
+            visit.note_kept(agent, made)
             return
         else:
             why = f"The server answered by making {made.name}."
@@ -46,4 +46,6 @@ def _keep(call: Call, agent: Profile) -> None:
         why = failure.summary
     except Rejected as failure:
         why = failure.summary
-    call.not_observed.append(f"That the idle sweep spares the reservations of {agent.name}. {why}")
+    visit.call.not_observed.append(
+        f"That the idle sweep spares the reservations of {agent.name}. {why}"
+    )

@@ -7,8 +7,7 @@ from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Lease, Objection
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.unknown_writes import still_unknown
+from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import (
     Code,
@@ -102,100 +101,102 @@ def _covering(ledger: Ledger, agent: str, path: str, exclusive: bool, until: flo
     return None
 
 
-def _ledger_paths(call: Call, patterns: Sequence[str]) -> list[str]:
-    paths = call.ledger_paths(patterns)
+def _storable_paths(visit: Visit) -> list[str]:
+    paths = visit.paths.asked
     if any(len(path) > _MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
-    if call.tree.ignore_case:
+    if visit.paths.tree().ignore_case:
         return list({path.lower(): path for path in paths}.values())
     return paths
 
 
-def reserve(call: Call, request: ReserveRequest) -> Verdict:
-    paths = _ledger_paths(call, request.paths)
-    with call.turn():
-        me, exclusive = call.me().name, request.exclusive
-        keep_active(call)
-        until = call.backend.now() + request.ttl_seconds
+def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
+    paths = _storable_paths(visit)
+    with visit.writes.turn():
+        me, exclusive = visit.me().name, request.exclusive
+        keep_active(visit)
+        until = visit.backend.now() + request.ttl_seconds
 
         def standing(ledger: Ledger) -> _Standing:
             return _standing(ledger, me, paths, exclusive, until)
 
-        ledger, unknown = lease_writes.look_before_writing(call, lambda now: standing(now).rows())
+        ledger, unknown = lease_writes.look_before_writing(visit, lambda now: standing(now).rows())
         before = standing(ledger)
         held_ids = {lease.id for lease in before.held.values()}
         missing = [path for path in paths if path not in before.held]
         if before.clashes:
             advice = "nothing was written, so ask the holder, wait, or take other work"
-            left = receipt_parts.reservations(call, ledger.of(me)) if before.held else None
-            return conflict(call, "overlap", before.clashes, advice, left=left)
+            left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
+            return conflict(visit, "overlap", before.clashes, advice, left=left)
         if before.other_kind:
             return refused(
                 "other_exclusivity",
                 f"You already hold {listed(lease.path for lease in before.other_kind)} as "
                 f"{'shared' if exclusive else 'exclusive'}; release that first.",
-                reservations=receipt_parts.reservations(call, before.other_kind),
+                reservations=receipt_parts.reservations(visit, before.other_kind),
             )
         for write in unknown:
             if write.lease_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
-                return still_unknown(call, write)
+                return visit.writes.still_unknown(write)
 
-        holdings.remember(call, before.held.values())  # Another host may have made them.
-        loans.make_own(call, before.held.values())
+        holdings.remember(visit, before.held.values())  # Another host may have made them.
+        loans.make_own(visit, before.held.values())
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
-            ledger, failure, objections = lease_writes.add(call, ledger, missing, *terms)
+            ledger, failure, objections = lease_writes.add(visit, ledger, missing, *terms)
             after = standing(ledger)
             made = [lease for lease in after.held.values() if lease.id not in held_ids]
             if after.clashes:
-                return _beaten(call, ledger, after.clashes, made, request.withdraw_if_beaten)
+                return _beaten(visit, ledger, after.clashes, made, request.withdraw_if_beaten)
             if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
-                return _withheld(call, ledger, withheld, made, request.withdraw_if_beaten)
+                return _withheld(visit, ledger, withheld, made, request.withdraw_if_beaten)
             if len(after.held) < len(paths):
-                return _incomplete(call, ledger, made, failure)
+                return _incomplete(visit, ledger, made, failure)
             # A rival that is listed overlaps only by the server's looser reading. One that is not
             # has gone since, if the listing is known to be whole.
             is_listed = all(any(map(each.names, ledger.leases)) for each in objections)
-            if not is_listed and not call.backend.capabilities.lists_are_whole:
-                return _unexplained(call, ledger, made)
-        ledger = _top_up(call, ledger, list(before.held.values()), request.ttl_seconds)
+            if not is_listed and not visit.backend.capabilities.lists_are_whole:
+                return _unexplained(visit, ledger, made)
+        ledger = _top_up(visit, ledger, list(before.held.values()), request.ttl_seconds)
         held = list(standing(ledger).held.values())
         if held_ids:
-            report_renewals(call, held_ids)
-    return _granted(call, request, ledger, held, list(before.held.values()), len(paths))
+            report_renewals(visit, held_ids)
+    return _granted(visit, request, ledger, held, list(before.held.values()), len(paths))
 
 
-def _leftovers(call: Call, ledger: Ledger, made: list[Lease], withdraw: bool) -> tuple[str, Fields]:
+def _leftovers(
+    visit: Visit, ledger: Ledger, made: list[Lease], withdraw: bool
+) -> tuple[str, Fields]:
     """What became of the rows that a call made before it met a conflict."""
     fields: Fields = {"made": [lease.id for lease in made]}
     fate = "rows stay until you release them" if made else "paths were not reserved"
     if withdraw and made:
         try:
-            ledger, *_ = lease_writes.remove(call, ledger, made)
+            ledger, *_ = lease_writes.remove(visit, ledger, made)
         except Verdict as failure:  # The conflict stands all the same.
-            call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
+            visit.call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
         withdrawn = lease_writes.gone_from(ledger, made)
-        fields["released"] = receipt_parts.reservations(call, withdrawn, ended=True)
+        fields["released"] = receipt_parts.reservations(visit, withdrawn, ended=True)
         if len(withdrawn) == len(made):
             fate = "rows were withdrawn"
-    return fate, fields | {"left": receipt_parts.reservations(call, ledger.of(call.agent))}
+    return fate, fields | {"left": receipt_parts.reservations(visit, ledger.of(visit.call.agent))}
 
 
 def _beaten(
-    call: Call, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
+    visit: Visit, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
 ) -> Verdict:
-    fate, fields = _leftovers(call, ledger, made, withdraw)
+    fate, fields = _leftovers(visit, ledger, made, withdraw)
     return conflict(
-        call, "beaten", clashes, f"it won a race with this call, whose {fate}", **fields
+        visit, "beaten", clashes, f"it won a race with this call, whose {fate}", **fields
     )
 
 
 def _withheld(
-    call: Call, ledger: Ledger, objections: list[Objection], made: list[Lease], withdraw: bool
+    visit: Visit, ledger: Ledger, objections: list[Objection], made: list[Lease], withdraw: bool
 ) -> Verdict:
     rivals = [(each.path, row) for each in objections for row in ledger.leases if each.names(row)]
-    fate, fields = _leftovers(call, ledger, made, withdraw)
-    fields["conflicts"] = [receipt_parts.conflict(call, path, row, None) for path, row in rivals]
+    fate, fields = _leftovers(visit, ledger, made, withdraw)
+    fields["conflicts"] = [receipt_parts.conflict(visit, path, row, None) for path, row in rivals]
     return Verdict(
         Outcome.CONFLICT,
         "withheld",
@@ -206,9 +207,11 @@ def _withheld(
     )
 
 
-def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict | None) -> Verdict:
+def _incomplete(
+    visit: Visit, ledger: Ledger, made: list[Lease], failure: Verdict | None
+) -> Verdict:
     if failure and not made:
-        harmful = [row for row in ledger.failing_the_server() if not row.of(call.agent)]
+        harmful = [row for row in ledger.failing_the_server() if not row.of(visit.call.agent)]
         if harmful and failure.outcome is Outcome.REFUSED:
             return degraded(
                 "pattern_fails_server",
@@ -217,46 +220,50 @@ def _incomplete(call: Call, ledger: Ledger, made: list[Lease], failure: Verdict 
                 observed=[failure.summary],
             )
         return failure
-    rest = "looks for the rest, which may still land" if call.unresolved else "adds only the rest"
+    rest = (
+        "looks for the rest, which may still land"
+        if visit.call.unresolved
+        else "adds only the rest"
+    )
     return degraded(
         "partly_reserved",
         "Not every path is reserved; the rows that landed are in left, and the same call again "
         f"{rest}.",
         made=[lease.id for lease in made],
-        left=receipt_parts.reservations(call, ledger.of(call.agent)),
+        left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         observed=[failure.summary] if failure else [],
         not_observed=["A live reservation for each path."],
     )
 
 
-def _unexplained(call: Call, ledger: Ledger, made: list[Lease]) -> Verdict:
+def _unexplained(visit: Visit, ledger: Ledger, made: list[Lease]) -> Verdict:
     return degraded(
         "conflict_unexplained",
         "The server reported a conflict that its listing does not show; the rows that it made "
         "are in left, so release them or ask the other agents before editing.",
         made=[lease.id for lease in made],
-        left=receipt_parts.reservations(call, ledger.of(call.agent)),
+        left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         not_observed=["The reservation that the server found in the way."],
     )
 
 
-def _top_up(call: Call, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger:
+def _top_up(visit: Visit, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger:
     """Extend the leases that are shorter than the TTL. The server adds at least a minute."""
     by_extension: dict[int, list[Lease]] = {}
     for lease in held:
-        shortfall = call.backend.now() + ttl - lease.expires
+        shortfall = visit.backend.now() + ttl - lease.expires
         if shortfall > _EXTENSION_STEP:
             extension = max(60, round(shortfall / _EXTENSION_STEP) * _EXTENSION_STEP)
             by_extension.setdefault(extension, []).append(lease)
     for extension, leases in by_extension.items():
-        ledger, failure = lease_writes.extend(call, ledger, leases, extension)
-        if failure and call.unresolved:
+        ledger, failure = lease_writes.extend(visit, ledger, leases, extension)
+        if failure and visit.call.unresolved:
             raise failure
     return ledger
 
 
 def _granted(
-    call: Call,
+    visit: Visit,
     request: ReserveRequest,
     ledger: Ledger,
     held: list[Lease],
@@ -266,23 +273,23 @@ def _granted(
     is_whole, held = len(held) == wanted, list(dict.fromkeys(held))
     old_expiry = {lease.id: lease.expires for lease in held_before}
     made = [lease.id for lease in held if lease.id not in old_expiry]
-    shortest = call.backend.now() + request.ttl_seconds - _TTL_TOLERANCE
+    shortest = visit.backend.now() + request.ttl_seconds - _TTL_TOLERANCE
     if not is_whole or any(lease.expires < shortest for lease in held):
         return degraded(
             "ttl_not_granted",
             "The server does not show every path held for the TTL asked; see left.",
             made=made,
-            left=receipt_parts.reservations(call, ledger.of(call.agent)),
+            left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
             not_observed=["Each path held for the TTL asked."],
         )
     extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
     code: Code | None = "extended" if extended else None if made else "already_held"
-    rule = call.backend.capabilities.conflict_rule
+    rule = visit.backend.capabilities.conflict_rule
     blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
     summary = (
-        f"{call.agent} holds {listed(lease.path for lease in held)} "
+        f"{visit.call.agent} holds {listed(lease.path for lease in held)} "
         f"({'exclusive' if request.exclusive else 'shared'}; id {listed(row.id for row in held)}) "
-        f"for {spoken_span(min(lease.expires for lease in held) - call.backend.now())}"
+        f"for {spoken_span(min(lease.expires for lease in held) - visit.backend.now())}"
         f"{', after extending what it already held' if extended else ''}"
     )
     if blocking:
@@ -291,7 +298,7 @@ def _granted(
     return ok(
         f"{summary}.",
         code=code,
-        reservations=receipt_parts.reservations(call, held),
+        reservations=receipt_parts.reservations(visit, held),
         made=made,
-        idle_sweep_at=idle_sweep_at(call, held),
+        idle_sweep_at=idle_sweep_at(visit, held),
     )

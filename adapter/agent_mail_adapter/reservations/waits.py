@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Lease, NotSent, Unknown
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.polling import PAUSE, Backoff, glance
+from agent_mail_adapter.engine.polling import PAUSE, Backoff, another_visit
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.request import Flag, Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations import holdings, losses
 from agent_mail_adapter.reservations.activity import idle_seconds, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.looks import look
@@ -30,25 +33,36 @@ class WaitRequest(Request):
 
 
 def wait(
-    call: Call,
+    site: Site,
     request: WaitRequest,
-    ask: Callable[[Call], Verdict],
+    ask: Callable[[Visit], Verdict],
     is_over: Callable[[Verdict], bool],
 ) -> Verdict:
-    call.binding  # noqa: B018 (names the mailbox in the receipt)
+    verdict = _last_answer(site.call, request, ask, is_over)
+    site.call.deadline = Deadline(_LAST_LOOK_SECONDS)  # Its own time is long over.
+    with suppress(Verdict):
+        losses.tell(enter(site), verdict)
+    return verdict
+
+
+def _last_answer(
+    call: Call,
+    request: WaitRequest,
+    ask: Callable[[Visit], Verdict],
+    is_over: Callable[[Verdict], bool],
+) -> Verdict:
     end, backoff = Deadline(request.for_seconds), Backoff()
     limit, seen, next_refresh = request.timeout_seconds, None, time.monotonic()
-    database.wait_no_longer(call.database, Deadline(request.for_seconds + limit))
+    database.wait_no_longer(call.database(), Deadline(request.for_seconds + limit))
     while True:
-        began = time.monotonic()
+        began, deadline = time.monotonic(), Deadline(limit)
         try:
-            with glance(call.operation, call.home, request, Deadline(limit), call.id) as inner:
-                if began >= next_refresh and holdings.promised(inner, inner.agent or ""):
-                    keep_active(inner)
-                    next_refresh = began + idle_seconds(inner) / _REFRESHES_PER_IDLE_LIMIT
-                verdict = seen = ask(inner)
-                # The call's own time is long over, and it may have a lost lease to look for.
-                call.agent, call.deadline = inner.agent, Deadline(_LAST_LOOK_SECONDS)
+            with another_visit(call.operation, call.home, request, deadline, call.id) as visit:
+                if began >= next_refresh and holdings.promised(visit, request.agent or ""):
+                    keep_active(visit)
+                    next_refresh = began + idle_seconds(visit) / _REFRESHES_PER_IDLE_LIMIT
+                verdict = seen = ask(visit)
+                call.agent = visit.call.agent
             if is_over(verdict):
                 return verdict
         except (NotSent, Unknown) as failure:
@@ -74,8 +88,8 @@ class WaitFreeRequest(WaitRequest):
     shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
 
 
-def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
-    paths = call.ledger_paths(request.paths)
+def wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
+    paths = site.paths.asked
 
     def in_the_way(ledger: Ledger) -> list[Clash]:
         return [
@@ -87,13 +101,13 @@ def wait_free(call: Call, request: WaitFreeRequest) -> Verdict:
     def deciding(ledger: Ledger) -> list[Lease]:
         return [lease for path in paths for lease, _ in ledger.overlapping(path)]
 
-    def ask(inner: Call) -> Verdict:
-        ledger = look(inner, deciding)
+    def ask(visit: Visit) -> Verdict:
+        ledger = look(visit, deciding)
         if clashes := in_the_way(ledger):
-            return conflict(inner, "overlap", clashes, "ask the holder, or take other work")
+            return conflict(visit, "overlap", clashes, "ask the holder, or take other work")
         return ok(
             f"No other agent holds {listed(paths)}{' exclusively' if request.shared else ''}; "
             "nothing was taken, so reserve before editing."
         )
 
-    return wait(call, request, ask, lambda verdict: verdict.outcome is Outcome.OK)
+    return wait(site, request, ask, lambda verdict: verdict.outcome is Outcome.OK)

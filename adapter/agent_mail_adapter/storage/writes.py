@@ -1,4 +1,8 @@
-"""The fate of each write to one mailbox. A write is `unknown` from before it is sent until seen."""
+"""The fate of each write to one mailbox.
+
+A write's intent is journaled before it is sent, so a call that dies at any point leaves it
+`unknown`. Only an answer, or a later look at the server, moves it on. `NEXT` has every move.
+"""
 
 import json
 import sqlite3
@@ -10,8 +14,20 @@ from agent_mail_adapter.models.receipt import UnresolvedWrite, Value
 from agent_mail_adapter.storage import journal
 from agent_mail_adapter.storage.database import transaction
 
-# `landed`: found on the server, but its caller has not been told yet.
 State = Literal["unknown", "landed", "done", "failed", "abandoned"]
+
+NEXT: dict[State, tuple[State, ...]] = {
+    # It may have happened, or may yet. A repeat looks for it, and sends nothing.
+    "unknown": ("landed", "done", "failed", "abandoned"),
+    # It happened, but no receipt has said so. A repeat is answered with it.
+    "landed": ("done",),
+    # It happened, and its caller knows. A repeat is a new write, unless it has the same key.
+    "done": (),
+    # It did not happen, and its key is free. A look after the server's error may still find it.
+    "failed": ("done",),
+    # Its caller gave up on it, and its key is free.
+    "abandoned": (),
+}
 
 
 class Write(NamedTuple):
@@ -80,10 +96,13 @@ class Writes:
             )
         return Write(write_id, agent, operation, "unknown", started, detail, key, thread, None)
 
-    def settle(self, write: Write, state: State, message: int | None = None) -> None:
+    def move(self, write: Write, state: State, message: int | None = None) -> None:
+        """From the state that is stored, which another call may have moved past this one."""
+        sources = json.dumps([source for source, targets in NEXT.items() if state in targets])
         self._connection.execute(
-            "UPDATE writes SET state = ?, message = coalesce(?, message) WHERE id = ?",
-            (state, message, write.id),
+            "UPDATE writes SET message = coalesce(?, message), state = CASE WHEN state IN "
+            "(SELECT value FROM json_each(?)) THEN ? ELSE state END WHERE id = ?",
+            (message, sources, state, write.id),
         )
 
     def in_state(self, *states: State, agent: str | None = None) -> list[Write]:
@@ -102,6 +121,15 @@ class Writes:
 
     def of_message(self, message: int) -> list[Write]:
         return self._select("message = ?", message)
+
+    def sent_unmarked(self, agent: str, key: str, content: dict[str, str]) -> bool:
+        """Whether this keyed send was made without a key mark, and so is known only by its content.
+
+        In any mailbox and any state: a restore renames the one, and `abandon` changes the other.
+        """
+        query = "SELECT detail FROM writes WHERE operation = 'send' AND agent = ? AND key = ?"
+        details = [json.loads(row[0]) for row in self._connection.execute(query, (agent, key))]
+        return any(d.get("content") == content and not d.get("key_mark") for d in details)
 
     def _select(self, condition: str, *values: object) -> list[Write]:
         rows = self._connection.execute(

@@ -12,17 +12,18 @@ from typing import Any
 
 from agent_mail_adapter.audit.entries import PathRules
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded
 from agent_mail_adapter.patterns.compiled import CompiledSet, has_file_name
 from agent_mail_adapter.patterns.spelling import nfc
-from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.storage.repository import Repository, git
 
 
 def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str, Any]:
     stored = CompiledSet(paths, rules.tree, roots=lambda: rules.roots)
     own = [path.removeprefix(rules.prefix) for path in paths if path.startswith(rules.prefix)]
-    files = _files(call) if rules.has_checkout else []
-    links = [name for name in files if os.path.islink(os.path.join(call.repository.top, name))]
+    files = _files(rules.repository, call.deadline) if rules.has_checkout else []
+    links = [name for name in files if os.path.islink(os.path.join(rules.repository.top, name))]
     # The page cannot see the disk, so it is told of `Makefile`, `[id].tsx` and the folder `v1.2`.
     misleading = [
         name
@@ -53,9 +54,9 @@ def _folders(path: str) -> list[str]:
     return [path[:at] for at, character in enumerate(path) if at and character == "/"]
 
 
-def _files(call: Call) -> list[str]:
-    if call.repository.common_dir is None or not os.path.isdir(call.repository.top):
+def _files(repository: Repository, deadline: Deadline) -> list[str]:
+    if repository.common_dir is None or not os.path.isdir(repository.top):
         return []
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    names = git(call.repository.top, *listing, timeout=call.deadline.remaining())
+    names = git(repository.top, *listing, timeout=deadline.remaining())
     return [nfc(os.fsdecode(name)).removesuffix("/") for name in names.split(b"\0") if name]

@@ -33,7 +33,9 @@ class Timeline:
         self._call, self._wanted, self._now = call, wanted, time.time()
         project = EntryFilter(project=wanted.project, all_projects=wanted.all_projects)
         self.selection = Selection(call, project)
-        self._rules = PathRules(call, has_checkout=not wanted.all_projects)
+        self._rules = PathRules(
+            self.selection.place, call.deadline, has_checkout=not wanted.all_projects
+        )
         self._overlaps = self._rules.test(wanted.path) if wanted.path else None
         self._since = wanted.since.timestamp() if wanted.since else float("-inf")
         self._until = wanted.until.timestamp() if wanted.until else float("inf")

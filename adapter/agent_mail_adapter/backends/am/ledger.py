@@ -26,7 +26,7 @@ from agent_mail_adapter.storage.memory import Memory
 _LISTING_TRIES = 3
 
 
-class AmLedger(agent_tokens.Presenter):
+class AmLedger(agent_tokens.BackendBase):
     def __init__(self, am: Am, binding: Binding, memory: Memory) -> None:
         self.am = am
         self.binding = binding

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from agent_mail_adapter.backends.agent_tokens import Presenter
+from agent_mail_adapter.backends.agent_tokens import BackendBase
 from agent_mail_adapter.backends.capabilities import Capabilities
 from agent_mail_adapter.backends.mcp.http import Connection, is_loopback
 from agent_mail_adapter.backends.mcp.refusals import ServerError, token_needed
@@ -55,7 +55,7 @@ def no_way_to(need: Need) -> Unsupported:
     return lacks(f"way to {need} (looked for {listed(s.rstrip('/') for s in SOURCES[need])})")
 
 
-class McpSession(Presenter):
+class McpSession(BackendBase):
     def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
         self.binding = binding
         self.memory = memory

@@ -1,0 +1,48 @@
+"""A bound repository, as this host knows it. Finding one asks no server."""
+
+import os
+
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.paths import Paths
+from agent_mail_adapter.engine.write_log import WriteLog
+from agent_mail_adapter.models.outcome import invalid, refused
+from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.repository import Repository
+
+
+class Site:
+    def __init__(
+        self, call: Call, repository: Repository, binding: Binding, bindings: list[Binding]
+    ) -> None:
+        self.call = call
+        self.repository = repository
+        self.binding = binding
+        self.bindings = bindings
+        """All of this host's."""
+        self.paths = Paths(repository, binding, bindings, call.deadline)
+        self.memory = Memory(call.database(), binding.mailbox)
+        self.writes = WriteLog(call, binding.mailbox, binding.storage_root)
+
+
+def repository_at(project: str) -> Repository:
+    if not os.path.isdir(project):
+        raise invalid("project", f"{project} is not a folder")
+    repository = Repository(project)
+    if repository.path != repository.top:
+        raise refused(
+            "not_project_root",
+            f"{project} lies inside the repository {repository.top}; name that folder as the "
+            "project.",
+        )
+    return repository
+
+
+def site_of(call: Call, repository: Repository) -> Site:
+    """From here on, the call's receipt names this project."""
+    bound = bindings.load(call.home)
+    if not (binding := bindings.find(bound, repository)):
+        raise refused("not_bound", f"{repository.main} is not bound; run `ama bind` first.")
+    call.binding = binding
+    return Site(call, repository, binding, bound)

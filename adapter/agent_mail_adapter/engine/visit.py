@@ -1,0 +1,159 @@
+"""One call's connection to one project on the server, and what it has seen there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from agent_mail_adapter.backends.connect import open_backend
+from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Project, Recipient
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.outcome import degraded, refused
+from agent_mail_adapter.storage import unfinished
+from agent_mail_adapter.storage.writes import Write
+
+_SAME_MOMENT = 0.001
+STAND_IN = "stand-in"
+"""The program of a labelled stand-in. Its task is the real sender's address."""
+
+
+def _as_last_seen(agent: Profile, kept: Sequence[float] | None) -> Profile:
+    """Without the activity that this host lent it, unless it has done something since."""
+    if kept and abs(agent.active - kept[1]) < _SAME_MOMENT:
+        return agent._replace(active=kept[0], kept=agent.active)
+    return agent
+
+
+class Visit(Site):
+    """Only methods ask the server, and these do so once unless told otherwise."""
+
+    def __init__(self, site: Site, backend: Backend) -> None:
+        self.call, self.repository, self.bindings = site.call, site.repository, site.bindings
+        self.paths, self.writes = site.paths, site.writes
+        self.backend, self.binding, self.memory = backend, backend.binding, backend.memory
+        self.first_roster: Project | None = None
+        self.known_roster: Project | None = None
+        self.live_ids: set[int] | None = None
+        """Of the reservations, as last seen."""
+        self.recipients_told: dict[int, list[Recipient] | None] = {}
+        self._projects: list[Project] | None = None
+
+    def elsewhere(self, project: Project) -> "Visit":
+        """Another project on the same server. Writes there stay in this project's log."""
+        if project.key == self.binding.project_key:
+            return self
+        identity = (project.key, project.fingerprint)
+        same = (b.mailbox for b in self.bindings if (b.project_key, b.fingerprint) == identity)
+        binding = self.binding._replace(
+            project_key=project.key, slug=project.slug, fingerprint=project.fingerprint, prefix=None
+        )
+        self.backend.times_are_sound()  # What is known of the server's clock goes along.
+        there = Visit(
+            self, self.backend.at(binding, self.memory.of(next(same, "#".join(identity))))
+        )
+        there.known_roster, there._projects = there.as_last_seen(project), self._projects
+        return there
+
+    def roster(self) -> Project:
+        """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
+        if self.known_roster is None:
+            self.known_roster = self._bound(self.backend.roster(self.writes.queued_at()))
+        return self.known_roster
+
+    def reread_roster(self) -> Project:
+        self.known_roster = self._bound(self.backend.roster(None))
+        return self.known_roster
+
+    def projects(self) -> list[Project]:
+        """Those that the server lists, without their agents."""
+        if self._projects is None:
+            self._projects = self.backend.projects()
+        return self._projects
+
+    def verify_mailbox(self) -> None:
+        """The same proof as `roster`, at a cost that does not grow with the number of agents."""
+        if self.known_roster is None:
+            expected = (self.binding.project_key, self.binding.fingerprint)
+            listed = ((project.key, project.fingerprint) for project in self.projects())
+            if self.binding.fingerprint == UNSHOWN or expected not in listed:
+                self.roster()
+
+    def _bound(self, project: Project | None) -> Project:
+        expected = (self.binding.project_key, self.binding.fingerprint)
+        if project and project.fingerprint == UNSHOWN != self.binding.fingerprint:
+            raise degraded(
+                "mailbox_unproven",
+                "The server no longer shows which mailbox this is; if it is the same one, an "
+                "operator can say so with `ama-admin rebind`.",
+            )
+        if project is None or (project.key, project.fingerprint) != expected:
+            raise degraded(
+                "mailbox_changed",
+                "A different mailbox now answers for this project, so earlier ids and keys mean "
+                "nothing there; an operator can accept it with `ama-admin rebind`.",
+            )
+        project = self.as_last_seen(project)
+        self.first_roster = self.first_roster or project
+        return project
+
+    def as_last_seen(self, project: Project) -> Project:
+        kept = self.memory.all("kept")
+        agents = (_as_last_seen(agent, kept.get(agent.name)) for agent in project.agents)
+        return project._replace(agents=tuple(agents))
+
+    def note_kept(self, before: Profile, after: Profile) -> None:
+        self.memory.set("kept", (before.active, after.active), before.name)
+
+    def me(self) -> Profile:
+        profile = self.roster().agent(self.call.agent or "")
+        if profile is None:
+            raise refused(
+                "not_registered",
+                f"{self.call.agent} is not registered in this project; run `ama register` first.",
+            )
+        if profile.program == STAND_IN:
+            refuse_stand_in(self.roster(), profile.name)
+        self.call.agent = profile.name
+        return profile
+
+    @contextmanager
+    def writing(
+        self,
+        operation: str,
+        detail: dict[str, Any],
+        *,
+        key: str | None = None,
+        thread: str | None = None,
+        may_stick: bool = False,
+    ) -> Iterator[Write]:
+        """Every write to the server is made in this block: in turn, and journaled first."""
+        # Before the intent: a failure here must not pass for a write of unknown fate.
+        self.backend.discover()
+        with self.writes.turn():
+            context: dict[str, Any] = {"call": self.call.id, "project": self.binding.project_key}
+            write = self.writes.begin(
+                operation, self.call.agent or "", detail, key=key, thread=thread, **context
+            )
+            with self.writes.sending(write, may_stick=may_stick):
+                yield write
+
+
+def enter(site: Site) -> Visit:
+    """Refuses a root that has another owner, or half a mailbox. It sends nothing yet."""
+    unfinished.require_none(site.binding.storage_root)
+    backend = open_backend(site.binding, site.call.deadline, site.memory, site.bindings)
+    return Visit(site, site.call.cleanup.enter_context(closing(backend)))
+
+
+def stands_for(project: Project, name: str) -> str | None:
+    """The real sender's address, if this agent is a labelled stand-in."""
+    agent = project.agent(name)
+    return agent.task if agent and agent.program == STAND_IN and "@" in agent.task else None
+
+
+def refuse_stand_in(project: Project, name: str) -> None:
+    if sender := stands_for(project, name):
+        raise refused(
+            "name_in_use",
+            f"In this project {name} stands in for {sender}, who gets its mail; register under "
+            "another name.",
+        )
