@@ -59,7 +59,7 @@ def test_a_half_readable_user_of_the_database_still_owns_it(tmp_path, monkeypatc
 
 def stop_a_tree(read, chosen):
     """Run in a process of its own, because a tree takes all its host's children for its own."""
-    from agent_mail_adapter.cli.processes import ProcessTree
+    from agent_mail_adapter.cli.run import ProcessTree
 
     reading, writing = os.pipe()
     os.set_inheritable(writing, True)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.cli.email_tables import sections
+from agent_mail_adapter.cli.render import sections
 from agent_mail_adapter.cli.widgets import console
 from agent_mail_adapter.hosted_email import service
 from agent_mail_adapter.models.outcome import Verdict

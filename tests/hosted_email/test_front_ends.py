@@ -7,7 +7,7 @@ from mcp import StdioServerParameters
 
 from agent_mail_adapter.cli.render import rendered
 from agent_mail_adapter.cli.widgets import console
-from agent_mail_adapter.serve.marking import EMAIL_MARK
+from agent_mail_adapter.serve.tools import EMAIL_MARK
 from tests.hosted_email.mock import INBOX
 from tests.serve.support import connected
 from tests.support.team import AMA, ends

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.backends import contents
 from agent_mail_adapter.models.request import MAX_BODY_BYTES
 from tests.support import over_am
 from tests.support.restores import roll_back
@@ -17,7 +17,7 @@ from tests.support.team import ends, say
 pytestmark = pytest.mark.other_servers
 team = over_am.team
 
-MARK = key_marks.mark_of("BlueLake", "bd-1", "k")
+MARK = contents.mark_of("BlueLake", "bd-1", "k")
 REVIEW = {"body": "Ready for review", "ack_required": True}
 
 
@@ -38,7 +38,7 @@ def test_a_new_key_is_a_new_message_and_shuts_the_gate_again(team):
 
 def test_no_reader_shows_the_mark(one_team):
     team, blue, green = one_team, one_team.blue, one_team.green
-    quoting = key_marks.as_stored("- TODO `src/a.py`", MARK)
+    quoting = contents.as_stored("- TODO `src/a.py`", MARK)
     letters = [("- open\n```py\nx = 1", "secret-key"), (quoting, "other"), (quoting, None)]
     bodies = [body for body, _ in letters]
     assert [ends(say(blue, green.agent, body=b, key=k)).message.body for b, k in letters] == bodies
@@ -65,7 +65,7 @@ def test_no_reader_shows_the_mark(one_team):
 )
 def test_any_body_comes_back_as_it_was_written(pieces, mark):
     body = "".join(pieces)
-    assert key_marks.as_written(key_marks.as_stored(body, mark)) == (body, mark)
+    assert contents.as_written(contents.as_stored(body, mark)) == (body, mark)
 
 
 def test_the_mark_counts_towards_the_body_limit(one_team):

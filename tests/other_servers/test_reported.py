@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.backends.mcp import listing
+from agent_mail_adapter.backends.mcp import ledger
 from agent_mail_adapter.storage import database, journal
 from tests.support.proxy import FaultProxy, drop_reply
 from tests.support.team import Team, ends, hold, say
@@ -159,7 +159,7 @@ def test_a_path_withheld_in_a_race_is_a_conflict_and_the_rest_is_left(playing):
     ],
 )
 def test_every_page_of_reservations_is_read(playing, monkeypatch, paging, cap, count):
-    monkeypatch.setattr(listing, "_PAGE", 3)
+    monkeypatch.setattr(ledger, "_PAGE", 3)
     team = playing(paging)
     team.server.page_cap = cap
     paths = [f"file{number}.py" for number in range(count)]

@@ -11,7 +11,7 @@ import pytest
 
 from agent_mail_adapter.admin import hook_scripts
 from agent_mail_adapter.hooks import events
-from agent_mail_adapter.hooks.shells import command_line
+from agent_mail_adapter.hooks.settings import command_line
 from agent_mail_adapter.patterns import PatternError, PatternSet, Tree, normalise, spelling, windows
 from tests.hooks.firing import event, reason_in
 from tests.support.team import ends, hold

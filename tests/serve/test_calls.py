@@ -9,7 +9,7 @@ import pytest
 
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import ok
-from agent_mail_adapter.serve.marking import AGENT_MARK, EMAIL_MARK, marked
+from agent_mail_adapter.serve.tools import AGENT_MARK, EMAIL_MARK, marked
 from tests.serve.support import receipt_in, served
 from tests.support import proxy as faults
 from tests.support.running import eventually

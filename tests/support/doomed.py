@@ -22,7 +22,7 @@ Receipt.model_rebuild()
 
 STEPS = [
     (Writes, "begin"),
-    (Writes, "settle"),
+    (Writes, "move"),
     (Memory, "update"),
     (Rpc, "call"),
     (run, "_journaled"),

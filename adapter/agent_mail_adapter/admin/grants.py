@@ -14,8 +14,8 @@ from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.admin import keys, terminal
 from agent_mail_adapter.admin.history import admin_memory
+from agent_mail_adapter.admin.mailbox import alone_on, require_stopped
 from agent_mail_adapter.admin.plan import Plan, Terms
-from agent_mail_adapter.admin.stopped import alone_on, require_stopped
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_time

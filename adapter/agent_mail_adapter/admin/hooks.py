@@ -12,13 +12,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import hook_scripts, hook_setting
+from agent_mail_adapter.admin import hook_scripts
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import guard_scripts, guard_state
+from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.project.submodules import checkouts
 from agent_mail_adapter.storage import bindings
 from agent_mail_adapter.storage.repository import Repository
@@ -33,7 +33,7 @@ class GuardInstallTerms(Terms):
 
 def _write(path: Path, script: str) -> None:
     draft = path.with_name(f"{path.name}.ama-new")
-    draft.write_bytes(os.fsencode(script + guard_scripts.added_lines(path)))
+    draft.write_bytes(os.fsencode(script + guard_state.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
@@ -47,7 +47,7 @@ class _Hooks:
             Path(self.checkout.common_dir or "", name)
             for name in ("hooks", _KEPT, guard_state.FORWARDING_FOLDER, guard_state.RECORD)
         )
-        self.setting = hook_setting.Setting(self.checkout, self.forwarder, site.call.deadline)
+        self.setting = hook_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
         self.worktrees = worktrees
         self.watches = any(guard_state.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
@@ -60,16 +60,16 @@ class _Hooks:
     def installed(self) -> list[Path]:
         """All that an installation wrote, forwarders included."""
         paths = [*self.own.glob("*"), *self.forwarder.glob("*")]
-        return sorted(filter(guard_scripts.is_installed_script, paths))
+        return sorted(filter(guard_state.is_installed_script, paths))
 
     def foreign(self) -> list[Path]:
         """What others have put in the forwarding folder."""
         return [
             path
             for path in sorted(self.forwarder.glob("*"))
-            if path.name not in hook_setting.FILES
-            and not guard_scripts.is_installed_script(path)
-            and not guard_scripts.is_moved_aside(path)
+            if path.name not in hook_scripts.FILES
+            and not guard_state.is_installed_script(path)
+            and not guard_state.is_moved_aside(path)
         ]
 
     def users_folder(self) -> Path:
@@ -90,7 +90,7 @@ class _Hooks:
     def move(self, hook: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         there = folder / hook.name
-        if self.is_neighbour(there) or guard_scripts.is_lefthooks(there):
+        if self.is_neighbour(there) or guard_state.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
             os.rename(there, f"{there}.{self.site.call.id}")
@@ -105,18 +105,16 @@ class _Hooks:
     def reclaim(self) -> None:
         """What `reclaim` in the scripts does."""
         for path in filter(
-            guard_scripts.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
+            guard_state.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
         ):
             self.move(path, self.kept if path.parent == self.own else self.users_folder())
             os.rename(f"{path}.old", path)
 
     def in_the_way(self, hooks: list[str]) -> list[Path]:
         """In git's own folder. Lefthook fails where it cannot rename a hook to NAME.old."""
-        paths = [
-            self.own / hook for hook in hooks if not guard_scripts.guard_script(self.own, hook)
-        ]
+        paths = [self.own / hook for hook in hooks if not guard_state.guard_script(self.own, hook)]
         paths += [self.own / f"{hook}.old" for hook in hooks if self.watches]
-        return [p for p in paths if os.path.lexists(p) and not guard_scripts.is_installed_script(p)]
+        return [p for p in paths if os.path.lexists(p) and not guard_state.is_installed_script(p)]
 
     def with_watcher(self, hooks: list[str]) -> list[str]:
         return [*hooks, guard_state.WATCHER, *guard_state.BACKSTOPS] if self.watches else hooks
@@ -132,7 +130,7 @@ class _Hooks:
         for path in self.in_the_way(hooks):
             self.move(path, self.kept)
         for path in self.own.glob("*") if self.kept.exists() else ():
-            taken = path.name in (*guard_state.STAGES, *hooks) or guard_scripts.is_installed_script(
+            taken = path.name in (*guard_state.STAGES, *hooks) or guard_state.is_installed_script(
                 path
             )
             if not taken and path.suffix != ".sample":
@@ -140,7 +138,7 @@ class _Hooks:
                     (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
         for hook in hooks:
             text = self.script(hook, guarded, f'"${{0%/*}}"/../{_KEPT}')
-            _write(guard_scripts.guard_script(self.own, hook) or self.own / hook, text)
+            _write(guard_state.guard_script(self.own, hook) or self.own / hook, text)
 
     def install_forwarding(self, guarded: list[str]) -> None:
         self.forwarder.mkdir(exist_ok=True)
@@ -155,7 +153,7 @@ class _Hooks:
     def plan_install(self, guarded: list[str]) -> list[str]:
         hooks = self.with_watcher(guarded)
         blocking = [] if self.in_place else [path for path in self.foreign() if path.name in hooks]
-        self.refuse_to_lose([*filter(guard_scripts.is_altered, self.installed()), *blocking])
+        self.refuse_to_lose([*filter(guard_state.is_altered, self.installed()), *blocking])
         if not self.in_place:
             return [
                 f"write hooks in {self.forwarder} that also run those in {self.users_folder()}.",
@@ -176,7 +174,7 @@ class _Hooks:
         edited = [
             p
             for p in self.installed()
-            if guard_scripts.is_altered(p) or guard_scripts.added_lines(p).strip()
+            if guard_state.is_altered(p) or guard_state.added_lines(p).strip()
         ]
         self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
         ours = [*guard_state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]

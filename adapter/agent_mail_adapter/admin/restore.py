@@ -1,22 +1,96 @@
-"""Putting a backup in a stopped mailbox's place: wholly, or not at all."""
+"""Replacing a stopped mailbox, with a backup or with nothing, and recovering from a kill."""
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.mailbox import DestroyingTerms, Mailbox, is_within
-from agent_mail_adapter.admin.manifest import ARCHIVE, DATABASE, MANIFEST, Manifest, read_manifest
-from agent_mail_adapter.admin.plan import Plan, RealPath
-from agent_mail_adapter.admin.recover import destroying
-from agent_mail_adapter.admin.swap import swapping
+from agent_mail_adapter.admin.backup import ARCHIVE, DATABASE, MANIFEST, Manifest, read_manifest
+from agent_mail_adapter.admin.history import keep_had_agents
+from agent_mail_adapter.admin.mailbox import (
+    DestroyingTerms,
+    Mailbox,
+    find_mailbox,
+    is_within,
+    require_safe,
+)
+from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
+from agent_mail_adapter.admin.swap import Swap, swapping
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import unfinished
+
+
+class RecoverTerms(StoppedRootTerms):
+    pass
+
+
+def plan_recover(site: Site, terms: RecoverTerms) -> Plan:
+    root = site.binding.storage_root
+    if not (work := unfinished.load(root)):
+        raise refused("nothing_unfinished", f"No restore, reset or repair of {root} is unfinished.")
+
+    def run() -> Verdict:
+        Swap(site, work).settle(keep_displaced=True)
+        if work.is_done:
+            return ok(f"The {work.operation} is finished.", code="finished")
+        return ok(f"The {work.operation} is undone; the earlier mailbox is back.", code="undone")
+
+    touch = (
+        f"finish the {work.operation} of {root}, and delete what is left of the earlier mailbox."
+        if work.is_done
+        else f"undo the {work.operation} of {root}, and set aside what lies in the mailbox's place."
+    )
+    return Plan([touch], run, subject=f"{work.id} {work.is_done}")
+
+
+def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], Plan]) -> Plan:
+    """Half a mailbox cannot be told from other files, so an unfinished one is made whole first."""
+    require_safe(site, terms)
+    if not (work := unfinished.load(site.binding.storage_root)):
+        return planner(find_mailbox(site))
+
+    def run() -> Verdict:
+        Swap(site, work).settle(keep_displaced=False)
+        return planner(find_mailbox(site)).run()
+
+    foreseen = planner(find_mailbox(site, half=True))
+    touch = f"take over from the unfinished {work.operation}, and delete the files that it holds."
+    return Plan([touch, *foreseen.touches], run, foreseen.subject)
+
+
+def plan_reset(site: Site, terms: DestroyingTerms) -> Plan:
+    takes_over = bool(unfinished.load(site.binding.storage_root))
+    return destroying(site, terms, lambda mailbox: _plan_reset(site, mailbox, takes_over))
+
+
+def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
+    if not mailbox.paths() and not takes_over:
+        raise refused("no_mailbox", f"This host has no mailbox in {mailbox.root} to delete.")
+
+    def run() -> Verdict:
+        keep_had_agents(site, site.binding.storage_root)
+        try:
+            with swapping(site, mailbox) as swap:
+                swap.exchange(mailbox)
+        except OSError as error:
+            return degraded("reset_failed", f"The reset failed ({error}); nothing was deleted.")
+        if remains := find_mailbox(site).paths():
+            return degraded("reset_failed", f"Something has made {listed(remains)} again.")
+        return ok(
+            f"The mailbox in {mailbox.root} is deleted; start its server, then accept the new "
+            "mailbox with `ama-admin rebind`.",
+            observed=["None of the mailbox's files is there now."],
+        )
+
+    lost = f"delete every project's mail, agents and reservations: {mailbox.described()}."
+    return Plan([lost, *mailbox.left_alone()], run)
 
 
 class RestoreTerms(DestroyingTerms):

@@ -65,13 +65,13 @@ _GRANTED = (
     ),
     (
         "reset",
-        "admin.reset:DestroyingTerms:plan_reset",
+        "admin.restore:DestroyingTerms:plan_reset",
         "Delete a stopped mailbox: every project's mail, agents and reservations.",
         "--destroy /srv/mail",
     ),
     (
         "recover",
-        "admin.recover:RecoverTerms:plan_recover",
+        "admin.restore:RecoverTerms:plan_recover",
         "Undo a restore, reset or repair that was killed, or finish one that was verified.",
         "--project /srv/shop",
     ),

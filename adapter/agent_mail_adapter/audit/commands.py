@@ -13,7 +13,7 @@ from agent_mail_adapter.models.receipt import Check, Plain
 from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.storage import journal, origin
-from agent_mail_adapter.storage.chain import Chain
+from agent_mail_adapter.storage.journal import Chain
 
 _UNDETECTABLE = (
     "A rewrite that recomputes every later hash, a cut that also resets the counter, or a replaced "
@@ -57,7 +57,7 @@ def audit_list(call: Call, request: AuditListRequest) -> Verdict:
 
 
 def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
-    from agent_mail_adapter.models.conformity import entry_fault
+    from agent_mail_adapter.models.schemas import entry_fault
 
     chain = Chain(journal.issued(call.database()))
     malformed, first_fault, head_at = [], "", None

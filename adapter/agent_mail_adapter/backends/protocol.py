@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self
 
-from agent_mail_adapter.backends.capabilities import Capabilities
-from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.capabilities import Capabilities, Need
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.storage.bindings import Binding

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_mail_adapter.cli.widgets import table, text
+from agent_mail_adapter.hosted_email.models import Email, EmailResult
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import (
@@ -32,6 +33,42 @@ _COLOURS = {
 _RESULT_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
 # These are in the headline, or say nothing to a person.
 _UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
+
+
+def _panel(email: Email) -> Panel:
+    headers = {
+        "Id": email.id,
+        "Thread": email.thread,
+        "To": email.to,
+        "Cc": email.cc,
+        "Reply-To": email.reply_to,
+        "Labels": email.labels,
+        "Attachments": tuple(part.filename or part.id for part in email.attachments),
+    }
+    other = email.html or email.preview
+    return Panel(
+        Group(
+            *(text(f"{name}: ", "dim") + text(v, "dim") for name, v in headers.items() if v),
+            text(email.subject, "bold"),
+            text((email.body or (other.body if other else "")).rstrip()),
+        ),
+        title=text(email.sender),
+        subtitle=text(email.at, "dim"),
+        title_align="left",
+        subtitle_align="left",
+    )
+
+
+def sections(receipt: Receipt) -> Iterator[RenderableType]:
+    result = EmailResult.of(receipt)
+    if result.inboxes:
+        rows = ((inbox.id, inbox.address, inbox.display_name) for inbox in result.inboxes)
+        yield table("Inboxes", ("id", "address", "name"), rows)
+    yield from map(_panel, (result.message,) if result.message else result.messages)
+    if result.next_page:
+        yield text(f"Next page: {result.next_page}")
+    if result.error:
+        yield text(f"The service said: {result.error.body}")
 
 
 def headline(receipt: Receipt) -> Text:
@@ -142,8 +179,6 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             details.show_header = False
             yield details
         elif name == "email":
-            from agent_mail_adapter.cli.email_tables import sections
-
             yield from sections(receipt)
         elif name == "conflicts":
             yield _conflict_table(value)

@@ -1,15 +1,20 @@
 """The Python clients. Both have the same methods, written once, over the one synchronous core."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from typing import Any, Self
 
 from agent_mail_adapter.client.across import AcrossProjects
-from agent_mail_adapter.client.blocks import async_block, block
-from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result
+from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
 from agent_mail_adapter.client.coordination import Coordination
 from agent_mail_adapter.client.email import HostedEmail
-from agent_mail_adapter.client.methods import with_own_methods
 from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid
@@ -18,6 +23,41 @@ from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.reservations.holding import Holding
 from agent_mail_adapter.storage.home import state_home
 from agent_mail_adapter.table import OPERATIONS
+
+
+@contextmanager
+def block(holding: Holding, on_lost: Callable[[], object] | None) -> Iterator[Holding]:
+    try:
+        # In a thread, so that Ctrl-C cannot come between making rows and learning their ids.
+        with ThreadPoolExecutor(1) as pool:
+            taken = pool.submit(holding.take).result()
+        if taken:
+            holding.watch(on_lost)
+            yield holding
+    finally:
+        receipt = holding.finish()
+    receipt.raise_for_outcome()
+
+
+@asynccontextmanager
+async def async_block(holding: Holding) -> AsyncIterator[Holding]:
+    from anyio import CancelScope, CapacityLimiter, from_thread, lowlevel, to_thread
+
+    work, loop = CancelScope(), lowlevel.current_token()
+
+    def cancel_work() -> None:
+        with suppress(RuntimeError):  # The event loop is over, and the work with it.
+            from_thread.run_sync(work.cancel, token=loop)
+
+    try:
+        if await to_thread.run_sync(holding.take, limiter=CapacityLimiter(1)):
+            with work:
+                holding.watch(cancel_work)
+                yield holding
+    finally:
+        with CancelScope(shield=True):
+            receipt = await to_thread.run_sync(holding.finish, limiter=CapacityLimiter(1))
+    receipt.raise_for_outcome()
 
 
 class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Result]):

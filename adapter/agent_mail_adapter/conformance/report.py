@@ -10,10 +10,10 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
+from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.mcp.resources import PROBE
-from agent_mail_adapter.backends.needs import Need
 from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict

@@ -8,7 +8,7 @@ from typing import Annotated, TextIO
 
 from pydantic import AfterValidator, Field
 
-from agent_mail_adapter.conformance import identities, mail, reservations
+from agent_mail_adapter.conformance import guarantees
 from agent_mail_adapter.conformance.report import report
 from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
 from agent_mail_adapter.engine.call import Call
@@ -17,26 +17,26 @@ from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, invalid
 from agent_mail_adapter.models.receipt import Check, Plain, Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import am_binding
+from agent_mail_adapter.project import root_evidence
 from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft
 from agent_mail_adapter.storage import bindings
 
 CHECKS: dict[str, Callable[[Stage], str]] = {
-    "one-ledger": identities.one_ledger,
-    "exact-name": identities.exact_name,
-    "overlap-conflicts": reservations.overlap_conflicts,
-    "conflict-writes-nothing": reservations.conflict_writes_nothing,
-    "one-winner": reservations.one_winner,
-    "ttl": reservations.ttl,
-    "renew": reservations.renew,
-    "release-by-id": reservations.release_by_id,
-    "message-as-given": mail.message_as_given,
-    "send-once": mail.send_once,
-    "unknown-recipient": mail.unknown_recipient,
-    "search": mail.search,
-    "gate-shut": mail.gate_shut,
-    "reply-is-no-ack": mail.reply_is_no_ack,
-    "gate-opens": mail.gate_opens,
+    "one-ledger": guarantees.one_ledger,
+    "exact-name": guarantees.exact_name,
+    "overlap-conflicts": guarantees.overlap_conflicts,
+    "conflict-writes-nothing": guarantees.conflict_writes_nothing,
+    "one-winner": guarantees.one_winner,
+    "ttl": guarantees.ttl,
+    "renew": guarantees.renew,
+    "release-by-id": guarantees.release_by_id,
+    "message-as-given": guarantees.message_as_given,
+    "send-once": guarantees.send_once,
+    "unknown-recipient": guarantees.unknown_recipient,
+    "search": guarantees.search,
+    "gate-shut": guarantees.gate_shut,
+    "reply-is-no-ack": guarantees.reply_is_no_ack,
+    "gate-opens": guarantees.gate_opens,
 }
 _BINDING = {"storage_root", "url", "am", "token_env", "allow_plain_token", "ca_file"}
 _UNTRIED = "Expiry, the idle sweep, lost replies and behaviour under load: no check tries them."
@@ -88,7 +88,7 @@ def conformance(call: Call, request: ConformanceRequest) -> Verdict:
                 call.deadline = Deadline(request.timeout_seconds)
                 wanted = draft(BindRequest(project=request.project, **stage.binding))
                 wanted = wanted._replace(
-                    database=am_binding.database(wanted, ()) if request.am else None
+                    database=root_evidence.database(wanted, ()) if request.am else None
                 )
                 file.write(report(call, wanted, checks, culprits))
                 call.observed.append(f"The report is in {request.report}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_mail_adapter import Client, Outcome, Receipt
-from agent_mail_adapter.backends import agent_tokens
+from agent_mail_adapter.backends import base
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Message, Reservation
 from agent_mail_adapter.storage import bindings, database
@@ -125,8 +125,8 @@ class Stage:
                 for binding in bindings.load(home)
             ]
             for name, source, target in product(self._agents, memories, memories):
-                if token := agent_tokens.kept(source, name):
-                    agent_tokens.keep(target, name, token)
+                if token := base.kept(source, name):
+                    base.keep(target, name, token)
 
     def _agent(self, host: str) -> Client:
         client = self.host(host)

@@ -18,7 +18,7 @@ from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.project.worktrees import checkout_of, writer_in
 from agent_mail_adapter.reservations.check import Requirement, check_files
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.listings import look
 
 _MOST_ADVISED = 20
 

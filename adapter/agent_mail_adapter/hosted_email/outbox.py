@@ -14,8 +14,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.write_log import WriteLog
-from agent_mail_adapter.hosted_email.fields import InboxRequest
-from agent_mail_adapter.hosted_email.results import KEY_IN_USE, Draft, EmailResult, Sent
+from agent_mail_adapter.hosted_email.models import (
+    KEY_IN_USE,
+    Draft,
+    EmailResult,
+    InboxRequest,
+    Sent,
+)
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.storage.database import transaction

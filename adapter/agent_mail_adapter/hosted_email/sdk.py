@@ -1,6 +1,9 @@
 """The official SDK, held to the adapter's rules. It only translates, and needs the extra.
 
 No method writes twice. Each returns what it proves, or raises `NotSent`, `Rejected` or `Unknown`.
+
+httpx times each read, so a dripping reply would outlast the call. This connection has one deadline,
+bounds a reply's size, and tells a request that never left from one that got no answer.
 """
 
 import json
@@ -15,8 +18,9 @@ from agentmail import AgentMail, AgentMailEnvironment
 from agentmail.core.api_error import ApiError
 from pydantic import AliasChoices, BaseModel, Field
 
-from agent_mail_adapter.backends.protocol import Rejected, Unknown
-from agent_mail_adapter.hosted_email.results import (
+from agent_mail_adapter.backends.mcp.http import Connection
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.hosted_email.models import (
     KEY_IN_USE,
     Draft,
     Email,
@@ -25,10 +29,11 @@ from agent_mail_adapter.hosted_email.results import (
     Sent,
     ServiceError,
 )
-from agent_mail_adapter.hosted_email.transport import Transport
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Code, Verdict
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 
+# The connection sets the first two, and a compressed reply would escape its bound.
+_LEFT_OUT = ("host", "content-length", "accept-encoding")
 _Shape = TypeVar("_Shape", bound=BaseModel)
 
 _MAX_ERROR_CHARACTERS = 2000
@@ -40,6 +45,28 @@ _REFUSALS: dict[int, tuple[Code, str]] = {
     404: ("not_found", "it has no such inbox, message or thread"),
     429: ("rate_limited", "there were too many requests, so call again later"),
 }
+
+
+class Transport(httpx.BaseTransport):
+    def __init__(self, url: str, deadline: Deadline) -> None:
+        self._connection = Connection(url, deadline)
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        headers = [header for header in request.headers.items() if header[0] not in _LEFT_OUT]
+        headers.append(("accept-encoding", "identity"))
+        target = request.url.raw_path.decode()
+        try:
+            reply = self._connection.request(request.method, headers, request.read(), target)
+        except NotSent as failure:
+            if failure.outcome is not Outcome.UNAVAILABLE:
+                raise
+            where = f"{self._connection.url} ({failure.__context__})"
+            summary = f"The email service was not reached at {where}; nothing was sent."
+            raise NotSent(failure.code or "unreachable", summary) from None
+        return httpx.Response(reply.status, content=b"".join(reply.chunks))
+
+    def close(self) -> None:
+        self._connection.close()
 
 
 class Page(BaseModel, Generic[_Shape]):

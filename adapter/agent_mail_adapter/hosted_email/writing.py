@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, field_serializer, model_validator
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.hosted_email.fields import (
+from agent_mail_adapter.hosted_email.models import (
     MAX_RECIPIENTS,
     Addresses,
     InboxRequest,

@@ -7,7 +7,7 @@ from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import acks, stand_ins
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.project.visits import project_at
+from agent_mail_adapter.project.other_projects import project_at
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -9,9 +9,8 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
-from agent_mail_adapter.project.addresses import Party
-from agent_mail_adapter.project.visits import mcp_backend
-from agent_mail_adapter.reservations.promises import keep_promises
+from agent_mail_adapter.project.other_projects import Party, mcp_backend
+from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.storage.memory import Memory
 
 if TYPE_CHECKING:

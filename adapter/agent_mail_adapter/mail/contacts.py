@@ -14,10 +14,9 @@ from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project import visits
-from agent_mail_adapter.project.addresses import Address, Party
-from agent_mail_adapter.project.visits import parties
-from agent_mail_adapter.reservations.promises import keep_promises
+from agent_mail_adapter.project import other_projects
+from agent_mail_adapter.project.other_projects import Address, Party, parties
+from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.storage.writes import Write
 
 if TYPE_CHECKING:
@@ -84,7 +83,7 @@ def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Cont
 
 
 def _other(visit: Visit, field: str, address: str) -> tuple[Party, Party]:
-    visits.mcp_backend(visit, _FEATURE)
+    other_projects.mcp_backend(visit, _FEATURE)
     me, [other] = consent.caller(visit), parties(visit, (address,))
     if other.address == me.address:
         raise invalid(field, "must be another agent than the caller")
@@ -132,7 +131,7 @@ def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Sta
         visit.writes.settle(write, "failed")
     keep_promises(visit.elsewhere(target.project))  # The request is a message there.
     backend, reason = (
-        visits.mcp_backend(visit, _FEATURE),
+        other_projects.mcp_backend(visit, _FEATURE),
         consent.signed(request.reason, me, target),
     )
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
@@ -151,7 +150,10 @@ def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Sta
 
 def respond(visit: Visit, request: RespondRequest) -> Verdict:
     me, asker = _other(visit, "requester", request.requester)
-    name, backend = asker.seen_from(visit.binding.project_key), visits.mcp_backend(visit, _FEATURE)
+    name, backend = (
+        asker.seen_from(visit.binding.project_key),
+        other_projects.mcp_backend(visit, _FEATURE),
+    )
     with visit.writes.turn():
         links = consent.links_of(visit.elsewhere(asker.project), asker.name)
         asked = consent.candidates(links, asker, me)[0]
@@ -194,7 +196,7 @@ def _accept_unasked(visit: Visit, asker: Party, me: Party) -> Verdict:
 
 
 def list_(visit: Visit, request: ListRequest) -> Verdict:
-    visits.mcp_backend(visit, _FEATURE)
+    other_projects.mcp_backend(visit, _FEATURE)
     me = consent.caller(visit)
     links, contacts = consent.links_of(visit, me.name), []
     projects = {me.project.key: me.project}
@@ -221,7 +223,7 @@ def list_(visit: Visit, request: ListRequest) -> Verdict:
 
 
 def policy(visit: Visit, request: PolicyRequest) -> Verdict:
-    backend, me = visits.mcp_backend(visit, _FEATURE), consent.caller(visit)
+    backend, me = other_projects.mcp_backend(visit, _FEATURE), consent.caller(visit)
     with visit.writing("contact policy", {"policy": request.policy}):
         stored = server.set_policy(backend, me.name, request.policy)
         consent.keep_policy(visit, me, stored)

@@ -4,19 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Blocked, Draft, Rejected, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import consent, copies, finding, recipients, stand_ins
-from agent_mail_adapter.mail.copies import Copies
-from agent_mail_adapter.mail.envelopes import Envelope
+from agent_mail_adapter.mail.copies import Copies, Envelope
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
-from agent_mail_adapter.project.addresses import Party
+from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.ledger import Clash, conflict
-from agent_mail_adapter.reservations.looks import listing
+from agent_mail_adapter.reservations.listings import listing
 from agent_mail_adapter.storage.writes import State, Write
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     with visit.writes.turn():
         me = visit.me().name  # An unregistered sender is the first thing to say.
         visit.backend.discover()  # Now, and not inside a transaction.
-        draft = draft._replace(key_mark=key and key_marks.mark_of(me, draft.thread, key))
+        draft = draft._replace(key_mark=key and contents.mark_of(me, draft.thread, key))
         envelope = Envelope(visit, draft)
         meant = envelope.as_meant()
         if earlier := _earlier_try(visit, finding.fingerprint(meant), key):

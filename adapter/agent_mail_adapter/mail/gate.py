@@ -14,8 +14,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, re
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.addresses import Address, Party
-from agent_mail_adapter.project.visits import other_projects, project_at
+from agent_mail_adapter.project.other_projects import Address, Party, other_projects, project_at
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft, NotSent
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.delivery import send_once, unreported
@@ -25,7 +25,7 @@ from agent_mail_adapter.models.request import (
     Thread,
     lowered,
 )
-from agent_mail_adapter.project.addresses import Address
+from agent_mail_adapter.project.other_projects import Address
 from agent_mail_adapter.storage.journal import digest
 
 MAX_RECIPIENTS = 100
@@ -68,8 +68,8 @@ class _Letter(Value):
 
     @model_validator(mode="after")
     def _room_for_the_mark(self) -> Self:
-        mark = self.key and key_marks.mark_of("", self.thread, self.key)
-        if (excess := len(key_marks.as_stored(self.body, mark).encode()) - MAX_BODY_BYTES) > 0:
+        mark = self.key and contents.mark_of("", self.thread, self.key)
+        if (excess := len(contents.as_stored(self.body, mark).encode()) - MAX_BODY_BYTES) > 0:
             raise ValueError(f"body is {excess} bytes over 1 MiB, counting its key mark")
         return self
 

@@ -7,8 +7,8 @@ answer the real sender, and tells an earlier stand-in from a namesake that a sen
 from agent_mail_adapter.backends.protocol import Profile, Project
 from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
 from agent_mail_adapter.models.outcome import Verdict, refused
-from agent_mail_adapter.project.addresses import Party, suffixed
-from agent_mail_adapter.reservations.promises import keep_promises
+from agent_mail_adapter.project.other_projects import Party, suffixed
+from agent_mail_adapter.reservations.idle_sweep import keep_promises
 
 _UNLABELLED = "unlabelled_stand_in"
 

@@ -34,7 +34,7 @@ ROWS = (
     ),
     Operation(
         "search",
-        "mail.search:SearchRequest:search",
+        "mail.reading:SearchRequest:search",
         "read",
         "Search subjects and bodies, with plain terms or FTS5 syntax.",
         "ama search bd-42",

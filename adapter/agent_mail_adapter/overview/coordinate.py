@@ -21,8 +21,8 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import table as project
 from agent_mail_adapter.project.identity import ProfileTerms
 from agent_mail_adapter.reservations import table as reservations
-from agent_mail_adapter.reservations.leases import Selection
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.by_id import Selection
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
 _STEPS = {row.name: row for subject in (project, reservations, mail) for row in subject.ROWS}

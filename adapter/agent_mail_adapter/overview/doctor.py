@@ -10,9 +10,9 @@ from functools import cache
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from agent_mail_adapter.backends.capabilities import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.mcp.session import bearer_token
-from agent_mail_adapter.backends.needs import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.engine.call import Call
@@ -23,9 +23,9 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import am_binding, other_ledgers, root_evidence
+from agent_mail_adapter.project import other_ledgers, root_evidence
 from agent_mail_adapter.project.guard_state import guard_check
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage import bindings, database, unfinished
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
@@ -183,7 +183,7 @@ def check_root(exam: Exam) -> str:
         )
     if root_evidence.has_archive(root, binding.slug):
         return f"The ledger's archive is in {root}."
-    if am_binding.is_unmade(exam.site()):
+    if root_evidence.is_unmade(exam.site()):
         return f"`am` is pinned to {root}, and will make the ledger at the first registration."
     if server or not binding.url:
         raise Fault(

@@ -7,8 +7,8 @@ from agent_mail_adapter.mail import acks, gate, recipients
 from agent_mail_adapter.mail.reading import ThreadRequest, messages_shown, names_thread
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.visits import mcp_backend
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.project.other_projects import mcp_backend
+from agent_mail_adapter.reservations.listings import look
 
 
 class PickupRequest(ThreadRequest):

@@ -14,13 +14,13 @@ from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import DAY, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import holdings, losses
-from agent_mail_adapter.reservations.activity import idle_sweep_at
-from agent_mail_adapter.reservations.lease_writes import gone_from
+from agent_mail_adapter.reservations import losses, promises
+from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
-from agent_mail_adapter.reservations.looks import fresh_look, look
-from agent_mail_adapter.reservations.recovery import (
+from agent_mail_adapter.reservations.listings import fresh_look, look
+from agent_mail_adapter.reservations.writes import (
     LEASE_WRITES,
+    gone_from,
     open_lease_writes,
     settle_lease_writes,
 )
@@ -53,9 +53,9 @@ def status(site: Site, request: StatusRequest) -> Verdict:
 def _status(visit: Visit, me: str | None) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     for name in names:
-        holdings.forget_older(visit, name, visit.backend.now() - DAY)
+        promises.forget_older(visit, name, visit.backend.now() - DAY)
     # Read first: a lease made after the listing would otherwise pass for a lost one.
-    known = [holding.lease for name in names for holding in holdings.of(visit, name)]
+    known = [holding.lease for name in names for holding in promises.of(visit, name)]
     ledger, unresolved = _settle(visit, me)
     rows = ledger.of(me) if me else ledger.leases
     beaten = {row: rivals for row in rows if (rivals := ledger.beating(row))}
@@ -114,7 +114,7 @@ def _ended(visit: Visit, me: str | None, gone: list[Lease]) -> tuple[list[Lease]
     released: list[Lease] = []
     lost: list[Lease] = []
     for row in sorted(gone):
-        if holding := holdings.one(visit, row.agent, row.id):
+        if holding := promises.one(visit, row.agent, row.id):
             (released if holding.released or row.id in named else lost).append(holding.lease)
     return released[-_ENDED_SHOWN:], lost[-_ENDED_SHOWN:]
 

@@ -1,13 +1,13 @@
 """What a reservation's pattern covers, and whether two patterns share a path."""
 
-from .errors import PatternError
-from .escapes import as_typed
-from .files import Files, Kind
-from .pattern import Entry, literal
-from .pattern_set import Overlap, PatternSet
-from .server_rules import ServerRule, blocks_mail, fails_server
-from .spelling import normalise
-from .tree import Tree
+from agent_mail_adapter.patterns.errors import PatternError
+from agent_mail_adapter.patterns.escapes import as_typed
+from agent_mail_adapter.patterns.files import Files, Kind
+from agent_mail_adapter.patterns.pattern import Entry, literal
+from agent_mail_adapter.patterns.pattern_set import Overlap, PatternSet
+from agent_mail_adapter.patterns.server_rules import ServerRule, blocks_mail, fails_server
+from agent_mail_adapter.patterns.spelling import normalise
+from agent_mail_adapter.patterns.tree import Tree
 
 __all__ = [
     "Entry",

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import Any
 
-from .automaton import ANY, SLASH, Automaton, Chain, State
-from .pattern_set import PatternSet
-from .tree import NAMES_A_FILE
+from agent_mail_adapter.patterns.automaton import ANY, SLASH, Automaton, Chain, State
+from agent_mail_adapter.patterns.pattern_set import PatternSet
+from agent_mail_adapter.patterns.tree import NAMES_A_FILE
 
 _EVERYTHING: Chain = [State(ANY, 0)]
 _ENDINGS_REMEMBERED = 10_000

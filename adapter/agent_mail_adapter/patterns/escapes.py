@@ -3,7 +3,7 @@
 import re
 from itertools import product
 
-from .wildmatch import encode
+from agent_mail_adapter.patterns.wildmatch import encode
 
 MAX_BRACKETED = 8
 

@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 
-from .escapes import escaped, unescaped
-from .pattern import Entry, Pattern, literal
-from .tree import Tree
+from agent_mail_adapter.patterns.escapes import escaped, unescaped
+from agent_mail_adapter.patterns.pattern import Entry, Pattern, literal
+from agent_mail_adapter.patterns.tree import Tree
 
 # Links that lead into each other would give ever longer names.
 _MOST_HOPS = 8

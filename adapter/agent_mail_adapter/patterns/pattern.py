@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from .automaton import Automaton, Chain
-from .errors import PatternError
-from .escapes import bracket_readings, brackets_as_name, is_special, unescaped
-from .server_rules import literal_runs
-from .spelling import has_wildcard, nfc
-from .tree import Tree
-from .wildmatch import encode, name_chain, wildcard_chains
+from agent_mail_adapter.patterns.automaton import Automaton, Chain
+from agent_mail_adapter.patterns.errors import PatternError
+from agent_mail_adapter.patterns.escapes import (
+    bracket_readings,
+    brackets_as_name,
+    is_special,
+    unescaped,
+)
+from agent_mail_adapter.patterns.server_rules import literal_runs
+from agent_mail_adapter.patterns.spelling import has_wildcard, nfc
+from agent_mail_adapter.patterns.tree import Tree
+from agent_mail_adapter.patterns.wildmatch import encode, name_chain, wildcard_chains
 
 _SPECIAL = re.compile(r"[*?\[\\]")
 _ONE_STAR = re.compile(r"[^*?\[\\]*+(?:\*\*|\*[^*?\[\\]*+)")

@@ -7,12 +7,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-from . import gitignore, windows
-from .braces import expand_braces
-from .errors import OutsideError, PatternError
-from .escapes import MAX_BRACKETED, brackets_as_name, is_special
-from .server_rules import check_servers_can_read
+from agent_mail_adapter.patterns import server_rules, windows
+from agent_mail_adapter.patterns.errors import OutsideError, PatternError
+from agent_mail_adapter.patterns.escapes import MAX_BRACKETED, brackets_as_name, is_special
+from agent_mail_adapter.patterns.server_rules import check_servers_can_read
 
+_MARKS = re.compile(r"\\.|[{},]")
 MAX_LENGTH = 512
 MAX_EXPANSIONS = 200
 
@@ -23,6 +23,47 @@ _WINDOWS_SEPARATOR = re.compile(r"\\(?![\[\]{},#!])")
 # Most patterns need no work: ASCII components that are `**` or have only single stars.
 _ORDINARY_COMPONENT = r"(?:\*\*|(?!\.\.?(?:/|\Z))(?:[\w.@+()-]++|\*(?!\*))++)"
 _ORDINARY = re.compile(rf"{_ORDINARY_COMPONENT}(?:/{_ORDINARY_COMPONENT})*+", re.ASCII)
+
+
+def expand_braces(text: str, limit: int) -> list[str]:
+    """Every alternative in order. No list longer than `limit` is ever built."""
+    finished: list[str] = []  # the innermost open group's alternatives before its last comma
+    current = [""]
+    enclosing: list[tuple[list[str], list[str]]] = []
+    start = 0
+    for position in _group_marks(text):
+        current = [stem + text[start:position] for stem in current]
+        start = position + 1
+        if text[position] == "{":
+            enclosing.append((finished, current))
+            finished, current = [], [""]
+            continue
+        finished += current
+        if len(finished) * len(enclosing[-1][1]) > limit:
+            raise PatternError(f"its braces expand to more than {limit} patterns")
+        if text[position] == ",":
+            current = [""]
+        else:
+            alternatives = finished
+            finished, stems = enclosing.pop()
+            current = [stem + ending for stem in stems for ending in alternatives]
+    return [stem + text[start:] for stem in current]
+
+
+def _group_marks(text: str) -> list[int]:
+    """The positions of the braces and commas that form groups."""
+    marks: list[int] = []
+    unclosed: list[list[int]] = []
+    for mark in _MARKS.finditer(text):
+        if mark[0] == "{":
+            unclosed.append([mark.start()])
+        elif unclosed and mark[0] == ",":
+            unclosed[-1].append(mark.start())
+        elif unclosed and mark[0] == "}":
+            group = unclosed.pop()
+            if len(group) > 1:
+                marks += [*group, mark.start()]
+    return sorted(marks)
 
 
 def normalise(
@@ -126,7 +167,7 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
 def _with_readable_brackets(text: str) -> str:
     """Brackets that make no valid class are only a name, and a server must be told so."""
     parts = [
-        brackets_as_name(part) if gitignore.has_backward_range(part) else part
+        brackets_as_name(part) if server_rules.has_backward_range(part) else part
         for part in text.split("/")
     ]
     if sum(is_special("[", part) for part in parts) > MAX_BRACKETED:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
-from .files import Files, Kind
-from .spelling import below_root, nfc
+from agent_mail_adapter.patterns.files import Files, Kind
+from agent_mail_adapter.patterns.spelling import below_root, nfc
 
 # An extension, or a class of one character in a longer name, as in `NOTIC[E]`.
 NAMES_A_FILE = re.compile(r"(?:[^/]\.[\w+~-]+|[^/]\[[\w ]\][^/]*|\[[\w ]\][^/]+)\Z")

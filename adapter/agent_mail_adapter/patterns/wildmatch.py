@@ -1,7 +1,7 @@
 """Git's wildcard syntax, compiled to chains. Like git, it reads a name as UTF-8 bytes."""
 
-from .automaton import ANY, SLASH, Chain, State, byte_range
-from .errors import PatternError
+from agent_mail_adapter.patterns.automaton import ANY, SLASH, Chain, State, byte_range
+from agent_mail_adapter.patterns.errors import PatternError
 
 _STAR, _QUESTION, _OPEN, _ESCAPE, _DASH = b"*?[\\-"
 _UPPER = byte_range(*b"AZ")

@@ -8,14 +8,13 @@ from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail.reading import Limit
-from agent_mail_adapter.mail.search import SearchRequest, fts_query
+from agent_mail_adapter.mail.reading import Limit, SearchRequest, fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.tools import Product
-from agent_mail_adapter.project.visits import mcp_backend
+from agent_mail_adapter.project.other_projects import mcp_backend
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -16,7 +16,7 @@ from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, LeaseSeco
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.tools import SlotLease
-from agent_mail_adapter.project.visits import mcp_backend
+from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.storage.journal import digest
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.mcp.backend import McpBackend
-from agent_mail_adapter.backends.mcp.refusals import ServerError
+from agent_mail_adapter.backends.mcp.rpc import ServerError
 from agent_mail_adapter.backends.protocol import Mail, lacks
 from agent_mail_adapter.backends.shapes import as_flag, as_rows, as_text, understood
 

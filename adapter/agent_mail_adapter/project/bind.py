@@ -19,7 +19,7 @@ from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import am_binding, clones, root_evidence
+from agent_mail_adapter.project import clones, root_evidence
 from agent_mail_adapter.project.other_ledgers import spellings
 from agent_mail_adapter.storage import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.storage.bindings import Binding
@@ -168,7 +168,7 @@ def _unchanged(site: Site, wanted: Binding) -> Verdict:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
     agents = enter(site).roster().agents
-    is_unmade = am_binding.is_unmade(site)
+    is_unmade = root_evidence.is_unmade(site)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "
         f"{'awaits its first agent' if is_unmade else 'still answers'}.",
@@ -192,7 +192,7 @@ def establish(
             "wrong_root", f"The server (pid {server.pid}) runs on the root {server.storage_root}."
         )
     if not wanted.url:
-        wanted = wanted._replace(database=am_binding.database(wanted, others))
+        wanted = wanted._replace(database=root_evidence.database(wanted, others))
     repository, memory = Repository(wanted.checkout), Memory(call.database(), "")
     with closing(open_backend(wanted, call.deadline, memory, others)) as backend:
         if wanted.url:
@@ -209,7 +209,7 @@ def establish(
         _check_sharing(call, wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
         if not wanted.url:
-            project = am_binding.ledger(call, wanted._replace(project_key=key), project, others)
+            project = root_evidence.ledger(call, wanted._replace(project_key=key), project, others)
         project = project or _create(call, backend, wanted, key)
         if project.key != key:
             raise _slug_taken(key, project.key)

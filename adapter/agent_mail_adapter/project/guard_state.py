@@ -4,16 +4,20 @@ import os
 import re
 import shlex
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.project import guard_scripts
 from agent_mail_adapter.project.submodules import GIT_SECONDS, checkouts
 from agent_mail_adapter.storage.repository import Repository, git, same_folder
 
+MARK = "# Installed by `ama-admin guard-install`; remove it with `ama-admin guard-uninstall`."
+_END = "# Lines of your own may follow. Checksum of those above: "
+LEFTHOOK_LINE = "call_lefthook run"
+"""How the last line of a hook that lefthook wrote starts."""
 STAGES = {"pre-commit": "commit", "pre-push": "push"}
 WATCHER = "post-index-change"
 """Git runs it on the way to a commit. It takes the guard's place back from lefthook."""
@@ -57,6 +61,56 @@ _RARE_HOOKS = (
 )
 _FRAMEWORK_IDS = {"pre-commit": "ama-guard", "pre-push": "ama-guard-push"}
 _REINSTALL = "Run `ama-admin guard-install`."
+
+
+def text_of(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
+
+
+def is_installed_script(path: Path) -> bool:
+    text = text_of(path)
+    return MARK in text or _END in text
+
+
+def sealed(script: str) -> str:
+    """With a last line that tells the guard's own text from a user's."""
+    return f"{script}{_END}{zlib.crc32(os.fsencode(script)):08x}\n"
+
+
+def is_altered(path: Path) -> bool:
+    """Whether this is an installed script whose own lines were edited."""
+    text = text_of(path)
+    return is_installed_script(path) and not text.startswith(sealed(text.partition(_END)[0]))
+
+
+def added_lines(path: Path) -> str:
+    """What a user appended to an installed script."""
+    return text_of(path).partition(_END)[2].partition("\n")[2]
+
+
+def is_guard(path: Path) -> bool:
+    return is_installed_script(path) and "run_guard" in text_of(path)
+
+
+def guard_script(folder: Path, hook: str) -> Path | None:
+    """The guard's script for a hook. `pre-commit install` renames it, and goes on running it."""
+    path, renamed = folder / hook, folder / f"{hook}.legacy"
+    if is_guard(path):
+        return path
+    return renamed if is_frameworks(path) and is_guard(renamed) else None
+
+
+def is_frameworks(path: Path) -> bool:
+    return "hook-impl" in text_of(path) and not is_installed_script(path)
+
+
+def is_lefthooks(path: Path) -> bool:
+    return f"\n{LEFTHOOK_LINE}" in text_of(path)
+
+
+def is_moved_aside(path: Path) -> bool:
+    """Whether lefthook has put its own hook here, and renamed the installed script."""
+    return is_lefthooks(path) and is_installed_script(path.with_name(f"{path.name}.old"))
 
 
 class Fault(NamedTuple):
@@ -117,33 +171,31 @@ def installed_scripts(repository: Repository) -> list[Path]:
         return []
     folders = [Path(repository.common_dir, name) for name in ("hooks", FORWARDING_FOLDER)]
     paths = (path for folder in folders for hook in STAGES for path in folder.glob(f"{hook}*"))
-    return sorted(path for path in paths if path.stem in STAGES and guard_scripts.is_guard(path))
+    return sorted(path for path in paths if path.stem in STAGES and is_guard(path))
 
 
 def installed_hooks(repository: Repository) -> list[str]:
     """The hooks at which the guard was installed, even if it is gone from them."""
-    names = guard_scripts.text_of(Path(repository.common_dir or "", RECORD)).split()
+    names = text_of(Path(repository.common_dir or "", RECORD)).split()
     names += [script.stem for script in installed_scripts(repository)]
     return [hook for hook in STAGES if hook in names]
 
 
 def _by_framework(top: str, folder: Path, hook: str) -> bool:
-    configuration = guard_scripts.text_of(Path(top, ".pre-commit-config.yaml"))
+    configuration = text_of(Path(top, ".pre-commit-config.yaml"))
     entry = rf"""^[^#\n]*\bid:\s*["']?{_FRAMEWORK_IDS[hook]}(?![\w-])"""
-    return guard_scripts.is_frameworks(folder / hook) and bool(
-        re.search(entry, configuration, re.M)
-    )
+    return is_frameworks(folder / hook) and bool(re.search(entry, configuration, re.M))
 
 
 def _script_fault(entry: Path, script: Path | None) -> Fault | None:
-    if guard_scripts.is_altered(edited := script or entry):
+    if is_altered(edited := script or entry):
         remedy = f"Move {edited} away, then run `ama-admin guard-install`."
         return Fault(f"{edited} was edited, so it may stop nothing.", remedy)
     for path in filter(None, (entry, script)):
         if not os.access(path, os.X_OK):
             remedy = f"Run `chmod +x {shlex.quote(str(path))}`."
             return Fault(f"{path} is not executable, so git skips it.", remedy)
-    if script and (line := re.search("^python=(.+)$", guard_scripts.text_of(script), re.M)):
+    if script and (line := re.search("^python=(.+)$", text_of(script), re.M)):
         python = shlex.split(line[1])[0]
         if not os.access(python, os.X_OK) and not shutil.which("ama"):
             return Fault(f"{script} needs {python}, which is gone, so it stops every commit.")
@@ -154,8 +206,8 @@ def guarded_hooks(top: str) -> dict[str, Fault | None]:
     """The hooks that lead to the guard in this worktree, each with its fault."""
     folder, found = hooks_folder(top), {}
     for hook in STAGES:
-        script = guard_scripts.guard_script(folder, hook)
-        if script or guard_scripts.is_altered(folder / hook) or _by_framework(top, folder, hook):
+        script = guard_script(folder, hook)
+        if script or is_altered(folder / hook) or _by_framework(top, folder, hook):
             found[hook] = _script_fault(folder / hook, script)
     return found
 
@@ -169,8 +221,8 @@ def _not_run(checkout: Repository, hook: str) -> Fault:
             return Fault(detail, f"Run `{unset}`, then `ama-admin guard-install`.")
         if scope == "command":
             return Fault(detail, f"Take {SETTING} out of the GIT_CONFIG_* variables.")
-    foreign = runs.exists() and not guard_scripts.is_installed_script(runs)
-    if is_forwarder(str(runs.parent)) and foreign and not guard_scripts.is_moved_aside(runs):
+    foreign = runs.exists() and not is_installed_script(runs)
+    if is_forwarder(str(runs.parent)) and foreign and not is_moved_aside(runs):
         move = f"Move its lines to {users_folder(checkout) / hook} and delete it"
         return Fault(detail, f"{move}, then run `ama-admin guard-install`.")
     return Fault(detail)
@@ -188,7 +240,7 @@ def _coming_faults(checkout: Repository) -> Iterator[Fault]:
                 yield Fault(f"{theirs / hook} is newer than the guard, which does not run it.")
     elif uses_husky(top):
         yield Fault(f"Husky will switch the guard off in {top} when it is next installed.")
-    if uses_lefthook(top) and not guard_scripts.is_installed_script(folder / WATCHER):
+    if uses_lefthook(top) and not is_installed_script(folder / WATCHER):
         yield Fault(f"Lefthook will move the guard aside in {top} when its file changes.")
 
 

@@ -1,18 +1,30 @@
-"""Registering under exactly the name that was asked for."""
+"""Registering under exactly the name that was asked for, and taking over an agent's token."""
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends.protocol import Profile, Rejected
+from agent_mail_adapter.backends import base
+from agent_mail_adapter.backends.mcp.session import token_in
+from agent_mail_adapter.backends.protocol import Profile, Rejected, Unsupported
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Plain, Value
-from agent_mail_adapter.models.request import AbsolutePath, Flag, Label, Option, Request, one_line
+from agent_mail_adapter.models.request import (
+    AbsolutePath,
+    AgentRequest,
+    Flag,
+    Label,
+    Option,
+    Request,
+    Variable,
+    one_line,
+)
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.naming import write_note
@@ -205,3 +217,45 @@ def agents(visit: Visit, request: AgentsRequest) -> Verdict:
         f"The project has {counted(len(found), 'agent')}{names}.",
         agents=receipt_parts.agents(found),
     )
+
+
+class AgentTokenRequest(AgentRequest):
+    token_env: Annotated[Variable, Option(metavar="VAR")] = Field(
+        description="The variable that holds the token which the server gave this agent."
+    )
+
+
+def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
+    """Reads as the agent with this token. The stored one stays as it is."""
+    try:
+        with visit.backend.presenting(agent, token):
+            visit.backend.inbox(agent, 1, bodies=False)
+            with suppress(Unsupported):
+                visit.backend.unacknowledged(agent, 1)
+    except Rejected as refusal:
+        if refusal.code != "agent_token_needed":
+            raise
+        return False
+    return True
+
+
+def agent_token(visit: Visit, request: AgentTokenRequest) -> Verdict:
+    token = token_in(request.token_env)
+    name = visit.me().name
+    if not _is_let_in(visit, name, token):
+        return refused(
+            "wrong_agent_token", f"The server does not take that token for {name}; it was not kept."
+        )
+    is_checked = not _is_let_in(visit, name, None)
+    if not is_checked and visit.backend.token(name) not in (None, token):
+        return refused(
+            "wrong_agent_token",
+            f"This host has another token for {name}, and the server asks for none on reads, so "
+            "the two cannot be told apart; the one that it has was kept.",
+        )
+    base.keep(visit.memory, name, token)
+    if not is_checked:
+        visit.call.not_observed.append(
+            "That the token is right: this server asks for none on reads."
+        )
+    return ok(f"This host keeps {name}'s token, and will present it wherever the server takes one.")

@@ -1,11 +1,20 @@
-"""What this host can see of which server owns which root and database."""
+"""What this host can see of which server or `am` has which root, database and ledger."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN
 from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import python_servers
+from agent_mail_adapter.backends.protocol import Project, slug_of
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.storage.repository import same_folder
 
 
 class Listener(NamedTuple):
@@ -44,3 +53,36 @@ def database_in(root: str) -> str | None:
     path = os.path.join(root, "storage.sqlite3")
     is_empty = not os.path.isdir(root) or all(n.startswith(".ama-") for n in os.listdir(root))
     return path if is_empty or os.path.isfile(path) else None
+
+
+def _on_root(wanted: Binding, others: Sequence[Binding]) -> list[Binding]:
+    return [other for other in others if same_folder(other.storage_root, wanted.storage_root)]
+
+
+def database(wanted: Binding, others: Sequence[Binding]) -> str | None:
+    """All projects on a root use one database."""
+    for other in _on_root(wanted, others):
+        if other.database and other.repository != wanted.repository:
+            if wanted.database and not same_folder(wanted.database, other.database):
+                raise refused("wrong_database", f"This root has the database {other.database}.")
+            return other.database
+    return wanted.database or database_in(wanted.storage_root)
+
+
+def ledger(
+    call: Call, wanted: Binding, found: Project | None, others: Sequence[Binding]
+) -> Project:
+    """The ledger as earlier bindings know it, else as found, else as one that is awaited."""
+    slug = slug_of(wanted.project_key)
+    # The call's own bindings include the one that a rebind replaces.
+    for other in _on_root(wanted, [*others, *bindings.load(call.home)]):
+        if other.slug == slug and other.fingerprint.startswith(AWAITED):
+            first_seen = Memory(call.database(), other.mailbox).get(FIRST_SEEN)
+            if first_seen in (None, found and found.fingerprint):
+                agents = found.agents if found else ()
+                return Project(other.project_key, slug, other.fingerprint, agents)
+    return found or Project(wanted.project_key, slug, AWAITED + os.urandom(8).hex())
+
+
+def is_unmade(site: Site) -> bool:
+    return site.binding.fingerprint.startswith(AWAITED) and not site.memory.get(FIRST_SEEN)

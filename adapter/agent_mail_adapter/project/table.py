@@ -19,7 +19,7 @@ ROWS = (
     ),
     Operation(
         "agent-token",
-        "project.agent_tokens:AgentTokenRequest:agent_token",
+        "project.identity:AgentTokenRequest:agent_token",
         "write",
         "Hand over the token of an agent that another client registered.",
         "ama agent-token --agent GreenCastle --token-env GREEN_TOKEN",

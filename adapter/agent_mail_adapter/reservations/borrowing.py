@@ -7,10 +7,10 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations import leases, loans
-from agent_mail_adapter.reservations.leases import ReleaseRequest, RenewRequest
+from agent_mail_adapter.reservations import by_id, loans
+from agent_mail_adapter.reservations.by_id import ReleaseRequest, RenewRequest
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.loans import Borrower, Loan
-from agent_mail_adapter.reservations.looks import look
 from agent_mail_adapter.reservations.reserve import ReserveRequest, reserve
 
 # A top-up is rounded, and the server adds at least a minute.
@@ -68,7 +68,7 @@ def prolong(visit: Visit, request: ProlongRequest) -> Verdict:
                 loans.store(
                     visit, lease_id, loan._replace(latest=loan.latest + request.extend_seconds)
                 )
-        return leases.renew(visit, request)
+        return by_id.renew(visit, request)
 
 
 def give_back(visit: Visit, request: GiveBackRequest) -> Verdict:
@@ -85,7 +85,7 @@ def give_back(visit: Visit, request: GiveBackRequest) -> Verdict:
             r.id for r in ledger.of(me) if r.id in last and loans.is_outgrown(last[r.id], r.expires)
         }
         if ids := tuple(lease_id for lease_id in last if lease_id not in wanted):
-            return leases.release(visit, request.model_copy(update={"ids": ids}))
+            return by_id.release(visit, request.model_copy(update={"ids": ids}))
     left = ledger.of(me)
     return ok(
         f"{me}: nothing was this work's to release; {counted(len(left), 'reservation')} left.",

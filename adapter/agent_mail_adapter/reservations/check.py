@@ -12,14 +12,14 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import (
+from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.idle_sweep import (
     idle_limit_is_unread,
     idle_sweep_at,
     keep_active,
 )
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.listings import look
 
 Requirement = Literal["held", "unclaimed"]
 
@@ -69,7 +69,7 @@ def _staged_files(visit: Visit) -> list[str]:
 def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
     if require == "held" or visit.roster().agent(visit.call.agent or ""):
         name = visit.me().name
-        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(holdings.of(visit, name)))
+        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(promises.of(visit, name)))
     me = visit.call.agent
 
     def deciding(ledger: Ledger) -> list[Lease]:

@@ -18,9 +18,9 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import OutcomeError, Receipt, Reservation
 from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations.activity import idle_seconds, keep_active
 from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK, PROLONG
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.reserve import ReserveRequest
 
 NOTICE_SECONDS = 4.0

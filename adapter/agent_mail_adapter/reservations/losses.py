@@ -7,9 +7,9 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import idle_seconds
-from agent_mail_adapter.reservations.holdings import Holding
+from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds
+from agent_mail_adapter.reservations.promises import Holding
 
 _OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
 
@@ -27,13 +27,13 @@ def tell(visit: Visit, verdict: Verdict) -> None:
     agent = visit.call.agent
     if not agent or verdict.outcome in _OUT_OF_TOUCH:
         return
-    if (held := holdings.promised(visit, agent)) and _is_in_doubt(visit, held):
-        from agent_mail_adapter.reservations.looks import fresh_look
+    if (held := promises.promised(visit, agent)) and _is_in_doubt(visit, held):
+        from agent_mail_adapter.reservations.listings import fresh_look
 
         with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
             fresh_look(visit)
-    lost = [each for each in holdings.unreleased(visit, agent) if each.loss == "seen"]
-    holdings.replace(visit, [(each, each._replace(loss="told")) for each in lost])
+    lost = [each for each in promises.unreleased(visit, agent) if each.loss == "seen"]
+    promises.replace(visit, [(each, each._replace(loss="told")) for each in lost])
     told: list[Any] = list(verdict.fields.get("lost") or ())
     named = {row["id"] for row in told}
     if news := [each.lease for each in lost if each.lease.id not in named]:

@@ -30,10 +30,10 @@ from agent_mail_adapter.models.request import (
 )
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail
-from agent_mail_adapter.reservations import holdings, lease_writes, loans
-from agent_mail_adapter.reservations.activity import idle_sweep_at, keep_active
+from agent_mail_adapter.reservations import loans, promises, writes
+from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.recovery import report_renewals
+from agent_mail_adapter.reservations.writes import report_renewals
 
 _TTL_TOLERANCE = 60
 _EXTENSION_STEP = 30
@@ -120,7 +120,7 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
         def standing(ledger: Ledger) -> _Standing:
             return _standing(ledger, me, paths, exclusive, until)
 
-        ledger, unknown = lease_writes.look_before_writing(visit, lambda now: standing(now).rows())
+        ledger, unknown = writes.look_before_writing(visit, lambda now: standing(now).rows())
         before = standing(ledger)
         held_ids = {lease.id for lease in before.held.values()}
         missing = [path for path in paths if path not in before.held]
@@ -139,11 +139,11 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
             if write.lease_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
                 return visit.writes.still_unknown(write)
 
-        holdings.remember(visit, before.held.values())  # Another host may have made them.
+        promises.remember(visit, before.held.values())  # Another host may have made them.
         loans.make_own(visit, before.held.values())
         if missing:
             terms = (request.ttl_seconds, exclusive, request.reason)
-            ledger, failure, objections = lease_writes.add(visit, ledger, missing, *terms)
+            ledger, failure, objections = writes.add(visit, ledger, missing, *terms)
             after = standing(ledger)
             made = [lease for lease in after.held.values() if lease.id not in held_ids]
             if after.clashes:
@@ -172,10 +172,10 @@ def _leftovers(
     fate = "rows stay until you release them" if made else "paths were not reserved"
     if withdraw and made:
         try:
-            ledger, *_ = lease_writes.remove(visit, ledger, made)
+            ledger, *_ = writes.remove(visit, ledger, made)
         except Verdict as failure:  # The conflict stands all the same.
             visit.call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
-        withdrawn = lease_writes.gone_from(ledger, made)
+        withdrawn = writes.gone_from(ledger, made)
         fields["released"] = receipt_parts.reservations(visit, withdrawn, ended=True)
         if len(withdrawn) == len(made):
             fate = "rows were withdrawn"
@@ -256,7 +256,7 @@ def _top_up(visit: Visit, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger
             extension = max(60, round(shortfall / _EXTENSION_STEP) * _EXTENSION_STEP)
             by_extension.setdefault(extension, []).append(lease)
     for extension, leases in by_extension.items():
-        ledger, failure = lease_writes.extend(visit, ledger, leases, extension)
+        ledger, failure = writes.extend(visit, ledger, leases, extension)
         if failure and visit.call.unresolved:
             raise failure
     return ledger

@@ -16,10 +16,10 @@ from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.request import Flag, Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import holdings, losses
-from agent_mail_adapter.reservations.activity import idle_seconds, keep_active
+from agent_mail_adapter.reservations import losses, promises
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.looks import look
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage import database
 
 _LAST_LOOK_SECONDS = 3.0
@@ -58,7 +58,7 @@ def _last_answer(
         began, deadline = time.monotonic(), Deadline(limit)
         try:
             with another_visit(call.operation, call.home, request, deadline, call.id) as visit:
-                if began >= next_refresh and holdings.promised(visit, request.agent or ""):
+                if began >= next_refresh and promises.promised(visit, request.agent or ""):
                     keep_active(visit)
                     next_refresh = began + idle_seconds(visit) / _REFRESHES_PER_IDLE_LIMIT
                 verdict = seen = ask(visit)

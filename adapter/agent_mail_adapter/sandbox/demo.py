@@ -12,7 +12,7 @@ from agent_mail_adapter.client.clients import Client
 from agent_mail_adapter.engine.run import Interrupted, record
 from agent_mail_adapter.models.outcome import Outcome, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.sandbox.scene import Scene, scene
+from agent_mail_adapter.sandbox.foreground import Scene, scene
 
 
 class _Audience:

@@ -18,8 +18,7 @@ from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.serve.marking import AGENT_MARK, marked
-from agent_mail_adapter.serve.tools import Tool
+from agent_mail_adapter.serve.tools import AGENT_MARK, Tool, marked
 
 _T = TypeVar("_T")
 

@@ -3,18 +3,21 @@
 A lock is an exclusive SQLite transaction on an empty file: it works on every platform, between
 threads as between processes, and ends with its holder. The queue in front of it only makes waiting
 fair, so a mistake about a ticket can never let two writers in.
+
+Waiters also poll, so a bell that is missing or unheard only costs time.
 """
 
 import hashlib
 import os
+import select
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.storage import wakeups
 from agent_mail_adapter.storage.home import private_file
 
 _LOCK = "lock"
@@ -26,6 +29,38 @@ _LONGEST_POLL = 0.8
 _STUCK_SECONDS = 0.1
 _TICKET_GRACE = 0.5
 _SILENCE = 2.0
+
+
+@contextmanager
+def listening(path: str) -> Iterator[Callable[[float], None]]:
+    """Gives a `sleep` that ends when the bell rings. The caller removes the file."""
+    with ExitStack() as cleanup:
+        sleep: Callable[[float], None] = time.sleep
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.mkfifo(path, 0o600)
+                # Without a writer of its own, the pipe would read as ended after the first ring.
+                pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+                cleanup.callback(os.close, pipe)
+                sleep = _sleep_on(pipe)
+        yield sleep
+
+
+def _sleep_on(pipe: int) -> Callable[[float], None]:
+    watcher = select.poll()
+    watcher.register(pipe, select.POLLIN)
+
+    def sleep(seconds: float) -> None:
+        if watcher.poll(seconds * 1000):
+            os.read(pipe, 64)
+
+    return sleep
+
+
+def ring(path: str) -> None:
+    if sys.platform != "win32":
+        with suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
+            pipe.write(b"!")
 
 
 def _try_lock(
@@ -80,7 +115,7 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
         path = private_file(folder, ticket)
         waiting.callback(_remove, path)
         waiting.callback(_remove, path + _BELL)
-        sleep = waiting.enter_context(wakeups.listening(path + _BELL))
+        sleep = waiting.enter_context(listening(path + _BELL))
         if presence := _try_lock(path):
             waiting.callback(presence.close)
         # Dozens may wait while one works, so each wakes as seldom as its place allows.
@@ -119,4 +154,4 @@ def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
         held.close()
         with suppress(OSError):
             for ticket in _tickets(folder)[:1]:
-                wakeups.ring(os.path.join(folder, ticket + _BELL))
+                ring(os.path.join(folder, ticket + _BELL))

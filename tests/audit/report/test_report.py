@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.audit.report.subjects import subjects
+from agent_mail_adapter.audit.report.timeline import subjects
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.storage import database

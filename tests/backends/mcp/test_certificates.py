@@ -10,7 +10,7 @@ import trustme
 from truststore import _openssl
 
 from agent_mail_adapter.backends.protocol import NotSent
-from agent_mail_adapter.hosted_email.transport import Transport
+from agent_mail_adapter.hosted_email.sdk import Transport
 from agent_mail_adapter.models.clock import Deadline
 from tests.support.proxy import HOST, FaultProxy
 from tests.support.team import Team, ends

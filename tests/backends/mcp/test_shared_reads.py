@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from agent_mail_adapter.backends.mcp import shared_reads
+from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.models.clock import Deadline, happened_since, instant
 from agent_mail_adapter.storage.locks import turn
 from tests.support.faults import RELEASE, RESERVE, until
@@ -22,7 +22,7 @@ TERMS = ("--ttl", "10m", "--exclusive", "--reason", "bd-1")
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """However slow this machine is, a read stays young enough to share."""
-    monkeypatch.setattr(shared_reads, "_LONGEST_SHARING", 60)
+    monkeypatch.setattr(changes, "_LONGEST_SHARING", 60)
 
 
 def queued(team, *calls, meanwhile=lambda: None):
@@ -103,7 +103,7 @@ def test_a_release_after_the_shared_read_frees_the_path(team, proxy):
 
 
 def test_an_old_read_does_not_vouch_for_the_mailbox(team, proxy, monkeypatch):
-    monkeypatch.setattr(shared_reads, "_LONGEST_SHARING", 0.2)
+    monkeypatch.setattr(changes, "_LONGEST_SHARING", 0.2)
 
     def replace():
         change = "UPDATE projects SET created_at = '2020-01-01 00:00:00' WHERE human_key = ?"

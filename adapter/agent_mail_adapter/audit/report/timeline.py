@@ -1,26 +1,63 @@
 """What the page draws: the chosen calls, and the leases and messages that go with them."""
 
+import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
 from agent_mail_adapter.audit.entries import EntryFilter, Found, PathRules, Selection
-from agent_mail_adapter.audit.report.leases import Lease, Leases
-from agent_mail_adapter.audit.report.messages import Message, Messages
+from agent_mail_adapter.audit.report.lifetimes import Lease, Leases, Message, Messages
 from agent_mail_adapter.audit.report.paths import path_filter
-from agent_mail_adapter.audit.report.subjects import Subjects, subjects
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.receipt import Receipt
 
+_REASONS_REMEMBERED = 10_000
+_WORD_ONWARD = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z0-9][A-Za-z0-9._-]*))")
 ADMIN_OPERATIONS = frozenset(
     {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
     | {"guard-install", "guard-uninstall", "grant", "set-key"}
 )
 _MAIL_OPERATIONS = ("send", "reply", "ack")
 _KINDS = {"conflict": "conflict", "ownership_conflict": "conflict"}
+
+
+class Subjects(TypedDict):
+    agents: list[str]
+    threads: list[str]
+    paths: list[str]
+
+
+def subjects(
+    agents: Iterable[str | None],
+    threads: Iterable[str] = (),
+    reasons: Iterable[str] = (),
+    paths: Iterable[str] = (),
+) -> Subjects:
+    """Agents and threads are in lower case."""
+    named = (*threads, *(thread for reason in reasons for thread in _threads_in(reason)))
+    return Subjects(agents=_lowered(agents), threads=_lowered(named), paths=list(paths))
+
+
+def _lowered(names: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(name.lower() for name in names if name))
+
+
+@lru_cache(_REASONS_REMEMBERED)
+def _threads_in(reason: str) -> list[str]:
+    """The page cannot ask `names_thread`, so every id that the reason might name is put to it."""
+    candidates = [
+        word[:end]
+        for word in _WORD_ONWARD.findall(reason)
+        for end in range(len(word.rstrip("._-")), len(word) + 1)
+    ]
+    return [thread for thread in candidates if names_thread(reason, thread)]
+
+
 _KINDS |= dict.fromkeys(("degraded", "unavailable"), "degraded")
 _KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
 

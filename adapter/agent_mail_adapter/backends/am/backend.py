@@ -8,8 +8,7 @@ from agent_mail_adapter.backends.am.commands import Am
 from agent_mail_adapter.backends.am.mail import INBOX_CAP, AmMail
 from agent_mail_adapter.backends.am.process import Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
-from agent_mail_adapter.backends.capabilities import AM
-from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.capabilities import AM, Need
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import IdleLimits, Lease, Mark
 from agent_mail_adapter.models.clock import Deadline, Instant

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from agent_mail_adapter.backends import agent_tokens
+from agent_mail_adapter.backends import base
 from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN, output
 from agent_mail_adapter.backends.am.commands import Am, Value
 from agent_mail_adapter.backends.protocol import (
@@ -26,7 +26,7 @@ from agent_mail_adapter.storage.memory import Memory
 _LISTING_TRIES = 3
 
 
-class AmLedger(agent_tokens.BackendBase):
+class AmLedger(base.BackendBase):
     def __init__(self, am: Am, binding: Binding, memory: Memory) -> None:
         self.am = am
         self.binding = binding
@@ -86,7 +86,7 @@ class AmLedger(agent_tokens.BackendBase):
         reply = json.loads(self.am.write(job, values | job.as_json(), self.token(name or "")).text)
         row = reply.get("agent", reply)
         if token := row.get("registration_token") or reply.get("registration_token"):
-            agent_tokens.keep(self.memory, row["name"], as_text(token))
+            base.keep(self.memory, row["name"], as_text(token))
         if self.is_unmade:
             try:
                 self.projects()  # Notes which ledger this made, so that a later one is told apart.

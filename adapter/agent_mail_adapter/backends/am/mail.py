@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.backends import key_marks
+from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.am import output
 from agent_mail_adapter.backends.am.commands import Job, Value
 from agent_mail_adapter.backends.am.ledger import AmLedger
@@ -181,7 +181,7 @@ class AmMail(AmLedger):
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery:
         job = self.am.job("send")
         self.am.job("inbox")  # Without it, no send could be read back.
-        body = key_marks.as_stored(draft.body, draft.key_mark)
+        body = contents.as_stored(draft.body, draft.key_mark)
         importance = {"importance": draft.importance}
         values: dict[str, Value] = {
             "project": self.binding.project_key,

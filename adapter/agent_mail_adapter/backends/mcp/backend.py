@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from agent_mail_adapter.backends import archive, key_marks
+from agent_mail_adapter.backends import archive, contents
+from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
 from agent_mail_adapter.backends.mcp.resources import SCHEME
-from agent_mail_adapter.backends.mcp.sources import INBOXES, SOURCES
-from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.mcp.session import INBOXES, SOURCES
 from agent_mail_adapter.backends.protocol import Blocked, Delivery, Draft, Rejected, Unknown
 from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.models.outcome import Verdict
@@ -38,7 +38,7 @@ class McpBackend(McpMailboxes):
             "to": draft.to,
             "cc": draft.cc or None,
             "subject": draft.subject,
-            "body_md": key_marks.as_stored(draft.body, draft.key_mark),
+            "body_md": contents.as_stored(draft.body, draft.key_mark),
             "importance": draft.importance,
             "ack_required": draft.ack_required,
         }

@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.backends import archive
+from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.contents import with_contents
 from agent_mail_adapter.backends.mcp.ledger import McpLedger
-from agent_mail_adapter.backends.mcp.refusals import ServerError
 from agent_mail_adapter.backends.mcp.resources import is_thread
-from agent_mail_adapter.backends.needs import Need
+from agent_mail_adapter.backends.mcp.rpc import ServerError
 from agent_mail_adapter.backends.protocol import (
     Mail,
     Recipient,

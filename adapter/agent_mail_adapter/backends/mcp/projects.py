@@ -4,12 +4,12 @@ import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.backends import agent_tokens
-from agent_mail_adapter.backends.mcp import shared_reads
-from agent_mail_adapter.backends.mcp.refusals import ServerError
+from agent_mail_adapter.backends import base
+from agent_mail_adapter.backends.capabilities import Need
+from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.backends.mcp.resources import PROBE, is_thread
+from agent_mail_adapter.backends.mcp.rpc import ServerError
 from agent_mail_adapter.backends.mcp.session import McpSession, bearer_token
-from agent_mail_adapter.backends.needs import Need
 from agent_mail_adapter.backends.protocol import (
     UNSHOWN,
     Profile,
@@ -173,7 +173,7 @@ class McpProjects(McpSession):
     def roster(self, since: Instant | None) -> Project | None:
         if since is None:
             return self.project(self.binding.project_key)
-        reads = shared_reads.FirstReads(
+        reads = changes.FirstReads(
             self.tools, self.memory, self.binding.storage_root, bearer_token(self.binding)
         )
         if shared := reads.adopt(since):
@@ -203,10 +203,10 @@ class McpProjects(McpSession):
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
-        shared_reads.forget(self.memory)
+        changes.forget(self.memory)
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
         if token := as_text(row.get("registration_token") or ""):
             self.tools.rpc.secrets.add(token)
-            agent_tokens.keep(self.memory, row["name"], token)
+            base.keep(self.memory, row["name"], token)
         self._learn_zone(as_epoch(row["last_active_ts"]))
         return self._profile(row)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from agent_mail_adapter.backends.capabilities import QueryForm
-from agent_mail_adapter.backends.mcp.refusals import ServerError
-from agent_mail_adapter.backends.mcp.rpc import Rpc
+from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError
 from agent_mail_adapter.backends.mcp.tools import Tools
 from agent_mail_adapter.backends.protocol import Unknown, lacks, slug_of
 from agent_mail_adapter.storage.memory import Memory

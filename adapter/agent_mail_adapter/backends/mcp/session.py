@@ -8,15 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from agent_mail_adapter.backends.agent_tokens import BackendBase
-from agent_mail_adapter.backends.capabilities import Capabilities
+from agent_mail_adapter.backends.base import BackendBase
+from agent_mail_adapter.backends.capabilities import Capabilities, Need
 from agent_mail_adapter.backends.mcp.http import Connection, is_loopback
-from agent_mail_adapter.backends.mcp.refusals import ServerError, token_needed
 from agent_mail_adapter.backends.mcp.resources import Resources
-from agent_mail_adapter.backends.mcp.rpc import Rpc
-from agent_mail_adapter.backends.mcp.sources import SOURCES
+from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError, token_needed
 from agent_mail_adapter.backends.mcp.tools import Tools
-from agent_mail_adapter.backends.needs import Need
 from agent_mail_adapter.backends.protocol import Unsupported, lacks
 from agent_mail_adapter.backends.shapes import ZONE_STEP, as_epoch, understood
 from agent_mail_adapter.models.clock import Deadline
@@ -25,6 +22,38 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
 
+INBOXES = "every inbox"
+"""The one source that is neither a tool nor a resource. It needs `Need.INBOX` and the root."""
+
+# A resource's name ends in a slash if a value follows it.
+SOURCES: dict[Need, tuple[str, ...]] = {
+    Need.LEDGER: ("ensure_project",),
+    Need.PROJECTS: ("resource://projects", "resource://tooling/projects"),
+    Need.IDENTITY: (
+        "resource://project/",
+        "resource://projects",
+        "resource://tooling/projects",
+        "ensure_project",
+    ),
+    Need.AGENTS: ("resource://project/", "resource://agents/", "list_agents"),
+    Need.REGISTER: ("register_agent",),
+    Need.RESERVATIONS: ("resource://file_reservations/",),
+    Need.RESERVE: ("file_reservation_paths",),
+    Need.RENEW: ("renew_file_reservations",),
+    Need.RELEASE: ("release_file_reservations",),
+    Need.FORCE_RELEASE: ("force_release_file_reservation",),
+    Need.SEND: ("send_message",),
+    Need.INBOX: ("fetch_inbox", "resource://inbox/"),
+    Need.OUTBOX: ("resource://outbox/",),
+    Need.THREAD: ("resource://thread/", INBOXES),
+    Need.MESSAGE: ("resource://message/", "resource://thread/", INBOXES),
+    Need.ACKNOWLEDGE: ("acknowledge_message",),
+    Need.ACKNOWLEDGEMENTS: ("get_message_delivery_receipt", "resource://views/ack-required/"),
+    Need.SEARCH: ("search_messages",),
+    Need.CONTACTS: ("request_contact",),
+    Need.PRODUCTS: ("ensure_product",),
+    Need.SLOTS: ("acquire_build_slot",),
+}
 _T = TypeVar("_T")
 TOKEN_PARAMETERS = ("agent_token", "registration_token", "sender_token")
 

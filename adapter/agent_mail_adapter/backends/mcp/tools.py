@@ -5,8 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.capabilities import TESTED, Capabilities
-from agent_mail_adapter.backends.mcp.refusals import ServerError, in_words
-from agent_mail_adapter.backends.mcp.rpc import Rpc
+from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError, in_words
 from agent_mail_adapter.backends.protocol import lacks
 
 _GATEWAY = "call_extended_tool"

@@ -24,16 +24,16 @@ from agent_mail_adapter.models.request import (
     Request,
 )
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import holdings, lease_writes, loans
-from agent_mail_adapter.reservations.activity import (
+from agent_mail_adapter.reservations import loans, promises, writes
+from agent_mail_adapter.reservations.idle_sweep import (
     active_until,
     idle_sweep_at,
     keep_active,
     swept_if_idle,
 )
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.looks import fresh_look, listing, look
-from agent_mail_adapter.reservations.recovery import (
+from agent_mail_adapter.reservations.listings import fresh_look, listing, look
+from agent_mail_adapter.reservations.writes import (
     report_renewals,
     settle_lease_writes,
     unreported_renewals,
@@ -77,7 +77,7 @@ def _named(
 ) -> tuple[list[Lease], list[Lease]]:
     """The holder's live and ended leases with these ids. Any other id refuses the whole call."""
     live = {lease.id: lease for lease in ledger.leases}
-    remembered = (holdings.one(visit, holder, id_) for id_ in ids if id_ not in live)
+    remembered = (promises.one(visit, holder, id_) for id_ in ids if id_ not in live)
     known = live | {holding.lease.id: holding.lease for holding in remembered if holding}
     if not known.keys() >= set(ids):
         known = {lease.id: lease for lease in listing(visit, ended_too=True)} | known
@@ -107,7 +107,7 @@ def _deciding_a_release(visit: Visit, ids: set[int], ledger: Ledger) -> list[Lea
     """What is left, and what may have been swept. The reply shows whether the rest was live."""
 
     def is_unswept(lease: Lease) -> bool:
-        known = holdings.one(visit, lease.agent, lease.id)
+        known = promises.one(visit, lease.agent, lease.id)
         until = min(known.unswept_until, swept_if_idle(visit)) if known else 0
         return until > visit.backend.now() + visit.call.deadline.remaining()
 
@@ -121,14 +121,14 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
     with visit.writes.turn():
         me = visit.me().name
         deciding = partial(_deciding_a_release, visit, set(request.ids))
-        ledger, unknown = lease_writes.look_before_writing(visit, deciding)
+        ledger, unknown = writes.look_before_writing(visit, deciding)
         live, ended = _named(visit, ledger, request.ids, me)
         failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
-            ledger, failure, missed = lease_writes.remove(visit, ledger, live)
+            ledger, failure, missed = writes.remove(visit, ledger, live)
             settle_lease_writes(visit, ledger, [w for w in unknown if w.operation == "release"])
-    released = gone = lease_writes.gone_from(ledger, live)
+    released = gone = writes.gone_from(ledger, live)
     if missed == len(live):
         released, ended = [], [*ended, *gone]
     elif missed:
@@ -185,7 +185,7 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
         me = visit.me().name
         keep_active(visit)
         deciding = partial(_deciding_a_renewal, visit, ids, seconds)
-        ledger, unknown = lease_writes.look_before_writing(visit, deciding)
+        ledger, unknown = writes.look_before_writing(visit, deciding)
         live, ended = _named(visit, ledger, request.ids, me)
         if ended:
             return _not_held(visit, ended)
@@ -202,8 +202,8 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
                 return _renewed(visit, live, "already_renewed")
         if any(_too_long(visit, lease, seconds) for lease in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
-        ledger, failure = lease_writes.extend(visit, ledger, live, seconds)
-    if ended := lease_writes.gone_from(ledger, live):
+        ledger, failure = writes.extend(visit, ledger, live, seconds)
+    if ended := writes.gone_from(ledger, live):
         return _not_held(visit, ended)
     now = {lease.id: lease for lease in ledger.leases}
     if any(now[old.id].expires < old.expires + seconds - 1 for old in live):
@@ -255,7 +255,7 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
                 failure = error
             ledger = fresh_look(visit)
             settle_lease_writes(visit, ledger, list(visit.call.unresolved.values()))
-    if len(lease_writes.gone_from(ledger, live)) < len(live):
+    if len(writes.gone_from(ledger, live)) < len(live):
         return failure or degraded("not_released", "The server still lists what it released.")
     return ok(
         f"Reservation {request.id} of {request.holder} "

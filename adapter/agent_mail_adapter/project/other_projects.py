@@ -1,21 +1,69 @@
-"""Finding another project on the bound server, and reading it with this project's code."""
+"""Other projects on the bound server: `NAME@/abs/project`, and stand-ins for their senders."""
 
 import os
-from typing import TYPE_CHECKING, cast
+import re
+from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
+
+from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Project, lacks
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.receipt import Plain
+from agent_mail_adapter.models.request import NAME_PATTERN, one_line
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project.addresses import Party, suffix_in
 from agent_mail_adapter.storage import bindings
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
 if TYPE_CHECKING:
     from agent_mail_adapter.backends.mcp.backend import McpBackend
 
+_MAX_NAME = 128
 _FEATURE = "mail across projects"
+
+
+def _address(text: str) -> str:
+    name, at, project = text.strip().partition("@")
+    if len(name) > _MAX_NAME or not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(
+            f"must be a name of at most {_MAX_NAME} ASCII letters and digits (and . _ - after the "
+            f"first), or NAME@/abs/project, not {text[:200]!r}"
+        )
+    if at and not os.path.isabs(one_line(project)):
+        raise ValueError(f"must have an absolute project path after the @, not {project!r}")
+    return name + at + project
+
+
+Address = Annotated[Plain, Field(min_length=1, max_length=4224), AfterValidator(_address)]
+
+
+class Party(NamedTuple):
+    """A registered agent, in the server's spelling."""
+
+    name: str
+    project: Project
+
+    @property
+    def address(self) -> str:
+        return f"{self.name}@{self.project.key}"
+
+    def seen_from(self, project_key: str) -> str:
+        return self.name if self.project.key == project_key else self.address
+
+
+def suffix_in(project: Project) -> str:
+    """What the fork appends to a sender's name, to name its stand-in in this project."""
+    return project.slug.replace("-", "")
+
+
+def suffixed(name: str, project: Project) -> str:
+    return (name + suffix_in(project))[:_MAX_NAME]
+
+
+def leads_elsewhere(project: Project, name: str) -> bool:
+    """Whether mail to this name may be meant for another project."""
+    return "@" in name or bool(stands_for(project, name)) or name.endswith(suffix_in(project))
 
 
 def _spellings(visit: Visit, path: str) -> list[str]:

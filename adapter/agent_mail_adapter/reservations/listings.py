@@ -8,11 +8,10 @@ from agent_mail_adapter.backends.protocol import Lease, Rejected
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project import other_ledgers
-from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import active_until, idle_seconds
-from agent_mail_adapter.reservations.holdings import Holding
+from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
 from agent_mail_adapter.reservations.ledger import Ledger
-from agent_mail_adapter.reservations.promises import keep_promises
+from agent_mail_adapter.reservations.promises import Holding
 
 _EXPIRY_MARGIN = 3.0
 
@@ -61,7 +60,7 @@ def listing(visit: Visit, *, ended_too: bool = False) -> list[Lease]:
     """The bound ledger's rows. This is the one way to list, as listing makes the server sweep."""
     keep_promises(visit)
     known = [
-        each for agent in visit.roster().agents for each in holdings.promised(visit, agent.name)
+        each for agent in visit.roster().agents for each in promises.promised(visit, agent.name)
     ]
     leases = visit.backend.leases(ended_too=ended_too)
     if not ended_too:
@@ -81,7 +80,7 @@ def _note_fates(visit: Visit, known: list[Holding], leases: list[Lease]) -> None
         is_lost = holding.lease.id not in releasing and holding.lease.expires > visit.backend.now()
         return holding._replace(loss="seen") if is_lost else holding
 
-    holdings.replace(visit, [(holding, as_seen(holding)) for holding in known])
+    promises.replace(visit, [(holding, as_seen(holding)) for holding in known])
 
 
 def fresh_look(visit: Visit) -> Ledger:

@@ -1,21 +1,68 @@
-"""The three writes to the ledger. Each returns the ledger as it was observed afterwards."""
+"""The three writes to the ledger, what each is then seen to have done, and their recovery."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent_mail_adapter.backends.protocol import Lease, Objection, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.reservations import holdings
-from agent_mail_adapter.reservations.activity import idle_limit_is_unread, swept_if_idle
+from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, swept_if_idle
 from agent_mail_adapter.reservations.ledger import Ledger
-from agent_mail_adapter.reservations.looks import after_write, fresh_look, look
-from agent_mail_adapter.reservations.recovery import (
-    has_landed,
-    open_lease_writes,
-    settle_lease_writes,
-)
+from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
 from agent_mail_adapter.storage.writes import Write
+
+LEASE_WRITES = ("reserve", "renew", "release", "force-release")
+
+
+def open_lease_writes(visit: Visit, agent: str | None) -> list[Write]:
+    return [w for w in visit.writes.in_state("unknown", agent=agent) if w.operation in LEASE_WRITES]
+
+
+def settle_lease_writes(visit: Visit, ledger: Ledger, writes: list[Write]) -> list[Write]:
+    """Settle what a fresh ledger shows, and return the writes that are still unknown."""
+    unknown = []
+    for write in writes:
+        if has_landed(visit, ledger, write):
+            visit.writes.settle(write, "landed" if write.operation == "renew" else "done")
+        elif is_overdue(write):
+            visit.writes.settle(write, "failed")
+        else:
+            unknown.append(write)
+    return unknown
+
+
+def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
+    """Whether the ledger shows all of the write. The part that it shows is remembered."""
+    if write.operation == "reserve":
+        paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
+        made = [row for row in ledger.of(write.agent) if row.id > last_id and row.path in paths]
+        promises.remember(visit, made)
+        return {lease.path for lease in made} == paths
+    before = list(map(Lease._make, write.detail["leases"]))
+    same = {old.identity for old in before}
+    live = {lease.id: lease for lease in ledger.leases if lease.identity in same}
+    if write.operation == "renew":
+        renewed = [live[old.id] for old in before if old.id in live]
+        promises.remember(visit, renewed)
+        return all(live[old.id].expires > old.expires + 1 for old in before if old.id in live)
+    gone = [lease for lease in before if lease.id not in live]
+    promises.remember(visit, gone, released=write.operation == "release")
+    return len(gone) == len(before)
+
+
+def unreported_renewals(visit: Visit, ids: set[int]) -> list[Write]:
+    landed = visit.writes.in_state("landed", agent=visit.call.agent)
+    return [w for w in landed if w.operation == "renew" and w.lease_ids() & ids]
+
+
+def report_renewals(visit: Visit, ids: set[int]) -> list[Write]:
+    """The landed renewals of these leases that the caller has not heard of, and now will."""
+    renewals = unreported_renewals(visit, ids)
+    for write in renewals:
+        visit.writes.settle(write, "done")
+    return renewals
 
 
 def look_before_writing(
@@ -70,7 +117,7 @@ def add(
     def send() -> list[Lease] | None:
         nonlocal objections
         made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
-        holdings.remember(visit, made, unswept_until=swept_if_idle(visit))
+        promises.remember(visit, made, unswept_until=swept_if_idle(visit))
         whole = sorted(lease.path for lease in made) == sorted(paths)
         is_foreseen = all(any(map(each.names, ledger.leases)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
@@ -90,7 +137,7 @@ def extend(
         if expiries.keys() != {lease.id for lease in leases}:
             return None
         renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
-        holdings.remember(visit, renewed, unswept_until=swept_if_idle(visit))
+        promises.remember(visit, renewed, unswept_until=swept_if_idle(visit))
         return renewed
 
     return _write(visit, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
@@ -108,11 +155,11 @@ def remove(
         if count != len(leases):
             missed = len(leases) - count if visit.backend.capabilities.counts_releases else 0
             return None
-        holdings.remember(visit, leases, released=True)
+        promises.remember(visit, leases, released=True)
         return list(leases)
 
     after, failure = _write(visit, ledger, "release", {"leases": leases}, send)
-    holdings.remember(visit, gone_from(after, leases), released=missed < len(leases))
+    promises.remember(visit, gone_from(after, leases), released=missed < len(leases))
     return after, failure, missed
 
 

@@ -1,4 +1,8 @@
-"""Keeping a working agent out of the server's idle sweep."""
+"""Keeping agents out of the server's idle sweep: the caller, and all that this host made promises.
+
+Listing, reserving and sending each make the server sweep the leases of idle agents. So before any
+of them, each idle agent that this host promised a lease is registered again, unchanged.
+"""
 
 import time
 from datetime import datetime
@@ -14,10 +18,11 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.naming import not_refreshed, write_note
-from agent_mail_adapter.reservations import holdings
+from agent_mail_adapter.reservations import promises
 
 DEFAULT_GRACE_SECONDS = 900.0
 _CAUTIOUS_REFRESH_SECONDS = 1.0
+_SHARE_OF_THE_LIMIT = 2 / 3
 
 
 def idle_seconds(visit: Visit) -> float:
@@ -69,8 +74,8 @@ def register_again(visit: Visit, agent: Profile) -> Profile:
     if agent.counted_active + idle_seconds(visit) < visit.backend.now():
         # A sweep may have come already, and this would hide the one sign of it.
         visit.memory.set("listing", None)
-        held = holdings.promised(visit, agent.name)
-        holdings.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
+        held = promises.promised(visit, agent.name)
+        promises.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
     with visit.writing("refresh", {} if agent.name == visit.call.agent else {"of": agent.name}):
         profile = (agent.program, agent.model, agent.task, agent.attachments)
         made = visit.backend.register(agent.name, *profile)
@@ -108,7 +113,7 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     # The server's own record decides, unless its times cannot be trusted yet.
     if _is_active(visit, patience) or (not visit.backend.times_are_sound() and is_recent("noted")):
         return
-    if not holding and not holdings.promised(visit, name):
+    if not holding and not promises.promised(visit, name):
         if is_recent("held_nothing"):
             return
         if not any(lease.of(name) for lease in visit.backend.leases()):  # As from another host.
@@ -136,4 +141,42 @@ def active_until(visit: Visit, lease: Lease, *, by_itself: bool = False) -> floa
     return max(
         active + idle_seconds(visit) if active else 0,
         (lease.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
+    )
+
+
+def _at_risk(visit: Visit) -> set[str]:
+    since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
+    idle = (agent.name for agent in visit.roster().agents if agent.counted_active < since)
+    return {name for name in idle if promises.promised(visit, name)}
+
+
+def keep_promises(visit: Visit) -> None:
+    if not _at_risk(visit):
+        return
+    with visit.writes.turn():
+        visit.reread_roster()  # A profile from before the wait could undo a newer one.
+        at_risk = _at_risk(visit)
+        for agent in visit.roster().agents:
+            if agent.name in at_risk:
+                _keep(visit, agent)
+    visit.reread_roster()
+
+
+def _keep(visit: Visit, agent: Profile) -> None:
+    try:
+        if naming.would_double(visit, agent):
+            why = "Registering it again would make another agent."
+        elif (made := register_again(visit, agent)).name == agent.name:
+            visit.note_kept(agent, made)
+            return
+        else:
+            why = f"The server answered by making {made.name}."
+    except NotSent as failure:
+        if failure.code != "forbidden":
+            raise
+        why = failure.summary
+    except Rejected as failure:
+        why = failure.summary
+    visit.call.not_observed.append(
+        f"That the idle sweep spares the reservations of {agent.name}. {why}"
     )
