@@ -83,7 +83,7 @@ def evening(server, tmp_path_factory):
 
 
 def counts(page):
-    kinds = ("lease", "message", "conflict")
+    kinds = ("reservation", "message", "conflict")
     return [int(page.inner_text(f"[data-kind={kind}] b").replace(",", "")) for kind in kinds]
 
 
@@ -109,7 +109,7 @@ def test_the_timeline_and_its_receipts(opened, evening):
 
 def test_text_stays_text(opened, evening):
     page = opened(evening[0])
-    for mark, text in ((".lease", MARKUP), (".message", f"\\u202e{MARKUP}")):
+    for mark, text in ((".reservation", MARKUP), (".message", f"\\u202e{MARKUP}")):
         page.locator(f"#chart .mark{mark}").first.click()
         expect(page.locator("#panel")).to_contain_text(text)
         assert page.locator("img, #made").count() == 0
@@ -130,13 +130,13 @@ def test_filters(opened, evening):
     ):
         page.fill(field, value)
         assert counts(page) == expected, value
-        expect(page.locator("#chart .mark.lease")).to_have_count(expected[0])
+        expect(page.locator("#chart .mark.reservation")).to_have_count(expected[0])
         expect(page.locator("#empty")).to_be_visible(visible=not any(expected))
         page.fill(field, "")
     page.select_option("#agent", label="RedStone")
     assert counts(page) == [1, 1, 0]
-    page.click("[data-kind=lease]")
-    expect(page.locator("#chart .mark.lease")).to_have_count(0)
+    page.click("[data-kind=reservation]")
+    expect(page.locator("#chart .mark.reservation")).to_have_count(0)
 
 
 def test_the_filters_still_apply_after_back(opened, evening):
@@ -148,7 +148,7 @@ def test_the_filters_still_apply_after_back(opened, evening):
     page.go_back()
     expect(page.locator("#agent")).to_have_value("redstone")
     expect(page.locator("#thread")).to_have_value("bd-2")
-    expect(page.locator("#chart .mark.lease")).to_have_count(1)
+    expect(page.locator("#chart .mark.reservation")).to_have_count(1)
     assert counts(page) == [1, 0, 0]
 
 
@@ -184,7 +184,7 @@ def test_a_path_finds_only_what_overlaps_it(opened, project):
     paths = ["src/**/in.py", "legacy/src/auth/login.py", "src/auth/[a-m]*.py"]
     page = opened(held(project, paths))
     page.fill("#path", "src/auth/login.py")
-    expect(page.locator("#chart .mark.lease")).to_have_count(1)
+    expect(page.locator("#chart .mark.reservation")).to_have_count(1)
     assert page.evaluate("state.matching.flatMap((item) => item.path ?? [])") == paths[2:]
     page.fill("#path", "src/it's*")
     expect(page.locator("#empty")).to_contain_text("--path='src/it'\\''s*'")
@@ -284,6 +284,6 @@ def test_ten_thousand_receipts(opened, project):
 
     page.fill("#path", "src/part1234/a.py")
     page.click("#zoom-fit")
-    expect(page.locator("#chart .mark.lease")).to_have_count(1)
-    page.click("#chart .mark.lease")
+    expect(page.locator("#chart .mark.reservation")).to_have_count(1)
+    page.click("#chart .mark.reservation")
     assert json.loads(page.inner_text("#panel pre"))["made"] == [1235]

@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, Unpack
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.paths import Paths, normalised
 from agent_mail_adapter.engine.site import repository_at
@@ -58,7 +58,8 @@ class EntryFilter(Request):
         None, description="Only calls made under this name."
     )
     thread: Annotated[Thread | None, Option(metavar="T")] = Field(
-        None, description="Only entries on this thread, or about a lease whose reason names it."
+        None,
+        description="Only entries on this thread, or about a reservation whose reason names it.",
     )
     path: Annotated[Pattern | None, Option(metavar="PATH")] = Field(
         None, description="Only entries about a path or pattern that overlaps this one."
@@ -88,7 +89,7 @@ class Found(NamedTuple):
     """The whole entry, as journaled."""
     entry: Entry
     reasons: list[str]
-    """Of the leases that it is about."""
+    """Of the reservations that it is about."""
 
 
 class Selection:
@@ -243,7 +244,7 @@ class PathRules:
 
 
 def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[str], list[str]]:
-    """An entry's threads, paths and lease reasons. A listing is not about all it shows."""
+    """An entry's threads, paths and reservation reasons. A listing is not about all it shows."""
     request, receipt = content.get("request", {}), content.get("receipt", {})
     operation = (receipt or content)["operation"]
     if operation.startswith("audit"):
@@ -262,10 +263,10 @@ def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[st
         for part in asked
         for path in part.get("paths") or ()
     ]
-    leases = [Lease(*lease) for lease in detail.get("leases", ())]
-    paths += [*detail.get("paths", ()), *(lease.path for lease in leases)]
+    reservations = [Reservation(*reservation) for reservation in detail.get("leases", ())]
+    paths += [*detail.get("paths", ()), *(reservation.path for reservation in reservations)]
     reasons = [part.get("reason") for part in (*asked, detail) if part.get("paths")]
-    reasons += [lease.reason for lease in leases]
+    reasons += [reservation.reason for reservation in reservations]
     for part in told if operation not in ("reservations", "status") else ():
         rows = [row for name in ("reservations", "released", "lost") for row in part.get(name, ())]
         conflicts = part.get("conflicts", ())

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.backends.protocol import Reservation
 
 
 def folder(root: str, *parts: str) -> str:
@@ -42,29 +42,31 @@ def _record(path: str) -> dict[str, Any] | None:
     return None
 
 
-def _file(root: str, slug: str, lease: Lease) -> str:
+def _file(root: str, slug: str, reservation: Reservation) -> str:
     """It is named by the pattern, and holds the last reservation that was written with it."""
-    name = hashlib.sha1(lease.path.strip().encode(), usedforsecurity=False).hexdigest()
+    name = hashlib.sha1(reservation.path.strip().encode(), usedforsecurity=False).hexdigest()
     return folder(root, slug, "file_reservations", f"{name}.json")
 
 
-def is_of(root: str, slug: str, leases: Sequence[Lease]) -> bool:
+def is_of(root: str, slug: str, reservations: Sequence[Reservation]) -> bool:
     """Whether the root has the newest row of a listing. Another server's root, or an old copy at
     the same path, has a log that would never show a change."""
-    if not leases:
+    if not reservations:
         return os.path.isdir(folder(root, slug))
-    newest = max(leases, key=lambda lease: lease.id)
+    newest = max(reservations, key=lambda reservation: reservation.id)
     record = _record(_file(root, slug, newest))
     return record is not None and bool(record["id"] >= newest.id)
 
 
-def shows_an_end(root: str, slug: str, leases: Iterable[Lease], *, within: float) -> bool:
-    """A sweep writes the first lease's record even if git then fails, and leaves the rest."""
-    for lease in leases:
+def shows_an_end(
+    root: str, slug: str, reservations: Iterable[Reservation], *, within: float
+) -> bool:
+    """A sweep writes the first reservation's record even if git then fails, and leaves the rest."""
+    for reservation in reservations:
         with suppress(OSError):
-            path = _file(root, slug, lease)
+            path = _file(root, slug, reservation)
             record = _record(path) if os.stat(path).st_mtime > time.time() - within else None
-            if record and record["id"] == lease.id and record.get("released_ts"):
+            if record and record["id"] == reservation.id and record.get("released_ts"):
                 return True
     return False
 

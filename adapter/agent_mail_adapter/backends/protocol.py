@@ -66,7 +66,8 @@ class Profile(NamedTuple):
     active: float
     attachments: str = "auto"
     kept: float = 0
-    """When this host last registered it again for its leases' sake, which is no sign of life."""
+    """When this host last registered it again for its reservations' sake, which is no sign of
+    life."""
 
     @property
     def counted_active(self) -> float:
@@ -84,7 +85,7 @@ class Project(NamedTuple):
         return next((agent for agent in self.agents if agent.name.lower() == name.lower()), None)
 
 
-class Lease(NamedTuple):
+class Reservation(NamedTuple):
     id: int
     path: str
     agent: str
@@ -110,8 +111,8 @@ class Objection(NamedTuple):
     holder: str = ""
     pattern: str = ""
 
-    def names(self, lease: Lease) -> bool:
-        return lease.of(self.holder) and lease.path == self.pattern
+    def names(self, reservation: Reservation) -> bool:
+        return reservation.of(self.holder) and reservation.path == self.pattern
 
 
 class Recipient(NamedTuple):
@@ -237,7 +238,7 @@ class Backend(Protocol):
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile: ...
 
-    def leases(self, *, ended_too: bool = False) -> list[Lease]:
+    def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
         """All live reservations, by id. Listing makes the server sweep."""
 
     def idle_limits(self) -> IdleLimits: ...
@@ -248,7 +249,9 @@ class Backend(Protocol):
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
         """A new mark if nothing changed between `mark` and now, or some time after `since`."""
 
-    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
+    def advance(
+        self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
+    ) -> Mark | None:
         """A new mark if nothing is seen to have changed but one `tool` call that wrote `own`.
 
         With `alone`, it must also prove that no other write came before that one.
@@ -256,7 +259,7 @@ class Backend(Protocol):
 
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Lease], list[Objection]]:
+    ) -> tuple[list[Reservation], list[Objection]]:
         """The rows made, and the conflicts that the server saw."""
 
     def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
@@ -265,7 +268,7 @@ class Backend(Protocol):
     def release(self, agent: str, ids: Sequence[int]) -> int:
         """How many the server says it released."""
 
-    def force_release(self, agent: str, lease_id: int, note: str) -> None: ...
+    def force_release(self, agent: str, reservation_id: int, note: str) -> None: ...
 
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
 

@@ -28,7 +28,8 @@ ROW = Operation("audit report", "cli.report:ReportRequest:report", "read", "", "
 
 class ReportRequest(EntryFilter):
     agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
-        None, description="Only this agent's calls and leases, its mail, and conflicts with it."
+        None,
+        description="Only this agent's calls and reservations, its mail, and conflicts with it.",
     )
     output: Annotated[Plain, AfterValidator(one_line), Option(metavar="FILE")] = Field(
         min_length=1, description="The HTML file to write. Only an earlier report is replaced."

@@ -226,7 +226,7 @@ def _run(fields: Mapping[str, Any], program: Sequence[str]) -> tuple[Receipt, in
 
 
 def _attend(tree: ProcessTree, holding: Holding, caught: deque[int]) -> int | None:
-    """The command's status, or None if it must be stopped for the lease."""
+    """The command's status, or None if it must be stopped for the reservation."""
     while (status := tree.status_after(_TICK_SECONDS)) is None and not holding.lost.is_set():
         while caught:
             number = caught.popleft()

@@ -11,7 +11,8 @@ class AcrossProjects(Calls[Result]):
         return self._call("agents")
 
     def pickup(self, thread: str) -> Result:
-        """Read a thread with its summary, participants, pending acknowledgements and leases."""
+        """Read a thread with its summary, participants, pending acknowledgements and
+        reservations."""
         return self._call("pickup", thread=thread)
 
     def contact_request(self, to: str, *, reason: str, ttl: Duration) -> Result:
@@ -55,7 +56,8 @@ class AcrossProjects(Calls[Result]):
     def slot_acquire(
         self, slot: str, *, ttl: Duration, exclusive: bool, withdraw_if_beaten: bool = False
     ) -> Result:
-        """Take a build slot. After a conflict the caller has a lease too, unless it withdraws."""
+        """Take a build slot. After a conflict the caller has a reservation too, unless it
+        withdraws."""
         return self._call(
             "slot acquire",
             slot=slot,
@@ -69,5 +71,5 @@ class AcrossProjects(Calls[Result]):
         return self._call("slot renew", slot=slot, extend_seconds=extend)
 
     def slot_release(self, slot: str) -> Result:
-        """Release this agent's lease on a build slot."""
+        """Release this agent's reservation on a build slot."""
         return self._call("slot release", slot=slot)

@@ -151,7 +151,7 @@ class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
         reason: str,
         renew_up_to: Duration | None = None,
     ) -> AbstractAsyncContextManager[Holding]:
-        """`Client.holding` for `async with`. The block is cancelled if the lease ends."""
+        """`Client.holding` for `async with`. The block is cancelled if the reservation ends."""
         holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
         return async_block(holding)
 

@@ -11,7 +11,7 @@ _OWN_OUTPUT = (
     Command(
         "run",
         "cli.run",
-        "Reserve paths, run a command while the lease lasts, and release what was reserved.",
+        "Reserve paths, run a command while the reservation lasts, and release what was reserved.",
         "ama run --path 'src/**' --ttl 10m --exclusive --reason bd-42 -- make format",
     ),
     *hooks.ROWS,

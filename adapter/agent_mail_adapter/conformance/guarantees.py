@@ -8,8 +8,8 @@ from typing import Any
 
 from agent_mail_adapter import Client, Outcome
 from agent_mail_adapter.conformance.stage import (
-    LEASE_SECONDS,
     PROFILE,
+    RESERVATION_SECONDS,
     Stage,
     answered,
     expect,
@@ -39,14 +39,14 @@ def one_ledger(stage: Stage) -> str:
     with suppress(OSError):  # Windows keeps symlinks for the privileged.
         link.symlink_to(stage.project, target_is_directory=True)
         spellings["a symlink"] = str(link)
-    lease = hold(stage.one, "ledger/a.py")
+    reservation = hold(stage.one, "ledger/a.py")
     for number, (spelling, project) in enumerate(spellings.items()):
         home = stage.folder / "state" / f"spelling-{number}"
         client = Client(project=project, timeout=stage.timeout, home=home)
         key = expect(client.bind(**stage.binding)).project
         require(key == str(stage.project), f"Binding through {spelling} gave the ledger {key}.")
         ids = [row.id for row in expect(client.reservations()).reservations]
-        require(lease.id in ids, f"A reservation is not seen through {spelling}.")
+        require(reservation.id in ids, f"A reservation is not seen through {spelling}.")
     return f"The same ledger and reservation were reached through {listed(spellings)}."
 
 
@@ -66,12 +66,15 @@ def exact_name(stage: Stage) -> str:
 
 
 def overlap_conflicts(stage: Stage) -> str:
-    lease = hold(stage.one, "overlap/src/a.py")
+    reservation = hold(stage.one, "overlap/src/a.py")
     for pattern in _OVERLAPPING:
         conflicts = expect(reserve(stage.two, pattern), Outcome.CONFLICT).conflicts
         named = [(conflict.reservation.id, conflict.reservation.agent) for conflict in conflicts]
-        require((lease.id, lease.agent) in named, f"The conflict of {pattern} names no holder.")
-    expect(stage.two.check([lease.path]), Outcome.CONFLICT)
+        require(
+            (reservation.id, reservation.agent) in named,
+            f"The conflict of {pattern} names no holder.",
+        )
+    expect(stage.two.check([reservation.path]), Outcome.CONFLICT)
     hold(stage.two, "overlap/src/b.py")
     return f"{len(_OVERLAPPING)} overlapping patterns were conflicts; the file beside was free."
 
@@ -101,8 +104,8 @@ def one_winner(stage: Stage) -> str:
 
 def ttl(stage: Stage) -> str:
     remaining = stage.seen(hold(stage.one, "ttl/a.py")).ttl_seconds
-    detail = f"A reservation for {LEASE_SECONDS} s was listed with {remaining} s left."
-    require(abs(remaining - LEASE_SECONDS) <= _TOLERANCE, detail)
+    detail = f"A reservation for {RESERVATION_SECONDS} s was listed with {remaining} s left."
+    require(abs(remaining - RESERVATION_SECONDS) <= _TOLERANCE, detail)
     return detail
 
 

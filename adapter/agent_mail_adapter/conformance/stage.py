@@ -16,7 +16,7 @@ from agent_mail_adapter.storage.memory import Memory
 from agent_mail_adapter.storage.repository import git
 
 PROFILE: dict[str, Any] = {"program": "ama-conformance", "model": "none"}
-LEASE_SECONDS = 600
+RESERVATION_SECONDS = 600
 # These say nothing of a guarantee, either way.
 _NO_ANSWER = ("timeout", "nothing_sent", "reply_lost", "http_error", "rate_limited")
 
@@ -70,7 +70,7 @@ def _needed(receipt: Receipt) -> Receipt:
 
 
 def reserve(client: Client, *paths: str, exclusive: bool = True) -> Receipt:
-    return client.reserve(paths, ttl=LEASE_SECONDS, exclusive=exclusive, reason="conformance")
+    return client.reserve(paths, ttl=RESERVATION_SECONDS, exclusive=exclusive, reason="conformance")
 
 
 def hold(client: Client, path: str) -> Reservation:
@@ -141,10 +141,13 @@ class Stage:
     def live(self) -> dict[int, Reservation]:
         return {row.id: row for row in expect(self.witness.reservations()).reservations}
 
-    def seen(self, lease: Reservation) -> Reservation:
+    def seen(self, reservation: Reservation) -> Reservation:
         live = self.live()
-        require(lease.id in live, f"Another client does not see the reservation of {lease.path}.")
-        return live[lease.id]
+        require(
+            reservation.id in live,
+            f"Another client does not see the reservation of {reservation.path}.",
+        )
+        return live[reservation.id]
 
     def send(self, thread: str, client: Client | None = None, **terms: Any) -> Message:
         """A message from `one` to `two`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import Lease, Mail, Profile
+from agent_mail_adapter.backends.protocol import Mail, Profile, Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
 
@@ -14,27 +14,29 @@ if TYPE_CHECKING:
 
 
 def reservations(
-    visit: Visit, leases: Iterable[Lease], *, ended: bool = False
+    visit: Visit, reservations: Iterable[Reservation], *, ended: bool = False
 ) -> list[typed.Reservation]:
     now = visit.backend.now()
     return [
         {
-            "id": lease.id,
-            "path": lease.path,
-            "agent": lease.agent,
-            "exclusive": lease.exclusive,
-            "reason": lease.reason,
-            "expires_at": moment(lease.expires),
-            "ttl_seconds": 0 if ended else max(0, round(lease.expires - now)),
+            "id": reservation.id,
+            "path": reservation.path,
+            "agent": reservation.agent,
+            "exclusive": reservation.exclusive,
+            "reason": reservation.reason,
+            "expires_at": moment(reservation.expires),
+            "ttl_seconds": 0 if ended else max(0, round(reservation.expires - now)),
         }
-        for lease in leases
+        for reservation in reservations
     ]
 
 
-def conflict(visit: Visit, path: str, lease: Lease, witness: str | None) -> typed.Conflict:
+def conflict(
+    visit: Visit, path: str, reservation: Reservation, witness: str | None
+) -> typed.Conflict:
     return {
         "path": _encodable(path),
-        "reservation": reservations(visit, [lease])[0],
+        "reservation": reservations(visit, [reservation])[0],
         "witness": witness and _encodable(witness),
     }
 

@@ -178,8 +178,8 @@ def _require_no_link(visit: Visit, target: Party, status: Status) -> None:
     if status == "pending" and not (is_here and policy == "open"):
         raise refused(
             "contact_pending",
-            f"{name} has not answered {visit.call.agent}'s contact request, so nothing was sent; send "
-            "again once it has accepted.",
+            f"{name} has not answered {visit.call.agent}'s contact request, so nothing was sent; "
+            "send again once it has accepted.",
         )
     if not is_here or policy == "contacts_only":
         raise _link_needed(name, "takes mail from contacts only" if is_here else None, status)

@@ -222,11 +222,11 @@ def _partly(visit: Visit, envelope: Envelope, found: Copies) -> Verdict:
 def _blocked(visit: Visit, envelope: Envelope, blocked: Sequence[Blocked]) -> Verdict:
     where = {(block.holder, block.pattern): block.mailbox_path for block in blocked}
     clashes = [
-        Clash(where[lease.agent, lease.path], lease._replace(agent=holder), None)
+        Clash(where[reservation.agent, reservation.path], reservation._replace(agent=holder), None)
         for project in envelope.projects.values()
-        for lease in listing(visit.elsewhere(project))
-        if (lease.agent, lease.path) in where
-        for holder in [Party(lease.agent, project).seen_from(visit.binding.project_key)]
+        for reservation in listing(visit.elsewhere(project))
+        if (reservation.agent, reservation.path) in where
+        for holder in [Party(reservation.agent, project).seen_from(visit.binding.project_key)]
     ]
     if not clashes:
         return refused("mail_blocked", "A reservation blocked the send, but has ended; send again.")

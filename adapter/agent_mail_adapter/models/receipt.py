@@ -205,7 +205,7 @@ class Product(Value):
 
 
 class Slot(Value):
-    """A lease on a build slot."""
+    """A reservation on a build slot."""
 
     slot: Plain
     agent: Plain
@@ -251,7 +251,9 @@ class Receipt(Value):
     released: tuple[Reservation, ...] = ()
     lost: tuple[Reservation, ...] = Field((), description="Ended without the holder's release.")
     left: tuple[Reservation, ...] = Field((), description="All that the caller still has.")
-    idle_sweep_at: datetime | None = Field(None, description="When an idle holder's leases go.")
+    idle_sweep_at: datetime | None = Field(
+        None, description="When an idle holder's reservations go."
+    )
     message: Message | None = None
     messages: tuple[Message, ...] = ()
     pending: tuple[Pending, ...] = ()

@@ -127,7 +127,7 @@ Ids = Annotated[
 ]
 Flag = StrictBool
 Seconds = Annotated[float, Field(gt=0, le=DAY), BeforeValidator(seconds)]
-LeaseSeconds = Annotated[int, Field(ge=60, le=DAY), BeforeValidator(_whole_seconds)]
+TtlSeconds = Annotated[int, Field(ge=60, le=DAY), BeforeValidator(_whole_seconds)]
 Label = Annotated[Plain, Field(min_length=1, max_length=128), AfterValidator(one_line)]
 Reason = Annotated[Plain, Field(min_length=1, max_length=512), AfterValidator(one_line)]
 Subject = Annotated[Plain, Field(min_length=1, max_length=200), AfterValidator(one_line)]

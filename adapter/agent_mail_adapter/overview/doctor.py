@@ -259,12 +259,17 @@ def check_reservations(exam: Exam) -> str:
         "cannot be understood, and so overlaps everything": ledger.not_understood(),
         "makes the server fail other agents' reservations": ledger.failing_the_server(),
     }
-    for harm, leases in harms.items():
-        if leases:
-            named = listed(f"{lease.path!r} ({lease.agent}, id {lease.id})" for lease in leases)
+    for harm, reservations in harms.items():
+        if reservations:
+            named = listed(
+                f"{reservation.path!r} ({reservation.agent}, id {reservation.id})"
+                for reservation in reservations
+            )
             remedy = "Have its holder release it, and reserve through `ama`."
             raise Fault("harmful_pattern", f"The pattern {named} {harm}.", remedy)
-    return f"The whole listing was read, and has {counted(len(ledger.leases), 'reservation')}."
+    return (
+        f"The whole listing was read, and has {counted(len(ledger.reservations), 'reservation')}."
+    )
 
 
 def check_agent_tokens(exam: Exam) -> str:
@@ -294,7 +299,7 @@ def check_clock(exam: Exam) -> str:
     if abs(skew) < _NOTABLE_SKEW:
         return "The server shows no clock that differs from this host's."
     way = "ahead" if skew > 0 else "behind"
-    return f"The server's clock is {spoken_span(abs(skew))} {way}; leases are timed by it."
+    return f"The server's clock is {spoken_span(abs(skew))} {way}; reservations are timed by it."
 
 
 def check_guard(exam: Exam) -> str:

@@ -1,6 +1,6 @@
 """Picking up someone's work: who is there, and all that the server knows of one thread."""
 
-from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import acks, gate, recipients
@@ -22,15 +22,17 @@ def pickup(visit: Visit, request: PickupRequest) -> Verdict:
     roster = visit.roster()
     messages = recipients.with_recipients(visit, acks.whole_thread(visit, thread, bodies=True))
 
-    def named(leases: list[Lease]) -> list[Lease]:
-        return [lease for lease in leases if names_thread(lease.reason, thread)]
+    def named(reservations: list[Reservation]) -> list[Reservation]:
+        return [
+            reservation for reservation in reservations if names_thread(reservation.reason, thread)
+        ]
 
-    leases = named(look(visit, lambda ledger: named(ledger.leases)).leases)
+    reservations = named(look(visit, lambda ledger: named(ledger.reservations)).reservations)
     owed = gate.owed_on(visit, thread, messages)
-    if not (messages or leases or owed):
+    if not (messages or reservations or owed):
         return refused("unknown_thread", f"No message is on {thread}, and no reservation names it.")
     names = {name for mail in messages for name in (mail.sender, *(mail.to or ()), *mail.cc)}
-    names |= {lease.agent for lease in leases}
+    names |= {reservation.agent for reservation in reservations}
     if gone := sorted(name for name in names if not roster.agent(name)):
         visit.call.not_observed.append(f"A profile of {listed(gone, 20)}, who took part.")
     pending = gate.pending_in(visit, owed)
@@ -38,10 +40,10 @@ def pickup(visit: Visit, request: PickupRequest) -> Verdict:
         f"Thread {thread} has {counted(len(messages), 'message')}, "
         f"{counted(len(names), 'participant')}, "
         f"{counted(len(pending), 'pending acknowledgement')} and "
-        f"{counted(len(leases), 'reservation')}; nothing was taken over.",
+        f"{counted(len(reservations), 'reservation')}; nothing was taken over.",
         messages=messages_shown(visit, messages),
         thread_summary=thread_summary(backend, thread),
         agents=receipt_parts.agents(agent for agent in roster.agents if agent.name in names),
         pending=pending,
-        reservations=receipt_parts.reservations(visit, leases),
+        reservations=receipt_parts.reservations(visit, reservations),
     )

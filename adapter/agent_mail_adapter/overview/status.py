@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import Lease, Mail, Rejected, Unsupported
+from agent_mail_adapter.backends.protocol import Mail, Rejected, Reservation, Unsupported
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
@@ -19,10 +19,10 @@ from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
 from agent_mail_adapter.reservations.writes import (
-    LEASE_WRITES,
+    RESERVATION_WRITES,
     gone_from,
-    open_lease_writes,
-    settle_lease_writes,
+    open_reservation_writes,
+    settle_reservation_writes,
 )
 from agent_mail_adapter.storage.writes import Write
 
@@ -54,18 +54,24 @@ def _status(visit: Visit, me: str | None) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     for name in names:
         promises.forget_older(visit, name, visit.backend.now() - DAY)
-    # Read first: a lease made after the listing would otherwise pass for a lost one.
-    known = [holding.lease for name in names for holding in promises.of(visit, name)]
+    # Read first: a reservation made after the listing would otherwise pass for a lost one.
+    known = [promise.reservation for name in names for promise in promises.of(visit, name)]
     ledger, unresolved = _settle(visit, me)
-    rows = ledger.of(me) if me else ledger.leases
-    beaten = {row: rivals for row in rows if (rivals := ledger.beating(row))}
-    held = [row for row in rows if row not in beaten]
+    reservations = ledger.of(me) if me else ledger.reservations
+    beaten = {
+        reservation: rivals
+        for reservation in reservations
+        if (rivals := ledger.beating(reservation))
+    }
+    held = [reservation for reservation in reservations if reservation not in beaten]
     released, lost = _ended(visit, me, gone_from(ledger, known))
     unread: dict[str, Verdict] = {}
     owed, awaited = _acknowledgements(visit, me, unread)
     urgent = _urgent_mail(visit, names, unread)
     if lost:
-        visit.call.not_observed.append("Why a lost lease ended: expiry, a sweep, or another host.")
+        visit.call.not_observed.append(
+            "Why a lost reservation ended: expiry, a sweep, or another host."
+        )
     parts = [
         f"{counted(len(held), 'reservation')} held",
         *([f"{len(beaten)} beaten (see conflicts)"] if beaten else []),
@@ -88,8 +94,8 @@ def _status(visit: Visit, me: str | None) -> Verdict:
         agents=receipt_parts.agents([visit.me()] if me else visit.roster().agents),
         reservations=receipt_parts.reservations(visit, held),
         conflicts=_lost_races(visit, beaten) or None,
-        # A row that lost a race is not held, but stays on the ledger until it is released.
-        left=receipt_parts.reservations(visit, rows) if beaten else None,
+        # A reservation that lost a race is not held, but stays on the ledger until it is released.
+        left=receipt_parts.reservations(visit, reservations) if beaten else None,
         released=receipt_parts.reservations(visit, released, ended=True),
         lost=receipt_parts.reservations(visit, lost, ended=True),
         pending=awaited,
@@ -101,21 +107,27 @@ def _status(visit: Visit, me: str | None) -> Verdict:
 
 
 def _lost_races(
-    visit: Visit, beaten: dict[Lease, list[tuple[Lease, str | None]]]
+    visit: Visit, beaten: dict[Reservation, list[tuple[Reservation, str | None]]]
 ) -> "list[typed.Conflict]":
     return [
-        receipt_parts.conflict(visit, row.path, *rival) for row in beaten for rival in beaten[row]
+        receipt_parts.conflict(visit, reservation.path, *rival)
+        for reservation in beaten
+        for rival in beaten[reservation]
     ]
 
 
-def _ended(visit: Visit, me: str | None, gone: list[Lease]) -> tuple[list[Lease], list[Lease]]:
-    """The leases that their holder released, and those that it lost."""
+def _ended(
+    visit: Visit, me: str | None, gone: list[Reservation]
+) -> tuple[list[Reservation], list[Reservation]]:
+    """The reservations that their holder released, and those that it lost."""
     named = visit.writes.being_released(me)
-    released: list[Lease] = []
-    lost: list[Lease] = []
-    for row in sorted(gone):
-        if holding := promises.one(visit, row.agent, row.id):
-            (released if holding.released or row.id in named else lost).append(holding.lease)
+    released: list[Reservation] = []
+    lost: list[Reservation] = []
+    for reservation in sorted(gone):
+        if promise := promises.one(visit, reservation.agent, reservation.id):
+            (released if promise.released or reservation.id in named else lost).append(
+                promise.reservation
+            )
     return released[-_ENDED_SHOWN:], lost[-_ENDED_SHOWN:]
 
 
@@ -125,11 +137,17 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
         # With the turn in hand, an unknown write is not merely one that is under way.
         with visit.writes.turn():
             others = visit.writes.in_state("unknown", agent=me)
-            unknown = [w for w in others if w.operation not in LEASE_WRITES and _is_open(visit, w)]
-            if lease_writes := open_lease_writes(visit, me):
+            unknown = [
+                w for w in others if w.operation not in RESERVATION_WRITES and _is_open(visit, w)
+            ]
+            if reservation_writes := open_reservation_writes(visit, me):
                 ledger = fresh_look(visit)
-                return ledger, sorted(unknown + settle_lease_writes(visit, ledger, lease_writes))
-    ledger = look(visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.leases)
+                return ledger, sorted(
+                    unknown + settle_reservation_writes(visit, ledger, reservation_writes)
+                )
+    ledger = look(
+        visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.reservations
+    )
     return ledger, sorted(unknown)
 
 

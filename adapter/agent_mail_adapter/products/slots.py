@@ -1,7 +1,7 @@
-"""Build slots: named, advisory leases on something other than files.
+"""Build slots: named, advisory reservations on something other than files.
 
 The server cannot list them, renews what was never held, and calls every release a success. Its only
-answer that shows anything is that to an acquire, which rewrites the caller's lease. So each
+answer that shows anything is that to an acquire, which rewrites the caller's reservation. So each
 operation here rests on an acquire, and on this host's record of what it was told before.
 """
 
@@ -12,10 +12,10 @@ from pydantic import Field
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, LeaseSeconds, Name, Option
+from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.products import tools
-from agent_mail_adapter.products.tools import SlotLease
+from agent_mail_adapter.products.tools import SlotReservation
 from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.storage.journal import digest
 
@@ -33,26 +33,28 @@ class SlotRequest(AgentRequest):
 
 
 class AcquireRequest(SlotRequest):
-    ttl_seconds: Annotated[LeaseSeconds, Option("--ttl", "D")] = Field(description="60s to 24h.")
+    ttl_seconds: Annotated[TtlSeconds, Option("--ttl", "D")] = Field(description="60s to 24h.")
     exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
         description="Keep others out. The server checks no shared acquire."
     )
-    withdraw_if_beaten: Flag = Field(False, description="Release the lease that a conflict leaves.")
+    withdraw_if_beaten: Flag = Field(
+        False, description="Release the reservation that a conflict leaves."
+    )
 
 
 class RenewRequest(SlotRequest):
-    extend_seconds: Annotated[LeaseSeconds, Option("--extend", "D")] = Field(
+    extend_seconds: Annotated[TtlSeconds, Option("--extend", "D")] = Field(
         description="Added to the time left, up to 24h in all."
     )
 
 
 class _Known(NamedTuple):
-    lease: SlotLease
+    reservation: SlotReservation
     state: State
 
 
 class _Slot:
-    """One slot, and this host's record of its leases by agent and branch. Needs the turn."""
+    """One slot, and this host's record of its reservations by agent and branch. Needs the turn."""
 
     def __init__(self, visit: Visit, name: str) -> None:
         self.visit, self.name = visit, name
@@ -60,39 +62,44 @@ class _Slot:
         self.me = visit.me().name
         tools.require(self.backend, "acquire_build_slot", _FEATURE)
         kept = visit.memory.get("slot", digest(name)) or []
-        self.known = {tuple(row[:2]): _Known(SlotLease(*row), state) for row, state in kept}
+        self.known = {tuple(row[:2]): _Known(SlotReservation(*row), state) for row, state in kept}
 
     def live(self, *, mine: bool) -> list[_Known]:
-        rows = (row for row in self.known.values() if (row.lease.agent == self.me) == mine)
+        rows = (row for row in self.known.values() if (row.reservation.agent == self.me) == mine)
         now = self.backend.now()
-        return [row for row in rows if row.state != "released" and row.lease.expires > now]
+        return [row for row in rows if row.state != "released" and row.reservation.expires > now]
 
-    def left_of(self, lease: SlotLease) -> int:
-        return max(0, round(lease.expires - self.backend.now()))
+    def left_of(self, reservation: SlotReservation) -> int:
+        return max(0, round(reservation.expires - self.backend.now()))
 
-    def keep(self, lease: SlotLease, state: State) -> _Known:
-        self.known[lease[:2]] = known = _Known(lease, state)
+    def keep(self, reservation: SlotReservation, state: State) -> _Known:
+        self.known[reservation[:2]] = known = _Known(reservation, state)
         recent = [
-            row for row in self.known.values() if row.lease.expires > self.backend.now() - DAY
+            row for row in self.known.values() if row.reservation.expires > self.backend.now() - DAY
         ]
         self.visit.memory.set("slot", recent, digest(self.name))
         return known
 
-    def write(self, ttl: int, exclusive: bool) -> tuple[SlotLease, list[SlotLease]]:
-        """The caller's lease on the server's current branch, and other agents' exclusive ones."""
+    def write(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:
+        """The caller's reservation on the server's current branch, and other agents' exclusive
+        ones."""
         detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
         with self.visit.writing(self.visit.call.operation, detail):
-            lease, others = tools.acquire_slot(self.backend, self.me, self.name, ttl, exclusive)
-        before = self.known.get(lease[:2])
-        self.keep(lease, before.state if before in self.live(mine=True) and before else "unproven")
+            reservation, others = tools.acquire_slot(
+                self.backend, self.me, self.name, ttl, exclusive
+            )
+        before = self.known.get(reservation[:2])
+        self.keep(
+            reservation, before.state if before in self.live(mine=True) and before else "unproven"
+        )
         for own in (row for row in others if row.agent == self.me and row[:2] not in self.known):
             self.keep(own, "unproven")
         for write in self.visit.writes.in_state("unknown", agent=self.me):
             if write.detail.get("slot") == self.name:  # This one has taken its place.
                 self.visit.writes.settle(write, "done")
-        return lease, [row for row in others if row.agent.lower() != self.me.lower()]
+        return reservation, [row for row in others if row.agent.lower() != self.me.lower()]
 
-    def end(self, lease: SlotLease | None) -> None:
+    def end(self, reservation: SlotReservation | None) -> None:
         with self.visit.writing("slot release", {"slot": self.name}):
             ended = tools.release_slot(self.backend, self.me, self.name)
         if not ended:
@@ -101,24 +108,24 @@ class _Slot:
                 f"The server released nothing of {self.name}; it also answers so for a slot that "
                 "nobody ever took.",
             )
-        if lease:
-            self.keep(lease._replace(expires=self.backend.now()), "released")
+        if reservation:
+            self.keep(reservation._replace(expires=self.backend.now()), "released")
 
     def shown(self, *more: _Known) -> "list[typed.Slot]":
-        """The given leases, then all that the caller still has."""
+        """The given reservations, then all that the caller still has."""
         return [
             {
                 "slot": self.name,
-                "agent": lease.agent,
+                "agent": reservation.agent,
                 "state": state,
-                "exclusive": lease.exclusive,
-                "branch": lease.branch or None,
-                "expires_at": moment(lease.expires),
+                "exclusive": reservation.exclusive,
+                "branch": reservation.branch or None,
+                "expires_at": moment(reservation.expires),
             }
-            for lease, state in (*more, *self.live(mine=True))
+            for reservation, state in (*more, *self.live(mine=True))
         ]
 
-    def conflict(self, rivals: list[SlotLease], advice: str) -> Verdict:
+    def conflict(self, rivals: list[SlotReservation], advice: str) -> Verdict:
         holders = listed(f"{row.agent} (until {spoken_time(row.expires)})" for row in rivals)
         return Verdict(
             Outcome.CONFLICT,
@@ -127,19 +134,21 @@ class _Slot:
             slots=self.shown(*(_Known(row, "in_the_way") for row in rivals)),
         )
 
-    def held(self, lease: SlotLease) -> Verdict:
-        self.keep(lease, "held")
+    def held(self, reservation: SlotReservation) -> Verdict:
+        self.keep(reservation, "held")
         return ok(
-            f"{self.me} holds the slot {self.name} until {spoken_time(lease.expires)}.",
+            f"{self.me} holds the slot {self.name} until {spoken_time(reservation.expires)}.",
             slots=self.shown(),
-            not_observed=["Shared leases taken on other hosts: the server does not report them."],
+            not_observed=[
+                "Shared reservations taken on other hosts: the server does not report them."
+            ],
         )
 
     def unchecked(self) -> Verdict:
         return degraded(
             "slot_unproven",
-            f"{self.me} has a shared lease on {self.name}, but the server does not check a shared "
-            "one against others; only --exclusive can be ok.",
+            f"{self.me} has a shared reservation on {self.name}, but the server does not check a "
+            "shared one against others; only --exclusive can be ok.",
             slots=self.shown(),
             not_observed=["That nobody holds the slot exclusively."],
         )
@@ -154,50 +163,54 @@ def acquire(visit: Visit, request: AcquireRequest) -> Verdict:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
                 return refused("other_exclusivity", summary, slots=slot.shown())
             return _extend(slot, own, max(request.ttl_seconds, slot.left_of(own)))
-        # The server checks an exclusive lease against exclusive ones, and nothing else.
-        others = (row.lease for row in slot.live(mine=False) if row.state != "beaten")
-        if unchecked := [lease for lease in others if lease.exclusive != exclusive]:
+        # The server checks an exclusive reservation against exclusive ones, and nothing else.
+        others = (row.reservation for row in slot.live(mine=False) if row.state != "beaten")
+        if unchecked := [
+            reservation for reservation in others if reservation.exclusive != exclusive
+        ]:
             return slot.conflict(unchecked, "nothing was written")
-        lease, rivals = slot.write(request.ttl_seconds, exclusive)
+        reservation, rivals = slot.write(request.ttl_seconds, exclusive)
         if not exclusive:
             return slot.unchecked()
         if not rivals:
             # The server looks before it writes, so two at once can both be told of no conflict.
-            lease, rivals = slot.write(request.ttl_seconds, exclusive)
+            reservation, rivals = slot.write(request.ttl_seconds, exclusive)
         if not rivals:
-            return slot.held(lease)
-        slot.keep(lease, "beaten")
+            return slot.held(reservation)
+        slot.keep(reservation, "beaten")
         if request.withdraw_if_beaten:
-            slot.end(lease)
-            return slot.conflict(rivals, "the lease that the server gave you too was withdrawn")
+            slot.end(reservation)
+            return slot.conflict(
+                rivals, "the reservation that the server gave you too was withdrawn"
+            )
         return slot.conflict(
             rivals,
-            f"the server gave you a lease too, which blocks others until `ama slot release "
+            f"the server gave you a reservation too, which blocks others until `ama slot release "
             f"{slot.name}`",
         )
 
 
-def _holding(slot: _Slot) -> SlotLease | None:
+def _holding(slot: _Slot) -> SlotReservation | None:
     own = slot.live(mine=True)
-    good = (row.lease for row in own if row.state == "held" or not row.lease.exclusive)
-    return max(good, key=lambda lease: lease.expires, default=None)
+    good = (row.reservation for row in own if row.state == "held" or not row.reservation.exclusive)
+    return max(good, key=lambda reservation: reservation.expires, default=None)
 
 
-def _extend(slot: _Slot, own: SlotLease, ttl: int) -> Verdict:
-    lease, rivals = slot.write(ttl, own.exclusive)
+def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
+    reservation, rivals = slot.write(ttl, own.exclusive)
     if not own.exclusive:
         return slot.unchecked()
-    beaten = {row.lease for row in slot.live(mine=False) if row.state == "beaten"}
+    beaten = {row.reservation for row in slot.live(mine=False) if row.state == "beaten"}
     if strangers := [row for row in rivals if row not in beaten]:
         return degraded(
             "slot_contested",
-            f"{slot.me}'s lease on {slot.name} now lasts until {spoken_time(lease.expires)}, but "
-            f"{listed(row.agent for row in strangers)} has taken one since, and the server does "
-            "not show whether it was told of yours.",
+            f"{slot.me}'s reservation on {slot.name} now lasts until "
+            f"{spoken_time(reservation.expires)}, but {listed(row.agent for row in strangers)} has "
+            "taken one since, and the server does not show whether it was told of yours.",
             slots=slot.shown(*(_Known(row, "in_the_way") for row in strangers)),
             not_observed=["That the caller held the slot without a break."],
         )
-    return slot.held(lease)
+    return slot.held(reservation)
 
 
 def renew(visit: Visit, request: RenewRequest) -> Verdict:
@@ -207,7 +220,7 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
         if own := _holding(slot):
             ttl = slot.left_of(own) + request.extend_seconds
             if ttl > DAY:
-                return refused("ttl_too_long", "A lease can have at most 24h left.")
+                return refused("ttl_too_long", "A reservation can have at most 24h left.")
             return _extend(slot, own, ttl)
     return Verdict(
         Outcome.NOT_HELD,
@@ -224,29 +237,34 @@ def release(visit: Visit, request: SlotRequest) -> Verdict:
         slot = _Slot(visit, request.slot)
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
-        # A release does not say which branch's lease it ended.
-        lease, _ = slot.write(max(60, slot.left_of(own[0].lease)), own[0].lease.exclusive)
-        slot.end(lease)
-    slots = slot.shown(slot.known[lease[:2]])
-    if stranded := [row.lease for row in slot.live(mine=True)]:
+        # A release does not say which branch's reservation it ended.
+        reservation, _ = slot.write(
+            max(60, slot.left_of(own[0].reservation)), own[0].reservation.exclusive
+        )
+        slot.end(reservation)
+    slots = slot.shown(slot.known[reservation[:2]])
+    if stranded := [row.reservation for row in slot.live(mine=True)]:
         return degraded(
             "branch_changed",
             f"{slot.me} still has {slot.name} on the branch {listed(r.branch for r in stranded)}, "
-            f"and the project is now on {lease.branch}; release it from there, or let it expire.",
+            f"and the project is now on {reservation.branch}; release it from there, or let it "
+            "expire.",
             slots=slots,
-            not_observed=["The end of the lease on the other branch."],
+            not_observed=["The end of the reservation on the other branch."],
         )
     return ok(f"{slot.me} released the slot {slot.name}.", slots=slots)
 
 
 def _release_unrecorded(slot: _Slot) -> Verdict:
-    """The lease may have been taken elsewhere, so the server is told all the same."""
+    """The reservation may have been taken elsewhere, so the server is told all the same."""
     slot.end(None)
     if any(agent == slot.me for agent, _ in slot.known):
-        return ok(f"{slot.me}'s lease on {slot.name} had already ended.", code="already_released")
+        return ok(
+            f"{slot.me}'s reservation on {slot.name} had already ended.", code="already_released"
+        )
     return degraded(
         "slot_unproven",
         f"The release was sent, but this host has no record that {slot.me} had {slot.name}, and "
         "the server calls every release a success.",
-        not_observed=["That a lease existed, and that none is left on another branch."],
+        not_observed=["That a reservation existed, and that none is left on another branch."],
     )

@@ -15,7 +15,7 @@ class Product(NamedTuple):
     """Project keys by id."""
 
 
-class SlotLease(NamedTuple):
+class SlotReservation(NamedTuple):
     agent: str
     branch: str
     exclusive: bool
@@ -62,20 +62,20 @@ def product_mail(
 @understood
 def acquire_slot(
     backend: McpBackend, agent: str, slot: str, ttl: int, exclusive: bool
-) -> tuple[SlotLease, list[SlotLease]]:
-    """The lease, which is written whatever is in the way, and the exclusive ones that are."""
+) -> tuple[SlotReservation, list[SlotReservation]]:
+    """The reservation, which is written whatever is in the way, and the exclusive ones that are."""
 
-    def lease(row: dict[str, Any]) -> SlotLease:
+    def reservation(row: dict[str, Any]) -> SlotReservation:
         terms = as_flag(row.get("exclusive", True)), backend.time_of(row["expires_ts"])
-        return SlotLease(as_text(row["agent"]), as_text(row.get("branch") or ""), *terms)
+        return SlotReservation(as_text(row["agent"]), as_text(row.get("branch") or ""), *terms)
 
     terms = {"agent_name": agent, "slot": slot, "ttl_seconds": ttl, "exclusive": exclusive}
     reply = backend.act("acquire_build_slot", agent, terms)
-    return lease(reply["granted"]), [lease(row) for row in as_rows(reply["conflicts"])]
+    return reservation(reply["granted"]), [reservation(row) for row in as_rows(reply["conflicts"])]
 
 
 @understood
 def release_slot(backend: McpBackend, agent: str, slot: str) -> bool:
-    """Whether the agent's lease on the current branch, if it had one, has ended."""
+    """Whether the agent's reservation on the current branch, if it had one, has ended."""
     reply = backend.act("release_build_slot", agent, {"agent_name": agent, "slot": slot})
     return as_flag(reply["released"])

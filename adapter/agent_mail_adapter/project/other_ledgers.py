@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import Backend, Lease, slug_of
+from agent_mail_adapter.backends.protocol import Backend, Reservation, slug_of
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.storage import ledger_notes
 from agent_mail_adapter.storage.bindings import Binding
@@ -115,13 +115,15 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
     return posixpath.join(own_prefix, folder, pattern)
 
 
-def leases(visit: Visit) -> list[Lease]:
+def reservations(visit: Visit) -> list[Reservation]:
     """Each holder is named as mail would reach it, so none is taken for an agent of this ledger."""
     found = []
     for spelling, own_prefix in of(visit).items():
         key = spelling.key
         binding = visit.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
-        for lease in visit.backend.at(binding, visit.memory.of(f"ledger {key}")).leases():
-            if (path := _translated(lease.path, spelling, own_prefix)) is not None:
-                found.append(lease._replace(path=path, agent=f"{lease.agent}@{key}"))
+        for reservation in visit.backend.at(
+            binding, visit.memory.of(f"ledger {key}")
+        ).reservations():
+            if (path := _translated(reservation.path, spelling, own_prefix)) is not None:
+                found.append(reservation._replace(path=path, agent=f"{reservation.agent}@{key}"))
     return found

@@ -51,7 +51,8 @@ def writer_in(visit: Visit, top: str) -> str | None:
     """The agent that `register --worktree` recorded for the worktree with this real path.
 
     A record lapses when the worktree is made anew, when the server no longer has the agent, and
-    when the agent has been idle for longer than any lease lasts: the writer is then someone else.
+    when the agent has been idle for longer than any reservation lasts: the writer is then someone
+    else.
     """
     name = _recorded(visit, top)
     profile = visit.roster().agent(name) if name else None

@@ -36,37 +36,41 @@ class GiveBackRequest(Borrower, ReleaseRequest):
 
 
 def _expiries(verdict: Verdict) -> dict[int, float]:
-    rows: list[Any] = [
+    reservations: list[Any] = [
         *(verdict.fields.get("reservations") or ()),
         *(verdict.fields.get("left") or ()),
     ]
-    return {row["id"]: row["expires_at"].timestamp() for row in rows}
+    return {
+        reservation["id"]: reservation["expires_at"].timestamp() for reservation in reservations
+    }
 
 
 def borrow(visit: Visit, request: BorrowRequest) -> Verdict:
     with visit.writes.turn():
         verdict = reserve(visit, request)
         made, expiries = verdict.fields.get("made") or (), _expiries(verdict)
-        for lease_id in expiries.keys() & made:
-            loans.store(visit, lease_id, Loan([request.borrower], expiries[lease_id]))
+        for reservation_id in expiries.keys() & made:
+            loans.store(visit, reservation_id, Loan([request.borrower], expiries[reservation_id]))
         asked = visit.backend.now() + request.ttl_seconds + _ROUNDING
         held: list[Any] = list(verdict.fields.get("reservations") or ())
-        for lease_id in {row["id"] for row in held} - {*made}:
-            if loan := loans.of(visit, lease_id):
-                is_ours = expiries[lease_id] <= asked or not loans.is_outgrown(
-                    loan, expiries[lease_id]
+        for reservation_id in {reservation["id"] for reservation in held} - {*made}:
+            if loan := loans.of(visit, reservation_id):
+                is_ours = expiries[reservation_id] <= asked or not loans.is_outgrown(
+                    loan, expiries[reservation_id]
                 )
-                joined = Loan([*loan.borrowers, request.borrower], expiries[lease_id])
-                loans.store(visit, lease_id, joined if is_ours else None)
+                joined = Loan([*loan.borrowers, request.borrower], expiries[reservation_id])
+                loans.store(visit, reservation_id, joined if is_ours else None)
     return verdict
 
 
 def prolong(visit: Visit, request: ProlongRequest) -> Verdict:
     with visit.writes.turn():
-        for lease_id in request.ids:  # First, as the renewal may land without a reply.
-            if loan := loans.of(visit, lease_id):
+        for reservation_id in request.ids:  # First, as the renewal may land without a reply.
+            if loan := loans.of(visit, reservation_id):
                 loans.store(
-                    visit, lease_id, loan._replace(latest=loan.latest + request.extend_seconds)
+                    visit,
+                    reservation_id,
+                    loan._replace(latest=loan.latest + request.extend_seconds),
                 )
         return by_id.renew(visit, request)
 
@@ -74,17 +78,19 @@ def prolong(visit: Visit, request: ProlongRequest) -> Verdict:
 def give_back(visit: Visit, request: GiveBackRequest) -> Verdict:
     with visit.writes.turn():
         last: dict[int, Loan] = {}
-        for lease_id in request.ids:
-            if (loan := loans.of(visit, lease_id)) and request.borrower in loan.borrowers:
+        for reservation_id in request.ids:
+            if (loan := loans.of(visit, reservation_id)) and request.borrower in loan.borrowers:
                 others = [name for name in loan.borrowers if name != request.borrower]
-                loans.store(visit, lease_id, loan._replace(borrowers=others) if others else None)
-                last |= {} if others else {lease_id: loan}
+                loans.store(
+                    visit, reservation_id, loan._replace(borrowers=others) if others else None
+                )
+                last |= {} if others else {reservation_id: loan}
         me = visit.me().name
         ledger = look(visit, lambda ledger: [] if last else ledger.of(me))
         wanted = {
             r.id for r in ledger.of(me) if r.id in last and loans.is_outgrown(last[r.id], r.expires)
         }
-        if ids := tuple(lease_id for lease_id in last if lease_id not in wanted):
+        if ids := tuple(reservation_id for reservation_id in last if reservation_id not in wanted):
             return by_id.release(visit, request.model_copy(update={"ids": ids}))
     left = ledger.of(me)
     return ok(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.backends.protocol import Lease, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
@@ -17,11 +17,11 @@ from agent_mail_adapter.models.request import (
     AgentRequest,
     Id,
     Ids,
-    LeaseSeconds,
     Name,
     Option,
     Reason,
     Request,
+    TtlSeconds,
 )
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import loans, promises, writes
@@ -35,7 +35,7 @@ from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.listings import fresh_look, listing, look
 from agent_mail_adapter.reservations.writes import (
     report_renewals,
-    settle_lease_writes,
+    settle_reservation_writes,
     unreported_renewals,
 )
 
@@ -53,7 +53,7 @@ class ReleaseRequest(Selection, AgentRequest):
 
 
 class RenewRequest(Selection, AgentRequest):
-    extend_seconds: Annotated[LeaseSeconds, Option("--extend", "D")] = Field(
+    extend_seconds: Annotated[TtlSeconds, Option("--extend", "D")] = Field(
         description="Time to add to the present expiry: at least 60 s."
     )
 
@@ -65,22 +65,27 @@ class ForceReleaseRequest(AgentRequest):
 
 
 def reservations(visit: Visit, request: ReservationsRequest) -> Verdict:
-    leases = look(visit, lambda ledger: ledger.leases).leases
+    reservations = look(visit, lambda ledger: ledger.reservations).reservations
     return ok(
-        f"The project has {counted(len(leases), 'live reservation')}.",
-        reservations=receipt_parts.reservations(visit, leases),
+        f"The project has {counted(len(reservations), 'live reservation')}.",
+        reservations=receipt_parts.reservations(visit, reservations),
     )
 
 
 def _named(
     visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str
-) -> tuple[list[Lease], list[Lease]]:
-    """The holder's live and ended leases with these ids. Any other id refuses the whole call."""
-    live = {lease.id: lease for lease in ledger.leases}
+) -> tuple[list[Reservation], list[Reservation]]:
+    """The holder's live and ended reservations with these ids. Any other id refuses the whole
+    call."""
+    live = {reservation.id: reservation for reservation in ledger.reservations}
     remembered = (promises.one(visit, holder, id_) for id_ in ids if id_ not in live)
-    known = live | {holding.lease.id: holding.lease for holding in remembered if holding}
+    known = live | {
+        promise.reservation.id: promise.reservation for promise in remembered if promise
+    }
     if not known.keys() >= set(ids):
-        known = {lease.id: lease for lease in listing(visit, ended_too=True)} | known
+        known = {
+            reservation.id: reservation for reservation in listing(visit, ended_too=True)
+        } | known
     if strange := [id_ for id_ in ids if id_ not in known]:
         raise refused(
             "unknown_reservation",
@@ -92,29 +97,33 @@ def _named(
             f"Reservation {others[0].id} is {others[0].agent}'s, not {holder}'s; nothing was "
             "changed.",
             reservations=receipt_parts.reservations(
-                visit, (row for row in others if row.id in live)
+                visit, (each for each in others if each.id in live)
             ),
         )
     named = [known[id_] for id_ in ids]
-    return [row for row in named if row.id in live], [row for row in named if row.id not in live]
+    return [each for each in named if each.id in live], [
+        each for each in named if each.id not in live
+    ]
 
 
-def _spoken(leases: Sequence[Lease]) -> str:
-    return listed(f"{lease.path} (id {lease.id})" for lease in leases)
+def _spoken(reservations: Sequence[Reservation]) -> str:
+    return listed(f"{reservation.path} (id {reservation.id})" for reservation in reservations)
 
 
-def _deciding_a_release(visit: Visit, ids: set[int], ledger: Ledger) -> list[Lease]:
+def _deciding_a_release(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
     """What is left, and what may have been swept. The reply shows whether the rest was live."""
 
-    def is_unswept(lease: Lease) -> bool:
-        known = promises.one(visit, lease.agent, lease.id)
+    def is_unswept(reservation: Reservation) -> bool:
+        known = promises.one(visit, reservation.agent, reservation.id)
         until = min(known.unswept_until, swept_if_idle(visit)) if known else 0
         return until > visit.backend.now() + visit.call.deadline.remaining()
 
     mine = ledger.of(visit.call.agent)
-    sure = {lease.id for lease in mine if lease.id in ids and is_unswept(lease)}
-    at_stake = (ids | {lease.id for lease in mine}) - sure
-    return [lease for lease in ledger.leases if lease.id in at_stake]
+    sure = {
+        reservation.id for reservation in mine if reservation.id in ids and is_unswept(reservation)
+    }
+    at_stake = (ids | {reservation.id for reservation in mine}) - sure
+    return [reservation for reservation in ledger.reservations if reservation.id in at_stake]
 
 
 def release(visit: Visit, request: ReleaseRequest) -> Verdict:
@@ -127,7 +136,9 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
             ledger, failure, missed = writes.remove(visit, ledger, live)
-            settle_lease_writes(visit, ledger, [w for w in unknown if w.operation == "release"])
+            settle_reservation_writes(
+                visit, ledger, [w for w in unknown if w.operation == "release"]
+            )
     released = gone = writes.gone_from(ledger, live)
     if missed == len(live):
         released, ended = [], [*ended, *gone]
@@ -153,26 +164,29 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
     )
 
 
-def _not_held(visit: Visit, ended: Sequence[Lease]) -> Verdict:
+def _not_held(visit: Visit, ended: Sequence[Reservation]) -> Verdict:
     return Verdict(
         Outcome.NOT_HELD,
         "lease_ended",
-        f"Reservation {listed(lease.id for lease in ended)} has ended and cannot be renewed; "
-        "reserve again before editing.",
+        f"Reservation {listed(reservation.id for reservation in ended)} has ended and cannot be "
+        "renewed; reserve again before editing.",
         lost=receipt_parts.reservations(visit, ended, ended=True),
     )
 
 
-def _too_long(visit: Visit, lease: Lease, seconds: int) -> bool:
-    return lease.expires + seconds > visit.backend.now() + DAY + 60
+def _too_long(visit: Visit, reservation: Reservation, seconds: int) -> bool:
+    return reservation.expires + seconds > visit.backend.now() + DAY + 60
 
 
-def _deciding_a_renewal(visit: Visit, ids: set[int], seconds: int, ledger: Ledger) -> list[Lease]:
-    """The reply to renewing one lease shows whether it was live. Several are all or nothing."""
-    named = [lease for lease in ledger.leases if lease.id in ids]
+def _deciding_a_renewal(
+    visit: Visit, ids: set[int], seconds: int, ledger: Ledger
+) -> list[Reservation]:
+    """The reply to renewing one reservation shows whether it was live. Several are all or
+    nothing."""
+    named = [reservation for reservation in ledger.reservations if reservation.id in ids]
     will_be_sent = not unreported_renewals(visit, ids) and not any(
-        not row.of(visit.call.agent) or ledger.beating(row) or _too_long(visit, row, seconds)
-        for row in named
+        not each.of(visit.call.agent) or ledger.beating(each) or _too_long(visit, each, seconds)
+        for each in named
     )
     if len(ids) == 1 and will_be_sent:
         return []
@@ -189,44 +203,46 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
         live, ended = _named(visit, ledger, request.ids, me)
         if ended:
             return _not_held(visit, ended)
-        if clashes := [Clash(row.path, *rival) for row in live for rival in ledger.beating(row)]:
+        if clashes := [Clash(each.path, *rival) for each in live for rival in ledger.beating(each)]:
             advice = "yours came later and holds nothing, so nothing was renewed"
             left = receipt_parts.reservations(visit, ledger.of(me))
             return conflict(visit, "beaten", clashes, advice, left=left)
         for write in unknown:
-            if write.lease_ids() & ids:
+            if write.reservation_ids() & ids:
                 return visit.writes.still_unknown(write)
         loans.make_own(visit, live)
         for write in report_renewals(visit, ids):
-            if write.lease_ids() == ids and write.detail["seconds"] == seconds:
+            if write.reservation_ids() == ids and write.detail["seconds"] == seconds:
                 return _renewed(visit, live, "already_renewed")
-        if any(_too_long(visit, lease, seconds) for lease in live):
+        if any(_too_long(visit, reservation, seconds) for reservation in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
         ledger, failure = writes.extend(visit, ledger, live, seconds)
     if ended := writes.gone_from(ledger, live):
         return _not_held(visit, ended)
-    now = {lease.id: lease for lease in ledger.leases}
+    now = {reservation.id: reservation for reservation in ledger.reservations}
     if any(now[old.id].expires < old.expires + seconds - 1 for old in live):
-        return failure or degraded("not_renewed", "The server does not show the longer lease.")
+        return failure or degraded(
+            "not_renewed", "The server does not show the longer reservation."
+        )
     return _renewed(visit, [now[old.id] for old in live], None)
 
 
-def _renewed(visit: Visit, leases: list[Lease], code: Code | None) -> Verdict:
-    remaining = min(lease.expires for lease in leases) - visit.backend.now()
+def _renewed(visit: Visit, reservations: list[Reservation], code: Code | None) -> Verdict:
+    remaining = min(reservation.expires for reservation in reservations) - visit.backend.now()
     verb = "An earlier try had already renewed" if code else "Renewed"
     return ok(
-        f"{verb} {_spoken(leases)}; {spoken_span(remaining)} remain.",
+        f"{verb} {_spoken(reservations)}; {spoken_span(remaining)} remain.",
         code=code,
-        reservations=receipt_parts.reservations(visit, leases),
-        idle_sweep_at=idle_sweep_at(visit, leases),
+        reservations=receipt_parts.reservations(visit, reservations),
+        idle_sweep_at=idle_sweep_at(visit, reservations),
     )
 
 
-def _is_only_kept(visit: Visit, lease: Lease) -> bool:
+def _is_only_kept(visit: Visit, reservation: Reservation) -> bool:
     """Whether the server would count the holder as idle, had this host not kept it active."""
-    holder = visit.roster().agent(lease.agent)
+    holder = visit.roster().agent(reservation.agent)
     is_kept = holder is not None and bool(holder.kept)
-    return is_kept and active_until(visit, lease, by_itself=True) < visit.backend.now()
+    return is_kept and active_until(visit, reservation, by_itself=True) < visit.backend.now()
 
 
 def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
@@ -254,7 +270,7 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
             except Unknown as error:
                 failure = error
             ledger = fresh_look(visit)
-            settle_lease_writes(visit, ledger, list(visit.call.unresolved.values()))
+            settle_reservation_writes(visit, ledger, list(visit.call.unresolved.values()))
     if len(writes.gone_from(ledger, live)) < len(live):
         return failure or degraded("not_released", "The server still lists what it released.")
     return ok(

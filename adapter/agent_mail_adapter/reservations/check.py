@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
@@ -30,7 +30,7 @@ class CheckRequest(Request):
     )
     require: Requirement | None = Field(
         None,
-        description="held (the default): wholly inside your leases. "
+        description="held (the default): wholly inside your reservations. "
         "unclaimed (the default when staged): no other agent holds it exclusively.",
     )
     staged: Flag = Field(False, description="Check the files staged in git, in place of paths.")
@@ -72,33 +72,41 @@ def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
         keep_active(visit, holding=idle_limit_is_unread(visit) and bool(promises.of(visit, name)))
     me = visit.call.agent
 
-    def deciding(ledger: Ledger) -> list[Lease]:
-        found = (lease for path in paths for lease, _ in ledger.overlapping(path))
-        rows = [row for row in found if row.of(me) or row.exclusive]
-        return rows if require == "held" or any(not row.of(me) for row in rows) else []
+    def deciding(ledger: Ledger) -> list[Reservation]:
+        found = (reservation for path in paths for reservation, _ in ledger.overlapping(path))
+        reservations = [each for each in found if each.of(me) or each.exclusive]
+        return (
+            reservations
+            if require == "held" or any(not each.of(me) for each in reservations)
+            else []
+        )
 
     ledger = look(visit, deciding)
-    counts = cache(lambda lease: not ledger.beating(lease))
+    counts = cache(lambda reservation: not ledger.beating(reservation))
     clashes: list[Clash] = []
     not_held: list[str] = []
-    holding: dict[int, Lease] = {}
+    holding: dict[int, Reservation] = {}
     for path in paths:
         clashes += [Clash(path, *rival) for rival in ledger.in_the_way(path, me, exclusive=False)]
         if require == "held":
             overlaps = ledger.overlapping(path)
-            own = [lease for lease, _ in overlaps if lease.of(me) and counts(lease)]
+            own = [
+                reservation
+                for reservation, _ in overlaps
+                if reservation.of(me) and counts(reservation)
+            ]
             if not ledger.pattern_set(own).covers(path):
                 not_held.append(path)
-            holding |= {row.id: row for row, witness in overlaps if witness and row in own}
+            holding |= {each.id: each for each, witness in overlaps if witness and each in own}
 
     if clashes:
         advice = "do not edit it, but ask the holder, wait, or take other work"
         return conflict(visit, "overlap", clashes, advice)
     if not_held:
         beaten = any(
-            lease.of(me) and not counts(lease)
+            reservation.of(me) and not counts(reservation)
             for path in not_held
-            for lease, _ in ledger.overlapping(path)
+            for reservation, _ in ledger.overlapping(path)
         )
         advice = (
             "its reservation lost a race, so release that and reserve again"

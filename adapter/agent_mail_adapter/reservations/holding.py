@@ -1,4 +1,4 @@
-"""A lease for the length of some work: taken, watched, and given back."""
+"""A reservation for the length of some work: taken, watched, and given back."""
 
 import math
 import os
@@ -53,7 +53,7 @@ class Holding:
         self, operation: str, fields: Mapping[str, Any], home: str, names: Names | None = None
     ) -> None:
         self.lost = threading.Event()
-        """Set when the work must stop: the lease is about to end, or is gone."""
+        """Set when the work must stop: the reservation is about to end, or is gone."""
         self.reservations: tuple[Reservation, ...] = ()
         """All that the work relies on, with those that the agent held before."""
         self.receipt: Receipt | None = None
@@ -68,7 +68,7 @@ class Holding:
         self._finished = threading.Event()
         self._calling = threading.RLock()
         self._losing = threading.Lock()
-        # Wall-clock times, because a lease also runs out while this machine sleeps.
+        # Wall-clock times, because a reservation also runs out while this machine sleeps.
         self._ends: dict[int, float] = {}
         self._bound = self._swept = self._unproven_after = self._longest_pause = math.inf
 
@@ -97,9 +97,12 @@ class Holding:
             self.reservations = taken.reservations
             self._note_ends(taken.reservations)
             if taken.idle_sweep_at:
-                row = taken.reservations[0]  # Its expiry ties the server's clock to this one.
+                reservation = taken.reservations[
+                    0
+                ]  # Its expiry ties the server's clock to this one.
                 self._swept = (
-                    self._ends[row.id] - (row.expires_at - taken.idle_sweep_at).total_seconds()
+                    self._ends[reservation.id]
+                    - (reservation.expires_at - taken.idle_sweep_at).total_seconds()
                 )
             self._bound = time.time() + (request.renew_up_to_seconds or math.inf)
             return True
@@ -141,8 +144,10 @@ class Holding:
             self._operation, whole, home=self._home, started=self._started, names=self._names
         )
 
-    def _note_ends(self, rows: Iterable[Reservation]) -> None:
-        self._ends = self._ends | {row.id: time.time() + row.ttl_seconds for row in rows}
+    def _note_ends(self, reservations: Iterable[Reservation]) -> None:
+        self._ends = self._ends | {
+            reservation.id: time.time() + reservation.ttl_seconds for reservation in reservations
+        }
 
     def _keep_time(self, on_lost: Callable[[], object] | None) -> None:
         while not (self.lost.wait(_CLOCK_CHECK_SECONDS) or self._finished.is_set()):
@@ -153,7 +158,7 @@ class Holding:
     def _mind_the_time(self) -> None:
         now = time.time()
         if now > min(self._ends.values(), default=math.inf) - NOTICE_SECONDS:
-            self._lose("lease_ended", "The lease ran out")
+            self._lose("lease_ended", "The reservation ran out")
         elif now > self._bound:
             self._lose("renewal_limit", "The time allowed for renewing ran out")
         elif now > self._unproven_after:
@@ -188,25 +193,27 @@ class Holding:
                 self._operation, self._home, request, deadline, self._steps[0].id
             ) as visit:
                 keep_active(visit)
-                ledger = look(visit, lambda ledger: (r for r in ledger.leases if r.id in ids))
-                rows = receipt_parts.reservations(visit, (r for r in ledger.leases if r.id in ids))
+                ledger = look(visit, lambda ledger: (r for r in ledger.reservations if r.id in ids))
+                reservations = receipt_parts.reservations(
+                    visit, (r for r in ledger.reservations if r.id in ids)
+                )
                 idle = idle_seconds(visit)
                 self._swept = time.time() + visit.me().counted_active + idle - visit.backend.now()
                 self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
-        except Exception as failure:  # Whatever it was, the lease stands unproven.
+        except Exception as failure:  # Whatever it was, the reservation stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:
-                self._lose("lease_lost", "The lease was lost", observed=[failure.summary])
+                self._lose("lease_lost", "The reservation was lost", observed=[failure.summary])
             return self._loss is not None
-        live = [Reservation.model_validate(row) for row in rows]
+        live = [Reservation.model_validate(reservation) for reservation in reservations]
         self._note_ends(live)
         if gone := self._missing_from(live):
             self._lose("lease_lost", _lost(gone), lost=gone)
         return True
 
     def _missing_from(self, live: Iterable[Reservation]) -> list[Reservation]:
-        ids = {row.id for row in live}
-        gone = (row for row in self.reservations if row.id not in ids)
-        return [row.model_copy(update={"ttl_seconds": 0}) for row in gone]
+        ids = {reservation.id for reservation in live}
+        gone = (reservation for reservation in self.reservations if reservation.id not in ids)
+        return [reservation.model_copy(update={"ttl_seconds": 0}) for reservation in gone]
 
     def _renew_if_due(self) -> None:
         if not self._request.renew_up_to_seconds:
@@ -226,37 +233,39 @@ class Holding:
             return verdict or ok("Nothing was reserved.")
         taken = self._steps[0]
         fields: Fields = {"made": taken.made}
-        withdrawn = {row.id for row in taken.released}
+        withdrawn = {reservation.id for reservation in taken.released}
         to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
         if self._refusal and not to_release:
             return self._refusal
-        last = self._step(GIVE_BACK, ids=[*to_release, *(row.id for row in self.reservations)])
+        last = self._step(
+            GIVE_BACK, ids=[*to_release, *(reservation.id for reservation in self.reservations)]
+        )
         left = last.left
         fields["released"] = (*taken.released, *last.released)
         if last.outcome is Outcome.OK:
             fields["left"] = left
-            done = listed(row.id for row in last.released) or "nothing"
+            done = listed(reservation.id for reservation in last.released) or "nothing"
             closing = f"Released {done}; {counted(len(left), 'reservation')} left."
             if not verdict and (gone := self._missing_from((*last.released, *left))):
                 cause = f"{_lost(gone)} before the work was over."
                 verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause, lost=gone)
             if not verdict and last.code == "already_released":
-                cause = "One of the leases was lost before the work was over."
+                cause = "One of the reservations was lost before the work was over."
                 verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause)
         else:
             ids = " ".join(map(str, to_release))
             retry = f"; run `ama release --id {ids}`" if ids else ""
-            closing = f"The lease's end was not observed{retry}."
+            closing = f"The reservation's end was not observed{retry}."
             fields |= {"observed": [last.summary], "unresolved": last.unresolved or None}
-            fields["not_observed"] = ["That the lease lasted, and what is left of it."]
+            fields["not_observed"] = ["That the reservation lasted, and what is left of it."]
             verdict = verdict or Verdict(Outcome.DEGRADED, "not_released", "")
         verdict = verdict or ok("")
         summary = " ".join(filter(None, (verdict.summary, work, closing)))
         return Verdict(verdict.outcome, verdict.code, summary, **verdict.fields | fields)
 
 
-def _lost(rows: Iterable[Reservation]) -> str:
-    return f"The lease on {listed(row.path for row in rows)} was lost"
+def _lost(reservations: Iterable[Reservation]) -> str:
+    return f"The reservation on {listed(reservation.path for reservation in reservations)} was lost"
 
 
 def _verdict_of(receipt: Receipt) -> Verdict:

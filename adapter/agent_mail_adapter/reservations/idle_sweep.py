@@ -1,7 +1,7 @@
 """Keeping agents out of the server's idle sweep: the caller, and all that this host made promises.
 
-Listing, reserving and sending each make the server sweep the leases of idle agents. So before any
-of them, each idle agent that this host promised a lease is registered again, unchanged.
+Listing, reserving and sending each make the server sweep the reservations of idle agents. So before
+any of them, each idle agent that this host promised a reservation is registered again, unchanged.
 """
 
 import time
@@ -9,10 +9,10 @@ from datetime import datetime
 
 from agent_mail_adapter.backends.protocol import (
     DEFAULT_IDLE_SECONDS,
-    Lease,
     NotSent,
     Profile,
     Rejected,
+    Reservation,
 )
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
@@ -104,7 +104,7 @@ def _refresh(visit: Visit, holding: bool) -> None:
 
 
 def _note_if_due(visit: Visit, holding: bool) -> None:
-    """A note is a message, so it is written only when a lease depends on it."""
+    """A note is a message, so it is written only when a reservation depends on it."""
     name, patience = visit.me().name, _patience(visit)
 
     def is_recent(event: str) -> bool:
@@ -116,31 +116,34 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     if not holding and not promises.promised(visit, name):
         if is_recent("held_nothing"):
             return
-        if not any(lease.of(name) for lease in visit.backend.leases()):  # As from another host.
+        if not any(
+            reservation.of(name) for reservation in visit.backend.reservations()
+        ):  # As from another host.
             visit.memory.set("held_nothing", time.time(), name)
             return
     write_note(visit)
 
 
 def swept_if_idle(visit: Visit) -> float:
-    """The earliest that the server can sweep the caller's leases."""
+    """The earliest that the server can sweep the caller's reservations."""
     return visit.me().counted_active + idle_seconds(visit)
 
 
-def idle_sweep_at(visit: Visit, held: list[Lease]) -> datetime | None:
-    """When these leases go if the caller stays idle, unless they expire first."""
+def idle_sweep_at(visit: Visit, held: list[Reservation]) -> datetime | None:
+    """When these reservations go if the caller stays idle, unless they expire first."""
     swept = swept_if_idle(visit)
-    return moment(swept) if any(lease.expires > swept for lease in held) else None
+    return moment(swept) if any(reservation.expires > swept for reservation in held) else None
 
 
-def active_until(visit: Visit, lease: Lease, *, by_itself: bool = False) -> float:
-    """When the server stops counting this lease's holder as active, or would without this host."""
-    holder = visit.roster().agent(lease.agent)
+def active_until(visit: Visit, reservation: Reservation, *, by_itself: bool = False) -> float:
+    """When the server stops counting this reservation's holder as active, or would without this
+    host."""
+    holder = visit.roster().agent(reservation.agent)
     active = holder and (holder.active if by_itself else holder.counted_active)
     grace = visit.backend.idle_limits().grace
     return max(
         active + idle_seconds(visit) if active else 0,
-        (lease.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
+        (reservation.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
     )
 
 

@@ -4,50 +4,52 @@ call began, so a remembered listing is used only while the backend shows that no
 from collections.abc import Callable, Iterable, Sequence
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import Lease, Rejected
+from agent_mail_adapter.backends.protocol import Rejected, Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project import other_ledgers
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
 from agent_mail_adapter.reservations.ledger import Ledger
-from agent_mail_adapter.reservations.promises import Holding
+from agent_mail_adapter.reservations.promises import Promise
 
 _EXPIRY_MARGIN = 3.0
 
 
-def after_write(visit: Visit, ledger: Ledger, tool: str, written: Sequence[Lease]) -> Ledger | None:
+def after_write(
+    visit: Visit, ledger: Ledger, tool: str, written: Sequence[Reservation]
+) -> Ledger | None:
     """The ledger with the caller's own write in it, if no rival can have come before that."""
-    ids = [lease.id for lease in written]
+    ids = [reservation.id for reservation in written]
     next_ids = list(range(ledger.last_id + 1, ledger.last_id + 1 + len(ids)))
-    # A rival's earlier row would have taken one of the next ids.
+    # A rival's earlier reservation would have taken one of the next ids.
     unbroken = tool == "reserve" and ids == next_ids
     alone = tool == "reserve" and not unbroken
     mark = ledger.mark and visit.backend.advance(ledger.mark, tool, written, alone=alone)
     if not mark and not (unbroken and visit.backend.capabilities.ids_rise_by_one):
         visit.memory.set("listing", None)
         return None
-    leases = [lease for lease in ledger.leases if lease.id not in ids]
-    leases = leases if tool == "release" else sorted([*leases, *written])
+    reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
+    reservations = reservations if tool == "release" else sorted([*reservations, *written])
     earlier = (visit.memory.get("listing") or {}).get("unswept", {})
-    after = Ledger(visit, leases, mark or None, max([ledger.last_id, *ids]))
+    after = Ledger(visit, reservations, mark or None, max([ledger.last_id, *ids]))
     fresh = written if tool != "release" else ()
     return _kept(visit, after, earlier | _unswept(visit, fresh))
 
 
-def _unswept(visit: Visit, leases: Iterable[Lease]) -> dict[str, float]:
+def _unswept(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, float]:
     """Until when no sweep can take each. One that fails halfway leaves no trace in the archive."""
-    return {str(lease.id): active_until(visit, lease) for lease in leases}
+    return {str(reservation.id): active_until(visit, reservation) for reservation in reservations}
 
 
 def _kept(visit: Visit, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
-    visit.live_ids = {lease.id for lease in ledger.leases}
+    visit.live_ids = {reservation.id for reservation in ledger.reservations}
     if not ledger.mark:
         visit.memory.set("listing", None)
         return ledger
     kept = {
         "mark": ledger.mark,
-        "leases": ledger.leases,
+        "leases": ledger.reservations,
         "last_id": ledger.last_id,
         "unswept": {str(id_): unswept.get(str(id_), 0) for id_ in visit.live_ids},
         "places": other_ledgers.places(visit),
@@ -56,31 +58,39 @@ def _kept(visit: Visit, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
     return ledger
 
 
-def listing(visit: Visit, *, ended_too: bool = False) -> list[Lease]:
-    """The bound ledger's rows. This is the one way to list, as listing makes the server sweep."""
+def listing(visit: Visit, *, ended_too: bool = False) -> list[Reservation]:
+    """The bound ledger's reservations. This is the one way to list, as listing makes the server
+    sweep."""
     keep_promises(visit)
     known = [
         each for agent in visit.roster().agents for each in promises.promised(visit, agent.name)
     ]
-    leases = visit.backend.leases(ended_too=ended_too)
+    reservations = visit.backend.reservations(ended_too=ended_too)
     if not ended_too:
-        _note_fates(visit, known, leases)
-    return leases
+        _note_fates(visit, known, reservations)
+    return reservations
 
 
-def _note_fates(visit: Visit, known: list[Holding], leases: list[Lease]) -> None:
-    live = {lease.identity: lease for lease in leases}
+def _note_fates(visit: Visit, known: list[Promise], reservations: list[Reservation]) -> None:
+    live = {reservation.identity: reservation for reservation in reservations}
     releasing = visit.writes.being_released()
 
-    def as_seen(holding: Holding) -> Holding:
-        if lease := live.get(holding.lease.identity):
-            holder = visit.roster().agent(lease.agent) if lease.of(visit.call.agent) else None
-            until = holder.counted_active + idle_seconds(visit) if holder else holding.unswept_until
-            return holding._replace(unswept_until=until)
-        is_lost = holding.lease.id not in releasing and holding.lease.expires > visit.backend.now()
-        return holding._replace(loss="seen") if is_lost else holding
+    def as_seen(promise: Promise) -> Promise:
+        if reservation := live.get(promise.reservation.identity):
+            holder = (
+                visit.roster().agent(reservation.agent)
+                if reservation.of(visit.call.agent)
+                else None
+            )
+            until = holder.counted_active + idle_seconds(visit) if holder else promise.unswept_until
+            return promise._replace(unswept_until=until)
+        is_lost = (
+            promise.reservation.id not in releasing
+            and promise.reservation.expires > visit.backend.now()
+        )
+        return promise._replace(loss="seen") if is_lost else promise
 
-    promises.replace(visit, [(holding, as_seen(holding)) for holding in known])
+    promises.replace(visit, [(promise, as_seen(promise)) for promise in known])
 
 
 def fresh_look(visit: Visit) -> Ledger:
@@ -88,7 +98,7 @@ def fresh_look(visit: Visit) -> Ledger:
     mark = visit.backend.mark()
     try:
         own = listing(visit)
-        leases = sorted([*own, *other_ledgers.leases(visit)])
+        reservations = sorted([*own, *other_ledgers.reservations(visit)])
     except Rejected as error:
         raise degraded(
             "listing_failed",
@@ -98,37 +108,43 @@ def fresh_look(visit: Visit) -> Ledger:
     if mark and not archive.is_of(visit.binding.storage_root, visit.binding.slug, own):
         mark = None
     # No id from memory: a restored mailbox gives its ids out again.
-    last_id = max((lease.id for lease in leases), default=0)
+    last_id = max((reservation.id for reservation in reservations), default=0)
     return _kept(
-        visit, Ledger(visit, leases, mark, last_id), _unswept(visit, leases if mark else ())
+        visit,
+        Ledger(visit, reservations, mark, last_id),
+        _unswept(visit, reservations if mark else ()),
     )
 
 
-def look(visit: Visit, deciding: Callable[[Ledger], Iterable[Lease]]) -> Ledger:
-    """The ledger, by the cheapest sound way. `deciding` names the rows that must still be live."""
+def look(visit: Visit, deciding: Callable[[Ledger], Iterable[Reservation]]) -> Ledger:
+    """The ledger, by the cheapest sound way. `deciding` names the reservations that must still be
+    live."""
     keep_promises(visit)  # Also for the write that may follow.
     backend, kept = visit.backend, visit.memory.get("listing") or {}
     if "places" in kept and kept["places"] == other_ledgers.places(visit):
-        leases = list(map(Lease._make, kept["leases"]))
+        reservations = list(map(Reservation._make, kept["leases"]))
         soon = backend.now() + _EXPIRY_MARGIN
-        is_unexpired = all(lease.expires > soon for lease in leases)
+        is_unexpired = all(reservation.expires > soon for reservation in reservations)
         if is_unexpired and (mark := backend.unchanged(kept["mark"], visit.writes.queued_at())):
-            ledger = Ledger(visit, leases, mark, kept["last_id"])
+            ledger = Ledger(visit, reservations, mark, kept["last_id"])
             if _are_surely_live(visit, list(deciding(ledger)), ledger, kept["unswept"]):
-                visit.live_ids = {lease.id for lease in leases}
+                visit.live_ids = {reservation.id for reservation in reservations}
                 return ledger
     return fresh_look(visit)
 
 
 def _are_surely_live(
-    visit: Visit, rows: list[Lease], ledger: Ledger, unswept: dict[str, float]
+    visit: Visit, reservations: list[Reservation], ledger: Ledger, unswept: dict[str, float]
 ) -> bool:
-    """A row that may have ended, or that a listing would now sweep, needs that listing."""
-    if not rows:
+    """A reservation that may have ended, or that a listing would now sweep, needs that listing."""
+    if not reservations:
         return True
     now, place = visit.backend.now(), (visit.binding.storage_root, visit.binding.slug)
     return (
         visit.backend.capabilities.shows_every_end
-        and all(min(unswept[str(row.id)], active_until(visit, row)) > now for row in rows)
-        and not archive.shows_an_end(*place, ledger.leases, within=idle_seconds(visit))
+        and all(
+            min(unswept[str(reservation.id)], active_until(visit, reservation)) > now
+            for reservation in reservations
+        )
+        and not archive.shows_an_end(*place, ledger.reservations, within=idle_seconds(visit))
     )

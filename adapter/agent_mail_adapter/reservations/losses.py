@@ -1,4 +1,4 @@
-"""Telling a holder, once and at its next call, of a lease that ended before its time."""
+"""Telling a holder, once and at its next call, of a reservation that ended before its time."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,16 +9,18 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
-from agent_mail_adapter.reservations.promises import Holding
+from agent_mail_adapter.reservations.promises import Promise
 
 _OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
 
 
-def _is_in_doubt(visit: Visit, held: list[Holding]) -> bool:
-    if visit.live_ids is not None and any(each.lease.id not in visit.live_ids for each in held):
+def _is_in_doubt(visit: Visit, held: list[Promise]) -> bool:
+    if visit.live_ids is not None and any(
+        each.reservation.id not in visit.live_ids for each in held
+    ):
         return True
     now, until = visit.backend.now(), min(each.unswept_until for each in held)
-    me = visit.first_roster and visit.first_roster.agent(held[0].lease.agent)
+    me = visit.first_roster and visit.first_roster.agent(held[0].reservation.agent)
     was_idle = me and me.counted_active + idle_seconds(visit) < now and visit.live_ids is None
     return until < now or bool(was_idle)
 
@@ -35,11 +37,12 @@ def tell(visit: Visit, verdict: Verdict) -> None:
     lost = [each for each in promises.unreleased(visit, agent) if each.loss == "seen"]
     promises.replace(visit, [(each, each._replace(loss="told")) for each in lost])
     told: list[Any] = list(verdict.fields.get("lost") or ())
-    named = {row["id"] for row in told}
-    if news := [each.lease for each in lost if each.lease.id not in named]:
+    named = {reservation["id"] for reservation in told}
+    if news := [each.reservation for each in lost if each.reservation.id not in named]:
         verdict.fields["lost"] = told + receipt_parts.reservations(visit, news, ended=True)
         verdict.summary += (
-            f" {agent} has lost {listed(f'{row.path} (id {row.id})' for row in news)} to the idle "
-            "sweep or a release from elsewhere; edit only under a new lease, and read the files "
-            "again first."
+            f" {agent} has lost "
+            f"{listed(f'{reservation.path} (id {reservation.id})' for reservation in news)} to the "
+            "idle sweep or a release from elsewhere; edit only under a new reservation, and read "
+            "the files again first."
         )

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.backends.protocol import Lease
+from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.storage.database import transaction
 
 
-class Holding(NamedTuple):
-    lease: Lease
+class Promise(NamedTuple):
+    reservation: Reservation
     released: bool
     unswept_until: float = 0
-    """The server cannot sweep the lease before this, however idle its holder is."""
+    """The server cannot sweep the reservation before this, however idle its holder is."""
     loss: Literal["seen", "told"] | None = None
 
 
@@ -21,48 +21,64 @@ def _kind(agent: str) -> str:
 
 
 def remember(
-    visit: Visit, leases: Iterable[Lease], *, released: bool = False, unswept_until: float = 0
+    visit: Visit,
+    reservations: Iterable[Reservation],
+    *,
+    released: bool = False,
+    unswept_until: float = 0,
 ) -> None:
-    by_agent: dict[str, dict[int, Holding]] = {}
-    for lease in leases:
-        before = None if unswept_until or released else one(visit, lease.agent, lease.id)
-        until = before.unswept_until if before and before.lease == lease else unswept_until
-        by_agent.setdefault(lease.agent, {})[lease.id] = Holding(lease, released, until)
-    for agent, holdings in by_agent.items():
-        visit.memory.update(_kind(agent), holdings)
+    by_agent: dict[str, dict[int, Promise]] = {}
+    for reservation in reservations:
+        before = (
+            None if unswept_until or released else one(visit, reservation.agent, reservation.id)
+        )
+        until = (
+            before.unswept_until if before and before.reservation == reservation else unswept_until
+        )
+        by_agent.setdefault(reservation.agent, {})[reservation.id] = Promise(
+            reservation, released, until
+        )
+    for agent, promises in by_agent.items():
+        visit.memory.update(_kind(agent), promises)
 
 
-def replace(visit: Visit, changed: Iterable[tuple[Holding, Holding]]) -> None:
+def replace(visit: Visit, changed: Iterable[tuple[Promise, Promise]]) -> None:
     """Store the second of each pair, unless another call has changed the first meanwhile."""
     if pairs := [(old, new) for old, new in changed if old != new]:
         with transaction(visit.call.database()):
             for old, new in pairs:
-                if one(visit, old.lease.agent, old.lease.id) == old:
-                    visit.memory.set(_kind(old.lease.agent), new, old.lease.id)
+                if one(visit, old.reservation.agent, old.reservation.id) == old:
+                    visit.memory.set(_kind(old.reservation.agent), new, old.reservation.id)
 
 
 def forget_older(visit: Visit, agent: str, expiry: float) -> None:
-    old = (holding.lease.id for holding in of(visit, agent) if holding.lease.expires < expiry)
+    old = (
+        promise.reservation.id
+        for promise in of(visit, agent)
+        if promise.reservation.expires < expiry
+    )
     visit.memory.update(_kind(agent), dict.fromkeys(old))
 
 
-def one(visit: Visit, agent: str, lease_id: int) -> Holding | None:
-    stored = visit.memory.get(_kind(agent), lease_id)
-    return Holding(Lease._make(stored[0]), *stored[1:]) if stored else None
+def one(visit: Visit, agent: str, reservation_id: int) -> Promise | None:
+    stored = visit.memory.get(_kind(agent), reservation_id)
+    return Promise(Reservation._make(stored[0]), *stored[1:]) if stored else None
 
 
-def of(visit: Visit, agent: str) -> list[Holding]:
+def of(visit: Visit, agent: str) -> list[Promise]:
     stored = visit.memory.all(_kind(agent)).values()
-    return sorted(Holding(Lease._make(lease), *facts) for lease, *facts in stored)
+    return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
 
 
-def unreleased(visit: Visit, agent: str) -> list[Holding]:
+def unreleased(visit: Visit, agent: str) -> list[Promise]:
     """Most are released, and a busy agent has thousands of those."""
     stored = visit.memory.all(_kind(agent), unless="$[1]").values()
-    return sorted(Holding(Lease._make(lease), *facts) for lease, *facts in stored)
+    return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
 
 
-def promised(visit: Visit, agent: str) -> list[Holding]:
+def promised(visit: Visit, agent: str) -> list[Promise]:
     """Those that the agent has reason to believe it still holds."""
     found = unreleased(visit, agent)
-    return [each for each in found if not each.loss and each.lease.expires > visit.backend.now()]
+    return [
+        each for each in found if not each.loss and each.reservation.expires > visit.backend.now()
+    ]

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from agent_mail_adapter.backends.protocol import Lease, Objection
+from agent_mail_adapter.backends.protocol import Objection, Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_span
@@ -23,10 +23,10 @@ from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
     AgentRequest,
     Flag,
-    LeaseSeconds,
     Option,
     Patterns,
     Reason,
+    TtlSeconds,
 )
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail
@@ -44,7 +44,7 @@ class ReserveTerms(Value):
     paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
         description="Git pathspecs, relative to the project."
     )
-    ttl_seconds: Annotated[LeaseSeconds, Option("--ttl", "D")] = Field(
+    ttl_seconds: Annotated[TtlSeconds, Option("--ttl", "D")] = Field(
         description="How long to hold them: 60 s to 24 h."
     )
     exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
@@ -52,7 +52,7 @@ class ReserveTerms(Value):
     )
     reason: Reason = Field(description="Why, such as the issue id.")
     withdraw_if_beaten: Flag = Field(
-        False, description="Release the rows that this call made if it loses a race."
+        False, description="Release the reservations that this call made if it loses a race."
     )
 
 
@@ -61,13 +61,17 @@ class ReserveRequest(ReserveTerms, AgentRequest):
 
 
 class _Standing(NamedTuple):
-    held: dict[str, Lease]
-    other_kind: list[Lease]
-    """The caller's own rows for these paths, with the other exclusivity."""
+    held: dict[str, Reservation]
+    other_kind: list[Reservation]
+    """The caller's own reservations for these paths, with the other exclusivity."""
     clashes: list[Clash]
 
-    def rows(self) -> list[Lease]:
-        return [*self.held.values(), *self.other_kind, *(clash.lease for clash in self.clashes)]
+    def reservations(self) -> list[Reservation]:
+        return [
+            *self.held.values(),
+            *self.other_kind,
+            *(clash.reservation for clash in self.clashes),
+        ]
 
 
 def _standing(
@@ -75,29 +79,44 @@ def _standing(
 ) -> _Standing:
     standing = _Standing({}, [], [])
     for path in paths:
-        own = [lease for lease in ledger.same(path) if lease.of(agent)]
-        mine = next((lease for lease in own if lease.exclusive == exclusive), None)
+        own = [reservation for reservation in ledger.same(path) if reservation.of(agent)]
+        mine = next(
+            (reservation for reservation in own if reservation.exclusive == exclusive), None
+        )
         rivals = [
-            Clash(path, lease, witness)
-            for lease, witness in ledger.overlapping(path)
-            if not lease.of(agent) and (exclusive or lease.exclusive)
+            Clash(path, reservation, witness)
+            for reservation, witness in ledger.overlapping(path)
+            if not reservation.of(agent) and (exclusive or reservation.exclusive)
         ]
         if rivals and not own:
-            # A new row would lose to them, but an older one may already give all that is asked.
+            # A new reservation would lose to them, but an older one may already give all that is
+            # asked.
             mine = _covering(ledger, agent, path, exclusive, until)
         if mine:
             standing.held[path] = mine
         else:
             standing.other_kind.extend(own)
-        standing.clashes.extend(each for each in rivals if not mine or each.lease.id < mine.id)
+        standing.clashes.extend(
+            each for each in rivals if not mine or each.reservation.id < mine.id
+        )
     return standing
 
 
-def _covering(ledger: Ledger, agent: str, path: str, exclusive: bool, until: float) -> Lease | None:
-    for lease, _ in ledger.overlapping(path):
-        is_enough = lease.of(agent) and lease.exclusive == exclusive and lease.expires >= until
-        if is_enough and ledger.pattern_set([lease]).covers(path) and not ledger.beating(lease):
-            return lease
+def _covering(
+    ledger: Ledger, agent: str, path: str, exclusive: bool, until: float
+) -> Reservation | None:
+    for reservation, _ in ledger.overlapping(path):
+        is_enough = (
+            reservation.of(agent)
+            and reservation.exclusive == exclusive
+            and reservation.expires >= until
+        )
+        if (
+            is_enough
+            and ledger.pattern_set([reservation]).covers(path)
+            and not ledger.beating(reservation)
+        ):
+            return reservation
     return None
 
 
@@ -120,9 +139,11 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
         def standing(ledger: Ledger) -> _Standing:
             return _standing(ledger, me, paths, exclusive, until)
 
-        ledger, unknown = writes.look_before_writing(visit, lambda now: standing(now).rows())
+        ledger, unknown = writes.look_before_writing(
+            visit, lambda now: standing(now).reservations()
+        )
         before = standing(ledger)
-        held_ids = {lease.id for lease in before.held.values()}
+        held_ids = {reservation.id for reservation in before.held.values()}
         missing = [path for path in paths if path not in before.held]
         if before.clashes:
             advice = "nothing was written, so ask the holder, wait, or take other work"
@@ -131,12 +152,14 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
         if before.other_kind:
             return refused(
                 "other_exclusivity",
-                f"You already hold {listed(lease.path for lease in before.other_kind)} as "
-                f"{'shared' if exclusive else 'exclusive'}; release that first.",
+                f"You already hold {listed(reservation.path for reservation in before.other_kind)} "
+                f"as {'shared' if exclusive else 'exclusive'}; release that first.",
                 reservations=receipt_parts.reservations(visit, before.other_kind),
             )
         for write in unknown:
-            if write.lease_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
+            if write.reservation_ids() & held_ids or set(write.detail.get("paths", ())) & set(
+                missing
+            ):
                 return visit.writes.still_unknown(write)
 
         promises.remember(visit, before.held.values())  # Another host may have made them.
@@ -145,7 +168,9 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
             terms = (request.ttl_seconds, exclusive, request.reason)
             ledger, failure, objections = writes.add(visit, ledger, missing, *terms)
             after = standing(ledger)
-            made = [lease for lease in after.held.values() if lease.id not in held_ids]
+            made = [
+                reservation for reservation in after.held.values() if reservation.id not in held_ids
+            ]
             if after.clashes:
                 return _beaten(visit, ledger, after.clashes, made, request.withdraw_if_beaten)
             if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
@@ -154,7 +179,7 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
                 return _incomplete(visit, ledger, made, failure)
             # A rival that is listed overlaps only by the server's looser reading. One that is not
             # has gone since, if the listing is known to be whole.
-            is_listed = all(any(map(each.names, ledger.leases)) for each in objections)
+            is_listed = all(any(map(each.names, ledger.reservations)) for each in objections)
             if not is_listed and not visit.backend.capabilities.lists_are_whole:
                 return _unexplained(visit, ledger, made)
         ledger = _top_up(visit, ledger, list(before.held.values()), request.ttl_seconds)
@@ -165,25 +190,25 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
 
 
 def _leftovers(
-    visit: Visit, ledger: Ledger, made: list[Lease], withdraw: bool
+    visit: Visit, ledger: Ledger, made: list[Reservation], withdraw: bool
 ) -> tuple[str, Fields]:
-    """What became of the rows that a call made before it met a conflict."""
-    fields: Fields = {"made": [lease.id for lease in made]}
-    fate = "rows stay until you release them" if made else "paths were not reserved"
+    """What became of the reservations that a call made before it met a conflict."""
+    fields: Fields = {"made": [reservation.id for reservation in made]}
+    fate = "reservations stay until you release them" if made else "paths were not reserved"
     if withdraw and made:
         try:
             ledger, *_ = writes.remove(visit, ledger, made)
         except Verdict as failure:  # The conflict stands all the same.
-            visit.call.not_observed.append(f"The withdrawal of its rows. {failure.summary}")
+            visit.call.not_observed.append(f"The withdrawal of its reservations. {failure.summary}")
         withdrawn = writes.gone_from(ledger, made)
         fields["released"] = receipt_parts.reservations(visit, withdrawn, ended=True)
         if len(withdrawn) == len(made):
-            fate = "rows were withdrawn"
+            fate = "reservations were withdrawn"
     return fate, fields | {"left": receipt_parts.reservations(visit, ledger.of(visit.call.agent))}
 
 
 def _beaten(
-    visit: Visit, ledger: Ledger, clashes: list[Clash], made: list[Lease], withdraw: bool
+    visit: Visit, ledger: Ledger, clashes: list[Clash], made: list[Reservation], withdraw: bool
 ) -> Verdict:
     fate, fields = _leftovers(visit, ledger, made, withdraw)
     return conflict(
@@ -192,26 +217,38 @@ def _beaten(
 
 
 def _withheld(
-    visit: Visit, ledger: Ledger, objections: list[Objection], made: list[Lease], withdraw: bool
+    visit: Visit,
+    ledger: Ledger,
+    objections: list[Objection],
+    made: list[Reservation],
+    withdraw: bool,
 ) -> Verdict:
-    rivals = [(each.path, row) for each in objections for row in ledger.leases if each.names(row)]
+    rivals = [
+        (each.path, reservation)
+        for each in objections
+        for reservation in ledger.reservations
+        if each.names(reservation)
+    ]
     fate, fields = _leftovers(visit, ledger, made, withdraw)
-    fields["conflicts"] = [receipt_parts.conflict(visit, path, row, None) for path, row in rivals]
+    fields["conflicts"] = [
+        receipt_parts.conflict(visit, path, reservation, None) for path, reservation in rivals
+    ]
     return Verdict(
         Outcome.CONFLICT,
         "withheld",
         f"The server would not reserve {listed(dict.fromkeys(each.path for each in objections))}, "
-        f"as it sees a conflict with {listed(row.path for _, row in rivals) or 'a reservation'}; "
-        f"this call's {fate}.",
+        "as it sees a conflict with "
+        f"{listed(reservation.path for _, reservation in rivals) or 'a reservation'}; this call's "
+        f"{fate}.",
         **fields,
     )
 
 
 def _incomplete(
-    visit: Visit, ledger: Ledger, made: list[Lease], failure: Verdict | None
+    visit: Visit, ledger: Ledger, made: list[Reservation], failure: Verdict | None
 ) -> Verdict:
     if failure and not made:
-        harmful = [row for row in ledger.failing_the_server() if not row.of(visit.call.agent)]
+        harmful = [each for each in ledger.failing_the_server() if not each.of(visit.call.agent)]
         if harmful and failure.outcome is Outcome.REFUSED:
             return degraded(
                 "pattern_fails_server",
@@ -227,36 +264,36 @@ def _incomplete(
     )
     return degraded(
         "partly_reserved",
-        "Not every path is reserved; the rows that landed are in left, and the same call again "
-        f"{rest}.",
-        made=[lease.id for lease in made],
+        "Not every path is reserved; the reservations that landed are in left, and the same call "
+        f"again {rest}.",
+        made=[reservation.id for reservation in made],
         left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         observed=[failure.summary] if failure else [],
         not_observed=["A live reservation for each path."],
     )
 
 
-def _unexplained(visit: Visit, ledger: Ledger, made: list[Lease]) -> Verdict:
+def _unexplained(visit: Visit, ledger: Ledger, made: list[Reservation]) -> Verdict:
     return degraded(
         "conflict_unexplained",
-        "The server reported a conflict that its listing does not show; the rows that it made "
-        "are in left, so release them or ask the other agents before editing.",
-        made=[lease.id for lease in made],
+        "The server reported a conflict that its listing does not show; the reservations that it "
+        "made are in left, so release them or ask the other agents before editing.",
+        made=[reservation.id for reservation in made],
         left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         not_observed=["The reservation that the server found in the way."],
     )
 
 
-def _top_up(visit: Visit, ledger: Ledger, held: list[Lease], ttl: int) -> Ledger:
-    """Extend the leases that are shorter than the TTL. The server adds at least a minute."""
-    by_extension: dict[int, list[Lease]] = {}
-    for lease in held:
-        shortfall = visit.backend.now() + ttl - lease.expires
+def _top_up(visit: Visit, ledger: Ledger, held: list[Reservation], ttl: int) -> Ledger:
+    """Extend the reservations that are shorter than the TTL. The server adds at least a minute."""
+    by_extension: dict[int, list[Reservation]] = {}
+    for reservation in held:
+        shortfall = visit.backend.now() + ttl - reservation.expires
         if shortfall > _EXTENSION_STEP:
             extension = max(60, round(shortfall / _EXTENSION_STEP) * _EXTENSION_STEP)
-            by_extension.setdefault(extension, []).append(lease)
-    for extension, leases in by_extension.items():
-        ledger, failure = writes.extend(visit, ledger, leases, extension)
+            by_extension.setdefault(extension, []).append(reservation)
+    for extension, reservations in by_extension.items():
+        ledger, failure = writes.extend(visit, ledger, reservations, extension)
         if failure and visit.call.unresolved:
             raise failure
     return ledger
@@ -266,15 +303,15 @@ def _granted(
     visit: Visit,
     request: ReserveRequest,
     ledger: Ledger,
-    held: list[Lease],
-    held_before: list[Lease],
+    held: list[Reservation],
+    held_before: list[Reservation],
     wanted: int,
 ) -> Verdict:
     is_whole, held = len(held) == wanted, list(dict.fromkeys(held))
-    old_expiry = {lease.id: lease.expires for lease in held_before}
-    made = [lease.id for lease in held if lease.id not in old_expiry]
+    old_expiry = {reservation.id: reservation.expires for reservation in held_before}
+    made = [reservation.id for reservation in held if reservation.id not in old_expiry]
     shortest = visit.backend.now() + request.ttl_seconds - _TTL_TOLERANCE
-    if not is_whole or any(lease.expires < shortest for lease in held):
+    if not is_whole or any(reservation.expires < shortest for reservation in held):
         return degraded(
             "ttl_not_granted",
             "The server does not show every path held for the TTL asked; see left.",
@@ -282,14 +319,17 @@ def _granted(
             left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
             not_observed=["Each path held for the TTL asked."],
         )
-    extended = any(row.expires > old_expiry.get(row.id, row.expires) for row in held)
+    extended = any(each.expires > old_expiry.get(each.id, each.expires) for each in held)
     code: Code | None = "extended" if extended else None if made else "already_held"
     rule = visit.backend.capabilities.conflict_rule
-    blocking = [row.path for row in held if row.exclusive and blocks_mail(row.path, server=rule)]
+    blocking = [
+        each.path for each in held if each.exclusive and blocks_mail(each.path, server=rule)
+    ]
     summary = (
-        f"{visit.call.agent} holds {listed(lease.path for lease in held)} "
-        f"({'exclusive' if request.exclusive else 'shared'}; id {listed(row.id for row in held)}) "
-        f"for {spoken_span(min(lease.expires for lease in held) - visit.backend.now())}"
+        f"{visit.call.agent} holds {listed(reservation.path for reservation in held)} "
+        f"({'exclusive' if request.exclusive else 'shared'}; id "
+        f"{listed(each.id for each in held)}) for "
+        f"{spoken_span(min(each.expires for each in held) - visit.backend.now())}"
         f"{', after extending what it already held' if extended else ''}"
     )
     if blocking:

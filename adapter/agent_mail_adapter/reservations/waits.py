@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.backends.protocol import Lease, NotSent, Unknown
+from agent_mail_adapter.backends.protocol import NotSent, Reservation, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import PAUSE, Backoff, another_visit
 from agent_mail_adapter.engine.site import Site
@@ -98,8 +98,8 @@ def wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
             for rival in ledger.in_the_way(path, request.agent, exclusive=not request.shared)
         ]
 
-    def deciding(ledger: Ledger) -> list[Lease]:
-        return [lease for path in paths for lease, _ in ledger.overlapping(path)]
+    def deciding(ledger: Ledger) -> list[Reservation]:
+        return [reservation for path in paths for reservation, _ in ledger.overlapping(path)]
 
     def ask(visit: Visit) -> Verdict:
         ledger = look(visit, deciding)

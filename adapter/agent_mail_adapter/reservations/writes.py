@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from agent_mail_adapter.backends.protocol import Lease, Objection, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import Objection, Rejected, Reservation, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict
@@ -13,14 +13,18 @@ from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
 from agent_mail_adapter.storage.writes import Write
 
-LEASE_WRITES = ("reserve", "renew", "release", "force-release")
+RESERVATION_WRITES = ("reserve", "renew", "release", "force-release")
 
 
-def open_lease_writes(visit: Visit, agent: str | None) -> list[Write]:
-    return [w for w in visit.writes.in_state("unknown", agent=agent) if w.operation in LEASE_WRITES]
+def open_reservation_writes(visit: Visit, agent: str | None) -> list[Write]:
+    return [
+        w
+        for w in visit.writes.in_state("unknown", agent=agent)
+        if w.operation in RESERVATION_WRITES
+    ]
 
 
-def settle_lease_writes(visit: Visit, ledger: Ledger, writes: list[Write]) -> list[Write]:
+def settle_reservation_writes(visit: Visit, ledger: Ledger, writes: list[Write]) -> list[Write]:
     """Settle what a fresh ledger shows, and return the writes that are still unknown."""
     unknown = []
     for write in writes:
@@ -37,28 +41,32 @@ def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
     """Whether the ledger shows all of the write. The part that it shows is remembered."""
     if write.operation == "reserve":
         paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
-        made = [row for row in ledger.of(write.agent) if row.id > last_id and row.path in paths]
+        made = [each for each in ledger.of(write.agent) if each.id > last_id and each.path in paths]
         promises.remember(visit, made)
-        return {lease.path for lease in made} == paths
-    before = list(map(Lease._make, write.detail["leases"]))
+        return {reservation.path for reservation in made} == paths
+    before = list(map(Reservation._make, write.detail["leases"]))
     same = {old.identity for old in before}
-    live = {lease.id: lease for lease in ledger.leases if lease.identity in same}
+    live = {
+        reservation.id: reservation
+        for reservation in ledger.reservations
+        if reservation.identity in same
+    }
     if write.operation == "renew":
         renewed = [live[old.id] for old in before if old.id in live]
         promises.remember(visit, renewed)
         return all(live[old.id].expires > old.expires + 1 for old in before if old.id in live)
-    gone = [lease for lease in before if lease.id not in live]
+    gone = [reservation for reservation in before if reservation.id not in live]
     promises.remember(visit, gone, released=write.operation == "release")
     return len(gone) == len(before)
 
 
 def unreported_renewals(visit: Visit, ids: set[int]) -> list[Write]:
     landed = visit.writes.in_state("landed", agent=visit.call.agent)
-    return [w for w in landed if w.operation == "renew" and w.lease_ids() & ids]
+    return [w for w in landed if w.operation == "renew" and w.reservation_ids() & ids]
 
 
 def report_renewals(visit: Visit, ids: set[int]) -> list[Write]:
-    """The landed renewals of these leases that the caller has not heard of, and now will."""
+    """The landed renewals of these reservations that the caller has not heard of, and now will."""
     renewals = unreported_renewals(visit, ids)
     for write in renewals:
         visit.writes.settle(write, "done")
@@ -66,12 +74,12 @@ def report_renewals(visit: Visit, ids: set[int]) -> list[Write]:
 
 
 def look_before_writing(
-    visit: Visit, deciding: Callable[[Ledger], Iterable[Lease]]
+    visit: Visit, deciding: Callable[[Ledger], Iterable[Reservation]]
 ) -> tuple[Ledger, list[Write]]:
     """The ledger, and the caller's earlier writes that it leaves unknown."""
-    if earlier := open_lease_writes(visit, visit.call.agent):
+    if earlier := open_reservation_writes(visit, visit.call.agent):
         ledger = fresh_look(visit)
-        return ledger, settle_lease_writes(visit, ledger, earlier)
+        return ledger, settle_reservation_writes(visit, ledger, earlier)
     return look(visit, deciding), []
 
 
@@ -80,10 +88,10 @@ def _write(
     ledger: Ledger,
     tool: str,
     detail: dict[str, Any],
-    send: Callable[[], list[Lease] | None],
+    send: Callable[[], list[Reservation] | None],
 ) -> tuple[Ledger, Verdict | None]:
-    """`send` gives the rows as written, or None if its reply is no proof. A failure is returned,
-    not raised, because only the ledger can say how much of the write stuck."""
+    """`send` gives the reservations as written, or None if its reply is no proof. A failure is
+    returned, not raised, because only the ledger can say how much of the write stuck."""
     failure = None
     try:
         with visit.writing(tool, detail, may_stick=True) as write:
@@ -114,12 +122,12 @@ def add(
     """Also gives the conflicts that the server reported."""
     objections: list[Objection] = []
 
-    def send() -> list[Lease] | None:
+    def send() -> list[Reservation] | None:
         nonlocal objections
         made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
         promises.remember(visit, made, unswept_until=swept_if_idle(visit))
-        whole = sorted(lease.path for lease in made) == sorted(paths)
-        is_foreseen = all(any(map(each.names, ledger.leases)) for each in objections)
+        whole = sorted(reservation.path for reservation in made) == sorted(paths)
+        is_foreseen = all(any(map(each.names, ledger.reservations)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
         return made if whole and is_foreseen and not idle_limit_is_unread(visit) else None
 
@@ -130,39 +138,45 @@ def add(
 
 
 def extend(
-    visit: Visit, ledger: Ledger, leases: Sequence[Lease], seconds: int
+    visit: Visit, ledger: Ledger, reservations: Sequence[Reservation], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
-    def send() -> list[Lease] | None:
-        expiries = visit.backend.renew(visit.me().name, [lease.id for lease in leases], seconds)
-        if expiries.keys() != {lease.id for lease in leases}:
+    def send() -> list[Reservation] | None:
+        expiries = visit.backend.renew(
+            visit.me().name, [reservation.id for reservation in reservations], seconds
+        )
+        if expiries.keys() != {reservation.id for reservation in reservations}:
             return None
-        renewed = [lease._replace(expires=expiries[lease.id]) for lease in leases]
+        renewed = [
+            reservation._replace(expires=expiries[reservation.id]) for reservation in reservations
+        ]
         promises.remember(visit, renewed, unswept_until=swept_if_idle(visit))
         return renewed
 
-    return _write(visit, ledger, "renew", {"leases": leases, "seconds": seconds}, send)
+    return _write(visit, ledger, "renew", {"leases": reservations, "seconds": seconds}, send)
 
 
 def remove(
-    visit: Visit, ledger: Ledger, leases: Sequence[Lease]
+    visit: Visit, ledger: Ledger, reservations: Sequence[Reservation]
 ) -> tuple[Ledger, Verdict | None, int]:
     """Also says how many of them the server found ended already."""
     missed = 0
 
-    def send() -> list[Lease] | None:
+    def send() -> list[Reservation] | None:
         nonlocal missed
-        count = visit.backend.release(visit.me().name, [lease.id for lease in leases])
-        if count != len(leases):
-            missed = len(leases) - count if visit.backend.capabilities.counts_releases else 0
+        count = visit.backend.release(
+            visit.me().name, [reservation.id for reservation in reservations]
+        )
+        if count != len(reservations):
+            missed = len(reservations) - count if visit.backend.capabilities.counts_releases else 0
             return None
-        promises.remember(visit, leases, released=True)
-        return list(leases)
+        promises.remember(visit, reservations, released=True)
+        return list(reservations)
 
-    after, failure = _write(visit, ledger, "release", {"leases": leases}, send)
-    promises.remember(visit, gone_from(after, leases), released=missed < len(leases))
+    after, failure = _write(visit, ledger, "release", {"leases": reservations}, send)
+    promises.remember(visit, gone_from(after, reservations), released=missed < len(reservations))
     return after, failure, missed
 
 
-def gone_from(ledger: Ledger, leases: Iterable[Lease]) -> list[Lease]:
-    live = {lease.identity for lease in ledger.leases}
-    return [lease for lease in leases if lease.identity not in live]
+def gone_from(ledger: Ledger, reservations: Iterable[Reservation]) -> list[Reservation]:
+    live = {reservation.identity for reservation in ledger.reservations}
+    return [reservation for reservation in reservations if reservation.identity not in live]

@@ -41,8 +41,8 @@ class Write(NamedTuple):
     thread: str | None
     message: int | None
 
-    def lease_ids(self) -> set[int]:
-        return {lease[0] for lease in self.detail.get("leases", ())}
+    def reservation_ids(self) -> set[int]:
+        return {reservation[0] for reservation in self.detail.get("leases", ())}
 
     def unresolved(self) -> UnresolvedWrite:
         return UnresolvedWrite(
@@ -110,9 +110,9 @@ class Writes:
         return [w for w in found if agent is None or w.agent.lower() == agent.lower()]
 
     def being_released(self, agent: str | None = None) -> set[int]:
-        """The ids in releases that are under way, which have not marked their leases yet."""
+        """The ids in releases that are under way, which have not marked their reservations yet."""
         releases = (w for w in self.in_state("unknown", agent=agent) if w.operation == "release")
-        return {id_ for write in releases for id_ in write.lease_ids()}
+        return {id_ for write in releases for id_ in write.reservation_ids()}
 
     def with_key(self, agent: str, key: str) -> Write | None:
         """The write that this key stands for; a failed or abandoned one has freed its key."""

@@ -45,7 +45,7 @@ def test_a_real_journal(one_team):
 
     data = drawn(team.repo)
     assert "SECRET" not in str(data)
-    ended = {row["id"]: row["end"] for row in data["leases"]}
+    ended = {row["id"]: row["end"] for row in data["reservations"]}
     assert ended == {auth: "released", docs: "lost", readme: "open"}
     assert [c["operation"] for c in data["calls"] if c["kind"] == "conflict"] == ["reserve"]
     acks = {m["id"]: [(a["recipient"], a["exact"]) for a in m["acks"]] for m in data["messages"]}
@@ -53,13 +53,13 @@ def test_a_real_journal(one_team):
 
     # The rival's release is filtered out, and its lease must still end as it did.
     conflicts = drawn(team.repo, outcome="conflict")
-    assert [(row["id"], row["end"]) for row in conflicts["leases"]] == [(auth, "released")]
+    assert [(row["id"], row["end"]) for row in conflicts["reservations"]] == [(auth, "released")]
     assert not conflicts["messages"]
-    assert [row["id"] for row in drawn(team.repo, path="docs/guide.md")["leases"]] == [docs]
-    assert [row["id"] for row in drawn(team.repo, thread="bd-2")["leases"]] == [docs]
+    assert [row["id"] for row in drawn(team.repo, path="docs/guide.md")["reservations"]] == [docs]
+    assert [row["id"] for row in drawn(team.repo, thread="bd-2")["reservations"]] == [docs]
     greens = drawn(team.repo, agent="greencastle")
     assert [message["id"] for message in greens["messages"]] == [first, second]
-    assert [row["id"] for row in greens["leases"]] == [auth, docs]
+    assert [row["id"] for row in greens["reservations"]] == [auth, docs]
     assert {c["operation"] for c in greens["calls"] if c["agent"] == "BlueLake"} == {"send"}
 
 
@@ -68,7 +68,9 @@ def test_a_thread_keeps_the_leases_whose_reason_names_it(project):
     rows = [lease(id) | {"reason": reason} for id, reason in enumerate(reasons)]
     journaled(project, [(0, "reserve", {"reservations": [row]}) for row in rows])
     data = drawn(project, thread="bd-41")
-    assert [row["reason"] for row in data["leases"]] == reasons[:3] and len(data["calls"]) == 3
+    assert [row["reason"] for row in data["reservations"]] == reasons[:3] and len(
+        data["calls"]
+    ) == 3
 
 
 def test_the_threads_listed_for_a_reason_are_all_that_it_names():
@@ -103,7 +105,7 @@ def test_the_threads_listed_for_a_reason_are_all_that_it_names():
 )
 def test_a_lease_ends_only_as_far_as_known(project, later, end, seen, ended):
     journaled(project, [TAKEN, *later])
-    row = drawn(project)["leases"][0]
+    row = drawn(project)["reservations"][0]
     assert row["end"] == end
     times = [row[name] - EVENING for name in ("start", "seen", "ended")]
     assert times == pytest.approx([0, seen, ended], abs=0.01)
@@ -112,8 +114,8 @@ def test_a_lease_ends_only_as_far_as_known(project, later, end, seen, ended):
 def test_a_lease_held_through_the_period_is_shown(project):
     journaled(project, [TAKEN, (500, "release", {"released": ENDED})])
     during = drawn(project, since=moment(EVENING + 100), until=moment(EVENING + 400))
-    assert not during["calls"] and [row["end"] for row in during["leases"]] == ["released"]
-    assert not drawn(project, since="1h")["leases"]
+    assert not during["calls"] and [row["end"] for row in during["reservations"]] == ["released"]
+    assert not drawn(project, since="1h")["reservations"]
 
 
 def test_admin_degraded_and_killed_calls_stand_out(project):

@@ -3,7 +3,7 @@
 
 const GUTTER = 132, ROW = 20, BAR = 15, PADDING = 6, CHARACTER = 6.2, MOST_LINKS = 150;
 const SHAPES = {
-  lease: "M-6-3.5h12v7h-12z",
+  reservation: "M-6-3.5h12v7h-12z",
   message: "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
   ack: "M-4 0l3 3.5l5.5-7",
   awaited: "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0",
@@ -40,7 +40,7 @@ const shape = (kind) => svg("path", { class: "shape", d: SHAPES[kind] });
 const picture = (kind, width, ...parts) =>
   svg("svg", { class: `icon ${kind}`, width, height: 16, viewBox: `${-width / 2} -8 ${width} 16` }, parts);
 const icon = (kind) => picture(kind, 14, shape(kind));
-const endIcon = (end) => picture("lease", 14, svg("path", { class: `cap ${end}`, d: CAPS[end] }));
+const endIcon = (end) => picture("reservation", 14, svg("path", { class: `cap ${end}`, d: CAPS[end] }));
 const several = () => svg("path", { class: "shape", d: "M-4 7h8v1h-8z" });
 const cut = (text, room) =>
   text.length * CHARACTER <= room ? text : `${text.slice(0, Math.max(0, room / CHARACTER - 1))}…`;
@@ -52,11 +52,11 @@ function arrange() {
   layout = { lanes: new Map(), rows: new Map(), height: 0 };
   for (const lane of [...new Set([...own.keys(), ...involved])].sort(byName)) {
     const top = layout.height, ends = [];
-    for (const lease of (own.get(lane) ?? []).filter((item) => item.kind === "lease")) {
-      let row = ends.findIndex((end) => end <= lease.start);
+    for (const reservation of (own.get(lane) ?? []).filter((item) => item.kind === "reservation")) {
+      let row = ends.findIndex((end) => end <= reservation.start);
       if (row < 0) row = ends.length;
-      ends[row] = lease.ended;
-      layout.rows.set(lease, top + PADDING + (row + 2.5) * ROW);
+      ends[row] = reservation.ended;
+      layout.rows.set(reservation, top + PADDING + (row + 2.5) * ROW);
     }
     const height = (ends.length + 2) * ROW + 2 * PADDING;
     const [mail, events] = [0.5, 1.5].map((row) => top + PADDING + row * ROW);
@@ -93,26 +93,26 @@ function addTip(node) {
   node.append(svg("title", {}, tip));
 }
 
-function drawLeases(leases, x) {
+function drawReservations(reservations, x) {
   const box = (name, from, to, y) =>
     svg("rect", { class: name, x: from, y: y - BAR / 2, width: Math.max(to - from, 3), height: BAR, rx: 2 });
   const within = (at) => Math.max(GUTTER - 10, Math.min(width + 10, x(at)));
   const nodes = [];
-  for (const [y, row] of groupBy(leases, (lease) => layout.rows.get(lease))) {
-    const isNarrow = (lease) => x(lease.ended) - x(lease.start) < 8;
-    const groups = groupBy(row, (lease) => (isNarrow(lease) ? Math.floor(x(lease.start) / 12) : lease));
+  for (const [y, row] of groupBy(reservations, (reservation) => layout.rows.get(reservation))) {
+    const isNarrow = (reservation) => x(reservation.ended) - x(reservation.start) < 8;
+    const groups = groupBy(row, (reservation) => (isNarrow(reservation) ? Math.floor(x(reservation.start) / 12) : reservation));
     for (const group of groups.values()) {
-      const lease = group.at(-1);
-      const [from, seen, to] = [group[0].start, lease.seen, lease.ended].map(within);
-      const classes = `lease ${lease.exclusive ? "" : "shared"} ${lease.beaten ? "beaten" : ""}`;
+      const reservation = group.at(-1);
+      const [from, seen, to] = [group[0].start, reservation.seen, reservation.ended].map(within);
+      const classes = `reservation ${reservation.exclusive ? "" : "shared"} ${reservation.beaten ? "beaten" : ""}`;
       const left = Math.max(from, GUTTER) + 6, room = Math.min(to, width) - left - 6;
-      const label = `${lease.path}  ·  ${lease.reason}`;
+      const label = `${reservation.path}  ·  ${reservation.reason}`;
       nodes.push(mark(classes, group,
         to > seen && box("presumed", from, to, y),
         box("bar", from, seen, y),
         group.length === 1 &&
-          svg("path", { class: `cap ${lease.end}`, d: CAPS[lease.end], transform: `translate(${to} ${y})` }),
-        room > 24 && svg("text", { x: left, y: y + 4 }, cut(label.length * CHARACTER > room ? lease.path : label, room)),
+          svg("path", { class: `cap ${reservation.end}`, d: CAPS[reservation.end], transform: `translate(${to} ${y})` }),
+        room > 24 && svg("text", { x: left, y: y + 4 }, cut(label.length * CHARACTER > room ? reservation.path : label, room)),
         box("hit", from - 1, to + 2, y),
       ));
     }
@@ -122,7 +122,7 @@ function drawLeases(leases, x) {
 
 function pointsOf(item) {
   const lane = layout.lanes.get(item.lane);
-  if (item.kind === "lease") return [];
+  if (item.kind === "reservation") return [];
   if (item.kind !== "message") return [{ kind: item.kind, at: item.at, y: lane.events, item }];
   const mail = (name) => layout.lanes.get(laneOf(name)).mail;
   return [
@@ -153,12 +153,12 @@ function drawPoints(points, x) {
   return nodes.sort((a, b) => b.rank - a.rank).map(({ node }) => node);
 }
 
-/** From a message to each recipient's acknowledgement, and from a conflict to the lease in its way. */
+/** From a message to each recipient's acknowledgement, and from a conflict to the reservation in its way. */
 function linksOf(item, x) {
   const [origin, ...others] = pointsOf(item), start = x(item.at);
   if (item.kind === "conflict") {
-    const rivals = item.subjects.filter((lease) => layout.rows.has(lease) && lease.lane !== item.lane);
-    return rivals.map((lease) => ["conflict", `M${start} ${origin.y}V${layout.rows.get(lease)}`]);
+    const rivals = item.subjects.filter((reservation) => layout.rows.has(reservation) && reservation.lane !== item.lane);
+    return rivals.map((reservation) => ["conflict", `M${start} ${origin.y}V${layout.rows.get(reservation)}`]);
   }
   return others.map(({ kind, at, y }) => [kind, `M${start} ${origin.y}V${y}H${Math.min(x(at), width)}`]);
 }
@@ -205,7 +205,7 @@ function drawChart() {
     lanes.map(([, lane], index) => band(lane, index, width)),
     grid.map(({ at }) => svg("path", { class: "grid", d: `M${Math.round(x(at)) + 0.5} 0V${height}` })),
     drawLinks(items, x),
-    drawLeases(items.filter((item) => isNear(layout.rows.get(item))), x),
+    drawReservations(items.filter((item) => isNear(layout.rows.get(item))), x),
     drawPoints(points, x),
     lanes.map(([name, lane], index) => svg("g", { class: "lane" },
       svg("title", {}, laneNames.get(name)),

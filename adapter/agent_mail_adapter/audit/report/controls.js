@@ -108,9 +108,9 @@ function fillToolbar() {
     }, icon(kind), `${label} `, html("b", {}))));
   const sample = (name) => svg("rect", { class: name, x: -10, y: -5, width: 20, height: 10, rx: 2 });
   filled(byId("legend"), {}, [
-    [picture("lease", 22, sample("bar")), "seen held"],
-    [picture("lease shared", 22, sample("bar")), "shared"],
-    [picture("lease", 22, sample("presumed")), "presumed"],
+    [picture("reservation", 22, sample("bar")), "seen held"],
+    [picture("reservation shared", 22, sample("bar")), "shared"],
+    [picture("reservation", 22, sample("presumed")), "presumed"],
     ...Object.entries(LEGEND).map(([end, label]) => [endIcon(end), label]),
     [icon("ack"), "acknowledged"],
     [icon("awaited"), "not on record"],

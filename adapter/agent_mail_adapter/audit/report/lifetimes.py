@@ -1,6 +1,6 @@
 """Each reservation and each message over time, as far as receipts show it.
 
-The journal sees a lease only now and then, so each end says how it is known.
+The journal sees a reservation only now and then, so each end says how it is known.
 """
 
 from collections import defaultdict
@@ -11,14 +11,14 @@ from typing import Literal
 from agent_mail_adapter.models.receipt import Receipt, Reservation
 
 # `released` and `force_released` happened at the time given. `released_by`, `lost` and `gone` had
-# happened by then. `expired` is the expiry of a lease that no receipt ends.
+# happened by then. `expired` is the expiry of a reservation that no receipt ends.
 End = Literal["released", "force_released", "released_by", "lost", "gone", "expired", "open"]
 _CERTAIN = ("released", "force_released")
 _LISTINGS = ("reservations", "status")
 
 
 @dataclass(eq=False)
-class Lease:
+class Span:
     id: int
     project: str | None
     agent: str
@@ -39,10 +39,10 @@ class Lease:
     """The entries that are about it. A listing is not about all it shows."""
 
 
-class Leases:
+class Reservations:
     def __init__(self) -> None:
-        self._all: dict[tuple[object, ...], Lease] = {}
-        self._live: defaultdict[str, set[Lease]] = defaultdict(set)
+        self._all: dict[tuple[object, ...], Span] = {}
+        self._live: defaultdict[str, set[Span]] = defaultdict(set)
 
     def read(self, seq: int, ledger: str, receipt: Receipt) -> None:
         at, is_listing = receipt.finished_at.timestamp(), receipt.operation in _LISTINGS
@@ -51,72 +51,74 @@ class Leases:
         about = {row.id for row in named} | set(receipt.made)
         shown = set()
         for row in (*receipt.reservations, *rivals, *receipt.left):
-            shown.add(lease := self._lease(ledger, receipt, row))
-            self._saw(ledger, lease, receipt, row)
-            if row.id in about and seq not in lease.entries[-1:]:
-                lease.entries.append(seq)
+            shown.add(reservation := self._reservation(ledger, receipt, row))
+            self._saw(ledger, reservation, receipt, row)
+            if row.id in about and seq not in reservation.entries[-1:]:
+                reservation.entries.append(seq)
         for row in receipt.released:
-            lease = self._lease(ledger, receipt, row)
+            reservation = self._reservation(ledger, receipt, row)
             if row.id in receipt.made:
-                lease.made_here, lease.beaten = True, True
-            self._end(ledger, lease, _release_in(receipt), at, seq)
+                reservation.made_here, reservation.beaten = True, True
+            self._end(ledger, reservation, _release_in(receipt), at, seq)
         self.read_losses(seq, ledger, receipt)
-        for lease in self._missing(ledger, receipt, shown):
-            self._end(ledger, lease, "gone", at, seq)
+        for reservation in self._missing(ledger, receipt, shown):
+            self._end(ledger, reservation, "gone", at, seq)
 
     def read_losses(self, seq: int, ledger: str, receipt: Receipt) -> None:
         at = receipt.finished_at.timestamp()
         for row in receipt.lost:
-            self._end(ledger, self._lease(ledger, receipt, row), "lost", at, seq)
+            self._end(ledger, self._reservation(ledger, receipt, row), "lost", at, seq)
 
-    def __iter__(self) -> Iterator[Lease]:
+    def __iter__(self) -> Iterator[Span]:
         return iter(self._all.values())
 
-    def at(self, now: float) -> Iterator[Lease]:
-        for lease in self:
-            if lease.end == "open":
-                lease.ended = max(lease.expires, lease.seen)
-                lease.end = "expired" if lease.expires <= now else "open"
-            yield lease
+    def at(self, now: float) -> Iterator[Span]:
+        for reservation in self:
+            if reservation.end == "open":
+                reservation.ended = max(reservation.expires, reservation.seen)
+                reservation.end = "expired" if reservation.expires <= now else "open"
+            yield reservation
 
-    def _lease(self, ledger: str, receipt: Receipt, row: Reservation) -> Lease:
+    def _reservation(self, ledger: str, receipt: Receipt, row: Reservation) -> Span:
         key = (ledger, row.id, row.agent.lower(), row.path)
         if key not in self._all:
             expires = row.expires_at.timestamp()
             at = receipt.finished_at.timestamp()
             at = at if row.ttl_seconds else min(at, expires)
             terms = (row.agent, row.path, row.exclusive, row.reason)
-            self._all[key] = Lease(row.id, receipt.project, *terms, at, at, expires)
+            self._all[key] = Span(row.id, receipt.project, *terms, at, at, expires)
         return self._all[key]
 
-    def _saw(self, ledger: str, lease: Lease, receipt: Receipt, row: Reservation) -> None:
+    def _saw(self, ledger: str, reservation: Span, receipt: Receipt, row: Reservation) -> None:
         if row.id in receipt.made:
-            lease.made_here, lease.beaten = True, receipt.code == "beaten"
-        # A slow call may report what it saw before another call ended the lease.
-        if lease.end in _CERTAIN or receipt.started_at.timestamp() < lease.ended:
+            reservation.made_here, reservation.beaten = True, receipt.code == "beaten"
+        # A slow call may report what it saw before another call ended the reservation.
+        if reservation.end in _CERTAIN or receipt.started_at.timestamp() < reservation.ended:
             return
-        lease.seen = receipt.finished_at.timestamp()
-        lease.expires = lease.seen + row.ttl_seconds  # By this host's clock, like the rest.
-        lease.end, lease.ended_in = "open", None
-        self._live[ledger].add(lease)
+        reservation.seen = receipt.finished_at.timestamp()
+        reservation.expires = (
+            reservation.seen + row.ttl_seconds
+        )  # By this host's clock, like the rest.
+        reservation.end, reservation.ended_in = "open", None
+        self._live[ledger].add(reservation)
 
-    def _end(self, ledger: str, lease: Lease, end: End, at: float, seq: int) -> None:
-        self._live[ledger].discard(lease)
-        if lease.end in _CERTAIN or lease.end == end:
+    def _end(self, ledger: str, reservation: Span, end: End, at: float, seq: int) -> None:
+        self._live[ledger].discard(reservation)
+        if reservation.end in _CERTAIN or reservation.end == end:
             return
         if end in _CERTAIN:
-            lease.seen = lease.ended = at
-            lease.entries.append(seq)
-        elif lease.end not in ("open", "gone"):
+            reservation.seen = reservation.ended = at
+            reservation.entries.append(seq)
+        elif reservation.end not in ("open", "gone"):
             return
-        elif lease.end == "open":
-            lease.ended = max(lease.seen, min(at, lease.expires))
+        elif reservation.end == "open":
+            reservation.ended = max(reservation.seen, min(at, reservation.expires))
             # A TTL is rounded to a second. Past it, expiry alone explains the absence.
-            end = "expired" if at >= lease.expires - 1 and end != "released_by" else end
-        lease.end, lease.ended_in = end, seq
+            end = "expired" if at >= reservation.expires - 1 and end != "released_by" else end
+        reservation.end, reservation.ended_in = end, seq
 
-    def _missing(self, ledger: str, receipt: Receipt, shown: set[Lease]) -> Iterable[Lease]:
-        """Leases that a complete list would have shown, had they lived."""
+    def _missing(self, ledger: str, receipt: Receipt, shown: set[Span]) -> Iterable[Span]:
+        """Reservations that a complete list would have shown, had they lived."""
         everyone = receipt.operation == "reservations" and receipt.outcome == "ok"
         has_own = "left" in receipt.model_fields_set or (
             receipt.operation == "status" and receipt.outcome == "ok"
@@ -126,9 +128,9 @@ class Leases:
             return ()
         caller, began = (receipt.agent or "").lower(), receipt.started_at.timestamp()
         return [
-            lease
-            for lease in self._live[ledger] - shown
-            if lease.start < began and (everyone or lease.agent.lower() == caller)
+            reservation
+            for reservation in self._live[ledger] - shown
+            if reservation.start < began and (everyone or reservation.agent.lower() == caller)
         ]
 
 

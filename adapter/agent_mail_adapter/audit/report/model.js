@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const NOBODY = "";
 const KINDS = {
-  lease: "Leases",
+  reservation: "Reservations",
   message: "Messages",
   conflict: "Conflicts",
   degraded: "Degraded",
@@ -67,8 +67,8 @@ const byName = (a, b) => !a - !b || a.localeCompare(b, undefined, { numeric: tru
 
 const calls = new Map(data.calls.map((call) => [call.seq, call]));
 
-for (const lease of data.leases) {
-  Object.assign(lease, { kind: "lease", at: lease.start, lane: laneOf(lease.agent) });
+for (const reservation of data.reservations) {
+  Object.assign(reservation, { kind: "reservation", at: reservation.start, lane: laneOf(reservation.agent) });
 }
 for (const message of data.messages) {
   Object.assign(message, { kind: "message", lane: laneOf(message.sender) });
@@ -81,7 +81,7 @@ for (const message of data.messages) {
 for (const call of data.calls) {
   Object.assign(call, { lane: laneOf(call.agent), subjects: [] });
 }
-for (const subject of [...data.leases, ...data.messages]) {
+for (const subject of [...data.reservations, ...data.messages]) {
   for (const seq of subject.entries) calls.get(seq)?.subjects.push(subject);
 }
 // A send or an acknowledgement is drawn as its message, and not a second time as a call.
@@ -89,7 +89,7 @@ const isDrawnAsMessage = (call) =>
   call.kind === "call" &&
   ["send", "reply", "ack"].includes(call.operation) &&
   call.subjects.some((subject) => subject.kind === "message");
-const everything = [...data.leases, ...data.messages, ...data.calls]
+const everything = [...data.reservations, ...data.messages, ...data.calls]
   .filter((item) => !isDrawnAsMessage(item))
   .sort((a, b) => a.at - b.at);
 
@@ -113,7 +113,7 @@ const lastMoment = (item) =>
   item.ended ?? (item.acks ?? []).reduce((last, ack) => Math.max(last, ack.at), item.at);
 const inView = (item) => item.at <= state.to && lastMoment(item) >= state.from;
 
-/** The period that shows these items. A lease's far expiry must not squeeze all else aside. */
+/** The period that shows these items. A reservation's far expiry must not squeeze all else aside. */
 function extent(items) {
   if (!items.length) return [data.now - 60, data.now];
   let from = Infinity, to = -Infinity;

@@ -13,7 +13,7 @@ const ENDINGS = {
 };
 
 function describe(item) {
-  if (item.kind === "lease") return [`${item.agent} · ${item.path}`, ENDINGS[item.end](when(item.ended))];
+  if (item.kind === "reservation") return [`${item.agent} · ${item.path}`, ENDINGS[item.end](when(item.ended))];
   if (item.kind !== "message") {
     return [`${laneNames.get(item.lane)} · ${item.operation}: ${item.outcome}`, item.summary];
   }
@@ -59,17 +59,17 @@ function callsOf(entries) {
   return [...section("Calls", known), ...receiptOf(known[0]?.seq ?? entries[0])];
 }
 
-function leaseDetails(lease) {
+function reservationDetails(reservation) {
   return [
     facts([
-      ["Lease", `${lease.id}, ${lease.exclusive ? "exclusive" : "shared"}`],
-      ["Project", !data.about.project && lease.project],
-      ["Reason", lease.reason],
-      [lease.made_here ? "Reserved" : "First seen", when(lease.start)],
-      ["Last seen", lease.seen < lease.ended && when(lease.seen)],
-      ["Race", lease.beaten && "Beaten by an earlier lease, and of no effect while that one lived."],
+      ["Reservation", `${reservation.id}, ${reservation.exclusive ? "exclusive" : "shared"}`],
+      ["Project", !data.about.project && reservation.project],
+      ["Reason", reservation.reason],
+      [reservation.made_here ? "Reserved" : "First seen", when(reservation.start)],
+      ["Last seen", reservation.seen < reservation.ended && when(reservation.seen)],
+      ["Race", reservation.beaten && "Beaten by an earlier reservation, and of no effect while that one lived."],
     ]),
-    ...callsOf([...lease.entries, lease.ended_in].filter(Boolean)),
+    ...callsOf([...reservation.entries, reservation.ended_in].filter(Boolean)),
   ];
 }
 
@@ -90,9 +90,9 @@ function messageDetails(message) {
 function details(item) {
   const [title, text] = describe(item);
   const head = [html("h2", {}, icon(item.kind), title), html("p", {}, text)];
-  if (item.kind === "lease") return [...head, ...leaseDetails(item)];
+  if (item.kind === "reservation") return [...head, ...reservationDetails(item)];
   if (item.kind === "message") return [...head, ...messageDetails(item)];
-  const about = section(item.kind === "conflict" ? "Leases involved" : "About", item.subjects);
+  const about = section(item.kind === "conflict" ? "Reservations involved" : "About", item.subjects);
   return [...head, facts([["At", when(item.at)]]), ...about, ...receiptOf(item.seq)];
 }
 

@@ -1,4 +1,4 @@
-"""What the page draws: the chosen calls, and the leases and messages that go with them."""
+"""What the page draws: the chosen calls, and the reservations and messages that go with them."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from pydantic import ValidationError
 
 from agent_mail_adapter.audit.entries import EntryFilter, Found, PathRules, Selection
-from agent_mail_adapter.audit.report.lifetimes import Lease, Leases, Message, Messages
+from agent_mail_adapter.audit.report.lifetimes import Message, Messages, Reservations, Span
 from agent_mail_adapter.audit.report.paths import path_filter
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
@@ -63,8 +63,8 @@ _KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
 
 
 class Timeline:
-    """Leases and messages are read from the whole project's entries, whatever the filter: a release
-    that the filter hides must not make its lease look expired."""
+    """Reservations and messages are read from the whole project's entries, whatever the filter: a
+    release that the filter hides must not make its reservation look expired."""
 
     def __init__(self, call: Call, wanted: EntryFilter, limit: int) -> None:
         self._call, self._wanted, self._now = call, wanted, time.time()
@@ -76,7 +76,7 @@ class Timeline:
         self._overlaps = self._rules.test(wanted.path) if wanted.path else None
         self._since = wanted.since.timestamp() if wanted.since else float("-inf")
         self._until = wanted.until.timestamp() if wanted.until else float("inf")
-        self._leases, self._messages = Leases(), Messages()
+        self._reservations, self._messages = Reservations(), Messages()
         self._ledgers: dict[str | None, str] = {}
         self._answered: set[str] = set()
         self._callers: dict[int, str | None] = {}
@@ -95,10 +95,11 @@ class Timeline:
             self._since = self.calls[0]["at"]
 
     def content(self) -> dict[str, Any]:
-        leases = [
-            vars(lease) | about
-            for lease in self._leases.at(self._now)
-            if self._has_lease(lease) and self._passes(about := self._of_lease(lease))
+        reservations = [
+            vars(reservation) | about
+            for reservation in self._reservations.at(self._now)
+            if self._has_reservation(reservation)
+            and self._passes(about := self._of_reservation(reservation))
         ]
         messages = [
             vars(message) | about | {"acks": [vars(ack) for ack in message.acks]}
@@ -106,11 +107,11 @@ class Timeline:
             if self._has_message(message)
             and self._passes(about := subjects(_parties(message), [message.thread]))
         ]
-        paths = sorted({path for item in (*self.calls, *leases) for path in item["paths"]})
+        paths = sorted({path for item in (*self.calls, *reservations) for path in item["paths"]})
         return {
             "now": self._now,
             "calls": self.calls,
-            "leases": leases,
+            "reservations": reservations,
             "messages": messages,
             "paths": path_filter(self._call, self._rules, paths),
         }
@@ -118,9 +119,9 @@ class Timeline:
     def _chosen_calls(self) -> Iterator[dict[str, Any]]:
         holders: defaultdict[int, list[str]] = defaultdict(list)
         parties: defaultdict[int, list[str]] = defaultdict(list)
-        for lease in self._leases:
-            for seq in lease.entries:
-                holders[seq].append(lease.agent)
+        for reservation in self._reservations:
+            for seq in reservation.entries:
+                holders[seq].append(reservation.agent)
         for message in self._messages:
             for seq in message.entries:
                 parties[seq] += _parties(message)
@@ -156,14 +157,14 @@ class Timeline:
             self._ledgers[receipt.project] = content["mailbox"]
         ledger = self._ledgers.get(receipt.project, "")
         if receipt.steps:  # Each step has an entry of its own, but a loss is seen between steps.
-            self._leases.read_losses(entry.seq, ledger, receipt)
+            self._reservations.read_losses(entry.seq, ledger, receipt)
         else:
-            self._leases.read(entry.seq, ledger, receipt)
+            self._reservations.read(entry.seq, ledger, receipt)
             self._messages.read(entry.seq, ledger, receipt)
 
-    def _of_lease(self, lease: Lease) -> Subjects:
-        agents = (lease.agent, *(self._callers[seq] for seq in lease.entries))
-        return subjects(agents, reasons=[lease.reason], paths=[lease.path])
+    def _of_reservation(self, reservation: Span) -> Subjects:
+        agents = (reservation.agent, *(self._callers[seq] for seq in reservation.entries))
+        return subjects(agents, reasons=[reservation.reason], paths=[reservation.path])
 
     def _passes(self, about: Subjects) -> bool:
         agent, thread = self._wanted.agent, self._wanted.thread
@@ -176,11 +177,13 @@ class Timeline:
     def _in_period(self, at: float) -> bool:
         return self._since <= at <= self._until
 
-    def _has_lease(self, lease: Lease) -> bool:
+    def _has_reservation(self, reservation: Span) -> bool:
         """One that was taken before the period may have been held all through it."""
-        if lease.ended < self._since or lease.start > self._until:
+        if reservation.ended < self._since or reservation.start > self._until:
             return False
-        return not self._wanted.outcome or any(seq in self._with_outcome for seq in lease.entries)
+        return not self._wanted.outcome or any(
+            seq in self._with_outcome for seq in reservation.entries
+        )
 
     def _has_message(self, message: Message) -> bool:
         times = (self._with_outcome[seq] for seq in message.entries if seq in self._with_outcome)

@@ -10,7 +10,7 @@ from agent_mail_adapter.backends.am.process import Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
 from agent_mail_adapter.backends.capabilities import AM, Need
 from agent_mail_adapter.backends.ownership import require_unowned
-from agent_mail_adapter.backends.protocol import IdleLimits, Lease, Mark
+from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.storage.bindings import Binding
@@ -85,5 +85,7 @@ class AmBackend(AmMail):
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
         return None
 
-    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
+    def advance(
+        self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
+    ) -> Mark | None:
         return None

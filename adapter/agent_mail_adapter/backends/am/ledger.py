@@ -9,10 +9,10 @@ from agent_mail_adapter.backends import base
 from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN, output
 from agent_mail_adapter.backends.am.commands import Am, Value
 from agent_mail_adapter.backends.protocol import (
-    Lease,
     Objection,
     Profile,
     Project,
+    Reservation,
     Unknown,
     lacks,
     slug_of,
@@ -95,7 +95,7 @@ class AmLedger(base.BackendBase):
         return output.profile(row)
 
     @understood
-    def leases(self, *, ended_too: bool = False) -> list[Lease]:
+    def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
         if self.is_unmade:
             self.projects()
         if self.is_unmade:
@@ -103,29 +103,35 @@ class AmLedger(base.BackendBase):
         for _ in range(_LISTING_TRIES):
             if (live := self._live()) is not None:
                 ended = self._table(ended_too=True) if ended_too else []
-                return sorted({lease.id: lease for lease in (*ended, *live)}.values())
+                return sorted(
+                    {reservation.id: reservation for reservation in (*ended, *live)}.values()
+                )
         raise Unknown(
             "listings_differ",
             "The two reservation listings of `am` do not agree, so neither is known to be whole.",
         )
 
-    def _live(self) -> list[Lease] | None:
+    def _live(self) -> list[Reservation] | None:
         """One listing may lack ids, and the other exclusivity. None if they do not match."""
         job = self.am.job("reservations")
         text = self.am.read(job, {"project": self.binding.slug, "all": True, **job.as_json()})
         rows = output.rows(text, "all_active", "reservations")
         rows = [row for row in rows if not row.get("released_ts")]
         if rows and all("id" in row for row in rows):
-            return [lease for lease in map(output.lease, rows) if lease.expires > time.time()]
+            return [
+                reservation
+                for reservation in map(output.reservation, rows)
+                if reservation.expires > time.time()
+            ]
         # An empty answer is checked too: `am` gives one for a project that it does not recognise.
-        table = [lease for lease in self._table() if lease.expires > time.time()]
+        table = [reservation for reservation in self._table() if reservation.expires > time.time()]
         held = [(as_text(row["agent"]), output.pattern(row)) for row in rows]
-        if Counter(held) != Counter((lease.agent, lease.path) for lease in table):
+        if Counter(held) != Counter((reservation.agent, reservation.path) for reservation in table):
             return None
         exclusive = {key for key, row in zip(held, rows, strict=True) if as_flag(row["exclusive"])}
         return [row._replace(exclusive=(row.agent, row.path) in exclusive) for row in table]
 
-    def _table(self, *, ended_too: bool = False) -> list[Lease]:
+    def _table(self, *, ended_too: bool = False) -> list[Reservation]:
         job = self.am.job("reservation_table")
         scope = job.offered(all=ended_too, active_only=not ended_too)
         return output.reservation_table(self.am.read(job, {"project": self.binding.slug, **scope}))
@@ -137,13 +143,13 @@ class AmLedger(base.BackendBase):
     @understood
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Lease], list[Objection]]:
+    ) -> tuple[list[Reservation], list[Objection]]:
         kind = {"exclusive": exclusive, "shared": not exclusive}
         terms = {**kind, **self.am.job("reserve").offered(json=True)}
         text = self._change("reserve", agent, paths=paths, ttl=ttl, reason=reason, **terms)
         reply = json.loads(text)
         granted = ({"agent": agent, "reason": reason} | row for row in as_rows(reply["granted"]))
-        return list(map(output.lease, granted)), as_objections(reply["conflicts"])
+        return list(map(output.reservation, granted)), as_objections(reply["conflicts"])
 
     def _by_ids(self, job: str, agent: str, ids: Sequence[int], **more: int) -> None:
         if not ids:  # To `am`, no ids means all of them.
@@ -161,5 +167,5 @@ class AmLedger(base.BackendBase):
         self._by_ids("release", agent, ids)
         return 0
 
-    def force_release(self, agent: str, lease_id: int, note: str) -> None:
-        self._change("force_release", agent, id=lease_id, note=note)
+    def force_release(self, agent: str, reservation_id: int, note: str) -> None:
+        self._change("force_release", agent, id=reservation_id, note=note)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from agent_mail_adapter.backends.contents import with_contents
-from agent_mail_adapter.backends.protocol import Lease, Mail, Profile, Project
+from agent_mail_adapter.backends.protocol import Mail, Profile, Project, Reservation
 from agent_mail_adapter.backends.shapes import (
     as_epoch,
     as_flag,
@@ -51,8 +51,8 @@ def pattern(row: dict[str, Any]) -> str:
     return as_text(field(row, "path", "path_pattern"))
 
 
-def lease(row: dict[str, Any]) -> Lease:
-    return Lease(
+def reservation(row: dict[str, Any]) -> Reservation:
+    return Reservation(
         id=int(row["id"]),
         path=pattern(row),
         agent=as_text(row["agent"]),
@@ -62,11 +62,11 @@ def lease(row: dict[str, Any]) -> Lease:
     )
 
 
-def reservation_table(text: str) -> list[Lease]:
+def reservation_table(text: str) -> list[Reservation]:
     """The table does not show exclusivity, so each row is read as exclusive."""
     matches = (_RESERVATION.fullmatch(line.rstrip()) for line in text.split("\n"))
     return [
-        Lease(int(row[1]), row[2], row[3], True, row[5] or "", as_epoch(row[4]))
+        Reservation(int(row[1]), row[2], row[3], True, row[5] or "", as_epoch(row[4]))
         for row in matches
         if row
     ]

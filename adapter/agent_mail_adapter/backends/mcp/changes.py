@@ -15,11 +15,11 @@ from collections.abc import Sequence
 from agent_mail_adapter.backends.mcp.resources import Resources
 from agent_mail_adapter.backends.mcp.tools import Offer, Tools
 from agent_mail_adapter.backends.protocol import (
-    Lease,
     Mark,
     Profile,
     Project,
     Rejected,
+    Reservation,
     Unsupported,
 )
 from agent_mail_adapter.models.clock import Instant, happened_since, instant
@@ -101,12 +101,14 @@ def sound(mark: Mark | None) -> Mark | None:
     return mark if calls > errors else None
 
 
-def advance(root: str, old: Mark, write: str = "", own: Sequence[Lease] = ()) -> Mark | None:
+def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = ()) -> Mark | None:
     """The first witness: the log has only the caller's own rows. The counts are a forecast."""
     end, gained = _read_on(root, old)
     lines = gained.split(b"\n")
     changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
-    if not end or changes != Counter(f"{lease.agent} {lease.path}".encode() for lease in own):
+    if not end or changes != Counter(
+        f"{reservation.agent} {reservation.path}".encode() for reservation in own
+    ):
         return None
     expected = dict(old["counts"])
     if write:

@@ -9,7 +9,7 @@ from agent_mail_adapter.backends.capabilities import TESTED, Need
 from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.backends.mcp.projects import McpProjects
 from agent_mail_adapter.backends.mcp.session import McpSession
-from agent_mail_adapter.backends.protocol import IdleLimits, Lease, Mark, Objection, Unknown
+from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Objection, Reservation, Unknown
 from agent_mail_adapter.backends.shapes import (
     as_epoch,
     as_flag,
@@ -125,9 +125,9 @@ class McpLedger(McpProjects):
     _counted: Mark | None = None
     """What the witnesses last showed, which can mark a listing that follows at once."""
 
-    def _lease(self, row: dict[str, Any], agent: str) -> Lease:
+    def _reservation(self, row: dict[str, Any], agent: str) -> Reservation:
         signs = [self.time_of(row[name]) for name in _ACTIVITY if row.get(name)]
-        return Lease(
+        return Reservation(
             int(row["id"]),
             as_text(row["path_pattern"]),
             as_text(agent),
@@ -138,11 +138,11 @@ class McpLedger(McpProjects):
         )
 
     @understood
-    def leases(self, *, ended_too: bool = False) -> list[Lease]:
+    def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
         rows = every_row(self, ended_too=ended_too)
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
         live = (row for row in rows if ended_too or not row.get("released_ts"))
-        return sorted(self._lease(row, row["agent"]) for row in live)
+        return sorted(self._reservation(row, row["agent"]) for row in live)
 
     def _learn_idle_limits(self, reasons: str) -> None:
         known = self.idle_limits()
@@ -182,7 +182,9 @@ class McpLedger(McpProjects):
         return self._counted
 
     @understood
-    def advance(self, mark: Mark, tool: str, own: Sequence[Lease], *, alone: bool) -> Mark | None:
+    def advance(
+        self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
+    ) -> Mark | None:
         if mark["release"] != self.tools.offer.release:
             return None
         logged = own if tool != "release" or self.capabilities.shows_every_end else ()
@@ -200,13 +202,13 @@ class McpLedger(McpProjects):
     @understood
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Lease], list[Objection]]:
+    ) -> tuple[list[Reservation], list[Objection]]:
         terms = {"paths": paths, "ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
         reply = self._change(changes.TOOL_NAMES["reserve"], agent, **terms)
         if reply["granted"]:
             self._learn_zone(as_epoch(reply["granted"][-1]["expires_ts"]) - ttl)
             note_granted(self, reply["granted"][-1])
-        granted = [self._lease(row, agent) for row in reply["granted"]]
+        granted = [self._reservation(row, agent) for row in reply["granted"]]
         return granted, as_objections(reply["conflicts"])
 
     def _by_ids(self, write: str, agent: str, ids: Sequence[int], **more: int) -> Any:
@@ -226,6 +228,6 @@ class McpLedger(McpProjects):
         return released
 
     @understood
-    def force_release(self, agent: str, lease_id: int, note: str) -> None:
+    def force_release(self, agent: str, reservation_id: int, note: str) -> None:
         tool = "force_release_file_reservation"
-        self._change(tool, agent, file_reservation_id=lease_id, note=note)
+        self._change(tool, agent, file_reservation_id=reservation_id, note=note)
