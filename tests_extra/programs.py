@@ -4,14 +4,19 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 # Each program, and the Debian package that has it.
 SYSTEM_PROGRAMS = {
+    "bwrap": "bubblewrap",
     "chromium": "chromium",
     "fish": "fish",
     "git": "git",
+    "ip": "iproute2",
     "npm": "npm",
+    "socat": "socat",
+    "unshare": "util-linux",
     "zsh": "zsh",
 }
 FOLDER = Path(__file__).resolve().parent
@@ -32,8 +37,14 @@ def install_npm_packages():
         return
     print(f"Installing the packages of {FOLDER / 'package.json'}", file=sys.stderr, flush=True)
     options = ["--include=dev", "--no-package-lock", "--no-audit", "--no-fund", "--loglevel=error"]
-    if subprocess.call([shutil.which("npm"), "install", *options], cwd=FOLDER) != 0:
-        sys.exit("Installing the npm packages failed.")
+    # The packages' install scripts run outside the checkout, whose git hooks they might change.
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copy(FOLDER / "package.json", scratch)
+        if subprocess.call([shutil.which("npm"), "install", *options], cwd=scratch) != 0:
+            sys.exit("Installing the npm packages failed.")
+        if _INSTALLED.parent.exists():
+            shutil.rmtree(_INSTALLED.parent)
+        shutil.move(Path(scratch, "node_modules"), FOLDER)
     shutil.copyfile(FOLDER / "package.json", _INSTALLED)
 
 
