@@ -16,6 +16,8 @@ STOPS = {
     "ended_rows_deleted": "listing_incomplete",  # Unless the listing is paged, as it is reported.
 }
 MIXES = 24
+# For each reserved path that exists, the server runs git at every listing.
+UNRESERVED_FILES = {"README.md": ""}
 
 
 class Stopped(Exception):
@@ -76,7 +78,7 @@ def marked_read_unasked(team):
 
 @pytest.mark.parametrize("difference", DIFFERENCES)
 def test_each_alone(playing, difference):
-    team = playing(difference)
+    team = playing(difference, files=UNRESERVED_FILES)
     stops = []
     for work in (reservations, mail):
         try:
@@ -99,7 +101,7 @@ def test_a_mix(playing, seed):
         mix.add("unread_only")
     if {"no_project", "no_agents"} <= mix:
         mix.add("list_agents")
-    team = playing(*mix)
+    team = playing(*mix, files=UNRESERVED_FILES)
     for work in (reservations, mail):
         with suppress(Stopped):
             work(team)

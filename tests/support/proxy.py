@@ -6,6 +6,7 @@ A fault is a function of one `Exchange`. If it sends no reply, the connection is
 import http.client
 import json
 import socket
+import struct
 import threading
 import time
 from contextlib import closing, suppress
@@ -17,6 +18,8 @@ from urllib.parse import unquote, urlsplit
 HOST = "127.0.0.1"
 FORWARD_SECONDS = 120
 POLL_SECONDS = 0.02
+# A closed connection would stay a minute in the socket table, which every `bind` reads.
+NO_LINGER = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 HOP_HEADERS = {"connection", "content-length", "host", "keep-alive", "transfer-encoding"}
 
 
@@ -48,6 +51,7 @@ class Exchange:
             try:
                 headers = _end_to_end(request.headers)
                 connection.request(request.command, request.path, self.body, headers)
+                connection.sock.setsockopt(*NO_LINGER)
                 response = connection.getresponse()
                 return Reply(response.status, _end_to_end(response.headers), response.read())
             except (OSError, http.client.HTTPException) as error:

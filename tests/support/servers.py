@@ -10,16 +10,18 @@ import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import quote, urlencode
 
 from uv import find_uv_bin
 
 from agent_mail_adapter.sandbox.environment import FORK, Release, SandboxError
-from agent_mail_adapter.sandbox.server import HOST, Sandbox
+from agent_mail_adapter.sandbox.server import HOST, LAUNCHER, Sandbox
 
 KINDS = ("fork", "upstream")
 UPSTREAM_REQUIREMENTS = Path(__file__).with_name("upstream-requirements.txt")
 UPSTREAM_PYTHONS = ("3.13", "3.14")
+QUICK_LAUNCHER = Path(__file__).with_name("agent_mail_launcher.py")
 CALL_SECONDS = 120
 
 
@@ -34,6 +36,15 @@ class RealServer(Sandbox):
         super().__init__(release=FORK if kind == "fork" else upstream_release(), **options)
         self.kind = kind
         self._listed_tools = None
+
+    def start(self):
+        with patch(f"{Sandbox.__module__}.LAUNCHER", QUICK_LAUNCHER):
+            super().start()
+
+    def environment(self):
+        # FastMCP would draw each notice and traceback with Rich. Errors still reach the log.
+        quick = {"SANDBOX_LAUNCHER": str(LAUNCHER), "FASTMCP_LOG_ENABLED": "false"}
+        return quick | super().environment()
 
     def rpc(self, method, params):
         """Send one JSON-RPC request and return its result."""

@@ -1,7 +1,5 @@
 """The tools that a scripted server lists."""
 
-from copy import deepcopy
-
 # Tool: the switch that makes it demand a token, the token's argument, and the agent's argument.
 TOKENS = {
     "register_agent": ("register_needs_token", "registration_token", "name"),
@@ -35,8 +33,13 @@ ADDED_TOOLS = {
 }
 
 
+def _editable(tool):
+    schema = tool["inputSchema"]
+    return tool | {"inputSchema": schema | {"properties": dict(schema["properties"])}}
+
+
 def listed_tools(real_tools, on):
-    tools = {tool["name"]: tool for tool in deepcopy(real_tools)}
+    tools = {tool["name"]: _editable(tool) for tool in real_tools}
     if "send_message" in tools:
         tools["send_message"]["description"] += "\n\nThis text is from another release."
     for switch, tool, argument, schema in ADDED_ARGUMENTS:
