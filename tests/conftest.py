@@ -28,6 +28,7 @@ for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
 
 def pytest_addoption(parser):
     parser.addoption("--other-servers", action="store_true", help=other_servers.__doc__)
+    parser.addoption("--all-servers", action="store_true", help="The usual tests, and those too.")
 
 
 def pytest_configure(config):
@@ -35,11 +36,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    is_chosen = config.getoption("--other-servers")
+    suites = [config.getoption("--other-servers")]
+    if config.getoption("--all-servers"):
+        suites = [False, True]
     items[:] = [
         item
         for item in items
-        if over_am.is_run(item) and other_servers.is_run(item, is_chosen=is_chosen)
+        if over_am.is_run(item)
+        and any(other_servers.is_run(item, is_chosen=is_chosen) for is_chosen in suites)
     ]
 
 
