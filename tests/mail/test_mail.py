@@ -162,7 +162,7 @@ def flood(team, count):
 def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
     first = ends(say(team.blue, team.green.agent, ack_required=True)).message
     flood(team, 1010)
-    receipt = team.green.inbox(thread="bd-1")
+    receipt = team.client("GreenCastle", timeout=120).inbox(thread="bd-1")
     if team.server.kind == "upstream":
         ends(receipt, "degraded", "inbox_incomplete")
     else:
