@@ -70,6 +70,11 @@ def valid_receipts(monkeypatch):
         receipt_validator().validate(json.loads(receipt.to_json()))
         assert receipt.code in (None, *CODES), "Add it to models/codes.py."
         assert receipt.code != "internal_error", receipt.summary
+        if receipt.code:
+            outcomes = set(CODES[receipt.code].outcomes.split())
+            if outcomes - {"ok", "skipped"}:  # A failure that ends a larger call keeps its code.
+                outcomes.add("degraded")
+            assert receipt.outcome in outcomes, f"Mend models/codes.py: {receipt.to_json()}"
 
 
 @pytest.fixture(scope="session")

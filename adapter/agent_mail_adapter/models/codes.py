@@ -735,7 +735,7 @@ CODES_BY_SUBJECT = {
             "Make the same call again later, which only looks for it.",
         ),
         "redirected": Row(
-            "degraded",
+            "unavailable degraded",
             "The service redirected the request, and redirects are not followed.",
             "Use its final address.",
         ),
