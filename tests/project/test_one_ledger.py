@@ -83,6 +83,15 @@ def plain_holder(team, key, *paths):
     return reply["granted"][0]["id"]
 
 
+@pytest.mark.parametrize("folder", ["[ab]", "#notes"])
+def test_the_folder_of_another_ledger_is_a_name_and_no_pattern(one_team, folder):
+    team = one_team
+    (team.repo / folder).mkdir()
+    plain_holder(team, team.repo / folder, "x.py")
+    ends(hold(team.blue, "a/x.py"))
+    ends(hold(team.blue, "*/x.py"), "conflict")
+
+
 @pytest.mark.parametrize(
     "spelling", ["worktree", "symlink", "subfolder", "absolute", "anchored", "parent", "nested"]
 )

@@ -7,11 +7,11 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.backends.protocol import Backend, Project, Reservation
 
 
 def folder(root: str, *parts: str) -> str:
@@ -79,3 +79,10 @@ def reservations(root: str, slug: str, *, within: float | None = None) -> Iterat
                 is_wanted = within is None or entry.stat().st_mtime > time.time() - within
                 if is_wanted and (record := _record(entry.path)):
                     yield record
+
+
+def unlisted(backend: Backend, names: Mapping[str, str], known: set[str]) -> dict[str, Project]:
+    """The server's list leaves out some projects, so each slug that is not known is asked for,
+    by the name given for it."""
+    asked = {slug: backend.project(names[slug]) for slug in sorted(names.keys() - known)}
+    return {slug: project for slug, project in asked.items() if project}

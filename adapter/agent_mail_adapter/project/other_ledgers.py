@@ -39,12 +39,10 @@ def _keys(backend: Backend, binding: Binding, memory: Memory, likely: Sequence[s
     if binding.slug in slugs and slugs - {binding.slug} <= keys.keys():
         return set(keys.values())
     keys |= {project.slug: project.key for project in backend.projects()}
-    # The server's list leaves out some projects, so those are asked for by name.
     is_listed = binding.slug in slugs or binding.slug in keys
     asked = {slug: slug for slug in slugs} | ({} if is_listed else {slug_of(k): k for k in likely})
-    for slug in asked.keys() - keys.keys() - {binding.slug}:
-        if project := backend.project(asked[slug]):
-            keys[slug] = project.key
+    hidden = archive.unlisted(backend, asked, {*keys, binding.slug})
+    keys |= {slug: project.key for slug, project in hidden.items()}
     learned.update("key", {slug: key for slug, key in keys.items() if slug in slugs})
     return set(keys.values())
 
@@ -97,6 +95,8 @@ def of(visit: Visit) -> dict[Spelling, str]:
 
 def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None:
     """The pattern as the bound ledger would spell it, or None if it is about another repository."""
+    from agent_mail_adapter.patterns.escapes import escaped
+
     pattern = pattern.strip().removeprefix(spelling.key.rstrip("/") + "/").removeprefix("./")
     if os.path.isabs(pattern):
         # To a server a leading slash is the top of its project, unless the path is a real one.
@@ -111,8 +111,7 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
         pattern = pattern[len(spelling.prefix) + 1 :] or "**"
     elif spelling.prefix and not re.match(r"[^/]*[*?\[{]", pattern):
         return None
-    folder = re.sub(r"[*?{}\\]", r"\\\g<0>", spelling.folder)
-    return posixpath.join(own_prefix, folder, pattern)
+    return posixpath.join(own_prefix, escaped(spelling.folder), pattern)
 
 
 def reservations(visit: Visit) -> list[Reservation]:

@@ -140,6 +140,6 @@ def other_projects(visit: Visit) -> tuple[list[Project], bool]:
     """Those listed and those that only the archive shows, and whether that is known to be all."""
     known = {visit.binding.slug, *(project.slug for project in visit.projects())}
     archived = archive.slugs(visit.binding.storage_root)
-    hidden = filter(None, map(visit.backend.project, sorted(archived - known)))
+    hidden = archive.unlisted(visit.backend, {slug: slug for slug in archived}, known).values()
     others = [p for p in (*visit.projects(), *hidden) if p.key != visit.binding.project_key]
     return others, archived >= known
