@@ -28,8 +28,15 @@ class Need(StrEnum):
     ACKNOWLEDGEMENTS = "show acknowledgements"
     SEARCH = "search mail"
     CONTACTS = "ask for contact"
-    PRODUCTS = "group projects into products"
-    SLOTS = "take build slots"
+
+
+class ToolNeed(NamedTuple):
+    """What an optional subject needs: one MCP tool, which no backend has to know."""
+
+    name: str
+    value: str
+    """It ends the same sentence as a `Need`."""
+    tool: str
 
 
 MAIN_JOBS = {
@@ -46,13 +53,13 @@ MAIN_JOBS = {
 }
 """A team cannot coordinate without these."""
 
-JOBS = MAIN_JOBS | {
+JOBS: dict[str, tuple[Need | ToolNeed, ...]] = {
+    **MAIN_JOBS,
     "search": (Need.SEARCH,),
     "force-release": (Need.RESERVATIONS, Need.FORCE_RELEASE),
     "contact": (Need.CONTACTS,),
-    "product": (Need.PRODUCTS,),
-    "slot": (Need.SLOTS,),
 }
+"""What `doctor` reports on. The `table.py` of an optional subject adds its own."""
 
 
 class Capabilities(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self
 
-from agent_mail_adapter.backends.capabilities import Capabilities, Need
+from agent_mail_adapter.backends.capabilities import Capabilities, Need, ToolNeed
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.storage.bindings import Binding
@@ -200,7 +200,7 @@ class Backend(Protocol):
     def discover(self) -> None:
         """Learn now what a write needs to know of the server."""
 
-    def sources(self, need: Need) -> list[str]:
+    def sources(self, need: Need | ToolNeed) -> list[str]:
         """The tools, resources or commands that the server has for this, the best first."""
 
     def wants_agent_tokens(self) -> bool: ...

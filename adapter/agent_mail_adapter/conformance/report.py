@@ -10,7 +10,7 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from agent_mail_adapter.backends.capabilities import Need
+from agent_mail_adapter.backends.capabilities import Need, ToolNeed
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.mcp.resources import PROBE
@@ -18,6 +18,7 @@ from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Check, Receipt
+from agent_mail_adapter.products.table import PRODUCTS, SLOTS
 from agent_mail_adapter.storage import bindings
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
@@ -44,12 +45,13 @@ def _advertised(backend: McpBackend) -> dict[str, Any]:
 
 def _server(call: Call, binding: Binding) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": binding.mode}
+    needs: list[Need | ToolNeed] = [*Need, PRODUCTS, SLOTS]
     try:
         memory = Memory(call.database(), "")
         with closing(
             open_backend(binding, call.deadline, memory, bindings.load(call.home))
         ) as backend:
-            found["sources"] = {need.name.lower(): backend.sources(need) for need in Need}
+            found["sources"] = {need.name.lower(): backend.sources(need) for need in needs}
             found["capabilities"] = backend.capabilities._asdict()
             if isinstance(backend, McpBackend):
                 found |= _advertised(backend)

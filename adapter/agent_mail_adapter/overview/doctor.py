@@ -240,7 +240,7 @@ def check_jobs(exam: Exam) -> str:
     cannot = [job for job in JOBS if job not in can]
     detail = f"These work here: {listed(can, 20) or 'none'}."
     if cannot:
-        causes = " or to ".join(sorted(lacking))
+        causes = " or to ".join(sorted(need.value for need in lacking))
         detail += f" These do not: {listed(cannot, 20)}. There is no way to {causes}."
     if MAIN_JOBS.keys() & cannot:
         remedy = (

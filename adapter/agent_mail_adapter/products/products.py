@@ -13,6 +13,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.products import tools
+from agent_mail_adapter.products.table import PRODUCTS
 from agent_mail_adapter.products.tools import Product
 from agent_mail_adapter.project.other_projects import mcp_backend
 
@@ -40,7 +41,7 @@ class ProductInboxRequest(AgentRequest):
 def _bus(visit: Visit) -> McpBackend:
     backend = mcp_backend(visit, _FEATURE)
     visit.verify_mailbox()
-    tools.require(backend, "ensure_product", _FEATURE)
+    tools.require(backend, PRODUCTS.tool, _FEATURE)
     return backend
 
 

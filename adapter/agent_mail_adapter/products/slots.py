@@ -15,6 +15,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, re
 from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.products import tools
+from agent_mail_adapter.products.table import SLOTS
 from agent_mail_adapter.products.tools import SlotReservation
 from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.storage.journal import digest
@@ -60,7 +61,7 @@ class _Slot:
         self.visit, self.name = visit, name
         self.backend = mcp_backend(visit, _FEATURE)
         self.me = visit.me().name
-        tools.require(self.backend, "acquire_build_slot", _FEATURE)
+        tools.require(self.backend, SLOTS.tool, _FEATURE)
         kept = visit.memory.get("slot", digest(name)) or []
         self.known = {tuple(row[:2]): _Known(SlotReservation(*row), state) for row, state in kept}
 
@@ -148,7 +149,7 @@ class _Slot:
         return degraded(
             "slot_unproven",
             f"{self.me} has a shared reservation on {self.name}, but the server does not check a "
-            "shared one against others; only --exclusive can be ok.",
+            "shared one against others; only an exclusive one can be ok.",
             slots=self.shown(),
             not_observed=["That nobody holds the slot exclusively."],
         )

@@ -1,6 +1,11 @@
 """This subject's rows of the table of operations."""
 
+from agent_mail_adapter.backends.capabilities import JOBS, ToolNeed
 from agent_mail_adapter.engine.operation import Operation
+
+PRODUCTS = ToolNeed("products", "group projects into products", "ensure_product")
+SLOTS = ToolNeed("slots", "take build slots", "acquire_build_slot")
+JOBS.update(product=(PRODUCTS,), slot=(SLOTS,))
 
 ROWS = (
     Operation(
@@ -49,7 +54,7 @@ ROWS = (
         "slot release",
         "products.slots:SlotRequest:release",
         "write",
-        "Release your lease on a build slot.",
+        "Release your reservation on a build slot.",
         "ama slot release frontend-build",
     ),
 )

@@ -8,7 +8,7 @@ from agent_mail_adapter.backends.am.commands import Am
 from agent_mail_adapter.backends.am.mail import INBOX_CAP, AmMail
 from agent_mail_adapter.backends.am.process import Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
-from agent_mail_adapter.backends.capabilities import AM, Need
+from agent_mail_adapter.backends.capabilities import AM, Need, ToolNeed
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation
 from agent_mail_adapter.models.clock import Deadline, Instant
@@ -60,7 +60,7 @@ class AmBackend(AmMail):
     def discover(self) -> None:
         """Each command's syntax is read when it is first needed."""
 
-    def sources(self, need: Need) -> list[str]:
+    def sources(self, need: Need | ToolNeed) -> list[str]:
         job = self.am.find(_COMMANDS[need]) if need in _COMMANDS else None
         return [f"am {job.words}"] if job else []
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_mail_adapter.backends import archive, contents
-from agent_mail_adapter.backends.capabilities import Need
+from agent_mail_adapter.backends.capabilities import Need, ToolNeed
 from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
 from agent_mail_adapter.backends.mcp.resources import SCHEME
 from agent_mail_adapter.backends.mcp.session import INBOXES, SOURCES
@@ -14,9 +14,10 @@ from agent_mail_adapter.models.outcome import Verdict
 
 class McpBackend(McpMailboxes):
     @understood
-    def sources(self, need: Need) -> list[str]:
+    def sources(self, need: Need | ToolNeed) -> list[str]:
         self.resources.ask_again()
-        return [source.rstrip("/") for source in SOURCES[need] if self._has(source)]
+        possible = SOURCES[need] if isinstance(need, Need) else (need.tool,)
+        return [source.rstrip("/") for source in possible if self._has(source)]
 
     def _has(self, source: str) -> bool:
         if source == INBOXES:
