@@ -91,6 +91,12 @@ def test_a_method_names_its_argument(mail, tmp_path):
     assert named(anyio.run(lambda: awaited.renew([1], extend=1))) == ("extend", "extend_seconds")
 
 
+def test_advice_names_what_the_caller_would_type(mail, capfd):
+    mail.status(), mail.status()
+    assert "; raise limit for older" in mail.audit_list(limit=1).summary
+    assert "; raise --limit for older" in printed("ama audit list --limit 1", capfd)
+
+
 def test_holding_names_its_arguments(mail):
     with pytest.raises(OutcomeError, match=r"renew_up_to must be longer than ttl$"):
         mail.holding(["a"], ttl="1h", renew_up_to="1m", **TERMS).__enter__()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from agent_mail_adapter.audit.entries import EntryFilter, Selection
+from agent_mail_adapter.audit.entries import EntryFilter, Selection, out_of_time
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check, Plain
@@ -51,7 +51,8 @@ def audit_list(call: Call, request: AuditListRequest) -> Verdict:
     newest = [found.entry for found in islice(selection.newest_first(), request.limit + 1)]
     shown = newest[: request.limit][::-1]
     if len(newest) > len(shown):
-        summary = f"Showing the newest {entries_counted(len(shown))}; raise --limit for older ones"
+        advice = f"raise {call.named('limit')} for older ones"
+        summary = f"Showing the newest {entries_counted(len(shown))}; {advice}"
         return selection.verdict(summary, "more_entries", entries=shown)
     return selection.verdict(f"Found {entries_counted(len(shown))}", entries=shown)
 
@@ -63,7 +64,7 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
     malformed, first_fault, head_at = [], "", None
     for row in journal.rows(call.database()):
         if not call.deadline.remaining():
-            return degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
+            return out_of_time(call, f"at entry {row.seq}")
         chain.add(row)
         head_at = row.seq if row.hash == request.head else head_at
         if fault := entry_fault(row.entry):

@@ -92,6 +92,10 @@ class Found(NamedTuple):
     """Of the reservations that it is about."""
 
 
+def out_of_time(call: Call, where: str) -> Verdict:
+    return degraded("timeout", f"Time ran out {where}; raise {call.named('timeout_seconds')}.")
+
+
 class Selection:
     """The entries that pass a filter, read a few at a time. It needs no server."""
 
@@ -129,7 +133,7 @@ class Selection:
         database = self._call.database()
         for row in journal.rows(database, newest_first=newest_first, first=first, last=self._end):
             if not self._call.deadline.remaining():
-                raise degraded("timeout", f"Time ran out at entry {row.seq}; raise --timeout.")
+                raise out_of_time(self._call, f"at entry {row.seq}")
             try:
                 content = json.loads(row.entry)
                 found = self._passing(row, content)

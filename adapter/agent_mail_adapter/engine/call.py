@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 
 from agent_mail_adapter.models.clock import Deadline, Instant
@@ -10,12 +11,16 @@ from agent_mail_adapter.storage import database
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.writes import Write
 
+Names = Mapping[str, str]
+"""What the caller typed for each field, where that is not the schema's name."""
+
 
 class Call:
-    def __init__(self, operation: str, home: str) -> None:
+    def __init__(self, operation: str, home: str, names: Names | None = None) -> None:
         self.id = os.urandom(12).hex()
         self.operation = operation
         self.home = home
+        self._names = names or {}
         self.cleanup = ExitStack()
         """Closed after the receipt is journaled."""
         self.request: Request | None = None
@@ -35,6 +40,10 @@ class Call:
 
     def begin(self, request: Request, deadline: Deadline) -> None:
         self.request, self.agent, self.deadline = request, request.agent, deadline
+
+    def named(self, field: str) -> str:
+        """A field of the request, as this caller would type it."""
+        return self._names.get(field, field)
 
     def database(self) -> sqlite3.Connection:
         if self._database is None:

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.call import Names as Names
 from agent_mail_adapter.engine.operation import Operation, loaded
 from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.site import repository_at, site_of
@@ -26,8 +27,6 @@ from agent_mail_adapter.storage import database, journal, origin
 from agent_mail_adapter.storage.home import state_home
 
 Home = str | os.PathLike[str] | None
-Names = Mapping[str, str]
-"""What the caller typed for each field, where that is not the schema's name."""
 
 COMMAND_LINE: ContextVar[tuple[str, Names]] = ContextVar("command_line")
 """The command that was typed, and its options. Operations that it runs in turn have their own."""
@@ -66,7 +65,7 @@ def execute(
         model, handler = operation.load()
         request = validated(model, fields)
         call.begin(request, deadline or Deadline(request.timeout_seconds))
-        _require_variables(request, typed)
+        _require_variables(call, request)
         if _has_nothing_to_audit(call):
             raise origin.no_journal(call.home)
         with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
@@ -75,7 +74,7 @@ def execute(
             call.not_observed.append("Calls before this journal, which took another's place.")
         return _handled(call, request, handler, operation.afterwards)
 
-    return _conclude(Call(operation.name, state_home(home)), work, typed)
+    return _conclude(Call(operation.name, state_home(home), typed), work, typed)
 
 
 def _handled(
@@ -168,12 +167,12 @@ def _unset_variables(request: Request) -> set[str]:
     return {field for field, name in named if name not in os.environ}
 
 
-def _require_variables(request: Request, names: Names) -> None:
+def _require_variables(call: Call, request: Request) -> None:
     """Before the handler, so that none can repeat or store a secret."""
     cause = "names a variable that is not set; give its name, without $, and export it"
     for field in _unset_variables(request):
         if field == "token_env":
-            raise refused("no_token", f"{names.get(field, field)} {cause}.")
+            raise refused("no_token", f"{call.named(field)} {cause}.")
         raise invalid(field, cause)
 
 

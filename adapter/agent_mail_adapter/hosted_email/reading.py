@@ -48,13 +48,13 @@ class ThreadRequest(_Paged, InboxRequest):
 def inboxes(call: Call, request: InboxesRequest) -> Verdict:
     page = open_service(call).inboxes(**request.query())
     found = f"{len(page.items)} {'inbox' if len(page.items) == 1 else 'inboxes'}"
-    return _page(found, EmailResult(inboxes=page.items, next_page=page.next_page_token))
+    return _page(call, found, EmailResult(inboxes=page.items, next_page=page.next_page_token))
 
 
 def list_messages(call: Call, request: ListRequest) -> Verdict:
     page = open_service(call).messages(request.inbox, labels=request.labels, **request.query())
     result = EmailResult(inbox=request.inbox, messages=page.items, next_page=page.next_page_token)
-    return _page(f"{counted(len(page.items), 'email')} in {request.inbox}", result)
+    return _page(call, f"{counted(len(page.items), 'email')} in {request.inbox}", result)
 
 
 def read(call: Call, request: ReadRequest) -> Verdict:
@@ -70,11 +70,11 @@ def thread(call: Call, request: ThreadRequest) -> Verdict:
     if any(message.thread != request.thread for message in page.items):
         raise degraded("bad_reply", "The email service answered with another thread.")
     result = EmailResult(inbox=request.inbox, messages=page.items, next_page=page.next_page_token)
-    return _page(f"{counted(len(page.items), 'email')} on thread {request.thread}", result)
+    return _page(call, f"{counted(len(page.items), 'email')} on thread {request.thread}", result)
 
 
-def _page(found: str, result: EmailResult) -> Verdict:
+def _page(call: Call, found: str, result: EmailResult) -> Verdict:
     if result.next_page:
-        summary = f"Showing {found}; give next_page as --page for more."
+        summary = f"Showing {found}; give next_page as {call.named('page')} for more."
         return ok(summary, code="more_pages", email=result.content())
     return ok(f"Found {found}.", email=result.content())

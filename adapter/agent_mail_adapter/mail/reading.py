@@ -105,7 +105,9 @@ def inbox(visit: Visit, request: InboxRequest) -> Verdict:
     if complete and len(wanted) <= limit:
         return ok(f"{summary}.", messages=found)
     if complete or (after is None and len(chosen) == limit):
-        more = "there may be older ones" if after is None else f"go on with --after {chosen[-1].id}"
+        more = "there may be older ones"
+        if after is not None:
+            more = f"go on with {visit.call.named('after')} {chosen[-1].id}"
         return ok(f"{summary} shown; {more}.", code="more_mail", messages=found)
     return degraded(
         "inbox_incomplete",

@@ -42,7 +42,8 @@ def abandon(site: Site, request: AbandonRequest) -> Verdict:
                     "nothing_to_abandon",
                     f"Write {write.id} is {write.agent}'s, and is given up only under that name.",
                 )
-    whose = f"{request.agent} has" if request.agent else "Without --agent, there is"
+    unnamed = f"Without {site.call.named('agent')}, there is"
+    whose = f"{request.agent} has" if request.agent else unnamed
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 
 

@@ -200,19 +200,19 @@ def establish(
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
-        key = wanted.project_key or _own_ledger(repository, backend, wanted, memory)
+        key = wanted.project_key or _own_ledger(call, repository, backend, wanted, memory)
         project = backend.project(key)
         if not (project or wanted.project_key):
             _refuse_second_ledger(call, wanted, others)
         if project and project.key != key:
-            raise _slug_taken(key, project.key)
+            raise _slug_taken(call, key, project.key)
         _check_sharing(call, wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
         if not wanted.url:
             project = root_evidence.ledger(call, wanted._replace(project_key=key), project, others)
         project = project or _create(call, backend, wanted, key)
         if project.key != key:
-            raise _slug_taken(key, project.key)
+            raise _slug_taken(call, key, project.key)
         if wanted.url or ledger == "joined":
             _check_archive(call, backend, wanted.storage_root, project.slug)
     if not (os.path.isdir(key) and same_folder(Repository(key).identity, repository.identity)):
@@ -228,7 +228,9 @@ def establish(
     return binding, ledger, project
 
 
-def _own_ledger(repository: Repository, backend: Backend, wanted: Binding, memory: Memory) -> str:
+def _own_ledger(
+    call: Call, repository: Repository, backend: Backend, wanted: Binding, memory: Memory
+) -> str:
     found = [
         each
         for each in spellings(repository, backend, wanted, memory)
@@ -239,22 +241,22 @@ def _own_ledger(repository: Repository, backend: Backend, wanted: Binding, memor
         raise refused(
             "several_ledgers",
             f"This repository has several ledgers on the server: {keys}; choose one with "
-            "--project-key.",
+            f"{call.named('project_key')}.",
         )
     if found and found[0].prefix:
         raise refused(
             "ledger_in_use",
-            f"This repository is on a shared ledger; bind it with --project-key {found[0].key} "
-            f"--prefix {found[0].prefix}.",
+            f"This repository is on a shared ledger; bind it with {call.named('project_key')} "
+            f"{found[0].key} {call.named('prefix')} {found[0].prefix}.",
         )
     return found[0].key if found else repository.main
 
 
-def _slug_taken(key: str, other_key: str) -> Verdict:
+def _slug_taken(call: Call, key: str, other_key: str) -> Verdict:
     return refused(
         "slug_collision",
         f"The server would merge {key} with the different project {other_key}, as both have the "
-        f"slug {slug_of(key)}; bind with a distinct --project-key.",
+        f"slug {slug_of(key)}; bind with a distinct {call.named('project_key')}.",
     )
 
 
@@ -262,12 +264,13 @@ def _refuse_second_ledger(call: Call, wanted: Binding, others: Sequence[Binding]
     for other in others:
         is_near = other.storage_root == wanted.storage_root and os.path.isdir(other.checkout)
         if is_near and clones.share_a_remote(wanted.checkout, other.checkout, call.deadline):
-            prefix = f" --prefix {other.prefix}" if other.prefix else ""
+            prefix = f" {call.named('prefix')} {other.prefix}" if other.prefix else ""
+            option = call.named("project_key")
             raise refused(
                 "clone_is_bound",
                 f"{other.checkout} is a clone of the same repository; join its ledger with "
-                f"--project-key {other.project_key}{prefix}, or keep the two apart with "
-                f"--project-key {wanted.checkout}.",
+                f"{option} {other.project_key}{prefix}, or keep the two apart with "
+                f"{option} {wanted.checkout}.",
             )
 
 
@@ -292,7 +295,7 @@ def _check_sharing(call: Call, wanted: Binding, others: Sequence[Binding]) -> No
             raise refused(
                 "ledger_in_use",
                 f"{other.checkout} already uses the ledger {other.project_key}, and this is no "
-                "clone of it; other repositories share one only with a --prefix each.",
+                f"clone of it; others share one only with a {call.named('prefix')} each.",
             )
 
 

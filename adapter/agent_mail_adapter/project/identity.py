@@ -115,7 +115,7 @@ def _register(visit: Visit, request: RegisterRequest) -> Profile:
             "name_refused",
             f"The server takes only names of its own kind ({naming.SETTING}=strict), so {name} was "
             "not registered; ask for an adjective and noun such as BlueLake, or use "
-            "--generate-name.",
+            f"{visit.call.named('generate_name')}.",
             observed=[failure.summary],
         ) from None
     return _as_asked(visit, name, made)
@@ -147,7 +147,8 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
         raise refused(
             "name_replaced",
             f"The server picks every name itself ({naming.ALWAYS_AUTO}), so {name} was not "
-            "registered; use --generate-name, and work under the name that it gives.",
+            f"registered; use {visit.call.named('generate_name')}, and work under the name that "
+            "it gives.",
         )
     capabilities = visit.backend.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)

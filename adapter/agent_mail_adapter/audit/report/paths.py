@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.audit.entries import PathRules
+from agent_mail_adapter.audit.entries import PathRules, out_of_time
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Verdict, degraded
+from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.patterns.compiled import CompiledSet, has_file_name
 from agent_mail_adapter.patterns.spelling import nfc
 from agent_mail_adapter.storage.repository import Repository, git
@@ -33,7 +33,7 @@ def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str,
     answers = {}
     for name in sorted({*_suggested([*own, *links]), *misleading}):
         if not call.deadline.remaining():
-            raise degraded("timeout", "Time ran out in the path filter; raise --timeout.")
+            raise out_of_time(call, "in the path filter")
         with suppress(Verdict):  # Another client may have stored what `--path` refuses.
             found = (stored.overlapping(pattern) for pattern in rules.asked(name))
             answers[name] = sorted({overlap.index for overlaps in found for overlap in overlaps})
