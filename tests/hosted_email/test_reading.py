@@ -1,6 +1,6 @@
 import pytest
 
-from agent_mail_adapter.hosted_email.models import EmailResult
+from agent_mail_adapter.hosted_email.results import EmailResult
 from tests.hosted_email.mock import INBOX
 from tests.support.team import ends
 

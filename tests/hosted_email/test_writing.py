@@ -7,7 +7,7 @@ import pytest
 
 from agent_mail_adapter.engine import run
 from agent_mail_adapter.hosted_email import sdk
-from agent_mail_adapter.hosted_email.models import EmailResult
+from agent_mail_adapter.hosted_email.results import EmailResult
 from tests.hosted_email.mock import HIDDEN, INBOX
 from tests.support.team import ends
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_mail_adapter.cli.widgets import table, text
-from agent_mail_adapter.hosted_email.models import Email, EmailResult
+from agent_mail_adapter.hosted_email.results import Email, EmailResult
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import (

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.write_log import WriteLog
-from agent_mail_adapter.hosted_email.models import (
+from agent_mail_adapter.hosted_email.results import (
     KEY_IN_USE,
     Draft,
     EmailResult,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.hosted_email.models import EmailResult, InboxRequest, Line, ServiceId
+from agent_mail_adapter.hosted_email.results import EmailResult, InboxRequest, Line, ServiceId
 from agent_mail_adapter.hosted_email.service import open_service
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Value

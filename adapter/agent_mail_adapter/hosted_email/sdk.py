@@ -20,7 +20,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from agent_mail_adapter.backends.mcp.http import Connection
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
-from agent_mail_adapter.hosted_email.models import (
+from agent_mail_adapter.hosted_email.results import (
     KEY_IN_USE,
     Draft,
     Email,

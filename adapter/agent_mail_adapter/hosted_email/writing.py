@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, field_serializer, model_validator
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.hosted_email.models import (
+from agent_mail_adapter.hosted_email.outbox import Made, Outbox
+from agent_mail_adapter.hosted_email.results import (
     MAX_RECIPIENTS,
     Addresses,
     InboxRequest,
     ServiceId,
 )
-from agent_mail_adapter.hosted_email.outbox import Made, Outbox
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import Body, Label, Option, Subject
 from agent_mail_adapter.overview import abandon as giving_up
