@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from agent_mail_adapter.admin.grants import TOKEN_PREFIX
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import execute
@@ -23,7 +24,7 @@ def parser(command: Command) -> Parser:
 def main(command: Command, arguments: Sequence[str]) -> int:
     operation, line = OPERATIONS[command.name], parser(command)
     try:
-        fields = with_environment(line.fields(arguments))
+        fields = with_caller(line.fields(arguments))
     except Verdict as usage:  # It quotes the words, and a misplaced grant must not be journaled.
         cause = re.sub(
             rf"{TOKEN_PREFIX}\w+", "[grant]", cast(Any, usage.fields["errors"])[0]["cause"]

@@ -5,18 +5,18 @@ import io
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from agent_mail_adapter.cli.caller import ENVIRONMENT, inherited_by
 from agent_mail_adapter.engine.run import COMMAND_LINE
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import MAX_REQUEST_BYTES, Option, Request
 from agent_mail_adapter.models.wording import counted, listed
 
-ENVIRONMENT = {"project": "AMA_PROJECT", "agent": "AGENT_NAME"}
 _FILE_SUFFIX = ":file"
 
 
@@ -53,7 +53,7 @@ class Parser(argparse.ArgumentParser):
         fields = {name: field for name, field in model.model_fields.items() if name not in omit}
         common = self.add_argument_group("common options")
         for name, field in fields.items():
-            variable = _inherited(model).get(name)
+            variable = inherited_by(model).get(name)
             is_common = name in Request.model_fields and (variable or name not in ENVIRONMENT)
             _add_field(common if is_common else self, name, field, variable)
 
@@ -160,19 +160,6 @@ def _add_field(
     if option.from_file:
         text = f"Read {option.flag} from a UTF-8 file, or from standard input with -."
         parser.add_argument(option.from_file, dest=name + _FILE_SUFFIX, metavar="F", help=text)
-
-
-def _inherited(model: type[BaseModel]) -> dict[str, str]:
-    never = getattr(model, "never_inherited", ())
-    return {name: variable for name, variable in ENVIRONMENT.items() if name not in never}
-
-
-def with_environment(fields: Mapping[str, Any], model: type[BaseModel] = Request) -> dict[str, Any]:
-    """Fill in the project and the agent, unless the request chooses its identity another way."""
-    inherited = {name: os.environ.get(variable) for name, variable in _inherited(model).items()}
-    if fields.get("generate_name") or fields.get("identity"):
-        inherited.pop("agent", None)
-    return {name: value for name, value in inherited.items() if value} | dict(fields)
 
 
 def read_bytes(field: str, path: str) -> bytes:

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from agent_mail_adapter.audit.commands import entries_counted
 from agent_mail_adapter.audit.entries import EntryFilter, Selection
-from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
@@ -50,7 +51,7 @@ def parser(command: Command) -> Parser:
 def main(command: Command, arguments: Sequence[str]) -> int:
     operation = Operation(command.name, _TARGET, "read", command.summary, command.example)
     try:
-        fields = with_environment(parser(command).fields(arguments), ExportRequest)
+        fields = with_caller(parser(command).fields(arguments), ExportRequest)
         receipt = execute(operation, fields)
     except Verdict as usage_error:
         receipt = record(command.name, usage_error)

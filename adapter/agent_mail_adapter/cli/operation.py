@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agent_mail_adapter.cli.arguments import Parser, read_request, with_environment
+from agent_mail_adapter.cli.arguments import Parser, read_request
+from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import execute
@@ -36,7 +37,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
             line.names.pop(name, None)
         fields = _merged(request, fields)
     operation = OPERATIONS[command.name]
-    fields = with_environment(fields, operation.load()[0])
+    fields = with_caller(fields, operation.load()[0])
     if command.name == "status" and fields.pop("watch", False):
         from agent_mail_adapter.cli.board import watch
 

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field
 from agent_mail_adapter.audit.entries import EntryFilter
 from agent_mail_adapter.audit.report.page import MARK, page
 from agent_mail_adapter.audit.report.timeline import Timeline
-from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
@@ -91,5 +92,5 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    fields = with_environment(parser(command).fields(arguments), ReportRequest)
+    fields = with_caller(parser(command).fields(arguments), ReportRequest)
     return show(execute(ROW, fields), arguments)

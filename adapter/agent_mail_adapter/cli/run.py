@@ -17,7 +17,8 @@ from typing import Any
 
 import psutil
 
-from agent_mail_adapter.cli.arguments import ENVIRONMENT, Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import ENVIRONMENT, with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import record
@@ -157,7 +158,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     with ExitStack() as opened:
         stream = sys.stderr
         try:
-            fields = with_environment(parser(command).fields(options), HoldRequest)
+            fields = with_caller(parser(command).fields(options), HoldRequest)
             if (path := fields.pop("receipt", None)) is not None:
                 try:
                     stream = opened.enter_context(open(path, "w", encoding="utf-8"))

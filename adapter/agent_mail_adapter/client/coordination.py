@@ -52,6 +52,10 @@ class Coordination(Calls[Result]):
         profile = {"program": program, "model": model, "task": task}
         return self._call("register", **profile, generate_name=generate_name, worktree=worktree)
 
+    def whoami(self) -> Result:
+        """Show this client's agent, or else the writer that is recorded for its worktree."""
+        return self._call("whoami")
+
     def agent_token(self, *, token_env: str, agent: str | None = None) -> Result:
         """Hand over the token of an agent that another client registered, by a variable's name."""
         return self._call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))

@@ -133,9 +133,9 @@ def _is_firing(arguments: Sequence[str]) -> bool:
         return True
     with suppress(Exception):
         from agent_mail_adapter.hooks.command import parser
-        from agent_mail_adapter.hooks.table import HOOK
+        from agent_mail_adapter.hooks.table import EVENT, HOOK
 
-        return not parser(HOOK).asks_for_help(arguments)
+        return not parser(EVENT if "event" in arguments[:1] else HOOK).asks_for_help(arguments)
     return True
 
 

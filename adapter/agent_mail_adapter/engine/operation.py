@@ -18,9 +18,11 @@ class Operation(NamedTuple):
     example: str
     afterwards: str = ""
     """`module:function`, which may add to the verdict of a handler that takes a `Visit`."""
+    given: "tuple[type[Request], Callable[[Any, Any], Verdict]] | None" = None
+    """The model and the handler, in place of a `target`."""
 
     def load(self) -> "tuple[type[Request], Callable[[Any, Any], Verdict]]":
-        model, handler = loaded(self.target)
+        model, handler = self.given or loaded(self.target)
         return model, handler
 
 

@@ -38,6 +38,7 @@ _CAUSES = {
     "tuple_type": "must be a list",
     "model_type": "must be an object",
 }
+_SANDBOX_VARIABLES = ("SANDBOX_RUNTIME", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
 _WHOLE_REQUEST = "request"
 # After these words, as in "one project", a field's name is a plain noun.
 _MENTION = r"(?<!\ba )(?<!\bone )(?<!\bits )(?<![.-])\b\w+"
@@ -202,7 +203,21 @@ def _conclude(
             raise Interrupted(receipt) from interruption
         except Exception as error:
             receipt = _receipt(call, _failure(call, error), started)
-        return _journaled(call, receipt)
+        return _journaled(call, _blaming_a_sandbox(call, receipt))
+
+
+def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
+    """There the state folder is read-only and the server seems down, which would mislead."""
+    if call.wrote or not any(map(os.environ.get, _SANDBOX_VARIABLES)):
+        return receipt
+    if os.access(call.home, os.W_OK) and receipt.code != "unreachable":
+        return receipt
+    summary = (
+        "This shell runs in the coding client's sandbox, which keeps `ama` from its state folder "
+        "or the server, so nothing was done; use the MCP tools of `ama`, which run outside it."
+    )
+    verdict = Verdict(Outcome.UNAVAILABLE, "sandboxed", summary, observed=[receipt.summary])
+    return _receipt(call, verdict, receipt.started_at.timestamp())
 
 
 def _failure(call: Call, error: Exception) -> Verdict:

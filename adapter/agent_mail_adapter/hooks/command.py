@@ -4,31 +4,28 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import repository_at, site_of
-from agent_mail_adapter.hooks.clients import CLIENTS
-from agent_mail_adapter.hooks.events import edits_in, read_event
-from agent_mail_adapter.hooks.judge import HookRequest, files_of, judge
+from agent_mail_adapter.hooks.events import edits_in
+from agent_mail_adapter.hooks.judge import HookRequest, JournaledEdit, files_of, judge
 from agent_mail_adapter.hooks.reasons import reason_for
-from agent_mail_adapter.hooks.table import HOOK
+from agent_mail_adapter.hooks.standard_input import read_event
+from agent_mail_adapter.hooks.table import EVENT, HOOK
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.receipt import Plain
-from agent_mail_adapter.models.wording import printable
-
-
-class _Firing(HookRequest):
-    """The request as the journal keeps it, so that an audit by path finds the edit."""
-
-    paths: tuple[Plain, ...]
+from agent_mail_adapter.project.coding_clients import CLIENTS
 
 
 def parser(command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
-    built.add_model(HookRequest)
+    if command is EVENT:
+        built.add_argument("--client", metavar="|".join(CLIENTS), help="Whose event this reads.")
+    else:
+        built.add_model(HookRequest)
     return built
 
 
@@ -49,8 +46,11 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         found = read_event()
         report(reading=False)
         # The denial must suit the client that is asking, even where --client is wrong.
-        if found.get("hook_event_name") in [client.event for client in CLIENTS.values()]:
-            report(event=found["hook_event_name"])
+        asking = (
+            n for n, c in CLIENTS.items() if c.event("before") == found.get("hook_event_name")
+        )
+        if client := next(asking, None):
+            report(client=client)
         return found
 
     def handle(call: Call, request: HookRequest) -> Verdict:
@@ -60,21 +60,18 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         edits = edits_in(given, request.client)
         site = edits and site_of(call, repository_at(request.project))
         files = files_of(site, edits, request.require) if site else {}
-        paths = tuple(printable(name) for group in files.values() for name in group)
-        call.request = _Firing.model_construct(**dict(request), paths=paths)
+        call.request = JournaledEdit.of(request, files)
         verdict, checkout, patterns = judge(call, request, files, given.get("cwd"))
         return verdict
 
-    class Hook(Operation):
-        def load(self) -> tuple[type[HookRequest], Callable[[Call, HookRequest], Verdict]]:
-            return HookRequest, handle
-
     try:
         fields = with_environment(parser(HOOK).fields(arguments), HookRequest)
-        receipt = execute(Hook(HOOK.name, "", "read", HOOK.summary, HOOK.example), fields)
+        receipt = execute(
+            Operation(HOOK.name, "", "read", "", "", given=(HookRequest, handle)), fields
+        )
     except Verdict as usage_error:
         receipt = record("hook", usage_error)
-    reason = reason_for(receipt, checkout, patterns)
+    reason = reason_for(receipt, patterns, checkout=checkout)
     if not was_read:
         report(reason=reason)
         with suppress(Verdict, OSError):

@@ -1,6 +1,5 @@
-"""Reads a client's event, and finds the files that it is about to change."""
+"""Finds the files that a client's tool is about to change."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -8,11 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from agent_mail_adapter.hooks.clients import CLIENTS
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.patterns import windows
+from agent_mail_adapter.project.coding_clients import CLIENTS
 
-MAX_EVENT_BYTES = 64 << 20
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)")
 
 
@@ -24,29 +22,15 @@ class Edit(NamedTuple):
     """False for a name that only another release of the client would write to."""
 
 
-def read_event() -> dict[str, Any]:
-    if os.isatty(0):
-        raise invalid("event", "is read from standard input; see `ama hook settings --help`")
-    with open(0, "rb", closefd=False) as stream:
-        content = stream.read(MAX_EVENT_BYTES + 1)
-    if len(content) > MAX_EVENT_BYTES:
-        raise invalid("event", "is over the 64 MiB that an event may have")
-    try:
-        event = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise invalid("event", f"is not JSON ({error})") from None
-    if not isinstance(event, dict):
-        raise invalid("event", "must be one JSON object")
-    return event
-
-
 def edits_in(event: dict[str, Any], client: str) -> list[Edit]:
     """With absolute paths. There are none for a tool that edits nothing."""
     expected, tool = CLIENTS[client], _text(event, "tool_name")
-    if event.get("hook_event_name", expected.event) != expected.event:
-        raise invalid("event", f"is not the {expected.event} that --client {client} expects")
-    if tool not in expected.tools:
-        if any(tool in other.tools for other in CLIENTS.values()):
+    if event.get("hook_event_name", expected.event("before")) != expected.event("before"):
+        raise invalid(
+            "event", f"is not the {expected.event('before')} that --client {client} expects"
+        )
+    if tool not in expected.edit_tools:
+        if any(tool in other.edit_tools for other in CLIENTS.values()):
             raise invalid("event", f"has the tool {tool}, which --client {client} does not have")
         return []
     given = event.get("tool_input")

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from agent_mail_adapter.cli.arguments import Parser, read_bytes, with_environment
+from agent_mail_adapter.cli.arguments import Parser, read_bytes
+from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
@@ -155,7 +156,7 @@ def _checked(fields: dict[str, Any]) -> Receipt:
             return record(row.name, error if isinstance(error, Verdict) else failure)
         places = [{"project": os.getcwd()}]
     for place in places:
-        receipt = execute(row, with_environment(place | fields))
+        receipt = execute(row, with_caller(place | fields))
         if receipt.outcome is not Outcome.OK:
             break
     return receipt

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -11,11 +11,13 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.hooks.clients import DEFAULT_SECONDS, ClientName
 from agent_mail_adapter.hooks.events import Edit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
+from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Option, Request, Seconds
+from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
+from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
 from agent_mail_adapter.project.worktrees import checkout_of, writer_in
 from agent_mail_adapter.reservations.check import Requirement, check_files
 from agent_mail_adapter.reservations.listings import look
@@ -24,7 +26,7 @@ _MOST_ADVISED = 20
 
 
 class HookRequest(Request):
-    client: ClientName = Field(description="Whose event this reads.")
+    client: Literal["claude", "codex", "gemini"] = Field(description="Whose event this reads.")
     require: Requirement = Field(
         description="held: the agent must hold the file. "
         "unclaimed: no other agent may hold it exclusively."
@@ -36,6 +38,19 @@ class HookRequest(Request):
 
 Files = dict[tuple[str, Requirement], list[str]]
 """Relative names, by their checkout and what is required of them."""
+
+
+class JournaledEdit(Request):
+    """The request as the journal keeps it, so that an audit by path finds the edit."""
+
+    client: Plain | None = None
+    require: Plain | None = None
+    paths: tuple[Plain, ...]
+
+    @classmethod
+    def of(cls, request: Request, files: Files) -> "JournaledEdit":
+        paths = tuple(printable(name) for group in files.values() for name in group)
+        return cls.model_construct(**dict(request), paths=paths)
 
 
 def _touched(edit: Edit, require: Requirement) -> Iterator[tuple[str, Requirement]]:
@@ -59,8 +74,8 @@ def files_of(site: Site, edits: Sequence[Edit], require: Requirement) -> Files:
     return files
 
 
-def _advised(visit: Visit, name: str, folder: object) -> str:
-    """The pattern for this file that a denial tells the agent to reserve or wait for."""
+def pattern_for(visit: Visit, name: str, folder: object) -> str:
+    """The pattern for this file that a claim takes, or a denial tells the agent to ask for."""
     pattern, path = as_typed(name), visit.paths.on_ledger(name)
     if visit.paths.tree().exists(path):
         return pattern
@@ -97,7 +112,7 @@ def judge(
             links = [name for name in names if os.path.islink(os.path.join(top, name))]
             verdict = check_files(visit, names, require, removed=links)  # Their targets are listed.
             denied = [] if verdict.outcome is Outcome.OK else names
-            patterns = [_advised(visit, name, folder) for name in denied[:_MOST_ADVISED]]
+            patterns = [pattern_for(visit, name, folder) for name in denied[:_MOST_ADVISED]]
         if verdict.outcome is Outcome.CONFLICT or worst[0].outcome is Outcome.OK:
             worst, call.agent = (verdict, top, patterns), agent
         if verdict.outcome is Outcome.CONFLICT:

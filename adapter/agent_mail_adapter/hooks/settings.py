@@ -8,18 +8,18 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from agent_mail_adapter.cli.arguments import with_environment
+from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import repository_at
-from agent_mail_adapter.hooks.clients import CLIENTS, denial, unchecked
 from agent_mail_adapter.hooks.command import parser
 from agent_mail_adapter.hooks.judge import HookRequest
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.patterns import windows
+from agent_mail_adapter.project.coding_clients import CLIENTS, denial, unchecked
 
 _TARGET = "hooks.settings:HookRequest:print_settings"
 _CLIENT_PATIENCE_SECONDS = 10
@@ -40,7 +40,7 @@ def command_line(client: str, words: Sequence[str], home: str | None) -> str:
 
 def _for_sh(client: str, words: Sequence[str], home: str | None) -> str:
     setting = f"AMA_HOME={shlex.quote(home)} " if home else ""
-    last_resort = denial(CLIENTS[client].event, unchecked("ama did not run."))
+    last_resort = denial(CLIENTS[client], unchecked("ama did not run."))
     return f"{setting}{shlex.join(words)} || echo {shlex.quote(last_resort)}"
 
 
@@ -80,10 +80,10 @@ def print_settings(call: Call, request: HookRequest) -> Verdict:
         "timeout": seconds * client.timeout_units_per_second,
         **dict(client.more_settings),
     }
-    entry = {"matcher": f"^({'|'.join(client.tools)})$", "hooks": [hook]}
-    print(json.dumps({"hooks": {client.event: [entry]}}, indent=2), flush=True)
+    entry = {"matcher": f"^({'|'.join(client.edit_tools)})$", "hooks": [hook]}
+    print(json.dumps({"hooks": {client.event("before"): [entry]}}, indent=2), flush=True)
     approval = f", then {client.last_step}" if client.last_step else ""
-    return ok(f"Merge these settings into {client.settings_file}{approval}.")
+    return ok(f"Merge these settings into {client.project_settings}{approval}.")
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:

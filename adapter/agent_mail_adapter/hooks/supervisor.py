@@ -10,45 +10,56 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from agent_mail_adapter.hooks.clients import CLIENTS, DEFAULT_SECONDS, denial, unchecked
+from agent_mail_adapter.hooks.standard_input import read_event
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project.coding_clients import CLIENTS, DEFAULT_SECONDS, denial, unchecked
+from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.storage.setups import Setup
 
 _OVERTIME_SECONDS = 0.5
 _JOURNAL_SECONDS = 0.5
+_LAST_HOOK_SECONDS = 2.0
 _TICK_SECONDS = 0.1
 _BLOCKING_STATUS = 2
 
 
-def _check(arguments: Sequence[str], pipe: int) -> None:
-    """Report `seconds`, `reading` and `event` on the way, and then `reason`: None for a pass."""
+Work = Callable[[Callable[..., None]], None]
+"""It is given `report`, by which it tells the facts that the answer is made from."""
+
+
+def _work(work: Work, pipe: int) -> None:
     with open(pipe, "w", buffering=1, encoding="ascii") as reports:
 
         def report(**facts: object) -> None:
             reports.write(json.dumps(facts) + "\n")
 
         try:
-            from agent_mail_adapter.hooks.command import decide
-
-            report(reason=decide(arguments, report))
+            work(report)
         except KeyboardInterrupt:
             pass
         except BaseException as error:
             report(reason=unchecked(f"The hook has a bug or a broken installation: {error!r}."))
 
 
-def _start(arguments: Sequence[str], pipe: int) -> int | None:
+def _start(work: Work, pipe: int, *, outlives: bool) -> int | None:
     if not hasattr(os, "fork"):
-        threading.Thread(target=_check, args=(arguments, pipe), daemon=True).start()
+        threading.Thread(target=_work, args=(work, pipe), daemon=True).start()
         return None
     if worker := os.fork():
         os.close(pipe)
         return worker
     try:
+        if outlives:
+            os.setsid()
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         os.dup2(2, 1)  # Stray output would spoil the answer.
-        _check(arguments, pipe)
+        _work(work, pipe)
     finally:
         os._exit(0)
 
@@ -59,21 +70,25 @@ def _listen(pipe: int, facts: dict[str, Any]) -> None:
             facts.update(json.loads(line))
 
 
-def _reason(arguments: Sequence[str], facts: dict[str, Any]) -> str | None:
-    began = time.monotonic()
-    reading, writing = os.pipe()
-    worker = _start(arguments, writing)
-    listener = threading.Thread(target=_listen, args=(reading, facts), daemon=True)
-    listener.start()
+def _reason(work: Work, facts: dict[str, Any], *, outlives: bool = False) -> str | None:
+    """Why to deny an edit. Only work that reports `reason=None` lets it pass."""
+    began, worker, listener = time.monotonic(), None, None
     try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        reading, writing = os.pipe()
+        worker = _start(work, writing, outlives=outlives)
+        listener = threading.Thread(target=_listen, args=(reading, facts), daemon=True)
+        listener.start()
         while listener.is_alive():
             if time.monotonic() > began + facts["seconds"] + _OVERTIME_SECONDS:
                 why = ", because standard input did not end" if facts.get("reading") else ""
                 late = f"The hook did not finish within {facts['seconds']:g} s{why}."
                 return facts.get("reason") or unchecked(late)
             listener.join(_TICK_SECONDS)
+    except BaseException as error:
+        return unchecked(f"The hook was stopped: {error!r}.")
     finally:
-        if worker and listener.is_alive():
+        if worker and listener and listener.is_alive() and not outlives:
             os.kill(worker, signal.SIGTERM)
             listener.join(_JOURNAL_SECONDS)
             os.kill(worker, signal.SIGKILL)
@@ -81,22 +96,89 @@ def _reason(arguments: Sequence[str], facts: dict[str, Any]) -> str | None:
     return reason
 
 
-def supervise(arguments: Sequence[str]) -> NoReturn:
-    words = [part.lower() for argument in arguments for part in argument.split("=")]
-    event = next((CLIENTS[word].event for word in words if word in CLIENTS), None)
-    facts: dict[str, Any] = {"seconds": DEFAULT_SECONDS, "event": event}
-    with suppress(ValueError, IndexError):  # The check reads it properly, once it has loaded.
-        facts["seconds"] = min(DEFAULT_SECONDS, float(words[words.index("--timeout") + 1]))
-    try:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        reason = _reason(arguments, facts)
-    except BaseException as error:
-        reason = unchecked(f"The hook was stopped: {error!r}.")
-    if reason is None:
-        os._exit(0)  # Silence, because an explicit "allow" would skip the user's own prompt.
+def _deny(client: str | None, reason: str) -> NoReturn:
     with suppress(OSError):
-        if facts["event"]:
-            print(denial(facts["event"], reason), flush=True)
+        if client:
+            print(denial(CLIENTS[client], reason), flush=True)
             os._exit(0)
         print(reason, file=sys.stderr, flush=True)
     os._exit(_BLOCKING_STATUS)
+
+
+def supervise(arguments: Sequence[str]) -> NoReturn:
+    words = [part.lower() for argument in arguments for part in argument.split("=")]
+    client = next((word for word in words if word in CLIENTS), None)
+    if words[:1] == ["event"] and client:
+        _supervise_event(client)
+    facts: dict[str, Any] = {"seconds": DEFAULT_SECONDS, "client": client}
+    with suppress(ValueError, IndexError):  # The check reads it properly, once it has loaded.
+        facts["seconds"] = min(DEFAULT_SECONDS, float(words[words.index("--timeout") + 1]))
+
+    def work(report: Callable[..., None]) -> None:
+        from agent_mail_adapter.hooks.command import decide
+
+        report(reason=decide(arguments, report))
+
+    if reason := _reason(work, facts):
+        _deny(facts["client"], reason)
+    os._exit(0)  # Silence, because an explicit "allow" would skip the user's own prompt.
+
+
+def _named_file(event: dict[str, Any]) -> str | None:
+    given = event.get("tool_input")
+    path = given.get("file_path", given.get("notebook_path")) if isinstance(given, dict) else None
+    return (
+        os.path.join(str(event.get("cwd")), os.path.expanduser(path))
+        if isinstance(path, str)
+        else None
+    )
+
+
+def _mentions(event: dict[str, Any], chosen: Sequence[Setup]) -> bool:
+    """Whether a command or a patch from elsewhere may lead into a repository that was set up."""
+    given = event.get("tool_input")
+    text = (
+        str(given.get("command", "")) + str(given.get("dir_path", ""))
+        if isinstance(given, dict)
+        else ""
+    )
+    tops = (top for setup in chosen for top in Repository(setup.repository).worktrees())
+    return any(os.path.basename(top) in text for top in tops)
+
+
+def _supervise_event(client: str) -> NoReturn:
+    """Clients fire this hook in every folder, so outside a set-up it loads nothing more."""
+    home, chosen = state_home(), list[Setup]()
+    try:
+        chosen = [setup for setup in setups.load(home) if client in setup.clients]
+        event = read_event()
+    except (Verdict, OSError) as error:
+        print(f"ama hook: {error}", file=sys.stderr, flush=True)
+        os._exit(_BLOCKING_STATUS if setups.around(chosen, os.getcwd()) else 1)
+    moment = CLIENTS[client].events.get(str(event.get("hook_event_name")))
+    is_here = bool(setups.around(chosen, str(event.get("cwd") or os.getcwd())))
+    is_edit = moment == "before" and event.get("tool_name") in CLIENTS[client].edit_tools
+    file = _named_file(event) if is_edit else None
+    guards = is_edit and bool(setups.around(chosen, os.path.dirname(file)) if file else is_here)
+    guards = guards or bool(file and setups.around(chosen, os.path.realpath(file)))
+    is_near = moment == "end" or (moment == "before" and _mentions(event, chosen))
+    if not (chosen and moment and (is_here or guards or is_near)):
+        os._exit(0)
+
+    def work(report: Callable[..., None]) -> None:
+        from agent_mail_adapter.hooks.firing import Firing
+        from agent_mail_adapter.hooks.session_hook import answer
+
+        report(output=answer(Firing(client, event, home, chosen, report)), reason=None)
+
+    # A client gives its last hook a second or two, so the releases go on without it.
+    seconds = DEFAULT_SECONDS if moment != "end" else _LAST_HOOK_SECONDS if is_here else -1
+    facts: dict[str, Any] = {"seconds": seconds, "guards": guards}
+    if (reason := _reason(work, facts, outlives=moment == "end")) and facts["guards"]:
+        _deny(client, reason)
+    with suppress(OSError):
+        if output := facts.get("output"):
+            print(output, flush=True)
+        elif reason and moment != "end":
+            print("ama hook: this event could not be handled; run `ama doctor`.", file=sys.stderr)
+    os._exit(0)

@@ -8,8 +8,15 @@ HOOK = Command(
     "Block an agent's edit of a reserved file, as a client's hook; fails closed.",
     "ama hook --client claude --require unclaimed < event.json",
 )
+EVENT = Command(
+    "hook event",
+    "hooks.command",
+    "Handle one event of a client's session, as `ama-admin setup` installs it.",
+    "ama hook event --client claude < event.json",
+)
 ROWS = (
     HOOK,
+    EVENT,
     Command(
         "hook settings",
         "hooks.settings",

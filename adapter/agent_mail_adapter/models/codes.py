@@ -37,6 +37,11 @@ CODES_BY_SUBJECT = {
             "This host failed the call, for example on a file that it could not read.",
             "Mend what the summary names.",
         ),
+        "sandboxed": Row(
+            "unavailable",
+            "The coding client's sandbox keeps `ama` from its state folder or the server.",
+            "Use the tools of `ama serve`, which runs outside the sandbox.",
+        ),
         "damaged_state": Row(
             "refused",
             "A file that the adapter keeps cannot be read.",
@@ -646,8 +651,8 @@ CODES_BY_SUBJECT = {
         "bypassed": Row("skipped", "The guard was told to let this pass."),
         "no_identity": Row(
             "refused",
-            "It is not known which agent writes in this folder.",
-            "Set `AGENT_NAME`, or register with `--worktree`.",
+            "It is not known which agent is calling, or writes in this folder.",
+            "Run `ama-admin setup`, set `AGENT_NAME`, or register with `--worktree`.",
         ),
         "not_fetched": Row(
             "refused",

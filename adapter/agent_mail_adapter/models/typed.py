@@ -178,6 +178,7 @@ Code = Literal[
     "root_not_writable",
     "same_mailbox",
     "sandbox_failed",
+    "sandboxed",
     "second_owner",
     "server_ended",
     "server_error",

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -51,6 +51,8 @@ class ProfileTerms(Value):
 
 
 class RegisterRequest(ProfileTerms, Request):
+    needs_a_name: ClassVar[bool] = True
+
     generate_name: Flag = Field(False, description="Let the server pick a new name.")
 
     @model_validator(mode="after")

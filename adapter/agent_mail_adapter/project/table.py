@@ -18,6 +18,13 @@ ROWS = (
         "ama register --agent BlueLake --program claude-code --model opus",
     ),
     Operation(
+        "whoami",
+        "project.callers:WhoamiRequest:whoami",
+        "write",
+        "Show your name. A running agent that has none yet is given one.",
+        "ama whoami",
+    ),
+    Operation(
         "agent-token",
         "project.identity:AgentTokenRequest:agent_token",
         "write",

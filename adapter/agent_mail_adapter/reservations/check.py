@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -25,6 +25,8 @@ Requirement = Literal["held", "unclaimed"]
 
 
 class CheckRequest(Request):
+    needs_a_name: ClassVar[bool] = True
+
     paths: Annotated[tuple[Pattern, ...], Option(metavar="PATH", positional=True)] = Field(
         (), max_length=MAX_PATHS, description="Git pathspecs, relative to the project."
     )

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agent_mail_adapter.cli.arguments import Parser, with_environment
+from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import record, validated

@@ -1,5 +1,6 @@
 """This host's processes. One that cannot be read never hides the others."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +9,7 @@ import psutil
 
 # On macOS, psutil lets the last three out for a process that is protected or just ending.
 UNREADABLE = (psutil.Error, OSError, SystemError, RuntimeError)
+_SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd", "powershell", "pwsh"}
 
 
 def every_process() -> Iterator[psutil.Process]:
@@ -38,3 +40,56 @@ def _children_by_parent() -> dict[int, list[psutil.Process]]:
                 if parent := process.parent():
                     children[parent.pid].append(process)
     return children
+
+
+def _namespace() -> str:
+    """A container that shares the state folder has other processes under the same ids."""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return ""
+
+
+def _identity(process: psutil.Process) -> str:
+    """Not the same for a later process with this id. Setting the clock does not change it."""
+    started = process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+    return f"{process.pid} {started:.1f} {_namespace()}"
+
+
+def _above() -> Iterator[psutil.Process]:
+    with suppress(*UNREADABLE):
+        process = psutil.Process().parent()
+        while process:
+            yield process
+            process = process.parent()
+
+
+def ancestors() -> Iterator[tuple[str, str]]:
+    """The identity and command line of each process above this one, the nearest first."""
+    for process in _above():
+        with suppress(*UNREADABLE):
+            yield _identity(process), " ".join(process.cmdline())
+
+
+def client_above() -> str | None:
+    """The identity of the process that started this one, through any shell and any `ama`."""
+    own = psutil.Process().cmdline()
+    for process in _above():
+        with suppress(*UNREADABLE):
+            name = os.path.splitext(process.name().lower())[0]
+            if name not in _SHELLS and process.cmdline()[-3:] != own[-3:]:
+                return _identity(process)
+    return None
+
+
+def has_ended(identity: str) -> bool:
+    """Only where this process can see that."""
+    pid, _, namespace = identity.split(" ")
+    if namespace != _namespace():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        return _identity(process) != identity or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except UNREADABLE:
+        return False

@@ -1,0 +1,162 @@
+"""Judging an edit of a session, by a tool or by its shell, and claiming the files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.polling import another_visit
+from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.hooks.events import Edit, edits_in
+from agent_mail_adapter.hooks.firing import Firing
+from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
+from agent_mail_adapter.hooks.reasons import quoted, reason_for
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.receipt import Conflict
+from agent_mail_adapter.models.request import MAX_PATHS, Request
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
+from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.reservations import claims
+from agent_mail_adapter.reservations.check import check_files
+from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.storage.setups import Setup
+
+
+def denial_reason(firing: Firing) -> str | None:
+    try:
+        edits = list(_edits(firing))
+    except Verdict as unreadable:
+        is_here = setups.around(firing.chosen, firing.folder)
+        return reason_for(record("hook", unreadable, home=firing.home), []) if is_here else None
+    places: dict[str, tuple[Setup, str]] = {}
+    for edit in edits:
+        for path in (edit.path, os.path.realpath(edit.path)):
+            if found := setups.around(firing.chosen, os.path.dirname(path)):
+                places.setdefault(found[0].repository, found)
+    firing.report(guards=bool(places))
+    reasons = (_Judgement(firing, *place, edits).reason() for place in places.values())
+    return next(filter(None, reasons), None)
+
+
+def _edits(firing: Firing) -> Iterator[Edit]:
+    given = firing.event.get("tool_input")
+    if firing.event.get("tool_name") != firing.client.shell_tool:
+        yield from edits_in(firing.event, firing.client_name)
+    elif isinstance(given, dict) and isinstance(given.get("command"), str):
+        from agent_mail_adapter.hooks.shell_edits import edits_in_command
+
+        folder = os.path.join(firing.folder, str(given.get("dir_path") or ""))
+        for edit in edits_in_command(given["command"], os.path.normpath(folder)):
+            if not edit.whole_folder:
+                yield Edit(edit.path, edit.removes)
+            elif setups.around(firing.chosen, edit.path):
+                yield from _edits_below(edit.path, removes=edit.removes)
+
+
+def _edits_below(folder: str, *, removes: bool) -> list[Edit]:
+    """Removing a folder touches all that git would miss, and restoring it only what has changed."""
+    which = ("--cached", "--others", "--exclude-standard") if removes else ("--modified",)
+    try:
+        names = os.fsdecode(git(folder, "ls-files", "-z", *which, timeout=DEFAULT_SECONDS))
+    except OSError:  # As for a folder that is not there. What cannot be judged passes.
+        return []
+    return [Edit(os.path.join(folder, name), removes=True) for name in names.split("\0") if name]
+
+
+class _Judgement:
+    """Of the edits in one repository."""
+
+    def __init__(self, firing: Firing, setup: Setup, top: str, edits: Sequence[Edit]) -> None:
+        self._firing, self._setup, self._top, self._edits = firing, setup, top, edits
+        self._patterns: list[str] = []
+        self._parent: str | None = None
+
+    def reason(self) -> str | None:
+        row = Operation("hook", "", "read", "", "", given=(Request, self._handle))
+        fields = {"project": self._top, "timeout_seconds": DEFAULT_SECONDS}
+        receipt = execute(row, fields, home=self._firing.home)
+        return reason_for(receipt, self._patterns, parent=self._parent)
+
+    def _handle(self, site: Site, request: Request) -> Verdict:
+        call, session = site.call, self._firing.session_in(site)
+        self._parent = (parent := sessions.load(site, session.parent)) and parent.name
+        # `held` marks the files that are really written, and so are claimed.
+        files = files_of(site, self._edits, "held")
+        call.request = JournaledEdit.of(request, files)
+        try:
+            verdict = self._judged(site, request, session, files)
+        except Verdict as failure:
+            if failure.code != "not_registered":
+                raise
+            return self._judged(site, request, session._replace(is_registered=False), files)
+        if verdict.outcome is Outcome.CONFLICT and _free_the_dead(site, verdict):
+            return self._judged(site, request, self._firing.session_in(site), files)
+        return verdict
+
+    def _judged(self, site: Site, request: Request, session: Session, files: Files) -> Verdict:
+        call, name = site.call, session.name
+        if files and not session.is_registered:
+            from agent_mail_adapter.project.callers import register_session
+
+            name = register_session(session, self._top, call.home, call.deadline)
+        asked = request.model_copy(update={"agent": name})
+        unclaimed: Files = {}
+        for (top, _), names in files.items():
+            unclaimed.setdefault((top, "unclaimed"), []).extend(names)
+        verdict, _, self._patterns = judge(call, asked, unclaimed, self._firing.folder)
+        for (top, require), names in files.items():
+            if verdict.outcome is Outcome.OK and require == "held" and self._setup.claim_seconds:
+                there = asked.model_copy(update={"project": top})
+                verdict = self._claim(call, there, names, self._setup.claim_seconds) or verdict
+        return verdict
+
+    def _claim(self, call: Call, asked: Request, names: list[str], seconds: int) -> Verdict | None:
+        """The failure, if there is one."""
+        with another_visit(call.operation, call.home, asked, call.deadline, call.id) as visit:
+            # Moving a large folder is checked, but would swamp the ledger.
+            if not (due := claims.due(visit, names, seconds)) or len(due) > MAX_PATHS:
+                return None
+            self._patterns = [pattern_for(visit, name, self._firing.folder) for name in due]
+            taken = claims.take(visit, self._patterns, seconds)
+        if taken.outcome is Outcome.OK:
+            return None
+        return Verdict(taken.outcome, taken.code, taken.summary, conflicts=taken.conflicts or None)
+
+
+def _free_the_dead(site: Site, conflict: Verdict) -> bool:
+    """A client that was killed has ended too, though no hook said so."""
+    holders = (sessions.named(site, name) for name in _holders(conflict))
+    dead = [each.name for each in holders if each and each.name and not sessions.is_running(each)]
+    receipts = [receipt for name in dead for receipt in claims.give_back(enter(site), name)]
+    return any(receipt.released for receipt in receipts)
+
+
+def _holders(conflict: Verdict) -> dict[str, list[str]]:
+    holders: dict[str, list[str]] = {}
+    for each in map(Conflict.model_validate, conflict.fields.get("conflicts") or ()):
+        holders.setdefault(each.reservation.agent, []).append(each.path)
+    return holders
+
+
+def trampled(site: Site, session: Session, changed: object) -> str:
+    """What to tell of the files that the client saw change during a shell command."""
+    paths = changed if isinstance(changed, list) else ()
+    edits = [Edit(path) for path in paths if isinstance(path, str) and os.path.isabs(path)]
+    names = files_of(site, edits, "unclaimed").get((site.repository.top, "unclaimed"))
+    site.call.agent = session.name
+    with suppress(Verdict, OSError):
+        visit = enter(site)
+        if holders := _holders(check_files(visit, names, "unclaimed")) if names else {}:
+            held = listed(f"{name} holds {listed(map(quoted, p))}" for name, p in holders.items())
+            return (
+                f"Files that another agent has reserved changed while your command ran: {held}. If "
+                "your command did that, change them no further, and tell the holder with `ama "
+                "send`."
+            )
+    return ""

@@ -1,0 +1,84 @@
+"""The name of the running agent that makes a call. It is registered at its first need."""
+
+import hashlib
+from typing import ClassVar
+
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
+from agent_mail_adapter.models.request import Label, Request
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.identity import RegisterRequest, register
+from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.project.worktrees import writer_in
+
+_NAME = Operation("register", "project.callers:SessionRequest:name_session", "write", "", "")
+
+
+class SessionRequest(Request):
+    session: Label
+
+
+def name_session(visit: Visit, request: SessionRequest) -> Verdict:
+    with visit.writes.turn():  # A session's hooks and commands can come at the same time.
+        session = sessions.load(visit, request.session)
+        assert session
+        name = session.name or _writer_here(visit, session)
+        if name and visit.roster().agent(name):
+            visit.call.agent = name
+            verdict = ok(f"{visit.me().name} was registered already.")
+        else:
+            verdict = register(visit, _registration(visit, request, session, name))
+        sessions.change(visit, session.key, name=visit.call.agent, is_registered=True)
+    return verdict
+
+
+def _writer_here(visit: Visit, session: Session) -> str | None:
+    writer = None if session.parent else writer_in(visit, visit.repository.top)
+    return writer if writer and sessions.is_free_for(visit, writer, session.process) else None
+
+
+def _registration(
+    visit: Visit, request: Request, session: Session, name: str | None
+) -> RegisterRequest:
+    parent = sessions.load(visit, session.parent)
+    role = f"Sub-agent of {parent.name or 'another agent'}" if parent else "Agent"
+    # The digest tells this registration from others, should its reply be lost.
+    digest = hashlib.sha256(session.key.encode()).hexdigest()[:8]
+    return RegisterRequest(
+        project=request.project,
+        agent=name,
+        generate_name=not name,
+        program=CLIENTS[session.client].program,
+        model=session.model,
+        task=f"{role} in {visit.repository.top[-1000:]!r} ({digest})",
+    )
+
+
+def register_session(session: Session, project: str, home: str, deadline: Deadline | None) -> str:
+    """Its name, which the server then has. The registration has a receipt of its own."""
+    fields = {"project": project, "session": session.key}
+    receipt = execute(_NAME, fields, home=home, deadline=deadline, names={})
+    if receipt.outcome is not Outcome.OK or not receipt.agent:
+        raise Verdict(receipt.outcome, receipt.code, receipt.summary)
+    return receipt.agent
+
+
+class WhoamiRequest(Request):
+    needs_a_name: ClassVar[bool] = True
+
+
+def whoami(visit: Visit, request: WhoamiRequest) -> Verdict:
+    visit.call.agent = request.agent or writer_in(visit, visit.repository.top)
+    if not visit.call.agent:
+        raise refused(
+            "no_identity",
+            "No hook of `ama-admin setup` has seen this agent, and AGENT_NAME is unset; run `ama "
+            "register --generate-name --program P --model M`, and give that name with --agent.",
+        )
+    me = visit.me()
+    return ok(f"You are {me.name}, in {visit.repository.top}.", agents=receipt_parts.agents([me]))

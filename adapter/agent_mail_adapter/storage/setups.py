@@ -1,0 +1,48 @@
+"""What a person chose for each repository at `ama-admin setup`.
+
+Every hook on this host reads this first, so it loads only the standard library. It is in the state
+folder and not in the repository, where a sandboxed agent could write it.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.storage import documents
+from agent_mail_adapter.storage.repository import Repository, same_folder
+
+FORMAT = 1
+FILE = "setups.json"
+
+
+class Setup(NamedTuple):
+    repository: str
+    """`Repository.identity`."""
+    clients: Sequence[str]
+    claim_seconds: int | None = None
+    """For how long an edit reserves a free file. Without it, an edit reserves nothing."""
+
+
+def load(home: str) -> list[Setup]:
+    def parse(stored: Any) -> list[Setup]:
+        return [Setup(**entry) for entry in stored["setups"]]
+
+    return documents.read(home, FILE, FORMAT, parse) or []
+
+
+def store(home: str, setups: Sequence[Setup]) -> None:
+    """The caller holds the turn for `FILE`."""
+    documents.write(home, FILE, FORMAT, setups=[setup._asdict() for setup in setups])
+
+
+def around(setups: Sequence[Setup], folder: str) -> tuple[Setup, str] | None:
+    """The set-up of the innermost worktree around the folder that has one, and its top."""
+    while setups:
+        repository = Repository(folder)
+        for setup in setups:
+            if repository.common_dir and same_folder(setup.repository, repository.identity):
+                return setup, repository.top
+        folder = os.path.dirname(repository.top)
+        if repository.common_dir is None or folder == repository.top:
+            break
+    return None
