@@ -129,6 +129,8 @@ class Visit(Site):
         # Before the intent: a failure here must not pass for a write of unknown fate.
         self.backend.discover()
         with self.writes.turn():
+            if self.writes.queued_at():  # A restore may have had the turn, and been killed.
+                unfinished.require_none(self.binding.storage_root)
             context: dict[str, Any] = {"call": self.call.id, "project": self.binding.project_key}
             write = self.writes.begin(
                 operation, self.call.agent or "", detail, key=key, thread=thread, **context

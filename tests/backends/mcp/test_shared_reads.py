@@ -152,12 +152,13 @@ def test_a_caller_with_another_token_reads_for_itself(server, proxy, tmp_path, m
     [lease] = ends(hold(team.blue, "a.py")).made
     ends(team.blue.release([lease]))
     proxy.inject("", door, times=None)
-    first, second = queued(
-        team,
-        partial(team.ama, "BlueLake", "reserve", "b.py", *TERMS),
-        partial(team.blue.release, [lease]),
-        meanwhile=partial(monkeypatch.setenv, "MAIL_TOKEN", "wrong"),
-    )
+
+    def release_with_another_token():
+        monkeypatch.setenv("MAIL_TOKEN", "wrong")
+        return team.blue.release([lease])
+
+    reserve = partial(team.ama, "BlueLake", "reserve", "b.py", *TERMS)
+    first, second = queued(team, reserve, release_with_another_token)
     ends(first)
     ends(second, "refused", "unauthorized")
 
