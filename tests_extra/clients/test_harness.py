@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.servers import make_repo
-from tests_extra.clients.steps import Compact, Edit, Pause, Shell, SubAgent, Write
+from tests_extra.clients.kinds import save
+from tests_extra.clients.steps import Compact, Edit, Mcp, Pause, Shell, SubAgent, Write
 
 
 @pytest.fixture
@@ -48,3 +49,17 @@ def test_sandbox(clients, repo, name):
     run = clients(name).run(repo, [touch], sandbox=True)
     assert "Read-only file system" in run.result(touch)
     assert (repo / "inside").exists()
+
+
+def test_a_client_reaches_the_server_through_mcp(clients, one_team):
+    claude = clients("claude")
+    one_team.agent("BlueLake")
+    serve = {"command": "ama", "args": ["serve", "--project", one_team.key, "--agent", "BlueLake"]}
+    save(claude.home / ".claude.json", {"mcpServers": {"ama": serve}})
+    wanted = {"paths": ["src/a.py"], "ttl_seconds": 600, "exclusive": True, "reason": "harness"}
+    reserve = Mcp("reserve", wanted)
+    run = claude.run(one_team.repo, [reserve])
+    held = one_team.server.sql(
+        "SELECT path_pattern FROM file_reservations WHERE reason = 'harness'"
+    )
+    assert held == [{"path_pattern": "src/a.py"}], run.result(reserve)
