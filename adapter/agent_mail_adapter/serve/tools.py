@@ -13,7 +13,7 @@ from typing import Any
 from mcp import types
 from pydantic import BaseModel
 
-import agent_mail_adapter.hosted_email.models  # noqa: F401  (it has the marks of `email`)
+import agent_mail_adapter.hosted_email.results  # noqa: F401  (it has the marks of `email`)
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused
