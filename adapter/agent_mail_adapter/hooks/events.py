@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from agent_mail_adapter.hooks.patches import patched
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.project.coding_clients import CLIENTS
-
-_HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)")
 
 
 class Edit(NamedTuple):
@@ -35,7 +33,7 @@ def edits_in(event: dict[str, Any], client: str) -> list[Edit]:
         return []
     given = event.get("tool_input")
     if tool == "apply_patch":
-        edits = list(_patched(_text(given, "command")))
+        edits = [Edit(path, removes) for path, removes in patched(_text(given, "command"))]
         if not edits:
             raise invalid("event", "has a patch that names no file")
         return [edit._replace(path=_absolute(event, edit.path)) for edit in edits]
@@ -83,18 +81,3 @@ def _absolute(event: dict[str, Any], path: str) -> str:
     if not path or not os.path.isabs(whole) or "\0" in whole or len(whole) > 4096:
         raise invalid("event", f"names no usable path with {whole[:200]!r}")
     return whole
-
-
-def _patched(patch: str) -> Iterator[Edit]:
-    updating = None
-    for line in patch.split("\n"):
-        # In an update a leading space marks context; elsewhere Codex trims a header.
-        header = None if updating and line.startswith(" ") else _HEADER.fullmatch(line.strip())
-        if not header:
-            continue
-        action, path = header[1], header[2].strip()
-        if action == "Move to" and updating:
-            yield Edit(updating, removes=True)
-        else:
-            updating = path if action == "Update File" else None
-        yield Edit(path, removes=action == "Delete File")

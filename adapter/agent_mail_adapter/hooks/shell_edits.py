@@ -1,0 +1,558 @@
+"""Finds the files that a bash command plainly writes, without running it.
+
+tree-sitter gives the statements. Its grammar cuts some words in two and binds a redirection to a
+whole list, so words are read from the source, and lists are flattened before they are followed.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from agent_mail_adapter.hooks.patches import patched
+from agent_mail_adapter.hooks.shell_programs import (
+    MAX_NAMES,
+    PROGRAMS,
+    UNKNOWN,
+    WRAPPERS,
+    Arguments,
+    Disk,
+    ShellEdit,
+)
+
+__all__ = ["ShellEdit", "edits_in_command"]
+
+MAX_DEPTH = 40
+MAX_STEPS = 5_000
+"""How many statements are followed, counting each turn of a loop."""
+MAX_WORDS = 1_000
+"""How many words one word's braces may give."""
+MAX_WORD_LENGTH = 8_192
+MAX_PARSED_BYTES = 256 << 10
+"""Heredocs do not count."""
+
+_BASH = Language(tree_sitter_bash.language())
+_HEREDOC = re.compile(rb"""(?<!<)<<(-?)[ \t]*('[^'\n]+'|"[^"\n]+"|\\?[\w.@%+-]+)""")
+_LINE_END = re.compile(rb"(?<!\\)\n")
+_PIECE = re.compile(
+    r"""'(?P<single>[^']*)'|\$'(?P<ansi>(?:[^'\\]|\\.)*)'|(?P<quote>")|\\(?P<escaped>.)"""
+    r"|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}|(?P<pwd>\$\(pwd\)|`pwd`)"
+    r"|(?P<unknown>`|\$[\w({\[@*#?$!-]|[<>]?\()|.",
+    re.DOTALL | re.ASCII,
+)
+_QUOTED_OR_BRACE = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\{[^}]*\}|[{},]""", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+# Unquoted, these characters are marked, so that they stay special once the quotes are gone.
+_MARK = str.maketrans("*?[", "\1\2\3")
+_UNMARK = str.maketrans("\1\2\3", "*?[")
+_AS_GLOB = str.maketrans({"\1": "*", "\2": "?", "\3": "[", "*": "[*]", "?": "[?]", "[": "[[]"})
+_BREAK = "\4"
+_CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
+_REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
+_SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
+_QUESTION = re.compile(r"\[|(?:test|grep|false|which|command|cmp|diff)\b")
+
+_Stage = tuple[Node, list[Node]]
+"""A command of a pipeline, with the redirections that follow it."""
+
+
+def edits_in_command(command: str, folder: str) -> list[ShellEdit]:
+    """With absolute paths. A part that cannot be judged gives none; the other parts still count."""
+    disk = Disk(UNKNOWN, {}, {})
+    variables = {"HOME": os.path.expanduser("~"), "PWD": disk.path(folder)}
+    _Shell(disk, variables, iter(range(MAX_STEPS))).run(command)
+    return list(disk.edits)
+
+
+def _parse(source: bytes) -> Node:
+    # The grammar lacks `<>` and misreads escapes. Each stand-in has the length of what it hides.
+    masked = re.sub(rb"\\[ -&(-~]", b"__", source).replace(b"<>", b">>")
+    # Some input makes the parser read the same bytes over and over, so its reading is rationed.
+    ration = iter(range(2_000 + len(source) // 32))
+
+    def read(start: int, _: object) -> bytes:
+        return b"" if next(ration, None) is None else masked[start : start + 256]
+
+    root = Parser(_BASH).parse(read).root_node
+    if next(ration, None) is None:
+        raise ValueError("too costly to parse")
+    return root
+
+
+class _Script:
+    """A parsed command, whose heredocs are set aside: the grammar is slow and often wrong there."""
+
+    source: bytes
+
+    def __init__(self, command: str) -> None:
+        whole = command.encode(errors="surrogateescape")
+        only_text: set[int] = set()
+        for _ in range(20):
+            starts = self._lift_heredocs(whole, only_text)
+            if len(self.source) > MAX_PARSED_BYTES:
+                cut = self.source.rfind(b"\n", 0, MAX_PARSED_BYTES) + 1
+                self.source = self.source[:cut]
+            self.root = _parse(self.source)
+            mistaken = [start for at, start in starts.items() if not self._is_redirect(at)]
+            if not mistaken:
+                return
+            only_text.update(mistaken)
+        raise ValueError("too many heredocs in quotes")
+
+    def _is_redirect(self, at: int) -> bool:
+        node = self.root.descendant_for_byte_range(at, at + 1)
+        return at >= len(self.source) or (node is not None and node.type == "<")
+
+    def _lift_heredocs(self, whole: bytes, only_text: set[int]) -> dict[int, int]:
+        """Puts `<_` for each, and returns where each is now and where it was."""
+        self.heredocs: dict[int, tuple[str, bool]] = {}
+        source, starts, done, searches = bytearray(), {}, 0, iter(range(200))
+        while (first := _HEREDOC.search(whole, done)) and (
+            line := _LINE_END.search(whole, first.end())
+        ):
+            body = line.end()
+            for found in _HEREDOC.finditer(whole, first.start(), line.start()):
+                if found.start() in only_text or next(searches, None) is None:
+                    continue
+                word = found[2].strip(b"'\"\\")
+                ending = b"\n" + (b"\t*" if found[1] else b"") + re.escape(word) + rb"\r?(\n|\Z)"
+                if end := re.compile(ending).search(whole, body - 1):
+                    source += whole[done : found.start()]
+                    starts[len(source)] = found.start()
+                    text = whole[body : end.start() + 1].decode(errors="surrogateescape")
+                    self.heredocs[len(source)] = text, word == found[2]
+                    source += b"<_"
+                    done, body = found.end(), end.end()
+            source += whole[done : line.end()]
+            done = body
+        self.source = bytes(source) + whole[done:]
+        return starts
+
+    def text(self, node: Node) -> str:
+        return self.source[node.start_byte : node.end_byte].decode(errors="surrogateescape")
+
+    def words(self, nodes: list[Node]) -> list[str]:
+        """As they are typed. Nodes that touch are one word, and the 0 of `0>` is none."""
+        spans: list[list[int]] = []
+        for node in nodes:
+            start, end = node.start_byte, node.end_byte
+            if spans and not self.source[spans[-1][1] : start].replace(b"\\\n", b""):
+                spans[-1][1] = end
+            elif start < end and self.source[start : end + 1] not in (b"0>", b"0<"):
+                spans.append([start, end])
+        return [self.source[start:end].decode(errors="surrogateescape") for start, end in spans]
+
+
+def _braces(word: str) -> Iterator[str]:
+    opened: list[list[int]] = []
+    for mark in _QUOTED_OR_BRACE.finditer(word):
+        if mark[0] == "{":
+            opened.append([mark.start()])
+        elif mark[0] == "," and opened:
+            opened[-1].append(mark.start())
+        elif mark[0] == "}" and opened:
+            cuts = [*opened.pop(), mark.start()]
+            parts = [word[cuts[i] + 1 : cuts[i + 1]] for i in range(len(cuts) - 1)]
+            if len(parts) == 1:
+                parts = _sequence(parts[0])
+            for part in parts:
+                yield from _braces(word[: cuts[0]] + part + word[mark.end() :])
+            if parts:
+                return
+    yield word
+
+
+def _sequence(text: str) -> list[str]:
+    found = re.fullmatch(r"(-?\d{1,9}|[A-Za-z])\.\.(-?\d{1,9}|[A-Za-z])(?:\.\.-?(\d{1,9}))?", text)
+    if not found or found[1].isalpha() != found[2].isalpha():
+        return []
+    ends = found[1], found[2]
+    first, last = (ord(end) if end.isalpha() else int(end) for end in ends)
+    way = 1 if first <= last else -1
+    width = max(map(len, ends)) if any(re.match(r"-?0\d", end) for end in ends) else 0
+    numbers = range(first, last + way, way * (int(found[3] or 1) or 1))[:MAX_WORDS]
+    return [chr(number) if found[1].isalpha() else str(number).zfill(width) for number in numbers]
+
+
+def _glob(disk: Disk, marked: str) -> list[str]:
+    plain = marked.translate(_UNMARK)
+    if plain == marked or UNKNOWN in marked:
+        return [plain]
+    found, left = [""], MAX_NAMES
+    for part in marked.split("/"):
+        if part == part.translate(_UNMARK):
+            found = [f"{start}{part}/" for start in found]
+            continue
+        pattern, matches = part.replace("\3^", "\3!").translate(_AS_GLOB), []
+        for start in found:
+            with suppress(OSError, ValueError), os.scandir(disk.path(start or ".")) as entries:
+                for entry in islice(entries, left):
+                    left -= 1
+                    is_hidden = entry.name.startswith(".") and not part.startswith(".")
+                    if not is_hidden and fnmatchcase(entry.name, pattern):
+                        matches.append(f"{start}{entry.name}/")
+        found = matches
+    exists = disk.is_folder if plain.endswith("/") else disk.exists
+    return sorted(name[:-1] for name in found if exists(name[:-1])) or [plain if left else UNKNOWN]
+
+
+def _pipelines(node: Node) -> list[tuple[str, list[_Stage]]]:
+    """Each with the operator before it."""
+    pipelines: list[tuple[str, list[_Stage]]] = [("", [])]
+    waiting = [node]
+    while waiting:
+        node, stages = waiting.pop(), pipelines[-1][1]
+        if node.type in _CHAINS:
+            waiting += reversed(node.children)
+        elif node.type in ("&&", "||"):
+            pipelines.append((node.type, []))
+        elif node.type in _REDIRECTS:
+            if not stages:
+                stages.append((node, []))
+            stages[-1][1].append(node)
+        elif node.is_named and node.type != "comment":
+            stages.append((node, []))
+    return pipelines
+
+
+class _Shell:
+    """What one shell process knows. The working folder is the variable PWD."""
+
+    script: _Script
+
+    def __init__(self, disk: Disk, variables: dict[str, str], steps: Iterator[int]) -> None:
+        self.shared, self.variables, self.steps = disk, variables, steps
+        self.functions: dict[str, tuple[_Script, Node]] = {}
+        self.depth = 0
+
+    @property
+    def disk(self) -> Disk:
+        return self.shared._replace(folder=self.variables.get("PWD", UNKNOWN))
+
+    @contextmanager
+    def subshell(self) -> Iterator[None]:
+        kept = dict(self.variables), dict(self.functions)
+        try:
+            yield
+        finally:
+            self.variables, self.functions = kept
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """What is changed by code that may not run is no longer known."""
+        before = dict(self.variables)
+        try:
+            yield
+        finally:
+            self.variables = {
+                name: value if before.get(name) == value else UNKNOWN
+                for name, value in self.variables.items()
+            }
+
+    def run(self, command: str) -> None:
+        with suppress(ValueError):
+            if not re.search("[\1-\4]", command):
+                script = _Script(command.replace(UNKNOWN, "${?}"))
+                self.follow_in(script, script.root)
+
+    def follow_in(self, script: _Script, node: Node) -> None:
+        outer, self.script = getattr(self, "script", script), script
+        self.follow(node)
+        self.script = outer
+
+    def follow(self, node: Node, redirects: list[Node] | None = None) -> None:
+        if self.depth >= MAX_DEPTH or next(self.steps, None) is None:
+            self.variables = {}
+            return
+        self.depth += 1
+        try:
+            self._statement(node, redirects or [])
+        except (OSError, ValueError, RecursionError, re.error):
+            self.variables = {}
+        self.depth -= 1
+
+    def _statement(self, node: Node, redirects: list[Node]) -> None:
+        kind = node.type
+        if kind == "command":
+            self._command(node, redirects)
+            return
+        self._redirect(redirects or ([node] if kind in _REDIRECTS else []))
+        if kind in _CHAINS:
+            self._chain(node)
+        elif kind in _SUBSHELLS:
+            with self.subshell():
+                self._block(node)
+        elif kind in ("program", "compound_statement", "do_group", "variable_assignments"):
+            self._block(node)
+        elif kind in ("if_statement", "while_statement", "case_statement", "c_style_for_statement"):
+            with self.branch():
+                self._block(node)
+        elif kind in ("elif_clause", "else_clause", "case_item"):
+            self._block(node)
+        elif kind == "for_statement":
+            self._loop(node)
+        elif kind == "function_definition":
+            if (name := node.child_by_field_name("name")) and (
+                body := node.child_by_field_name("body")
+            ):
+                self.functions[self.script.text(name)] = self.script, body
+        elif kind == "ERROR":
+            self.variables = {}
+        elif kind not in _REDIRECTS:
+            self._substitutions(node)
+            if kind in ("variable_assignment", "declaration_command", "unset_command"):
+                self._declare(node)
+
+    def _block(self, node: Node) -> None:
+        children, before = node.children, self.variables
+        for index, child in enumerate(children):
+            if child.type == "then" or (index == 0 and node.type == "case_statement"):
+                before = dict(self.variables)
+            if child.type == "ERROR":
+                # An open quote or heredoc can make the text after it look like commands.
+                self.variables = {}
+                return
+            if not child.is_named or child.type == "comment":
+                continue
+            if child.type in ("elif_clause", "else_clause", "case_item"):
+                other, self.variables = self.variables, dict(before)
+                self.follow(child)
+                self.variables = {
+                    name: value if other.get(name) == value else UNKNOWN
+                    for name, value in self.variables.items()
+                }
+            elif index + 1 < len(children) and children[index + 1].type == "&":
+                with self.subshell():
+                    self.follow(child)
+            else:
+                self.follow(child)
+
+    def _chain(self, node: Node) -> None:
+        """What comes before `&&` is taken to succeed, unless it is there to ask something."""
+        with ExitStack() as doubts:
+            for operator, stages in _pipelines(node):
+                with self.branch() if operator == "||" else nullcontext():
+                    self._pipeline(stages)
+                if stages and _QUESTION.match(self.script.text(stages[-1][0])):
+                    doubts.enter_context(self.branch())
+
+    def _pipeline(self, stages: list[_Stage]) -> None:
+        if len(stages) == 1:
+            self.follow(*stages[0])
+            return
+        for stage in stages:
+            with self.subshell():
+                self.follow(*stage)
+
+    def _loop(self, node: Node) -> None:
+        name, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
+        values = node.children_by_field_name("value")
+        for value in values:
+            self._substitutions(value)
+        if name and body:
+            for word in self._expand(self.script.words(values)) if values else [UNKNOWN]:
+                self.variables[self.script.text(name)] = word
+                self.follow(body)
+
+    def _substitutions(self, node: Node) -> None:
+        waiting = [node]
+        while waiting:
+            node = waiting.pop()
+            if node.type in _SUBSHELLS:
+                # The grammar can take the arithmetic `$((a > b))` for a subshell.
+                if not self.script.source.startswith(b"$((", node.start_byte):
+                    self.follow(node)
+            elif node.type != "ERROR":
+                waiting += reversed(node.named_children)
+
+    def _declare(self, node: Node) -> None:
+        words = self.script.words([node] if node.type == "variable_assignment" else node.children)
+        is_plain = not any(word.startswith("-") for word in words)
+        for word in words:
+            if (found := _ASSIGNMENT.fullmatch(word)) and is_plain:
+                start = self.variables.get(found[1], UNKNOWN) if found[2] else ""
+                value = start + self._unquote(found[3], splits=False).translate(_UNMARK)
+                self.variables[found[1]] = value if len(value) <= MAX_WORD_LENGTH else UNKNOWN
+            elif words[0] != "export" or found:
+                self.variables[re.split(r"\W", word)[0]] = UNKNOWN
+
+    def _unquote(self, word: str, *, splits: bool = True) -> str:
+        if len(word) > MAX_WORD_LENGTH:
+            return UNKNOWN
+        text, is_quoted = "", False
+        at = 1 if word == "~" or word.startswith("~/") else 0
+        if word.startswith("~"):
+            text = self.variables.get("HOME", UNKNOWN) if at else UNKNOWN
+        while piece := _PIECE.match(word, at):
+            kind, at = piece.lastgroup, piece.end()
+            value = piece[kind or 0]
+            if is_quoted and (kind in ("single", "ansi") or piece[0] in ("(", "<(", ">(")):
+                text, at = text + piece[0][0], piece.start() + 1
+            elif kind == "unknown" or (kind == "ansi" and "\\" in value):
+                return text + UNKNOWN
+            elif kind == "quote":
+                is_quoted = not is_quoted
+            elif kind == "escaped":
+                if value != "\n":
+                    text += piece[0] if is_quoted and value not in '$`"\\' else value
+            elif kind in ("name", "braced", "pwd"):
+                value = self.variables.get("PWD" if kind == "pwd" else value, UNKNOWN)
+                if splits and not is_quoted:
+                    value = re.sub("[ \t\n]+", _BREAK, value).translate(_MARK)
+                    value = UNKNOWN if "IFS" in self.variables else value
+                text += value
+            else:
+                text += value if kind or is_quoted else value.translate(_MARK)
+        return text
+
+    def _expand(self, typed: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in typed:
+            is_plain = len(word) > MAX_WORD_LENGTH or "$(" in word or "`" in word
+            for one in [word] if is_plain else islice(_braces(word), MAX_WORDS):
+                if len(words) > MAX_NAMES:
+                    return [*words, UNKNOWN]
+                fields = [field for field in self._unquote(one).split(_BREAK) if field]
+                for field in fields or ([""] if re.search("['\"]", one) else []):
+                    words += _glob(self.disk, field)
+        return words
+
+    def _redirect(self, redirects: list[Node]) -> tuple[list[str], str | None]:
+        """Returns the arguments that stand among them, and the standard input if it is given."""
+        arguments, given = [], None
+        for node in redirects:
+            self._substitutions(node)
+            operator = next((child for child in node.children if not child.is_named), None)
+            if operator is None or node.has_error or node.type == "heredoc_redirect":
+                continue
+            words = self.script.words(
+                [child for child in node.children if child.start_byte >= operator.end_byte]
+            )
+            is_closing = operator.type.endswith("-")
+            arguments += words[0 if is_closing else 1 :]
+            if heredoc := self.script.heredocs.get(operator.start_byte):
+                given = self._heredoc(*heredoc)
+            elif operator.type == "<<<" and words:
+                given = self._unquote(words[0], splits=False).translate(_UNMARK)
+            elif ">" in operator.type and not is_closing:
+                targets = self._expand(words[:1])
+                if len(targets) == 1 and not (
+                    operator.type == ">&" and re.fullmatch(r"\d*-?", targets[0])
+                ):
+                    self.disk.write(targets[0])
+        return arguments, given
+
+    def _heredoc(self, text: str, expands: bool) -> str:
+        for found in islice(_SUBSTITUTION.finditer(text if expands else ""), MAX_WORDS):
+            if command := found[1] or found[2]:
+                with self.subshell():
+                    self.run(command)
+        return text
+
+    def _command(self, node: Node, redirects: list[Node]) -> None:
+        parts: list[Node] = []
+        assignments: list[Node] = []
+        own = []
+        for child in node.children:
+            if child.type in _REDIRECTS:
+                own.append(child)
+                continue
+            if child.type == "ERROR":
+                return
+            self._substitutions(child)
+            (assignments if child.type == "variable_assignment" else parts).append(child)
+        typed = self.script.words(parts)
+        # Globs are expanded before a redirection makes its file.
+        words = self._expand(typed)
+        more, given = self._redirect([*own, *redirects])
+        words += self._expand(more)
+        if not typed:
+            for assignment in assignments:
+                self._declare(assignment)
+        elif words and words[0] in self.functions:
+            self.follow_in(*self.functions[words[0]])
+        else:
+            self._call(words, given)
+
+    def _call(self, words: list[str], given: str | None) -> None:
+        if not words:
+            return
+        name, rest = os.path.basename(words[0]).removesuffix(".exe"), words[1:]
+        if "/" in words[0] and not re.match(r"(?:/.*)?/s?bin/|.*:/", words[0]):
+            return  # A script of the project, whatever its name.
+        if name in PROGRAMS:
+            PROGRAMS[name](self.disk, rest)
+        elif name in WRAPPERS:
+            self._unwrap(name, rest, given)
+        elif name in ("cd", "pushd", "popd"):
+            self._change_folder(name, rest)
+        elif name in ("bash", "sh", "zsh", "dash"):
+            self._inner_shell(rest, given)
+        elif name in ("apply_patch", "applypatch"):
+            for path, removes in patched(rest[0] if rest else given or ""):
+                self.disk.write(path, removes=removes)
+        elif name == "eval":
+            self.run(command := " ".join(rest))
+            if UNKNOWN in command:
+                self.variables = {}
+        elif name in ("read", "mapfile", "readarray", "getopts", "let") or (
+            name == "printf" and rest[:1] == ["-v"]
+        ):
+            self.variables.update({re.split(r"\W", word)[0]: UNKNOWN for word in rest})
+
+    def _unwrap(self, name: str, words: list[str], given: str | None) -> None:
+        wrapper = WRAPPERS[name]
+        arguments = Arguments(words, wrapper.valued, in_order=True)
+        if arguments.has(wrapper.unjudged):
+            return
+        words = arguments.operands[wrapper.own_operands :]
+        while words and (_ASSIGNMENT.match(words[0]) or words[0] == "{"):
+            words = words[1:]
+        if wrapper.is_builtin:
+            self._call(words, given)
+            return
+        with self.subshell():
+            if (folder := arguments.value(wrapper.changes_folder)) is not None:
+                self.variables["PWD"] = self.disk.inside(folder).folder
+            self._call(words, given)
+
+    def _inner_shell(self, words: list[str], given: str | None) -> None:
+        arguments = Arguments(words, "o O rcfile init-file", in_order=True)
+        if arguments.has("c"):
+            given = next(iter(arguments.operands), None)
+        elif arguments.operands:
+            return
+        if given and not arguments.has("n"):
+            with self.subshell():
+                self.variables = {
+                    name: self.variables.get(name, UNKNOWN) for name in ("HOME", "PWD")
+                }
+                self.functions = {}
+                self.run(given)
+
+    def _change_folder(self, name: str, words: list[str]) -> None:
+        known, arguments = self.variables, Arguments(words)
+        here, stack = known.get("PWD", UNKNOWN), known.get("DIRSTACK", UNKNOWN)
+        if name == "popd":
+            known["DIRSTACK"], _, target = stack.rpartition(_BREAK)
+            target = UNKNOWN if words else target
+        else:
+            home = known.get("HOME", UNKNOWN) if name == "cd" else UNKNOWN
+            target = next(iter(arguments.operands), home)
+            target = known.get("OLDPWD", UNKNOWN) if target == "-" else target
+        if name == "pushd":
+            known["DIRSTACK"] = stack + _BREAK + here
+        if arguments.has("n") or "CDPATH" in known or UNKNOWN in target or not target:
+            target = UNKNOWN
+        elif arguments.has("P") and self.disk.is_folder(target):
+            target = os.path.realpath(self.disk.path(target))
+        elif here != UNKNOWN and not os.path.isabs(target):
+            # `cd ..` leaves a linked folder by the way that it was entered.
+            target = os.path.normpath(os.path.join(here, target))
+        known["OLDPWD"], known["PWD"] = here, self.disk.inside(target).folder
