@@ -1,5 +1,6 @@
 """`ama-admin` for an orchestrator, under the same rules."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from agent_mail_adapter.admin.table import OPERATIONS
@@ -41,6 +42,10 @@ class Admin:
     def preview(self, operation: str, /, **options: Any) -> Receipt:
         """Show what an operation would touch. This needs no grant, and changes nothing."""
         return self.call(operation, preview=True, **options)
+
+    def evict(self, *, grant: str | None, holder: str, ids: Sequence[int], note: str) -> Receipt:
+        """Release these reservations of a dead or hung agent at once. It is told the note."""
+        return self.call("evict", grant=grant, holder=holder, ids=ids, note=note)
 
     def guard_install(self, *, grant: str | None, prepush: bool = False) -> Receipt:
         """Install the git guard, keeping the hooks that are there."""

@@ -34,6 +34,12 @@ def _loaded(row: Operation) -> tuple[Any, Callable[[Any, Any], Any]]:
 # Name, target, summary, and the options of an example.
 _GRANTED = (
     (
+        "evict",
+        "admin.evict:EvictTerms:plan_evict",
+        "Release these reservations of a dead or hung agent at once.",
+        "--holder GreenCastle --id 2 --note Hung",
+    ),
+    (
         "guard-install",
         "admin.hooks:GuardInstallTerms:plan_install",
         "Install the git guard, keeping the hooks that are there.",

@@ -431,7 +431,8 @@ CODES_BY_SUBJECT = {
         "holder_active": Row(
             "refused",
             "The server counts the holder as active, so it releases nothing by force.",
-            "Wait until the time in the summary, or ask the holder.",
+            "Ask the holder, or wait until the time in the summary. For a dead or hung holder, "
+            "ask an operator for `ama-admin evict`.",
         ),
         "partly_reserved": Row(
             "degraded",

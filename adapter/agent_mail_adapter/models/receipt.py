@@ -86,6 +86,7 @@ class Reservation(Value):
     reason: Authored
     expires_at: datetime
     ttl_seconds: int = Field(description="Time remaining, by the server's clock.")
+    note: Foreign | None = Field(None, description="Under `lost`: why an operator evicted it.")
 
 
 class Conflict(Value):

@@ -251,6 +251,7 @@ class Reservation(TypedDict):
     reason: str
     expires_at: datetime
     ttl_seconds: int
+    note: NotRequired[str | None]
 
 
 class ConflictModel(Protocol):

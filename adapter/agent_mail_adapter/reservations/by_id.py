@@ -72,7 +72,7 @@ def reservations(visit: Visit, request: ReservationsRequest) -> Verdict:
     )
 
 
-def _named(
+def live_and_ended(
     visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str
 ) -> tuple[list[Reservation], list[Reservation]]:
     """The holder's live and ended reservations with these ids. Any other id refuses the whole
@@ -106,7 +106,7 @@ def _named(
     ]
 
 
-def _spoken(reservations: Sequence[Reservation]) -> str:
+def spoken(reservations: Sequence[Reservation]) -> str:
     return listed(f"{reservation.path} (id {reservation.id})" for reservation in reservations)
 
 
@@ -131,7 +131,7 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
         me = visit.me().name
         deciding = partial(_deciding_a_release, visit, set(request.ids))
         ledger, unknown = writes.look_before_writing(visit, deciding)
-        live, ended = _named(visit, ledger, request.ids, me)
+        live, ended = live_and_ended(visit, ledger, request.ids, me)
         failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
@@ -155,8 +155,8 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
         verdict = failure or degraded("not_released", "The server still lists what it released.")
         verdict.fields |= fields
         return verdict
-    done = [f"released {_spoken(released)}"] if released else []
-    done += [f"{_spoken(ended)} had already ended"] if ended else []
+    done = [f"released {spoken(released)}"] if released else []
+    done += [f"{spoken(ended)} had already ended"] if ended else []
     return ok(
         f"{me}: {'; '.join(done)}; {counted(len(left), 'reservation')} left.",
         code="already_released" if ended or missed else None,
@@ -200,7 +200,7 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
         keep_active(visit)
         deciding = partial(_deciding_a_renewal, visit, ids, seconds)
         ledger, unknown = writes.look_before_writing(visit, deciding)
-        live, ended = _named(visit, ledger, request.ids, me)
+        live, ended = live_and_ended(visit, ledger, request.ids, me)
         if ended:
             return _not_held(visit, ended)
         if clashes := [Clash(each.path, *rival) for each in live for rival in ledger.beating(each)]:
@@ -231,7 +231,7 @@ def _renewed(visit: Visit, reservations: list[Reservation], code: Code | None) -
     remaining = min(reservation.expires for reservation in reservations) - visit.backend.now()
     verb = "An earlier try had already renewed" if code else "Renewed"
     return ok(
-        f"{verb} {_spoken(reservations)}; {spoken_span(remaining)} remain.",
+        f"{verb} {spoken(reservations)}; {spoken_span(remaining)} remain.",
         code=code,
         reservations=receipt_parts.reservations(visit, reservations),
         idle_sweep_at=idle_sweep_at(visit, reservations),
@@ -249,7 +249,7 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
     me, failure = visit.me().name, None
     with visit.writes.turn():
         ledger = fresh_look(visit)
-        live, ended = _named(visit, ledger, [request.id], request.holder)
+        live, ended = live_and_ended(visit, ledger, [request.id], request.holder)
         if live:
             try:
                 with visit.writing("force-release", {"leases": live, "note": request.note}):
@@ -264,7 +264,8 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
                 return refused(
                     "holder_active",
                     f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
-                    "after a crash, whoever started it can release under its name.",
+                    "ask it to release, or, if it is dead or hung, ask an operator for `ama-admin "
+                    "evict`.",
                     reservations=receipt_parts.reservations(visit, live),
                 )
             except Unknown as error:

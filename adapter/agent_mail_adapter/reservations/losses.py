@@ -7,7 +7,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations import evictions, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
 from agent_mail_adapter.reservations.promises import Promise
 
@@ -40,9 +40,11 @@ def tell(visit: Visit, verdict: Verdict) -> None:
     named = {reservation["id"] for reservation in told}
     if news := [each.reservation for each in lost if each.reservation.id not in named]:
         verdict.fields["lost"] = told + receipt_parts.reservations(visit, news, ended=True)
+    if news := [each for each in news if not evictions.has_note(visit, each)]:
         verdict.summary += (
             f" {agent} has lost "
             f"{listed(f'{reservation.path} (id {reservation.id})' for reservation in news)} to the "
             "idle sweep or a release from elsewhere; edit only under a new reservation, and read "
             "the files again first."
         )
+    evictions.explain(visit, verdict)

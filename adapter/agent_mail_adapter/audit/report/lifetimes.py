@@ -140,6 +140,8 @@ def _release_in(receipt: Receipt) -> End:
         end = "released_by"
     elif receipt.operation == "force-release":
         end = "gone" if receipt.code == "already_released" else "force_released"
+    elif receipt.operation == "evict":
+        end = "force_released"
     return end
 
 
