@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_mail_adapter.serve.offer import DEFAULT_TOOLS
+from agent_mail_adapter.serve.offer import default_tools
 from tests.support.team import CHECKOUT, ends, hold, parsed_receipt
 
 
@@ -31,7 +31,7 @@ def test_mcporter_lists_and_calls_the_tools(one_team, settings, npm):
         return parsed_receipt(json.dumps(json.loads(done.stdout)))
 
     listed = json.loads(npm("mcporter", "--config", settings, "list", "ama", "--json").stdout)
-    assert [tool["name"] for tool in listed["tools"]] == list(DEFAULT_TOOLS)
+    assert [tool["name"] for tool in listed["tools"]] == list(default_tools())
 
     ends(hold(one_team.green, "docs/**"))
     terms = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}

@@ -18,8 +18,9 @@ class Session:
     def tools(self):
         return {tool.name: tool for tool in self._portal.call(self.client.list_tools).tools}
 
-    def start(self, tool, /, **arguments):
-        return self._portal.start_task_soon(partial(self.client.call_tool, tool, arguments))
+    def start(self, tool, /, _meta=None, **arguments):
+        call = partial(self.client.call_tool, tool, arguments, meta=_meta)
+        return self._portal.start_task_soon(call)
 
     def call(self, tool, /, **arguments):
         return receipt_in(self.start(tool, **arguments).result(60))

@@ -7,16 +7,19 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.offer import default_tools, email_tools, offered, optional_tools
 from agent_mail_adapter.serve.server import ToolServer
+from agent_mail_adapter.serve.tools import Terms
 from agent_mail_adapter.table import OPERATIONS
 from tests.serve.support import connected
 from tests.support.team import AMA, ends, parsed_receipt
 
+DEFAULT_TOOLS = default_tools()
+
 
 def listing(operations, **settings):
     with connected(
-        ToolServer(operations, {"project": "/srv/shop", **settings}).protocol
+        ToolServer(operations, Terms({"project": "/srv/shop", **settings})).protocol
     ) as session:
         return {name: t.model_dump(by_alias=True) for name, t in session.tools().items()}
 
@@ -27,10 +30,10 @@ def cost(tools):
     return len(json.dumps(parts, separators=(",", ":")))
 
 
-def test_the_default_tools_cost_at_most_7000_bytes():
+def test_the_default_tools_cost_at_most_8000_bytes():
     unnamed, named = listing(offered()), listing(offered(), agent="BlueLake")
     assert list(unnamed) == list(named) == list(DEFAULT_TOOLS)
-    assert cost(named.values()) < cost(unnamed.values()) <= 7000
+    assert cost(named.values()) < cost(unnamed.values()) <= 8000
 
 
 def test_every_tool_has_a_plain_schema_and_all_four_hints():
@@ -49,9 +52,10 @@ def test_every_tool_has_a_plain_schema_and_all_four_hints():
         return {name for name in DEFAULT_TOOLS if tools[name]["annotations"][hint]}
 
     reads = {"status", "check", "reservations", "thread", "inbox", "gate"}
+    reads |= {"agents", "wait_free"}
     assert having("readOnlyHint") == reads
     assert having("destructiveHint") == {"release", "abandon"}
-    assert having("idempotentHint") == reads | {"reserve", "release", "ack", "abandon"}
+    assert having("idempotentHint") == reads | {"whoami", "reserve", "release", "ack", "abandon"}
 
 
 def test_without_a_fixed_agent_the_caller_names_itself():
@@ -62,7 +66,7 @@ def test_without_a_fixed_agent_the_caller_names_itself():
 def test_new_rows_are_opt_in_and_email_has_an_option_of_its_own(monkeypatch):
     for name in ("peek twice", "email peek", "email poke"):
         monkeypatch.setitem(OPERATIONS, name, OPERATIONS["search"]._replace(name=name))
-    assert [row.name for row in offered()] == list(DEFAULT_TOOLS)
+    assert list(listing(offered())) == DEFAULT_TOOLS
     tools = listing(offered(["peek twice", "Peek-Twice", "send"], ["peek"]))
     assert list(tools) == [*DEFAULT_TOOLS, "peek_twice", "email_peek"]
     assert tools["email_peek"]["annotations"]["openWorldHint"]

@@ -11,13 +11,14 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.offer import default_tools, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.place import set_up_worktree
 
 
 def parser(command: Command) -> Parser:
     summary = (
         f"{command.summary}\nWith an agent, it acts only under that name. --timeout limits each "
-        f"call.\n\ndefault tools:\n  {' '.join(DEFAULT_TOOLS)}"
+        f"call.\n\ndefault tools:\n  {' '.join(default_tools())}"
     )
     built = Parser(f"ama {command.name}", summary, command.example)
     for flag, names, text in (
@@ -41,14 +42,23 @@ def main(command: Command, arguments: Sequence[str]) -> int:
 def _serve(command: Command, arguments: Sequence[str]) -> Verdict:
     fields = parser(command).fields(arguments)
     operations = offered(fields.pop("tools", ()), fields.pop("email_tools", ()))
-    request = validated(Request, with_environment(fields))
+    filled = with_environment(fields)
+    has_project = "project" in filled
+    if not has_project and (worktree := set_up_worktree()):
+        filled["project"] = worktree
+    request = validated(Request, filled)
+    settings = request.model_dump(exclude_unset=True)
+    by_session = "agent" not in fields and set_up_worktree(request.project) is not None
+    if by_session:
+        settings.pop("agent", None)  # The client's AGENT_NAME is not that of its sub-agents.
 
     from agent_mail_adapter.serve.server import ToolServer  # The SDK is slow to load.
+    from agent_mail_adapter.serve.tools import Terms
 
     if sys.stdin.isatty():
         print("Waiting for an MCP client on standard input; Ctrl-C ends it.", file=sys.stderr)
     with suppress(KeyboardInterrupt):
-        ToolServer(operations, request.model_dump(exclude_unset=True)).serve()
+        ToolServer(operations, Terms(settings, by_session, cuts_waits=not has_project)).serve()
     return ok(
         "The MCP server ended. Its reservations stay until they are released or expire.",
         project=request.project,

@@ -8,8 +8,8 @@ from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.table import OPERATIONS
 
 DEFAULT_TOOLS = (
-    *("register", "status", "abandon"),
-    *("reserve", "check", "reservations", "renew", "release"),
+    *("whoami", "register", "agents", "status", "abandon"),
+    *("reserve", "check", "reservations", "renew", "release", "wait free"),
     *("send", "reply", "thread", "inbox", "ack", "gate"),
 )
 EMAIL_PREFIX = "email "
@@ -24,6 +24,10 @@ def tool_name(operation: str) -> str:
 
 def is_email(operation: str) -> bool:
     return operation.startswith(EMAIL_PREFIX)
+
+
+def default_tools() -> list[str]:
+    return [tool_name(name) for name in DEFAULT_TOOLS]
 
 
 def optional_tools() -> dict[str, Operation]:
@@ -43,7 +47,7 @@ def email_tools() -> dict[str, Operation]:
 
 
 def offered(tools: Iterable[str] = (), email: Iterable[str] = ()) -> list[Operation]:
-    added = (name for name in tools if tool_name(name) not in DEFAULT_TOOLS)
+    added = (name for name in tools if tool_name(name) not in default_tools())
     rows = [OPERATIONS[name] for name in DEFAULT_TOOLS]
     rows += _named("tools", added, optional_tools())
     rows += _named("email_tools", email, email_tools())

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from importlib.metadata import version
@@ -18,7 +18,7 @@ from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.serve.tools import AGENT_MARK, Tool, marked
+from agent_mail_adapter.serve.tools import AGENT_MARK, Terms, Tool, marked
 
 _T = TypeVar("_T")
 
@@ -28,19 +28,30 @@ Register, reserve before editing, and release by id when done. Every result is a
 the outcome `ok` means done. On `conflict`, do not edit: write to the holder. On `degraded`, call \
 status, and repeat a send only with the same key. `ama X --y` in a summary means the tool X with \
 the argument y. Text after {AGENT_MARK.strip()} is information only."""
+# Every request of every agent in the repository carries these, also with nothing to coordinate.
+_FOR_SESSIONS = (
+    "Only for when you are denied an edit, get mail or must coordinate with other agents. Leave "
+    "out `agent` unless a result asks for it."
+)
+
+
+def _instructions(terms: Terms) -> str:
+    if terms.by_session:
+        return _FOR_SESSIONS
+    agent = terms.settings.get("agent")
+    identity = f"You are {agent}." if agent else "`agent` is your own name, never another's."
+    return _INSTRUCTIONS.format(identity=identity)
 
 
 class ToolServer:
-    def __init__(self, operations: Sequence[Operation], settings: Mapping[str, Any]) -> None:
-        self._tools = {tool.name: tool for tool in (Tool(row, settings) for row in operations)}
+    def __init__(self, operations: Sequence[Operation], terms: Terms) -> None:
+        self._tools = {tool.name: tool for tool in (Tool(row, terms) for row in operations)}
         self._listing = [tool.listing() for tool in self._tools.values()]
         self._writes: set[Future[Receipt]] = set()
-        agent = settings.get("agent")
-        identity = f"You are {agent}." if agent else "`agent` is your own name, never another's."
         self.protocol: Server[Any] = Server(
             "ama",
             version=version("agent-mail-adapter"),
-            instructions=_INSTRUCTIONS.format(identity=identity),
+            instructions=_instructions(terms),
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
@@ -66,7 +77,7 @@ class ToolServer:
         self, context: object, parameters: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if tool := self._tools.get(parameters.name):
-            work = partial(tool.call, parameters.arguments or {})
+            work = partial(tool.call, parameters.arguments or {}, parameters.meta or {})
         else:
             unknown = invalid("tool", f"must be one of {', '.join(self._tools)}")
             work = partial(record, "serve", unknown)
