@@ -1,0 +1,73 @@
+"""A client's session, played by sending its events to the real command from a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.setups import Setup
+from tests.support.team import AMA, parsed_receipt
+
+_CLIENT = """
+import json, subprocess, sys
+for line in sys.stdin:
+    done = subprocess.run(**json.loads(line), capture_output=True, text=True)
+    print(json.dumps([done.returncode, done.stdout, done.stderr]), flush=True)
+"""
+
+
+def set_up(team, claim_seconds=None):
+    setups.store(str(team.home), [Setup(team.key, ["claude", "gemini"], claim_seconds)])
+
+
+class Session:
+    """Of Claude Code. `sub="x"` makes a call come from its sub-agent x."""
+
+    def __init__(self, team, id_, *, folder=None, **env):
+        self.id, self.folder = id_, str(folder or team.repo)
+        env = os.environ | {"AMA_HOME": str(team.home), "CLAUDE_CODE_SESSION_ID": id_} | env
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([sys.executable, "-ISc", _CLIENT], env=env, **pipes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    def run(self, command, given=""):
+        order = {"args": command, "input": given, "cwd": self.folder}
+        print(json.dumps(order), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def fire(self, name, sub=None, **fields):
+        event = {"hook_event_name": name, "session_id": self.id, "cwd": self.folder} | fields
+        event |= {"agent_id": sub} if sub else {}
+        command = [*AMA, "hook", "event", "--client", "claude"]
+        status, output, errors = self.run(command, json.dumps(event))
+        assert (status, errors) == (0, "")
+        answer = json.loads(output or "{}")
+        return answer.get("hookSpecificOutput", answer)
+
+    def edit(self, path, sub=None):
+        """The reason for the denial, if there is one."""
+        given = {"file_path": os.path.join(self.folder, path)}
+        answer = self.fire("PreToolUse", sub, tool_name="Write", tool_input=given)
+        return answer.get("permissionDecisionReason")
+
+    def before_shell(self, command, sub=None):
+        return self.fire("PreToolUse", sub, tool_name="Bash", tool_input={"command": command})
+
+    def shell(self, command, sub=None):
+        answer = self.before_shell(command, sub)
+        assert "permissionDecision" not in answer, answer
+        command = answer.get("updatedInput", {"command": command})["command"]
+        return self.run(["bash", "-c", f'ama() {{ {" ".join(AMA)} "$@"; }}; {command}\nexit'])
+
+    def ama(self, arguments, sub=None):
+        return parsed_receipt(self.shell(f"ama {arguments}", sub)[1])
+
+    def news(self, **fields):
+        return self.fire("PostToolUse", tool_name="Read", **fields).get("additionalContext")
