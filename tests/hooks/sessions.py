@@ -1,4 +1,4 @@
-"""A client's session, played by sending its events to the real command from a process of its own."""
+"""A client's session, played by a process that sends its events to the real command."""
 
 import json
 import os

@@ -124,6 +124,10 @@ def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(o
     with Session(team, "s1") as session:
         assert "GreenCastle" in session.before_shell("rm -r src")["permissionDecisionReason"]
         assert session.before_shell("rm -r docs && git restore src") == {}
+        (team.repo / "src/a.py").write_text("Green's work")
+        assert (
+            "src/a.py" in session.before_shell("git checkout HEAD -- .")["permissionDecisionReason"]
+        )
         changed = [str(team.repo / name) for name in ("src/a.py", "README.md")]
         told = session.news(tool_response={"bashEditDiff": {"changedFiles": changed}})
     assert 'GreenCastle holds "src/a.py"' in told

@@ -7,14 +7,16 @@ from tests_extra.clients.running import RealClient
 
 @pytest.fixture
 def clients(tmp_path):
-    """`clients("codex")` is that client. All share one home, and trust a team's repository."""
+    """`clients("codex")` is that client. All share one home, and trust `shop` and `yard`."""
     if not programs.npm_packages_are_installed():
         pytest.fail("The npm packages are not installed; run `python3 scripts/test_extra.py`.")
     folder, made = tmp_path.resolve(), {}
 
     def get(name):
         if name not in made:
-            made[name] = RealClient(KINDS[name], folder / "home", trusted=[folder / "shop"])
+            made[name] = RealClient(
+                KINDS[name], folder / "home", trusted=[folder / "shop", folder / "yard"]
+            )
             made[name].env["AMA_HOME"] = str(folder / "state")
         return made[name]
 

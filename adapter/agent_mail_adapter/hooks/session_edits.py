@@ -56,14 +56,17 @@ def _edits(firing: Firing) -> Iterator[Edit]:
             if not edit.whole_folder:
                 yield Edit(edit.path, edit.removes)
             elif setups.around(firing.chosen, edit.path):
-                yield from _edits_below(edit.path, removes=edit.removes)
+                yield from _edits_below(edit.path, edit.restored_from)
 
 
-def _edits_below(folder: str, *, removes: bool) -> list[Edit]:
-    """Removing a folder touches all that git would miss, and restoring it only what has changed."""
-    which = ("--cached", "--others", "--exclude-standard") if removes else ("--modified",)
+def _edits_below(folder: str, restored_from: str | None) -> list[Edit]:
+    """The files themselves, as `**/*.py` would otherwise be in the way of any folder."""
+    asked = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    if restored_from is not None:
+        source = filter(None, [restored_from])
+        asked = ["diff", "-z", "--name-only", "--relative", "--end-of-options", *source, "--", "."]
     try:
-        names = os.fsdecode(git(folder, "ls-files", "-z", *which, timeout=DEFAULT_SECONDS))
+        names = os.fsdecode(git(folder, "--no-optional-locks", *asked, timeout=DEFAULT_SECONDS))
     except OSError:  # As for a folder that is not there. What cannot be judged passes.
         return []
     return [Edit(os.path.join(folder, name), removes=True) for name in names.split("\0") if name]

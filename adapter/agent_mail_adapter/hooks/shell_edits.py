@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from fnmatch import fnmatchcase
 from itertools import islice
 
 import tree_sitter_bash
@@ -24,14 +23,13 @@ from agent_mail_adapter.hooks.shell_programs import (
     Disk,
     ShellEdit,
 )
+from agent_mail_adapter.hooks.shell_words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
 
 __all__ = ["ShellEdit", "edits_in_command"]
 
 MAX_DEPTH = 40
 MAX_STEPS = 5_000
 """How many statements are followed, counting each turn of a loop."""
-MAX_WORDS = 1_000
-"""How many words one word's braces may give."""
 MAX_WORD_LENGTH = 8_192
 MAX_PARSED_BYTES = 256 << 10
 """Heredocs do not count."""
@@ -45,13 +43,8 @@ _PIECE = re.compile(
     r"|(?P<unknown>`|\$[\w({\[@*#?$!-]|[<>]?\()|.",
     re.DOTALL | re.ASCII,
 )
-_QUOTED_OR_BRACE = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\{[^}]*\}|[{},]""", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
-# Unquoted, these characters are marked, so that they stay special once the quotes are gone.
-_MARK = str.maketrans("*?[", "\1\2\3")
-_UNMARK = str.maketrans("\1\2\3", "*?[")
-_AS_GLOB = str.maketrans({"\1": "*", "\2": "?", "\3": "[", "*": "[*]", "?": "[?]", "[": "[[]"})
 _BREAK = "\4"
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
@@ -147,59 +140,6 @@ class _Script:
             elif start < end and self.source[start : end + 1] not in (b"0>", b"0<"):
                 spans.append([start, end])
         return [self.source[start:end].decode(errors="surrogateescape") for start, end in spans]
-
-
-def _braces(word: str) -> Iterator[str]:
-    opened: list[list[int]] = []
-    for mark in _QUOTED_OR_BRACE.finditer(word):
-        if mark[0] == "{":
-            opened.append([mark.start()])
-        elif mark[0] == "," and opened:
-            opened[-1].append(mark.start())
-        elif mark[0] == "}" and opened:
-            cuts = [*opened.pop(), mark.start()]
-            parts = [word[cuts[i] + 1 : cuts[i + 1]] for i in range(len(cuts) - 1)]
-            if len(parts) == 1:
-                parts = _sequence(parts[0])
-            for part in parts:
-                yield from _braces(word[: cuts[0]] + part + word[mark.end() :])
-            if parts:
-                return
-    yield word
-
-
-def _sequence(text: str) -> list[str]:
-    found = re.fullmatch(r"(-?\d{1,9}|[A-Za-z])\.\.(-?\d{1,9}|[A-Za-z])(?:\.\.-?(\d{1,9}))?", text)
-    if not found or found[1].isalpha() != found[2].isalpha():
-        return []
-    ends = found[1], found[2]
-    first, last = (ord(end) if end.isalpha() else int(end) for end in ends)
-    way = 1 if first <= last else -1
-    width = max(map(len, ends)) if any(re.match(r"-?0\d", end) for end in ends) else 0
-    numbers = range(first, last + way, way * (int(found[3] or 1) or 1))[:MAX_WORDS]
-    return [chr(number) if found[1].isalpha() else str(number).zfill(width) for number in numbers]
-
-
-def _glob(disk: Disk, marked: str) -> list[str]:
-    plain = marked.translate(_UNMARK)
-    if plain == marked or UNKNOWN in marked:
-        return [plain]
-    found, left = [""], MAX_NAMES
-    for part in marked.split("/"):
-        if part == part.translate(_UNMARK):
-            found = [f"{start}{part}/" for start in found]
-            continue
-        pattern, matches = part.replace("\3^", "\3!").translate(_AS_GLOB), []
-        for start in found:
-            with suppress(OSError, ValueError), os.scandir(disk.path(start or ".")) as entries:
-                for entry in islice(entries, left):
-                    left -= 1
-                    is_hidden = entry.name.startswith(".") and not part.startswith(".")
-                    if not is_hidden and fnmatchcase(entry.name, pattern):
-                        matches.append(f"{start}{entry.name}/")
-        found = matches
-    exists = disk.is_folder if plain.endswith("/") else disk.exists
-    return sorted(name[:-1] for name in found if exists(name[:-1])) or [plain if left else UNKNOWN]
 
 
 def _pipelines(node: Node) -> list[tuple[str, list[_Stage]]]:
@@ -377,7 +317,7 @@ class _Shell:
         for word in words:
             if (found := _ASSIGNMENT.fullmatch(word)) and is_plain:
                 start = self.variables.get(found[1], UNKNOWN) if found[2] else ""
-                value = start + self._unquote(found[3], splits=False).translate(_UNMARK)
+                value = start + self._unquote(found[3], splits=False).translate(UNMARK)
                 self.variables[found[1]] = value if len(value) <= MAX_WORD_LENGTH else UNKNOWN
             elif words[0] != "export" or found:
                 self.variables[re.split(r"\W", word)[0]] = UNKNOWN
@@ -404,23 +344,23 @@ class _Shell:
             elif kind in ("name", "braced", "pwd"):
                 value = self.variables.get("PWD" if kind == "pwd" else value, UNKNOWN)
                 if splits and not is_quoted:
-                    value = re.sub("[ \t\n]+", _BREAK, value).translate(_MARK)
+                    value = re.sub("[ \t\n]+", _BREAK, value).translate(MARK)
                     value = UNKNOWN if "IFS" in self.variables else value
                 text += value
             else:
-                text += value if kind or is_quoted else value.translate(_MARK)
+                text += value if kind or is_quoted else value.translate(MARK)
         return text
 
     def _expand(self, typed: list[str]) -> list[str]:
         words: list[str] = []
         for word in typed:
             is_plain = len(word) > MAX_WORD_LENGTH or "$(" in word or "`" in word
-            for one in [word] if is_plain else islice(_braces(word), MAX_WORDS):
+            for one in [word] if is_plain else islice(expand_braces(word), MAX_WORDS):
                 if len(words) > MAX_NAMES:
                     return [*words, UNKNOWN]
                 fields = [field for field in self._unquote(one).split(_BREAK) if field]
                 for field in fields or ([""] if re.search("['\"]", one) else []):
-                    words += _glob(self.disk, field)
+                    words += expand_glob(self.disk, field)
         return words
 
     def _redirect(self, redirects: list[Node]) -> tuple[list[str], str | None]:
@@ -439,7 +379,7 @@ class _Shell:
             if heredoc := self.script.heredocs.get(operator.start_byte):
                 given = self._heredoc(*heredoc)
             elif operator.type == "<<<" and words:
-                given = self._unquote(words[0], splits=False).translate(_UNMARK)
+                given = self._unquote(words[0], splits=False).translate(UNMARK)
             elif ">" in operator.type and not is_closing:
                 targets = self._expand(words[:1])
                 if len(targets) == 1 and not (

@@ -23,6 +23,8 @@ class ShellEdit(NamedTuple):
     """The name itself is taken away or replaced, so a symbolic link is not followed."""
     whole_folder: bool = False
     """Everything below it is affected."""
+    restored_from: str | None = None
+    """For a folder: only what differs from this revision is, or from the index if it is empty."""
 
 
 class Disk(NamedTuple):
@@ -288,7 +290,9 @@ def _is_revision(disk: Disk, name: str) -> bool:
     )
 
 
-def _pathspecs(disk: Disk, specs: list[str], *, takes_folders: bool = True) -> None:
+def _pathspecs(
+    disk: Disk, specs: list[str], source: str | None, *, takes_folders: bool = True
+) -> None:
     if any(spec.startswith((":!", ":^", ":(")) for spec in specs):
         return
     for spec in specs:
@@ -299,6 +303,8 @@ def _pathspecs(disk: Disk, specs: list[str], *, takes_folders: bool = True) -> N
             for name in disk.files_below(spec[:start] or "."):
                 if ".git" not in name.split(os.sep) and fnmatchcase(name, spec[start:]):
                     disk.write(spec[:start] + name, removes=True)
+        elif source is not None and disk.is_tree(spec):
+            disk.edits[ShellEdit(disk.path(spec), True, True, source)] = None
         else:
             disk.write(spec, removes=True, whole_folder=takes_folders and disk.is_tree(spec))
 
@@ -317,15 +323,17 @@ def _git(disk: Disk, words: list[str]) -> None:
     if action == ["mv"]:
         _move(disk, ["--", *paths])
     elif action == ["rm"] and not given.has("cached"):
-        _pathspecs(disk, paths, takes_folders=given.has("r"))
+        _pathspecs(disk, paths, None, takes_folders=given.has("r"))
     elif action == ["restore"] and (given.has("W worktree") or not given.has("S staged")):
-        _pathspecs(disk, paths)
+        _pathspecs(
+            disk, paths, given.value("s source") or ("HEAD" if given.has("S staged") else "")
+        )
     elif action == ["checkout"] and paths and not given.has("b B t d orphan track detach"):
         if given.before_dashes is not None:
-            _pathspecs(disk, paths[given.before_dashes :])
+            _pathspecs(disk, paths[given.before_dashes :], paths[0] if given.before_dashes else "")
         else:
             is_path = disk.exists(paths[0]) and not _is_revision(disk, paths[0])
-            _pathspecs(disk, paths[0 if is_path else 1 :])
+            _pathspecs(disk, paths[0 if is_path else 1 :], "" if is_path else paths[0])
 
 
 PROGRAMS: dict[str, Callable[[Disk, list[str]], None]] = {
