@@ -184,5 +184,5 @@ def assert_the_journal_is_whole(host, kept, sent):
     page = host.team.folder / "report.html"
     ends(host.ama("audit", "report", "--output", page))
     data = data_in(page)
-    assert kept.id in [lease["id"] for lease in data["leases"]]
+    assert kept.id in [lease["id"] for lease in data["reservations"]]
     assert sent.id in [message["id"] for message in data["messages"]]
