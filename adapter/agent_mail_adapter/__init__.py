@@ -1,9 +1,9 @@
 """A strict layer in front of Agent Mail: `ok` is only said of what was observed to be true."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # Loading `typing` would slow every call.
 if TYPE_CHECKING:
+    from typing import Any
+
     from agent_mail_adapter.client.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
@@ -59,8 +59,10 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Load on first use, so that the command line pays only for what it runs."""
+    from importlib import import_module
+
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = _MODULES.get(name, "models.receipt")

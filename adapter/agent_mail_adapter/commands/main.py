@@ -1,4 +1,4 @@
-"""The entry point of `ama`. It imports little, because every agent's every call starts here."""
+"""From a command line to its command. It imports little, because every call comes this way."""
 
 import gc
 import os
@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
+
+from agent_mail_adapter.cli.leaving import leave
 
 if TYPE_CHECKING:
     from agent_mail_adapter.cli.command import Command
@@ -121,8 +123,7 @@ def run_process(
             print(f"{program}: {error}; any receipt is in `ama audit list`.", file=sys.stderr)
     with suppress(OSError):
         sys.stderr.flush()
-    # Everything is closed and flushed, and tearing the interpreter down is slow.
-    os._exit(status)
+    leave(status)
 
 
 def _is_firing(arguments: Sequence[str]) -> bool:
@@ -139,15 +140,29 @@ def _is_firing(arguments: Sequence[str]) -> bool:
     return True
 
 
-def main() -> NoReturn:
+def report_death() -> NoReturn:
+    """The resident's worker died with the command, which must not be run again unasked."""
+    from agent_mail_adapter.cli.output import show
+    from agent_mail_adapter.commands.table import COMMANDS
+    from agent_mail_adapter.engine.run import record
+    from agent_mail_adapter.models.outcome import degraded
+
+    command, _ = _named(sys.argv[1:], COMMANDS)
+    verdict = degraded("interrupted", "The command was killed in the resident; run `ama status`.")
+    leave(show(record(command.name if command else "ama", verdict), sys.argv[1:]))
+
+
+def main(read_already: bytes = b"") -> NoReturn:
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
         # Looking for plugins reads the metadata of every installed package.
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
+        from agent_mail_adapter.hooks import standard_input
         from agent_mail_adapter.hooks.supervisor import supervise
 
+        standard_input.read_already += read_already
         gc.disable()
         supervise(rest)
     run_process()

@@ -34,6 +34,16 @@ _OWN_OUTPUT = (
         "ama serve --project /srv/shop --agent BlueLake",
     ),
     Command(
+        "resident start",
+        "commands.resident",
+        "Start a warm process that makes commands and hooks start at once.",
+        "ama resident start --always",
+    ),
+    Command(
+        "resident stop", "commands.resident", "Stop that process for good.", "ama resident stop"
+    ),
+    Command("resident status", "commands.resident", "Show whether it runs.", "ama resident status"),
+    Command(
         "completion",
         "commands.completion",
         "Print a completion script for bash, zsh or fish.",

@@ -7,13 +7,15 @@ from typing import Any
 from agent_mail_adapter.models.outcome import invalid
 
 MAX_EVENT_BYTES = 64 << 20
+read_already = bytearray()
+"""What the entry point took from standard input before it knew that no resident would."""
 
 
 def read_event() -> dict[str, Any]:
     if os.isatty(0):
         raise invalid("event", "is read from standard input; see `ama hook settings --help`")
     with open(0, "rb", closefd=False) as stream:
-        content = stream.read(MAX_EVENT_BYTES + 1)
+        content = bytes(read_already) + stream.read(MAX_EVENT_BYTES + 1)
     if len(content) > MAX_EVENT_BYTES:
         raise invalid("event", "is over the 64 MiB that an event may have")
     try:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from agent_mail_adapter.cli.leaving import leave
 from agent_mail_adapter.hooks.standard_input import read_event
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.coding_clients import CLIENTS, DEFAULT_SECONDS, denial, unchecked
@@ -100,9 +101,9 @@ def _deny(client: str | None, reason: str) -> NoReturn:
     with suppress(OSError):
         if client:
             print(denial(CLIENTS[client], reason), flush=True)
-            os._exit(0)
+            leave(0)
         print(reason, file=sys.stderr, flush=True)
-    os._exit(_BLOCKING_STATUS)
+    leave(_BLOCKING_STATUS)
 
 
 def supervise(arguments: Sequence[str]) -> NoReturn:
@@ -121,7 +122,7 @@ def supervise(arguments: Sequence[str]) -> NoReturn:
 
     if reason := _reason(work, facts):
         _deny(facts["client"], reason)
-    os._exit(0)  # Silence, because an explicit "allow" would skip the user's own prompt.
+    leave(0)  # Silence, because an explicit "allow" would skip the user's own prompt.
 
 
 def _named_file(event: dict[str, Any]) -> str | None:
@@ -154,7 +155,7 @@ def _supervise_event(client: str) -> NoReturn:
         event = read_event()
     except (Verdict, OSError) as error:
         print(f"ama hook: {error}", file=sys.stderr, flush=True)
-        os._exit(_BLOCKING_STATUS if setups.around(chosen, os.getcwd()) else 1)
+        leave(_BLOCKING_STATUS if setups.around(chosen, os.getcwd()) else 1)
     moment = CLIENTS[client].events.get(str(event.get("hook_event_name")))
     is_here = bool(setups.around(chosen, str(event.get("cwd") or os.getcwd())))
     is_edit = moment == "before" and event.get("tool_name") in CLIENTS[client].edit_tools
@@ -163,7 +164,7 @@ def _supervise_event(client: str) -> NoReturn:
     guards = guards or bool(file and setups.around(chosen, os.path.realpath(file)))
     is_near = moment == "end" or (moment == "before" and _mentions(event, chosen))
     if not (chosen and moment and (is_here or guards or is_near)):
-        os._exit(0)
+        leave(0)
 
     def work(report: Callable[..., None]) -> None:
         from agent_mail_adapter.hooks.firing import Firing
@@ -181,4 +182,4 @@ def _supervise_event(client: str) -> NoReturn:
             print(output, flush=True)
         elif reason and moment != "end":
             print("ama hook: this event could not be handled; run `ama doctor`.", file=sys.stderr)
-    os._exit(0)
+    leave(0)

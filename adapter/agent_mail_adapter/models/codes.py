@@ -42,6 +42,11 @@ CODES_BY_SUBJECT = {
             "The coding client's sandbox keeps `ama` from its state folder or the server.",
             "Use the tools of `ama serve`, which runs outside the sandbox.",
         ),
+        "no_resident": Row(
+            "unavailable degraded ok",
+            "No resident runs. Commands work without it, and start more slowly.",
+            "Run `ama resident start`.",
+        ),
         "damaged_state": Row(
             "refused",
             "A file that the adapter keeps cannot be read.",

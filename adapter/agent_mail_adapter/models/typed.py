@@ -116,6 +116,7 @@ Code = Literal[
     "no_mail",
     "no_mailbox",
     "no_request",
+    "no_resident",
     "no_stand_in",
     "no_token",
     "not_a_mailbox",

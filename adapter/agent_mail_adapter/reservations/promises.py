@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.storage.database import transaction
 
@@ -70,9 +71,9 @@ def of(visit: Visit, agent: str) -> list[Promise]:
     return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
 
 
-def unreleased(visit: Visit, agent: str) -> list[Promise]:
+def unreleased(site: Site, agent: str) -> list[Promise]:
     """Most are released, and a busy agent has thousands of those."""
-    stored = visit.memory.all(_kind(agent), unless="$[1]").values()
+    stored = site.memory.all(_kind(agent), unless="$[1]").values()
     return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
 
 
@@ -82,3 +83,9 @@ def promised(visit: Visit, agent: str) -> list[Promise]:
     return [
         each for each in found if not each.loss and each.reservation.expires > visit.backend.now()
     ]
+
+
+def is_any_open(site: Site, now: float) -> bool:
+    agents = (kind.removeprefix(_kind("")) for kind in site.memory.kinds(_kind("")))
+    found = (promise for agent in agents for promise in unreleased(site, agent))
+    return any(not each.loss and each.reservation.expires > now for each in found)

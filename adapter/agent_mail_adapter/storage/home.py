@@ -1,13 +1,16 @@
-"""The owner-only folder that holds all state."""
+"""The owner-only folder that holds all state. Every call loads this, so it imports little."""
 
+import _thread
 import os
-import threading
+import sys
 
-_CREATING = threading.Lock()
+_CREATING = _thread.allocate_lock()
 
 
 def state_home(given: str | os.PathLike[str] | None = None) -> str:
     home = given or os.environ.get("AMA_HOME")
+    if not home and sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
+        home = "~/.local/state/agent-mail-adapter"  # As below, without the time to load that.
     if not home:
         from platformdirs import user_state_dir
 

@@ -33,6 +33,11 @@ class Memory:
         )
         return {name: json.loads(value) for name, value in rows}
 
+    def kinds(self, start: str) -> list[str]:
+        query = "SELECT DISTINCT kind FROM memory WHERE mailbox = ? AND kind >= ? AND kind < ?"
+        bounds = (self._mailbox, start, f"{start}\U0010ffff")
+        return [kind for (kind,) in self._connection.execute(query, bounds)]
+
     def set(self, kind: str, value: Any, name: str | int = "") -> None:
         self.update(kind, {name: value})
 

@@ -4,11 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 
 import psutil
 
 # On macOS, psutil lets the last three out for a process that is protected or just ending.
 UNREADABLE = (psutil.Error, OSError, SystemError, RuntimeError)
+CALLER: ContextVar[int | None] = ContextVar("caller", default=None)
+"""In a worker of the resident: the process that it stands in for."""
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd", "powershell", "pwsh"}
 
 
@@ -57,7 +60,7 @@ def _identity(process: psutil.Process) -> str:
 
 def _above() -> Iterator[psutil.Process]:
     with suppress(*UNREADABLE):
-        process = psutil.Process().parent()
+        process = psutil.Process(CALLER.get()).parent()
         while process:
             yield process
             process = process.parent()
@@ -72,7 +75,7 @@ def ancestors() -> Iterator[tuple[str, str]]:
 
 def client_above() -> str | None:
     """The identity of the process that started this one, through any shell and any `ama`."""
-    own = psutil.Process().cmdline()
+    own = psutil.Process(CALLER.get()).cmdline()
     for process in _above():
         with suppress(*UNREADABLE):
             name = os.path.splitext(process.name().lower())[0]
