@@ -13,7 +13,7 @@ from tests.support.scripted import PROFILES, Scripted
 from tests.support.servers import KINDS, RealServer
 
 pytest.register_assert_rewrite("tests.support.team")
-from tests.support import over_am  # noqa: E402
+from tests.support import over_am, resident  # noqa: E402
 from tests.support.pairs import Pair  # noqa: E402
 from tests.support.team import Team, receipt_validator  # noqa: E402
 
@@ -35,6 +35,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", f"{other_servers.MARKER}: also runs on the scripted servers")
 
 
+def pytest_generate_tests(metafunc):
+    if resident.runs_both_ways(metafunc.definition):
+        metafunc.parametrize("way", resident.WAYS, indirect=True)
+
+
 def pytest_collection_modifyitems(config, items):
     suites = [config.getoption("--other-servers")]
     if config.getoption("--all-servers"):
@@ -43,6 +48,7 @@ def pytest_collection_modifyitems(config, items):
         item
         for item in items
         if over_am.is_run(item)
+        and resident.is_run(item)
         and any(other_servers.is_run(item, is_chosen=is_chosen) for is_chosen in suites)
     ]
 
@@ -53,6 +59,19 @@ def own_state(tmp_path, monkeypatch):
     monkeypatch.setenv("AMA_HOME", str(tmp_path / "state"))
     for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT", "AGENTMAIL_API_KEY"):
         monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared_resident(tmp_path_factory):
+    home = tmp_path_factory.mktemp("resident")
+    with resident.running(home) as pid:
+        yield home, pid
+
+
+@pytest.fixture(autouse=True)
+def way(request, tmp_path):
+    if getattr(request, "param", None) == "resident":
+        resident.share(request.getfixturevalue("shared_resident")[0], tmp_path / "state")
 
 
 @pytest.fixture(autouse=True)

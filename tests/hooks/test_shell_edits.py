@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.hooks.shell_edits import ShellEdit, edits_in_command
+from agent_mail_adapter.hooks.shell_edits import edits_in_command
+from agent_mail_adapter.hooks.shell_programs import ShellEdit
 
 FILES = ["a", "b", "x.py", "y.py", ".h.py", "s p", "é", "d/a", "d/b", "d/e/a", "docs/a"]
 WRITES = r"""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from agent_mail_adapter.backends.protocol import Mark
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.memory import Memory
 
@@ -31,6 +32,12 @@ class BackendBase:
         other = copy.copy(self)
         other.binding, other.memory = binding, memory
         return other
+
+    def position(self) -> Mark | None:
+        return None
+
+    def is_quiet(self, position: Mark, agent: str) -> bool:
+        return False
 
     def wants_agent_tokens(self) -> bool:
         return False

@@ -257,6 +257,12 @@ class Backend(Protocol):
         With `alone`, it must also prove that no other write came before that one.
         """
 
+    def position(self) -> Mark | None:
+        """The present end of the server's history, where this host can read that without asking."""
+
+    def is_quiet(self, position: Mark, agent: str) -> bool:
+        """Whether since then nobody has sent mail, and no reservation of this agent has changed."""
+
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
     ) -> tuple[list[Reservation], list[Objection]]:

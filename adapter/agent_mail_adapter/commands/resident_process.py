@@ -41,6 +41,7 @@ _NOT_IN_THE_TABLE = (
     "hooks.session_hook",
     "hooks.shell_edits",
     "hooks.supervisor",
+    "project.callers",
     "storage.process_table",
     "backends.ownership",
 )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -90,11 +90,16 @@ def pattern_for(visit: Visit, name: str, folder: object) -> str:
 
 
 def judge(
-    call: Call, asked: Request, files: Files, folder: object
+    call: Call,
+    asked: Request,
+    files: Files,
+    folder: object,
+    then: Callable[[Visit], Verdict | None] = lambda _: None,
 ) -> tuple[Verdict, str, list[str]]:
     """The verdict that counts, with the checkout and the patterns that it is about.
 
-    `folder` is where the agent runs its commands.
+    `folder` is where the agent runs its commands. `then` follows each check that passes, and may
+    give a failure in its place.
     """
     worst = ok("The event edits no file of this project.", code="outside"), "", list[str]()
     for (top, require), names in files.items():
@@ -111,6 +116,8 @@ def judge(
             agent = visit.me().name
             links = [name for name in names if os.path.islink(os.path.join(top, name))]
             verdict = check_files(visit, names, require, removed=links)  # Their targets are listed.
+            if verdict.outcome is Outcome.OK:
+                verdict = then(visit) or verdict
             denied = [] if verdict.outcome is Outcome.OK else names
             patterns = [pattern_for(visit, name, folder) for name in denied[:_MOST_ADVISED]]
         if verdict.outcome is Outcome.CONFLICT or worst[0].outcome is Outcome.OK:

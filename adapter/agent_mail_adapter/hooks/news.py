@@ -2,28 +2,50 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.hooks.reasons import quoted
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
-from agent_mail_adapter.models.outcome import ok
+from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.reservations import claims, loans, losses, promises
-from agent_mail_adapter.reservations.idle_sweep import keep_active
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage.database import transaction
 
 _TOLD, _REMINDED, _LISTED = "mail told", "reminded", "listed for news"
+_QUIET, _LONGEST_QUIET = "no news", 30.0
 _MOST_MESSAGES = 3
 _FIRST_PAGE = 10
 _LONGEST_BODY = 200
 _LISTING_PAUSE = 10.0
 
 
-def mail(visit: Visit) -> str:
+def recent(visit: Visit) -> str:
+    """Mail and losses. While the server's history shows neither, the server is not asked."""
+    me, now = visit.call.agent or "", time.time()
+    held = [each for each in promises.unreleased(visit, me) if each.loss != "told"]
+    if (quiet := visit.memory.get(_QUIET, me)) and not any(each.loss for each in held):
+        position, since, until, shows_every_end = quiet
+        is_seen = shows_every_end or all(each.reservation.expires < now for each in held)
+        if since <= now < until and is_seen and visit.backend.is_quiet(position, me):
+            return ""
+    if not visit.roster().agent(me):
+        return ""
+    position, texts = visit.backend.position(), [_mail(visit)]
+    with suppress(Verdict):  # The mail counts as told, and the next event looks again.
+        texts.append(_lost(visit))
+        until = now + min(_LONGEST_QUIET, idle_seconds(visit) / 6)
+        quiet = position and (position, now, until, visit.backend.capabilities.shows_every_end)
+        visit.memory.set(_QUIET, quiet, me)
+    return "\n".join(filter(None, texts))
+
+
+def _mail(visit: Visit) -> str:
     """Each message is told once, and none is marked read or acknowledged."""
     me = visit.me().name
     told = visit.memory.get(_TOLD, me) or 0
@@ -58,7 +80,7 @@ def _message(visit: Visit, message: Mail) -> str:
     )
 
 
-def lost(visit: Visit) -> str:
+def _lost(visit: Visit) -> str:
     me = visit.me().name
     if promises.promised(visit, me):
         keep_active(visit)

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
-from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.hooks.events import Edit, edits_in
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
@@ -45,14 +44,12 @@ def denial_reason(firing: Firing) -> str | None:
 
 
 def _edits(firing: Firing) -> Iterator[Edit]:
-    given = firing.event.get("tool_input")
     if firing.event.get("tool_name") != firing.client.shell_tool:
         yield from edits_in(firing.event, firing.client_name)
-    elif isinstance(given, dict) and isinstance(given.get("command"), str):
-        from agent_mail_adapter.hooks.shell_edits import edits_in_command
+    else:
+        from agent_mail_adapter.hooks.shell_edits import edits_in_event
 
-        folder = os.path.join(firing.folder, str(given.get("dir_path") or ""))
-        for edit in edits_in_command(given["command"], os.path.normpath(folder)):
+        for edit in edits_in_event(firing.event):
             if not edit.whole_folder:
                 yield Edit(edit.path, edit.removes)
             elif setups.around(firing.chosen, edit.path):
@@ -112,21 +109,19 @@ class _Judgement:
         unclaimed: Files = {}
         for (top, _), names in files.items():
             unclaimed.setdefault((top, "unclaimed"), []).extend(names)
-        verdict, _, self._patterns = judge(call, asked, unclaimed, self._firing.folder)
-        for (top, require), names in files.items():
-            if verdict.outcome is Outcome.OK and require == "held" and self._setup.claim_seconds:
-                there = asked.model_copy(update={"project": top})
-                verdict = self._claim(call, there, names, self._setup.claim_seconds) or verdict
+        judged = judge(call, asked, unclaimed, self._firing.folder, partial(self._claim, files))
+        verdict, _, self._patterns = judged
         return verdict
 
-    def _claim(self, call: Call, asked: Request, names: list[str], seconds: int) -> Verdict | None:
+    def _claim(self, files: Files, visit: Visit) -> Verdict | None:
         """The failure, if there is one."""
-        with another_visit(call.operation, call.home, asked, call.deadline, call.id) as visit:
-            # Moving a large folder is checked, but would swamp the ledger.
-            if not (due := claims.due(visit, names, seconds)) or len(due) > MAX_PATHS:
-                return None
-            self._patterns = [pattern_for(visit, name, self._firing.folder) for name in due]
-            taken = claims.take(visit, self._patterns, seconds)
+        seconds, names = self._setup.claim_seconds, files.get((visit.repository.top, "held"))
+        # Moving a large folder is checked, but would swamp the ledger.
+        if not (seconds and names) or len(names) > MAX_PATHS:
+            return None
+        if not (due := claims.due(visit, names, seconds)):
+            return None
+        taken = claims.take(visit, [pattern_for(visit, name, None) for name in due], seconds)
         if taken.outcome is Outcome.OK:
             return None
         return Verdict(taken.outcome, taken.code, taken.summary, conflicts=taken.conflicts or None)

@@ -23,7 +23,7 @@ from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.storage import setups
 
 NEWS_SECONDS = 3.0
-_QUIET, _QUIET_SECONDS = "news failed", 30.0
+_HUNG, _HUNG_SECONDS = "news failed", 30.0
 _FAILURES = (Verdict, OSError, sqlite3.Error)
 
 
@@ -64,21 +64,17 @@ def _check(firing: Firing) -> str:
     return json.dumps({"ama_check": "passed"})
 
 
-def _told(site: Site, session: Session, *parts: Callable[[Visit], str]) -> str:
-    """A server that fails is left alone for a while."""
-    if not session.name:
+def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
+    """A server that hangs is left alone for a while."""
+    if not session.name or 0 <= time.time() - (site.memory.get(_HUNG) or 0) < _HUNG_SECONDS:
         return ""
-    if 0 <= time.time() - (site.memory.get(_QUIET) or 0) < _QUIET_SECONDS:
-        return ""
-    site.call.agent, texts = session.name, []
+    site.call.agent = session.name
     try:
-        visit = enter(site)
-        for part in parts if visit.roster().agent(session.name) else ():
-            texts.append(part(visit))
+        return printable(ask(enter(site)))
     except _FAILURES:
         if not site.call.deadline.remaining():
-            site.memory.set(_QUIET, time.time())
-    return printable("\n".join(filter(None, texts)))
+            site.memory.set(_HUNG, time.time())
+        return ""
 
 
 def _start(firing: Firing, site: Site) -> str | None:
@@ -90,7 +86,7 @@ def _start(firing: Firing, site: Site) -> str | None:
 
 
 def _prompt(firing: Firing, site: Site) -> str | None:
-    return firing.telling(_told(site, firing.session_in(site), news.mail, news.lost))
+    return firing.telling(_told(site, firing.session_in(site), news.recent))
 
 
 def _before(firing: Firing, site: Site) -> str | None:
@@ -109,7 +105,7 @@ def _before(firing: Firing, site: Site) -> str | None:
 
 def _after(firing: Firing, site: Site) -> str | None:
     session = firing.session_in(site)
-    texts = [_told(site, session, news.mail, news.lost)]
+    texts = [_told(site, session, news.recent)]
     response = firing.event.get("tool_response")
     changes = response.get("bashEditDiff") if isinstance(response, dict) else None
     if isinstance(changes, dict) and changes.get("changedFiles"):

@@ -6,9 +6,10 @@ whole list, so words are read from the source, and lists are flattened before th
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import islice
+from typing import Any
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -24,8 +25,6 @@ from agent_mail_adapter.hooks.shell_programs import (
     ShellEdit,
 )
 from agent_mail_adapter.hooks.shell_words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
-
-__all__ = ["ShellEdit", "edits_in_command"]
 
 MAX_DEPTH = 40
 MAX_STEPS = 5_000
@@ -53,6 +52,14 @@ _QUESTION = re.compile(r"\[|(?:test|grep|false|which|command|cmp|diff)\b")
 
 _Stage = tuple[Node, list[Node]]
 """A command of a pipeline, with the redirections that follow it."""
+
+
+def edits_in_event(event: Mapping[str, Any]) -> list[ShellEdit]:
+    given = event.get("tool_input")
+    if not isinstance(given, dict) or not isinstance(given.get("command"), str):
+        return []
+    folder = os.path.join(str(event.get("cwd") or os.getcwd()), str(given.get("dir_path") or ""))
+    return edits_in_command(given["command"], os.path.normpath(folder))
 
 
 def edits_in_command(command: str, folder: str) -> list[ShellEdit]:

@@ -34,23 +34,23 @@ Work = Callable[[Callable[..., None]], None]
 """It is given `report`, by which it tells the facts that the answer is made from."""
 
 
-def _work(work: Work, pipe: int) -> None:
+def _work(work: Work, report: Callable[..., None]) -> None:
+    try:
+        work(report)
+    except KeyboardInterrupt:
+        pass
+    except BaseException as error:
+        report(reason=unchecked(f"The hook has a bug or a broken installation: {error!r}."))
+
+
+def _work_apart(work: Work, pipe: int) -> None:
     with open(pipe, "w", buffering=1, encoding="ascii") as reports:
-
-        def report(**facts: object) -> None:
-            reports.write(json.dumps(facts) + "\n")
-
-        try:
-            work(report)
-        except KeyboardInterrupt:
-            pass
-        except BaseException as error:
-            report(reason=unchecked(f"The hook has a bug or a broken installation: {error!r}."))
+        _work(work, lambda **facts: print(json.dumps(facts), file=reports))
 
 
 def _start(work: Work, pipe: int, *, outlives: bool) -> int | None:
     if not hasattr(os, "fork"):
-        threading.Thread(target=_work, args=(work, pipe), daemon=True).start()
+        threading.Thread(target=_work_apart, args=(work, pipe), daemon=True).start()
         return None
     if worker := os.fork():
         os.close(pipe)
@@ -60,7 +60,7 @@ def _start(work: Work, pipe: int, *, outlives: bool) -> int | None:
             os.setsid()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         os.dup2(2, 1)  # Stray output would spoil the answer.
-        _work(work, pipe)
+        _work_apart(work, pipe)
     finally:
         os._exit(0)
 
@@ -147,6 +147,16 @@ def _mentions(event: dict[str, Any], chosen: Sequence[Setup]) -> bool:
     return any(os.path.basename(top) in text for top in tops)
 
 
+def _may_write(client: str, event: dict[str, Any]) -> bool:
+    if event.get("tool_name") != CLIENTS[client].shell_tool:
+        return event.get("tool_name") in CLIENTS[client].edit_tools
+    with suppress(Exception):  # What cannot be judged passes.
+        from agent_mail_adapter.hooks.shell_edits import edits_in_event
+
+        return bool(edits_in_event(event))
+    return False
+
+
 def _supervise_event(client: str) -> NoReturn:
     """Clients fire this hook in every folder, so outside a set-up it loads nothing more."""
     home, chosen = state_home(), list[Setup]()
@@ -175,7 +185,12 @@ def _supervise_event(client: str) -> NoReturn:
     # A client gives its last hook a second or two, so the releases go on without it.
     seconds = DEFAULT_SECONDS if moment != "end" else _LAST_HOOK_SECONDS if is_here else -1
     facts: dict[str, Any] = {"seconds": seconds, "guards": guards}
-    if (reason := _reason(work, facts, outlives=moment == "end")) and facts["guards"]:
+    if guards or moment == "end" or (moment == "before" and _may_write(client, event)):
+        reason = _reason(work, facts, outlives=moment == "end")
+    else:  # Nothing can be denied, so nothing needs watching.
+        _work(work, facts.update)
+        reason = facts.get("reason")
+    if reason and facts["guards"]:
         _deny(client, reason)
     with suppress(OSError):
         if output := facts.get("output"):

@@ -46,7 +46,7 @@ def due(visit: Visit, names: Sequence[str], seconds: int) -> list[str]:
 def _not_ignored(visit: Visit, names: list[str]) -> list[str]:
     """Each worktree has its own logs and build output, on which agents must not wait."""
     names = [name for name in names if ".git" not in name.split("/")]
-    if not names or len(names) > MAX_PATHS:
+    if not names:
         return names
     asked = ("-c", "core.quotePath=false", "check-ignore", "--", *(f"./{name}" for name in names))
     try:
@@ -61,8 +61,9 @@ def _not_ignored(visit: Visit, names: list[str]) -> list[str]:
 
 def take(visit: Visit, patterns: Sequence[str], seconds: int) -> Receipt:
     terms = {"ttl_seconds": seconds, "exclusive": True, "reason": REASON}
-    paths = [pattern if pattern.startswith(":/") else f":/{pattern}" for pattern in patterns]
-    fields = _common(visit, visit.me().name) | terms | {"paths": paths, "withdraw_if_beaten": True}
+    fields = (
+        _common(visit, visit.me().name) | terms | {"paths": patterns, "withdraw_if_beaten": True}
+    )
     return execute(BORROW, fields, home=visit.call.home, deadline=visit.call.deadline)
 
 

@@ -32,6 +32,7 @@ TOOL_NAMES = {
 }
 _SUBJECT = b"\tfile_reservation: "
 _REGISTRATION = b"\tagent: profile "
+_MAIL = b"\tmail: "
 _ANCHOR_BYTES = 256
 _LONGEST_TAIL = 1 << 20
 # Less than a server takes to restart, so no other mailbox can have taken its place.
@@ -82,6 +83,11 @@ def nobody_registered(root: str, since: Mark) -> bool:
     """In any project: on the fork, registering in one retires a namesake in another."""
     end, gained = _read_on(root, since)
     return end is not None and _REGISTRATION not in gained
+
+
+def is_quiet(root: str, since: Mark, agent: str) -> bool:
+    end, gained = _read_on(root, since)
+    return end is not None and _MAIL not in gained and _SUBJECT + f"{agent} ".encode() not in gained
 
 
 def witness(resources: Resources, root: str) -> Mark | None:

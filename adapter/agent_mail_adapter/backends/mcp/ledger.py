@@ -195,6 +195,14 @@ class McpLedger(McpProjects):
         counted = changes.recounted(self.resources, forecast)
         return counted if changes.agrees(counted, forecast) else None
 
+    def position(self) -> Mark | None:
+        root = self.binding.storage_root
+        is_own = self.capabilities.logs_changes and self.binding.slug in archive.slugs(root)
+        return changes.position(root) if is_own else None
+
+    def is_quiet(self, position: Mark, agent: str) -> bool:
+        return changes.is_quiet(self.binding.storage_root, position, agent)
+
     def _change(self, tool: str, agent: str, **arguments: object) -> Any:
         self._counted = None
         return self.act(tool, agent, {"agent_name": agent, **arguments})

@@ -1,0 +1,45 @@
+"""Tests of the command line and the hooks run both ways: alone, and through a resident."""
+
+import os
+import signal
+from contextlib import contextmanager, suppress
+
+from agent_mail_adapter.commands import start
+from tests.support.team import ama, ends
+
+WAYS = ("alone", "resident")
+_BOTH_WAYS = (
+    "tests/cli/test_command_line.py",
+    "tests/commands/test_kills.py",
+    "tests/hooks/test_decisions.py",
+    "tests/hooks/test_failing_closed.py",
+    "tests/hooks/test_sessions.py",
+)
+
+
+def runs_both_ways(definition):
+    return definition.nodeid.startswith(_BOTH_WAYS)
+
+
+def is_run(item):
+    """One server will do, since the resident knows of none."""
+    given = getattr(item, "callspec", None) and item.callspec.params
+    return not given or given.get("way") != "resident" or given.get("server") in (None, "upstream")
+
+
+@contextmanager
+def running(home, *options):
+    env = {"AMA_HOME": str(home)}
+    pid = ends(ama("resident", "start", *options, env=env)).owner.pid
+    try:
+        yield pid
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+        ends(ama("resident", "stop", env=env))
+
+
+def share(resident_home, home):
+    """It holds only code, so one resident can serve every test's state folder."""
+    home.mkdir(mode=0o700, exist_ok=True)
+    (home / start.SOCKET).symlink_to(resident_home / start.SOCKET)
