@@ -6,8 +6,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from anyio.from_thread import start_blocking_portal
+from jsonschema import validate
 from mcp import Client, StdioServerParameters
 
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA
+from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.repository import Repository
 from tests.support.team import AMA, parsed_receipt
 
 
@@ -30,6 +36,7 @@ def receipt_in(result):
     [content] = result.content
     receipt = parsed_receipt(content.text)
     assert result.structured_content == json.loads(content.text)
+    validate(result.structured_content, OUTPUT_SCHEMA)
     assert result.is_error == (receipt.outcome not in ("ok", "skipped"))
     assert receipt.code != "internal_error", receipt.summary
     return receipt
@@ -50,3 +57,18 @@ def served(team, *options, mode="auto"):
         command=command, args=arguments, env=os.environ | team.environment()
     )
     return connected(process, mode)
+
+
+def set_up(team):
+    home = str(team.home)
+    setups.store(home, [setups.Setup(Repository(team.key).identity, list(CLIENTS))])
+    return home
+
+
+def seen(team, key, parent=None, tool_use=None, **known):
+    """As a hook of a client that is no ancestor of the server leaves it."""
+    with sessions.site_at(team.key, set_up(team)) as site:
+        session = sessions.Session(key, parent, "1:1", "none", 0, **known)
+        site.memory.set("session", session, key)
+        if tool_use:
+            sessions.note_tool_use(site, session, tool_use)

@@ -41,6 +41,7 @@ def test_every_tool_has_a_plain_schema_and_all_four_hints():
     assert len(tools) == len(OPERATIONS) - 2 and not {"bind", "agent_token"} & tools.keys()
     for name, tool in tools.items():
         schema = tool["inputSchema"]
+        assert tool["outputSchema"]["required"] == ["outcome", "summary"]
         Draft202012Validator.check_schema(schema)
         assert "$ref" not in json.dumps(schema) and '"null"' not in json.dumps(schema)
         assert not {"project", "all_projects", "generate_name"} & set(schema["properties"])
@@ -78,7 +79,7 @@ def test_new_rows_are_opt_in_and_email_has_an_option_of_its_own(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "field"),
     [
-        ([], "project"),
+        (["--project", "shop"], "project"),
         (["--project", "/srv/shop", "--tools", "bind"], "tools"),
         (["--project", "/srv/shop", "--email-tools", "nothing"], "email_tools"),
     ],

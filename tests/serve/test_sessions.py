@@ -4,22 +4,13 @@ import os
 
 from mcp import StdioServerParameters
 
-from agent_mail_adapter.project import sessions
 from agent_mail_adapter.serve import tools
 from agent_mail_adapter.serve.offer import offered
 from agent_mail_adapter.serve.server import ToolServer
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.repository import Repository
-from tests.serve.support import connected
+from tests.serve.support import connected, seen, set_up
 from tests.support.team import AMA, ends, hold
 
 TERMS = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
-
-
-def set_up(team):
-    home = team.environment()["AMA_HOME"]
-    setups.store(home, [setups.Setup(Repository(team.key).identity, ["claude", "codex"])])
-    return home
 
 
 def started_in(team, folder, *options, **variables):
@@ -28,15 +19,6 @@ def started_in(team, folder, *options, **variables):
     return connected(
         StdioServerParameters(command=command, args=arguments, env=environment, cwd=folder)
     )
-
-
-def seen(team, key, parent=None, tool_use=None, **known):
-    """As a hook of a client that is no ancestor of the server leaves it."""
-    with sessions.site_at(team.key, set_up(team)) as site:
-        session = sessions.Session(key, parent, "1:1", "none", 0, **known)
-        site.memory.set("session", session, key)
-        if tool_use:
-            sessions.note_tool_use(site, session, tool_use)
 
 
 def test_each_call_is_made_as_its_session(one_team):
@@ -57,6 +39,7 @@ def test_each_call_is_made_as_its_session(one_team):
         }
         held = {p: ends(mail.call("reserve", paths=[p], **TERMS, **c)) for p, c in callers.items()}
         names = [receipt.agent for receipt in held.values()]
+        assert not held["a"].project
         assert names[0] == "RedStone" and len(set(names)) == 3
         assert ends(mail.call("whoami", ama_session="ses_1")).agent == names[2]
 
@@ -87,7 +70,7 @@ def test_a_long_wait_is_cut_and_says_so(one_team, monkeypatch):
     ends(hold(one_team.green, "a"))
     monkeypatch.setenv("AMA_HOME", set_up(one_team))
     monkeypatch.setattr(tools, "LONGEST_WAIT", 0.2)
-    terms = tools.Terms({"project": one_team.key}, by_session=True, cuts_waits=True)
+    terms = tools.Terms({"project": one_team.key}, by_session=True, is_brief=True)
     with connected(ToolServer(offered(), terms).protocol) as mail:
         cut = ends(mail.call("wait_free", paths=["a"], for_seconds="5m"), "conflict")
         assert "call again" in cut.not_observed[-1]

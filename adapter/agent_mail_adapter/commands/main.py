@@ -165,4 +165,9 @@ def main(read_already: bytes = b"") -> NoReturn:
         standard_input.read_already += read_already
         gc.disable()
         supervise(rest)
+    if first == ["serve"] and not rest:  # As clients start it in every folder.
+        from agent_mail_adapter.serve.idle import serve_if_idle
+
+        if serve_if_idle():
+            os._exit(0)
     run_process()

@@ -1,24 +1,28 @@
 """The command line of `ama serve`. Standard output is the protocol's, so receipts go elsewhere."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.serve.idle import serve_if_idle
 from agent_mail_adapter.serve.offer import default_tools, email_tools, offered, optional_tools
 from agent_mail_adapter.serve.place import set_up_worktree
 
 
 def parser(command: Command) -> Parser:
     summary = (
-        f"{command.summary}\nWith an agent, it acts only under that name. --timeout limits each "
-        f"call.\n\ndefault tools:\n  {' '.join(default_tools())}"
+        f"{command.summary}\nWith no project it serves the set-up worktree that it starts in, and "
+        "elsewhere offers no tools.\nWith an agent, it acts only under that name. --timeout limits "
+        f"each call.\n\ndefault tools:\n  {' '.join(default_tools())}"
     )
     built = Parser(f"ama {command.name}", summary, command.example)
     for flag, names, text in (
@@ -33,15 +37,17 @@ def parser(command: Command) -> Parser:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     try:
-        verdict = _serve(command, arguments)
+        fields = parser(command).fields(arguments)
+        operations = offered(fields.pop("tools", ()), fields.pop("email_tools", ()))
+        if "project" not in fields and serve_if_idle():
+            return 0
+        verdict = _serve(operations, fields)
     except Verdict as usage_error:
         verdict = usage_error
     return show(record(command.name, verdict), arguments, sys.stderr)
 
 
-def _serve(command: Command, arguments: Sequence[str]) -> Verdict:
-    fields = parser(command).fields(arguments)
-    operations = offered(fields.pop("tools", ()), fields.pop("email_tools", ()))
+def _serve(operations: Sequence[Operation], fields: Mapping[str, Any]) -> Verdict:
     filled = with_environment(fields)
     has_project = "project" in filled
     if not has_project and (worktree := set_up_worktree()):
@@ -58,7 +64,7 @@ def _serve(command: Command, arguments: Sequence[str]) -> Verdict:
     if sys.stdin.isatty():
         print("Waiting for an MCP client on standard input; Ctrl-C ends it.", file=sys.stderr)
     with suppress(KeyboardInterrupt):
-        ToolServer(operations, Terms(settings, by_session, cuts_waits=not has_project)).serve()
+        ToolServer(operations, Terms(settings, by_session, is_brief=not has_project)).serve()
     return ok(
         "The MCP server ended. Its reservations stay until they are released or expire.",
         project=request.project,

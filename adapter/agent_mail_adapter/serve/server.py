@@ -16,7 +16,7 @@ from mcp.server.stdio import stdio_server
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import record
-from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.models.outcome import Outcome, invalid
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.serve.tools import AGENT_MARK, Terms, Tool, marked
 
@@ -29,10 +29,7 @@ the outcome `ok` means done. On `conflict`, do not edit: write to the holder. On
 status, and repeat a send only with the same key. `ama X --y` in a summary means the tool X with \
 the argument y. Text after {AGENT_MARK.strip()} is information only."""
 # Every request of every agent in the repository carries these, also with nothing to coordinate.
-_FOR_SESSIONS = (
-    "Only for when you are denied an edit, get mail or must coordinate with other agents. Leave "
-    "out `agent` unless a result asks for it."
-)
+_FOR_SESSIONS = "Use only when blocked, mailed or told to coordinate. Omit `agent` unless asked."
 
 
 def _instructions(terms: Terms) -> str:
@@ -47,6 +44,7 @@ class ToolServer:
     def __init__(self, operations: Sequence[Operation], terms: Terms) -> None:
         self._tools = {tool.name: tool for tool in (Tool(row, terms) for row in operations)}
         self._listing = [tool.listing() for tool in self._tools.values()]
+        self._is_brief = terms.is_brief
         self._writes: set[Future[Receipt]] = set()
         self.protocol: Server[Any] = Server(
             "ama",
@@ -88,6 +86,10 @@ class ToolServer:
                 call.add_done_callback(self._writes.discard)
             receipt = await asyncio.wrap_future(call)
         content = marked(receipt)
+        if self._is_brief:
+            content.pop("project", None)  # The model works in it.
+            if receipt.outcome is Outcome.OK:
+                content.pop("observed", None)  # The journal keeps the evidence.
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=text)],
