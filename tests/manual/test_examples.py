@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.admin.support import KEY, KEY_VARIABLE, with_operator
+from tests.serve.support import seen
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
-from tests.support.servers import RealServer
-from tests.support.team import CHECKOUT, Team, ends, parsed_receipt, say
+from tests.support.servers import RealServer, git
+from tests.support.team import CHECKOUT, Team, ends, say
 
 SKILL = CHECKOUT / "skill" / "agent-mail"
 
@@ -22,9 +24,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    return [
-        c for block in blocks(page, "sh") for c in re.split(r"^(?=ama )", block, flags=re.M) if c
-    ]
+    script = "".join(blocks(page, "sh"))
+    return [command for command in re.split(r"^(?=ama |git )", script, flags=re.M) if command]
 
 
 def shell(team, script):
@@ -47,35 +48,60 @@ def new_server():
         yield server
 
 
-def test_every_command_of_the_skill(new_server, tmp_path):
+def without_hooks(command):
+    """As `references/without-hooks.md` says."""
+    if command.startswith("git "):
+        return f"AGENT_NAME=BlueLake {command}"
+    if "--agent" in command:
+        return command
+    return re.sub(r"(?= -- )|$", " --project /srv/shop --agent BlueLake", command.strip(), count=1)
+
+
+@pytest.mark.parametrize("has_hooks", [True, False])
+def test_every_command_of_the_skill(new_server, tmp_path, monkeypatch, has_hooks):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    for who in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{who}_NAME", "Test")
+        monkeypatch.setenv(f"GIT_{who}_EMAIL", "test@example.invalid")
     with FaultProxy(new_server.url) as proxy:
-        team = Team(new_server, tmp_path, url=proxy.url)
+        team = with_operator(new_server, tmp_path, url=proxy.url)
+        ends(team.admin.do("guard-install"))
         peer = team.green
+        monkeypatch.chdir(team.repo)
 
         def agree_and_ask():
             ends(peer.ack(thread="bd-42", message=1))
             ends(say(peer, "BlueLake", thread="bd-42", body="Tell me when.", ack_required=True))
 
+        def edit():
+            (team.repo / "src/auth").mkdir(parents=True, exist_ok=True)
+            (team.repo / "src/auth/login.py").write_text("renamed\n")
+            git(team.repo, "add", "src/auth")
+
         def lose_a_send():
             proxy.inject("send_message", faults.drop_request)
             ends(say(team.client("BlueLake"), peer.agent, key="bd-44-start"), "degraded")
 
-        beforehand = {"wait ack": agree_and_ask, "abandon": lose_a_send}
-        pages = [SKILL / "SKILL.md", *sorted(SKILL.glob("references/*.md"))]
-        outcomes = []
-        for command in (command for page in pages for command in commands(page)):
-            for name in [name for name in beforehand if command.startswith(f"ama {name} ")]:
+        beforehand = {"ama wait ack": agree_and_ask, "git commit": edit}
+        if has_hooks:
+            seen(team, "codex:one", name="BlueLake")
+            monkeypatch.setenv("CODEX_THREAD_ID", "one")
+            script = commands(SKILL / "SKILL.md")
+        else:
+            beforehand["ama abandon"] = lose_a_send
+            first = SKILL / "references/without-hooks.md"
+            pages = dict.fromkeys([first, SKILL / "SKILL.md", *sorted(first.parent.iterdir())])
+            script = [without_hooks(command) for page in pages for command in commands(page)]
+        for command in script:
+            for name in [name for name in beforehand if name in command]:
                 beforehand.pop(name)()
             done = shell(team, command)
-            receipt = parsed_receipt(done.stderr if command.startswith("ama run") else done.stdout)
-            outcomes.append((receipt.operation, receipt.outcome))
+            assert done.returncode == 0, (command, done.stdout, done.stderr)
 
-    assert not beforehand and len(outcomes) > 20
-    assert [pair for pair in outcomes if pair[1] != "ok"] == [
-        ("coordinate", "ack_pending"),
-        ("gate", "ack_pending"),
-    ]
-    assert team.live() == [("BlueLake", "src/cart/**")]
+    assert not beforehand
+    assert git(team.repo, "log", "-1", "--format=%s").strip() == "Rename login"
+    assert team.acknowledged(2) == {"BlueLake"}
+    assert team.live() == ([] if has_hooks else [("BlueLake", "src/cart/**")])
 
 
 def test_the_skill_is_short_and_named_for_its_folder():
@@ -83,7 +109,7 @@ def test_the_skill_is_short_and_named_for_its_folder():
     header = dict(line.split(": ", 1) for line in text.split("---\n")[1].splitlines())
     assert header["name"] == SKILL.name
     assert all(t in header["description"].lower() for t in ("coordinate writers", "reserve files"))
-    assert len(text.splitlines()) <= 110
+    assert len(text.splitlines()) <= 80
 
 
 def test_the_readme_and_the_python_page(new_server, tmp_path):
