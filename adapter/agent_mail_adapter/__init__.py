@@ -4,6 +4,7 @@ TYPE_CHECKING = False  # Loading `typing` would slow every call.
 if TYPE_CHECKING:
     from typing import Any
 
+    from agent_mail_adapter.audit.feed import Exported
     from agent_mail_adapter.client.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
@@ -38,6 +39,7 @@ __all__ = [
     "Conflict",
     "Contact",
     "Entry",
+    "Exported",
     "FieldError",
     "Holding",
     "Message",
@@ -55,6 +57,7 @@ __all__ = [
 _MODULES = {
     "AsyncClient": "client.clients",
     "Client": "client.clients",
+    "Exported": "audit.feed",
     "Holding": "reservations.holding",
 }
 

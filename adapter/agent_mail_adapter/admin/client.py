@@ -1,6 +1,7 @@
 """`ama-admin` for an orchestrator, under the same rules."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from agent_mail_adapter.admin.table import OPERATIONS
@@ -74,6 +75,10 @@ class Admin:
     def recover(self, *, grant: str | None) -> Receipt:
         """Undo a restore, reset or repair that was killed, or finish one that was verified."""
         return self.call("recover", grant=grant)
+
+    def prune(self, *, grant: str | None, before: datetime | Duration, to: Path) -> Receipt:
+        """Move the journal's old entries to a file, leaving both parts verifiable."""
+        return self.call("prune", grant=grant, before=before, to=to)
 
     def rebind(self, *, grant: str | None, **changes: Any) -> Receipt:
         """Move a root's bindings to a new endpoint, mode, path or mailbox.

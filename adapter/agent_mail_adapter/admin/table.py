@@ -82,6 +82,12 @@ _GRANTED = (
         "--project /srv/shop",
     ),
     (
+        "prune",
+        "admin.prune:PruneTerms:plan_prune",
+        "Move the journal's old entries to a file, leaving both parts verifiable.",
+        "--before 30d --to /srv/journals/march.jsonl",
+    ),
+    (
         "rebind",
         "admin.rebind:RebindTerms:plan_rebind",
         "Move a root's bindings to a new endpoint, mode, path or mailbox.",

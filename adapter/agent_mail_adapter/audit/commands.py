@@ -7,12 +7,13 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.audit.entries import EntryFilter, Selection, out_of_time
+from agent_mail_adapter.audit.moved_files import file_checks
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check, Plain
-from agent_mail_adapter.models.request import Option, Request
+from agent_mail_adapter.models.request import AbsolutePath, Option, Request
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import journal, origin
+from agent_mail_adapter.storage import journal, moved, origin
 from agent_mail_adapter.storage.journal import Chain
 
 _UNDETECTABLE = (
@@ -40,6 +41,9 @@ class AuditVerifyRequest(Request):
     head: Annotated[Annotated[Plain, AfterValidator(_hash)] | None, Option(metavar="HASH")] = Field(
         None, description="The head of an earlier verify, which must still be in the chain."
     )
+    files: Annotated[tuple[AbsolutePath, ...], Option("--file", "FILE")] = Field(
+        (), description="A file that a prune wrote, to check with the journal."
+    )
 
 
 def entries_counted(count: int) -> str:
@@ -58,19 +62,38 @@ def audit_list(call: Call, request: AuditListRequest) -> Verdict:
 
 
 def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
+    while True:
+        pruned = moved.load(call.database())
+        verdict = _verified(call, request, pruned)
+        if moved.load(call.database()) == pruned:  # Or a prune took entries from under it.
+            return verdict
+
+
+def _verified(call: Call, request: AuditVerifyRequest, pruned: moved.Moved) -> Verdict:
     from agent_mail_adapter.models.schemas import entry_fault
 
-    chain = Chain(journal.issued(call.database()))
-    malformed, first_fault, head_at = [], "", None
-    for row in journal.rows(call.database()):
+    chain = Chain(journal.issued(call.database()), after=pruned.last, head=pruned.head)
+    malformed: list[int] = []
+    first_fault, head_at = "", None
+
+    def see(row: journal.Row) -> None:
+        nonlocal first_fault, head_at
         if not call.deadline.remaining():
-            return out_of_time(call, f"at entry {row.seq}")
-        chain.add(row)
+            raise out_of_time(call, f"at entry {row.seq}")
         head_at = row.seq if row.hash == request.head else head_at
         if fault := entry_fault(row.entry):
             malformed.append(row.seq)
             first_fault = first_fault or fault
+
+    first = pruned.last + 1 if pruned.parts else None
+    for row in journal.rows(call.database(), first=first):
+        see(row)
+        chain.add(row)
+    # A head vouches for every entry before it, wherever those are now.
+    files = list(file_checks(pruned, request.files, read_all=bool(request.head), see=see))
     faults = chain.faults()
+    if pruned.parts and not moved.is_sealed(call.database(), pruned):
+        faults["missing"] = f"Entry 1 to {pruned.last} is gone, and no entry records that prune."
     if origin.is_replaced(call.home, call.database()):
         faults["replaced"] = (
             "The journal begins with another entry than it did: it was deleted, or replaced. "
@@ -84,6 +107,8 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
         faults["head"] = (
             "The earlier head is not in the journal: it was cut, rewritten or replaced."
         )
+        if any(check.result == "unknown" for check in files):
+            faults["head"] += " Or it is in a pruned file that was not checked."
     passed = {
         "edited": "Every entry matches its hash.",
         "missing": "The sequence has no gap.",
@@ -100,15 +125,17 @@ def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
         for name, detail in passed.items()
     ]
     fields: Fields = {
-        "checks": checks,
+        "checks": [*checks, *files],
         "head": chain.head or None,
         "not_observed": _UNDETECTABLE,
     }
-    if faults:
-        summary = f"The journal is not as it was written ({listed(faults, 6)}); see checks."
+    failed = list(faults) + ["file"] * any(check.result == "failed" for check in files)
+    if failed:
+        summary = f"The journal is not as it was written ({listed(failed, 7)}); see checks."
         return degraded("journal_damaged", summary, **fields)
+    older = f" ({pruned.told()}; see checks)" if pruned.parts else ""
     return ok(
-        f"The chain of {entries_counted(chain.count)} in {call.home} is intact; keep its head "
-        "elsewhere to show a later rewrite.",
+        f"The chain of {entries_counted(chain.count)} in {call.home} is intact{older}; keep its "
+        "head elsewhere to show a later rewrite.",
         **fields,
     )

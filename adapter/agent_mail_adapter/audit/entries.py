@@ -31,14 +31,14 @@ from agent_mail_adapter.models.request import (
     seconds,
 )
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import bindings, journal
+from agent_mail_adapter.storage import bindings, journal, moved
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.repository import Repository
 
 _PATHS_REMEMBERED = 10_000
 
 
-def _point_in_time(value: Any) -> datetime:
+def point_in_time(value: Any) -> datetime:
     with suppress(ValueError, OverflowError, OSError):
         return moment(time.time() - seconds(value))
     with suppress(ValueError, OverflowError, OSError, TypeError):
@@ -47,7 +47,7 @@ def _point_in_time(value: Any) -> datetime:
     raise ValueError("must be a time such as 2026-03-01T09:30Z, or a duration back such as 2h")
 
 
-When = Annotated[datetime, BeforeValidator(_point_in_time, datetime | str | float)]
+When = Annotated[datetime, BeforeValidator(point_in_time, datetime | str | float)]
 
 
 class EntryFilter(Request):
@@ -99,7 +99,10 @@ def out_of_time(call: Call, where: str) -> Verdict:
 class Selection:
     """The entries that pass a filter, read a few at a time. It needs no server."""
 
-    def __init__(self, call: Call, wanted: EntryFilter) -> None:
+    def __init__(
+        self, call: Call, wanted: EntryFilter, *, after: int | None = None, end: int | None = None
+    ) -> None:
+        """Only `after` reaches back to entries that were moved before this call."""
         call.agent = None  # The name is a filter here, and says nothing of who is calling.
         self._call, self._wanted = call, wanted
         self.place = _place(call, wanted.project)
@@ -107,21 +110,31 @@ class Selection:
         self._overlaps = (
             PathRules(self.place, call.deadline).test(wanted.path) if wanted.path else None
         )
-        self._end = journal.last_seq(call.database())
+        self._end = journal.last_seq(call.database()) if end is None else end
+        self.moved = moved.load(call.database()) if after is None else moved.Moved()
+        """What is left out, as it is no longer in the journal."""
+        self._after = after or self.moved.last
         self.unreadable: set[int] = set()
 
     def newest_first(self) -> Iterator[Found]:
-        return self._scan(newest_first=True)
+        database = self._call.database()
+        yield from self._scan(
+            journal.rows(database, newest_first=True, first=self._after + 1, last=self._end)
+        )
+        self.moved = moved.load(database)  # A prune may have taken the oldest meanwhile.
 
     def oldest_first(self, limit: int | None = None) -> Iterator[Found]:
         """All of them, or the newest `limit`."""
         oldest = limit and next(islice(self.newest_first(), limit - 1, None), None)
-        return self._scan(first=oldest.entry.seq if oldest else None)
+        after = oldest.entry.seq - 1 if oldest else self._after
+        return self._scan(moved.rows(self._call.database(), after, self._end))
 
     def verdict(
         self, summary: str, /, code: Code | None = None, **fields: Unpack[Fields]
     ) -> Verdict:
         """`ok`, unless an entry that might have matched could not be read."""
+        if self.moved.parts:
+            summary += f" ({self.moved.told()})"
         if not self.unreadable:
             return ok(f"{summary}.", code=code, **fields)
         damage = f"entry {listed(sorted(self.unreadable))} cannot be read"
@@ -129,9 +142,11 @@ class Selection:
             "journal_damaged", f"{summary}, but {damage}; run `ama audit verify`.", **fields
         )
 
-    def _scan(self, *, newest_first: bool = False, first: int | None = None) -> Iterator[Found]:
-        database = self._call.database()
-        for row in journal.rows(database, newest_first=newest_first, first=first, last=self._end):
+    def _scan(self, rows: Iterator[journal.Row | int]) -> Iterator[Found]:
+        for row in rows:
+            if isinstance(row, int):
+                self.unreadable.add(row)
+                continue
             if not self._call.deadline.remaining():
                 raise out_of_time(self._call, f"at entry {row.seq}")
             try:

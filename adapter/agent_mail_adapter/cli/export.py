@@ -1,45 +1,73 @@
 """`ama audit export`: entries on standard output, so its own receipt goes to standard error."""
 
+import errno
 import json
+import os
+import select
+import signal
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from pydantic import Field
-
-from agent_mail_adapter.audit.commands import entries_counted
-from agent_mail_adapter.audit.entries import EntryFilter, Selection
+from agent_mail_adapter.audit.feed import PAUSE, ExportRequest, Feed
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.run import Interrupted, execute, record
+from agent_mail_adapter.engine.run import record, validated
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded
-from agent_mail_adapter.models.request import Option
-
-_TARGET = "cli.export:ExportRequest:export"
+from agent_mail_adapter.storage.home import state_home
 
 
-class ExportRequest(EntryFilter):
-    limit: Annotated[int | None, Option(metavar="N")] = Field(
-        None, ge=1, lt=2**31, description="Only this many of the newest; all by default."
-    )
+@contextmanager
+def _signals_noted() -> Iterator[list[int]]:
+    """The first signal waits for the end of a line. A second does not."""
+    noted: list[int] = []
 
+    def note(number: int, _: object) -> None:
+        if noted:
+            raise KeyboardInterrupt
+        noted.append(number)
 
-def export(call: Call, request: ExportRequest) -> Verdict:
-    selection, count = Selection(call, request), 0
+    earlier = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        # A stream of its own, so that nothing is left to flush after a failure.
-        with open(sys.stdout.fileno(), "w", encoding="ascii", newline="", closefd=False) as output:
-            for content, entry, _ in selection.oldest_first(request.limit):
-                line = {"seq": entry.seq, "hash": entry.hash, "entry": content}
-                output.write(json.dumps(line, separators=(",", ":")) + "\n")
-                count += 1
+        yield noted
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _write(feed: Feed, signals: list[int]) -> None:
+    """Unbuffered, so that a follower has each line at once, and the receipt names the last."""
+    output, watch = sys.stdout.fileno(), select.poll()
+    watch.register(output, select.POLLOUT)
+    while not signals and ((ready := feed.fill()) or not feed.is_over):
+        if not ready:
+            if any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll(0)):
+                raise OSError(errno.EPIPE, os.strerror(errno.EPIPE))
+            time.sleep(PAUSE)
+        while ready and not signals:
+            if watch.poll(PAUSE * 1000):
+                line = (json.dumps(ready[0]._asdict(), separators=(",", ":")) + "\n").encode()
+                while line:
+                    line = line[os.write(output, line) :]
+                feed.delivered()
+
+
+def _cut_short(feed: Feed, follows: bool) -> Verdict | None:
+    try:
+        with _signals_noted() as signals:
+            _write(feed, signals)
+        if follows or not signals:
+            return None
     except OSError as error:
-        return degraded("output_failed", f"The export is incomplete: {error.strerror}.")
-    return selection.verdict(f"Exported {entries_counted(count)}")
+        summary = f"The export is incomplete: {error.strerror}."
+        return degraded("output_failed", summary, observed=[f"{feed.progress()}."])
+    except KeyboardInterrupt:
+        pass
+    return degraded("interrupted", f"{feed.progress()}, and was then interrupted.")
 
 
 def parser(command: Command) -> Parser:
@@ -49,12 +77,12 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    operation = Operation(command.name, _TARGET, "read", command.summary, command.example)
+    line = parser(command)
     try:
-        fields = with_caller(parser(command).fields(arguments), ExportRequest)
-        receipt = execute(operation, fields)
+        fields = with_caller(line.fields(arguments), ExportRequest)
+        timeout = validated(ExportRequest, fields).timeout_seconds
     except Verdict as usage_error:
-        receipt = record(command.name, usage_error)
-    except Interrupted as interruption:
-        receipt = interruption.receipt
-    return show(receipt, arguments, sys.stderr)
+        return show(record(command.name, usage_error), arguments, sys.stderr)
+    follows = bool(fields.get("follow"))
+    feed = Feed(fields, state_home(), line.names, deadline=None if follows else Deadline(timeout))
+    return show(feed.finish(_cut_short(feed, follows)), arguments, sys.stderr)

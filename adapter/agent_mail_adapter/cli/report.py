@@ -81,6 +81,7 @@ def _about(call: Call, request: ReportRequest, timeline: Timeline) -> dict[str, 
         "project": None if request.all_projects else request.project,
         "filters": request.model_dump(mode="json", include=filters, exclude_defaults=True),
         "older": timeline.found - len(timeline.calls),
+        "moved": timeline.selection.moved.told() if timeline.selection.moved.parts else None,
         "unreadable": len(timeline.selection.unreadable),
     }
 

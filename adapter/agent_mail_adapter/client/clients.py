@@ -1,6 +1,15 @@
 """The Python clients. Both have the same methods, written once, over the one synchronous core."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
@@ -11,10 +20,12 @@ from contextlib import (
 )
 from typing import Any, Self
 
+from agent_mail_adapter.audit.feed import Exported, Feed, each, each_async
 from agent_mail_adapter.client.across import AcrossProjects
 from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
 from agent_mail_adapter.client.coordination import Coordination
 from agent_mail_adapter.client.email import HostedEmail
+from agent_mail_adapter.client.exports import Exports
 from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid
@@ -89,6 +100,9 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
         common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
         return {name: value for name, value in (common | dict(fields)).items() if value is not None}
 
+    def _feed(self, fields: Mapping[str, Any]) -> Feed:
+        return Feed(self._completed(fields), self.home, {**ARGUMENTS, "agent": "by"})
+
     def _holding(
         self, paths: Sequence[Path], ttl: Duration, up_to: Duration | None, **terms: object
     ) -> Holding:
@@ -97,7 +111,7 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
 
 
 @with_own_methods
-class Client(_Operations[Receipt]):
+class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
     """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
 
     def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -122,6 +136,9 @@ class Client(_Operations[Receipt]):
         holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
         return block(holding, on_lost)
 
+    def _export(self, fields: Mapping[str, Any]) -> Generator[Exported, None, None]:
+        return each(self._feed(fields))
+
     def __enter__(self) -> Self:
         return self
 
@@ -130,7 +147,9 @@ class Client(_Operations[Receipt]):
 
 
 @with_own_methods
-class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
+class AsyncClient(
+    _Operations[Coroutine[Any, Any, Receipt]], Exports[AsyncGenerator[Exported, None]]
+):
     """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
 
     async def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -154,6 +173,9 @@ class AsyncClient(_Operations[Coroutine[Any, Any, Receipt]]):
         """`Client.holding` for `async with`. The block is cancelled if the reservation ends."""
         holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
         return async_block(holding)
+
+    def _export(self, fields: Mapping[str, Any]) -> AsyncGenerator[Exported, None]:
+        return each_async(self._feed(fields))
 
     async def __aenter__(self) -> Self:
         return self

@@ -220,9 +220,9 @@ class Coordination(Calls[Result]):
         scope = {"agent": by, "all_projects": all_projects, "since": since, "until": until}
         return self._run("audit list", scope | filters, {**ARGUMENTS, "agent": "by"})
 
-    def audit_verify(self, *, head: str | None = None) -> Result:
+    def audit_verify(self, *, head: str | None = None, files: Sequence[Path] = ()) -> Result:
         """Check the journal's hash chain and the schema of every receipt."""
-        return self._call("audit verify", head=head)
+        return self._call("audit verify", head=head, files=files)
 
     def abandon(self, *, write: int | None = None, key: str | None = None) -> Result:
         """Give up on a write whose fate is unknown, so that it may be made again."""

@@ -709,12 +709,24 @@ CODES_BY_SUBJECT = {
             "Entries are missing, changed or unreadable.",
             "Run `ama audit verify`, and keep a copy of the journal.",
         ),
+        "journal_replaced": Row(
+            "degraded",
+            "The journal is not the one that the export had been reading.",
+            "Run `ama audit verify`, then export again without `--after`.",
+        ),
+        "entries_moved": Row(
+            "degraded",
+            "A prune moved entries that the export needs, and their file is gone or changed.",
+            "Put the file back, or give the `--after` that the summary names.",
+        ),
         "output_exists": Row(
-            "refused", "The file is there, and is not an earlier report.", "Name another file."
+            "refused",
+            "The file is there, and only an earlier report is ever replaced.",
+            "Name another file.",
         ),
         "output_failed": Row(
             "degraded",
-            "The export or report was not written whole.",
+            "The export, report or pruned file was not written whole.",
             "Mend what the summary names, and call again.",
         ),
     },

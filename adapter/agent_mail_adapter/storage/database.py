@@ -76,6 +76,7 @@ def _create(connection: sqlite3.Connection) -> None:
     give_up = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # A prune shrinks it in steps.
             connection.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:

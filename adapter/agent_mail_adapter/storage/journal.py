@@ -103,11 +103,12 @@ class _Break(NamedTuple):
 class Chain:
     """Give it every row in order. `issued` must be read before the first of them."""
 
-    def __init__(self, issued: int) -> None:
+    def __init__(self, issued: int, *, after: int = 0, head: str = "") -> None:
+        """`after` and `head` are of the entry before the first, if that is elsewhere."""
         self.count = 0
-        self.head = ""
+        self.head = head
         self._issued = issued
-        self._seq = 0
+        self._seq = after
         self._gaps: list[str] = []
         self._breaks: list[_Break] = []
         self._further_breaks: list[int] = []

@@ -5,7 +5,7 @@ import sqlite3
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
-from agent_mail_adapter.storage import bindings, database, documents, journal
+from agent_mail_adapter.storage import bindings, database, documents, journal, moved
 from agent_mail_adapter.storage.locks import turn
 
 FORMAT = 1
@@ -13,20 +13,21 @@ FILE = "journal-origin.json"
 _TURN_SECONDS = 5.0
 
 
-def _first_hash(connection: sqlite3.Connection) -> str | None:
-    return next((row.hash for row in journal.rows(connection, first=1, last=1)), None)
+def first_hash(connection: sqlite3.Connection) -> str | None:
+    first = next((row.hash for row in journal.rows(connection, first=1, last=1)), None)
+    return first or moved.load(connection).origin
 
 
 def keep(home: str, connection: sqlite3.Connection) -> None:
     """Only the first journal of a state folder is noted."""
-    if not os.path.exists(os.path.join(home, FILE)) and (first := _first_hash(connection)):
+    if not os.path.exists(os.path.join(home, FILE)) and (first := first_hash(connection)):
         with turn(home, FILE, Deadline(_TURN_SECONDS)):
             documents.write(home, FILE, FORMAT, first=first)
 
 
 def is_replaced(home: str, connection: sqlite3.Connection) -> bool:
     noted = documents.read(home, FILE, FORMAT, lambda stored: str(stored["first"]))
-    first = _first_hash(connection)
+    first = first_hash(connection)
     return bool(noted and (first != noted if first else not journal.issued(connection)))
 
 
