@@ -6,11 +6,13 @@ import random
 import shutil
 import subprocess
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from agent_mail_adapter.patterns import PatternSet, Tree, normalise
+from agent_mail_adapter.reservations.claims import REASON
 from agent_mail_adapter.storage import database
 from agent_mail_adapter.storage.home import state_home
 from tests.audit.report.support import EVENING, journaled, lease, report
@@ -33,10 +35,12 @@ def browser():
 
 
 @pytest.fixture
-def opened(browser):
+def opened(browser, request):
     """Opens a report. No page may raise an error, break its policy or ask for anything else."""
     faults = []
-    with closing(browser.new_page(viewport={"width": 1400, "height": 800})) as page:
+    settings = {"viewport": {"width": 1400, "height": 800}, "timezone_id": "UTC"}
+    settings |= getattr(request, "param", {})
+    with closing(browser.new_page(**settings)) as page:
         page.on("pageerror", faults.append)
         page.on("console", lambda message: faults.append(message.text))
         page.on("request", lambda r: r.is_navigation_request() or faults.append(r.url))
@@ -100,6 +104,7 @@ def test_the_timeline_and_its_receipts(opened, evening):
     page.hover("#chart .mark.ack")
     expect(page.locator("#chart .mark.ack title")).to_contain_text("BlueLake → GreenCastle")
     assert json.loads(page.inner_text("#panel pre")) == json.loads(conflict.to_json())
+    expect(page.locator("#panel dl")).to_contain_text(f"holds src/auth/**, for “bd-1 {MARKUP}”")
     page.click("#panel .row")
     expect(page.locator("#panel")).to_contain_text("Released at")
     page.click("#chart .mark.ack")
@@ -139,11 +144,14 @@ def test_filters(opened, evening):
     expect(page.locator("#chart .mark.reservation")).to_have_count(0)
 
 
-def test_the_filters_still_apply_after_back(opened, evening):
+def test_the_filters_still_apply_after_a_reload_and_after_back(opened, evening):
     page = opened(evening[0])
     page.select_option("#agent", label="RedStone")
     page.fill("#thread", "bd-2")
     page.fill("#path", "docs")
+    page.click("[data-kind=call]")
+    page.reload()
+    expect(page.locator("[data-kind=call]")).to_have_attribute("aria-pressed", "false")
     page.goto("about:blank")
     page.go_back()
     expect(page.locator("#agent")).to_have_value("redstone")
@@ -244,6 +252,83 @@ def test_an_empty_journal(opened, project):
     expect(opened(report(project)[1]).locator("#empty")).to_contain_text("no such calls")
 
 
+def hard_night(project):
+    hung, day = lease(1, "RedStone", path="db/**"), 86400
+    claims = [lease(n, ttl=day, path=f"src/{n}.py") | {"reason": REASON} for n in range(10, 310)]
+    clash = {"outcome": "conflict", "conflicts": [{"path": "db/a.sql", "reservation": hung}]}
+    mail = {"id": 1, "thread": "bd-1", "sender": "BlueLake", "to": ["RedStone"], "subject": "Hi"}
+    mail |= {"importance": "normal", "ack_required": True, "created_at": EVENING}
+    evicted = {"agent": None, "released": [hung], "request": {"note": "It hung"}}
+    calls = [
+        (0, "reserve", {"agent": "RedStone", "reservations": [hung], "made": [1]}),
+        (1, "reserve", {"reservations": [lease(2, ttl=9 * 3600)], "made": [2]}),
+        (2, "reserve", clash | {"summary": "Held until 2026-03-01 22:00:00 UTC."}),
+        (3, "reserve", clash | {"code": "deadlock"}),
+        (4, "send", {"message": mail}),
+        (5, "evict", evicted),
+        (6, "renew", {"outcome": "unavailable"}),
+        (7, "send", {"outcome": "refused"}),
+        *((10 + n, "reserve", {"reservations": [claim]}) for n, claim in enumerate(claims)),
+        (40_000, "audit verify", {}),
+    ]
+    journaled(project, calls)
+    return report(project)[1]
+
+
+@pytest.mark.parametrize("opened", [{"timezone_id": "Asia/Kolkata"}], indirect=True)
+def test_it_opens_on_what_needs_a_person(opened, project):
+    page = opened(hard_night(project))
+    for topic, text in {
+        "held": f"BlueLake · 300 reservations{REASON}",
+        "lost": "Taken from its holder by an operator",
+        "expired": "BlueLake · src/**",
+        "unacknowledged": "RedStone · 1 message",
+        "deadlocked": "reserve: deadlock",
+        "failed": "renew: unavailable",
+        "refused": "send: refused",
+        "contended": "db/** · 2 conflictsWanted by BlueLake; held by RedStone.",
+    }.items():
+        expect(page.locator(f"#{topic} .row")).to_contain_text(text)
+    expect(page.locator("#lost")).to_contain_text("Note: “It hung”")
+    expect(page.locator("#chart .mark.reservation")).to_have_count(3)
+    assert page.evaluate("state.to - state.from") < 400
+
+    page.click("#contended .row")
+    page.get_by_role("button", name="reserve: conflict").click()
+    expect(page.locator("#panel p")).to_have_text("Held until Mar 2 03:30:00.")
+    shown = json.loads(page.inner_text("#panel pre"))
+    assert shown["started_at"].endswith("+05:30") and "UTC" not in page.inner_text("body")
+    assert datetime.fromisoformat(shown["started_at"]).timestamp() == pytest.approx(
+        EVENING + 2, abs=0.001
+    )
+
+
+PHONE = {"viewport": {"width": 390, "height": 760}, "has_touch": True, "is_mobile": True}
+
+
+@pytest.mark.parametrize("opened", [{}, PHONE], indirect=True, ids=["desktop", "phone"])
+def test_a_receipt_comes_into_view_and_the_lists_keep_their_place(opened, project):
+    page = opened(hard_night(project))
+    press = "tap" if page.viewport_size == PHONE["viewport"] else "click"
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    page.click("#in-view summary")
+    page.click("#in-view .more")
+    rows = [page.locator(row).nth(n) for row, n in (("#in-view .row", 150), ("#panel .row", 0))]
+    places = []
+    for row in rows:
+        row.scroll_into_view_if_needed()
+        places.append(row.bounding_box())
+        getattr(row, press)()
+        expect(page.locator(".sheet h2").last).to_be_in_viewport()
+    for row, place in zip(rows[::-1], places[::-1], strict=True):
+        page.keyboard.press("Escape")
+        expect(row).to_be_focused()
+        assert row.bounding_box() == place
+    getattr(page.locator("#chart .mark.admin"), press)()
+    expect(page.locator(".sheet h2")).to_be_in_viewport()
+    expect(page.locator(".sheet")).to_contain_text("It hung")
+
+
 def busy_night(rounds):
     for n in range(rounds):
         agent, other, at = f"Agent{n % 12}", f"Agent{(n + 5) % 12}", n * 20
@@ -267,7 +352,7 @@ def test_ten_thousand_receipts(opened, project):
     page = opened(report(project)[1])
     assert counts(page) == [2000, 2000, 2000]
     assert page.locator("#chart .mark").count() < 3000
-    expect(page.locator("#panel .row")).to_have_count(202)
+    expect(page.locator("#list .row")).to_have_count(104)
 
     page.locator("#chart .mark.conflict").nth(30).click()
     page.get_by_text("Zoom to these").click()

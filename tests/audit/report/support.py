@@ -59,4 +59,5 @@ def journaled(project, calls):
                     **fields,
                 }
                 mailbox = receipt.pop("mailbox", "first")
-                journal.append(connection, "receipt", mailbox=mailbox, receipt=receipt)
+                parts = {"request": receipt.pop("request", None), "receipt": receipt}
+                journal.append(connection, "receipt", mailbox=mailbox, **parts)

@@ -118,6 +118,26 @@ def test_a_lease_held_through_the_period_is_shown(project):
     assert not drawn(project, since="1h")["reservations"]
 
 
+def test_an_id_that_a_restore_gave_out_again_names_another_message(project):
+    def sent(at, subject):
+        mail = {"id": 7, "thread": "bd-1", "sender": "BlueLake", "to": ["RedStone"]}
+        terms = {"importance": "normal", "ack_required": True, "created_at": EVENING + at}
+        return {"message": mail | terms | {"subject": subject}}
+
+    ack = {"acknowledged": [{"message": 7, "recipient": "RedStone"}]}
+    made = {"reservations": [lease(1)], "made": [1]}
+    calls = [(0, "send", sent(0, "Hi")), (1, "ack", ack), (2, "send", sent(2, "Hi"))]
+    calls += [(3, "send", sent(3, "Kept")), (4, "reserve", made)]
+    calls += [(5, "release", {"released": [lease(1, ttl=0)]}), (6, "reserve", made)]
+    restored = {"mailbox": "second"}
+    calls += [(7, "thread", restored | sent(3, "Kept")), (8, "ack", restored | ack)]
+    journaled(project, calls)
+    data = drawn(project)
+    acks = [(message["subject"], message["entries"]) for message in data["messages"]]
+    assert acks == [("Hi", [1, 2]), ("Hi", [3]), ("Kept", [4, 9])]
+    assert [each["end"] for each in data["reservations"]] == ["released", "expired"]
+
+
 def test_admin_degraded_and_killed_calls_stand_out(project):
     failed = {"outcome": "degraded"}
     journaled(project, [(0, "grant backup", {}), (1, "reset", {}), (2, "send", failed)])

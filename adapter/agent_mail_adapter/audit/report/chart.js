@@ -1,7 +1,8 @@
 // Draws the period in view. What would overlap is drawn as one mark, so the number of elements
 // depends on the width of the window and not on the length of the journal.
 
-const GUTTER = 132, ROW = 20, BAR = 15, PADDING = 6, CHARACTER = 6.2, MOST_LINKS = 150;
+const GUTTER = matchMedia("(max-width: 500px)").matches ? 116 : 132;
+const ROW = 20, BAR = 15, PADDING = 6, CHARACTER = 6.2, MOST_LINKS = 150;
 const SHAPES = {
   reservation: "M-6-3.5h12v7h-12z",
   message: "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
@@ -13,11 +14,12 @@ const SHAPES = {
   refused: "M-3.5-3.5l7 7m0-7l-7 7",
   call: "M-.75-4h1.5v8h-1.5z",
 };
-const CROSS = "M-4-4l8 8m0-8l-8 8", STOP = "M0-8v16";
+const CROSS = "M-4-4l8 8m0-8l-8 8", STOP = "M0-8v16", TAKEN = "M-2-8v16m4 0v-16";
 const CAPS = {
   released: STOP,
   released_by: STOP,
-  force_released: "M-2-8v16m4 0v-16",
+  force_released: TAKEN,
+  evicted: TAKEN,
   expired: "M-4-6h8l-8 12h8z",
   lost: CROSS,
   gone: CROSS,
@@ -31,7 +33,7 @@ const STEPS = [
 const minutes = timeFormat(MINUTES);
 const instant = timeFormat({ ...MINUTES, second: "2-digit", fractionalSecondDigits: 2 });
 const itemsOfMark = new WeakMap();
-let layout = { lanes: new Map(), rows: new Map(), height: 0 };
+let layout = { lanes: new Map(), rows: new Map(), bars: new Map(), height: 0 };
 let width = 0;
 
 const scale = (from, to) => (at) => GUTTER + ((at - from) / (to - from)) * (width - GUTTER);
@@ -45,18 +47,39 @@ const several = () => svg("path", { class: "shape", d: "M-4 7h8v1h-8z" });
 const cut = (text, room) =>
   text.length * CHARACTER <= room ? text : `${text.slice(0, Math.max(0, room / CHARACTER - 1))}…`;
 
+const latest = (items, field) => items.reduce((last, item) => Math.max(last, item[field]), -Infinity);
+
+/** An agent may claim hundreds of files on edit, so claims that overlap in time share a bar. */
+function barsOf(reservations) {
+  const bars = [];
+  let bundle = null;
+  for (const reservation of reservations) {
+    if (reservation.is_claim && bundle?.ended > reservation.start) {
+      bundle.reservations.push(reservation);
+      bundle.ended = Math.max(bundle.ended, reservation.ended);
+    } else {
+      bars.push({ start: reservation.start, ended: reservation.ended, reservations: [reservation] });
+      if (reservation.is_claim) bundle = bars.at(-1);
+    }
+  }
+  return bars;
+}
+
 /** Rows do not depend on the zoom, so that nothing jumps about. */
 function arrange() {
   const own = groupBy(state.items, (item) => item.lane);
   const involved = state.items.flatMap((item) => (item.kind === "message" ? item.agents : []));
-  layout = { lanes: new Map(), rows: new Map(), height: 0 };
+  layout = { lanes: new Map(), rows: new Map(), bars: new Map(), height: 0 };
   for (const lane of [...new Set([...own.keys(), ...involved])].sort(byName)) {
     const top = layout.height, ends = [];
-    for (const reservation of (own.get(lane) ?? []).filter((item) => item.kind === "reservation")) {
-      let row = ends.findIndex((end) => end <= reservation.start);
+    for (const bar of barsOf((own.get(lane) ?? []).filter((item) => item.kind === "reservation"))) {
+      let row = ends.findIndex((end) => end <= bar.start);
       if (row < 0) row = ends.length;
-      ends[row] = reservation.ended;
-      layout.rows.set(reservation, top + PADDING + (row + 2.5) * ROW);
+      ends[row] = bar.ended;
+      for (const reservation of bar.reservations) {
+        layout.rows.set(reservation, top + PADDING + (row + 2.5) * ROW);
+        layout.bars.set(reservation, bar);
+      }
     }
     const height = (ends.length + 2) * ROW + 2 * PADDING;
     const [mail, events] = [0.5, 1.5].map((row) => top + PADDING + row * ROW);
@@ -79,7 +102,7 @@ function ticks() {
 }
 
 function mark(classes, items, ...parts) {
-  const selected = items.some((item) => state.selected?.includes(item)) ? "selected" : "";
+  const selected = items.some((item) => state.selected?.has(item)) ? "selected" : "";
   const node = svg("g", { class: `mark ${classes} ${selected}` }, ...parts);
   itemsOfMark.set(node, items);
   return node;
@@ -99,20 +122,21 @@ function drawReservations(reservations, x) {
   const within = (at) => Math.max(GUTTER - 10, Math.min(width + 10, x(at)));
   const nodes = [];
   for (const [y, row] of groupBy(reservations, (reservation) => layout.rows.get(reservation))) {
-    const isNarrow = (reservation) => x(reservation.ended) - x(reservation.start) < 8;
-    const groups = groupBy(row, (reservation) => (isNarrow(reservation) ? Math.floor(x(reservation.start) / 12) : reservation));
+    const placeOf = (bar) => (x(bar.ended) - x(bar.start) < 8 ? Math.floor(x(bar.start) / 12) : bar);
+    const groups = groupBy(row, (reservation) => placeOf(layout.bars.get(reservation)));
     for (const group of groups.values()) {
       const reservation = group.at(-1);
-      const [from, seen, to] = [group[0].start, reservation.seen, reservation.ended].map(within);
+      const [from, seen, to] = [group[0].start, latest(group, "seen"), latest(group, "ended")].map(within);
       const classes = `reservation ${reservation.exclusive ? "" : "shared"} ${reservation.beaten ? "beaten" : ""}`;
       const left = Math.max(from, GUTTER) + 6, room = Math.min(to, width) - left - 6;
-      const label = `${reservation.path}  ·  ${reservation.reason}`;
+      const what = group.length > 1 ? counted(group.length, "file") : reservation.path;
+      const label = `${what}  ·  ${reservation.reason}`;
       nodes.push(mark(classes, group,
         to > seen && box("presumed", from, to, y),
         box("bar", from, seen, y),
-        group.length === 1 &&
+        group.every(({ end }) => end === reservation.end) &&
           svg("path", { class: `cap ${reservation.end}`, d: CAPS[reservation.end], transform: `translate(${to} ${y})` }),
-        room > 24 && svg("text", { x: left, y: y + 4 }, cut(label.length * CHARACTER > room ? reservation.path : label, room)),
+        room > 24 && svg("text", { x: left, y: y + 4 }, cut(label.length * CHARACTER > room ? what : label, room)),
         box("hit", from - 1, to + 2, y),
       ));
     }
@@ -165,7 +189,7 @@ function linksOf(item, x) {
 
 function drawLinks(items, x) {
   const linked = items.filter((item) => item.kind === "conflict" || item.kind === "message");
-  const isSelected = (item) => state.selected?.length === 1 && state.selected[0] === item;
+  const isSelected = (item) => state.selected?.size === 1 && state.selected.has(item);
   return (linked.length > MOST_LINKS ? linked.filter(isSelected) : linked).flatMap((item) =>
     linksOf(item, (at) => Math.max(x(at), GUTTER - 10)).map(([kind, d]) =>
       svg("path", { class: `link ${kind} ${isSelected(item) ? "selected" : ""}`, d })));
@@ -210,7 +234,7 @@ function drawChart() {
     lanes.map(([name, lane], index) => svg("g", { class: "lane" },
       svg("title", {}, laneNames.get(name)),
       band(lane, index, GUTTER),
-      svg("text", { class: "name", x: 16, y: nameAt(lane) }, cut(laneNames.get(name), GUTTER - 36)))),
+      svg("text", { class: "name", x: 16, y: nameAt(lane) }, cut(laneNames.get(name), GUTTER - 24)))),
   );
   drawInto("axis", 22,
     svg("text", { class: "muted", x: 16, y: 15 }, day(state.from)),

@@ -1,7 +1,8 @@
 // The header, filters, zoom and selection.
 
 const SHORTEST = 0.1;
-const LEGEND = { released: "released", force_released: "forced", expired: "expired", lost: "lost" };
+const LEGEND = { released: "released", force_released: "taken", expired: "expired", lost: "lost" };
+const FILTERS = ["agent", "thread", "path"];
 let frame = 0, pause = 0;
 
 function redraw() {
@@ -18,23 +19,17 @@ function show(from, to) {
   [state.from, state.to] = [middle - span / 2, middle + span / 2];
   redraw();
   clearTimeout(pause);
-  pause = setTimeout(() => state.selected || drawPanel(), 120);
+  pause = setTimeout(() => state.selected || drawInView(), 120);
 }
 
 const zoom = (factor, around = (state.from + state.to) / 2) =>
   show(around - (around - state.from) * factor, around + (state.to - around) * factor);
 const pan = (seconds) => show(state.from + seconds, state.to + seconds);
 
-function select(items) {
-  state.selected = items;
-  drawPanel();
-  redraw();
-}
-
-/** Select an item from a list, and bring it into view. */
-function reveal(item) {
-  select([item]);
-  byId("panel").querySelector("button").focus();
+/** Open a line's items, and bring the last of them into view. */
+function reveal(items, row, title) {
+  const item = items.at(-1);
+  openSheet(items, row, title);
   if (!inView(item)) pan(item.at - (state.from + state.to) / 2);
   const scroller = byId("scroller"), y = layout.rows.get(item) ?? layout.lanes.get(item.lane)?.events;
   if (y < scroller.scrollTop || y > scroller.scrollTop + scroller.clientHeight) {
@@ -42,7 +37,23 @@ function reveal(item) {
   }
 }
 
+/** The filters are kept in the address, so that they outlast a reload and go along with a link. */
+function keepFilters() {
+  const chosen = FILTERS.map((id) => [id, byId(id).value]).filter(([, value]) => value);
+  const kept = new URLSearchParams([...chosen, ...[...state.hidden].map((kind) => ["hide", kind])]);
+  history.replaceState(null, "", `#${kept}`);
+}
+
+function restoreFilters() {
+  const kept = new URLSearchParams(location.hash.slice(1));
+  for (const id of FILTERS) byId(id).value = kept.get(id) ?? "";
+  if (byId("agent").selectedIndex < 0) byId("agent").value = "";
+  state.hidden = new Set(kept.getAll("hide"));
+  refilter();
+}
+
 function refilter() {
+  keepFilters();
   applyFilters();
   arrange();
   const groups = groupBy(state.matching, (item) => item.kind);
@@ -51,7 +62,9 @@ function refilter() {
     toggle.setAttribute("aria-pressed", !state.hidden.has(kind));
     toggle.querySelector("b").textContent = (groups.get(kind)?.length ?? 0).toLocaleString();
   }
-  select(null);
+  closeSheets();
+  drawAttention();
+  drawInView();
 }
 
 /** Calls `move` with where the drag began and where it is, and `click` if it never moved. */
@@ -74,14 +87,17 @@ function onDrag(node, move, click) {
 }
 
 function describeJournal() {
-  const { user, host, home, project, filters, older, unreadable } = data.about;
-  const made = timeFormat({ dateStyle: "medium", timeStyle: "long" })(data.now);
-  const chosen = Object.entries(filters).map(([name, value]) => `${name} ${value}`);
+  const { user, host, home, project, filters, older, unreadable, moved } = data.about;
+  const made = timeFormat({ dateStyle: "medium", timeStyle: "medium" })(data.now);
+  const chosen = Object.entries(filters).map(([name, value]) =>
+    `${name} ${["since", "until"].includes(name) ? when(Date.parse(value) / 1000) : value}`);
   filled(byId("project"), {}, [project ?? "all projects"]);
   filled(byId("whose"), {}, [
     "The journal of ", html("b", {}, `${user} on ${host}`), ` (${home}), as of ${made}: `,
     counted(data.calls.length, "call"), chosen.length ? `, chosen by ${chosen.join(", ")}.` : ".",
+    " All times are in ", html("b", {}, ZONE), ".",
   ]);
+  filled(byId("moved"), {}, [moved && `Older calls are left out: ${moved}.`]);
   filled(byId("warnings"), {}, [
     older && `Left out: ${counted(older, "older call")}; raise --limit. `,
     unreadable && `The journal is damaged: ${unreadable} of its entries cannot be read.`,
@@ -122,16 +138,24 @@ function listen() {
   const chart = byId("chart"), scroller = byId("scroller");
   const timeUnder = ({ clientX }) => timeAt(clientX - chart.getBoundingClientRect().left, state.from, state.to);
   const fit = () => show(...extent(state.items));
-  for (const id of ["agent", "thread", "path"]) byId(id).addEventListener("input", refilter);
-  // After Back, the browser fills the fields in again and sends no `input`.
-  addEventListener("pageshow", () => setTimeout(refilter));
+  for (const id of FILTERS) byId(id).addEventListener("input", refilter);
+  addEventListener("hashchange", restoreFilters);
   byId("zoom-in").addEventListener("click", () => zoom(0.5));
   byId("zoom-out").addEventListener("click", () => zoom(2));
   byId("zoom-fit").addEventListener("click", fit);
   onDrag(chart, (start, x, view) => {
     const shift = timeAt(start, ...view) - timeAt(x, ...view);
     show(view[0] + shift, view[1] + shift);
-  }, (target) => select(itemsOfMark.get(target.closest(".mark")) ?? null));
+  }, (target) => {
+    const items = itemsOfMark.get(target.closest(".mark"));
+    if (items) openSheet(items, scroller);
+    else {
+      closeSheets();
+      drawInView();
+    }
+  });
+  // The click that follows a tap would land on the panel that the tap has just opened.
+  chart.addEventListener("touchend", (event) => event.cancelable && event.preventDefault());
   onDrag(byId("overview"),
     (start, x) => show(timeAt(Math.min(start, x), ...whole), timeAt(Math.max(start, x), ...whole)),
     (_, x) => pan(timeAt(x, ...whole) - (state.from + state.to) / 2));
@@ -149,7 +173,7 @@ function listen() {
     const step = (state.to - state.from) / 5;
     ({
       "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: fit,
-      ArrowLeft: () => pan(-step), ArrowRight: () => pan(step), Escape: () => select(null),
+      ArrowLeft: () => pan(-step), ArrowRight: () => pan(step), Escape: back,
     })[event.key]?.();
   });
   new ResizeObserver(redraw).observe(scroller);
@@ -159,4 +183,4 @@ function listen() {
 describeJournal();
 fillToolbar();
 listen();
-refilter();
+restoreFilters();

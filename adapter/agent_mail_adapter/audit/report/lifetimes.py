@@ -8,13 +8,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent_mail_adapter.models.receipt import Receipt, Reservation
+from agent_mail_adapter.backends.shapes import ZONE_STEP
+from agent_mail_adapter.models.receipt import Pending, Receipt, Reservation
 
-# `released` and `force_released` happened at the time given. `released_by`, `lost` and `gone` had
-# happened by then. `expired` is the expiry of a reservation that no receipt ends.
-End = Literal["released", "force_released", "released_by", "lost", "gone", "expired", "open"]
-_CERTAIN = ("released", "force_released")
-_LISTINGS = ("reservations", "status")
+# `released`, `force_released` and `evicted` happened at the time given. `released_by`, `lost` and
+# `gone` had happened by then. `expired` is the expiry of a reservation that no receipt ends.
+End = Literal[
+    "released", "force_released", "evicted", "released_by", "lost", "gone", "expired", "open"
+]
+_CERTAIN = ("released", "force_released", "evicted")
+# An eviction lists what it left to the holder.
+_LISTINGS = ("reservations", "status", "evict")
 
 
 @dataclass(eq=False)
@@ -33,6 +37,8 @@ class Span:
     beaten: bool = False
     end: End = "open"
     ended: float = 0.0
+    note: str | None = None
+    """Why it was taken from its holder."""
     ended_in: int | None = None
     """The entry that shows its end."""
     entries: list[int] = field(default_factory=list)
@@ -44,7 +50,7 @@ class Reservations:
         self._all: dict[tuple[object, ...], Span] = {}
         self._live: defaultdict[str, set[Span]] = defaultdict(set)
 
-    def read(self, seq: int, ledger: str, receipt: Receipt) -> None:
+    def read(self, seq: int, ledger: str, receipt: Receipt, note: str | None) -> None:
         at, is_listing = receipt.finished_at.timestamp(), receipt.operation in _LISTINGS
         rivals = [conflict.reservation for conflict in receipt.conflicts]
         named = () if is_listing else (*receipt.reservations, *rivals)
@@ -60,6 +66,8 @@ class Reservations:
             if row.id in receipt.made:
                 reservation.made_here, reservation.beaten = True, True
             self._end(ledger, reservation, _release_in(receipt), at, seq)
+            if reservation.end in _CERTAIN and reservation.ended_in == seq:
+                reservation.note = note
         self.read_losses(seq, ledger, receipt)
         for reservation in self._missing(ledger, receipt, shown):
             self._end(ledger, reservation, "gone", at, seq)
@@ -67,7 +75,9 @@ class Reservations:
     def read_losses(self, seq: int, ledger: str, receipt: Receipt) -> None:
         at = receipt.finished_at.timestamp()
         for row in receipt.lost:
-            self._end(ledger, self._reservation(ledger, receipt, row), "lost", at, seq)
+            reservation = self._reservation(ledger, receipt, row)
+            self._end(ledger, reservation, "lost", at, seq)
+            reservation.note = row.note or reservation.note
 
     def __iter__(self) -> Iterator[Span]:
         return iter(self._all.values())
@@ -81,6 +91,10 @@ class Reservations:
 
     def _reservation(self, ledger: str, receipt: Receipt, row: Reservation) -> Span:
         key = (ledger, row.id, row.agent.lower(), row.path)
+        known = self._all.get(key)
+        is_over = known and known.end in _CERTAIN and known.ended < receipt.started_at.timestamp()
+        if is_over and row.id in receipt.made:  # A restored mailbox gives its ids out again.
+            self._all[*key, len(self._all)] = self._all.pop(key)
         if key not in self._all:
             expires = row.expires_at.timestamp()
             at = receipt.finished_at.timestamp()
@@ -141,7 +155,7 @@ def _release_in(receipt: Receipt) -> End:
     elif receipt.operation == "force-release":
         end = "gone" if receipt.code == "already_released" else "force_released"
     elif receipt.operation == "evict":
-        end = "force_released"
+        end = "evicted"
     return end
 
 
@@ -172,28 +186,46 @@ class Message:
 
 
 class Messages:
+    """An id alone does not name a message: a restored mailbox gives its ids out again, and keeps
+    its older messages under a new name."""
+
     def __init__(self) -> None:
-        self._all: dict[tuple[str, int], Message] = {}
-        self._acks: defaultdict[tuple[str, int], dict[str, Acknowledgement]] = defaultdict(dict)
+        self._all: dict[tuple[object, ...], Message] = {}
+        self._by_id: dict[tuple[str, int], Message] = {}
+        """The message that each id of a mailbox was last seen to name."""
+        self._unplaced: defaultdict[tuple[str, int], list[tuple[Pending, Acknowledgement]]]
+        self._unplaced = defaultdict(list)
 
     def read(self, seq: int, ledger: str, receipt: Receipt) -> None:
         at = receipt.finished_at.timestamp()
         for mail in (receipt.message,) if receipt.message else receipt.messages:
             terms = (mail.thread, mail.sender, mail.subject, mail.importance, mail.ack_required)
-            first = Message(mail.id, receipt.project, *terms, mail.created_at.timestamp(), [seq])
-            message = self._all.setdefault((ledger, mail.id), first)
+            created = mail.created_at.timestamp()
+            first = Message(mail.id, receipt.project, *terms, created, [seq])
+            identity = (mail.id, mail.sender.lower(), mail.subject, f"{created % ZONE_STEP:.3f}")
+            message = self._by_id[ledger, mail.id] = self._all.setdefault(identity, first)
             reader = [receipt.agent] if receipt.operation == "inbox" and receipt.agent else []
             message.to = list(dict.fromkeys((*message.to, *mail.to, *mail.cc, *reader)))
             is_send = receipt.operation in ("send", "reply") and receipt.outcome == "ok"
+            earlier = self._unplaced.pop((ledger, mail.id), [])
             if is_send and receipt.code != "already_sent":
                 message.at, message.entries, message.sent_here = at, [seq], True
+                began = receipt.started_at.timestamp()
+                earlier = [(pair, ack) for pair, ack in earlier if ack.at >= began]
+            for pair, ack in earlier:
+                self._place(ledger, pair, ack)
         for pair in receipt.acknowledged:
-            known = self._acks[ledger, pair.message]
             ack = Acknowledgement(pair.recipient, at, seq, receipt.operation == "ack")
-            known.setdefault(pair.recipient.lower(), ack)
+            self._place(ledger, pair, ack)
+
+    def _place(self, ledger: str, pair: Pending, ack: Acknowledgement) -> None:
+        message = self._by_id.get((ledger, pair.message))
+        if not message or (pair.thread or message.thread).lower() != message.thread.lower():
+            self._unplaced[ledger, pair.message].append((pair, ack))
+        elif all(known.recipient.lower() != ack.recipient.lower() for known in message.acks):
+            message.acks.append(ack)
 
     def __iter__(self) -> Iterator[Message]:
-        for key, message in self._all.items():
-            message.acks = list(self._acks[key].values())
+        for message in self._all.values():
             message.entries[1:] = [ack.entry for ack in message.acks]
             yield message

@@ -8,7 +8,7 @@ const KINDS = {
   reservation: "Reservations",
   message: "Messages",
   conflict: "Conflicts",
-  degraded: "Degraded",
+  degraded: "Failed",
   admin: "Admin",
   refused: "Refused",
   call: "Other",
@@ -43,6 +43,23 @@ const MINUTES = { hour: "2-digit", minute: "2-digit" };
 const clock = timeFormat({ ...MINUTES, second: "2-digit" });
 const day = timeFormat({ month: "short", day: "numeric" });
 const when = (seconds) => `${day(seconds)} ${clock(seconds)}`;
+const ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
+/** The adapter's sentences give times in UTC. */
+const inZone = (sentence) =>
+  sentence.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC/g, (said, date, time) => {
+    const at = Date.parse(`${date}T${time}Z`);
+    return Number.isNaN(at) ? said : when(at / 1000);
+  });
+
+/** The same instant, with the page's offset. */
+function withOffset(stamp) {
+  const [, whole, fraction] = /^(.{19})(\.\d+)?(?:Z|\+00:00)$/.exec(stamp) ?? [];
+  const at = new Date(`${whole}Z`), ahead = -at.getTimezoneOffset();
+  if (!ahead) return stamp;
+  const shifted = (from, minutes) => new Date(+from + minutes * 60000).toISOString();
+  const offset = (ahead < 0 ? "-" : "+") + shifted(0, Math.abs(ahead)).slice(11, 16);
+  return shifted(at, ahead).slice(0, 19) + (fraction ?? "") + offset;
+}
 const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 function groupBy(items, keyOf) {
@@ -113,13 +130,14 @@ const lastMoment = (item) =>
   item.ended ?? (item.acks ?? []).reduce((last, ack) => Math.max(last, ack.at), item.at);
 const inView = (item) => item.at <= state.to && lastMoment(item) >= state.from;
 
-/** The period that shows these items. A reservation's far expiry must not squeeze all else aside. */
-function extent(items) {
+/** The period that shows these items. Neither an expiry nor the morning's audit may squeeze the work aside. */
+function extent(all) {
+  const work = all.filter((item) => !item.operation?.startsWith("audit")), items = work.length ? work : all;
   if (!items.length) return [data.now - 60, data.now];
   let from = Infinity, to = -Infinity;
   for (const item of items) {
     from = Math.min(from, item.at);
-    to = Math.max(to, item.end === "open" ? item.seen : lastMoment(item));
+    to = Math.max(to, ["open", "expired"].includes(item.end) ? item.seen : lastMoment(item));
   }
   const { since, until } = data.about.filters;
   if (since) from = Math.max(from, Date.parse(since) / 1000);

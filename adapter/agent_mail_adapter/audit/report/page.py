@@ -8,7 +8,7 @@ from string import Template
 from typing import Any
 
 MARK = "<!doctype html><!-- ama audit report -->"
-_SCRIPTS = ("model.js", "paths.js", "chart.js", "panel.js", "controls.js")
+_SCRIPTS = ("model.js", "paths.js", "chart.js", "panel.js", "attention.js", "controls.js")
 
 
 def _asset(name: str) -> str:

@@ -1,24 +1,37 @@
-// The side panel: what needs attention, or the selection with its receipt.
+// Lines that stand for items, and the panel that lies over the list and shows their receipts.
 
 const PAGE = 100;
-const ODD_ENDS = ["lost", "gone", "expired", "force_released"];
+const ODD_ENDS = ["lost", "gone", "expired", "force_released", "evicted"];
 const ENDINGS = {
   released: (at) => `Released at ${at}.`,
-  force_released: (at) => `Force-released at ${at}.`,
+  force_released: (at) => `Taken from its holder by force-release at ${at}.`,
+  evicted: (at) => `Taken from its holder by an operator at ${at}.`,
   released_by: (at) => `Released by its holder, no later than ${at}.`,
   lost: (at) => `Lost by ${at}, before its expiry: swept, or released from elsewhere.`,
   gone: (at) => `Gone by ${at}, before its expiry; no receipt says why.`,
-  expired: (at) => `Ran to its expiry at ${at}, as far as known: no release is on record.`,
-  open: (at) => `No end is on record; it was due to expire at ${at}.`,
+  expired: (at) => `No release on record; expired at ${at}.`,
+  open: (at) => `No release on record; due to expire at ${at}.`,
 };
 
+const ending = (reservation) =>
+  ENDINGS[reservation.end](when(reservation.ended)) + (reservation.note ? ` Note: “${reservation.note}”` : "");
+const rivalsOf = (call) =>
+  [...new Map((call.receipt.conflicts ?? []).map(({ reservation }) => [reservation.id, reservation])).values()];
+const holding = (rival) => `${rival.agent} holds ${rival.path}, for “${rival.reason}”.`;
+const waitersOf = (call) => call.receipt.waiting ?? [];
+const waiting = ({ agent, paths, reason }) => `${agent} waits for ${paths.join(", ")}${reason ? `, for “${reason}”` : ""}.`;
+const WAITS = { deadlock: "deadlock", queued_behind: "queued behind another" };
+
+/** A title and a sentence. */
 function describe(item) {
-  if (item.kind === "reservation") return [`${item.agent} · ${item.path}`, ENDINGS[item.end](when(item.ended))];
-  if (item.kind !== "message") {
-    return [`${laneNames.get(item.lane)} · ${item.operation}: ${item.outcome}`, item.summary];
+  if (item.kind === "reservation") return [`${item.agent} · ${item.path}`, `${ending(item)} Reason: ${item.reason}`];
+  if (item.kind === "message") {
+    const awaited = item.awaited.length ? `No acknowledgement on record from ${item.awaited.join(", ")}: ` : "";
+    return [`${item.sender} → ${item.to.join(", ") || "recipients not seen"}`, awaited + item.subject];
   }
-  const awaited = item.awaited.length ? ` (no acknowledgement on record from ${item.awaited.join(", ")})` : "";
-  return [`${item.sender} → ${item.to.join(", ") || "recipients not seen"}`, item.subject + awaited];
+  const wait = WAITS[item.receipt.code], [rival] = item.kind === "conflict" && !wait ? rivalsOf(item) : [];
+  return [`${item.agent ? `${laneNames.get(item.lane)} · ` : ""}${item.operation}: ${wait ?? item.outcome}`,
+    rival ? holding(rival) : inZone(item.summary)];
 }
 
 function button(attributes, action, ...children) {
@@ -27,30 +40,48 @@ function button(attributes, action, ...children) {
   return node;
 }
 
-function listOf(items, start = 0) {
-  const rows = items.slice(start, start + PAGE).map((item) => {
-    const [title, text] = describe(item);
-    return button({ class: "row" }, () => reveal(item),
-      ODD_ENDS.includes(item.end) ? endIcon(item.end) : icon(item.awaited?.length ? "awaited" : item.kind),
-      html("span", {}, `${clock(item.at)} `, html("b", {}, title), html("span", { class: "muted" }, text)));
-  });
-  const rest = items.length - start - PAGE;
-  const more = button({ class: "row" }, () => more.replaceWith(...listOf(items, start + PAGE)),
-    `Show more (${rest.toLocaleString()} left)`);
-  return rest > 0 ? [...rows, more] : rows;
+const itemOfRow = new WeakMap();
+const lineOf = (item) => ({ items: [item] });
+const iconOf = (item) =>
+  (ODD_ENDS.includes(item.end) ? endIcon(item.end) : icon(item.awaited?.length ? "awaited" : item.kind));
+
+function rowOf({ items, words }) {
+  const last = items.at(-1), [title, text] = words ?? describe(last);
+  const row = button({ class: "row" }, () => reveal(items, row, title), iconOf(last),
+    html("span", {}, html("time", {}, when(last.at)), html("b", {}, title), html("span", { class: "muted" }, text)));
+  itemOfRow.set(row, last);
+  return row;
+}
+
+function rowsOf(lines, count = PAGE) {
+  const rows = lines.slice(0, count).map(rowOf), rest = lines.slice(count);
+  const more = button({ class: "more" }, () => {
+    const next = rowsOf(rest);
+    more.replaceWith(...next);
+    next[0].focus({ preventScroll: true });
+  }, `Show more (${rest.length.toLocaleString()} left)`);
+  return rest.length ? [...rows, more] : rows;
 }
 
 const facts = (pairs) =>
   html("dl", {}, pairs.filter(([, value]) => value)
     .flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
-const section = (title, items) => (items.length ? [html("h3", {}, title), ...listOf(items)] : []);
+const section = (title, items) => (items.length ? [html("h3", {}, title), ...rowsOf(items.map(lineOf))] : []);
+
+function inPageZone(name, value) {
+  if (ZONE === "UTC") return value;
+  if (["observed", "not_observed"].includes(name)) return value.map(inZone);
+  if (typeof value !== "string") return value;
+  if (name === "summary") return inZone(value);
+  return /(^|_)at$|^(since|until)$/.test(name) ? withOffset(value) : value;
+}
 
 function receiptOf(seq) {
   const call = calls.get(seq);
   if (!call) return seq ? [html("h3", {}, `Journal entry ${seq} is outside this report's filters.`)] : [];
   return [
     html("h3", {}, `${call.receipt.outcome ? "Receipt" : "Intent"} · journal entry ${seq}`),
-    html("pre", {}, JSON.stringify(call.receipt, null, 2)),
+    html("pre", {}, JSON.stringify(call.receipt, inPageZone, 2)),
   ];
 }
 
@@ -65,6 +96,7 @@ function reservationDetails(reservation) {
       ["Reservation", `${reservation.id}, ${reservation.exclusive ? "exclusive" : "shared"}`],
       ["Project", !data.about.project && reservation.project],
       ["Reason", reservation.reason],
+      ["Note", reservation.note],
       [reservation.made_here ? "Reserved" : "First seen", when(reservation.start)],
       ["Last seen", reservation.seen < reservation.ended && when(reservation.seen)],
       ["Race", reservation.beaten && "Beaten by an earlier reservation, and of no effect while that one lived."],
@@ -87,38 +119,68 @@ function messageDetails(message) {
   ];
 }
 
-function details(item) {
-  const [title, text] = describe(item);
-  const head = [html("h2", {}, icon(item.kind), title), html("p", {}, text)];
-  if (item.kind === "reservation") return [...head, ...reservationDetails(item)];
-  if (item.kind === "message") return [...head, ...messageDetails(item)];
-  const about = section(item.kind === "conflict" ? "Reservations involved" : "About", item.subjects);
-  return [...head, facts([["At", when(item.at)]]), ...about, ...receiptOf(item.seq)];
-}
-
-const needsAttention = (item) =>
-  ["conflict", "degraded", "admin"].includes(item.kind) ||
-  ODD_ENDS.includes(item.end) ||
-  item.awaited?.length > 0;
-
-function overview() {
-  const items = state.items.filter(inView);
+function callDetails(call) {
+  const rivals = rivalsOf(call), rest = rivals.length - PAGE;
   return [
-    html("h2", {}, "In view"),
-    html("p", { class: "muted" }, items.length ? "Click a bar, a mark or a line below for its receipt." : "Nothing."),
-    ...section("Worth a look", items.filter(needsAttention)),
-    ...section("The rest", items.filter((item) => !needsAttention(item))),
+    facts([
+      ["At", when(call.at)],
+      ["Note", call.note],
+      ...rivals.slice(0, PAGE).map((rival) => ["In the way", holding(rival)]),
+      ["In the way", rest > 0 && `${rest.toLocaleString()} more`],
+      ...waitersOf(call).slice(0, PAGE).map((waiter) => ["Waiting", waiting(waiter)]),
+    ]),
+    ...section(call.kind === "conflict" ? "Reservations involved" : "About", call.subjects),
+    ...receiptOf(call.seq),
   ];
 }
 
-function drawPanel() {
-  const { selected } = state, panel = byId("panel");
-  const close = button({ class: "close" }, () => select(null), "Close");
-  if (!selected) panel.replaceChildren(...overview());
-  else if (selected.length === 1) panel.replaceChildren(close, ...details(selected[0]));
-  else {
-    const zoom = button({ class: "close" }, () => show(...extent(selected)), "Zoom to these");
-    panel.replaceChildren(close, zoom, html("h2", {}, counted(selected.length, "item")), ...section("Drawn together", selected));
+function details(item) {
+  const [title, text] = describe(item), head = html("h2", {}, icon(item.kind), title);
+  if (item.kind === "message") return [head, html("p", {}, text), ...messageDetails(item)];
+  if (item.kind === "reservation") {
+    return [head, html("p", {}, ENDINGS[item.end](when(item.ended))), ...reservationDetails(item)];
   }
-  panel.scrollTop = 0;
+  return [head, html("p", {}, inZone(item.summary)), ...callDetails(item)];
+}
+
+// What is open, the topmost last. Those below keep their elements, so going back finds them as they were.
+const sheets = [];
+
+function sheetOf(items, title) {
+  const leave = button({ class: "close" }, back, sheets.length ? "Back" : "Close");
+  if (items.length === 1) return html("div", { class: "sheet" }, leave, details(items[0]));
+  return html("div", { class: "sheet" }, leave,
+    button({ class: "close" }, () => show(...extent(items)), "Zoom to these"),
+    html("h2", {}, title ?? counted(items.length, "item")), rowsOf(items.map(lineOf)));
+}
+
+function showTopSheet() {
+  const top = sheets.at(-1);
+  for (const sheet of sheets) sheet.node.inert = sheet !== top;
+  byId("panel").hidden = !top;
+  state.selected = top ? new Set(top.items) : null;
+  redraw();
+}
+
+/** `opener` is the line that was chosen, which gets the focus back. */
+function openSheet(items, opener, title) {
+  if (!byId("panel").contains(opener)) closeSheets();
+  const node = sheetOf(items, title);
+  sheets.push({ items, opener, node });
+  byId("panel").append(node);
+  showTopSheet();
+  node.firstChild.focus({ preventScroll: true });
+}
+
+function closeSheets() {
+  for (const { node } of sheets.splice(0)) node.remove();
+  showTopSheet();
+}
+
+function back() {
+  const top = sheets.pop();
+  top?.node.remove();
+  showTopSheet();
+  top?.opener.focus({ preventScroll: true });
+  if (!sheets.length) drawInView();
 }

@@ -15,15 +15,18 @@ from agent_mail_adapter.audit.report.paths import path_filter
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.reservations import claims
 
 _REASONS_REMEMBERED = 10_000
 _WORD_ONWARD = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z0-9][A-Za-z0-9._-]*))")
 ADMIN_OPERATIONS = frozenset(
     {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
-    | {"guard-install", "guard-uninstall", "grant", "set-key"}
+    | {"guard-install", "guard-uninstall", "grant", "set-key", "prune", "evict"}
 )
 _MAIL_OPERATIONS = ("send", "reply", "ack")
 _KINDS = {"conflict": "conflict", "ownership_conflict": "conflict"}
+_KINDS |= dict.fromkeys(("degraded", "unavailable"), "degraded")
+_KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
 
 
 class Subjects(TypedDict):
@@ -56,10 +59,6 @@ def _threads_in(reason: str) -> list[str]:
         for end in range(len(word.rstrip("._-")), len(word) + 1)
     ]
     return [thread for thread in candidates if names_thread(reason, thread)]
-
-
-_KINDS |= dict.fromkeys(("degraded", "unavailable"), "degraded")
-_KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
 
 
 class Timeline:
@@ -96,7 +95,7 @@ class Timeline:
 
     def content(self) -> dict[str, Any]:
         reservations = [
-            vars(reservation) | about
+            vars(reservation) | about | {"is_claim": reservation.reason == claims.REASON}
             for reservation in self._reservations.at(self._now)
             if self._has_reservation(reservation)
             and self._passes(about := self._of_reservation(reservation))
@@ -159,7 +158,7 @@ class Timeline:
         if receipt.steps:  # Each step has an entry of its own, but a loss is seen between steps.
             self._reservations.read_losses(entry.seq, ledger, receipt)
         else:
-            self._reservations.read(entry.seq, ledger, receipt)
+            self._reservations.read(entry.seq, ledger, receipt, _note(content))
             self._messages.read(entry.seq, ledger, receipt)
 
     def _of_reservation(self, reservation: Span) -> Subjects:
@@ -194,6 +193,11 @@ def _parties(message: Message) -> list[str]:
     return [message.sender, *message.to, *(ack.recipient for ack in message.acks)]
 
 
+def _note(content: dict[str, Any]) -> str | None:
+    note: str | None = content.get("request", {}).get("note")
+    return note
+
+
 def _call(found: Found) -> dict[str, Any]:
     content, entry, _ = found
     receipt = content.get("receipt", {})
@@ -212,5 +216,6 @@ def _call(found: Found) -> dict[str, Any]:
         "outcome": entry.outcome or "no receipt",
         "summary": entry.summary
         or "A write was begun, and no receipt followed: the caller was killed, or is still at it.",
+        "note": _note(content),
         "receipt": receipt or content,
     }
