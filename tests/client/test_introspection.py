@@ -45,7 +45,7 @@ def test_every_type_that_a_receipt_can_hold_is_exported():
 
 
 def test_both_clients_have_every_operation_and_only_the_async_one_is_async():
-    assert public(Client) == public(AsyncClient) == {*METHODS, "holding"}
+    assert public(Client) == public(AsyncClient) == {*METHODS, "holding", "audit_export"}
     for name in METHODS:
         plain, awaited = getattr(Client, name), getattr(AsyncClient, name)
         assert inspect.iscoroutinefunction(awaited)
