@@ -10,6 +10,7 @@ from agent_mail_adapter.admin.command import COMMANDS as ADMIN_COMMANDS
 from agent_mail_adapter.admin.table import OPERATIONS as ADMIN_OPERATIONS
 from agent_mail_adapter.commands.main import dispatch
 from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.table import OPERATIONS
 from tests.support.team import CHECKOUT
 
@@ -45,9 +46,15 @@ def test_no_coordination_row_names_an_admin_module():
     assert all(row.target.startswith("admin.") for row in ADMIN_OPERATIONS.values())
 
 
+def refuse(project):
+    """Set-up needs no grant, and would look at this machine's clients and servers."""
+    raise refused("not_a_repository", project)
+
+
 @pytest.mark.parametrize("name", ADMIN_OPERATIONS)
 def test_each_example_is_a_valid_request(name, monkeypatch, capsys):
     monkeypatch.setenv("AMA_PROJECT", str(CHECKOUT))
     monkeypatch.setenv("AMA_OPERATOR_KEY", "a key")
+    monkeypatch.setattr("agent_mail_adapter.admin.setup.run.repository_at", refuse)
     words = ADMIN_COMMANDS[name].example.replace("/srv/shop", str(CHECKOUT)).split()[1:]
     assert dispatch(words, "ama-admin", "", ADMIN_COMMANDS) == 16, capsys.readouterr().out

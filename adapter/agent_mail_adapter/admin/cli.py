@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -10,9 +11,10 @@ from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.cli.output import show, wants_json
 from agent_mail_adapter.engine.run import execute
-from agent_mail_adapter.models.outcome import Verdict, invalid
+from agent_mail_adapter.models.outcome import Verdict, invalid, refused
+from agent_mail_adapter.storage.repository import Repository
 
 
 def parser(command: Command) -> Parser:
@@ -32,4 +34,23 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         raise invalid("arguments", cause) from None
     if "grant" in operation.load()[0].model_fields and "grant" not in fields:
         fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT"), "$AMA_GRANT"
-    return show(execute(operation, fields), arguments)
+    if command.name.endswith("setup") and "project" not in fields:
+        fields["project"] = _repository_here()
+    receipt = execute(operation, fields)
+    if command.name != "setup" or wants_json(arguments, sys.stdout):
+        return show(receipt, arguments)
+
+    from agent_mail_adapter.admin.setup.display import display
+
+    display(receipt, sys.stdout)
+    return receipt.outcome.exit_status
+
+
+def _repository_here() -> str:
+    repository = Repository(os.getcwd())
+    if repository.common_dir is None:
+        raise refused(
+            "not_a_repository",
+            f"{repository.top} is in no git repository; run this in one, or give --project.",
+        )
+    return repository.top

@@ -32,6 +32,23 @@ class Admin:
         given = {name: value for name, value in fields.items() if value is not None}
         return execute(OPERATIONS[operation], given, home=self.home, names=names)
 
+    def setup(
+        self,
+        *,
+        clients: Sequence[str] | None = None,
+        claim_on_edit: Duration | None = None,
+        yes: bool = False,
+        undo: bool = False,
+        grant: str | None = None,
+        **binding: Any,
+    ) -> Receipt:
+        """Bind the repository, and protect the agents of each coding client in it.
+
+        `binding` are fields of `bind`; what is left out is found. Only `undo` needs a grant.
+        """
+        choices = {"clients": clients, "claim_on_edit": claim_on_edit}
+        return self.call("setup", **choices, yes=yes, undo=undo, grant=grant, **binding)
+
     def set_key(self, *, key_env: str) -> Receipt:
         """Store the hash of the key that this variable holds."""
         return self.call("set-key", key_env=key_env)

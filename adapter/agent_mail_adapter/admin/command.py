@@ -7,7 +7,8 @@ from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.commands.main import run_process
 
 _INTRODUCTION = """\
-Look after an Agent Mail root. Each operation needs a grant of its own: `ama-admin grant OPERATION
+`ama-admin setup` protects the agents in a repository, and is the place to start. The rest looks
+after an Agent Mail root. Each operation needs a grant of its own: `ama-admin grant OPERATION
 [options] --by NAME` prints one, and `ama-admin OPERATION [the same options] --grant TOKEN` spends
 it. With --preview an operation only shows what it would touch, and needs none. Commands take
 --project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""

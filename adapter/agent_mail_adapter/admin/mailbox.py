@@ -64,7 +64,7 @@ def require_stopped(site: Site) -> None:
 def _answers(site: Site) -> bool:
     deadline = Deadline(min(_ANSWER_SECONDS, site.call.deadline.remaining()))
     # Without the token, which the operator may not have: a refusal is an answer too.
-    binding = site.binding._replace(token_env=None)
+    binding = site.binding._replace(token_env=None, token_file=None)
     try:
         with closing(open_backend(binding, deadline, site.memory, site.bindings)) as backend:
             backend.projects()

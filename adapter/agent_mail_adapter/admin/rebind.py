@@ -16,11 +16,12 @@ from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft, establish
 from agent_mail_adapter.project.guard_state import installed_scripts
-from agent_mail_adapter.storage import bindings, unfinished
+from agent_mail_adapter.storage import bindings, setups, unfinished
 from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.locks import turn
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
-_OF_A_URL = ("url", "token_env", "allow_plain_token", "ca_file")
+_OF_A_URL = ("url", "token_env", "token_file", "allow_plain_token", "ca_file")
 _OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")
 _SHOWN = ("checkout", "project_key", "prefix", "idle_seconds", *_OF_THE_ROOT, *_OF_A_URL[1:])
 
@@ -118,6 +119,7 @@ def _rebind(site: Site, wanted: Binding) -> Verdict:
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
         history.retire(site, mailbox)
+    _move_setup(site.call, old.repository, new.repository)
     site.call.binding = new
     same = new.mailbox == old.mailbox
     return ok(
@@ -127,6 +129,16 @@ def _rebind(site: Site, wanted: Binding) -> Verdict:
         # `am` makes a ledger only when the first agent registers.
         binding=new.info("joined" if ledger == "joined" else None if new.am else "created"),
     )
+
+
+def _move_setup(call: Call, old: str, new: str) -> None:
+    with turn(call.home, setups.FILE, call.deadline):
+        chosen = setups.load(call.home)
+        moved = [
+            each._replace(repository=new) if each.repository == old else each for each in chosen
+        ]
+        if moved != chosen:
+            setups.store(call.home, moved)
 
 
 def _established(
@@ -148,6 +160,14 @@ class UnbindTerms(Terms):
         return _site_once_at(call, self.project, Repository(self.project))
 
 
+def forget(site: Site) -> None:
+    history.keep_had_agents(site, site.binding.storage_root)
+    with bindings.editing(site.call.home, site.call.deadline) as bound:
+        if site.binding not in bound:
+            raise refused("binding_changed", "The binding changed during this call.")
+        bound.remove(site.binding)
+
+
 def plan_unbind(site: Site, terms: UnbindTerms) -> Plan:
     old = site.binding
     if os.path.isdir(terms.project) and installed_scripts(site.repository):
@@ -157,12 +177,15 @@ def plan_unbind(site: Site, terms: UnbindTerms) -> Plan:
             "guard-uninstall` first.",
         )
 
+    if any(setup.repository == old.repository for setup in setups.load(site.call.home)):
+        raise refused(
+            "still_set_up",
+            "The hooks would deny every edit in an unbound project; run `ama-admin setup --undo` "
+            "first.",
+        )
+
     def run() -> Verdict:
-        history.keep_had_agents(site, old.storage_root)
-        with bindings.editing(site.call.home, site.call.deadline) as bound:
-            if old not in bound:
-                raise refused("binding_changed", "The binding changed during this call.")
-            bound.remove(old)
+        forget(site)
         return ok(f"{old.checkout} is no longer bound; its mailbox and the journal are kept.")
 
     return Plan([f"forget that {old.checkout} is bound to {old.storage_root}."], run)

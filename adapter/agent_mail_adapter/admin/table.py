@@ -103,6 +103,13 @@ _GRANTED = (
 
 _ROWS = (
     Operation(
+        "setup",
+        "admin.setup.run:SetupRequest:set_up",
+        "write",
+        "Bind this repository, and protect the agents of each coding client in it.",
+        "ama-admin setup --claim-on-edit 30m",
+    ),
+    Operation(
         "set-key",
         "admin.keys:SetKeyRequest:set_key",
         "write",
@@ -122,6 +129,13 @@ _ROWS = (
             f"ama-admin grant {name} {options} --by operator",
         )
         for name, target, _, options in _GRANTED
+    ),
+    _NeedsGrant(
+        _GRANT + "setup",
+        "admin.setup.undo:UndoTerms:plan_undo",
+        "write",
+        "Grant one setup --undo with exactly these options, for ten minutes.",
+        "ama-admin grant setup --undo --by operator",
     ),
 )
 

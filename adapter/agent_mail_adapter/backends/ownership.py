@@ -9,10 +9,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import psutil
 
+from agent_mail_adapter.backends import env_files
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
 from agent_mail_adapter.models.receipt import Owner
@@ -30,6 +32,11 @@ _PASSING_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 
 
+class Secret(str):
+    def __repr__(self) -> str:
+        return "[secret]"
+
+
 class Server(NamedTuple):
     """A local Python Agent Mail server, as its environment and its `.env` file describe it."""
 
@@ -42,6 +49,9 @@ class Server(NamedTuple):
     name_mode: str
     ports: tuple[int, ...] = ()
     url: str | None = None
+    token: Secret = Secret()
+    token_file: str | None = None
+    """Its `.env`, if that has the token which it uses."""
 
 
 def _ports(process: psutil.Process) -> tuple[int, ...]:
@@ -53,15 +63,22 @@ def _ports(process: psutil.Process) -> tuple[int, ...]:
 
 def _url(ports: tuple[int, ...], settings: dict[str, str]) -> str | None:
     host, path = settings.get("HTTP_HOST", "127.0.0.1"), settings.get("HTTP_PATH", "/")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    path = "/" + path.removeprefix("/")
     return f"http://{f'[{host}]' if ':' in host else host}:{ports[0]}{path}" if ports else None
 
 
-def _dotenv(folder: str) -> dict[str, str]:
-    path = os.path.join(folder, ".env")
-    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
-        pairs = (line.partition("=") for line in file)
-        return {name.strip(): value.strip().strip("'\"") for name, _, value in pairs}
+def _dotenv(path: str) -> dict[str, str]:
+    with suppress(OSError):
+        return env_files.settings_in(env_files.text_of(path, errors="replace"))
     return {}
+
+
+def _options(words: list[str]) -> dict[str, str]:
+    """Those of `serve-http` that outrank a setting."""
+    parts = [part for word in words for part in word.split("=", 1)]
+    named = {"--host": "HTTP_HOST", "--path": "HTTP_PATH"}
+    return {named[flag]: value for flag, value in pairwise(parts) if flag in named}
 
 
 def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Server | None:
@@ -69,7 +86,9 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
     if not _PYTHON_SERVER.search(" ".join(words).replace("-", "_")):
         return None
     folder = process.cwd()
-    settings = _dotenv(folder) | process.environ()
+    env_file = os.path.join(folder, ".env")
+    saved = _dotenv(env_file)
+    settings = saved | process.environ() | _options(words)
 
     def place(path: str) -> str:
         if path.startswith("~/"):
@@ -85,6 +104,9 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
         return None
     ports = _ports(process)
     is_serving = ports or {"serve-http", "serve-stdio"} & set(words)
+    token = settings.get(env_files.TOKEN, "").strip()
+    is_saved = token and token == saved.get(env_files.TOKEN, "").strip()
+    server = server._replace(token=Secret(token), token_file=env_file if is_saved else None)
     return server._replace(ports=ports, url=_url(ports, settings)) if is_serving else None
 
 

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -18,44 +17,18 @@ from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.hooks.command import parser
 from agent_mail_adapter.hooks.judge import HookRequest
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.project.coding_clients import CLIENTS, denial, unchecked
+from agent_mail_adapter.project.hook_commands import shell_line, shell_of
 
 _TARGET = "hooks.settings:HookRequest:print_settings"
 _CLIENT_PATIENCE_SECONDS = 10
 
 
 def command_line(client: str, words: Sequence[str], home: str | None) -> str:
-    """Runs `words`, with `home` as AMA_HOME if there is one."""
-    if not windows.IS_HOST:
-        return _for_sh(client, words, home)
-    # Git Bash drops a bare backslash, and Windows takes either separator.
-    words = [word.replace("\\", "/") for word in words]
-    home = home and home.replace("\\", "/")
-    shell = CLIENTS[client].windows_shell
-    if shell == "sh":
-        return _for_sh(client, words, home)
-    return _for_powershell(words, home) if shell == "powershell" else _for_cmd(words, home)
-
-
-def _for_sh(client: str, words: Sequence[str], home: str | None) -> str:
-    setting = f"AMA_HOME={shlex.quote(home)} " if home else ""
+    """Where the shell allows it, an `ama` that does not run denies the edit."""
+    line = shell_line(client, words, home)
     last_resort = denial(CLIENTS[client], unchecked("ama did not run."))
-    return f"{setting}{shlex.join(words)} || echo {shlex.quote(last_resort)}"
-
-
-def _for_powershell(words: Sequence[str], home: str | None) -> str:
-    def quoted(word: str) -> str:
-        # Curly quotes end a string too.
-        return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
-
-    setting = f"$env:AMA_HOME = {quoted(home)}; " if home else ""
-    return f"{setting}& {' '.join(map(quoted, words))}"
-
-
-def _for_cmd(words: Sequence[str], home: str | None) -> str:
-    setting = f'set "AMA_HOME={home}" && ' if home else ""
-    return setting + " ".join(w if re.fullmatch(r"[\w./:-]+", w) else f'"{w}"' for w in words)
+    return f"{line} || echo {shlex.quote(last_resort)}" if shell_of(client) == "sh" else line
 
 
 def _command_line(call: Call, request: HookRequest) -> str:

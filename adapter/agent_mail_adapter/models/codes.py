@@ -96,8 +96,8 @@ CODES_BY_SUBJECT = {
         ),
         "no_token": Row(
             "refused",
-            "The variable that `--token-env` names holds no usable token.",
-            "Export it, and give its name without `$`.",
+            "The variable that `--token-env` names, or the `--token-file`, has no usable token.",
+            "Export the variable, and give its name without `$`; or mend the file.",
         ),
         "plain_text_token": Row(
             "refused",
@@ -761,6 +761,39 @@ CODES_BY_SUBJECT = {
             "unavailable degraded",
             "The service redirected the request, and redirects are not followed.",
             "Use its final address.",
+        ),
+    },
+    "Set-up": {
+        "already_set_up": Row("ok", "The repository was set up so, and nothing was changed."),
+        "awaits_approval": Row(
+            "ok degraded",
+            "A client's hooks are installed, but stay off until a person approves them.",
+            "Follow the remedy in `checks`.",
+        ),
+        "protection_off": Row(
+            "degraded",
+            "A client is set up, but its hooks are not known to run.",
+            "Follow the remedy in `checks`.",
+        ),
+        "settings_left": Row(
+            "degraded",
+            "A settings file could not be changed, and was left as it is.",
+            "Mend what `checks` names, and call again.",
+        ),
+        "no_server": Row(
+            "unavailable",
+            "Set-up found no running Agent Mail server.",
+            "Start one, as with `ama sandbox --keep DIR`, or give `--url` and `--storage-root`.",
+        ),
+        "several_servers": Row(
+            "refused", "Set-up found more than one server.", "Choose one with `--url`."
+        ),
+        "no_client": Row("refused", "Set-up found no coding client.", "Name one with `--client`."),
+        "not_set_up": Row("ok", "There was no set-up to undo."),
+        "still_set_up": Row(
+            "refused",
+            "The hooks would deny every edit in an unbound repository.",
+            "Run `ama-admin setup --undo` first.",
         ),
     },
     "Administration": {

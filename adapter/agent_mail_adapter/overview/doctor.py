@@ -135,7 +135,7 @@ def _other_path(exam: Exam, url: str) -> str:
     others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
     for other in others:
         # The token is for the bound endpoint alone.
-        probe = exam.site().binding._replace(url=other, token_env=None)
+        probe = exam.site().binding._replace(url=other, token_env=None, token_file=None)
         with closing(
             open_backend(probe, exam.call.deadline, exam.site().memory, exam.site().bindings)
         ) as backend:

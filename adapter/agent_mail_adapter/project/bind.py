@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from agent_mail_adapter.backends.connect import already_owned, open_backend, require_one_mode
+from agent_mail_adapter.backends.mcp.session import token_saved_in
 from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
@@ -29,7 +30,15 @@ from agent_mail_adapter.storage.memory import Memory
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
 # Options that a second `bind` may leave out, but not change.
-_FROZEN = ("project_key", "database", "token_env", "ca_file", "prefix", "idle_seconds")
+_FROZEN = (
+    "project_key",
+    "database",
+    "token_env",
+    "token_file",
+    "ca_file",
+    "prefix",
+    "idle_seconds",
+)
 
 
 def _endpoint(url: str) -> str:
@@ -64,6 +73,10 @@ class BindRequest(Request):
     token_env: Annotated[Variable | None, Option(metavar="VAR")] = Field(
         None, description="The variable that holds the bearer token. Only its name is stored."
     )
+    token_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
+        None,
+        description="A file with the token, or the server's .env. A variable that is set wins.",
+    )
     allow_plain_token: Flag = Field(False, description="Let the token go over http off loopback.")
     ca_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
         None, description="Certificates to trust for https, in place of the system's."
@@ -86,8 +99,10 @@ class BindRequest(Request):
     def _one_backend(self) -> Self:
         if (self.url is None) == (self.am is None):
             raise ValueError("give either url or am")
-        if self.am and (self.token_env or self.ca_file or self.allow_plain_token):
-            raise ValueError("token_env, allow_plain_token and ca_file go with url")
+        if self.am and (
+            self.token_env or self.token_file or self.ca_file or self.allow_plain_token
+        ):
+            raise ValueError("token_env, token_file, allow_plain_token and ca_file go with url")
         if self.prefix and not self.project_key:
             raise ValueError("prefix needs the project_key that the repositories share")
         return self
@@ -127,6 +142,8 @@ def draft(request: BindRequest) -> Binding:
         raise invalid("storage_root", f"{request.storage_root} is a file, not a folder")
     if request.ca_file and not os.path.isfile(request.ca_file):
         raise invalid("ca_file", f"{request.ca_file} is not a file")
+    if request.token_file:
+        token_saved_in(request.token_file)
     repository = repository_at(request.project)
     return Binding(
         repository=repository.identity,
@@ -136,7 +153,15 @@ def draft(request: BindRequest) -> Binding:
         mode="mcp" if request.url else "cli",
         database=request.database and os.path.realpath(request.database),
         **request.model_dump(
-            include={"url", "am", "token_env", "allow_plain_token", "ca_file", "prefix"}
+            include={
+                "url",
+                "am",
+                "token_env",
+                "token_file",
+                "allow_plain_token",
+                "ca_file",
+                "prefix",
+            }
         ),
         idle_seconds=request.idle_seconds,
     )

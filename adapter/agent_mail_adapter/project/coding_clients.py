@@ -36,6 +36,8 @@ class CodingClient(NamedTuple):
     """It may drop an `@` from a file's name, and decode `%61`."""
     sub_agents_share_a_shell: bool = False
     """A sub-agent's shell looks like its parent's, so its commands get a comment that names it."""
+    hook_switches: tuple[tuple[tuple[str, ...], bool], ...] = ()
+    """Settings, each with the value that turns all hooks off."""
 
     def event(self, moment: Moment) -> str:
         return next(name for name, meaning in self.events.items() if meaning == moment)
@@ -64,6 +66,7 @@ CLIENTS = {
         more_settings=(("onFailure", "block"),),
         expands_home=True,
         sub_agents_share_a_shell=True,
+        hook_switches=((("disableAllHooks",), True),),
     ),
     "codex": CodingClient(
         "Codex",
@@ -96,6 +99,7 @@ CLIENTS = {
         timeout_units_per_second=1000,
         answers_plainly=True,
         rewrites_names=True,
+        hook_switches=((("hooksConfig", "enabled"), False),),
     ),
     # `hooks/opencode.js` turns its calls into events of this form.
     "opencode": CodingClient(

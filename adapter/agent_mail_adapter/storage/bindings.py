@@ -34,6 +34,11 @@ class Binding(NamedTuple):
     """What the server showed of this ledger at `bind`. Another value means another mailbox."""
     mailbox: str = ""
     """Scopes ids and send keys in the journal."""
+    token_file: str | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """Without a token file, the first release can read it too."""
+        return {k: v for k, v in self._asdict().items() if k != "token_file" or v}
 
     def info(self, ledger: Literal["created", "joined"] | None = None) -> BindingInfo:
         shown = {name: getattr(self, name, None) for name in BindingInfo.model_fields}
@@ -62,4 +67,4 @@ def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
         bindings = list(before)
         yield bindings
         if bindings != before:
-            documents.write(home, FILE, FORMAT, bindings=[each._asdict() for each in bindings])
+            documents.write(home, FILE, FORMAT, bindings=[each.stored() for each in bindings])

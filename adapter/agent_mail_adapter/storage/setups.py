@@ -21,6 +21,8 @@ class Setup(NamedTuple):
     clients: Sequence[str]
     claim_seconds: int | None = None
     """For how long an edit reserves a free file. Without it, an edit reserves nothing."""
+    made_binding: bool = False
+    """Set-up bound the repository, so undoing it unbinds."""
 
 
 def load(home: str) -> list[Setup]:

@@ -53,20 +53,48 @@ SOURCES: dict[Need, tuple[str, ...]] = {
     Need.CONTACTS: ("request_contact",),
 }
 _T = TypeVar("_T")
+_TOKEN = r"[ -~]+"
+_TOKEN_ALONE = r"(?!#|[A-Z_]+=[^=])[!-~]+"  # Not a comment, nor some other setting.
 TOKEN_PARAMETERS = ("agent_token", "registration_token", "sender_token")
 
 
 def token_in(variable: str) -> str:
     token = os.environ.get(variable, "").strip()
-    if not re.fullmatch(r"[ -~]+", token):
+    if not re.fullmatch(_TOKEN, token):
         # The name is not repeated: a user may have given the token itself in its place.
         state = "holds characters that no token has" if token else "is not set"
         raise refused("no_token", f"The variable named by --token-env {state}.")
     return token
 
 
+def token_saved_in(path: str) -> str:
+    """The file holds the token alone, or is a server's `.env`."""
+    from agent_mail_adapter.backends import env_files
+
+    try:
+        text = env_files.text_of(path)
+    except (OSError, UnicodeError) as error:
+        # The path is not repeated, for the same reason.
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise refused(
+            "no_token", f"The file named by --token-file cannot be read: {cause}."
+        ) from None
+    token = env_files.settings_in(text).get(env_files.TOKEN, "").strip()
+    if not token and re.fullmatch(_TOKEN_ALONE, text.strip()) and env_files.TOKEN not in text:
+        token = text.strip()
+    if not re.fullmatch(_TOKEN, token):
+        raise refused("no_token", f"{path} holds neither a token alone nor {env_files.TOKEN}.")
+    return token
+
+
+def token_source(binding: Binding) -> str | None:
+    """The variable if it is set, and otherwise the file."""
+    is_set = os.environ.get(binding.token_env or "", "").strip()
+    return binding.token_env if is_set else binding.token_file or binding.token_env
+
+
 def bearer_token(binding: Binding) -> str | None:
-    if not binding.token_env:
+    if not (source := token_source(binding)):
         return None
     url = binding.url or ""
     if url.startswith("http:") and not is_loopback(url) and not binding.allow_plain_token:
@@ -75,7 +103,7 @@ def bearer_token(binding: Binding) -> str | None:
             f"The token would travel to {url} in clear text; use https, or bind with "
             "--allow-plain-token.",
         )
-    return token_in(binding.token_env)
+    return token_in(source) if source == binding.token_env else token_saved_in(source)
 
 
 def no_way_to(need: Need) -> Unsupported:

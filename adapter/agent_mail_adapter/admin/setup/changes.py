@@ -1,0 +1,264 @@
+"""The changes to users' files that install or remove a client's parts. Only `save` writes."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from agent_mail_adapter.admin.setup.json_text import JsonText
+from agent_mail_adapter.admin.setup.toml_text import TomlText
+from agent_mail_adapter.admin.setup.user_files import UserFile
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.project import client_parts, installation, settings_files
+from agent_mail_adapter.project.client_parts import Kind, Part
+from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.installation import Mark
+from agent_mail_adapter.project.settings_files import BOM, Syntax, Unusable, at
+from agent_mail_adapter.storage.journal import digest
+
+_NO_FILE = "no file"
+_NAMES: dict[Kind, str] = {
+    "hook": "hooks",
+    "server": "MCP server `ama`",
+    "permission": "permission to use the MCP tools",
+    "plugin": "plugin",
+    "skill": "skill",
+}
+
+
+class _Theirs(Exception):
+    """The user has something of their own in this part's place."""
+
+
+class Changes:
+    def __init__(self, home: str, deadline: Deadline) -> None:
+        self.home, self.deadline = home, deadline
+        self._before = installation.load(home)
+        self.record = copy.deepcopy(self._before)
+        self._files: dict[str, UserFile] = {}
+        self.touches: list[str] = []
+        self.unusable: dict[str, dict[str, str]] = {}
+        """For each client, why each file that had to change was left alone."""
+        self.theirs: list[str] = []
+        """A sentence on each entry or file that is the user's own, and stays."""
+
+    def install(self, client: str, program: Sequence[str], tokens: Sequence[str]) -> None:
+        self.record.programs[client] = list(program)
+        places = client_parts.places_of(client)
+        server = client_parts.server_part(client, program, self.home, tokens)
+        parts = [*client_parts.hook_parts(client, program, self.home), server]
+        parts += client_parts.skill_parts(client)
+        parts = [] if client_parts.has_plugin(client) else parts
+        if client == "claude":
+            parts.append(client_parts.permission_part(client))
+        wanted = {_place(_mark(client, part)) for part in parts}
+
+        def is_outdated(mark: Mark) -> bool:
+            # Another folder is another profile of the same client, which keeps its parts.
+            is_here = mark.file in places or Path(mark.file).is_relative_to(places.skill)
+            return is_here and _place(mark) not in wanted
+
+        self._remove(client, is_outdated)
+        has_server = True
+        for kind, grouped in groupby(parts, lambda part: part.kind):
+            group = list(grouped)
+            if kind == "permission" and not has_server:
+                continue  # It would approve the tools of some other server.
+            where = places.skill if kind == "skill" else group[0].file
+            verb = "update" if self._marks(kind, group[0].file) else "add"
+            touch = f"{verb} the {_NAMES[kind]} for {CLIENTS[client].title} in {where}."
+            is_done = False
+            with self._together(client, kind, where, touch):
+                for part in group:
+                    self._put(client, part)
+                is_done = True
+            has_server = has_server and (is_done or kind != "server")
+
+    def uninstall(self, client: str) -> None:
+        self._remove(client, lambda mark: True)
+        if client not in self.unusable:
+            self.record.programs.pop(client, None)
+
+    def save(self) -> None:
+        """The record comes first, so that a call that is killed has written nothing unknown."""
+        changed = [file for file in self._files.values() if file.text != file.before]
+        made = (folder for file in changed if file.text for folder in file.missing_folders())
+        self.record.folders = sorted({*self.record.folders, *made}, reverse=True)
+        if changed:
+            both = copy.copy(self.record)
+            both.marks = list(dict.fromkeys([*self._before.marks, *both.marks]))
+            installation.store(self.home, both)
+        for file in changed:
+            file.save()
+        if any(file.text is None for file in changed):
+            for folder in self.record.folders:
+                with suppress(OSError):  # It is not empty.
+                    os.rmdir(folder)
+        self.record.folders = list(filter(os.path.isdir, self.record.folders))
+        self.record.blanks = {file: has for file, has in self.record.blanks.items() if has}
+        if changed or self.record != self._before:
+            installation.store(self.home, self.record)
+
+    @contextmanager
+    def _together(self, client: str, kind: Kind, where: str, touch: str) -> Iterator[None]:
+        """All changes of the block are kept, or none."""
+        record = copy.deepcopy(self.record)
+        texts = {path: file.text for path, file in self._files.items()}
+        try:
+            yield
+            changed = [f for path, f in self._files.items() if f.text != texts.get(path, f.before)]
+            for file in changed:
+                file.require_writable()
+                if not touch.startswith("remove"):
+                    file.require_untracked(self.deadline)
+        except (Unusable, _Theirs) as why:
+            self.record = record
+            for path, file in self._files.items():
+                file.text = texts.get(path, file.before)
+            if isinstance(why, Unusable):
+                self.unusable.setdefault(client, {})[where] = str(why)
+            elif (note := f"The {_NAMES[kind]} in {where} {why}.") not in self.theirs:
+                self.theirs.append(note)
+        else:
+            self.touches += [touch] if changed else []
+
+    def _file(self, path: str) -> UserFile:
+        if path not in self._files:
+            self._files[path] = UserFile(path)
+        return self._files[path]
+
+    def _marks(self, kind: Kind, file: str) -> list[Mark]:
+        return [mark for mark in self.record.marks if (mark.kind, mark.file) == (kind, file)]
+
+    @contextmanager
+    def _editing(self, path: str, syntax: Syntax) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """An editor, and the settings as they were."""
+        file, blanks = self._file(path), self.record.blanks.setdefault(path, {})
+        text = file.text or ""
+        settings = settings_files.parsed(text, syntax)
+        editor = (TomlText if syntax == "toml" else JsonText)(text.removeprefix(BOM), blanks)
+        yield editor, settings
+        if editor.text == text.removeprefix(BOM):
+            return
+        settings_files.parsed(editor.text, syntax)
+        if file.text is None:
+            blanks[_NO_FILE] = None
+        file.text = BOM * text.startswith(BOM) + editor.text
+        if not file.text and _NO_FILE in blanks:
+            file.text = blanks.pop(_NO_FILE)
+
+    def _put(self, client: str, part: Part) -> None:
+        mark = _mark(client, part)
+        known = [each for each in self.record.marks if _place(each) == _place(mark)]
+        if part.keys:
+            with self._editing(part.file, part.syntax) as (editor, settings):
+                is_own = self._put_entry(client, part, editor, at(settings, part.keys), bool(known))
+        else:
+            file = self._file(part.file)
+            is_own = file.text is None or digest(file.text) in (each.content for each in known)
+            # The plugin's first line says that changes to it are lost.
+            is_own = is_own or (part.kind == "plugin" and bool(known))
+            if not is_own and file.text != part.value:
+                raise _Theirs("is not as set-up wrote it, and stays")
+            file.text = part.value
+        if is_own:
+            clients = dict.fromkeys([*(each.client for each in known), client])
+            fresh = [mark._replace(client=name) for name in clients]
+            if fresh != known:
+                self.record.marks = [m for m in self.record.marks if m not in known] + fresh
+
+    def _put_entry(self, client: str, part: Part, editor: Any, has: Any, is_known: bool) -> bool:
+        """Whether the entry is now set-up's."""
+        if part.kind == "hook":
+            own = client_parts.own_hooks(has, client, self.home)
+            if own and part.value in has:
+                return True
+            if own and len(has[own[0][0]]["hooks"]) == 1:
+                editor.put([*part.keys, own[0][0]], part.value)
+                return True
+            if own:  # The user's own hooks share its group, and keep their matcher.
+                editor.remove([*part.keys, own[0][0], "hooks", own[0][1]])
+            # Last, because Codex ties each approval to a place in the list.
+            editor.append(part.keys, part.value)
+        elif part.kind == "permission":
+            if isinstance(has, list) and part.value in has:
+                return is_known
+            editor.append(part.keys, part.value)
+        elif has is None:
+            editor.put(part.keys, part.value)
+        elif is_known and self._is_own_server(has):
+            if (merged := _merged(has, part.value)) != has:
+                editor.put(part.keys, merged)
+        elif has == part.value:
+            return False
+        else:
+            raise _Theirs("is not the one that set-up writes, and stays")
+        return True
+
+    def _is_own_server(self, entry: Any) -> bool:
+        return self.home in (at(entry, (name, "AMA_HOME")) for name in ("env", "environment"))
+
+    def _remove(self, client: str, is_unwanted: Callable[[Mark], bool]) -> None:
+        marks = [m for m in reversed(self.record.marks) if m.client == client and is_unwanted(m)]
+        for (kind, where), group in groupby(marks, lambda mark: (mark.kind, _shown(mark))):
+            touch = f"remove the {_NAMES[kind]} for {CLIENTS[client].title} from {where}."
+            with self._together(client, kind, where, touch):
+                for mark in group:
+                    self.record.marks.remove(mark)
+                    if all(
+                        other.client == client
+                        for other in self.record.marks
+                        if _place(other) == _place(mark)
+                    ):
+                        self._take_out(mark)
+
+    def _take_out(self, mark: Mark) -> None:
+        if not mark.keys:
+            file = self._file(mark.file)
+            if file.text is None or mark.kind == "plugin" or digest(file.text) == mark.content:
+                file.text = None
+            elif all(digest(file.text) != m.content for m in self._marks(mark.kind, mark.file)):
+                self.theirs.append(f"{mark.file} has changes of yours, and stays.")
+            return
+        with self._editing(mark.file, mark.syntax) as (editor, settings):
+            has = at(settings, mark.keys)
+            if mark.kind == "server" and self._is_own_server(has):
+                editor.remove(mark.keys)
+            elif mark.kind == "permission" and isinstance(has, list) and mark.content in has:
+                editor.remove([*mark.keys, has.index(mark.content)])
+            elif mark.kind == "hook":
+                for group, place in reversed(client_parts.own_hooks(has, mark.client, self.home)):
+                    # An empty group keeps later ones in their places, and so approved in Codex.
+                    holds_a_place = mark.client == "codex" and group < len(has) - 1
+                    stays = holds_a_place or len(has[group]["hooks"]) > 1
+                    editor.remove([*mark.keys, group, *(("hooks", place) if stays else ())])
+                    del has[group]["hooks"][place]
+
+
+def _mark(client: str, part: Part) -> Mark:
+    content = part.value if part.kind == "permission" else "" if part.keys else digest(part.value)
+    return Mark(client, part.kind, part.file, tuple(part.keys), part.syntax, content)
+
+
+def _place(mark: Mark) -> tuple[str, ...]:
+    return (mark.file, *mark.keys, mark.content if mark.kind == "permission" else "")
+
+
+def _shown(mark: Mark) -> str:
+    folders = (each for each in Path(mark.file).parents if each.name == client_parts.SKILL)
+    return str(next(folders)) if mark.kind == "skill" else mark.file
+
+
+def _merged(has: Any, wanted: Any) -> Any:
+    """What the user added to set-up's entry stays."""
+    if not (isinstance(has, dict) and isinstance(wanted, dict)):
+        return wanted
+    merged = has | {key: _merged(has.get(key), value) for key, value in wanted.items()}
+    if isinstance(has.get("env_vars"), list):
+        merged["env_vars"] = has["env_vars"] + [
+            name for name in wanted.get("env_vars", ()) if name not in has["env_vars"]
+        ]
+    return merged

@@ -1,0 +1,133 @@
+"""How set-up ends: the offer of the git guard, the checks, and the steps left for a person."""
+
+import getpass
+import shlex
+from collections.abc import Sequence
+
+from agent_mail_adapter.admin import terminal
+from agent_mail_adapter.admin.setup.changes import Changes
+from agent_mail_adapter.admin.setup.terms import titles
+from agent_mail_adapter.admin.table import OPERATIONS
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
+from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.project.protection import Off, Protection
+from agent_mail_adapter.storage.repository import Repository
+
+_GUARD = "The git guard stops a commit of files that another agent holds."
+_GUARD_LIMITS = (
+    "It cannot reach the server from inside Claude Code's or Codex's sandbox, and so stops commits "
+    "made there; Gemini CLI's shell runs no git hooks."
+)
+
+
+def _lacks_guard(repository: Repository) -> bool:
+    return bool(repository.common_dir) and not guard_state.guarded_hooks(repository.top)
+
+
+def offer_guard(call: Call, repository: Repository) -> None:
+    """It takes its own grant, as it would by hand."""
+    if not _lacks_guard(repository):
+        return
+    question = ["", _GUARD, _GUARD_LIMITS, "Install it too? [y/N] "]
+    nobody = refused("not_confirmed", "There is no terminal.")
+    if terminal.ask(question, call.deadline, without_terminal=nobody).lower() not in ("y", "yes"):
+        return
+    fields = {"project": repository.top}
+    try:
+        by = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        by = "operator"
+    receipt = execute(
+        OPERATIONS["grant guard-install"],
+        fields | {"by": by},
+        home=call.home,
+        deadline=call.deadline,
+    )
+    if receipt.grant:
+        receipt = execute(
+            OPERATIONS["guard-install"], fields | {"grant": receipt.grant}, home=call.home
+        )
+    call.observed.append(f"The git guard: {receipt.summary}")
+
+
+def _check(name: str, result: str, detail: str, remedy: str | None = None) -> Check:
+    fields = {"detail": printable(detail), "remedy": remedy and printable(remedy)}
+    return Check.model_validate({"name": name, "result": result, **fields})
+
+
+def left_alone(changes: Changes) -> list[Check]:
+    files = {file: why for each in changes.unusable.values() for file, why in each.items()}
+    checks = [
+        _check(
+            "settings",
+            "failed",
+            f"{file} {why}; it is left alone.",
+            f"{'Stop tracking' if 'tracked in' in why else 'Mend'} {file}, and call again.",
+        )
+        for file, why in files.items()
+    ]
+    return checks + [_check("yours", "unknown", note) for note in changes.theirs]
+
+
+def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> list[Check]:
+    steps = []
+    if "gemini" in clients and is_changed:
+        detail = "Gemini CLI starts MCP servers only in a folder that you trust."
+        steps.append(_check("trust", "unknown", detail, "Trust this folder when Gemini CLI asks."))
+    if is_changed:
+        detail = "A client reads its settings when it starts."
+        steps.append(
+            _check("restart", "unknown", detail, f"Restart any {titles(clients)} that is running.")
+        )
+    if _lacks_guard(repository):
+        project = f"--project {shlex.quote(repository.top)}"
+        remedy = (
+            f"If you want the git guard, run `ama-admin grant guard-install {project} --by NAME`, "
+            f"then `ama-admin guard-install {project} --grant TOKEN`. {_GUARD_LIMITS}"
+        )
+        steps.append(_check("guard", "unknown", f"{_GUARD} It is not installed.", remedy))
+    return steps
+
+
+def verdict(
+    call: Call, repository: Repository, clients: Sequence[str], changes: Changes, is_changed: bool
+) -> Verdict:
+    checks, off = [], dict[str, Off]()
+    for client in clients:
+        try:
+            seen = Protection(client, repository, call.home, call.deadline).examine(
+                every_event=True
+            )
+            checks.append(_check(client, "passed", seen))
+        except Off as why:
+            off[client] = why
+            result = "unknown" if why.code == "awaits_approval" else "failed"
+            is_explained = client in changes.unusable and result == "failed"
+            checks.append(_check(client, result, why.cause, None if is_explained else why.remedy))
+    checks += left_alone(changes)
+    if changes.theirs:
+        remedy = "To get set-up's version of what is yours, remove yours, and call again."
+        checks[-1] = checks[-1].model_copy(update={"remedy": remedy})
+    checks += _steps(repository, clients, is_changed)
+
+    waiting = [client for client, why in off.items() if why.code == "awaits_approval"]
+    broken = [client for client in off if client not in waiting]
+    states = {
+        "Protection is on for {}.": [client for client in clients if client not in off],
+        "{} is protected only once you approve its hooks.": waiting,
+        "The check failed for {}.": broken,
+    }
+    sentences = [f"{repository.main} {'is' if is_changed else 'was already'} set up."]
+    code: Code | None = "awaits_approval" if waiting else None if is_changed else "already_set_up"
+    outcome = Outcome.OK
+    if broken or changes.unusable:
+        outcome, code = Outcome.DEGRADED, "settings_left" if changes.unusable else "protection_off"
+        sentences = [f"The set-up of {repository.main} is not complete."]
+        call.not_observed.append("That every client has its hooks, its MCP server and the skill.")
+    sentences += [text.format(titles(those)) for text, those in states.items() if those]
+    binding = call.binding.info() if call.binding else None
+    return Verdict(outcome, code, " ".join(sentences), binding=binding, checks=checks)

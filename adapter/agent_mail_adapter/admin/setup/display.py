@@ -1,0 +1,44 @@
+"""Set-up's receipt as a person reads it: what was done, what was seen, and what remains."""
+
+from collections.abc import Iterable
+from typing import TextIO
+
+from rich.table import Table
+from rich.text import Text
+
+from agent_mail_adapter.cli.render import headline
+from agent_mail_adapter.cli.widgets import console, text
+from agent_mail_adapter.models.receipt import Receipt
+
+_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
+_STEPS = ("trust", "restart", "guard")
+"""Checks that are only there for their remedy."""
+
+
+def display(receipt: Receipt, stream: TextIO) -> None:
+    screen = console(stream)
+    screen.print(headline(receipt))
+
+    def section(title: str, rows: Iterable[tuple[Text, str]]) -> None:
+        grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        grid.add_column(no_wrap=True)
+        grid.add_column(overflow="fold")
+        for label, sentence in rows:
+            grid.add_row(label, text(sentence))
+        if grid.row_count:
+            screen.print(text(f"\n{title}", "bold"), grid)
+
+    notes = list(receipt.observed)
+    for opening, title in (("It would ", "It would"), ("It set out to ", "It set out to")):
+        own = [note for note in notes if note.startswith(opening)]
+        section(title, ((text("-"), note.removeprefix(opening)) for note in own))
+        notes = [note for note in notes if note not in own]
+    notes += [f"Not observed: {note}" for note in receipt.not_observed]
+    section("Notes", ((text("-"), note) for note in notes))
+    checks = (check for check in receipt.checks if check.name not in _STEPS)
+    section("Checks", ((text(c.name, _STYLES[c.result]), c.detail) for c in checks))
+    if remedies := dict.fromkeys(check.remedy for check in receipt.checks if check.remedy):
+        screen.print(text("\nWhat remains for you", "bold"))
+    for number, remedy in enumerate(remedies, 1):
+        # The terminal wraps these, so that a command can be copied whole.
+        screen.print(text(f"  {number}. {remedy}"), soft_wrap=True)

@@ -1,0 +1,230 @@
+"""Setting a repository up: finding what is there, asking, writing, and then checking."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from agent_mail_adapter.admin import grants, terminal
+from agent_mail_adapter.admin.setup import closing, server, undo
+from agent_mail_adapter.admin.setup.changes import Changes
+from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
+from agent_mail_adapter.admin.setup.user_files import UserFile
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.run import validated
+from agent_mail_adapter.engine.site import repository_at
+from agent_mail_adapter.models.clock import Deadline, spoken_span
+from agent_mail_adapter.models.outcome import Verdict, ok, refused
+from agent_mail_adapter.models.request import (
+    DEFAULT_TIMEOUT,
+    AbsolutePath,
+    Flag,
+    Option,
+    Request,
+    Seconds,
+    TtlSeconds,
+)
+from agent_mail_adapter.project import client_parts
+from agent_mail_adapter.project.bind import BindRequest, bind
+from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.storage import bindings, setups
+from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.storage.setups import Setup
+
+_OF_BIND = BindRequest.model_fields.keys() - Request.model_fields.keys()
+
+
+class SetupRequest(grants.Granted, BindRequest, ClientTerms):
+    storage_root: Annotated[AbsolutePath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
+        None, description="Agent Mail's storage root, where this host does not show it."
+    )
+    claim_on_edit: Annotated[TtlSeconds | None, Option(metavar="TTL")] = Field(
+        None, description="Let an edit reserve a free file for this long."
+    )
+    no_claim_on_edit: Flag = Field(False, description="Turn that off again.")
+    yes: Flag = Field(False, description="Go on without asking, if nothing is ambiguous.")
+    undo: Flag = Field(False, description="Take the set-up back. Only this needs a grant.")
+    timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
+        600, description="Limit for the whole call; 10m, since it waits for your answers."
+    )
+
+    @model_validator(mode="after")
+    def _one_backend(self) -> Self:
+        if self.url and self.am:
+            raise ValueError("give url or am, not both")
+        if self.claim_on_edit and self.no_claim_on_edit:
+            raise ValueError("give claim_on_edit or no_claim_on_edit, not both")
+        others = [
+            n for n in (*sorted(_OF_BIND), "claim_on_edit", "no_claim_on_edit") if getattr(self, n)
+        ]
+        if self.undo and others:
+            raise ValueError(f"undo does not go with {others[0]}")
+        return self
+
+
+def _program(recorded: Sequence[str] | None) -> list[str]:
+    """The `ama` of this installation. It keeps its spelling, since Codex approves the text."""
+    is_script = os.path.basename(sys.argv[0]).startswith("ama-admin")
+    folders = [os.path.dirname(os.path.abspath(sys.argv[0]))] if is_script else []
+    found = shutil.which("ama", path=os.pathsep.join([*folders, sysconfig.get_path("scripts")]))
+    words = [found] if found else [sys.executable, "-P", "-m", "agent_mail_adapter"]
+    is_same = recorded and recorded[1:] == words[1:] and same_folder(recorded[0], words[0])
+    return list(recorded) if recorded and is_same else words
+
+
+class _Work:
+    """Making one changes nothing."""
+
+    def __init__(self, call: Call, request: SetupRequest) -> None:
+        self.call, self.request = call, request
+        self.repository = repository_at(request.project)
+        self.earlier = undo.setup_of(setups.load(call.home), self.repository.identity)
+        self.clients = self._clients()
+        bound = bindings.load(call.home)
+        self.binding = bindings.find(bound, self.repository)
+        given = {
+            name: value for name, value in request.model_dump(include=_OF_BIND).items() if value
+        }
+        may_ask = not (request.yes or request.preview)
+        self.found = server.find(call, given, self.binding, bound, may_ask)
+        wanted = validated(BindRequest, self.found.fields | {"project": request.project})
+        assert isinstance(wanted, BindRequest)
+        self.wanted = wanted
+        kept = self.earlier.claim_seconds if self.earlier and not request.no_claim_on_edit else None
+        self.claim_seconds = request.claim_on_edit or kept
+
+    def _clients(self) -> Sequence[str]:
+        earlier = self.earlier.clients if self.earlier else ()
+        clients = self.request.clients or in_order(
+            [*earlier, *filter(client_parts.is_installed, CLIENTS)]
+        )
+        if not clients:
+            raise refused(
+                "no_client",
+                f"None of {titles(CLIENTS)} is found for this user; install one, or name it with "
+                f"{self.call.named('clients')}.",
+            )
+        return clients
+
+    def setup(self, earlier: Setup | None) -> Setup:
+        clients = in_order([*self.clients, *(earlier.clients if earlier else ())])
+        made_binding = not self.binding or bool(earlier and earlier.made_binding)
+        return Setup(self.repository.identity, list(clients), self.claim_seconds, made_binding)
+
+    def changes(self) -> Changes:
+        changes, bound = Changes(self.call.home, self.call.deadline), bindings.load(self.call.home)
+        chosen = setups.load(self.call.home)
+        for client in self.clients:
+            served = [s.repository for s in chosen if client in s.clients] + [
+                self.repository.identity
+            ]
+            names = [b.token_env for b in bound if b.repository in served] + [self.wanted.token_env]
+            program = _program(changes.record.programs.get(client))
+            changes.install(client, program, sorted({name for name in names if name}))
+        return changes
+
+    def token_file(self) -> UserFile | None:
+        """If it must be written."""
+        if not (self.found.token and server.is_kept_token(self.call.home, self.wanted.token_file)):
+            return None
+        file = UserFile(self.wanted.token_file or "")
+        file.text = (
+            f"HTTP_BEARER_TOKEN='{self.found.token}'\n"
+            if "'" not in self.found.token and "\\" not in self.found.token
+            else f"{self.found.token}\n"
+        )
+        return file if file.text != file.before else None
+
+    def touches(self, changes: Changes) -> list[str]:
+        wanted, touches = self.wanted, []
+        if not self.binding:
+            touches.append(
+                f"bind {self.repository.main} to {wanted.url or wanted.am}, with the root "
+                f"{wanted.storage_root}."
+            )
+        if file := self.token_file():
+            touches.append(
+                f"copy the token from the server's environment to {file.path}, which only you can "
+                "read."
+            )
+        elif wanted.token_file and not self.binding:
+            touches.append(f"have each call read the token from {wanted.token_file}.")
+        touches += changes.touches
+        if new := [c for c in self.clients if not self.earlier or c not in self.earlier.clients]:
+            touches.append(f"turn protection on for {titles(new)} in {self.repository.main}.")
+        if self.claim_seconds != (self.earlier.claim_seconds if self.earlier else None):
+            touches.append(
+                f"let an edit reserve a free file for {spoken_span(self.claim_seconds)}."
+                if self.claim_seconds
+                else "stop edits from reserving files."
+            )
+        return touches
+
+    def bind(self) -> None:
+        call, whole, file = self.call, self.call.deadline, self.token_file()
+        call.deadline = Deadline(min(DEFAULT_TIMEOUT, whole.remaining()))
+        try:
+            if file:
+                file.save()
+            bind(call, self.wanted)
+        except BaseException:
+            if file:
+                file.text = file.before
+                file.save()
+            raise
+        finally:
+            call.deadline = whole
+
+    def write(self) -> Changes:
+        """From the files as they are now, which a running client may have changed meanwhile."""
+        home = self.call.home
+        with turn(home, setups.FILE, self.call.deadline):
+            changes, chosen = self.changes(), setups.load(home)
+            earlier = undo.setup_of(chosen, self.repository.identity)
+            if (setup := self.setup(earlier)) != earlier:
+                setups.store(home, [*(each for each in chosen if each != earlier), setup])
+            changes.save()
+        return changes
+
+
+def set_up(call: Call, request: SetupRequest) -> Verdict:
+    if request.undo:
+        terms = request.model_dump(include=set(undo.UndoRequest.model_fields))
+        return grants.use(undo.plan_undo, call, undo.UndoRequest(**terms))
+    work = _Work(call, request)
+    planned = work.changes()
+    touches = work.touches(planned)
+    if request.preview:
+        call.observed += [f"It would {touch}" for touch in touches]
+        summary = "Nothing was changed." if touches else "There is nothing to change."
+        return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
+    if asks := bool(touches) and not request.yes:
+        _confirm(call, work, touches, planned)
+    work.bind()
+    call.observed += [f"It set out to {touch}" for touch in touches]
+    changes = work.write()
+    if asks:
+        with suppress(Verdict):  # The receipt says whether there is a guard.
+            closing.offer_guard(call, work.repository)
+    return closing.verdict(call, work.repository, work.clients, changes, is_changed=bool(touches))
+
+
+def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
+    lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
+    lines += [f"  - {touch}" for touch in touches]
+    lines += [check.detail for check in closing.left_alone(planned)]
+    if not work.claim_seconds:
+        lines.append("Agents will reserve files themselves; with --claim-on-edit 30m, edits do it.")
+    unasked = refused(
+        "needs_terminal",
+        f"There is no terminal to ask at, so nothing was changed; {call.named('yes')} goes on "
+        "with this plan.",
+        observed=[f"It would {touch}" for touch in touches],
+    )
+    terminal.confirm(lines, call.deadline, without_terminal=unasked)

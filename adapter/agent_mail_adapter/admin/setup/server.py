@@ -1,0 +1,125 @@
+"""Finding the user's server: its URL, its root and its token."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.admin import terminal
+from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
+from agent_mail_adapter.backends.ownership import Secret, Server, python_servers
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.storage import journal
+from agent_mail_adapter.storage.bindings import Binding
+from agent_mail_adapter.storage.repository import same_folder
+
+_OF_A_SERVER = ("storage_root", "url", "am", "allow_plain_token", "ca_file", "idle_seconds")
+_OF_A_TOKEN = ("token_env", "token_file")
+_KEPT_TOKEN = "token-"
+
+
+class Found(NamedTuple):
+    fields: dict[str, Any]
+    """Those of `bind`."""
+    token: Secret | None = None
+    """It is only in the server's environment, so it must be kept in the `token_file`."""
+
+
+def is_kept_token(home: str, path: str | None) -> bool:
+    return bool(path and path.startswith(os.path.join(home, _KEPT_TOKEN)))
+
+
+def _fields(binding: Binding, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(binding, name) for name in names if getattr(binding, name)}
+
+
+def _serves(server: Server, url: str | None) -> bool:
+    return bool(url and is_loopback(url) and port_of(url) in server.ports)
+
+
+def find(
+    call: Call, given: dict[str, Any], own: Binding | None, bound: Sequence[Binding], may_ask: bool
+) -> Found:
+    """What is `given` stands, unless the running server contradicts it."""
+    if own:
+        names = ["storage_root", *(() if given.keys() & {"url", "am"} else ("url", "am"))]
+        given = _fields(own, names) | given
+    if "am" in given:
+        return Found(given)
+    servers = [server for server in python_servers() if server.url]
+    if "url" not in given:
+        given = _chosen(call, given.get("storage_root"), servers, bound, may_ask) | given
+    url = given.get("url")
+    server = next((server for server in servers if _serves(server, url)), None)
+    sibling = own or next((other for other in bound if url and other.url == url), None)
+    root = given.get("storage_root")
+    if root and server and _shows_root(server) and not same_folder(server.storage_root, root):
+        raise refused(
+            "wrong_root",
+            f"The server at {url} (pid {server.pid}) runs on the root {server.storage_root}, not "
+            f"on {root}; nothing was changed.",
+        )
+    if sibling and not own:
+        given = _fields(sibling, _OF_A_SERVER) | given
+    if server and _shows_root(server):
+        given.setdefault("storage_root", server.storage_root)
+    if "storage_root" not in given:
+        raise invalid("storage_root", f"is required, as this host does not show the root of {url}")
+    if own and server and server.token and is_kept_token(call.home, own.token_file):
+        return Found(given | {"token_file": given.get("token_file", own.token_file)}, server.token)
+    if own or given.keys() & {*_OF_A_TOKEN}:
+        return Found(given)
+    if not (server and server.token):
+        return Found(given | (_fields(sibling, _OF_A_TOKEN) if sibling else {}))
+    if server.token_file:
+        return Found(given | {"token_file": server.token_file})
+    kept = os.path.join(call.home, _KEPT_TOKEN + journal.digest(given["url"])[-16:])
+    return Found(given | {"token_file": kept}, server.token)
+
+
+def _shows_root(server: Server) -> bool:
+    return server.names_root
+
+
+def _chosen(
+    call: Call, root: str | None, servers: Sequence[Server], bound: Sequence[Binding], may_ask: bool
+) -> dict[str, Any]:
+    """A server that runs here, or else one that another repository is bound to."""
+    choices: dict[str | None, str] = {}
+    for server in servers:
+        # A root has one spelling of its URL.
+        url = next((other.url for other in bound if _serves(server, other.url)), server.url)
+        choices[url] = server.storage_root if _shows_root(server) else "unknown"
+    if not choices or (root and not any(same_folder(root, each) for each in choices.values())):
+        choices.update((b.url, b.storage_root) for b in bound if b.url and not is_loopback(b.url))
+    if root:
+        choices = {u: r for u, r in choices.items() if same_folder(root, r)} or choices
+    if not choices:
+        raise Verdict(
+            Outcome.UNAVAILABLE,
+            "no_server",
+            "No Agent Mail server runs here that this user can see. Start yours and call again, "
+            f"or name one with {call.named('url')} and {call.named('storage_root')}. For a trial, "
+            "run `ama sandbox --keep ~/agent-mail` in another terminal.",
+        )
+    urls, lines = list(choices), [f"{url} (root {each})" for url, each in choices.items()]
+    if len(urls) == 1:
+        return {"url": urls[0]}
+    several = refused(
+        "several_servers",
+        f"There are several servers: {listed(lines, 10)}; choose one with {call.named('url')}.",
+    )
+    if not may_ask:
+        raise several
+    numbered = {str(number): url for number, url in enumerate(urls, 1)}
+    question = [
+        "There are several servers:",
+        *(f"  {n}. {line}" for n, line in enumerate(lines, 1)),
+    ]
+    answer = terminal.ask(
+        [*question, "Type the number of yours: "], call.deadline, without_terminal=several
+    )
+    if answer not in numbered:
+        raise several
+    return {"url": numbered[answer]}

@@ -1,0 +1,47 @@
+"""The record of what set-up wrote into the user's files, so that it changes nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.project.client_parts import Kind
+from agent_mail_adapter.project.settings_files import Syntax
+from agent_mail_adapter.storage import documents
+
+FORMAT = 1
+FILE = "installation.json"
+
+
+class Mark(NamedTuple):
+    client: str
+    kind: Kind
+    file: str
+    keys: Sequence[str]
+    syntax: Syntax
+    content: str
+    """A permission, or the digest of a whole file."""
+
+
+@dataclass
+class Installation:
+    programs: dict[str, list[str]] = field(default_factory=dict)
+    """How each client starts `ama`."""
+    marks: list[Mark] = field(default_factory=list)
+    blanks: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """For each settings file, what stood where set-up made or filled something."""
+    folders: list[str] = field(default_factory=list)
+    """Those that set-up made."""
+
+
+def load(home: str) -> Installation:
+    def parse(stored: Any) -> Installation:
+        marks = [Mark(**mark | {"keys": tuple(mark["keys"])}) for mark in stored["marks"]]
+        return Installation(stored["programs"], marks, stored["blanks"], stored["folders"])
+
+    return documents.read(home, FILE, FORMAT, parse) or Installation()
+
+
+def store(home: str, record: Installation) -> None:
+    """The caller holds the turn for `setups.FILE`."""
+    marks = [mark._asdict() for mark in record.marks]
+    documents.write(home, FILE, FORMAT, **vars(record) | {"marks": marks})
