@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models.receipt import (
         Agent,
         Attachment,
+        Behind,
         BindingInfo,
         Check,
         Conflict,
@@ -33,6 +34,7 @@ __all__ = [
     "Agent",
     "AsyncClient",
     "Attachment",
+    "Behind",
     "BindingInfo",
     "Check",
     "Client",

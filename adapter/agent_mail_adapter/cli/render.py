@@ -14,6 +14,7 @@ from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import (
     Attachment,
+    Behind,
     Check,
     Conflict,
     Entry,
@@ -110,6 +111,17 @@ def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
     )
 
 
+def _behind_table(behind: Sequence[Behind], count: int) -> Table:
+    return table(
+        f"Behind ({len(behind)} of {count:,})" if count > len(behind) else "Behind",
+        ("path", "agent", "commit", "branch", "worktree"),
+        (
+            (b.path, b.agent, b.commit[:12] if b.commit else "uncommitted", b.branch, b.worktree)
+            for b in behind
+        ),
+    )
+
+
 def _check_table(checks: Iterable[Check]) -> Table:
     built = table("Checks", ("check", "result", "detail"), ())
     for check in checks:
@@ -182,6 +194,8 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             yield from sections(receipt)
         elif name == "conflicts":
             yield _conflict_table(value)
+        elif name == "behind":
+            yield _behind_table(value, receipt.behind_count)
         elif name == "checks":
             yield _check_table(value)
         elif name == "entries":

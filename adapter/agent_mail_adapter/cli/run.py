@@ -205,6 +205,7 @@ def _run(fields: Mapping[str, Any], program: Sequence[str]) -> tuple[Receipt, in
     if caught:
         interrupted = degraded("interrupted", "A signal came before the command was started.")
         return holding.finish(failure=interrupted), 128 + caught[0]
+    environment["AMA_BEHIND"] = _tell_what_is_behind(holding)
     try:
         tree = ProcessTree(program, environment)
     except OSError as error:
@@ -224,6 +225,14 @@ def _run(fields: Mapping[str, Any], program: Sequence[str]) -> tuple[Receipt, in
     receipt = holding.finish(f"{name} ended with status {status}{rest}.")
     lost = receipt.outcome is Outcome.NOT_HELD
     return receipt, status or (receipt.outcome.exit_status if lost else 0)
+
+
+def _tell_what_is_behind(holding: Holding) -> str:
+    """A person hears of it before the command starts, and the command gets the commits."""
+    taken = holding.taken
+    if taken and (taken.behind or taken.not_observed) and sys.stderr.isatty():
+        print(taken.summary, file=sys.stderr)
+    return " ".join(dict.fromkeys(each.commit for each in holding.behind if each.commit))
 
 
 def _attend(tree: ProcessTree, holding: Holding, caught: deque[int]) -> int | None:

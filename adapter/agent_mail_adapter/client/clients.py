@@ -125,6 +125,7 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
         exclusive: bool,
         reason: str,
         renew_up_to: Duration | None = None,
+        stop_if_behind: bool = False,
         on_lost: Callable[[], object] | None = None,
     ) -> AbstractContextManager[Holding]:
         """Reserve for a `with` block, and then release exactly what that made.
@@ -133,7 +134,14 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
         A thread cannot be stopped from outside, so the block must mind `Holding.lost`, or give an
         `on_lost`, which another thread calls.
         """
-        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        holding = self._holding(
+            paths,
+            ttl,
+            renew_up_to,
+            exclusive=exclusive,
+            reason=reason,
+            stop_if_behind=stop_if_behind,
+        )
         return block(holding, on_lost)
 
     def _export(self, fields: Mapping[str, Any]) -> Generator[Exported, None, None]:
@@ -169,9 +177,17 @@ class AsyncClient(
         exclusive: bool,
         reason: str,
         renew_up_to: Duration | None = None,
+        stop_if_behind: bool = False,
     ) -> AbstractAsyncContextManager[Holding]:
         """`Client.holding` for `async with`. The block is cancelled if the reservation ends."""
-        holding = self._holding(paths, ttl, renew_up_to, exclusive=exclusive, reason=reason)
+        holding = self._holding(
+            paths,
+            ttl,
+            renew_up_to,
+            exclusive=exclusive,
+            reason=reason,
+            stop_if_behind=stop_if_behind,
+        )
         return async_block(holding)
 
     def _export(self, fields: Mapping[str, Any]) -> AsyncGenerator[Exported, None]:

@@ -70,6 +70,7 @@ class Coordination(Calls[Result]):
         exclusive: bool,
         reason: str,
         withdraw_if_beaten: bool = False,
+        stop_if_behind: bool = False,
     ) -> Result:
         """Reserve every path, or none if another agent's reservation overlaps one."""
         return self._call(
@@ -79,6 +80,7 @@ class Coordination(Calls[Result]):
             exclusive=exclusive,
             reason=reason,
             withdraw_if_beaten=withdraw_if_beaten,
+            stop_if_behind=stop_if_behind,
         )
 
     def check(
@@ -87,9 +89,12 @@ class Coordination(Calls[Result]):
         *,
         require: Literal["held", "unclaimed"] | None = None,
         staged: bool = False,
+        stop_if_behind: bool = False,
     ) -> Result:
         """Check that this agent holds the paths, or that no other agent does."""
-        return self._call("check", paths=paths, require=require, staged=staged)
+        return self._call(
+            "check", paths=paths, require=require, staged=staged, stop_if_behind=stop_if_behind
+        )
 
     def reservations(self) -> Result:
         """List the project's live reservations."""

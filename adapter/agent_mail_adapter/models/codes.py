@@ -416,6 +416,16 @@ CODES_BY_SUBJECT = {
             "The time allowed for renewing ran out during the work.",
             "Run it again with a higher limit.",
         ),
+        "behind": Row(
+            "refused",
+            "The caller's worktree lacks an earlier holder's work, and it asked to be stopped.",
+            "Merge the commits in `behind`, or have the work committed, and call again.",
+        ),
+        "behind_unknown": Row(
+            "ok degraded",
+            "Git could not show whether the caller's worktree lacks an earlier holder's work.",
+            "Mend what `not_observed` names, and run `ama check`.",
+        ),
         "other_exclusivity": Row(
             "refused",
             "The caller holds the path or slot as shared and asked for exclusive, or the reverse.",

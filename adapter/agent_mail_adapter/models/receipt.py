@@ -95,6 +95,19 @@ class Conflict(Value):
     witness: Plain | None = Field(None, description="A path that both cover.")
 
 
+class Behind(Value):
+    """An earlier holder's work on a file, which the caller's worktree lacks."""
+
+    path: Plain
+    agent: Plain
+    commit: Plain | None = Field(None, description="Merging it brings the work in.")
+    branch: Plain | None = None
+    uncommitted: bool
+    worktree: Plain | None = Field(
+        None, description="Where the work is, unless on a branch of the caller's repository."
+    )
+
+
 class Attachment(Value):
     """A file that came with a message, as far as the server describes it."""
 
@@ -249,6 +262,8 @@ class Receipt(Value):
     reservations: tuple[Reservation, ...] = ()
     made: tuple[int, ...] = Field((), description="Ids of the reservations that this call made.")
     conflicts: tuple[Conflict, ...] = ()
+    behind: tuple[Behind, ...] = Field((), description="At most 50 are listed.")
+    behind_count: int = Field(0, description="How many there are in all.")
     released: tuple[Reservation, ...] = ()
     lost: tuple[Reservation, ...] = Field((), description="Ended without the holder's release.")
     left: tuple[Reservation, ...] = Field((), description="All that the caller still has.")

@@ -35,6 +35,8 @@ Code = Literal[
     "bad_reply",
     "bad_request",
     "beaten",
+    "behind",
+    "behind_unknown",
     "binding_changed",
     "blocks_mail",
     "bodies_not_shown",
@@ -277,6 +279,24 @@ class Conflict(TypedDict):
     path: str
     reservation: Reservation | ReservationModel
     witness: NotRequired[str | None]
+
+
+class BehindModel(Protocol):
+    @property
+    def path(self) -> object: ...
+    @property
+    def agent(self) -> object: ...
+    @property
+    def uncommitted(self) -> object: ...
+
+
+class Behind(TypedDict):
+    path: str
+    agent: str
+    commit: NotRequired[str | None]
+    branch: NotRequired[str | None]
+    uncommitted: bool
+    worktree: NotRequired[str | None]
 
 
 class AttachmentModel(Protocol):
@@ -572,6 +592,8 @@ class Fields(TypedDict, total=False):
     reservations: Sequence[Reservation | ReservationModel] | None
     made: Sequence[int] | None
     conflicts: Sequence[Conflict | ConflictModel] | None
+    behind: Sequence[Behind | BehindModel] | None
+    behind_count: int | None
     released: Sequence[Reservation | ReservationModel] | None
     lost: Sequence[Reservation | ReservationModel] | None
     left: Sequence[Reservation | ReservationModel] | None

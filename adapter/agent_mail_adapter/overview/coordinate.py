@@ -26,7 +26,17 @@ from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
 _STEPS = {row.name: row for subject in (project, reservations, mail) for row in subject.ROWS}
-_CARRIED_UP = ("reservations", "conflicts", "released", "message", "pending", "owner", "unresolved")
+_CARRIED_UP = (
+    "reservations",
+    "conflicts",
+    "released",
+    "message",
+    "pending",
+    "owner",
+    "unresolved",
+    "behind",
+    "behind_count",
+)
 
 
 class IdentityStep(ProfileTerms):
@@ -137,7 +147,12 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
             call.not_observed.append(f"What the caller has left. {failure.summary}")
     if last.outcome is Outcome.OK:
         done = listed(dict.fromkeys(step.operation for step in steps), 7)
-        return Verdict(Outcome.OK, None, f"Every step was ok: {done}.", steps=steps, **carried)
+        summary = f"Every step was ok: {done}."
+        unsure = next((step for step in steps if step.code == "behind_unknown"), None)
+        call.not_observed += unsure.not_observed if unsure else ()
+        if "behind" in carried:
+            summary += " Your worktree lacks the work in behind; bring that in before you edit."
+        return Verdict(Outcome.OK, unsure.code if unsure else None, summary, steps=steps, **carried)
     call.not_observed += last.not_observed
     summary = f"Stopped at {last.operation}: {last.summary}"
     return Verdict(last.outcome, last.code, summary, steps=steps, **carried)

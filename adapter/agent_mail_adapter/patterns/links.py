@@ -23,6 +23,11 @@ def reach(pattern: Pattern, tree: Tree) -> list[Pattern]:
     return _closure(pattern, tree, _behind_named_link, _behind_covered_links)
 
 
+def starts_of(text: str, tree: Tree) -> list[str]:
+    """Every path that the pattern reaches starts with one of these."""
+    return sorted({each.head for each in reach(Pattern(text, tree), tree)})
+
+
 def _closure(
     pattern: Pattern, tree: Tree, *steps: Callable[[Pattern, Tree], Iterator[str]]
 ) -> list[Pattern]:

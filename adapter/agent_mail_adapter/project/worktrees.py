@@ -62,6 +62,18 @@ def writer_in(visit: Visit, top: str) -> str | None:
     return None if idle > DAY and visit.backend.times_are_sound() else profile.name
 
 
+def workplace_of(site: Site, agent: str | None) -> Repository:
+    """The call's checkout. An agent that names the main one may be recorded for one other."""
+    if agent and site.repository.top == site.repository.main:
+        records = site.memory.all(_KIND).items()
+        keys = (key for key, record in records if record["agent"].lower() == agent.lower())
+        tops = (os.fsdecode(bytes.fromhex(key)) for key in keys)
+        own = [Repository(top) for top in tops if os.path.isdir(top) and _recorded(site, top)]
+        if len(own) == 1 and own[0].identity == site.repository.identity:
+            return own[0]
+    return site.repository
+
+
 def _recorded(site: Site, top: str) -> str | None:
     record = site.memory.get(_KIND, _key(top))
     return record["agent"] if record and record["stamp"] == _stamp(top) else None

@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations import handover, promises
 from agent_mail_adapter.reservations.idle_sweep import (
     idle_limit_is_unread,
     idle_sweep_at,
@@ -36,6 +36,9 @@ class CheckRequest(Request):
         "unclaimed (the default when staged): no other agent holds it exclusively.",
     )
     staged: Flag = Field(False, description="Check the files staged in git, in place of paths.")
+    stop_if_behind: Flag = Field(
+        False, description="Refuse if your worktree lacks an earlier holder's work."
+    )
 
     @model_validator(mode="after")
     def _paths_or_staged(self) -> Self:
@@ -48,9 +51,12 @@ def check(visit: Visit, request: CheckRequest) -> Verdict:
     require = request.require or ("unclaimed" if request.staged else "held")
     if require == "held" and request.agent is None:
         raise invalid("agent", "is required to check what it holds")
-    if request.staged:
-        return check_files(visit, _staged_files(visit), require)
-    return _judge(visit, visit.paths.asked, require)
+    paths = visit.paths.of_files(_staged_files(visit)) if request.staged else visit.paths.asked
+    verdict = _judge(visit, paths, require)
+    if request.stop_if_behind and verdict.outcome is Outcome.OK:
+        handover.stop_if_behind(visit, paths)
+        return verdict
+    return handover.told(visit, paths, verdict)
 
 
 def check_files(
@@ -121,6 +127,7 @@ def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
     if require == "unclaimed":
         return ok(f"No other agent holds {subject} exclusively.")
     held = list(holding.values())
+    handover.note(visit, (each.path for each in held))  # It may have reserved them elsewhere.
     return ok(
         f"{me} holds {subject}.",
         reservations=receipt_parts.reservations(visit, held),

@@ -15,7 +15,7 @@ from agent_mail_adapter.engine.polling import Backoff, another_visit
 from agent_mail_adapter.engine.run import Names, execute, record, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
-from agent_mail_adapter.models.receipt import OutcomeError, Receipt, Reservation
+from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation
 from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK, PROLONG
@@ -56,6 +56,10 @@ class Holding:
         """Set when the work must stop: the reservation is about to end, or is gone."""
         self.reservations: tuple[Reservation, ...] = ()
         """All that the work relies on, with those that the agent held before."""
+        self.behind: tuple[Behind, ...] = ()
+        """Earlier holders' work that the worktree lacks. Bring it in before editing."""
+        self.taken: Receipt | None = None
+        """The receipt of reserving, which also says if git could not show what is behind."""
         self.receipt: Receipt | None = None
         """How it ended, once the block is left."""
         self._operation, self._fields, self._home = operation, fields, home
@@ -90,11 +94,13 @@ class Holding:
                 return False
             request = self._request
             terms = request.model_dump(include={"paths", "ttl_seconds", "exclusive", "reason"})
-            taken = self._step(BORROW, **terms, withdraw_if_beaten=True)
+            taken = self._step(
+                BORROW, **terms, stop_if_behind=request.stop_if_behind, withdraw_if_beaten=True
+            )
             if taken.outcome is not Outcome.OK:
                 self._refusal = _verdict_of(taken)
                 return False
-            self.reservations = taken.reservations
+            self.reservations, self.behind, self.taken = taken.reservations, taken.behind, taken
             self._note_ends(taken.reservations)
             if taken.idle_sweep_at:
                 reservation = taken.reservations[
@@ -233,6 +239,10 @@ class Holding:
             return verdict or ok("Nothing was reserved.")
         taken = self._steps[0]
         fields: Fields = {"made": taken.made}
+        if taken.behind:
+            fields |= {"behind": taken.behind, "behind_count": taken.behind_count}
+        if taken.not_observed:
+            fields["not_observed"] = taken.not_observed
         withdrawn = {reservation.id for reservation in taken.released}
         to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
         if self._refusal and not to_release:
@@ -270,6 +280,6 @@ def _lost(reservations: Iterable[Reservation]) -> str:
 
 def _verdict_of(receipt: Receipt) -> Verdict:
     carried = {"errors", "conflicts", "made", "released", "left", "owner", "unresolved"}
-    carried |= {"observed", "not_observed"}
+    carried |= {"observed", "not_observed", "behind", "behind_count"}
     fields = {name: getattr(receipt, name) for name in carried & receipt.model_fields_set}
     return Verdict(receipt.outcome, receipt.code, receipt.summary, **fields)

@@ -30,7 +30,7 @@ from agent_mail_adapter.models.request import (
 )
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail
-from agent_mail_adapter.reservations import loans, promises, writes
+from agent_mail_adapter.reservations import handover, loans, promises, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.writes import report_renewals
@@ -53,6 +53,9 @@ class ReserveTerms(Value):
     reason: Reason = Field(description="Why, such as the issue id.")
     withdraw_if_beaten: Flag = Field(
         False, description="Release the reservations that this call made if it loses a race."
+    )
+    stop_if_behind: Flag = Field(
+        False, description="Reserve nothing if your worktree lacks an earlier holder's work."
     )
 
 
@@ -162,6 +165,9 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
             ):
                 return visit.writes.still_unknown(write)
 
+        if request.stop_if_behind:
+            handover.stop_if_behind(visit, paths)
+        handover.note(visit, paths)
         promises.remember(visit, before.held.values())  # Another host may have made them.
         loans.make_own(visit, before.held.values())
         if missing:
@@ -186,7 +192,8 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
         held = list(standing(ledger).held.values())
         if held_ids:
             report_renewals(visit, held_ids)
-    return _granted(visit, request, ledger, held, list(before.held.values()), len(paths))
+    granted = _granted(visit, request, ledger, held, list(before.held.values()), len(paths))
+    return granted if request.stop_if_behind else handover.told(visit, paths, granted)
 
 
 def _leftovers(

@@ -7,7 +7,7 @@ from agent_mail_adapter.backends.protocol import Objection, Rejected, Reservatio
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations import handover, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, swept_if_idle
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
@@ -160,6 +160,7 @@ def remove(
 ) -> tuple[Ledger, Verdict | None, int]:
     """Also says how many of them the server found ended already."""
     missed = 0
+    handover.note_release(visit, reservations)
 
     def send() -> list[Reservation] | None:
         nonlocal missed

@@ -38,6 +38,10 @@ class Memory:
         bounds = (self._mailbox, start, f"{start}\U0010ffff")
         return [kind for (kind,) in self._connection.execute(query, bounds)]
 
+    def names(self, kind: str) -> frozenset[str]:
+        query = "SELECT name FROM memory WHERE mailbox = ? AND kind = ?"
+        return frozenset(name for (name,) in self._connection.execute(query, (self._mailbox, kind)))
+
     def set(self, kind: str, value: Any, name: str | int = "") -> None:
         self.update(kind, {name: value})
 

@@ -1,6 +1,7 @@
 """Which repository a folder is, read from git's own files: starting git would cost every call."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 
 # Git sets these for a hook or an alias, and they outrank the folder that git is run in.
@@ -27,7 +28,14 @@ def _read(path: str) -> str:
         return os.fsdecode(file.read()).rstrip("\r\n")
 
 
-def git(folder: str, *arguments: str, timeout: float, index: str | None = None) -> bytes:
+def git(
+    folder: str,
+    *arguments: str,
+    timeout: float,
+    index: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    given: bytes = b"",
+) -> bytes:
     """Run git on the repository of `folder`, whichever one the environment names.
 
     A failure is an `OSError` with git's words.
@@ -35,20 +43,23 @@ def git(folder: str, *arguments: str, timeout: float, index: str | None = None) 
     import subprocess
 
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    env |= variables or {}
     if index:
         env["GIT_INDEX_FILE"] = index
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments],
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
             env=env,
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        raise TimeoutError(f"git {arguments[0]} timed out") from None
+        raise TimeoutError("git timed out") from None
     if done.returncode:
-        raise OSError(os.fsdecode(done.stderr).strip() or f"git {arguments[0]} failed")
+        raise OSError(
+            os.fsdecode(done.stderr).strip() or f"git ended with status {done.returncode}"
+        )
     return done.stdout
 
 

@@ -1,0 +1,146 @@
+"""This host's record of who held which patterns in which worktree, and what they committed."""
+
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.request import DAY
+from agent_mail_adapter.project import reflogs
+from agent_mail_adapter.project.reflogs import Worktree
+from agent_mail_adapter.storage.database import transaction
+
+_KIND = "stay"
+KEPT_SECONDS = 14 * DAY
+MOST_STAYS = 200
+MOST_PATTERNS = 5000
+MOST_COMMITS = 200
+_REFRESH_SECONDS = 3600
+_OWN_LOG = ""
+
+
+class Stay(NamedTuple):
+    """One agent's time on one branch of one worktree."""
+
+    id: str
+    agent: str
+    worktree: Worktree
+    prefix: str | None
+    branch: str | None
+    since: float
+    last_held: float
+    patterns: dict[str, tuple[str | None, list[str]]]
+    """For each, the last commit made before it was held, and how the paths that it covers start."""
+    commits: list[str]
+    """Made in the worktree since the stay began, oldest first."""
+    marks: dict[str, str]
+    """How far each reflog is read: the worktree's, and those of the branches seen in it."""
+
+    def branches(self) -> list[str]:
+        return [name for name in reversed(self.marks) if name != _OWN_LOG]
+
+    def email(self) -> str | None:
+        return reflogs.email_at(self.marks.get(_OWN_LOG, ""))
+
+    def commits_under(self, pattern: str) -> list[str]:
+        before = self.patterns[pattern][0]
+        return (
+            self.commits[self.commits.index(before) + 1 :]
+            if before in self.commits
+            else self.commits
+        )
+
+    def near(self, starts: Collection[str]) -> list[str]:
+        """The patterns that may share a path with one that starts in one of these ways."""
+        starts = tuple(starts)
+        stems = {start[:length] for start in starts for length in range(len(start))}
+        return [
+            pattern
+            for pattern, (_, own) in self.patterns.items()
+            if any(each in stems or each.startswith(starts) for each in own)
+        ]
+
+
+def _stay(stored: list[Any]) -> Stay:
+    return Stay._make((*stored[:2], Worktree._make(stored[2]), *stored[3:]))
+
+
+def load(site: Site) -> list[Stay]:
+    """Newest first."""
+    found = (_stay(stored) for stored in site.memory.all(_KIND).values())
+    oldest = time.time() - KEPT_SECONDS
+    return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
+
+
+def _caught_up(stay: Stay) -> Stay:
+    """A reflog goes with its worktree or branch, so what it shows is copied at every chance."""
+    worktree, marks, commits = stay.worktree, dict(stay.marks), list(stay.commits)
+    branch = worktree.branch()
+    has_own_log = worktree.is_known_to_git()
+    for name in [*marks, *([branch] if branch and branch not in marks else [])]:
+        if log := worktree.log(name):
+            if (name == _OWN_LOG) == has_own_log:
+                commits += reflogs.written_after(log, marks[name])
+            marks[name] = reflogs.end_of(log)
+        marks.setdefault(name, "")
+    return stay._replace(commits=list(dict.fromkeys(commits))[-MOST_COMMITS:], marks=marks)
+
+
+def catch_up(site: Site, stays: Iterable[Stay], *, held: bool = False) -> list[Stay]:
+    fresh = []
+    for stay in stays:
+        now = _caught_up(stay)
+        if now != stay or (held and time.time() - stay.last_held > _REFRESH_SECONDS):
+            with transaction(site.call.database()):
+                if stored := site.memory.get(_KIND, stay.id):  # Another call may have added to it.
+                    now = _caught_up(_stay(stored))
+                    now = now._replace(last_held=time.time()) if held else now
+                    site.memory.set(_KIND, now, stay.id)
+        fresh.append(now)
+    return fresh
+
+
+def _to_continue(
+    stays: Iterable[Stay], agent: str, worktree: Worktree, starts: Collection[str]
+) -> Stay | None:
+    """None once another has held these paths in the worktree: a commit is the last holder's."""
+    here = (agent.lower(), worktree.branch())
+    for stay in stays:
+        if stay.worktree.is_same(worktree):
+            if (stay.agent.lower(), stay.branch) == here:
+                return stay
+            if stay.near(starts):
+                break
+    return None
+
+
+def note(site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]) -> None:
+    """The agent holds these patterns in the worktree. Each comes with how its paths start."""
+    starts = {start for each in patterns.values() for start in each}
+    with transaction(site.call.database()):
+        stays, now = load(site), time.time()
+        if known := _to_continue(stays, agent, worktree, starts):
+            stay = _caught_up(known)
+        else:
+            branch = worktree.branch()
+            marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
+            id_, prefix = os.urandom(8).hex(), site.binding.prefix
+            stay = Stay(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
+        last = stay.commits[-1] if stay.commits else None
+        added = {name: (last, own) for name, own in patterns.items() if name not in stay.patterns}
+        if stay == known and not added and now - stay.last_held < _REFRESH_SECONDS:
+            return
+        held = dict([*stay.patterns.items(), *added.items()][-MOST_PATTERNS:])
+        stay = stay._replace(patterns=held, last_held=now)
+        site.memory.set(_KIND, stay, stay.id)
+        if added:
+            _forget_the_oldest(site, [stay, *(each for each in stays if each.id != stay.id)])
+
+
+def _forget_the_oldest(site: Site, stays: list[Stay]) -> None:
+    kept, patterns = set(), 0
+    for stay in sorted(stays, key=lambda each: -each.last_held)[:MOST_STAYS]:
+        if (patterns := patterns + len(stay.patterns)) <= MOST_PATTERNS:
+            kept.add(stay.id)
+    site.memory.update(_KIND, dict.fromkeys(site.memory.names(_KIND) - kept))

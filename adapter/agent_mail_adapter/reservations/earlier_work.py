@@ -1,0 +1,94 @@
+"""Which earlier holders matter to some paths, and asking git about each of them."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, partial
+
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.patterns import PatternSet, literal
+from agent_mail_adapter.project import stays
+from agent_mail_adapter.project.missing_work import Comparison, Holder, Work
+from agent_mail_adapter.project.reflogs import Worktree
+from agent_mail_adapter.project.stays import Stay
+
+_MOST_PATHSPECS = 100
+# Git may spell an accent otherwise, and would read these signs as wildcards.
+_UNSAFE = re.compile(r"[^ -~].*|[*?\[\\].*", re.DOTALL)
+
+
+def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
+    """They only narrow what git reads, so they may match too much."""
+    skipped = len(visit.paths.on_ledger(""))
+    stems = sorted({_UNSAFE.sub("", start[skipped:]) for start in starts})
+    if len(stems) > _MOST_PATHSPECS:
+        stems = [os.path.commonprefix(stems)]  # noqa: RUF071  # a stem may end inside a name
+    magic = "top,icase" if visit.paths.tree().ignore_case else "top"
+    return [] if "" in stems else [f":({magic}){stem}*" for stem in stems]
+
+
+def _holders(
+    visit: Visit, paths: Sequence[str], near: Iterable[tuple[Stay, list[str]]]
+) -> list[Holder]:
+    def pattern_set(patterns: Sequence[str]) -> PatternSet:
+        return PatternSet(patterns, visit.paths.tree(), roots=visit.paths.roots)
+
+    candidates = list(near)
+    patterns = list({pattern for _, own in candidates for pattern in own})
+    held, asked = pattern_set(patterns), pattern_set(paths)
+    overlapping = {patterns[index] for path in paths for index, _ in held.overlapping(path)}
+
+    @cache
+    def over(file: str) -> list[str]:
+        path = literal(visit.paths.on_ledger(file))
+        found = held.overlapping(path)
+        return [patterns[index] for index, _ in found] if found and asked.overlapping(path) else []
+
+    def own_over(stay: Stay, file: str) -> list[str]:
+        return [pattern for pattern in over(file) if pattern in stay.patterns]
+
+    earlier = (stay for stay, own in candidates if not overlapping.isdisjoint(own))
+    return [Holder(stay, partial(own_over, stay)) for stay in stays.catch_up(visit, earlier)]
+
+
+def _grouped(holders: Iterable[Holder], key: Callable[[Worktree], str]) -> list[list[Holder]]:
+    groups: dict[str, list[Holder]] = {}
+    for holder in holders:
+        groups.setdefault(key(holder.stay.worktree), []).append(holder)
+    return list(groups.values())
+
+
+def compare(
+    visit: Visit,
+    caller: Worktree,
+    paths: Sequence[str],
+    starts: Collection[str],
+    near: Iterable[tuple[Stay, list[str]]],
+    every: Sequence[Stay],
+) -> tuple[list[Work], list[str]]:
+    """The work that the caller lacks, and what git could not show."""
+    work: list[Work] = []
+    failures: list[str] = []
+
+    def ask(question: Callable[[Sequence[Holder]], list[Work]], about: Sequence[Holder]) -> None:
+        try:
+            work.extend(question(about))
+        except OSError as error:
+            agents = listed(dict.fromkeys(holder.stay.agent for holder in about))
+            cause = str(error).partition("\n")[0]
+            failures.append(f"Whether your worktree has the work of {agents} ({cause}).")
+
+    holders, pathspecs = _holders(visit, paths, near), _pathspecs(visit, starts)
+    recorded = {id_ for stay in (*every, *(each.stay for each in holders)) for id_ in stay.commits}
+    for in_repository in _grouped(holders, lambda worktree: worktree.common_dir):
+        common_dir = in_repository[0].stay.worktree.common_dir
+        comparison = Comparison(caller, common_dir, pathspecs, visit.call.deadline)
+        ask(partial(comparison.committed, recorded=recorded), in_repository)
+        for in_worktree in _grouped(in_repository, lambda each: f"{each.git_dir}{each.stamp}"):
+            ask(comparison.uncommitted, in_worktree)
+    # A squash or a shared checkout can bring two holders to one commit.
+    firsts: dict[object, Work] = {}
+    for each in work:
+        firsts.setdefault((each.file, each.agent, each.commit or each.folder), each)
+    return list(firsts.values()), list(dict.fromkeys(failures))

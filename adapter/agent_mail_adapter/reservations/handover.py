@@ -1,0 +1,197 @@
+"""The hand-over: noting who holds a path, and telling the next one what its worktree lacks."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, refused
+from agent_mail_adapter.models.wording import listed, printable
+from agent_mail_adapter.project import stays
+from agent_mail_adapter.project.reflogs import Worktree
+from agent_mail_adapter.project.stays import Stay
+from agent_mail_adapter.project.worktrees import workplace_of
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.project.missing_work import Work
+
+MOST_LISTED = 50
+_MOST_TOLD = 2000
+_TOLD = "told behind"
+
+
+class Finding(NamedTuple):
+    work: Sequence["Work"] = ()
+    failures: Sequence[str] = ()
+
+
+def _starts(visit: Visit, paths: Iterable[str]) -> dict[str, list[str]]:
+    from agent_mail_adapter.patterns import starts_of
+
+    return {path: starts_of(path, visit.paths.tree()) for path in paths}
+
+
+def _worktree(visit: Visit) -> Worktree | None:
+    return Worktree.of(workplace_of(visit, visit.call.agent))
+
+
+def note(visit: Visit, patterns: Iterable[str]) -> None:
+    """The caller holds these patterns, or is about to: it may be killed before it hears so."""
+    if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
+        stays.note(visit, visit.me().name, worktree, starts)
+
+
+def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
+    """The worktree and its branch are often removed next, and their reflogs with them."""
+    ended = (
+        stay
+        for stay in stays.load(visit)
+        if any(each.of(stay.agent) and each.path in stay.patterns for each in reservations)
+    )
+    stays.catch_up(visit, ended, held=True)
+
+
+def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Stay]) -> list[Stay]:
+    """Another branch of the caller's own worktree counts too, unless all share one checkout."""
+    has_others = os.path.isdir(os.path.join(caller.common_dir, "worktrees"))
+    branch = caller.branch()
+    return [
+        stay
+        for stay in every
+        if stay.prefix == visit.binding.prefix
+        and (not stay.worktree.is_same(caller) or (has_others and stay.branch != branch))
+    ]
+
+
+def find(visit: Visit, paths: Sequence[str]) -> Finding:
+    """What earlier holders did on these paths, and the caller's worktree lacks."""
+    if not paths or not (caller := _worktree(visit)):
+        return Finding()
+    every = stays.load(visit)
+    if not (others := _elsewhere(visit, caller, every)):
+        return Finding()
+    starts = {start for each in _starts(visit, paths).values() for start in each}
+    if not (near := [(stay, found) for stay in others if (found := stay.near(starts))]):
+        return Finding()
+    from agent_mail_adapter.reservations.earlier_work import compare
+
+    return Finding(*compare(visit, caller, paths, starts, near, every))
+
+
+def _entries(visit: Visit, work: Sequence["Work"]) -> list[Any]:
+    """A list that is cut short still names each agent, and as many commits as it can."""
+    files, commits = Counter[object](), Counter[str]()
+    ranks: list[tuple[int, int, int]] = []
+    rank_of: dict[object, int] = {}
+    for each in work:
+        piece = (each.agent, each.commit)
+        if piece not in rank_of:
+            rank_of[piece] = commits[each.agent]
+            commits[each.agent] += 1
+        ranks.append((files[piece], rank_of[piece], len(ranks)))
+        files[piece] += 1
+    return [_entry(visit, work[at]) for at in sorted(at for *_, at in sorted(ranks)[:MOST_LISTED])]
+
+
+def _entry(visit: Visit, work: "Work") -> dict[str, Any]:
+    facts = {
+        "path": _shown(visit.paths.on_ledger(work.file)),
+        "agent": work.agent,
+        "commit": work.commit,
+        "branch": work.branch and _shown(work.branch),
+        "uncommitted": work.commit is None,
+        "worktree": work.folder and _shown(work.folder),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _shown(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _sentence(work: Sequence["Work"]) -> str:
+    pieces: dict[str, list[str]] = {}
+    for each in work:
+        where = f"commit {each.commit[:12]}" if each.commit else "uncommitted"
+        where += f" on {each.branch}" if each.commit and each.branch else ""
+        where += f" in {each.folder}" if each.folder else ""
+        pieces.setdefault(f"{each.agent}'s work on {{}} ({where})", []).append(each.file)
+    told = (piece.replace("{}", listed(files, 3), 1) for piece, files in pieces.items())
+    return f"Your worktree lacks {listed(told, 3)}"
+
+
+def _fields(visit: Visit, finding: Finding) -> Fields:
+    fields: Fields = {}
+    if finding.work:
+        fields |= {"behind": _entries(visit, finding.work), "behind_count": len(finding.work)}
+    visit.call.not_observed += map(printable, finding.failures)
+    return fields
+
+
+def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
+    """Raises unless the caller's worktree is seen to lack nothing."""
+    finding = find(visit, paths)
+    fields = _fields(visit, finding)
+    if finding.work:
+        advice = "nothing was changed, so bring that work in and call again"
+        raise refused("behind", f"{_sentence(finding.work)}; {advice}.", **fields)
+    if finding.failures:
+        summary = "Git could not show whether your worktree is behind, so nothing was changed."
+        raise degraded("behind_unknown", summary)
+
+
+def told(visit: Visit, paths: Sequence[str], verdict: Verdict) -> Verdict:
+    """The verdict, with what the caller's worktree lacks if it may go on to edit."""
+    if verdict.outcome not in (Outcome.OK, Outcome.NOT_HELD):
+        return verdict
+    finding = find(visit, paths)
+    verdict.fields |= _fields(visit, finding)
+    if finding.work:
+        verdict.summary += f" {_sentence(finding.work)}; bring that in before you edit."
+    if finding.failures:
+        verdict.summary += " Git could not show all that your worktree may lack."
+        verdict.code = verdict.code or "behind_unknown"
+    return verdict
+
+
+def news_before_edit(visit: Visit, names: Sequence[str]) -> str:
+    """What to tell a model that is about to edit these files, named relative to the repository.
+
+    An agent hears of each piece of work on each file once, and of a failure of git once.
+    """
+    finding = find(visit, visit.paths.of_files(names))
+    if not finding.work and not finding.failures:
+        return ""
+    agent = (visit.call.agent or visit.repository.top).lower()
+    work = {_digest(agent, w.file, w.agent, w.commit or w.folder): w for w in finding.work}
+    failures = {_digest(agent, failure): failure for failure in finding.failures}
+    heard = visit.memory.get(_TOLD) or []
+    if not (new := [key for key in (*work, *failures) if key not in set(heard)]):
+        return ""
+    visit.memory.set(_TOLD, [*heard, *new][-max(_MOST_TOLD, len(new)) :])
+    lines = [f"Not observed: {failures[key]}" for key in new if key in failures]
+    if fresh := [work[key] for key in new if key in work]:
+        lines.insert(0, f"{_sentence(fresh)}. {_advice(fresh)}")
+    return printable(" ".join(lines))
+
+
+def _digest(*facts: str | None) -> str:
+    from hashlib import blake2b
+
+    return blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+
+def _advice(work: Sequence["Work"]) -> str:
+    steps = []
+    if any(each.commit for each in work):
+        fetch = (
+            "fetch and "
+            if any(each.commit and each.branch and each.folder for each in work)
+            else ""
+        )
+        steps.append(f"{fetch}merge the commit")
+    if waiting := dict.fromkeys(each.agent for each in work if not each.commit):
+        steps.append(f"ask {listed(waiting)} to commit, with `ama send`")
+    return f"Your edit may conflict with it, so {' and '.join(steps)} before you go on."
