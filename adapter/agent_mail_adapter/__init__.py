@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from agent_mail_adapter.client.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
+        Absence,
         Agent,
         Attachment,
         Behind,
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
         Receipt,
         Reservation,
         Slot,
+        ThreadInfo,
         ThreadSummary,
         UnresolvedWrite,
     )
     from agent_mail_adapter.reservations.holding import Holding
 
 __all__ = [
+    "Absence",
     "Agent",
     "AsyncClient",
     "Attachment",
@@ -53,6 +56,7 @@ __all__ = [
     "Receipt",
     "Reservation",
     "Slot",
+    "ThreadInfo",
     "ThreadSummary",
     "UnresolvedWrite",
 ]

@@ -54,3 +54,10 @@ def test_the_overseers_urgent_message_shows_in_inbox_and_status(team):
         [message] = ends(receipt).messages
         assert (message.sender, message.subject) == ("HumanOverseer", "Stop")
         assert "Stop work." in message.body
+
+
+def test_pickup_of_a_task_that_has_reservations_but_no_mail(team):
+    ends(hold(team.blue, "src/auth/**", reason="bd-4"))
+    found = ends(team.client().pickup("bd-4"))
+    assert [(each.agent, each.path) for each in found.reservations] == team.live()
+    assert ([agent.name for agent in found.agents], found.messages) == (["BlueLake"], ())

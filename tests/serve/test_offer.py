@@ -38,7 +38,7 @@ def test_the_default_tools_cost_at_most_8000_bytes():
 
 def test_every_tool_has_a_plain_schema_and_all_four_hints():
     tools = listing(offered(optional_tools(), email_tools()), agent="BlueLake")
-    assert len(tools) == len(OPERATIONS) - 2 and not {"bind", "agent_token"} & tools.keys()
+    assert len(tools) == len(OPERATIONS) - 3 and not {"bind", "agent_token", "post"} & tools.keys()
     for name, tool in tools.items():
         schema = tool["inputSchema"]
         assert tool["outputSchema"]["required"] == ["outcome", "summary"]
@@ -52,7 +52,7 @@ def test_every_tool_has_a_plain_schema_and_all_four_hints():
     def having(hint):
         return {name for name in DEFAULT_TOOLS if tools[name]["annotations"][hint]}
 
-    reads = {"status", "check", "reservations", "thread", "inbox", "gate"}
+    reads = {"status", "check", "reservations", "thread", "gate"}
     reads |= {"agents", "wait_free"}
     assert having("readOnlyHint") == reads
     assert having("destructiveHint") == {"release", "abandon"}

@@ -65,6 +65,10 @@ class Admin:
         """Release these reservations of a dead or hung agent at once. It is told the note."""
         return self.call("evict", grant=grant, holder=holder, ids=ids, note=note)
 
+    def retire_agent(self, *, grant: str | None, name: str, note: str) -> Receipt:
+        """Take a dead agent out of `agents` and `to_all`. It releases nothing."""
+        return self.call("retire-agent", grant=grant, name=name, note=note)
+
     def guard_install(self, *, grant: str | None, prepush: bool = False) -> Receipt:
         """Install the git guard, keeping the hooks that are there."""
         return self.call("guard-install", grant=grant, prepush=prepush)

@@ -40,6 +40,12 @@ _GRANTED = (
         "--holder GreenCastle --id 2 --note Hung",
     ),
     (
+        "retire-agent",
+        "admin.retire:RetireTerms:plan_retire",
+        "Take a dead agent out of `agents` and `--to-all`. It releases nothing.",
+        "--name GreenCastle --note Crashed",
+    ),
+    (
         "guard-install",
         "admin.hooks:GuardInstallTerms:plan_install",
         "Install the git guard, keeping the hooks that are there.",

@@ -18,6 +18,8 @@ from agent_mail_adapter.storage.memory import Memory
 DEFAULT_IDLE_SECONDS = 1800.0
 UNSHOWN = "unshown:"
 """Starts the fingerprint of a project whose id and age the server does not show."""
+RETIRED = "[retired]"
+"""Starts the task of a retired agent."""
 
 
 class NotSent(Verdict):
@@ -73,6 +75,10 @@ class Profile(NamedTuple):
     def counted_active(self) -> float:
         """Its last activity, as the server's idle sweep counts it."""
         return max(self.active, self.kept)
+
+    @property
+    def is_retired(self) -> bool:
+        return self.task.startswith(RETIRED)
 
 
 class Project(NamedTuple):

@@ -159,7 +159,10 @@ def _message_panel(message: Message) -> Panel:
     to = f" → {', '.join((*message.to, *message.cc))}" if message.to or message.cc else ""
     notes = [message.thread, text(message.created_at).plain]
     notes += [message.importance] if message.importance != "normal" else []
-    notes += ["ack required"] if message.ack_required else []
+    if message.ack_required:
+        states = {None: "ack required", True: "you acknowledged", False: "you owe an ack"}
+        notes.append(states[message.acknowledged])
+    notes += ["unread"] if message.read is False else []
     return Panel(
         Group(
             text(message.subject, "bold"),

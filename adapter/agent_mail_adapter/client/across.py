@@ -6,9 +6,9 @@ from agent_mail_adapter.client.calls import Calls, Duration, Result
 
 
 class AcrossProjects(Calls[Result]):
-    def agents(self) -> Result:
-        """List the project's agents, the most recently active first."""
-        return self._call("agents")
+    def agents(self, *, all: bool = False) -> Result:
+        """List the project's agents, the most recently active first. `all` adds the gone ones."""
+        return self._call("agents", all=all)
 
     def pickup(self, thread: str) -> Result:
         """Read a thread with its summary, participants, pending acknowledgements and

@@ -49,10 +49,16 @@ class Coordination(Calls[Result]):
         task: str | None = None,
         generate_name: bool = False,
         worktree: Path | None = None,
+        take_over: bool = False,
     ) -> Result:
         """Register this client's agent. A generated name is in the receipt's `agent`."""
         profile = {"program": program, "model": model, "task": task}
-        return self._call("register", **profile, generate_name=generate_name, worktree=worktree)
+        naming = {"generate_name": generate_name, "take_over": take_over}
+        return self._call("register", **profile, **naming, worktree=worktree)
+
+    def retire(self) -> Result:
+        """Leave the team, until this agent registers again. It releases nothing."""
+        return self._call("retire")
 
     def whoami(self) -> Result:
         """Show this client's agent, or else the writer that is recorded for its worktree."""
@@ -104,9 +110,11 @@ class Coordination(Calls[Result]):
         """Add time to this agent's reservations."""
         return self._call("renew", ids=ids, extend_seconds=extend)
 
-    def release(self, ids: Sequence[int]) -> Result:
-        """Release exactly these reservations of this agent."""
-        return self._call("release", ids=ids)
+    def release(
+        self, ids: Sequence[int] = (), *, paths: Sequence[Path] = (), reasons: Sequence[str] = ()
+    ) -> Result:
+        """Release this agent's reservations with these ids or reasons, or within these paths."""
+        return self._call("release", ids=ids, paths=paths, reasons=reasons)
 
     def force_release(self, id: int, *, holder: str, note: str) -> Result:
         """Release the reservation of an agent that the server counts as idle."""
@@ -116,7 +124,8 @@ class Coordination(Calls[Result]):
         self,
         *,
         thread: str,
-        to: Sequence[str],
+        to: Sequence[str] = (),
+        to_all: bool = False,
         subject: str,
         body: str,
         cc: Sequence[str] = (),
@@ -127,7 +136,12 @@ class Coordination(Calls[Result]):
         """Send one message. With a `key`, a repeat returns the first message."""
         letter = {"thread": thread, "to": to, "cc": cc, "subject": subject, "body": body}
         return self._call(
-            "send", **letter, ack_required=ack_required, importance=importance, key=key
+            "send",
+            **letter,
+            to_all=to_all,
+            ack_required=ack_required,
+            importance=importance,
+            key=key,
         )
 
     def reply(
@@ -135,7 +149,8 @@ class Coordination(Calls[Result]):
         *,
         thread: str,
         message: int,
-        to: Sequence[str],
+        to: Sequence[str] = (),
+        to_all: bool = False,
         body: str,
         cc: Sequence[str] = (),
         ack_required: bool = False,
@@ -145,8 +160,36 @@ class Coordination(Calls[Result]):
         """Answer a message on its thread. This does not acknowledge it."""
         letter = {"thread": thread, "to": to, "cc": cc, "message": message, "body": body}
         return self._call(
-            "reply", **letter, ack_required=ack_required, importance=importance, key=key
+            "reply",
+            **letter,
+            to_all=to_all,
+            ack_required=ack_required,
+            importance=importance,
+            key=key,
         )
+
+    def post(
+        self,
+        *,
+        by: str,
+        thread: str,
+        to: Sequence[str] = (),
+        to_all: bool = False,
+        subject: str,
+        body: str,
+        cc: Sequence[str] = (),
+        ack_required: bool = False,
+        importance: Importance = "normal",
+        key: str | None = None,
+    ) -> Result:
+        """Send one message as the person `by`, under no agent's name."""
+        letter = {"thread": thread, "subject": subject, "body": body, "importance": importance}
+        whom = {"to": to, "to_all": to_all, "cc": cc}
+        return self._call("post", by=by, **letter, **whom, ack_required=ack_required, key=key)
+
+    def threads(self, *, limit: int | None = None) -> Result:
+        """List the project's threads, the most recently active first."""
+        return self._call("threads", limit=limit)
 
     def thread(self, thread: str) -> Result:
         """Read a thread."""
@@ -157,11 +200,14 @@ class Coordination(Calls[Result]):
         *,
         thread: str | None = None,
         urgent: bool = False,
+        unread: bool = False,
+        mark_read: bool = False,
         after: int | None = None,
         limit: int | None = None,
     ) -> Result:
-        """Read this agent's mail, without marking it read."""
-        return self._call("inbox", thread=thread, urgent=urgent, after=after, limit=limit)
+        """Read this agent's mail. Nothing is marked read without `mark_read`."""
+        filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
+        return self._call("inbox", **filters, unread=unread, mark_read=mark_read)
 
     def search(self, query: str, *, limit: int | None = None) -> Result:
         """Search subjects and bodies, with plain terms or FTS5 syntax."""
@@ -187,12 +233,16 @@ class Coordination(Calls[Result]):
         for_: Duration,
         thread: str | None = None,
         urgent: bool = False,
+        unread: bool = False,
+        mark_read: bool = False,
         after: int | None = None,
         limit: int | None = None,
     ) -> Result:
         """Wait until `inbox` would show mail. Running out of time is `no_mail`."""
         filters = {"thread": thread, "urgent": urgent, "after": after, "limit": limit}
-        return self._call("wait mail", **filters, for_seconds=for_)
+        return self._call(
+            "wait mail", **filters, unread=unread, mark_read=mark_read, for_seconds=for_
+        )
 
     def wait_free(self, paths: Sequence[Path], *, for_: Duration, shared: bool = False) -> Result:
         """Wait until no other agent holds the paths. Running out of time is `conflict`."""

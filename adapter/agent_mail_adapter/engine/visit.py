@@ -112,6 +112,9 @@ class Visit(Site):
             )
         if profile.program == STAND_IN:
             refuse_stand_in(self.roster(), profile.name)
+        notice = f"{profile.name} is retired, until it runs `ama register`."
+        if profile.is_retired and notice not in self.call.observed:
+            self.call.observed.append(notice)
         self.call.agent = profile.name
         return profile
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.mail.reading import message_in
+from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.mail.recipients import Received
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Id, Option, Thread
@@ -88,6 +88,29 @@ def unacknowledged(visit: Visit, agent: str, messages: Sequence[Mail]) -> list[M
     return [mail for mail in messages if mail.id in pending]
 
 
+def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
+    """For each of the messages that asks the caller, whether the caller has acknowledged it."""
+    asking = {mail.id: mail for mail in messages if mail.ack_required}
+    if not (asking and visit.call.agent):
+        return {}
+    try:
+        if not (me := visit.roster().agent(visit.call.agent)):
+            return {}
+        own = {id_ for id_, mail in asking.items() if me.name.lower() in addressees(mail)}
+        if unsure := {id_ for id_, mail in asking.items() if mail.to is None}:
+            found, sure = recipients.received(visit, me.name, unsure)
+            own |= found.keys()
+            if not sure:
+                visit.call.not_observed.append(f"Whether {me.name} acknowledged the oldest mail.")
+        owed = unacknowledged(visit, me.name, [asking[id_] for id_ in own]) if own else []
+    except Verdict as failure:
+        visit.call.not_observed.append(
+            f"Which of these {visit.call.agent} has acknowledged. {failure.summary}"
+        )
+        return {}
+    return dict.fromkeys(own, True) | {mail.id: False for mail in owed}
+
+
 def addressees(mail: Mail) -> dict[str, str]:
     return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
 
@@ -148,6 +171,7 @@ def ack(visit: Visit, request: AckRequest) -> Verdict:
             landed = False
         if not landed:
             return failure
+    recipients.note_read(visit, me, [mail])
     # An acknowledgement counts once however often it lands, so this settles earlier tries too.
     for write in visit.writes.in_state("unknown", agent=me):
         if write.operation == "ack" and write.detail["message"] == mail.id:

@@ -8,7 +8,7 @@ from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Blocked, Draft, Rejected, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import consent, copies, finding, recipients, stand_ins
+from agent_mail_adapter.mail import absent, consent, copies, finding, recipients, stand_ins
 from agent_mail_adapter.mail.copies import Copies, Envelope
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
@@ -203,9 +203,12 @@ def _delivered(visit: Visit, envelope: Envelope, found: Copies, *, again: bool) 
     fields: Fields = {"message": messages[0], "messages": messages if len(found) > 1 else None}
     if again:
         summary = f"This was already sent as {what}, and was not sent again."
-        return ok(summary, code="already_sent", **fields)
-    gate = "; `gate` will show when it is acknowledged" if first.ack_required else ""
-    return ok(f"Sent {what}{whom} on thread {first.thread}{gate}.", code=None, **fields)
+    else:
+        gate = "; `gate` will show when it is acknowledged" if first.ack_required else ""
+        summary = f"Sent {what}{whom} on thread {first.thread}{gate}."
+    verdict = ok(summary, code="already_sent" if again else None, **fields)
+    places = {key: visit.elsewhere(project) for key, project in envelope.projects.items()}
+    return absent.tell(visit, verdict, ((places[p.project.key], p.name) for p in envelope.everyone))
 
 
 def _partly(visit: Visit, envelope: Envelope, found: Copies) -> Verdict:

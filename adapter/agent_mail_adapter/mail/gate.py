@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import consent, finding, recipients
+from agent_mail_adapter.mail import absent, consent, finding, recipients
 from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
-from agent_mail_adapter.mail.reading import message_in
+from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import Id, Option, Request, Thread
@@ -164,7 +164,9 @@ def gate(visit: Visit, request: GateRequest) -> Verdict:
         summary = (
             f"Thread {request.thread} still waits for {waiting}; ask again later, or do other work."
         )
-        return Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
+        verdict = Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
+        awaited = ((each.place, each.recipient) for each in owed if each.shown(visit) in pending)
+        return absent.tell(visit, verdict, awaited)
     return ok(
         f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
         f"{' among those named' if request.expect else ''}.",

@@ -4,21 +4,23 @@ import re
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
+from agent_mail_adapter.mail import acks, recipients
+from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Request, Thread, one_line
 from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.project.absence import PERSON
 from agent_mail_adapter.project.naming import NOTES
 
 if TYPE_CHECKING:
+    from agent_mail_adapter.mail.read_state import Unread
     from agent_mail_adapter.models import typed
 
 Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
@@ -36,6 +38,8 @@ class InboxRequest(AgentRequest):
         None, description="Only this thread."
     )
     urgent: Flag = Field(False, description="Only high and urgent mail.")
+    unread: Flag = Field(False, description="Only unread mail.")
+    mark_read: Flag = Field(False, description="Mark what is shown as read.")
     after: Annotated[int | None, Option(metavar="N")] = Field(
         None, ge=0, description="Only messages with a higher id, oldest first."
     )
@@ -45,27 +49,18 @@ class InboxRequest(AgentRequest):
 def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Mail from another project shows its real sender, where the roster has been read."""
     messages = [recipients.as_remembered(visit, mail) for mail in messages]
-    senders = {mail.sender for mail in messages} if visit.known_roster else set()
-    real = {name: stands_for(visit.roster(), name) for name in senders}
-    return [
-        receipt_parts.message(m._replace(sender=real.get(m.sender) or m.sender)) for m in messages
-    ]
-
-
-def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
-    mail = visit.backend.message(message_id, thread)
-    if mail is None and thread == str(message_id):
-        # A contact request from another project cannot be read by its id, but starts a thread.
-        mail = next(
-            (m for m in visit.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
-        )
-    if mail is None:
-        raise refused("unknown_message", f"This project has no message {message_id}.")
-    if mail.thread != thread:
-        raise refused(
-            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
-        )
-    return mail
+    acknowledged = acks.by_the_caller(visit, messages)
+    shown = []
+    for mail in messages:
+        message = receipt_parts.message(mail)
+        if visit.known_roster and (sender := visit.roster().agent(mail.sender)):
+            message["sender"] = stands_for(visit.roster(), mail.sender) or mail.sender
+            if sender.program == PERSON:
+                message["person"] = sender.task
+        if mail.id in acknowledged:
+            message["acknowledged"] = acknowledged[mail.id]
+        shown.append(message)
+    return shown
 
 
 def thread(visit: Visit, request: ThreadRequest) -> Verdict:
@@ -83,26 +78,72 @@ def thread(visit: Visit, request: ThreadRequest) -> Verdict:
 
 
 def inbox(visit: Visit, request: InboxRequest) -> Verdict:
+    me = visit.me().name
+    if not (request.unread or request.mark_read):
+        return _matching(visit, request)[0]
+
+    from agent_mail_adapter.mail import read_state
+
+    if request.mark_read:
+        read_state.require_marking(visit)
+    unread = read_state.unread(visit, me) if request.unread else None
+    verdict, chosen = _matching(visit, request, unread)
+    shown: list[Any] = list(verdict.fields["messages"] or ())
+    if unread and unread.is_exact:
+        for message in shown:
+            message["read"] = False
+    elif unread and chosen:
+        verdict.code = verdict.code or "maybe_read"
+        verdict.summary += " Some may have been read through another host or client."
+        visit.call.not_observed.append("Which of these are unread: the server does not show it.")
+    if not (request.mark_read and chosen):
+        return verdict
+    marked, failure = read_state.mark(visit, me, chosen)
+    for message in shown:
+        message.pop("read", None)
+        message |= {"read": True} if message["id"] in marked else {}
+    verdict.summary += f" Marked {len(marked)} read."
+    if failure:
+        verdict = degraded("not_marked", f"{verdict.summary} {failure.summary}", **verdict.fields)
+        visit.call.not_observed.append("That the rest are marked read.")
+    return verdict
+
+
+def _matching(
+    visit: Visit, request: InboxRequest, unread: "Unread | None" = None
+) -> tuple[Verdict, list[Mail]]:
     me, after, limit = visit.me().name, request.after, request.limit
     pages = recipients.inbox_pages(visit, me, bodies=True, urgent=request.urgent, first=limit + 1)
+    is_bounded = unread is not None and unread.is_all
+    is_empty = unread is not None and is_bounded and not unread.ids
     wanted: list[Mail] = []
-    complete = False
-    for page, whole in pages:
+    complete = is_empty
+    for page, whole in () if is_empty else pages:
         wanted = sorted(
             mail
             for mail in page
             if mail.id > (after or 0)
+            and (unread is None or mail.id in unread.ids)
             and request.thread in (None, mail.thread)
             and (request.thread or (mail.thread, mail.sender) != (NOTES, me))
         )
         complete = whole or (after is not None and page[-1].id <= after)
+        if unread and is_bounded:
+            complete = complete or unread.ids <= {mail.id for mail in page}
         if complete or (after is None and len(wanted) > limit):
             break
     # With `after`, the oldest come first, so that paging by id skips nothing.
     chosen = wanted[-limit:] if after is None else wanted[:limit]
+    return _page_of(visit, request, chosen, complete, len(wanted)), chosen
+
+
+def _page_of(
+    visit: Visit, request: InboxRequest, chosen: list[Mail], complete: bool, matching: int
+) -> Verdict:
+    me, after, limit = visit.me().name, request.after, request.limit
     found = messages_shown(visit, chosen)
     summary = f"{me} has {counted(len(chosen), 'matching message')}"
-    if complete and len(wanted) <= limit:
+    if complete and matching <= limit:
         return ok(f"{summary}.", messages=found)
     if complete or (after is None and len(chosen) == limit):
         more = "there may be older ones"

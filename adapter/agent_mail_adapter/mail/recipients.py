@@ -1,7 +1,7 @@
 """Who a message went to. Threads do not show it, and the outbox that does is slow."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends import archive
@@ -39,6 +39,14 @@ def remember(visit: Visit, messages: Sequence[Mail]) -> None:
 def as_remembered(visit: Visit, mail: Mail) -> Mail:
     known = recalled(visit, "recipients", mail)
     return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
+
+
+def note_read(visit: Visit, agent: str, messages: Iterable[Mail], *, is_read: bool = True) -> None:
+    memorise(visit, f"read by {agent.lower()}", dict.fromkeys(messages, is_read))
+
+
+def is_known_read(visit: Visit, agent: str, mail: Mail) -> bool:
+    return bool(recalled(visit, f"read by {agent.lower()}", mail))
 
 
 def inbox_pages(

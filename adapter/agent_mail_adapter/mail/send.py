@@ -4,13 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft, NotSent
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.mail import everyone
 from agent_mail_adapter.mail.delivery import send_once, unreported
-from agent_mail_adapter.mail.reading import message_in
+from agent_mail_adapter.mail.everyone import MAX_RECIPIENTS
+from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
@@ -28,8 +37,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.project.other_projects import Address
 from agent_mail_adapter.storage.journal import digest
 
-MAX_RECIPIENTS = 100
-_MAX_SUBJECT = 200
+MAX_SUBJECT = 200
 
 
 def _distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -44,25 +52,33 @@ Names = Annotated[
 
 class _Letter(Value):
     thread: Annotated[Thread, Option(metavar="T")] = Field(description="Such as the issue id.")
+    to_all: Flag = Field(False, description="To all other agents.")
     to: Annotated[Names, Option(metavar="NAME")] = Field(
-        min_length=1, description="Registered recipients: NAME, or NAME@/abs/project."
+        (), validate_default=True, description="Registered recipients: NAME, or NAME@/abs/project."
     )
     cc: Annotated[Names, Option(metavar="NAME")] = Field(
-        (), description="Copied recipients. They owe acknowledgements too."
+        (), description="They owe acknowledgements too."
     )
     body: Annotated[Body, Option(from_file="--body-file")] = Field(description="Markdown text.")
     ack_required: Flag = Field(False, description="Ask each recipient to acknowledge.")
     importance: Importance = Field("normal", description="High and urgent count as urgent mail.")
     key: Annotated[Label | None, Option(metavar="K")] = Field(
-        None, description="Makes a repeat return the first message, and send nothing."
+        None, description="A repeat returns the first message, and sends nothing."
     )
+
+    @field_validator("to")
+    @classmethod
+    def _named_or_all(cls, to: tuple[str, ...], others: ValidationInfo) -> tuple[str, ...]:
+        if bool(to) == others.data.get("to_all"):
+            raise ValueError("cannot be given in a send to all" if to else "is required")
+        return to
 
     @model_validator(mode="after")
     def _each_recipient_once(self) -> Self:
-        everyone = (*self.to, *self.cc)
-        if len(_distinct_names(everyone)) < len(everyone):
+        names = (*self.to, *self.cc)
+        if len(_distinct_names(names)) < len(names):
             raise ValueError("a name may be in to or in cc, not in both")
-        if len(everyone) > MAX_RECIPIENTS:
+        if len(names) > MAX_RECIPIENTS:
             raise ValueError(f"to and cc may have at most {MAX_RECIPIENTS} names together")
         return self
 
@@ -91,8 +107,15 @@ class ReplyRequest(_Letter, AgentRequest):
 
 
 def send(visit: Visit, request: SendRequest) -> Verdict:
-    with _minding_earlier_tries(visit, request):
-        return send_once(visit, request.draft(request.subject), request.key)
+    return send_letter(visit, request, request.subject)
+
+
+def send_letter(visit: Visit, letter: _Letter, subject: str) -> Verdict:
+    with _minding_earlier_tries(visit, letter), visit.writes.turn():
+        draft = letter.draft(subject)
+        if letter.to_all:
+            draft = everyone.addressed(visit, draft, letter.key)
+        return send_once(visit, draft, letter.key)
 
 
 def reply(visit: Visit, request: ReplyRequest) -> Verdict:
@@ -100,8 +123,8 @@ def reply(visit: Visit, request: ReplyRequest) -> Verdict:
     with _minding_earlier_tries(visit, request):
         visit.roster()  # This proves the mailbox.
         subject = message_in(visit, request.thread, request.message).subject
-        subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
-        return send_once(visit, request.draft(subject[:_MAX_SUBJECT]), request.key)
+    subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+    return send_letter(visit, request, subject[:MAX_SUBJECT])
 
 
 @contextmanager

@@ -19,6 +19,20 @@ ROWS = (
         "ama reply --thread bd-42 --message 1 --to GreenCastle --body 'Done with auth.'",
     ),
     Operation(
+        "post",
+        "mail.post:PostRequest:post",
+        "write",
+        "Write to the team as a person, under no agent's name.",
+        "ama post --by operator --thread release --to-all --subject Freeze --body 'No merges.'",
+    ),
+    Operation(
+        "threads",
+        "mail.threads:ThreadsRequest:threads",
+        "read",
+        "List the project's threads, the most recently active first.",
+        "ama threads",
+    ),
+    Operation(
         "thread",
         "mail.reading:ThreadRequest:thread",
         "read",
@@ -28,8 +42,8 @@ ROWS = (
     Operation(
         "inbox",
         "mail.reading:InboxRequest:inbox",
-        "read",
-        "Read your mail, without marking it read.",
+        "write",
+        "Read your mail.",
         "ama inbox --thread bd-42",
     ),
     Operation(
@@ -63,7 +77,7 @@ ROWS = (
     Operation(
         "wait mail",
         "mail.waits:WaitMailRequest:wait_mail",
-        "read",
+        "write",
         "Wait, for a bounded time, until you have matching mail.",
         "ama wait mail --thread bd-42 --after 1 --for 5m",
     ),

@@ -334,9 +334,20 @@ CODES_BY_SUBJECT = {
         ),
         "name_in_use": Row(
             "refused",
-            "The name belongs to an agent of another project, or to its stand-in.",
+            "The name belongs to an agent of another project, to its stand-in, or to a person.",
             "Choose another name.",
         ),
+        "name_at_work": Row(
+            "refused",
+            "An agent with this name is at work in another session, worktree or host.",
+            "Choose another name, or give `--take-over` if that agent was you and has stopped.",
+        ),
+        "name_shared": Row(
+            "ok",
+            "The name is registered, and was in use elsewhere a short while ago.",
+            "Nothing after your own restart. Otherwise register another name.",
+        ),
+        "already_retired": Row("ok", "The agent was retired before this call."),
         "name_refused": Row(
             "refused",
             "The server takes only names of its own kind.",
@@ -434,10 +445,16 @@ CODES_BY_SUBJECT = {
         "ttl_too_long": Row("refused", "More than 24 hours would be left.", "Ask for less."),
         "unknown_reservation": Row(
             "refused",
-            "The project has no reservation with this id.",
+            "The project has no reservation with this id, or the caller none with this path or "
+            "reason.",
             "Take the id from `ama reservations`.",
         ),
         "not_yours": Row("refused", "The reservation is another agent's.", "Name one of your own."),
+        "wider_reservation": Row(
+            "refused",
+            "The caller holds the path by a reservation that covers more.",
+            "Release that reservation by its id or whole pattern, or keep it.",
+        ),
         "other_holder": Row(
             "refused",
             "The reservation does not belong to the holder that was named.",
@@ -514,6 +531,24 @@ CODES_BY_SUBJECT = {
             "Send again once it has ended.",
         ),
         "key_reused": Row("refused", "The key stands for other content.", "Use a new key."),
+        "maybe_read": Row(
+            "ok",
+            "The unread mail is among the messages shown, but the server does not show which.",
+            "Add `--mark-read`, after which this host knows.",
+        ),
+        "not_marked": Row(
+            "degraded",
+            "The messages are shown, but not all were marked read.",
+            "Use the messages, and call again.",
+        ),
+        "no_recipients": Row(
+            "refused", "`--to-all` found no other agent.", "Send once one has registered."
+        ),
+        "too_many_recipients": Row(
+            "refused",
+            "`--to-all` found more than 100 recipients.",
+            "Name the recipients, or retire the agents that are gone.",
+        ),
         "unknown_recipient": Row(
             "refused", "A recipient is not registered.", "Use one of the names in the summary."
         ),

@@ -130,8 +130,30 @@ class Message(Value):
     attachments: tuple[Attachment, ...] = ()
     importance: Plain
     ack_required: bool
+    acknowledged: bool | None = Field(
+        None, description="By the caller. Only on mail that asks the caller for that."
+    )
+    read: bool | None = Field(None, description="By the caller. Left out where it is not known.")
+    person: Foreign | None = Field(None, description="Who wrote it, if it came from `ama post`.")
     created_at: datetime
     project: Plain | None = Field(None, description="Where it is stored, if that may be elsewhere.")
+
+
+class ThreadInfo(Value):
+    thread: Plain
+    subject: Foreign = Field(description="Of its first message.")
+    messages: int
+    participants: tuple[Plain, ...]
+    last_message: int
+    last_message_at: datetime
+
+
+class Absence(Value):
+    """An agent that may never read its mail. `ended`: its session on this host has ended."""
+
+    agent: Plain
+    why: Literal["retired", "ended", "idle"]
+    last_active_at: datetime
 
 
 class Pending(Value):
@@ -272,6 +294,8 @@ class Receipt(Value):
     )
     message: Message | None = None
     messages: tuple[Message, ...] = ()
+    threads: tuple[ThreadInfo, ...] = ()
+    absent: tuple[Absence, ...] = ()
     pending: tuple[Pending, ...] = ()
     acknowledged: tuple[Pending, ...] = ()
     owed: tuple[Pending, ...] = Field((), description="Acknowledgements that the caller owes.")

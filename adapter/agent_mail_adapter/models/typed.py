@@ -19,6 +19,7 @@ Code = Literal[
     "already_pending",
     "already_released",
     "already_renewed",
+    "already_retired",
     "already_saved",
     "already_sent",
     "already_set_up",
@@ -99,15 +100,18 @@ Code = Literal[
     "mailbox_changed",
     "mailbox_unfinished",
     "mailbox_unproven",
+    "maybe_read",
     "message_altered",
     "message_gone",
     "missing_extra",
     "more_entries",
     "more_mail",
     "more_pages",
+    "name_at_work",
     "name_in_use",
     "name_refused",
     "name_replaced",
+    "name_shared",
     "namesake",
     "needs_terminal",
     "new_mailbox",
@@ -122,6 +126,7 @@ Code = Literal[
     "no_journal",
     "no_mail",
     "no_mailbox",
+    "no_recipients",
     "no_request",
     "no_resident",
     "no_server",
@@ -140,6 +145,7 @@ Code = Literal[
     "not_fetched",
     "not_found",
     "not_installed",
+    "not_marked",
     "not_observed",
     "not_project_root",
     "not_registered",
@@ -209,6 +215,7 @@ Code = Literal[
     "thread_incomplete",
     "timeout",
     "tls_failed",
+    "too_many_recipients",
     "ttl_not_granted",
     "ttl_too_long",
     "unauthorized",
@@ -227,6 +234,7 @@ Code = Literal[
     "unsupported_identity",
     "unusable_database",
     "unverified",
+    "wider_reservation",
     "withheld",
     "would_mark_read",
     "write_unknown",
@@ -345,8 +353,50 @@ class Message(TypedDict):
     attachments: NotRequired[Sequence[Attachment | AttachmentModel]]
     importance: str
     ack_required: bool
+    acknowledged: NotRequired[bool | None]
+    read: NotRequired[bool | None]
+    person: NotRequired[str | None]
     created_at: datetime
     project: NotRequired[str | None]
+
+
+class ThreadInfoModel(Protocol):
+    @property
+    def thread(self) -> object: ...
+    @property
+    def subject(self) -> object: ...
+    @property
+    def messages(self) -> object: ...
+    @property
+    def participants(self) -> object: ...
+    @property
+    def last_message(self) -> object: ...
+    @property
+    def last_message_at(self) -> object: ...
+
+
+class ThreadInfo(TypedDict):
+    thread: str
+    subject: str
+    messages: int
+    participants: list[str] | tuple[str, ...]
+    last_message: int
+    last_message_at: datetime
+
+
+class AbsenceModel(Protocol):
+    @property
+    def agent(self) -> object: ...
+    @property
+    def why(self) -> object: ...
+    @property
+    def last_active_at(self) -> object: ...
+
+
+class Absence(TypedDict):
+    agent: str
+    why: Literal["retired", "ended", "idle"]
+    last_active_at: datetime
 
 
 class PendingModel(Protocol):
@@ -600,6 +650,8 @@ class Fields(TypedDict, total=False):
     idle_sweep_at: datetime | None
     message: Message | MessageModel | None
     messages: Sequence[Message | MessageModel] | None
+    threads: Sequence[ThreadInfo | ThreadInfoModel] | None
+    absent: Sequence[Absence | AbsenceModel] | None
     pending: Sequence[Pending | PendingModel] | None
     acknowledged: Sequence[Pending | PendingModel] | None
     owed: Sequence[Pending | PendingModel] | None

@@ -21,7 +21,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import table as project
 from agent_mail_adapter.project.identity import ProfileTerms
 from agent_mail_adapter.reservations import table as reservations
-from agent_mail_adapter.reservations.by_id import Selection
+from agent_mail_adapter.reservations.by_id import ReleaseTerms
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
@@ -66,7 +66,7 @@ class CoordinateRequest(Request):
     read: ReadStep | None = None
     ack: AckStep | None = None
     gate: GateTerms | None = None
-    release: Selection | None = None
+    release: ReleaseTerms | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -32,6 +32,13 @@ ROWS = (
         "ama abandon --key bd-42-start",
     ),
     Operation(
+        "retire",
+        "overview.retire:RetireRequest:retire",
+        "write",
+        "Leave the team, until you register again. It releases nothing.",
+        "ama retire",
+    ),
+    Operation(
         "pickup",
         "overview.pickup:PickupRequest:pickup",
         "read",

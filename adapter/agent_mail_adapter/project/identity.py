@@ -9,10 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends import base
 from agent_mail_adapter.backends.mcp.session import token_in
-from agent_mail_adapter.backends.protocol import Profile, Rejected, Unsupported
+from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Unsupported
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
 from agent_mail_adapter.engine.write_log import is_overdue
+from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Plain, Value
 from agent_mail_adapter.models.request import (
@@ -26,12 +27,28 @@ from agent_mail_adapter.models.request import (
     one_line,
 )
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project import naming
+from agent_mail_adapter.project import absence, naming
 from agent_mail_adapter.project.naming import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
 from agent_mail_adapter.storage.writes import Write
 
-Task = Annotated[Plain, Field(max_length=2048), AfterValidator(one_line)]
+
+def _not_the_mark(task: str) -> str:
+    if task.startswith(RETIRED):
+        raise ValueError(f"must not start with {RETIRED}, which `ama retire` puts there")
+    return task
+
+
+def _not_a_person(program: str) -> str:
+    if program == absence.PERSON:
+        raise ValueError("is kept for people, who write with `ama post`")
+    return program
+
+
+Task = Annotated[
+    Plain, Field(max_length=2048), AfterValidator(one_line), AfterValidator(_not_the_mark)
+]
+Program = Annotated[Label, AfterValidator(_not_a_person)]
 
 
 def _from_here(path: object) -> object:
@@ -42,7 +59,7 @@ Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
 
 
 class ProfileTerms(Value):
-    program: Annotated[Label, Option(metavar="P")] = Field(description="Such as claude-code.")
+    program: Annotated[Program, Option(metavar="P")] = Field(description="Such as claude-code.")
     model: Annotated[Label, Option(metavar="M")] = Field(description="The model behind the agent.")
     task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
     worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
@@ -67,11 +84,19 @@ def register(visit: Visit, request: RegisterRequest) -> Verdict:
     with visit.writes.turn():
         made = _from_lost_reply(visit, request) or _register(visit, request)
     visit.call.agent = made.name
+    absence.registered_again(visit, made)
     where = ""
     if worktree:
         earlier = record_writer(visit, worktree, made.name)
         where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
     return ok(f"{made.name} is registered{where}.", agents=receipt_parts.agents([made]))
+
+
+def register_person(visit: Visit, project: str, person: str) -> None:
+    """Under a generated name, since most servers take no other."""
+    profile = {"program": absence.PERSON, "model": "none", "task": person}
+    request = RegisterRequest(project=project, generate_name=True, program="-", model="-")
+    register(visit, request.model_copy(update=profile))
 
 
 def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
@@ -93,9 +118,12 @@ def _register(visit: Visit, request: RegisterRequest) -> Profile:
     name, roster = request.agent, visit.roster()
     existing = roster.agent(name) if name else None
     task = existing.task if existing and request.task is None else request.task or ""
+    task = task.removeprefix(RETIRED).lstrip() if task.startswith(RETIRED) else task
     profile = (request.program, request.model, task)
     if name:
         refuse_stand_in(roster, name)
+    if existing and existing.program == absence.PERSON:
+        raise refused("name_in_use", f"{existing.name} is a person's mailbox; choose another name.")
     if existing and naming.would_double(visit, existing):
         return _unchanged(existing, profile)
     if name and not existing:
@@ -210,16 +238,26 @@ def _newcomer(visit: Visit, write: Write) -> Profile | None:
 
 
 class AgentsRequest(Request):
-    pass
+    all: Flag = Field(False, description="Also gone agents, and people.")
 
 
 def agents(visit: Visit, request: AgentsRequest) -> Verdict:
-    found = sorted(visit.roster().agents, key=lambda agent: -agent.active)
-    names = f": {listed((agent.name for agent in found), 10)}" if found else ""
-    return ok(
-        f"The project has {counted(len(found), 'agent')}{names}.",
-        agents=receipt_parts.agents(found),
+    everyone = sorted(visit.roster().agents, key=lambda agent: -agent.active)
+    gone = {agent: why for agent in everyone if (why := absence.why_gone(visit, agent))}
+    team = [agent for agent in everyone if agent not in gone and agent.program != absence.PERSON]
+    names = f": {listed((agent.name for agent in team), 10)}" if team else ""
+    verdict = ok(
+        f"The project has {counted(len(team), 'agent')}{names}.",
+        agents=receipt_parts.agents(everyone if request.all else team),
     )
+    if gone and request.all:
+        verdict.fields["absent"] = [
+            {"agent": agent.name, "why": why, "last_active_at": moment(agent.active)}
+            for agent, why in gone.items()
+        ]
+    elif gone:
+        verdict.summary += f" {visit.call.named('all')} also lists {len(gone)} retired or ended."
+    return verdict
 
 
 class AgentTokenRequest(AgentRequest):

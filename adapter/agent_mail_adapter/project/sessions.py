@@ -111,7 +111,7 @@ def noted(site: Site, key: str, parent: str | None, model: str, *, anew: bool = 
 
 def end(site: Site, session: Session) -> None:
     """Its name stays, for a resume."""
-    change(site, session.key, process=None, children=())
+    change(site, session.key, process=None, children=(), seen=time.time())
     if session.parent:
         return
     everyone = [Session(*stored) for stored in site.memory.all(_SESSION).values()]

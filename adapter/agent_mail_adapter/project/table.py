@@ -12,7 +12,7 @@ ROWS = (
     ),
     Operation(
         "register",
-        "project.identity:RegisterRequest:register",
+        "reservations.takeover:RegisterRequest:register",
         "write",
         "Register an agent under exactly this name, or a generated one.",
         "ama register --agent BlueLake --program claude-code --model opus",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from agent_mail_adapter.backends.protocol import Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
@@ -14,11 +14,13 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
     DAY,
+    MAX_PATHS,
     AgentRequest,
     Id,
     Ids,
     Name,
     Option,
+    Pattern,
     Reason,
     Request,
     TtlSeconds,
@@ -48,7 +50,26 @@ class Selection(Value):
     ids: Annotated[Ids, Option("--id", "N")] = Field(description="Ids of your reservations.")
 
 
-class ReleaseRequest(Selection, AgentRequest):
+class ReleaseTerms(Value):
+    paths: Annotated[tuple[Pattern, ...], Option("--path", "PATTERN")] = Field(
+        (), max_length=MAX_PATHS, description="All of yours within these."
+    )
+    reasons: Annotated[tuple[Reason, ...], Option("--reason", "TEXT")] = Field(
+        (), max_length=MAX_PATHS, description="All of yours with these."
+    )
+    ids: Annotated[tuple[Id, ...], Option("--id", "N")] = Field(
+        (), max_length=MAX_PATHS, validate_default=True, description="Ids of your reservations."
+    )
+
+    @field_validator("ids")
+    @classmethod
+    def _names_something(cls, ids: tuple[int, ...], others: ValidationInfo) -> tuple[int, ...]:
+        if not ids and others.data.get("paths") == others.data.get("reasons") == ():
+            raise ValueError("is required, unless a path or a reason is given")
+        return ids
+
+
+class ReleaseRequest(ReleaseTerms, AgentRequest):
     pass
 
 
@@ -131,7 +152,12 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
         me = visit.me().name
         deciding = partial(_deciding_a_release, visit, set(request.ids))
         ledger, unknown = writes.look_before_writing(visit, deciding)
-        live, ended = live_and_ended(visit, ledger, request.ids, me)
+        ids = list(request.ids)
+        if request.paths or request.reasons:
+            from agent_mail_adapter.reservations.selecting import ids_named
+
+            ids += ids_named(visit, ledger, request.reasons)
+        live, ended = live_and_ended(visit, ledger, list(dict.fromkeys(ids)), me)
         failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.

@@ -35,7 +35,7 @@ ROWS = (
         "release",
         "reservations.by_id:ReleaseRequest:release",
         "write",
-        "Release your reservations, by id.",
+        "Release your reservations, by id, path or reason.",
         "ama release --id 1",
     ),
     Operation(

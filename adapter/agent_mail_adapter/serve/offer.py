@@ -13,8 +13,8 @@ DEFAULT_TOOLS = (
     *("send", "reply", "thread", "inbox", "ack", "gate"),
 )
 EMAIL_PREFIX = "email "
-# Each lets its caller choose which variable of the environment goes to a server.
-_NEVER_OFFERED = ("bind", "agent-token")
+# Two let their caller choose which variable of the environment goes to a server. One is for people.
+_NEVER_OFFERED = ("bind", "agent-token", "post")
 
 
 def tool_name(operation: str) -> str:

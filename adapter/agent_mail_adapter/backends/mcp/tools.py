@@ -16,6 +16,7 @@ _BEHIND_GATEWAY = frozenset(
         *("file_reservation_paths", "renew_file_reservations", "release_file_reservations"),
         *("force_release_file_reservation", "acknowledge_message", "search_messages"),
         *("request_contact", "respond_contact", "list_contacts", "set_contact_policy"),
+        "mark_message_read",
     }
 )
 

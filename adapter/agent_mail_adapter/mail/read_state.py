@@ -1,0 +1,98 @@
+"""Which of an agent's messages are unread.
+
+The tested servers show only how many are. So this host remembers what it saw marked, and the
+server's count proves that the rest are the unread ones.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from agent_mail_adapter.backends.mcp import read_marks
+from agent_mail_adapter.backends.mcp.backend import McpBackend
+from agent_mail_adapter.backends.protocol import Mail, Unknown, lacks
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.mail import acks, recipients
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project.other_projects import mcp_backend
+
+_TRIES = 3
+
+
+class Unread(NamedTuple):
+    ids: set[int]
+    """Every unread message within the server's reach is among these."""
+    is_exact: bool
+    is_all: bool
+
+
+def _backend(visit: Visit) -> McpBackend:
+    return mcp_backend(visit, "read marks")
+
+
+def _inbox_and_count(visit: Visit, agent: str) -> tuple[list[Mail], bool, int | None]:
+    """The count is read before and after the inbox, so that both are of one moment."""
+    count = read_marks.unread_count(_backend(visit), agent)
+    for _ in range(_TRIES):
+        *_, (inbox, whole) = recipients.inbox_pages(visit, agent, bodies=False)
+        before, count = count, read_marks.unread_count(_backend(visit), agent)
+        if before == count:
+            return inbox, whole, count
+    return inbox, whole, None
+
+
+def _without_acknowledged(visit: Visit, agent: str, messages: list[Mail]) -> list[Mail]:
+    """Acknowledging marks a message read."""
+    asking = [mail for mail in messages if mail.ack_required]
+    try:
+        done = set(asking) - set(acks.unacknowledged(visit, agent, asking) if asking else ())
+    except Verdict:
+        return messages
+    return [mail for mail in messages if mail not in done]
+
+
+def unread(visit: Visit, agent: str) -> Unread:
+    if (ids := read_marks.unread_ids(_backend(visit), agent)) is not None:
+        return Unread(ids, is_exact=True, is_all=True)
+    inbox, whole, count = _inbox_and_count(visit, agent)
+    unmarked = [mail for mail in inbox if not recipients.is_known_read(visit, agent, mail)]
+    if whole and count is not None and count > len(unmarked):  # As after a restore.
+        recipients.note_read(visit, agent, inbox, is_read=False)
+        unmarked = inbox
+    if count == 0:
+        possible = []
+    elif count == len(unmarked) and whole:
+        possible = unmarked
+    else:
+        possible = _without_acknowledged(visit, agent, unmarked)
+    recipients.note_read(visit, agent, set(unmarked) - set(possible))
+    is_exact = count == 0 or (whole and count == len(possible))
+    return Unread({mail.id for mail in possible}, is_exact, whole or count == 0)
+
+
+def require_marking(visit: Visit) -> None:
+    if not _backend(visit).tools.has(read_marks.MARK):
+        raise lacks("way to mark mail read")
+
+
+def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], Verdict | None]:
+    """The ids that were marked, and why the rest were not. The caller still shows them all."""
+    marked: list[Mail] = []
+    failure = None
+    try:
+        with visit.writing("mark-read", {"messages": [mail.id for mail in messages]}):
+            for mail in messages:
+                if not read_marks.mark_read(_backend(visit), agent, mail.id):
+                    raise Unknown("not_shown", f"The server did not mark message {mail.id} read.")
+                marked.append(mail)
+    except Verdict as error:
+        failure = error
+    recipients.note_read(visit, agent, marked)
+    ids = {mail.id for mail in marked}
+    _settle_earlier_tries(visit, agent, ids)
+    return ids, failure
+
+
+def _settle_earlier_tries(visit: Visit, agent: str, ids: Iterable[int]) -> None:
+    for write in visit.writes.in_state("unknown", agent=agent):
+        if write.operation == "mark-read" and write.detail["messages"][-1] in ids:
+            visit.writes.settle(write, "done")

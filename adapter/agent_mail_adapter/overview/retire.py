@@ -1,0 +1,51 @@
+"""Taking an agent out of the team. Its reservations and its debts stay as they are."""
+
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.mail.acks import owed_by
+from agent_mail_adapter.models.outcome import Fields, Verdict, ok
+from agent_mail_adapter.models.request import AgentRequest
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.project import absence
+from agent_mail_adapter.reservations.by_id import spoken
+from agent_mail_adapter.reservations.listings import look
+
+
+class RetireRequest(AgentRequest):
+    pass
+
+
+def retire(visit: Visit, request: RetireRequest) -> Verdict:
+    return retire_agent(visit, visit.me().name)
+
+
+def retire_agent(visit: Visit, name: str) -> Verdict:
+    is_own = name == visit.call.agent
+    with visit.writes.turn():
+        held = look(visit, lambda ledger: ledger.of(name)).of(name)
+        agent = visit.reread_roster().agent(name)  # An older profile could undo a newer one.
+        assert agent
+        is_repeat = absence.why_gone(visit, agent) == "retired"
+        if not is_repeat:
+            absence.retire(visit, agent)
+        for write in visit.writes.in_state("unknown"):
+            if write.operation == "retire" and write.detail["of"] == name:
+                visit.writes.settle(write, "done")
+    summary = f"{name} {'was retired already' if is_repeat else 'is retired'}"
+    summary += "; `ama register` brings it back."
+    shown = receipt_parts.reservations(visit, held)
+    fields: Fields = {"left": shown} if is_own else {"reservations": shown}
+    if held:
+        remedy = "`ama release`" if is_own else "`ama-admin evict`"
+        summary += f" It still holds {spoken(held)}, until {remedy} or expiry."
+    try:
+        owed, _ = owed_by(visit, name)
+    except Verdict as failure:
+        visit.call.not_observed.append(f"What {name} still owes. {failure.summary}")
+    else:
+        fields["owed" if is_own else "pending"] = [
+            {"message": mail.id, "recipient": name, "thread": mail.thread} for mail in sorted(owed)
+        ]
+        if owed:
+            summary += f" It still owes {counted(len(owed), 'acknowledgement')}."
+    return ok(summary, code="already_retired" if is_repeat else None, **fields)

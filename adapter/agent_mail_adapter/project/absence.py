@@ -1,0 +1,93 @@
+"""Which agents are gone: those that retired, and those whose session on this host has ended.
+
+No tested server can retire an agent, so its task gets a mark, which every host and client sees.
+"""
+
+import time
+from typing import Literal, NamedTuple
+
+from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected
+from agent_mail_adapter.backends.shapes import ZONE_STEP
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.project import naming, sessions
+
+Gone = Literal["retired", "ended"]
+PERSON = "person"
+"""The program of a person's mailbox. Its task is the person's name."""
+_KIND = "gone"
+
+
+class _Seen(NamedTuple):
+    """What this host alone knows of an agent. It holds until the agent does something."""
+
+    why: Gone | None
+    activity: str
+    session_seen: float | None
+
+
+def _activity(agent: Profile) -> str:
+    """Without the part of the time that learning the server's zone would alter."""
+    return f"{agent.active % ZONE_STEP:.3f}"
+
+
+def _note(visit: Visit, agent: Profile, why: Gone | None) -> Gone | None:
+    session = sessions.named(visit, agent.name)
+    visit.memory.set(_KIND, _Seen(why, _activity(agent), session and session.seen), agent.name)
+    return why
+
+
+def is_running(visit: Visit, agent: Profile) -> bool:
+    session = sessions.named(visit, agent.name)
+    return session is not None and sessions.is_running(session)
+
+
+def why_gone(visit: Visit, agent: Profile) -> Gone | None:
+    if agent.is_retired:
+        return "retired"
+    stored = visit.memory.get(_KIND, agent.name)
+    seen = _Seen(*stored) if stored else None
+    known = seen.why if seen and seen.activity == _activity(agent) else None
+    session = sessions.named(visit, agent.name)
+    if known == "retired" or session is None:
+        return known
+    if sessions.is_running(session):
+        return None
+    if seen and seen.session_seen == session.seen:
+        return known
+    # Whoever used the name after the session's end is at work. A kill leaves no time of its own.
+    ended = session.seen + visit.backend.now() - time.time()
+    is_used = session.process is None and visit.backend.times_are_sound() and agent.active > ended
+    return _note(visit, agent, None if is_used else "ended")
+
+
+def present(visit: Visit) -> list[Profile]:
+    return [agent for agent in visit.roster().agents if not why_gone(visit, agent)]
+
+
+def registered_again(visit: Visit, agent: Profile) -> None:
+    if visit.memory.get(_KIND, agent.name) or sessions.named(visit, agent.name):
+        if is_running(visit, agent):
+            visit.memory.set(_KIND, None, agent.name)
+        else:
+            _note(visit, agent, None)
+
+
+def retire(visit: Visit, agent: Profile) -> None:
+    """Needs the turn, and a profile that was read during it."""
+    why_not = "Registering it again would make another agent."
+    if not naming.would_double(visit, agent):
+        profile = (agent.program, agent.model, f"{RETIRED} {agent.task}".rstrip())
+        try:
+            with visit.writing("retire", {"of": agent.name, "profile": profile}):
+                made = visit.backend.register(agent.name, *profile, agent.attachments)
+        except Rejected as failure:
+            why_not = failure.summary
+        else:
+            if naming.learn(visit, agent.name, made.name) and made.is_retired:
+                visit.note_kept(agent, made)  # This is no sign of life.
+                return
+            why_not = f"The server answered with {made.name}, and left {agent.name} as it was."
+    _note(visit, agent, "retired")
+    visit.call.not_observed.append(
+        f"That other hosts see {agent.name} as retired: only this host has the record. {why_not}"
+    )

@@ -1,0 +1,111 @@
+"""`register`, without silently taking the name of an agent that is at work elsewhere.
+
+A restart on a fresh machine cannot be told from a namesake with the same profile. That case is
+allowed and reported, and those that show a second agent are refused.
+"""
+
+import os
+from typing import NamedTuple
+
+from pydantic import Field
+
+from agent_mail_adapter.backends.protocol import Profile
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.visit import STAND_IN, Visit
+from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.outcome import Verdict, refused
+from agent_mail_adapter.models.request import Flag
+from agent_mail_adapter.project import absence, identity, sessions
+from agent_mail_adapter.project.worktrees import named_worktree
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds
+
+_KIND = "registered from"
+
+
+class RegisterRequest(identity.RegisterRequest):
+    take_over: Flag = Field(False, description="Even if it is at work elsewhere.")
+
+
+class _Seat(NamedTuple):
+    """Where on this host a name was last registered, and as what."""
+
+    project: str
+    worktree: str | None
+    program: str
+    model: str
+
+    def is_apart_from(self, other: "_Seat") -> bool:
+        if self.worktree and other.worktree:
+            return self.worktree != other.worktree
+        places = {other.project, other.worktree} - {None}
+        return not places & {self.project, self.worktree}
+
+
+class _Rival(NamedTuple):
+    signs: str
+    is_certain: bool
+
+
+def _rival(visit: Visit, request: RegisterRequest, agent: Profile, seat: _Seat) -> _Rival | None:
+    if absence.why_gone(visit, agent):
+        return None
+    if (session := sessions.named(visit, agent.name)) and sessions.is_running(session):
+        caller = sessions.of_shell(visit)
+        if caller and caller.process == session.process:
+            return None
+        return _Rival(f"is the name of a running {session.client} session on this host", True)
+
+    stored = visit.memory.get(_KIND, agent.name)
+    before = _Seat(*stored) if stored else None
+    is_from_here = visit.memory.get("registered", agent.name) and (
+        before is None or (before.program, before.model) == (agent.program, agent.model)
+    )
+    if not is_from_here:
+        where = "through another host or client"
+    elif before and before.is_apart_from(seat) and os.path.isdir(before.worktree or before.project):
+        where = f"in {before.worktree or before.project}"
+    else:
+        return None
+
+    from agent_mail_adapter.reservations.by_id import spoken
+    from agent_mail_adapter.reservations.listings import look
+
+    if held := look(visit, lambda ledger: ledger.of(agent.name)).of(agent.name):
+        asked = (request.program, request.model, request.task or agent.task)
+        is_other = is_from_here or asked != (agent.program, agent.model, agent.task)
+        return _Rival(f"was registered {where}, and holds {spoken(held)}", bool(is_other))
+    idle = max(0, visit.backend.now() - agent.active)
+    if idle < idle_seconds(visit):
+        is_other = not is_from_here and request.program != agent.program
+        return _Rival(f"was registered {where}, and active {spoken_span(idle)} ago", is_other)
+    return None
+
+
+def register(visit: Visit, request: RegisterRequest) -> Verdict:
+    worktree = request.worktree and named_worktree(visit, request.worktree)
+    seat = _Seat(visit.repository.top, worktree, request.program, request.model)
+    with visit.writes.turn():
+        agent = visit.roster().agent(request.agent or "")
+        is_own_retry = any(
+            write.operation == "register"
+            for write in visit.writes.in_state("unknown", agent=request.agent or "")
+        )
+        rival = None
+        if agent and agent.program not in (STAND_IN, absence.PERSON) and not is_own_retry:
+            rival = _rival(visit, request, agent, seat)
+        if agent and rival and rival.is_certain and not request.take_over:
+            return refused(
+                "name_at_work",
+                f"{agent.name} {rival.signs}, so nothing was registered; choose another name, or "
+                f"give {visit.call.named('take_over')} if that was you and has stopped.",
+                agents=receipt_parts.agents([agent]),
+            )
+        verdict = identity.register(visit, request)
+        visit.memory.set(_KIND, seat, visit.call.agent or "")
+    if rival:
+        verdict.code = "name_shared"
+        verdict.summary += (
+            f" It {rival.signs}. Unless that was you, register another name: two agents under one "
+            "name never conflict, and would edit the same files."
+        )
+    return verdict
