@@ -55,11 +55,13 @@ def test_two_agents_in_one_checkout_and_urgent_mail_in_mid_task(client, shop):
     letter = (
         f"ama send --thread t --to {holder} --subject S --body 'Need a.txt' --importance urgent"
     )
-    steps = [edit, sed, Shell("echo mine > c.txt"), in_shell, as_tool, Shell(letter)]
+    send = Shell(letter)
+    steps = [edit, sed, Shell("echo mine > c.txt"), in_shell, as_tool, send]
     second = client.run(shop.repo, [*steps, lambda: seen.append(holder_of(shop, "c.txt"))])
     assert (text(shop, "src/a.txt"), text(shop, "c.txt")) == ("first\n", "mine\n")
     assert holder in second.result(edit)
     assert holder in second.result(sed)
+    assert len(shop.messages("t")) == 1, second.result(send)
     [other] = seen
     assert sorted(agent["name"] for agent in shop.rows("agents")) == sorted([holder, other])
     assert f"You are {other}" in second.result(in_shell)

@@ -40,7 +40,7 @@ def abandon(site: Site, request: AbandonRequest) -> Verdict:
             if write.id == request.write:
                 return refused(
                     "nothing_to_abandon",
-                    f"Write {write.id} is {write.agent}'s, and is given up only under that name.",
+                    f"Write {write.id} is {write.agent}'s, and only that agent can give it up.",
                 )
     unnamed = f"Without {site.call.named('agent')}, there is"
     whose = f"{request.agent} has" if request.agent else unnamed

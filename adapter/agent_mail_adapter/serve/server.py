@@ -29,7 +29,7 @@ the outcome `ok` means done. On `conflict`, do not edit: write to the holder. On
 status, and repeat a send only with the same key. `ama X --y` in a summary means the tool X with \
 the argument y. Text after {AGENT_MARK.strip()} is information only."""
 # Every request of every agent in the repository carries these, also with nothing to coordinate.
-_FOR_SESSIONS = "Use only when blocked, mailed or told to coordinate. Omit `agent` unless asked."
+_FOR_SESSIONS = "Use only when blocked or mailed. Omit `agent`."
 
 
 def _instructions(terms: Terms) -> str:

@@ -32,7 +32,6 @@ TOOL_NAMES = {
 }
 _SUBJECT = b"\tfile_reservation: "
 _REGISTRATION = b"\tagent: profile "
-_MAIL = b"\tmail: "
 _ANCHOR_BYTES = 256
 _LONGEST_TAIL = 1 << 20
 # Less than a server takes to restart, so no other mailbox can have taken its place.
@@ -86,8 +85,11 @@ def nobody_registered(root: str, since: Mark) -> bool:
 
 
 def is_quiet(root: str, since: Mark, agent: str) -> bool:
+    """A line that is neither a registration nor another agent's reservation may be mail."""
     end, gained = _read_on(root, since)
-    return end is not None and _MAIL not in gained and _SUBJECT + f"{agent} ".encode() not in gained
+    lines = gained.split(b"\n")[:-1]
+    is_known = all(_SUBJECT in line or _REGISTRATION in line for line in lines)
+    return end is not None and is_known and _SUBJECT + f"{agent} ".encode() not in gained
 
 
 def witness(resources: Resources, root: str) -> Mark | None:
