@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         ThreadInfo,
         ThreadSummary,
         UnresolvedWrite,
+        Waiting,
     )
     from agent_mail_adapter.reservations.holding import Holding
 
@@ -59,6 +60,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadSummary",
     "UnresolvedWrite",
+    "Waiting",
 ]
 _MODULES = {
     "AsyncClient": "client.clients",

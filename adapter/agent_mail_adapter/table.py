@@ -15,7 +15,7 @@ _SUBJECTS = (project, reservations, mail, overview, audit, products, hosted_emai
 
 # A hook, or a step of some work, is no row here: its receipt may never reach the agent.
 OPERATIONS = {
-    row.name: row._replace(afterwards="reservations.losses:tell")
+    row.name: row._replace(afterwards="reservations.notices:tell")
     for subject in _SUBJECTS
     for row in subject.ROWS
 }

@@ -150,3 +150,10 @@ def test_an_interactive_command_keeps_its_terminal_and_gets_ctrl_c_once(one_team
     os.close(keyboard)
     os.close(terminal)
     eventually(lambda: one_team.live() == [])
+
+
+def test_a_command_is_stopped_once_its_heartbeat_ends(one_team):
+    beating = 'for n in 1 2 3 4 5 6 7 8; do touch "$AMA_HEARTBEAT"; sleep 0.2; done; echo; sleep 60'
+    with running(one_team, "sh", "-c", beating, options=["--heartbeat", "1.2"]) as process:
+        status, output, receipt = ending(process)
+    assert (status, output, receipt.code, one_team.live()) == (11, "\n", "heartbeat_missed", [])

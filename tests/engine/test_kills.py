@@ -70,7 +70,7 @@ def test_release(one_team):
 
         def check(again):
             assert team.live() == [("BlueLake", "lib/kept.py")]
-            status = ends(team.blue.status())
+            status = ends(team.blue.status(full=True))
             assert lease in ids(status.released), step
             assert status.lost == ()
 

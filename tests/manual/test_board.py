@@ -7,10 +7,11 @@ import select
 import signal
 import subprocess
 
-from agent_mail_adapter.cli.board import board
+from agent_mail_adapter.cli.board import board, watch
 from agent_mail_adapter.cli.widgets import console
 from tests.support import proxy as faults
-from tests.support.team import AMA, ends, hold, say
+from tests.support.team import AMA, ends, hold, parsed_receipt, say
+from tests.support.waiters import Waiters
 
 
 def test_the_board_follows_the_ledger_until_ctrl_c(one_team):
@@ -45,3 +46,25 @@ def test_a_failed_look_shows_no_stale_rows(proxied, proxy):
     console(screen).print(board(proxied.client().status()))
     assert "degraded" in screen.getvalue()
     assert "src/auth" not in screen.getvalue()
+
+
+def test_a_program_gets_a_line_at_each_change_and_the_board_shows_waiters(
+    one_team, monkeypatch, capfd
+):
+    team = one_team
+    ends(hold(team.blue, "src/a.py"))
+    with Waiters(team) as waiters:
+        steps = [lambda: team.blue.check(["src/a.py"]), lambda: waiters.reserve(team.green, "src/")]
+
+        def between_looks(seconds):
+            if not steps:
+                raise KeyboardInterrupt
+            steps.pop(0)()
+
+        monkeypatch.setattr("agent_mail_adapter.cli.board._sleep_while_read", between_looks)
+        assert watch({"project": team.repo}, []) == 0
+    first, second = map(parsed_receipt, capfd.readouterr().out.splitlines())
+    assert (first.waiting, [each.agent for each in second.waiting]) == ((), ["GreenCastle"])
+    screen = io.StringIO()
+    console(screen).print(board(second))
+    assert "GreenCastle" in screen.getvalue().partition("Waiting")[2]

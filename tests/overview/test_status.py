@@ -24,7 +24,7 @@ def test_one_call_gives_all_that_an_agent_needs_after_a_restart(team):
     ends(green.ack(thread="bd-1", message=asked))
     ends(red.reply(thread="bd-1", message=asked, to=[blue.agent], body="Not an acknowledgement."))
 
-    mine = ends(team.ama("BlueLake", "status"))
+    mine = ends(team.ama("BlueLake", "status", "--full"))
     assert ids(mine.reservations) == [kept]
     assert 500 < mine.reservations[0].ttl_seconds <= 600
     assert (ids(mine.released), ids(mine.lost)) == ([released], [taken, expired])
@@ -47,3 +47,15 @@ def test_a_lease_that_another_clients_call_swept_is_lost(team):
     team.sweep()
     standing = ends(team.blue.status())
     assert (standing.reservations, ids(standing.lost), team.live()) == ((), list(made), [])
+
+
+def test_status_is_brief_by_default(one_team):
+    blue = one_team.blue
+    made = ends(hold(blue, *(f"lib/{n}.py" for n in range(9)))).made
+    ends(blue.release(made[:2]))
+    one_team.plain(RELEASE, agent_name=blue.agent)
+    brief, full = ends(blue.status()), ends(blue.status(full=True))
+    assert (ids(full.released), ids(full.lost)) == (list(made[:2]), list(made[2:]))
+    assert "released" not in brief.model_fields_set
+    assert "7 lost (the newest 5 shown)" in brief.summary
+    assert ids(blue.status().lost) == list(made[-5:])

@@ -120,3 +120,17 @@ def test_an_async_block_is_cancelled_by_a_loss_and_releases_when_cancelled(one_t
         asyncio.run(cancelled())
     assert len(team.rows("file_reservations")) == 3
     assert team.live() == []
+
+
+def test_a_block_that_hangs_lets_go_while_it_hangs(one_team, monkeypatch):
+    monkeypatch.setattr(holding, "NOTICE_SECONDS", 0.1)
+    terms = TERMS | {"heartbeat": "1h", "renew_up_to": "2h"}
+    with raises("not_held", "heartbeat_missed"), one_team.blue.holding(["a.py"], **terms) as held:
+        before = held._next_beat
+        held.beat()
+        assert held._next_beat.remaining() > before.remaining()
+        held._next_beat.restart(0)
+        eventually(lambda: one_team.live() == [])
+        assert held.lost.is_set()
+        held.beat()
+    assert [each.path for each in held.receipt.released] == ["a.py"]

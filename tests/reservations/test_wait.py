@@ -3,12 +3,17 @@
 import os
 import pty
 import subprocess
+import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import anyio
+import pytest
 
 from agent_mail_adapter import AsyncClient
+from agent_mail_adapter.engine import polling
 from agent_mail_adapter.engine.polling import PAUSE, Backoff
+from agent_mail_adapter.models import clock
 from tests.support import proxy as faults
 from tests.support.running import eventually
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
@@ -118,3 +123,28 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_receipt(one_team):
     os.close(screen)
     os.close(terminal)
     assert (done.returncode, parsed_receipt(done.stdout).outcome) == (10, "conflict")
+
+
+@pytest.mark.parametrize("outcome", ["conflict", "ack_pending", "no_mail"])
+def test_a_slow_last_look_leaves_the_state_that_was_seen(faulty, monkeypatch, outcome):
+    team, proxy = faulty
+    blue, green = team.blue, team.green
+    ends(hold(green, "a.py"))
+    ends(say(blue, green.agent, ack_required=True))
+    monkeypatch.setattr(polling, "_LAST_LOOK_SECONDS", 0.1)
+    wait = {
+        "conflict": lambda: hold(blue, "a.py", wait=1),
+        "ack_pending": lambda: blue.wait_ack(thread="bd-1", for_=1),
+        "no_mail": lambda: blue.wait_mail(for_=1),
+    }[outcome]
+    now = time.monotonic()
+    stopped = SimpleNamespace(time=time.time, monotonic=lambda: now)
+    monkeypatch.setattr(clock, "time", stopped)
+
+    def run_out_and_hang():
+        stopped.monotonic = lambda: time.monotonic() + 1
+        proxy.inject("", faults.hang_before, times=None)
+
+    with between_looks(run_out_and_hang):
+        receipt = ends(wait(), outcome)
+    assert "last look was too slow" in receipt.not_observed[-1]

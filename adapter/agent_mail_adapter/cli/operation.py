@@ -42,6 +42,10 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         from agent_mail_adapter.cli.board import watch
 
         return watch(fields, arguments)
+    if fields.keys() & {"for_seconds", "wait_seconds"}:
+        from agent_mail_adapter.cli import progress
+
+        progress.show_on_a_terminal()
     return show(execute(operation, fields), arguments)
 
 

@@ -9,14 +9,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
 
+from agent_mail_adapter.cli import progress
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import ENVIRONMENT, with_caller
 from agent_mail_adapter.cli.command import Command
@@ -27,7 +29,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invali
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.reservations.holding import NOTICE_SECONDS, Holding, HoldRequest
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.storage.home import private_file, state_home
 from agent_mail_adapter.storage.operator_keys import key_variables
 from agent_mail_adapter.storage.process_table import UNREADABLE, descendants
 
@@ -166,7 +168,8 @@ def main(command: Command, arguments: Sequence[str]) -> int:
                     raise invalid("receipt", f"cannot write {path}: {error.strerror}") from None
             if not program:
                 raise invalid("command", "is required, after --")
-            receipt, status = _run(fields, program)
+            heartbeat = opened.enter_context(_heartbeat_file(fields))
+            receipt, status = _run(fields, program, heartbeat)
         except Verdict as refusal:
             receipt, status = record(command.name, refusal), refusal.outcome.exit_status
         # After a hang-up, or on a full disk, the status and the journal are all there is.
@@ -184,6 +187,21 @@ def _environment(fields: Mapping[str, Any], home: str) -> dict[str, str]:
     }
 
 
+@contextmanager
+def _heartbeat_file(fields: Mapping[str, Any]) -> Iterator[str | None]:
+    if "heartbeat_seconds" not in fields:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="ama-", ignore_cleanup_errors=True) as folder:
+        yield private_file(folder, "heartbeat")
+
+
+def _touched(path: str | None) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_mtime_ns if path else None
+    return None
+
+
 def _catch_signals() -> deque[int]:
     caught: deque[int] = deque()
     for number in _ENDING | _FROM_KEYS | _PASSED_ON:
@@ -192,16 +210,19 @@ def _catch_signals() -> deque[int]:
     return caught
 
 
-def _run(fields: Mapping[str, Any], program: Sequence[str]) -> tuple[Receipt, int]:
+def _run(
+    fields: Mapping[str, Any], program: Sequence[str], heartbeat: str | None
+) -> tuple[Receipt, int]:
     home = state_home()
-    environment = _environment(fields, home)
+    environment = _environment(fields, home) | ({"AMA_HEARTBEAT": heartbeat} if heartbeat else {})
     if not shutil.which(program[0]):
         missing = invalid("command", f"{program[0]} is not a program that can be run")
         return record("run", missing), _CANNOT_START if os.path.exists(program[0]) else _NOT_FOUND
     caught, holding = _catch_signals(), Holding("run", fields, home)
-    if not holding.take():
+    progress.show_on_a_terminal()
+    if not holding.take(lambda: bool(caught)):
         receipt = holding.finish()
-        return receipt, receipt.outcome.exit_status
+        return receipt, 128 + caught[0] if caught else receipt.outcome.exit_status
     if caught:
         interrupted = degraded("interrupted", "A signal came before the command was started.")
         return holding.finish(failure=interrupted), 128 + caught[0]
@@ -213,7 +234,7 @@ def _run(fields: Mapping[str, Any], program: Sequence[str]) -> tuple[Receipt, in
         return holding.finish(failure=failure), _CANNOT_START
     try:
         holding.watch()
-        status = _attend(tree, holding, caught)
+        status = _attend(tree, holding, caught, heartbeat)
     finally:
         stopped = tree.stop(_GRACE_SECONDS)
     # Only the program is named: its arguments may hold secrets.
@@ -235,9 +256,15 @@ def _tell_what_is_behind(holding: Holding) -> str:
     return " ".join(dict.fromkeys(each.commit for each in holding.behind if each.commit))
 
 
-def _attend(tree: ProcessTree, holding: Holding, caught: deque[int]) -> int | None:
+def _attend(
+    tree: ProcessTree, holding: Holding, caught: deque[int], heartbeat: str | None
+) -> int | None:
     """The command's status, or None if it must be stopped for the reservation."""
+    touched = _touched(heartbeat)
     while (status := tree.status_after(_TICK_SECONDS)) is None and not holding.lost.is_set():
+        if (now := _touched(heartbeat)) != touched:
+            touched = now
+            holding.show_life()
         while caught:
             number = caught.popleft()
             if number in _ENDING:

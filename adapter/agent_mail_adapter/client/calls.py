@@ -22,10 +22,12 @@ Result = TypeVar("Result")
 ARGUMENTS: Names = {
     "extend_seconds": "extend",
     "for_seconds": "for_",
+    "heartbeat_seconds": "heartbeat",
     "idle_seconds": "idle_limit",
     "renew_up_to_seconds": "renew_up_to",
     "timeout_seconds": "timeout",
     "ttl_seconds": "ttl",
+    "wait_seconds": "wait",
 }
 """The fields whose argument has another name."""
 

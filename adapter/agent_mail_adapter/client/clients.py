@@ -26,7 +26,7 @@ from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, w
 from agent_mail_adapter.client.coordination import Coordination
 from agent_mail_adapter.client.email import HostedEmail
 from agent_mail_adapter.client.exports import Exports
-from agent_mail_adapter.engine.polling import cancellable
+from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
@@ -40,9 +40,10 @@ from agent_mail_adapter.table import OPERATIONS
 def block(holding: Holding, on_lost: Callable[[], object] | None) -> Iterator[Holding]:
     try:
         # In a thread, so that Ctrl-C cannot come between making rows and learning their ids.
-        with ThreadPoolExecutor(1) as pool:
-            taken = pool.submit(holding.take).result()
-        if taken:
+        pool = ThreadPoolExecutor(1)
+        taking = pool.submit(holding.take)
+        pool.shutdown(wait=False)  # `finish` ends a wait in it, and waits for the rest.
+        if taking.result():
             holding.watch(on_lost)
             yield holding
     finally:
@@ -61,7 +62,9 @@ async def async_block(holding: Holding) -> AsyncIterator[Holding]:
             from_thread.run_sync(work.cancel, token=loop)
 
     try:
-        if await to_thread.run_sync(holding.take, limiter=CapacityLimiter(1)):
+        if await to_thread.run_sync(
+            holding.take, abandon_on_cancel=True, limiter=CapacityLimiter(1)
+        ):
             with work:
                 holding.watch(cancel_work)
                 yield holding
@@ -124,7 +127,9 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
         ttl: Duration,
         exclusive: bool,
         reason: str,
+        wait: Duration | None = None,
         renew_up_to: Duration | None = None,
+        heartbeat: Duration | None = None,
         stop_if_behind: bool = False,
         on_lost: Callable[[], object] | None = None,
     ) -> AbstractContextManager[Holding]:
@@ -132,7 +137,8 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
 
         Unless all of it is ok, this raises `OutcomeError`; after a conflict the block does not run.
         A thread cannot be stopped from outside, so the block must mind `Holding.lost`, or give an
-        `on_lost`, which another thread calls.
+        `on_lost`, which another thread calls. With a `heartbeat`, a block that does not call
+        `Holding.beat` that often counts as hung, and its reservation is given back.
         """
         holding = self._holding(
             paths,
@@ -141,6 +147,8 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
             exclusive=exclusive,
             reason=reason,
             stop_if_behind=stop_if_behind,
+            wait_seconds=wait,
+            heartbeat_seconds=heartbeat,
         )
         return block(holding, on_lost)
 
@@ -176,7 +184,9 @@ class AsyncClient(
         ttl: Duration,
         exclusive: bool,
         reason: str,
+        wait: Duration | None = None,
         renew_up_to: Duration | None = None,
+        heartbeat: Duration | None = None,
         stop_if_behind: bool = False,
     ) -> AbstractAsyncContextManager[Holding]:
         """`Client.holding` for `async with`. The block is cancelled if the reservation ends."""
@@ -187,6 +197,8 @@ class AsyncClient(
             exclusive=exclusive,
             reason=reason,
             stop_if_behind=stop_if_behind,
+            wait_seconds=wait,
+            heartbeat_seconds=heartbeat,
         )
         return async_block(holding)
 

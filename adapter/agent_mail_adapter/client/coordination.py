@@ -77,8 +77,9 @@ class Coordination(Calls[Result]):
         reason: str,
         withdraw_if_beaten: bool = False,
         stop_if_behind: bool = False,
+        wait: Duration | None = None,
     ) -> Result:
-        """Reserve every path, or none if another agent's reservation overlaps one."""
+        """Reserve every path, or none if another agent is in the way. `wait` waits in turn."""
         return self._call(
             "reserve",
             paths=paths,
@@ -87,6 +88,7 @@ class Coordination(Calls[Result]):
             reason=reason,
             withdraw_if_beaten=withdraw_if_beaten,
             stop_if_behind=stop_if_behind,
+            wait_seconds=wait,
         )
 
     def check(
@@ -252,9 +254,9 @@ class Coordination(Calls[Result]):
         """Run the whole flow. The client's project and agent fill in what the request omits."""
         return self.call("coordinate", **request)
 
-    def status(self) -> Result:
+    def status(self, *, full: bool = False) -> Result:
         """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
-        return self._call("status")
+        return self._call("status", full=full)
 
     def doctor(self) -> Result:
         """Check the set-up without changing it, and say what to do about each fault."""

@@ -71,8 +71,7 @@ _OWN_OUTPUT = (
 
 
 def _command(operation: Operation) -> Command:
-    module = "cli.wait" if operation.name.startswith("wait ") else _OPERATION
-    return Command(operation.name, module, operation.summary, operation.example)
+    return Command(operation.name, _OPERATION, operation.summary, operation.example)
 
 
 COMMANDS = {name: _command(row) for name, row in OPERATIONS.items()}

@@ -1,45 +1,46 @@
 """Looks at the server that are part of a larger call, and so get no receipt of their own."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
+from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.cancelling import IS_CANCELLED
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.clock import Deadline, spoken_span
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.storage import database
+from agent_mail_adapter.storage.locks import sleep_through
 
-_T = TypeVar("_T")
-
+_MOMENT = 0.1
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 5.0
+_LAST_LOOK_SECONDS = 3.0
 _GROWTH = 1.5
 _REST_PER_SECOND_OF_WORK = 4
 
+NAP: ContextVar[Callable[[float], bool]] = ContextVar("nap", default=sleep_through)
+"""Sleeps for a moment, and is true if there is cause to look at once."""
+
+
+def rest(seconds: float, each_moment: Callable[[], object] = lambda: None) -> bool:
+    """Sleep until the next look is due. True if the caller has stopped waiting."""
+    end, is_cancelled, nap = Deadline(seconds), IS_CANCELLED.get(), NAP.get()
+    while (left := end.remaining()) and not is_cancelled():
+        each_moment()
+        if nap(min(left, _MOMENT)):
+            break
+    return is_cancelled()
+
+
 PAUSE: ContextVar[Callable[[str, float], bool | None]] = ContextVar(
-    "pause", default=lambda _, seconds: time.sleep(seconds)
+    "pause", default=lambda _, seconds: rest(seconds)
 )
 """How a wait spends the seconds between looks, given the state so far. True ends the wait."""
-
-
-@contextmanager
-def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
-    """The work, for another thread to do. Once the block is left, any wait in it ends."""
-    is_left = threading.Event()
-
-    def run() -> _T:
-        PAUSE.set(lambda _, seconds: is_left.wait(seconds))
-        return work()
-
-    try:
-        yield run
-    finally:
-        is_left.set()
 
 
 @contextmanager
@@ -64,3 +65,55 @@ class Backoff:
     def after(self, look_seconds: float) -> float:
         pause, self._pause = self._pause, min(self._pause * _GROWTH, _LONGEST_PAUSE)
         return max(pause, look_seconds * _REST_PER_SECOND_OF_WORK)
+
+
+def last_answer(
+    call: Call,
+    request: Request,
+    seconds: float,
+    ask: Callable[[Visit], Verdict],
+    is_over: Callable[[Verdict], bool],
+) -> Verdict:
+    """Ask until the answer ends the wait, or the seconds are over. The call then has a moment more
+    for what it adds to its receipt."""
+    end, backoff, limit = Deadline(seconds), Backoff(), request.timeout_seconds
+    seen: Verdict | None = None
+    verdict: Verdict | None = None
+    call.deadline.restart(seconds + 2 * limit)
+    while True:
+        began, deadline = time.monotonic(), Deadline(limit)
+        try:
+            with another_visit(call.operation, call.home, request, deadline, call.id) as visit:
+                verdict = seen = ask(visit)
+                call.agent = visit.call.agent
+            if is_over(verdict):
+                break
+        except (Verdict, TimeoutError) as failure:
+            is_cut_short = deadline.seconds < request.timeout_seconds and _is_lateness(failure)
+            if verdict and is_cut_short:
+                call.not_observed.append("The state at the wait's end: its last look was too slow.")
+            elif isinstance(failure, Verdict) and _may_pass(failure, has_answered=bool(seen)):
+                verdict = failure
+                verdict.fields["observed"] = [f"At an earlier look: {seen.summary}"] if seen else []
+            else:
+                raise
+        took, left = time.monotonic() - began, end.remaining()
+        if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left)):
+            waited = spoken_span(seconds - end.remaining())
+            verdict.summary = f"The wait ended after {waited}. {verdict.summary}"
+            break
+        overtime = max(_LAST_LOOK_SECONDS, 2 * took if verdict is seen else 0)
+        limit = min(request.timeout_seconds, end.remaining() + overtime)
+    call.deadline.restart(_LAST_LOOK_SECONDS)
+    return verdict
+
+
+def _is_lateness(failure: Verdict | TimeoutError) -> bool:
+    return isinstance(failure, TimeoutError) or failure.code in ("timeout", "nothing_sent")
+
+
+def _may_pass(failure: Verdict, *, has_answered: bool) -> bool:
+    """A server that has answered once may be restarting or busy, and a rate limit passes."""
+    is_outage = isinstance(failure, NotSent | Unknown) or _is_lateness(failure)
+    is_passing = has_answered and is_outage and failure.outcome is not Outcome.REFUSED
+    return is_passing or failure.code == "rate_limited"

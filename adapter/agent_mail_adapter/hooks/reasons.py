@@ -34,6 +34,12 @@ def reason_for(
         )
     if receipt.outcome is not Outcome.CONFLICT:
         return unchecked(f"({receipt.outcome}) {receipt.summary.removesuffix('.')}.")
+    if receipt.code == "queued_behind":
+        return printable(
+            f"This edit is blocked: {receipt.summary} Do not make the edit another way. To take "
+            f"your turn, run `ama reserve {paths} --ttl 30m --exclusive --reason WHY --wait "
+            f"5m{who}`, and release when you are done."
+        )
     lines = ["This edit is blocked by another agent's reservation."]
     lines += map(_holder, receipt.conflicts[:_MOST_CONFLICTS])
     if more := receipt.conflicts[_MOST_CONFLICTS:]:

@@ -7,6 +7,9 @@ from datetime import UTC, datetime
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
+        self.restart(seconds)
+
+    def restart(self, seconds: float) -> None:
         self.seconds = seconds
         self._end = time.monotonic() + seconds
 

@@ -394,6 +394,16 @@ CODES_BY_SUBJECT = {
             "Another agent holds an overlapping path.",
             "Do not edit; wait, or write to the holder.",
         ),
+        "queued_behind": Row(
+            "conflict",
+            "An earlier waiter on this host wants an overlapping path.",
+            "Do not edit; reserve with `--wait` to take your turn, or take other work.",
+        ),
+        "deadlock": Row(
+            "conflict",
+            "The wait would close a cycle of agents that wait for each other.",
+            "Release what the others wait for, then ask for all of your paths in one call.",
+        ),
         "beaten": Row(
             "conflict not_held",
             "Another agent's overlapping reservation won a race with the caller's.",
@@ -421,6 +431,11 @@ CODES_BY_SUBJECT = {
             "not_held",
             "The server was out of reach for so long that it may have dropped the reservation.",
             "Stop editing, and run `ama status`.",
+        ),
+        "heartbeat_missed": Row(
+            "not_held",
+            "The work showed no sign of life in time, so its reservation was given back.",
+            "Stop editing; find out why it hung, and run it again.",
         ),
         "renewal_limit": Row(
             "not_held",

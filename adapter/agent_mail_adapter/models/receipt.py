@@ -108,6 +108,18 @@ class Behind(Value):
     )
 
 
+class Waiting(Value):
+    """An agent on this host that waits for paths."""
+
+    agent: Plain
+    paths: tuple[Plain, ...]
+    exclusive: bool
+    reason: Authored | None = Field(None, description="None for `wait free`, which takes nothing.")
+    waits_for: tuple[Plain, ...] = Field(description="Holders and earlier waiters, as last seen.")
+    since: datetime
+    until: datetime
+
+
 class Attachment(Value):
     """A file that came with a message, as far as the server describes it."""
 
@@ -286,6 +298,9 @@ class Receipt(Value):
     conflicts: tuple[Conflict, ...] = ()
     behind: tuple[Behind, ...] = Field((), description="At most 50 are listed.")
     behind_count: int = Field(0, description="How many there are in all.")
+    waiting: tuple[Waiting, ...] = Field(
+        (), description="Waiters on this host: ahead of the caller, in its cycle, or behind it."
+    )
     released: tuple[Reservation, ...] = ()
     lost: tuple[Reservation, ...] = Field((), description="Ended without the holder's release.")
     left: tuple[Reservation, ...] = Field((), description="All that the caller still has.")

@@ -53,6 +53,7 @@ Code = Literal[
     "created",
     "damaged_state",
     "database_unknown",
+    "deadlock",
     "demo_failed",
     "denial_lifted",
     "denied_on_this_host",
@@ -69,6 +70,7 @@ Code = Literal[
     "guard_not_run",
     "guard_still_run",
     "harmful_pattern",
+    "heartbeat_missed",
     "holder_active",
     "hook_edited",
     "http_error",
@@ -181,6 +183,7 @@ Code = Literal[
     "proof_incomplete",
     "protection_off",
     "queued",
+    "queued_behind",
     "rate_limited",
     "recipients_unknown",
     "redirected",
@@ -305,6 +308,31 @@ class Behind(TypedDict):
     branch: NotRequired[str | None]
     uncommitted: bool
     worktree: NotRequired[str | None]
+
+
+class WaitingModel(Protocol):
+    @property
+    def agent(self) -> object: ...
+    @property
+    def paths(self) -> object: ...
+    @property
+    def exclusive(self) -> object: ...
+    @property
+    def waits_for(self) -> object: ...
+    @property
+    def since(self) -> object: ...
+    @property
+    def until(self) -> object: ...
+
+
+class Waiting(TypedDict):
+    agent: str
+    paths: list[str] | tuple[str, ...]
+    exclusive: bool
+    reason: NotRequired[str | None]
+    waits_for: list[str] | tuple[str, ...]
+    since: datetime
+    until: datetime
 
 
 class AttachmentModel(Protocol):
@@ -644,6 +672,7 @@ class Fields(TypedDict, total=False):
     conflicts: Sequence[Conflict | ConflictModel] | None
     behind: Sequence[Behind | BehindModel] | None
     behind_count: int | None
+    waiting: Sequence[Waiting | WaitingModel] | None
     released: Sequence[Reservation | ReservationModel] | None
     lost: Sequence[Reservation | ReservationModel] | None
     left: Sequence[Reservation | ReservationModel] | None

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Reservation, Unsupported
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
@@ -12,9 +14,9 @@ from agent_mail_adapter.mail import copies, recipients
 from agent_mail_adapter.mail.acks import owed_by, sender_of, unacknowledged
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.request import DAY, Request
+from agent_mail_adapter.models.request import DAY, Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import losses, promises
+from agent_mail_adapter.reservations import notices, promises, queue
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
@@ -29,28 +31,30 @@ from agent_mail_adapter.storage.writes import Write
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
-_URGENT_SHOWN = 20
-_ENDED_SHOWN = 50
+_URGENT_SHOWN, _URGENT_IN_FULL = 5, 20
+_LOST_SHOWN, _ENDED_IN_FULL = 5, 50
 _OUTBOX_PAGE = 100
 
 
 class StatusRequest(Request):
-    pass
+    full: Flag = Field(
+        False, description="Also list released reservations, and more lost ones and urgent mail."
+    )
 
 
 def status(site: Site, request: StatusRequest) -> Verdict:
     try:
         visit = enter(site)
-        verdict = _status(visit, visit.me().name if request.agent else None)
+        verdict = _status(visit, visit.me().name if request.agent else None, request.full)
     except Verdict:
         unknown = site.writes.in_state("unknown", agent=site.call.agent)
         site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
         raise
-    losses.tell(visit, verdict)
+    notices.tell(visit, verdict)
     return verdict
 
 
-def _status(visit: Visit, me: str | None) -> Verdict:
+def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     for name in names:
         promises.forget_older(visit, name, visit.backend.now() - DAY)
@@ -67,7 +71,9 @@ def _status(visit: Visit, me: str | None) -> Verdict:
     released, lost = _ended(visit, me, gone_from(ledger, known))
     unread: dict[str, Verdict] = {}
     owed, awaited = _acknowledgements(visit, me, unread)
-    urgent = _urgent_mail(visit, names, unread)
+    urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
+    waiters = queue.waiters(visit)
+    lost_shown = lost[-(_ENDED_IN_FULL if is_full else _LOST_SHOWN) :]
     if lost:
         visit.call.not_observed.append(
             "Why a lost reservation ended: expiry, a sweep, or another host."
@@ -75,7 +81,8 @@ def _status(visit: Visit, me: str | None) -> Verdict:
     parts = [
         f"{counted(len(held), 'reservation')} held",
         *([f"{len(beaten)} beaten (see conflicts)"] if beaten else []),
-        f"{len(lost)} lost",
+        f"{len(lost)} lost{f' (the newest {len(lost_shown)} shown)' if lost != lost_shown else ''}",
+        *([f"{len(waiters)} waiting for paths"] if waiters else []),
         *([f"{counted(len(owed), 'acknowledgement')} owed"] if me else []),
         f"{len(awaited) if me else counted(len(awaited), 'acknowledgement')} awaited",
         counted(len(urgent), "urgent message"),
@@ -96,8 +103,9 @@ def _status(visit: Visit, me: str | None) -> Verdict:
         conflicts=_lost_races(visit, beaten) or None,
         # A reservation that lost a race is not held, but stays on the ledger until it is released.
         left=receipt_parts.reservations(visit, reservations) if beaten else None,
-        released=receipt_parts.reservations(visit, released, ended=True),
-        lost=receipt_parts.reservations(visit, lost, ended=True),
+        waiting=queue.shown(waiters, waiters),
+        released=receipt_parts.reservations(visit, released, ended=True) if is_full else None,
+        lost=receipt_parts.reservations(visit, lost_shown, ended=True),
         pending=awaited,
         messages=messages_shown(visit, urgent),
         unresolved=[write.unresolved() for write in unresolved],
@@ -128,7 +136,7 @@ def _ended(
             (released if promise.released or reservation.id in named else lost).append(
                 promise.reservation
             )
-    return released[-_ENDED_SHOWN:], lost[-_ENDED_SHOWN:]
+    return released[-_ENDED_IN_FULL:], lost
 
 
 def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
@@ -240,12 +248,12 @@ def _awaited_abroad(visit: Visit, me: str | None) -> "list[typed.Pending]":
         return []
 
 
-def _urgent_mail(visit: Visit, names: Sequence[str], unread: dict[str, Verdict]) -> list[Mail]:
+def _urgent_mail(
+    visit: Visit, names: Sequence[str], unread: dict[str, Verdict], most: int
+) -> list[Mail]:
     found: dict[int, Mail] = {}
     for name in names:
-        pages = recipients.inbox_pages(
-            visit, name, bodies=True, urgent=True, first=_URGENT_SHOWN + 1
-        )
+        pages = recipients.inbox_pages(visit, name, bodies=True, urgent=True, first=most + 1)
         try:
             page = next(pages)[0]
         except Verdict as failure:
@@ -254,6 +262,6 @@ def _urgent_mail(visit: Visit, names: Sequence[str], unread: dict[str, Verdict])
             unread[name], page = failure, []
         for mail in page:
             found.setdefault(mail.id, mail if len(names) == 1 else mail._replace(to=None, cc=()))
-    if len(found) > _URGENT_SHOWN:
-        visit.call.not_observed.append(f"Urgent mail older than the newest {_URGENT_SHOWN}.")
-    return sorted(found.values())[-_URGENT_SHOWN:]
+    if len(found) > most:
+        visit.call.not_observed.append(f"Urgent mail older than the newest {most}.")
+    return sorted(found.values())[-most:]

@@ -11,7 +11,8 @@ from agent_mail_adapter.reservations import by_id, loans
 from agent_mail_adapter.reservations.by_id import ReleaseRequest, RenewRequest
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.loans import Borrower, Loan
-from agent_mail_adapter.reservations.reserve import ReserveRequest, reserve
+from agent_mail_adapter.reservations.reserve import ReserveRequest, take
+from agent_mail_adapter.reservations.waiting import Waiter, in_turn
 
 # A top-up is rounded, and the server adds at least a minute.
 _ROUNDING = 90
@@ -46,8 +47,12 @@ def _expiries(verdict: Verdict) -> dict[int, float]:
 
 
 def borrow(visit: Visit, request: BorrowRequest) -> Verdict:
+    return in_turn(visit, request, request.wait_seconds, _borrow_now)
+
+
+def _borrow_now(visit: Visit, request: BorrowRequest, waiter: Waiter | None) -> Verdict:
     with visit.writes.turn():
-        verdict = reserve(visit, request)
+        verdict = take(visit, request, waiter)
         made, expiries = verdict.fields.get("made") or (), _expiries(verdict)
         for reservation_id in expiries.keys() & made:
             loans.store(visit, reservation_id, Loan([request.borrower], expiries[reservation_id]))

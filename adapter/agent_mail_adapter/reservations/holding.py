@@ -10,14 +10,16 @@ from typing import Annotated, Any, Self, Unpack, cast
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.cancelling import IS_CANCELLED
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import Backoff, another_visit
 from agent_mail_adapter.engine.run import Names, execute, record, validated
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
-from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation
+from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation, Waiting
 from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.reservations import notices
 from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK, PROLONG
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
@@ -28,6 +30,7 @@ NOTICE_SECONDS = 4.0
 _SHORTEST_RENEWAL = 60
 _LOOKS_PER_IDLE_LIMIT = 5
 _CLOCK_CHECK_SECONDS = 0.5
+_TERMS = {"paths", "ttl_seconds", "exclusive", "reason", "wait_seconds", "stop_if_behind"}
 _SIGNS_OF_LOSS = ("mailbox_changed", "not_registered")
 
 
@@ -37,6 +40,9 @@ class HoldRequest(ReserveRequest):
     )
     renew_up_to_seconds: Annotated[Seconds | None, Option("--renew-up-to", "D")] = Field(
         None, description="Keep renewing, for at most this long in all. Without it, never renew."
+    )
+    heartbeat_seconds: Annotated[Seconds | None, Option("--heartbeat", "D")] = Field(
+        None, description="Stop and let go if the command leaves $AMA_HEARTBEAT untouched so long."
     )
 
     @model_validator(mode="after")
@@ -60,6 +66,8 @@ class Holding:
         """Earlier holders' work that the worktree lacks. Bring it in before editing."""
         self.taken: Receipt | None = None
         """The receipt of reserving, which also says if git could not show what is behind."""
+        self.waiting: tuple[Waiting, ...] = ()
+        """The agents on this host that wait for these reservations, as of the last look."""
         self.receipt: Receipt | None = None
         """How it ended, once the block is left."""
         self._operation, self._fields, self._home = operation, fields, home
@@ -75,6 +83,7 @@ class Holding:
         # Wall-clock times, because a reservation also runs out while this machine sleeps.
         self._ends: dict[int, float] = {}
         self._bound = self._swept = self._unproven_after = self._longest_pause = math.inf
+        self._next_beat: Deadline | None = None
 
     def raise_if_lost(self) -> None:
         """Raise `OutcomeError` if the work must stop. It costs nothing, so call it often."""
@@ -82,7 +91,16 @@ class Holding:
         if self._loss:
             raise OutcomeError(self._recorded(self._loss))
 
-    def take(self) -> bool:
+    def beat(self) -> None:
+        """Show that the work is alive, or raise `OutcomeError` if it must stop."""
+        self.raise_if_lost()
+        self.show_life()
+
+    def show_life(self) -> None:
+        if seconds := self._request.heartbeat_seconds:
+            self._next_beat = Deadline(seconds)
+
+    def take(self, is_given_up: Callable[[], bool] = lambda: False) -> bool:
         with self._calling:
             if self._finished.is_set():
                 return False
@@ -93,19 +111,18 @@ class Holding:
                 self._refusal = refusal
                 return False
             request = self._request
-            terms = request.model_dump(include={"paths", "ttl_seconds", "exclusive", "reason"})
-            taken = self._step(
-                BORROW, **terms, stop_if_behind=request.stop_if_behind, withdraw_if_beaten=True
-            )
+            terms = request.model_dump(include=_TERMS)
+            outside = IS_CANCELLED.set(lambda: self._finished.is_set() or is_given_up())
+            taken = self._step(BORROW, **terms, withdraw_if_beaten=True)
+            IS_CANCELLED.reset(outside)
             if taken.outcome is not Outcome.OK:
                 self._refusal = _verdict_of(taken)
                 return False
             self.reservations, self.behind, self.taken = taken.reservations, taken.behind, taken
             self._note_ends(taken.reservations)
             if taken.idle_sweep_at:
-                reservation = taken.reservations[
-                    0
-                ]  # Its expiry ties the server's clock to this one.
+                # Its expiry ties the server's clock to this one.
+                reservation = taken.reservations[0]
                 self._swept = (
                     self._ends[reservation.id]
                     - (reservation.expires_at - taken.idle_sweep_at).total_seconds()
@@ -114,6 +131,7 @@ class Holding:
             return True
 
     def watch(self, on_lost: Callable[[], object] | None = None) -> None:
+        self.show_life()
         # Apart, so that a server that hangs cannot hold up the clock.
         for task in (self._keep_looking, lambda: self._keep_time(on_lost)):
             threading.Thread(target=task, name="ama holding", daemon=True).start()
@@ -136,9 +154,8 @@ class Holding:
         receipt = execute(
             operation, common | {"borrower": self._borrower} | fields, home=self._home
         )
-        if (
-            operation is not PROLONG
-        ):  # A day of renewals is in the journal, and would swamp a receipt.
+        # A day of renewals is in the journal, and would swamp a receipt.
+        if operation is not PROLONG:
             self._steps.append(receipt)
         return receipt
 
@@ -169,6 +186,13 @@ class Holding:
             self._lose("renewal_limit", "The time allowed for renewing ran out")
         elif now > self._unproven_after:
             self._lose("lease_unproven", "The server was out of reach past its idle limit")
+        elif self._next_beat and not self._next_beat.remaining() and not self._loss:
+            silence = spoken_span(self._next_beat.seconds)
+            self._lose("heartbeat_missed", f"There was no heartbeat for {silence}")
+            # Work that hangs never leaves its block. Other work gets the usual notice.
+            letting_go = threading.Timer(NOTICE_SECONDS, self.finish)
+            letting_go.daemon = True
+            letting_go.start()
 
     def _lose(self, code: Code, cause: str, **fields: Unpack[Fields]) -> None:
         with self._losing:
@@ -200,9 +224,9 @@ class Holding:
             ) as visit:
                 keep_active(visit)
                 ledger = look(visit, lambda ledger: (r for r in ledger.reservations if r.id in ids))
-                reservations = receipt_parts.reservations(
-                    visit, (r for r in ledger.reservations if r.id in ids)
-                )
+                held = [each for each in ledger.reservations if each.id in ids]
+                reservations = receipt_parts.reservations(visit, held)
+                self.waiting = tuple(map(Waiting.model_validate, notices.waiting_for(visit, held)))
                 idle = idle_seconds(visit)
                 self._swept = time.time() + visit.me().counted_active + idle - visit.backend.now()
                 self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
@@ -280,6 +304,6 @@ def _lost(reservations: Iterable[Reservation]) -> str:
 
 def _verdict_of(receipt: Receipt) -> Verdict:
     carried = {"errors", "conflicts", "made", "released", "left", "owner", "unresolved"}
-    carried |= {"observed", "not_observed", "behind", "behind_count"}
+    carried |= {"waiting", "observed", "not_observed", "behind", "behind_count"}
     fields = {name: getattr(receipt, name) for name in carried & receipt.model_fields_set}
     return Verdict(receipt.outcome, receipt.code, receipt.summary, **fields)

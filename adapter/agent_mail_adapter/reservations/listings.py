@@ -12,6 +12,7 @@ from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.promises import Promise
+from agent_mail_adapter.storage.places import Places
 
 _EXPIRY_MARGIN = 3.0
 
@@ -44,6 +45,7 @@ def _unswept(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, flo
 
 def _kept(visit: Visit, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
     visit.live_ids = {reservation.id for reservation in ledger.reservations}
+    Places(visit.memory, visit.call.home).wake_the_freed(visit.live_ids)
     if not ledger.mark:
         visit.memory.set("listing", None)
         return ledger

@@ -1,7 +1,6 @@
 """Reserving: look, write, look again, and the lowest id wins."""
 
-from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from pydantic import Field
 
@@ -26,6 +25,7 @@ from agent_mail_adapter.models.request import (
     Option,
     Patterns,
     Reason,
+    Seconds,
     TtlSeconds,
 )
 from agent_mail_adapter.models.wording import listed
@@ -33,7 +33,11 @@ from agent_mail_adapter.patterns import blocks_mail
 from agent_mail_adapter.reservations import handover, loans, promises, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.queue import Queue, refusal
+from agent_mail_adapter.reservations.standing import Standing, standing_of
+from agent_mail_adapter.reservations.waiting import Waiter, in_turn
 from agent_mail_adapter.reservations.writes import report_renewals
+from agent_mail_adapter.storage.places import Place
 
 _TTL_TOLERANCE = 60
 _EXTENSION_STEP = 30
@@ -60,67 +64,9 @@ class ReserveTerms(Value):
 
 
 class ReserveRequest(ReserveTerms, AgentRequest):
-    pass
-
-
-class _Standing(NamedTuple):
-    held: dict[str, Reservation]
-    other_kind: list[Reservation]
-    """The caller's own reservations for these paths, with the other exclusivity."""
-    clashes: list[Clash]
-
-    def reservations(self) -> list[Reservation]:
-        return [
-            *self.held.values(),
-            *self.other_kind,
-            *(clash.reservation for clash in self.clashes),
-        ]
-
-
-def _standing(
-    ledger: Ledger, agent: str, paths: Sequence[str], exclusive: bool, until: float
-) -> _Standing:
-    standing = _Standing({}, [], [])
-    for path in paths:
-        own = [reservation for reservation in ledger.same(path) if reservation.of(agent)]
-        mine = next(
-            (reservation for reservation in own if reservation.exclusive == exclusive), None
-        )
-        rivals = [
-            Clash(path, reservation, witness)
-            for reservation, witness in ledger.overlapping(path)
-            if not reservation.of(agent) and (exclusive or reservation.exclusive)
-        ]
-        if rivals and not own:
-            # A new reservation would lose to them, but an older one may already give all that is
-            # asked.
-            mine = _covering(ledger, agent, path, exclusive, until)
-        if mine:
-            standing.held[path] = mine
-        else:
-            standing.other_kind.extend(own)
-        standing.clashes.extend(
-            each for each in rivals if not mine or each.reservation.id < mine.id
-        )
-    return standing
-
-
-def _covering(
-    ledger: Ledger, agent: str, path: str, exclusive: bool, until: float
-) -> Reservation | None:
-    for reservation, _ in ledger.overlapping(path):
-        is_enough = (
-            reservation.of(agent)
-            and reservation.exclusive == exclusive
-            and reservation.expires >= until
-        )
-        if (
-            is_enough
-            and ledger.pattern_set([reservation]).covers(path)
-            and not ledger.beating(reservation)
-        ):
-            return reservation
-    return None
+    wait_seconds: Annotated[Seconds | None, Option("--wait", "D")] = Field(
+        None, description="Wait in turn for at most this long. Without it, nothing waits."
+    )
 
 
 def _storable_paths(visit: Visit) -> list[str]:
@@ -133,25 +79,35 @@ def _storable_paths(visit: Visit) -> list[str]:
 
 
 def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
-    paths = _storable_paths(visit)
+    return in_turn(visit, request, request.wait_seconds, take)
+
+
+def take(visit: Visit, request: ReserveRequest, waiter: Waiter | None) -> Verdict:
+    """One try. A waiter keeps all of the paths or none, so it withdraws after a lost race."""
+    paths, withdraw = _storable_paths(visit), request.withdraw_if_beaten or bool(waiter)
     with visit.writes.turn():
         me, exclusive = visit.me().name, request.exclusive
         keep_active(visit)
         until = visit.backend.now() + request.ttl_seconds
 
-        def standing(ledger: Ledger) -> _Standing:
-            return _standing(ledger, me, paths, exclusive, until)
+        def standing(ledger: Ledger) -> Standing:
+            return standing_of(ledger, me, paths, exclusive, until)
 
-        ledger, unknown = writes.look_before_writing(
-            visit, lambda now: standing(now).reservations()
-        )
-        before = standing(ledger)
+        wish = Place(me, paths, exclusive, request.ttl_seconds, request.reason)
+        queue = Queue(visit, waiter.place_for(wish) if waiter else wish)
+        ledger, unknown = writes.look_before_writing(visit, queue.deciding)
+        position = queue.position(ledger)
+        before = position.standing
         held_ids = {reservation.id for reservation in before.held.values()}
         missing = [path for path in paths if path not in before.held]
-        if before.clashes:
+        # No wait mends a reservation of the other kind.
+        if position.is_blocked() and not (before.other_kind and (waiter or not before.clashes)):
             advice = "nothing was written, so ask the holder, wait, or take other work"
+            if waiter:
+                waiter.stand(wish, position)
+                advice = "nothing was reserved, so ask the holder, or take other work"
             left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
-            return conflict(visit, "overlap", before.clashes, advice, left=left)
+            return refusal(visit, position, advice, is_waiting=bool(waiter), left=left)
         if before.other_kind:
             return refused(
                 "other_exclusivity",
@@ -167,6 +123,8 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
 
         if request.stop_if_behind:
             handover.stop_if_behind(visit, paths)
+        if waiter:
+            waiter.begin_writing(visit, wish)
         handover.note(visit, paths)
         promises.remember(visit, before.held.values())  # Another host may have made them.
         loans.make_own(visit, before.held.values())
@@ -178,9 +136,9 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
                 reservation for reservation in after.held.values() if reservation.id not in held_ids
             ]
             if after.clashes:
-                return _beaten(visit, ledger, after.clashes, made, request.withdraw_if_beaten)
+                return _beaten(visit, ledger, after.clashes, made, withdraw)
             if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
-                return _withheld(visit, ledger, withheld, made, request.withdraw_if_beaten)
+                return _withheld(visit, ledger, withheld, made, withdraw)
             if len(after.held) < len(paths):
                 return _incomplete(visit, ledger, made, failure)
             # A rival that is listed overlaps only by the server's looser reading. One that is not

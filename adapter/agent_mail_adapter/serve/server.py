@@ -13,8 +13,8 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from agent_mail_adapter.engine.cancelling import cancel_all, cancellable
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.polling import cancellable
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Outcome, invalid
 from agent_mail_adapter.models.receipt import Receipt
@@ -61,6 +61,7 @@ class ToolServer:
             # the event loop sit out a signal.
             _in_thread(partial(anyio.run, self._serve_stdio)).result()
         finally:
+            cancel_all()
             wait(self._writes.copy())
 
     async def _serve_stdio(self) -> None:

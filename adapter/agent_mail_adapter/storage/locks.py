@@ -14,7 +14,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
@@ -32,10 +32,10 @@ _SILENCE = 2.0
 
 
 @contextmanager
-def listening(path: str) -> Iterator[Callable[[float], None]]:
-    """Gives a `sleep` that ends when the bell rings. The caller removes the file."""
+def listening(path: str) -> Iterator[Callable[[float], bool]]:
+    """Gives a `sleep` that ends, and is true, when the bell rings. The caller removes the file."""
     with ExitStack() as cleanup:
-        sleep: Callable[[float], None] = time.sleep
+        sleep: Callable[[float], bool] = sleep_through
         if sys.platform != "win32":
             with suppress(OSError):
                 os.mkfifo(path, 0o600)
@@ -46,13 +46,17 @@ def listening(path: str) -> Iterator[Callable[[float], None]]:
         yield sleep
 
 
-def _sleep_on(pipe: int) -> Callable[[float], None]:
+def sleep_through(seconds: float) -> bool:
+    time.sleep(seconds)
+    return False
+
+
+def _sleep_on(pipe: int) -> Callable[[float], bool]:
     watcher = select.poll()
     watcher.register(pipe, select.POLLIN)
 
-    def sleep(seconds: float) -> None:
-        if watcher.poll(seconds * 1000):
-            os.read(pipe, 64)
+    def sleep(seconds: float) -> bool:
+        return bool(watcher.poll(seconds * 1000) and os.read(pipe, 4096))
 
     return sleep
 
@@ -64,7 +68,7 @@ def ring(path: str) -> None:
 
 
 def _try_lock(
-    path: str, patience: float = 0.0, sleep: Callable[[float], None] = time.sleep
+    path: str, patience: float = 0.0, sleep: Callable[[float], object] = time.sleep
 ) -> sqlite3.Connection | None:
     give_up = time.monotonic() + patience
     connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
@@ -83,7 +87,28 @@ def _try_lock(
         sleep(_POLL_AT_HEAD)
 
 
-def _remove(path: str) -> None:
+@contextmanager
+def held(path: str) -> Iterator[None]:
+    """Lock a new file that only `is_held` looks at, to show that this process lives."""
+    if not (connection := _try_lock(path, _SILENCE)):
+        raise TimeoutError(f"{path} stayed locked")
+    with closing(connection):
+        yield
+
+
+def is_held(path: str) -> bool:
+    """By reading, so that two who ask do not take each other for the holder."""
+    if not os.path.exists(path):
+        return False
+    with closing(sqlite3.connect(path, timeout=0)) as connection:
+        try:
+            connection.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
+
+
+def remove(path: str) -> None:
     with suppress(OSError):
         os.remove(path)
 
@@ -103,7 +128,7 @@ def _dropped(folder: str, ticket: str) -> bool:
             if not (unowned := _try_lock(path)):
                 return False
             unowned.close()
-        _remove(path + _BELL)
+        remove(path + _BELL)
         os.remove(path)
         return True
     return False
@@ -113,8 +138,8 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
     ticket = f"{time.time_ns():020}-{os.urandom(4).hex()}{_TICKET}"
     with ExitStack() as waiting:
         path = private_file(folder, ticket)
-        waiting.callback(_remove, path)
-        waiting.callback(_remove, path + _BELL)
+        waiting.callback(remove, path)
+        waiting.callback(remove, path + _BELL)
         sleep = waiting.enter_context(listening(path + _BELL))
         if presence := _try_lock(path):
             waiting.callback(presence.close)
@@ -125,8 +150,8 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
                 os.utime(path)
             ahead = [other for other in _tickets(folder) if other < ticket]
             if not ahead:
-                if held := _try_lock(lock, min(_LONGEST_POLL, remaining), sleep):
-                    return held
+                if taken := _try_lock(lock, min(_LONGEST_POLL, remaining), sleep):
+                    return taken
                 continue
             if ahead[0] != head:
                 head, head_since = ahead[0], time.monotonic()
@@ -147,11 +172,11 @@ def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
     folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
     lock = private_file(folder, _LOCK)
     at_once = None if _tickets(folder) else _try_lock(lock)
-    held = at_once or _queue(folder, lock, deadline)
+    taken = at_once or _queue(folder, lock, deadline)
     try:
         yield at_once is None
     finally:
-        held.close()
+        taken.close()
         with suppress(OSError):
             for ticket in _tickets(folder)[:1]:
                 ring(os.path.join(folder, ticket + _BELL))

@@ -155,7 +155,7 @@ def test_a_lease_that_may_have_been_swept_is_listed_before_its_release(warm, pro
     ends(receipt, "degraded" if fault is drop_request else "ok")
     assert ids(receipt.released) == ([] if fault is drop_request else [kept])
     assert ids(receipt.left) == ids_live(warm)[1:]
-    status = ends(warm.green.status())
+    status = ends(warm.green.status(full=True))
     assert (ids(status.lost), ids(status.released)) == ([swept], ids(receipt.released))
 
 

@@ -1,0 +1,103 @@
+"""A caller that leaves before its call ends: by cancellation, Ctrl-C, or its process's end."""
+
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import TypeVar
+
+from agent_mail_adapter.engine.call import Call
+
+_T = TypeVar("_T")
+
+IS_CANCELLED: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
+"""Whether the caller has stopped waiting."""
+
+
+class _Errand:
+    """Work in another thread, whose caller may leave before it has heard the result."""
+
+    def __init__(self) -> None:
+        self.is_cancelled = self._is_done = self.is_undoable = False
+        self.undoings: deque[Callable[[], object]] = deque()
+
+    def run(self, work: Callable[[], _T]) -> _T:
+        _ERRAND.set(self)
+        IS_CANCELLED.set(lambda: self.is_cancelled)
+        try:
+            return work()
+        finally:
+            self._is_done = True
+            if self.is_cancelled:
+                self._undo()
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        if self._is_done and self.undoings:
+            threading.Thread(target=self._undo, name="ama undoing").start()
+
+    def _undo(self) -> None:
+        with suppress(IndexError):  # Both threads may come here, and each undoing is popped once.
+            while True:
+                self.undoings.pop()()
+
+
+_ERRAND: ContextVar[_Errand | None] = ContextVar("errand", default=None)
+_UNDER_WAY: set[_Errand] = set()
+
+
+@contextmanager
+def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
+    """The work, for another thread to do. If the block is cancelled, any wait in it ends."""
+    errand = _Errand()
+    _UNDER_WAY.add(errand)
+    try:
+        yield partial(errand.run, work)
+    except BaseException:
+        errand.cancel()
+        raise
+    finally:
+        _UNDER_WAY.discard(errand)
+    if errand.is_cancelled and errand.is_undoable:  # By `cancel_all`, so its result is not true.
+        raise InterruptedError("The call was cancelled, as this process is ending.")
+
+
+def cancel_all() -> None:
+    """For a process that is about to end, and so will answer nobody."""
+    for errand in _UNDER_WAY.copy():
+        errand.cancel()
+
+
+def undo_if_unheard(call: Call, undo: Callable[[], object]) -> None:
+    """Run `undo` after the call's receipt, if the caller was interrupted or cancelled by then."""
+
+    def after_receipt(interruption: object, *_: object) -> None:
+        if interruption:
+            undo()
+
+    call.cleanup.push(after_receipt)
+    if errand := _ERRAND.get():
+        errand.is_undoable = True
+        errand.undoings.append(undo)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block ends. Only the main thread gets them."""
+    caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+
+    def pass_on() -> None:
+        if caught:
+            signal.raise_signal(caught[0])
+
+    with ExitStack() as restoring:
+        restoring.callback(pass_on)
+        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+            if callable(handler := signal.getsignal(number)):
+                restoring.callback(signal.signal, number, handler)
+                signal.signal(number, lambda number, _: caught.append(number))
+        yield

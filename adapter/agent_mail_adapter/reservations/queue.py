@@ -1,0 +1,212 @@
+"""Whose turn it is among this host's waiters, and which waits can never end.
+
+A caller stands behind each earlier waiter that wants an overlapping path, unless that waiter is
+itself waiting for a reservation of the caller, directly or through others: the caller must be able
+to finish. So a place in the queue never closes a cycle. Only waiting for a holder can, and then the
+latest waiter in the cycle is the one that gives up.
+
+A position rests on the ledger and on earlier places alone, so all callers work out the same ones.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Unpack
+
+from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import moment, spoken_time
+from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.standing import Standing, standing_of
+from agent_mail_adapter.storage.places import Place, Places
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
+
+
+class Link(NamedTuple):
+    """One wait in a chain of them."""
+
+    waiter: Place
+    obstacle: Reservation | Place
+
+
+class Position(NamedTuple):
+    standing: Standing
+    clashes: list[Clash]
+    """Those of the standing, and what makes the server withhold a path."""
+    ahead: list[tuple[Place, str]]
+    """Each earlier waiter that goes first, with a path of the caller's that it wants."""
+    cycle: list[Link]
+    passes: list[Link]
+    """The waits for the caller, by which it may go before earlier waiters."""
+    earlier: list[Place]
+
+    def is_blocked(self) -> bool:
+        return bool(self.clashes or self.ahead)
+
+
+def waiters(site: Site) -> list[Place]:
+    return Places(site.memory, site.call.home).present()
+
+
+def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bool) -> str | None:
+    """The first of these paths that cannot be had along with what the waiter wants."""
+    from agent_mail_adapter.patterns import PatternSet
+
+    if not (exclusive or place.exclusive):
+        return None
+    wanted = PatternSet(place.paths, visit.paths.tree(), roots=visit.paths.roots)
+    return next(filter(wanted.overlapping, paths), None)
+
+
+def _is_of(place: Place, agent: str) -> bool:
+    return place.agent.lower() == agent.lower()
+
+
+class Queue:
+    """As one caller finds it. A caller that has no place yet comes last."""
+
+    def __init__(self, visit: Visit, own: Place) -> None:
+        self._visit, self._own = visit, own
+        self._earlier = [
+            place
+            for place in waiters(visit)
+            if not own.order or (place.order, place.id) < (own.order, own.id)
+        ]
+        self._ledger: Ledger | None = None
+        self._positions: dict[str, Position] = {}
+
+    def position(self, ledger: Ledger) -> Position:
+        if ledger is not self._ledger:
+            self._ledger, self._positions = ledger, {}
+        return self._position(ledger, self._own, self._earlier)
+
+    def deciding(self, ledger: Ledger) -> list[Reservation]:
+        """The reservations that the caller's position rests on."""
+        position = self.position(ledger)
+        obstacles = (link.obstacle for link in (*position.cycle, *position.passes))
+        return [
+            *position.standing.reservations(),
+            *(clash.reservation for clash in position.clashes),
+            *(each for each in obstacles if isinstance(each, Reservation)),
+        ]
+
+    def _standing(self, ledger: Ledger, place: Place) -> Standing:
+        agent, exclusive = place.agent, place.exclusive
+        if place.ttl_seconds:
+            until = self._visit.backend.now() + place.ttl_seconds
+            return standing_of(ledger, agent, place.paths, exclusive, until)
+        clashes = [
+            Clash(path, *rival)
+            for path in place.paths
+            for rival in ledger.in_the_way(path, agent, exclusive=exclusive)
+        ]
+        return Standing({}, [], clashes)
+
+    def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> Position:
+        if place.id in self._positions:
+            return self._positions[place.id]
+        standing = self._standing(ledger, place)
+        withholding = (each for each in ledger.reservations if each.id in place.withheld_by)
+        clashes = standing.clashes or [Clash(place.paths[0], each, None) for each in withholding]
+        missing = [path for path in place.paths if path not in standing.held]
+        position = Position(standing, clashes, [], [], [], earlier)
+        for other in earlier:
+            if not other.ttl_seconds or _is_of(other, place.agent):
+                continue
+            if path := wanted_by(self._visit, other, missing, exclusive=place.exclusive):
+                if chain := self._chain(ledger, [other], place.agent, earlier):
+                    position.passes.extend(chain)
+                else:
+                    position.ahead.append((other, path))
+        for held in dict.fromkeys(clash.reservation for clash in clashes):
+            holders_places = [other for other in earlier if held.of(other.agent)]
+            if chain := self._chain(ledger, holders_places, place.agent, earlier):
+                position.cycle.extend([Link(place, held), *chain])
+                break
+        self._positions[place.id] = position
+        return position
+
+    def _chain(
+        self, ledger: Ledger, starts: list[Place], agent: str, among: list[Place]
+    ) -> list[Link]:
+        """The shortest chain of waits from one of these places to a reservation of the agent."""
+        if not ledger.of(agent):  # As with most waiters, which keeps a long queue cheap.
+            return []
+        reached = {place.id for place in starts}
+        chains: deque[tuple[Place, list[Link]]] = deque((place, []) for place in starts)
+        while chains:
+            place, chain = chains.popleft()
+            position = self._position(ledger, place, among[: among.index(place)])
+            if position.cycle:  # It is about to give up.
+                continue
+            onward: list[tuple[Place, Reservation | Place]] = []
+            for _, held, _ in position.clashes:
+                if held.of(agent):
+                    return [*chain, Link(place, held)]
+                onward += [(other, held) for other in among if held.of(other.agent)]
+            for other, obstacle in (*onward, *((other, other) for other, _ in position.ahead)):
+                if other.id not in reached:
+                    reached.add(other.id)
+                    chains.append((other, [*chain, Link(place, obstacle)]))
+        return []
+
+
+def shown(places: Iterable[Place], among: Sequence[Place]) -> "list[typed.Waiting]":
+    def waits_for(place: Place) -> list[str]:
+        ahead = (other.agent for other in among if other.id in place.ahead)
+        return list(dict.fromkeys([*(agent for _, agent in place.holders), *ahead]))
+
+    return [
+        {
+            "agent": place.agent,
+            "paths": place.paths,
+            "exclusive": place.exclusive,
+            "reason": place.reason,
+            "waits_for": waits_for(place),
+            "since": moment(place.since),
+            "until": moment(place.until),
+        }
+        for place in places
+    ]
+
+
+def _spoken(link: Link) -> str:
+    waiter, obstacle = link
+    if isinstance(obstacle, Place):
+        return f"{waiter.agent} is queued behind {obstacle.agent}"
+    return f"{waiter.agent} waits for {obstacle.agent}'s {obstacle.path} (id {obstacle.id})"
+
+
+def refusal(
+    visit: Visit, position: Position, advice: str, *, is_waiting: bool, **fields: Unpack[Fields]
+) -> Verdict:
+    """For a caller that is blocked. `advice` is for one that a holder blocks."""
+    ahead = [place for place, _ in position.ahead]
+    in_cycle = [link.waiter for link in position.cycle[1:]]
+    fields["waiting"] = shown(in_cycle or ahead, position.earlier) or None
+    names = listed(dict.fromkeys(place.agent for place in ahead))
+    if not position.clashes:
+        first, path = position.ahead[0]
+        return Verdict(
+            Outcome.CONFLICT,
+            "queued_behind",
+            f"You are behind {names} in this host's queue, where {first.agent} has waited since "
+            f"{spoken_time(first.since)} for paths that overlap {path}; nothing was reserved, so "
+            "wait in turn, or take other work.",
+            **fields,
+        )
+    code: Code = "overlap" if position.standing.clashes else "withheld"
+    if position.cycle:
+        code = "deadlock" if is_waiting else code
+        advice = (
+            f"waiting for it would never end, as {', and '.join(map(_spoken, position.cycle[1:]))}"
+            "; release that, then ask for all of your paths in one call"
+        )
+    verdict = conflict(visit, code, position.clashes, advice, **fields)
+    if ahead and not position.cycle:
+        verdict.summary += f" You are also behind {names} in this host's queue."
+    return verdict
