@@ -42,7 +42,7 @@ class GateTerms(Value):
     ] = Field(
         (),
         max_length=1000,
-        description="Check only these message and recipient pairs; NAME may be NAME@/abs/project.",
+        description="Only these message and recipient pairs; NAME may be NAME@/abs/project.",
     )
 
 

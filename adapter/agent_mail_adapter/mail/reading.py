@@ -41,7 +41,7 @@ class InboxRequest(AgentRequest):
     unread: Flag = Field(False, description="Only unread mail.")
     mark_read: Flag = Field(False, description="Mark what is shown as read.")
     after: Annotated[int | None, Option(metavar="N")] = Field(
-        None, ge=0, description="Only messages with a higher id, oldest first."
+        None, ge=0, description="Only higher ids, oldest first."
     )
     limit: Limit = Field(100, description="At most this many.")
 

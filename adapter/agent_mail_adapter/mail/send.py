@@ -54,16 +54,16 @@ class _Letter(Value):
     thread: Annotated[Thread, Option(metavar="T")] = Field(description="Such as the issue id.")
     to_all: Flag = Field(False, description="To all other agents.")
     to: Annotated[Names, Option(metavar="NAME")] = Field(
-        (), validate_default=True, description="Registered recipients: NAME, or NAME@/abs/project."
+        (), validate_default=True, description="NAME, or NAME@/abs/project."
     )
     cc: Annotated[Names, Option(metavar="NAME")] = Field(
         (), description="They owe acknowledgements too."
     )
     body: Annotated[Body, Option(from_file="--body-file")] = Field(description="Markdown text.")
-    ack_required: Flag = Field(False, description="Ask each recipient to acknowledge.")
-    importance: Importance = Field("normal", description="High and urgent count as urgent mail.")
+    ack_required: Flag = Field(False, description="Ask each to acknowledge.")
+    importance: Importance = Field("normal", description="High counts as urgent.")
     key: Annotated[Label | None, Option(metavar="K")] = Field(
-        None, description="A repeat returns the first message, and sends nothing."
+        None, description="A repeat with it sends nothing."
     )
 
     @field_validator("to")

@@ -15,7 +15,7 @@ ROWS = (
         "reply",
         "mail.send:ReplyRequest:reply",
         "write",
-        "Answer a message on its thread, once. A reply is not an acknowledgement.",
+        "Answer a message on its thread, once. That is no acknowledgement.",
         "ama reply --thread bd-42 --message 1 --to GreenCastle --body 'Done with auth.'",
     ),
     Operation(

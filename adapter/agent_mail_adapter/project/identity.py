@@ -60,17 +60,17 @@ Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
 
 class ProfileTerms(Value):
     program: Annotated[Program, Option(metavar="P")] = Field(description="Such as claude-code.")
-    model: Annotated[Label, Option(metavar="M")] = Field(description="The model behind the agent.")
+    model: Annotated[Label, Option(metavar="M")] = Field(description="Such as opus.")
     task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
     worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
-        None, description="The worktree it writes in, for hooks that have no AGENT_NAME."
+        None, description="Where it writes, for hooks without AGENT_NAME."
     )
 
 
 class RegisterRequest(ProfileTerms, Request):
     needs_a_name: ClassVar[bool] = True
 
-    generate_name: Flag = Field(False, description="Let the server pick a new name.")
+    generate_name: Flag = Field(False, description="Let the server pick one.")
 
     @model_validator(mode="after")
     def _named_or_generated(self) -> Self:
