@@ -3,13 +3,14 @@ import os
 import platform
 import sys
 
-from tests.benchmarks import calls, journal, load
+from tests.benchmarks import calls, handover, journal, load
 from tests.support.team import CHECKOUT
 
 PARTS = {
     "targets": calls.targets,
     "large": calls.large_repository,
     "agents": load.agents,
+    "handover": handover.earlier_holders,
     "journal": journal.long_journal,
     "matrix": calls.matrix,
 }

@@ -292,6 +292,23 @@ def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, gree
     }
 
 
+def test_what_lay_in_the_worktree_before_is_not_the_holders(blue, green, monkeypatch):
+    monkeypatch.setattr("agent_mail_adapter.project.missing_work._TICK", 0)
+    (blue.top / "src/notes.txt").write_text("old\n")
+    blue.edit("line 3", "blue 3")
+    blue.held("src/", FILE)
+    assert green.behind("src/") == [(FILE, "BlueLake", None, "blue")]
+
+
+def test_a_holder_that_never_released_and_named_the_main_checkout(office, blue, green):
+    team = office.team
+    ends(team.blue.register(program="pytest", model="none", worktree=blue.top))
+    ends(hold(team.blue, FILE))
+    commit = blue.change()
+    team.plain("release_file_reservations", agent_name=blue.agent)
+    assert [each.commit for each in ends(hold(green.client, FILE)).behind] == [commit]
+
+
 def test_each_holder_in_a_chain_is_named_for_its_own_work(office, blue, green):
     blue.held()
     first = blue.change()

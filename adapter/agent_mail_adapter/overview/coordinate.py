@@ -148,11 +148,13 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
     if last.outcome is Outcome.OK:
         done = listed(dict.fromkeys(step.operation for step in steps), 7)
         summary = f"Every step was ok: {done}."
-        unsure = next((step for step in steps if step.code == "behind_unknown"), None)
-        call.not_observed += unsure.not_observed if unsure else ()
+        call.not_observed += (note for step in steps for note in step.not_observed)
+        is_unsure = any(step.code == "behind_unknown" for step in steps)
         if "behind" in carried:
             summary += " Your worktree lacks the work in behind; bring that in before you edit."
-        return Verdict(Outcome.OK, unsure.code if unsure else None, summary, steps=steps, **carried)
+        return Verdict(
+            Outcome.OK, "behind_unknown" if is_unsure else None, summary, steps=steps, **carried
+        )
     call.not_observed += last.not_observed
     summary = f"Stopped at {last.operation}: {last.summary}"
     return Verdict(last.outcome, last.code, summary, steps=steps, **carried)

@@ -4,9 +4,12 @@ A trial merge would not do: it conflicts for ever where a conflict was once reso
 """
 
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from itertools import pairwise
 
 from agent_mail_adapter.project.git_history import ABSENT, Change, History, Version
+
+_MOST_LINES_TO_DIFF = 20_000
 
 
 def _pairs(lines: Sequence[bytes]) -> set[tuple[bytes | None, bytes | None]]:
@@ -14,24 +17,47 @@ def _pairs(lines: Sequence[bytes]) -> set[tuple[bytes | None, bytes | None]]:
 
 
 def has_edit(old: bytes, new: bytes, text: bytes) -> bool:
-    """Whether `text` has the lines that the edit brought, and not those that it took away.
-
-    Pairs of neighbouring lines show where that happened, and show lines that only moved.
-    """
-    if any(b"\0" in each for each in (old, new, text)):
-        return new in (old, text)
+    """Whether `text` has the edit from `old` to `new`."""
     before, after, found = old.splitlines(), new.splitlines(), text.splitlines()
-    if before == after:
+    if before == after or any(b"\0" in each for each in (old, new, text)):
         return new in (old, text)
-    brought, taken = set(after) - set(before), set(before) - set(after)
-    if not brought.issubset(found) or not taken.isdisjoint(found):
+    if found in (before, after):
         return found == after
-    joined, parted = _pairs(after) - _pairs(before), _pairs(before) - _pairs(after)
-    if brought or taken:
-        return parted.isdisjoint(_pairs(found))
-    if joined or parted:
-        return joined <= _pairs(found) and parted.isdisjoint(_pairs(found))
-    return found == after
+    if not set(after) - set(before) <= set(found):
+        return False
+    return _has_lines(before, after, found) or _has_hunks(before, after, found)
+
+
+def _has_lines(before: list[bytes], after: list[bytes], found: list[bytes]) -> bool:
+    """For a text with the new lines, whatever stands beside them: is all gone that should be?
+
+    Pairs of neighbouring lines show where the edit was, and show lines that only moved.
+    """
+    taken, parted = set(before) - set(after), _pairs(before) - _pairs(after)
+    is_telling = set(before) != set(after)
+    return is_telling and taken.isdisjoint(found) and parted.isdisjoint(_pairs(found))
+
+
+def _has_hunks(before: list[bytes], after: list[bytes], found: list[bytes]) -> bool:
+    """For lines that occur all over a file, such as blank ones, only their context tells."""
+    if max(len(before), len(after)) > _MOST_LINES_TO_DIFF:
+        return False
+    old, new, text = map(_between_ends, (before, after, found))
+    whole_new, whole_text = _joined(new), _joined(text)
+    for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes():
+        was, now = _joined(old[hunk[0][1] : hunk[-1][2]]), _joined(new[hunk[0][3] : hunk[-1][4]])
+        is_there = whole_text.count(now) >= whole_new.count(now)
+        if not is_there or whole_text.count(was) > whole_new.count(was):
+            return False
+    return True
+
+
+def _between_ends(lines: list[bytes]) -> list[bytes]:
+    return [b"\0", *lines, b"\0"]
+
+
+def _joined(lines: list[bytes]) -> bytes:
+    return b"".join(b"\r" + line + b"\n" for line in lines)
 
 
 def is_in(history: History, change: Change, versions: Sequence[Version]) -> bool:

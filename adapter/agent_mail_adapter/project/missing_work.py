@@ -13,6 +13,8 @@ from agent_mail_adapter.project.reflogs import Worktree
 from agent_mail_adapter.project.stays import Stay
 
 _LOCAL = "refs/heads/"
+# The clock that dates files lags by up to this.
+_TICK = 0.02
 
 
 class Holder(NamedTuple):
@@ -69,7 +71,7 @@ class Comparison:
             return []
         found, branch = [], worktree.branch()
         for file, change in History(folder, self._pathspecs, self._deadline).uncommitted().items():
-            if last := next((each for each in holders if each.patterns_over(file)), None):
+            if last := next((each for each in holders if _left(each, folder, file)), None):
                 found.append(Work(file, last.stay.agent, change, None, branch, folder))
         return self._lacked(found)
 
@@ -150,6 +152,19 @@ class Comparison:
             if not is_in(self._mine, work.change, now)
             and not was_brought(self._mine, work.change, work.drafts, edits)
         ]
+
+
+def _left(holder: Holder, folder: str, file: str) -> bool:
+    """A change from before the holder came is not its work, unless it named that very file."""
+    if not (patterns := holder.patterns_over(file)):
+        return False
+    path = os.path.join(folder, file)
+    if not os.path.lexists(path) or any(f"/{each}".endswith(f"/{file}") for each in patterns):
+        return True
+    changed = os.lstat(path).st_ctime
+    return changed >= (
+        int(holder.stay.since) if changed.is_integer() else holder.stay.since - _TICK
+    )
 
 
 def _by_file(

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
@@ -51,15 +51,14 @@ class Stay(NamedTuple):
             else self.commits
         )
 
-    def near(self, starts: Collection[str]) -> list[str]:
-        """The patterns that may share a path with one that starts in one of these ways."""
-        starts = tuple(starts)
-        stems = {start[:length] for start in starts for length in range(len(start))}
-        return [
-            pattern
-            for pattern, (_, own) in self.patterns.items()
-            if any(each in stems or each.startswith(starts) for each in own)
-        ]
+    def near(self, is_near: Callable[[str], bool]) -> list[str]:
+        return [name for name, (_, own) in self.patterns.items() if any(map(is_near, own))]
+
+
+def near_to(starts: Collection[str]) -> Callable[[str], bool]:
+    """Two patterns can share a path only if the start of one starts that of the other."""
+    whole, stems = tuple(starts), {start[:end] for start in starts for end in range(len(start))}
+    return lambda start: start in stems or start.startswith(whole)
 
 
 def _stay(stored: list[Any]) -> Stay:
@@ -105,12 +104,12 @@ def _to_continue(
     stays: Iterable[Stay], agent: str, worktree: Worktree, starts: Collection[str]
 ) -> Stay | None:
     """None once another has held these paths in the worktree: a commit is the last holder's."""
-    here = (agent.lower(), worktree.branch())
+    here, is_near = (agent.lower(), worktree.branch()), near_to(starts)
     for stay in stays:
         if stay.worktree.is_same(worktree):
             if (stay.agent.lower(), stay.branch) == here:
                 return stay
-            if stay.near(starts):
+            if stay.near(is_near):
                 break
     return None
 

@@ -56,7 +56,9 @@ def check(visit: Visit, request: CheckRequest) -> Verdict:
     if request.stop_if_behind and verdict.outcome is Outcome.OK:
         handover.stop_if_behind(visit, paths)
         return verdict
-    return handover.told(visit, paths, verdict)
+    if verdict.outcome is Outcome.CONFLICT:
+        return verdict
+    return handover.told(visit, handover.find(visit, paths), verdict)
 
 
 def check_files(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
 
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import PatternSet, literal
 from agent_mail_adapter.project import stays
@@ -81,9 +82,10 @@ def compare(
 
     holders, pathspecs = _holders(visit, paths, near), _pathspecs(visit, starts)
     recorded = {id_ for stay in (*every, *(each.stay for each in holders)) for id_ in stay.commits}
+    deadline = Deadline(visit.call.deadline.remaining() / 2)  # The call may have more to do.
     for in_repository in _grouped(holders, lambda worktree: worktree.common_dir):
         common_dir = in_repository[0].stay.worktree.common_dir
-        comparison = Comparison(caller, common_dir, pathspecs, visit.call.deadline)
+        comparison = Comparison(caller, common_dir, pathspecs, deadline)
         ask(partial(comparison.committed, recorded=recorded), in_repository)
         for in_worktree in _grouped(in_repository, lambda each: f"{each.git_dir}{each.stamp}"):
             ask(comparison.uncommitted, in_worktree)

@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, refused
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.project import stays
 from agent_mail_adapter.project.reflogs import Worktree
@@ -39,8 +40,11 @@ def _worktree(visit: Visit) -> Worktree | None:
 
 def note(visit: Visit, patterns: Iterable[str]) -> None:
     """The caller holds these patterns, or is about to: it may be killed before it hears so."""
-    if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
-        stays.note(visit, visit.me().name, worktree, starts)
+    try:
+        if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
+            stays.note(visit, visit.me().name, worktree, starts)
+    except PermissionError as error:
+        visit.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
 
 
 def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
@@ -50,7 +54,8 @@ def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
         for stay in stays.load(visit)
         if any(each.of(stay.agent) and each.path in stay.patterns for each in reservations)
     )
-    stays.catch_up(visit, ended, held=True)
+    with suppress(OSError):  # It must not hold up a release, and the next holder is told of it.
+        stays.catch_up(visit, ended, held=True)
 
 
 def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Stay]) -> list[Stay]:
@@ -67,13 +72,21 @@ def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Stay]) -> list[St
 
 def find(visit: Visit, paths: Sequence[str]) -> Finding:
     """What earlier holders did on these paths, and the caller's worktree lacks."""
+    try:
+        return _find(visit, paths)
+    except OSError as error:
+        return Finding(failures=[f"Whether your worktree has earlier holders' work ({error})."])
+
+
+def _find(visit: Visit, paths: Sequence[str]) -> Finding:
     if not paths or not (caller := _worktree(visit)):
         return Finding()
     every = stays.load(visit)
     if not (others := _elsewhere(visit, caller, every)):
         return Finding()
     starts = {start for each in _starts(visit, paths).values() for start in each}
-    if not (near := [(stay, found) for stay in others if (found := stay.near(starts))]):
+    is_near = stays.near_to(starts)
+    if not (near := [(stay, found) for stay in others if (found := stay.near(is_near))]):
         return Finding()
     from agent_mail_adapter.reservations.earlier_work import compare
 
@@ -142,11 +155,8 @@ def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
         raise degraded("behind_unknown", summary)
 
 
-def told(visit: Visit, paths: Sequence[str], verdict: Verdict) -> Verdict:
-    """The verdict, with what the caller's worktree lacks if it may go on to edit."""
-    if verdict.outcome not in (Outcome.OK, Outcome.NOT_HELD):
-        return verdict
-    finding = find(visit, paths)
+def told(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
+    """The verdict, with what the caller's worktree lacks."""
     verdict.fields |= _fields(visit, finding)
     if finding.work:
         verdict.summary += f" {_sentence(finding.work)}; bring that in before you edit."
@@ -167,8 +177,8 @@ def news_before_edit(visit: Visit, names: Sequence[str]) -> str:
     agent = (visit.call.agent or visit.repository.top).lower()
     work = {_digest(agent, w.file, w.agent, w.commit or w.folder): w for w in finding.work}
     failures = {_digest(agent, failure): failure for failure in finding.failures}
-    heard = visit.memory.get(_TOLD) or []
-    if not (new := [key for key in (*work, *failures) if key not in set(heard)]):
+    heard = dict.fromkeys(visit.memory.get(_TOLD) or ())
+    if not (new := [key for key in (*work, *failures) if key not in heard]):
         return ""
     visit.memory.set(_TOLD, [*heard, *new][-max(_MOST_TOLD, len(new)) :])
     lines = [f"Not observed: {failures[key]}" for key in new if key in failures]

@@ -150,8 +150,10 @@ def take(visit: Visit, request: ReserveRequest, waiter: Waiter | None) -> Verdic
         held = list(standing(ledger).held.values())
         if held_ids:
             report_renewals(visit, held_ids)
+    # First, so that the time that git takes is not counted as time left.
+    finding = handover.find(visit, () if request.stop_if_behind else paths)
     granted = _granted(visit, request, ledger, held, list(before.held.values()), len(paths))
-    return granted if request.stop_if_behind else handover.told(visit, paths, granted)
+    return handover.told(visit, finding, granted)
 
 
 def _leftovers(
