@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from agent_mail_adapter.storage.repository import Repository
 
-_WRITTEN = re.compile(r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):")
-_COPIED = re.compile(r"[^:]*\((pick|edit)\):")
-_ENTRY = re.compile(r"^\w+ (\w+) .*?<(.*?)> (\d+) [-+]\d+\t?(.*)$", re.MULTILINE)
+# Not compiled here, as most calls read no entry.
+_WRITTEN = r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):"
+_COPIED = r"[^:]*\((pick|edit)\):"
+_ENTRY = r"(?m)^\w+ (\w+) .*?<(.*?)> (\d+) [-+]\d+\t?(.*)$"
 
 
 def _text(*path: str) -> str:
@@ -84,8 +85,12 @@ class Worktree(NamedTuple):
         names = (
             n for p in patterns for n in glob.glob(p, root_dir=self.common_dir, recursive=True)
         )
-        entries = (each for name in names for each in _ENTRY.findall(_text(self.common_dir, name)))
-        return {new for new, _, _, why in entries if _WRITTEN.match(why) or _COPIED.match(why)}
+        entries = (
+            each for name in names for each in re.findall(_ENTRY, _text(self.common_dir, name))
+        )
+        return {
+            new for new, _, _, why in entries if re.match(_WRITTEN, why) or re.match(_COPIED, why)
+        }
 
 
 def end_of(log: str) -> str:
@@ -94,7 +99,7 @@ def end_of(log: str) -> str:
 
 
 def email_at(mark: str) -> str | None:
-    return entry[2] if (entry := _ENTRY.match(mark)) else None
+    return entry[2] if (entry := re.match(_ENTRY, mark)) else None
 
 
 def written_after(log: str, mark: str) -> list[str]:
@@ -102,10 +107,10 @@ def written_after(log: str, mark: str) -> list[str]:
     since = 0
     if mark and mark in log:
         log = log.partition(mark)[2]
-    elif entry := _ENTRY.match(mark):  # Git has expired that entry.
+    elif entry := re.match(_ENTRY, mark):  # Git has expired that entry.
         since = int(entry[3])
     return [
         new
-        for new, _, time, why in _ENTRY.findall(log)
-        if int(time) >= since and _WRITTEN.match(why)
+        for new, _, time, why in re.findall(_ENTRY, log)
+        if int(time) >= since and re.match(_WRITTEN, why)
     ]
