@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.audit.report.timeline import subjects
+from agent_mail_adapter.admin.table import OPERATIONS
+from agent_mail_adapter.audit.report.timeline import ADMIN_OPERATIONS, subjects
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.storage import database
@@ -136,6 +137,22 @@ def test_an_id_that_a_restore_gave_out_again_names_another_message(project):
     acks = [(message["subject"], message["entries"]) for message in data["messages"]]
     assert acks == [("Hi", [1, 2]), ("Hi", [3]), ("Kept", [4, 9])]
     assert [each["end"] for each in data["reservations"]] == ["released", "expired"]
+
+
+def test_a_persons_post_and_an_acknowledgement_made_elsewhere(one_team):
+    team = one_team
+    letter = {"thread": "bd-1", "subject": "Stop", "body": "Now.", "ack_required": True}
+    sent = ends(team.client().post(by="operator", to=[team.blue.agent], **letter)).message
+    team.plain("acknowledge_message", agent_name="BlueLake", message_id=sent.id)
+    ends(team.blue.inbox())
+    [message] = drawn(team.repo)["messages"]
+    assert message["sent_here"]
+    assert [(ack["recipient"], ack["exact"]) for ack in message["acks"]] == [("BlueLake", False)]
+
+
+def test_every_admin_operation_is_drawn_as_one():
+    """The report may not import their table."""
+    assert {name.split()[0] for name in OPERATIONS} == ADMIN_OPERATIONS
 
 
 def test_admin_degraded_and_killed_calls_stand_out(project):

@@ -165,7 +165,7 @@ class Acknowledgement:
     at: float
     entry: int
     exact: bool
-    """Made by this entry's call, where a gate only proves that it had happened by then."""
+    """Made by this entry's call, where a gate or an inbox only proves that it had happened by then."""
 
 
 @dataclass
@@ -206,12 +206,15 @@ class Messages:
             message = self._by_id[ledger, mail.id] = self._all.setdefault(identity, first)
             reader = [receipt.agent] if receipt.operation == "inbox" and receipt.agent else []
             message.to = list(dict.fromkeys((*message.to, *mail.to, *mail.cc, *reader)))
-            is_send = receipt.operation in ("send", "reply") and receipt.outcome == "ok"
+            is_send = receipt.operation in ("send", "reply", "post") and receipt.outcome == "ok"
             earlier = self._unplaced.pop((ledger, mail.id), [])
             if is_send and receipt.code != "already_sent":
                 message.at, message.entries, message.sent_here = at, [seq], True
                 began = receipt.started_at.timestamp()
                 earlier = [(pair, ack) for pair, ack in earlier if ack.at >= began]
+            if mail.acknowledged and receipt.agent and receipt.operation != "ack":
+                pair = Pending(message=mail.id, recipient=receipt.agent)
+                earlier.append((pair, Acknowledgement(receipt.agent, at, seq, exact=False)))
             for pair, ack in earlier:
                 self._place(ledger, pair, ack)
         for pair in receipt.acknowledged:

@@ -104,7 +104,7 @@ for (const subject of [...data.reservations, ...data.messages]) {
 // A send or an acknowledgement is drawn as its message, and not a second time as a call.
 const isDrawnAsMessage = (call) =>
   call.kind === "call" &&
-  ["send", "reply", "ack"].includes(call.operation) &&
+  ["send", "reply", "post", "ack"].includes(call.operation) &&
   call.subjects.some((subject) => subject.kind === "message");
 const everything = [...data.reservations, ...data.messages, ...data.calls]
   .filter((item) => !isDrawnAsMessage(item))

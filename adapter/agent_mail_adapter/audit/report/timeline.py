@@ -22,8 +22,9 @@ _WORD_ONWARD = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z0-9][A-Za-z0-9._-]*))")
 ADMIN_OPERATIONS = frozenset(
     {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
     | {"guard-install", "guard-uninstall", "grant", "set-key", "prune", "evict"}
+    | {"setup", "retire-agent"}
 )
-_MAIL_OPERATIONS = ("send", "reply", "ack")
+_MAIL_OPERATIONS = ("send", "reply", "post", "ack")
 _KINDS = {"conflict": "conflict", "ownership_conflict": "conflict"}
 _KINDS |= dict.fromkeys(("degraded", "unavailable"), "degraded")
 _KINDS |= dict.fromkeys(("refused", "invalid", "not_held"), "refused")
