@@ -165,7 +165,7 @@ class Acknowledgement:
     at: float
     entry: int
     exact: bool
-    """Made by this entry's call, where a gate or an inbox only proves that it had happened by then."""
+    """Made by this entry's call. A gate or an inbox only proves that it had happened by then."""
 
 
 @dataclass
