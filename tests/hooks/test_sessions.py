@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.hooks.sessions import Session, set_up
 from tests.support import proxy as faults
@@ -134,6 +135,34 @@ def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(o
         told = session.news(tool_response={"bashEditDiff": {"changedFiles": changed}})
     assert 'GreenCastle holds "src/a.py"' in told
     assert "README" not in told
+
+
+def test_a_claim_does_not_overtake_a_waiter_and_its_holder_is_told_of_one(one_team):
+    team = one_team
+    set_up(team, 600)
+    with Session(team, "s1") as holder, Session(team, "s2") as late, ThreadPoolExecutor() as pool:
+        holder.edit("src/a.py")
+        waited = pool.submit(hold, team.green, "src/**", wait="1m")
+        eventually(lambda: team.client().status().waiting)
+        assert "GreenCastle" in late.edit("src/auth/login.py")
+        assert "GreenCastle" in holder.news()
+        assert holder.news() is None
+        holder.fire("SessionEnd")
+        ends(waited.result())
+
+
+def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
+    team, other = one_team, one_team.folder / "other"
+    set_up(team, 600)
+    subprocess.run(["git", "worktree", "add", "-q", other], cwd=team.repo, check=True)
+    with Session(team, "s1") as first, Session(team, "s2", folder=other) as second:
+        first.edit("src/a.py")
+        (team.repo / "src/a.py").write_text("work")
+        first.fire("SessionEnd")
+        eventually(lambda: team.live() == [])
+        assert second.edit("src/a.py") is None
+        assert names(team)[0] in second.news()
+        assert second.edit("src/a.py") is second.news() is None
 
 
 def test_the_guard_knows_who_commits(one_team):

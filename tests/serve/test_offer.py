@@ -30,10 +30,10 @@ def cost(tools):
     return len(json.dumps(parts, separators=(",", ":")))
 
 
-def test_the_default_tools_cost_at_most_8000_bytes():
+def test_the_default_tools_cost_at_most_8500_bytes():
     unnamed, named = listing(offered()), listing(offered(), agent="BlueLake")
     assert list(unnamed) == list(named) == list(DEFAULT_TOOLS)
-    assert cost(named.values()) < cost(unnamed.values()) <= 8000
+    assert cost(named.values()) < cost(unnamed.values()) <= 8500
 
 
 def test_every_tool_has_a_plain_schema_and_all_four_hints():

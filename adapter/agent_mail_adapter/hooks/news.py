@@ -12,20 +12,40 @@ from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.naming import NOTES
-from agent_mail_adapter.reservations import claims, loans, losses, promises
+from agent_mail_adapter.reservations import claims, loans, losses, notices, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage.database import transaction
 
 _TOLD, _REMINDED, _LISTED = "mail told", "reminded", "listed for news"
 _QUIET, _LONGEST_QUIET = "no news", 30.0
+_KEPT = "news for later"
 _MOST_MESSAGES = 3
 _FIRST_PAGE = 10
 _LONGEST_BODY = 200
 _LISTING_PAUSE = 10.0
 
 
+def keep_for_later(visit: Visit, text: str) -> None:
+    """Not every client shows a model what a hook says before a tool runs."""
+    with transaction(visit.call.database()):
+        me = visit.call.agent or ""
+        visit.memory.set(_KEPT, [*(visit.memory.get(_KEPT, me) or ()), text], me)
+
+
 def recent(visit: Visit) -> str:
+    me = visit.call.agent or ""
+    texts = [_from_the_server(visit)]
+    with suppress(Verdict):  # The mail counts as told.
+        texts.append(notices.news(visit))
+    if visit.memory.get(_KEPT, me):
+        with transaction(visit.call.database()):
+            texts += visit.memory.get(_KEPT, me) or ()
+            visit.memory.set(_KEPT, None, me)
+    return "\n".join(filter(None, texts))
+
+
+def _from_the_server(visit: Visit) -> str:
     """Mail and losses. While the server's history shows neither, the server is not asked."""
     me, now = visit.call.agent or "", time.time()
     held = [each for each in promises.unreleased(visit, me) if each.loss != "told"]
@@ -111,6 +131,8 @@ def standing(visit: Visit) -> str:
     """For a model that has lost its context."""
     own, owed = _own(visit), sorted(owed_by(visit, visit.me().name)[0])
     holds = f"You hold {_spoken(own)}." if own else "You hold no reservation."
+    if visit.me().is_retired:
+        holds += " You were retired; `ama register` brings you back."
     if any(claims.is_claim(visit, each) for each in own):
         holds += " Those that your edits made are released when you end."
     return " ".join([holds, *([_debts(owed)] if owed else [])])

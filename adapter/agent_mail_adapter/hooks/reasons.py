@@ -40,6 +40,8 @@ def reason_for(
             f"your turn, run `ama reserve {paths} --ttl 30m --exclusive --reason WHY --wait "
             f"5m{who}`, and release when you are done."
         )
+    if not receipt.conflicts:
+        return printable(f"This edit is blocked: {receipt.summary} Do not make it another way.")
     lines = ["This edit is blocked by another agent's reservation."]
     lines += map(_holder, receipt.conflicts[:_MOST_CONFLICTS])
     if more := receipt.conflicts[_MOST_CONFLICTS:]:

@@ -9,6 +9,7 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.hooks import news
 from agent_mail_adapter.hooks.events import Edit, edits_in
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
@@ -20,7 +21,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.reservations import claims
+from agent_mail_adapter.reservations import claims, handover
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.storage import setups
 from agent_mail_adapter.storage.repository import git
@@ -109,13 +110,21 @@ class _Judgement:
         unclaimed: Files = {}
         for (top, _), names in files.items():
             unclaimed.setdefault((top, "unclaimed"), []).extend(names)
-        judged = judge(call, asked, unclaimed, self._firing.folder, partial(self._claim, files))
+        judged = judge(call, asked, unclaimed, self._firing.folder, partial(self._passed, files))
         verdict, _, self._patterns = judged
         return verdict
 
-    def _claim(self, files: Files, visit: Visit) -> Verdict | None:
-        """The failure, if there is one."""
-        seconds, names = self._setup.claim_seconds, files.get((visit.repository.top, "held"))
+    def _passed(self, files: Files, visit: Visit) -> Verdict | None:
+        """The failure, if there is one after all."""
+        names = files.get((visit.repository.top, "held"), [])
+        if failure := self._claim(visit, names):
+            return failure
+        if missing_work := handover.news_before_edit(visit, names):
+            news.keep_for_later(visit, missing_work)
+        return None
+
+    def _claim(self, visit: Visit, names: list[str]) -> Verdict | None:
+        seconds = self._setup.claim_seconds
         # Moving a large folder is checked, but would swamp the ledger.
         if not (seconds and names) or len(names) > MAX_PATHS:
             return None

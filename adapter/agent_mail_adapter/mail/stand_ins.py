@@ -45,7 +45,7 @@ def prepare(visit: Visit, projects: list[Project]) -> None:
             raise refused(
                 "namesake",
                 f"{project.key} has its own {me.name}, whom the server would overwrite and show as "
-                "the sender, so nothing was sent; write under another name.",
+                "the sender, so nothing was sent; register a new name of your own.",
             )
     visit.memory.update(_UNLABELLED, {Party(me.name, p).address: _copied(me) for p in projects})
 

@@ -671,7 +671,7 @@ CODES_BY_SUBJECT = {
         "namesake": Row(
             "refused",
             "The other project has its own agent with the sender's name.",
-            "Write under another name.",
+            "Register a new name of your own.",
         ),
         "no_stand_in": Row(
             "refused",
