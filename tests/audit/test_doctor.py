@@ -3,6 +3,7 @@ import os
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.project.coding_clients import CLIENTS
 from agent_mail_adapter.storage import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
@@ -11,7 +12,8 @@ from tests.support.team import Team, ends
 
 
 def results(receipt):
-    return {check.name: check.result for check in receipt.checks}
+    """Without the coding clients, which are whichever this machine has."""
+    return {check.name: check.result for check in receipt.checks if check.name not in CLIENTS}
 
 
 def failed(receipt):

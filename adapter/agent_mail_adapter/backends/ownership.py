@@ -62,7 +62,7 @@ def _ports(process: psutil.Process) -> tuple[int, ...]:
 
 
 def _url(ports: tuple[int, ...], settings: dict[str, str]) -> str | None:
-    host, path = settings.get("HTTP_HOST", "127.0.0.1"), settings.get("HTTP_PATH", "/")
+    host, path = settings.get("HTTP_HOST", "127.0.0.1"), settings.get("HTTP_PATH", "/mcp/")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
     path = "/" + path.removeprefix("/")
     return f"http://{f'[{host}]' if ':' in host else host}:{ports[0]}{path}" if ports else None

@@ -4,15 +4,15 @@ import os
 import shlex
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urljoin
 
 from agent_mail_adapter.backends.capabilities import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.connect import open_backend
-from agent_mail_adapter.backends.mcp.session import bearer_token
+from agent_mail_adapter.backends.mcp.session import bearer_token, token_source
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.engine.call import Call
@@ -24,9 +24,12 @@ from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import other_ledgers, root_evidence
+from agent_mail_adapter.project.client_parts import is_installed
+from agent_mail_adapter.project.coding_clients import CLIENTS
 from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.project.protection import Off, Protection
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.storage import bindings, database, unfinished
+from agent_mail_adapter.storage import bindings, database, setups, unfinished
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
 _USUAL_PATHS = ("/mcp/", "/api/")
@@ -86,7 +89,7 @@ def check_binding(exam: Exam) -> str:
             for server in root_evidence.listeners()
         )
         hint = f"Agent Mail runs here as {running}" if running else "`ama sandbox` gives a server"
-        remedy = f"Run `{command} --storage-root DIR --url URL`; {hint}."
+        remedy = f"Run `ama-admin setup`, or `{command} --storage-root DIR --url URL`; {hint}."
         raise Fault("not_bound", failure.summary, remedy, failure.outcome) from None
     return f"Bound to the ledger {binding.project_key} through {binding.url or binding.am}."
 
@@ -149,6 +152,7 @@ def _other_path(exam: Exam, url: str) -> str:
 
 def check_token(exam: Exam) -> str:
     binding = exam.site().binding
+    source = token_source(binding)
     try:
         bearer_token(binding)
         if not binding.url:
@@ -158,12 +162,14 @@ def check_token(exam: Exam) -> str:
         if failure.code not in _TOKEN_FAULTS:
             raise Undecided("The server did not answer.") from None
         remedy = _REMEDIES.get(failure.code) or (
-            f"Set {binding.token_env} to the server's bearer token."
-            if binding.token_env
-            else f"An operator runs {_REBIND} with --token-env VAR."
+            f"Put the server's bearer token in {source}."
+            if source and source == binding.token_file
+            else f"Set {source} to the server's bearer token."
+            if source
+            else f"An operator runs {_REBIND} with --token-env VAR or --token-file FILE."
         )
         raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
-    given = f"the token in {binding.token_env}" if binding.token_env else "no token"
+    given = f"the token in {source}" if source else "no token"
     return f"The server allows reads with {given}; only a write can show that it allows writes."
 
 
@@ -311,6 +317,13 @@ def check_guard(exam: Exam) -> str:
     return check.detail
 
 
+def check_client(client: str, exam: Exam) -> str:
+    try:
+        return Protection(client, exam.repository, exam.call.home, exam.call.deadline).examine()
+    except Off as off:
+        raise Fault(off.code, off.cause, off.remedy) from None
+
+
 class Step(NamedTuple):
     name: str
     run: Callable[[Exam], str]
@@ -337,11 +350,18 @@ CHECKS = (
 )
 
 
+def _clients_set_up(exam: Exam) -> Sequence[str]:
+    found = setups.around(setups.load(exam.call.home), exam.repository.top)
+    return found[0].clients if found else ()
+
+
 def doctor(call: Call, request: DoctorRequest) -> Verdict:
     exam = Exam(call, repository_at(request.project))
     checks: dict[str, Check] = {}
     failures: list[tuple[Verdict, str]] = []
-    for name, run, needs in CHECKS:
+    set_up = _clients_set_up(exam)
+    of_clients = (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
+    for name, run, needs in (*CHECKS, *of_clients):
         try:
             if unmet := [need for need in needs if checks[need].result != "passed"]:
                 raise Undecided(f"Needs the {unmet[0]} check to pass.")
@@ -359,11 +379,23 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
             )
             failures.append((failure, name))
     info = exam.site().binding.info() if checks["binding"].result == "passed" else None
-    fields: Fields = {"checks": list(checks.values()), "binding": info}
+    unprotected = [
+        Check(
+            name=client,
+            result="unknown",
+            detail=f"{record.title} is installed, but not set up for this repository.",
+            remedy=f"`ama-admin setup --client {client}` turns its protection on.",
+        )
+        for client, record in CLIENTS.items()
+        if client not in set_up and is_installed(client)
+    ]
+    fields: Fields = {"checks": [*checks.values(), *unprotected], "binding": info}
     if failures:
         first, name = failures[0]
         summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
         return Verdict(first.outcome, first.code, summary, **first.fields | fields)
     unknown = [check.name for check in checks.values() if check.result == "unknown"]
     rest = f"; {listed(unknown)} could not be checked from here" if unknown else ""
+    if unprotected:
+        rest += f"; not set up here: {listed(CLIENTS[check.name].title for check in unprotected)}"
     return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.", **fields)

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.connect import already_owned, open_backend, require_one_mode
 from agent_mail_adapter.backends.mcp.session import token_saved_in
@@ -60,6 +60,13 @@ def _prefix(prefix: str) -> str:
     return prefix
 
 
+def _not_a_token(path: object) -> object:
+    """The usual error would quote it."""
+    if isinstance(path, str) and not os.path.isabs(path):
+        raise ValueError("must be the absolute path of a file, and not the token")
+    return path
+
+
 class BindRequest(Request):
     storage_root: Annotated[AbsolutePath, Option(metavar="DIR")] = Field(
         description="Agent Mail's storage root."
@@ -73,10 +80,9 @@ class BindRequest(Request):
     token_env: Annotated[Variable | None, Option(metavar="VAR")] = Field(
         None, description="The variable that holds the bearer token. Only its name is stored."
     )
-    token_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
-        None,
-        description="A file with the token, or the server's .env. A variable that is set wins.",
-    )
+    token_file: Annotated[
+        Annotated[AbsolutePath, BeforeValidator(_not_a_token)] | None, Option(metavar="FILE")
+    ] = Field(None, description="A file with the token alone, or the server's .env.")
     allow_plain_token: Flag = Field(False, description="Let the token go over http off loopback.")
     ca_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
         None, description="Certificates to trust for https, in place of the system's."

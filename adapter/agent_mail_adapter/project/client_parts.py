@@ -6,6 +6,7 @@ All of it is at the user's level, since only there do hooks fire in every subfol
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -81,8 +82,6 @@ def _opencode_settings(files: Sequence[Path]) -> Path:
 
 def is_installed(client: str) -> bool:
     """An editor's extension has the client's folder, but puts no program on the PATH."""
-    import shutil
-
     return bool(shutil.which(client)) or os.path.isdir(places_of(client).folder)
 
 

@@ -64,8 +64,9 @@ class Protection:
             self._require_server(program)
         if client == "codex":
             self._require_approval(program)
-        source = "the plugin's command" if by_plugin else self.places.hooks
-        return f"Protection is on: {counted(len(events), 'hook')} of {source} fired and answered."
+        source = "the plugin" if by_plugin else self.places.hooks
+        fired = f"all {len(events)} hooks" if every_event else f"the {events[0]} hook"
+        return f"Protection is on: {fired} of {source} fired and answered."
 
     def _read(self, file: str, syntax: settings_files.Syntax) -> dict[str, Any]:
         try:
@@ -94,8 +95,12 @@ class Protection:
 
     def _require_server(self, program: Sequence[str]) -> None:
         part = client_parts.server_part(self.client, program, self.home, ())
-        if at(self._read(part.file, part.syntax), part.keys) is None:
+        if (entry := at(self._read(part.file, part.syntax), part.keys)) is None:
             raise Off(f"The hooks fire, but {part.file} lacks the MCP server `ama`.")
+        is_current = all(at(entry, [key]) == part.value.get(key) for key in ("command", "args"))
+        marks = installation.load(self.home).marks
+        if not is_current and any((m.kind, m.file) == (part.kind, part.file) for m in marks):
+            raise Off(f"The hooks fire, but the MCP server `ama` in {part.file} is not current.")
 
     def _levels(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The settings that apply here, each outranking those after it."""

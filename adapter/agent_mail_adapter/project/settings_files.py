@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 Syntax = Literal["json", "json with comments", "jsonc", "toml"]
-"""`jsonc` also allows a comma before a closing bracket."""
+"""`json with comments` is Gemini CLI's. `jsonc` also allows a comma before a closing bracket."""
 Keys = Sequence[str | int]
 
 BOM = "\ufeff"
@@ -46,6 +46,8 @@ def plain_json(text: str) -> str:
 
 
 def parsed(text: str, syntax: Syntax) -> dict[str, Any]:
+    if syntax == "json with comments" and text.startswith(BOM):
+        raise Unusable("starts with a byte order mark, which its client cannot read")
     text = text.removeprefix(BOM)
     try:
         if syntax == "toml":

@@ -16,7 +16,7 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.cli.widgets import console, text
 from agent_mail_adapter.client.clients import Client
 from agent_mail_adapter.engine.run import record
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.sandbox.environment import SandboxError
 from agent_mail_adapter.sandbox.server import Sandbox
 from agent_mail_adapter.storage.repository import git
@@ -29,19 +29,40 @@ class Scene(NamedTuple):
 
 
 @contextmanager
-def scene() -> Iterator[Scene]:
+def _running(keep: str | None = None) -> Iterator[Sandbox]:
     progress = console(sys.stderr)
     try:
-        with Sandbox(progress=lambda line: progress.print(text(line, "dim"))) as server:
-            project = server.directory / "shop"
-            (project / "src" / "auth").mkdir(parents=True)
-            (project / "src" / "auth" / "login.py").touch()
-            git(str(project), "init", "--quiet", timeout=30)
-            yield Scene(server, project, server.directory / "state")
+        with Sandbox(keep=keep, progress=lambda line: progress.print(text(line, "dim"))) as server:
+            yield server
     except (SandboxError, OSError) as error:
         if isinstance(error, BrokenPipeError):
             raise
         raise Verdict(Outcome.UNAVAILABLE, "sandbox_failed", str(error)) from None
+
+
+@contextmanager
+def scene() -> Iterator[Scene]:
+    with _running() as server:
+        project = server.directory / "shop"
+        (project / "src" / "auth").mkdir(parents=True)
+        (project / "src" / "auth" / "login.py").touch()
+        git(str(project), "init", "--quiet", timeout=30)
+        yield Scene(server, project, server.directory / "state")
+
+
+def _kept_instructions(server: Sandbox, as_json: bool) -> str:
+    if as_json:
+        return json.dumps({"url": server.url, "storage_root": str(server.storage_root)})
+    return f"""
+Agent Mail is running at {server.url}. In another terminal, in your repository:
+
+  ama-admin setup
+
+Ctrl-C ends the server and keeps its data. While it is down, agents cannot edit in a repository
+that is set up. This starts it again, on the same port:
+
+  ama sandbox --keep {shlex.quote(str(server.directory))}
+"""
 
 
 def _instructions(stage: Scene, as_json: bool) -> str:
@@ -61,25 +82,45 @@ In another terminal, a scratch repository is already bound:
 To use a repository of your own, keep that AMA_HOME, so that the binding goes with the sandbox:
 
   ama bind --project "$PWD" --storage-root {shlex.quote(root)} --url {url}
+
+For a trial with your coding clients, which can last for days, use `ama sandbox --keep DIR`.
 """
 
 
 def parser(command: Command) -> Parser:
-    return Parser(f"ama {command.name}", command.summary, command.example)
+    built = Parser(f"ama {command.name}", command.summary, command.example)
+    if command.name == "sandbox":
+        built.add_argument(
+            "--keep",
+            metavar="DIR",
+            help="Keep the data and the port in this folder, for later runs.",
+        )
+    return built
+
+
+def _until_ended(server: Sandbox, instructions: str) -> Verdict:
+    print(instructions, flush=True)
+    while server.running:
+        time.sleep(0.2)
+    return degraded("server_ended", "The sandbox's server ended by itself.")
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    parser(command).fields(arguments)
+    keep, as_json = parser(command).fields(arguments).get("keep"), "--json" in arguments
+    if keep is not None and not keep.strip():
+        raise invalid("keep", "must name a folder")
     # A shell starts a background job with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if keep:
+        verdict = ok(f"The sandbox was stopped; its data is kept in {keep}.")
+        with suppress(KeyboardInterrupt), _running(keep) as server:
+            verdict = _until_ended(server, _kept_instructions(server, as_json))
+        return show(record(command.name, verdict), arguments, sys.stderr)
     verdict = ok("The sandbox was stopped, and its data deleted.")
     with suppress(KeyboardInterrupt), scene() as stage:
         client = Client(project=stage.project, home=stage.home)
         bound = client.bind(storage_root=stage.server.storage_root, url=stage.server.url)
         if bound.outcome.exit_status:
             return show(bound, arguments)
-        print(_instructions(stage, "--json" in arguments), flush=True)
-        while stage.server.running:
-            time.sleep(0.2)
-        verdict = degraded("server_ended", "The sandbox's server ended by itself.")
+        verdict = _until_ended(stage.server, _instructions(stage, as_json))
     return show(record(command.name, verdict), arguments, sys.stderr)

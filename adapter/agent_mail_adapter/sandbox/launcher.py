@@ -8,16 +8,16 @@ import sys
 import threading
 
 
-def end_with_parent(lifeline: int, directory: str) -> None:
+def end_with_parent(lifeline: int, throwaway: list[str]) -> None:
     # The parent never writes, so this returns when it dies, however it dies.
     os.read(lifeline, 1)
-    shutil.rmtree(directory, ignore_errors=True)
+    for directory in throwaway:
+        shutil.rmtree(directory, ignore_errors=True)
     os._exit(1)
 
 
 def main() -> None:
-    directory = sys.argv[1]
-    threading.Thread(target=end_with_parent, args=(os.dup(0), directory), daemon=True).start()
+    threading.Thread(target=end_with_parent, args=(os.dup(0), sys.argv[1:]), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     # The import makes a great many objects and little garbage: collecting only slows it.

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -23,6 +23,7 @@ from agent_mail_adapter.sandbox.environment import (
     last_lines,
     no_progress,
 )
+from agent_mail_adapter.sandbox.kept import kept_port
 from agent_mail_adapter.storage.process_table import UNREADABLE, descendants
 
 HOST = "127.0.0.1"
@@ -37,7 +38,8 @@ class Sandbox:
 
     `env` adds to the server's settings and overrides them. With a `token`, every call must present
     it. With `default_layout`, the database is where the server puts it when nobody chooses: in its
-    working directory, outside the storage root.
+    working directory, outside the storage root. With `keep`, the data and the port stay in that
+    folder, for the next sandbox that is given it.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Sandbox:
         token: str | None = None,
         path: str = "/mcp/",
         default_layout: bool = False,
+        keep: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
     ) -> None:
         if not path.startswith("/"):
@@ -60,10 +63,16 @@ class Sandbox:
         self._progress = progress
         self._process: subprocess.Popen[bytes] | None = None
 
-        self._temporary = tempfile.TemporaryDirectory(
-            prefix="ama-sandbox-", ignore_cleanup_errors=True
-        )
-        self.directory = Path(self._temporary.name).resolve()
+        self.is_kept = keep is not None
+        self._closing = ExitStack()
+        if keep is None:
+            temporary = tempfile.TemporaryDirectory(
+                prefix="ama-sandbox-", ignore_cleanup_errors=True
+            )
+            self.directory = Path(self._closing.enter_context(temporary)).resolve()
+        else:
+            self.directory = Path(keep).expanduser().resolve()
+            self.port = self._closing.enter_context(kept_port(self.directory, HOST))
         self.storage_root = self.directory / "root"
         self.working_directory = self.directory / "work"
         self.log = self.directory / "server.log"
@@ -112,7 +121,8 @@ class Sandbox:
         if shutil.which("git") is None:
             raise SandboxError("The Agent Mail server needs git, which is not on PATH.")
         self.kill()
-        command = [str(self.python), "-I", "-X", "utf8", str(LAUNCHER), str(self.directory)]
+        command = [str(self.python), "-I", "-X", "utf8", str(LAUNCHER)]
+        command += [] if self.is_kept else [str(self.directory)]
         for folder in (self.storage_root, self.working_directory, self.directory / "home"):
             folder.mkdir(exist_ok=True)
         # Without one of its own, the server looks for a .env file above its installation.
@@ -160,11 +170,9 @@ class Sandbox:
         self._process = None
 
     def close(self) -> None:
-        """End the server and delete its data."""
-        try:
-            self.kill()
-        finally:
-            self._temporary.cleanup()
+        """End the server and delete its data unless that is kept."""
+        with self._closing:
+            (self.stop if self.is_kept else self.kill)()
 
     def environment(self) -> dict[str, str]:
         """All the variables that the server sees: none of the caller's keys or settings."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.audit.test_doctor import results
 from tests.support.servers import make_repo
 from tests.support.team import ends, hold
 
@@ -15,7 +16,7 @@ def test_bind_makes_no_agent_and_the_ledger_reads_as_empty_until_one_registers(t
     assert (again.mode, again.database) == ("cli", str(team.am.root / "storage.sqlite3"))
 
     ends(hold(team.blue, "src/a.py"))
-    assert {check.result for check in ends(team.client().doctor()).checks} == {"passed"}
+    assert set(results(ends(team.client().doctor())).values()) == {"passed"}
     joined = ends(team.client(home=team.folder / "new").bind(**team.binding), code="joined")
     assert [agent.name for agent in joined.agents] == ["BlueLake"]
 

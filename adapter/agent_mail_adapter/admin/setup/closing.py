@@ -51,7 +51,7 @@ def offer_guard(call: Call, repository: Repository) -> None:
         receipt = execute(
             OPERATIONS["guard-install"], fields | {"grant": receipt.grant}, home=call.home
         )
-    call.observed.append(f"The git guard: {receipt.summary}")
+    call.observed.append(receipt.summary)
 
 
 def _check(name: str, result: str, detail: str, remedy: str | None = None) -> Check:
@@ -80,9 +80,7 @@ def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> 
         steps.append(_check("trust", "unknown", detail, "Trust this folder when Gemini CLI asks."))
     if is_changed:
         detail = "A client reads its settings when it starts."
-        steps.append(
-            _check("restart", "unknown", detail, f"Restart any {titles(clients)} that is running.")
-        )
+        steps.append(_check("restart", "unknown", detail, "Restart the clients that are running."))
     if _lacks_guard(repository):
         project = f"--project {shlex.quote(repository.top)}"
         remedy = (

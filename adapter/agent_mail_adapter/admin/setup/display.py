@@ -6,6 +6,7 @@ from typing import TextIO
 from rich.table import Table
 from rich.text import Text
 
+from agent_mail_adapter.admin.setup.terms import shortened
 from agent_mail_adapter.cli.render import headline
 from agent_mail_adapter.cli.widgets import console, text
 from agent_mail_adapter.models.receipt import Receipt
@@ -24,7 +25,7 @@ def display(receipt: Receipt, stream: TextIO) -> None:
         grid.add_column(no_wrap=True)
         grid.add_column(overflow="fold")
         for label, sentence in rows:
-            grid.add_row(label, text(sentence))
+            grid.add_row(label, text(shortened(sentence)))
         if grid.row_count:
             screen.print(text(f"\n{title}", "bold"), grid)
 

@@ -59,9 +59,8 @@ class JsonText:
             self._splice(comma.end() - 1, comma.end(), "")
         start = len(self.text[: span.start].rstrip())
         # A line comment before it must keep its line end, unless another follows.
-        if self.text[start - 1] != bare[start - 1] and not re.match(
-            r"\r?\n", self.text[span.end :]
-        ):
+        is_commented = not without_comments(self.text[:start] + "x").endswith("x")
+        if is_commented and not re.match(r"[^\S\n]*\n", self.text[span.end :]):
             start = span.start
         self._splice(start, span.end, "")
         if earlier and not comma:
@@ -147,10 +146,10 @@ class JsonText:
         is_one_line = "\n" not in self.text[parent.value : close]
         if not children:
             indent = outer + self._step
-            if end == parent.value + 1:
+            if is_blank := end == parent.value + 1:
                 self.blanks.setdefault(json.dumps(list(keys)), self.text[end:close])
             entry = self._newline + indent + label + self._written(value, indent)
-            if is_one_line:
+            if is_blank and is_one_line:
                 self._splice(end, close, entry + self._newline + outer)
             else:
                 self._splice(end, end, entry)

@@ -13,8 +13,9 @@ from pydantic import Field, model_validator
 from agent_mail_adapter.admin import grants, terminal
 from agent_mail_adapter.admin.setup import closing, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes
-from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
+from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import UserFile
+from agent_mail_adapter.backends import env_files
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import repository_at
@@ -134,11 +135,8 @@ class _Work:
         if not (self.found.token and server.is_kept_token(self.call.home, self.wanted.token_file)):
             return None
         file = UserFile(self.wanted.token_file or "")
-        file.text = (
-            f"HTTP_BEARER_TOKEN='{self.found.token}'\n"
-            if "'" not in self.found.token and "\\" not in self.found.token
-            else f"{self.found.token}\n"
-        )
+        quoted = self.found.token.replace("\\", "\\\\").replace("'", "\\'")
+        file.text = f"{env_files.TOKEN}='{quoted}'\n"
         return file if file.text != file.before else None
 
     def touches(self, changes: Changes) -> list[str]:
@@ -195,6 +193,12 @@ class _Work:
 
 def set_up(call: Call, request: SetupRequest) -> Verdict:
     if request.undo:
+        if not (request.grant or request.preview):
+            raise refused(
+                "no_grant",
+                "Undoing a set-up needs a grant; an operator makes one with `ama-admin grant setup "
+                "--undo --by NAME` and the same options.",
+            )
         terms = request.model_dump(include=set(undo.UndoRequest.model_fields))
         return grants.use(undo.plan_undo, call, undo.UndoRequest(**terms))
     work = _Work(call, request)
@@ -217,7 +221,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
 
 def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
     lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
-    lines += [f"  - {touch}" for touch in touches]
+    lines += [f"  - {shortened(touch)}" for touch in touches]
     lines += [check.detail for check in closing.left_alone(planned)]
     if not work.claim_seconds:
         lines.append("Agents will reserve files themselves; with --claim-on-edit 30m, edits do it.")

@@ -10,6 +10,7 @@ from agent_mail_adapter.backends.ownership import Secret, Server, python_servers
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project.root_evidence import has_archive
 from agent_mail_adapter.storage import journal
 from agent_mail_adapter.storage.bindings import Binding
 from agent_mail_adapter.storage.repository import same_folder
@@ -54,7 +55,7 @@ def find(
     server = next((server for server in servers if _serves(server, url)), None)
     sibling = own or next((other for other in bound if url and other.url == url), None)
     root = given.get("storage_root")
-    if root and server and _shows_root(server) and not same_folder(server.storage_root, root):
+    if root and server and _contradicts(server, root, is_bound=bool(sibling)):
         raise refused(
             "wrong_root",
             f"The server at {url} (pid {server.pid}) runs on the root {server.storage_root}, not "
@@ -62,7 +63,7 @@ def find(
         )
     if sibling and not own:
         given = _fields(sibling, _OF_A_SERVER) | given
-    if server and _shows_root(server):
+    if server:
         given.setdefault("storage_root", server.storage_root)
     if "storage_root" not in given:
         raise invalid("storage_root", f"is required, as this host does not show the root of {url}")
@@ -78,8 +79,10 @@ def find(
     return Found(given | {"token_file": kept}, server.token)
 
 
-def _shows_root(server: Server) -> bool:
-    return server.names_root
+def _contradicts(server: Server, root: str, is_bound: bool) -> bool:
+    """A server that names no root may have one from a file that is not seen here."""
+    uses_default = not is_bound and has_archive(server.storage_root) and not has_archive(root)
+    return (server.names_root or uses_default) and not same_folder(server.storage_root, root)
 
 
 def _chosen(
@@ -90,7 +93,7 @@ def _chosen(
     for server in servers:
         # A root has one spelling of its URL.
         url = next((other.url for other in bound if _serves(server, other.url)), server.url)
-        choices[url] = server.storage_root if _shows_root(server) else "unknown"
+        choices[url] = server.storage_root
     if not choices or (root and not any(same_folder(root, each) for each in choices.values())):
         choices.update((b.url, b.storage_root) for b in bound if b.url and not is_loopback(b.url))
     if root:

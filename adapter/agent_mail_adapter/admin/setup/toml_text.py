@@ -49,11 +49,14 @@ class TomlText:
             rf"^\[{outer}\.{name}(?:\.\w+)?\].*(?:(?:\n[ \t]*(?:#.*)?\r?)*\n[ \t]*[^\[\s#].*)*\n?"
         )
         lead = self.blanks.pop(_LEAD, None) or ""
-        text = re.sub(rf"(?m)(?:{lead}(?={table}\Z)|^{self._newline})?{table}", "", self.text)
-        with suppress(tomllib.TOMLDecodeError):
-            if {outer: {}} | tomllib.loads(text) == wanted:
-                self.text = text
-                return
+        text = self.text
+        pattern = rf"(?m)(?:{lead}(?={table}\Z)|^{self._newline})?{table}"
+        for found in reversed(list(re.finditer(pattern, text))):
+            text = text[: found.start()] + text[found.end() :]
+            with suppress(tomllib.TOMLDecodeError):
+                if {outer: {}} | tomllib.loads(text) == wanted:
+                    self.text = text
+                    return
         document: Any = tomlkit.parse(self.text)
         del document[outer][name]
         self._take(document)

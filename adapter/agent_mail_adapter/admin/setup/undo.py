@@ -15,6 +15,7 @@ from agent_mail_adapter.admin.setup.terms import ClientTerms, titles
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.request import Flag
+from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.guard_state import installed_scripts
 from agent_mail_adapter.storage import setups
 from agent_mail_adapter.storage.locks import turn
@@ -50,8 +51,7 @@ class _Undoing:
         self.others = [each for each in chosen if each != self.setup]
         self.clients = [c for c in self.setup.clients if c in (terms.clients or self.setup.clients)]
         self.changes = Changes(home, site.call.deadline)
-        # A repository that was deleted needs nothing.
-        needed = {c for each in self.others if os.path.isdir(each.repository) for c in each.clients}
+        needed = {c for each in self.others for c in each.clients}
         self.shared = [client for client in self.clients if client in needed]
         for client in self.clients:
             if client not in needed:
@@ -90,9 +90,8 @@ class _Undoing:
         if self.token_file and os.path.exists(self.token_file):
             os.remove(self.token_file)
         if self.shared:
-            call.observed.append(
-                f"The settings of {titles(self.shared)} stay, for other repositories."
-            )
+            users = listed(s.repository for s in self.others if {*s.clients} & {*self.shared})
+            call.observed.append(f"The settings of {titles(self.shared)} stay, for {users}.")
         if self.is_last and self.has_guard:
             call.observed.append(
                 "The git guard stays, and with it the binding; `ama-admin guard-uninstall` and "

@@ -1,0 +1,44 @@
+import json
+import shutil
+
+from agent_mail_adapter.project import codex_hooks
+from tests.admin.setup_support import User
+from tests.admin.support import KEY, KEY_VARIABLE
+from tests.support.team import ends
+from tests_extra import programs
+
+
+def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    node = shutil.which("node")
+    user = User(shared_servers("upstream"), tmp_path, monkeypatch).unfired()
+    codex, config = user.bin / "codex", clients("codex").home / ".codex/config.toml"
+    codex.symlink_to(programs.NPM_PROGRAMS / "codex")
+    (user.bin / "node").symlink_to(node)
+
+    def listed():
+        return codex_hooks.listed_by(str(codex), str(user.repo), 60)["hooks"]
+
+    ends(user.set_up("codex"), "ok", "awaits_approval")
+    receipt = ends(user.team.client(timeout=120).doctor(), "degraded", "awaits_approval")
+    assert "approve 7 hooks" in receipt.checks[-1].detail
+
+    hooks = user.read(".codex/hooks.json")
+    hooks["hooks"]["Stop"].append({"hooks": [{"type": "command", "command": "true"}]})
+    user.save(".codex/hooks.json", hooks)
+    # This stands for the person, in /hooks.
+    approvals = "".join(
+        f'\n[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n'
+        for hook in listed()
+    )
+    approved = config.read_text() + approvals
+    config.write_text(approved)
+    assert user.doctor("codex").result == "passed"
+
+    config.write_text("features.hooks = false\n" + approved)
+    assert user.doctor("codex").result == "failed"
+
+    config.write_text(approved)
+    ends(user.undo())
+    assert [(hook["command"], hook["trustStatus"]) for hook in listed()] == [("true", "trusted")]
+    assert config.read_text().endswith(approvals)
