@@ -15,7 +15,7 @@ from tests.admin.setup_support import ALL, User
 from tests.admin.support import AMA_ADMIN, KEY_VARIABLE, files
 from tests.admin.test_grants import TAKE_TERMINAL
 from tests.support.servers import RealServer, git, make_repo
-from tests.support.team import ends
+from tests.support.team import ama, ends
 
 OWN_HOOK = {"hooks": [{"type": "command", "command": "notify"}]}
 CLAUDE = ".claude/settings.json"
@@ -329,3 +329,15 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
     assert text.rstrip().endswith("Restart the clients that are running.")
     assert list(guard_state.guarded_hooks(str(user.repo))) == ["pre-commit"]
     assert user.team.client().agents().agents == ()
+
+
+def test_the_resident_runs_only_from_a_set_up_that_asks_until_its_undoing(user):
+    ends(user.set_up("claude"))
+    ends(ama("resident", "status"), "unavailable")
+    try:
+        ends(user.set_up("claude", resident=True))
+        assert "comes back" in ends(ama("resident", "status")).summary
+        ends(user.undo())
+        assert "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary
+    finally:
+        ama("resident", "stop")

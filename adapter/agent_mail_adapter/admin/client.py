@@ -37,6 +37,7 @@ class Admin:
         *,
         clients: Sequence[str] | None = None,
         claim_on_edit: Duration | None = None,
+        resident: bool = False,
         yes: bool = False,
         undo: bool = False,
         grant: str | None = None,
@@ -46,7 +47,7 @@ class Admin:
 
         `binding` are fields of `bind`; what is left out is found. Only `undo` needs a grant.
         """
-        choices = {"clients": clients, "claim_on_edit": claim_on_edit}
+        choices = {"clients": clients, "claim_on_edit": claim_on_edit, "resident": resident}
         return self.call("setup", **choices, yes=yes, undo=undo, grant=grant, **binding)
 
     def set_key(self, *, key_env: str) -> Receipt:

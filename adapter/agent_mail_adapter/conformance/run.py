@@ -38,7 +38,7 @@ CHECKS: dict[str, Callable[[Stage], str]] = {
     "reply-is-no-ack": guarantees.reply_is_no_ack,
     "gate-opens": guarantees.gate_opens,
 }
-_BINDING = {"storage_root", "url", "am", "token_env", "allow_plain_token", "ca_file"}
+_BINDING = {"storage_root", "url", "am", "token_env", "token_file", "allow_plain_token", "ca_file"}
 _UNTRIED = "Expiry, the idle sweep, lost replies and behaviour under load: no check tries them."
 
 

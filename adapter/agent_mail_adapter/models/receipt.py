@@ -196,6 +196,7 @@ class BindingInfo(Value):
     am: Plain | None = None
     database: Plain | None = None
     token_env: Plain | None = None
+    token_file: Plain | None = None
     prefix: Plain | None = None
     ledger: Literal["created", "joined"] | None = None
 

@@ -493,6 +493,7 @@ class BindingInfo(TypedDict):
     am: NotRequired[str | None]
     database: NotRequired[str | None]
     token_env: NotRequired[str | None]
+    token_file: NotRequired[str | None]
     prefix: NotRequired[str | None]
     ledger: NotRequired[Literal["created", "joined"] | None]
 

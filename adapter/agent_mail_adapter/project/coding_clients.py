@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 DEFAULT_SECONDS = 20.0
 """An edit that is not judged by then is denied."""
 
+ClientName = Literal["claude", "codex", "gemini", "opencode"]
 Moment = Literal["start", "prompt", "before", "after", "stop", "sub-agent stop", "end"]
 """What an event means. `before` and `after` are around a tool, and `stop` ends a turn."""
 

@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     """For how long an edit reserves a free file. Without it, an edit reserves nothing."""
     made_binding: bool = False
     """Set-up bound the repository, so undoing it unbinds."""
+    resident: bool = False
 
 
 def load(home: str) -> list[Setup]:

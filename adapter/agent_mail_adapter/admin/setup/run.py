@@ -16,6 +16,8 @@ from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import UserFile
 from agent_mail_adapter.backends import env_files
+from agent_mail_adapter.commands import resident
+from agent_mail_adapter.commands.start import WANTED
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import repository_at
@@ -49,6 +51,7 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
         None, description="Let an edit reserve a free file for this long."
     )
     no_claim_on_edit: Flag = Field(False, description="Turn that off again.")
+    resident: Flag = Field(False, description="Keep the resident running, which makes hooks quick.")
     yes: Flag = Field(False, description="Go on without asking, if nothing is ambiguous.")
     undo: Flag = Field(False, description="Take the set-up back. Only this needs a grant.")
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
@@ -62,7 +65,9 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
         if self.claim_on_edit and self.no_claim_on_edit:
             raise ValueError("give claim_on_edit or no_claim_on_edit, not both")
         others = [
-            n for n in (*sorted(_OF_BIND), "claim_on_edit", "no_claim_on_edit") if getattr(self, n)
+            n
+            for n in (*sorted(_OF_BIND), "claim_on_edit", "no_claim_on_edit", "resident")
+            if getattr(self, n)
         ]
         if self.undo and others:
             raise ValueError(f"undo does not go with {others[0]}")
@@ -116,7 +121,10 @@ class _Work:
     def setup(self, earlier: Setup | None) -> Setup:
         clients = in_order([*self.clients, *(earlier.clients if earlier else ())])
         made_binding = not self.binding or bool(earlier and earlier.made_binding)
-        return Setup(self.repository.identity, list(clients), self.claim_seconds, made_binding)
+        keeps = self.request.resident or bool(earlier and earlier.resident)
+        return Setup(
+            self.repository.identity, list(clients), self.claim_seconds, made_binding, keeps
+        )
 
     def changes(self) -> Changes:
         changes, bound = Changes(self.call.home, self.call.deadline), bindings.load(self.call.home)
@@ -162,6 +170,8 @@ class _Work:
                 if self.claim_seconds
                 else "stop edits from reserving files."
             )
+        if self.request.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
+            touches.append("start the resident, and let any later command start it again.")
         return touches
 
     def bind(self) -> None:
@@ -213,6 +223,11 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     work.bind()
     call.observed += [f"It set out to {touch}" for touch in touches]
     changes = work.write()
+    if request.resident:
+        started = resident.begin(call.home, always=True)
+        (call.not_observed if started.outcome.exit_status else call.observed).append(
+            started.summary
+        )
     if asks:
         with suppress(Verdict):  # The receipt says whether there is a guard.
             closing.offer_guard(call, work.repository)

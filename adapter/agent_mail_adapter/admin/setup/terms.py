@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agent_mail_adapter.admin.plan import Terms
 from agent_mail_adapter.models.request import Option, lowered
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.coding_clients import CLIENTS, ClientName
 
 
 def _each_lowered(names: Any) -> Any:
@@ -30,7 +30,7 @@ def shortened(sentence: str) -> str:
 
 class ClientTerms(Terms):
     clients: Annotated[
-        tuple[Literal["claude", "codex", "gemini", "opencode"], ...],
+        tuple[ClientName, ...],
         BeforeValidator(_each_lowered),
         AfterValidator(in_order),
         Option("--client"),

@@ -12,6 +12,7 @@ from agent_mail_adapter.admin.rebind import UnbindTerms, forget
 from agent_mail_adapter.admin.setup import closing, server
 from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import ClientTerms, titles
+from agent_mail_adapter.commands import resident
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.request import Flag
@@ -65,6 +66,8 @@ class _Undoing:
         is_shared = any(b != binding and b.token_file == binding.token_file for b in site.bindings)
         is_kept = self.unbinds and not is_shared and server.is_kept_token(home, binding.token_file)
         self.token_file = binding.token_file if is_kept else None
+        is_needed = self.staying or any(other.resident for other in self.others)
+        self.stops_resident = self.setup.resident and not is_needed
 
     def touches(self) -> list[str]:
         binding, touches = self.site.binding, list(self.changes.touches)
@@ -76,6 +79,8 @@ class _Undoing:
             touches.append(f"forget that {binding.checkout} is bound to {binding.storage_root}.")
         if self.token_file:
             touches.append(f"delete the copy of the token in {self.token_file}.")
+        if self.stops_resident:
+            touches.append("stop the resident.")
         return touches
 
     def run(self) -> Verdict:
@@ -89,6 +94,8 @@ class _Undoing:
             forget(self.site)
         if self.token_file and os.path.exists(self.token_file):
             os.remove(self.token_file)
+        if self.stops_resident:
+            call.observed.append(resident.end(call.home).summary)
         if self.shared:
             users = listed(s.repository for s in self.others if {*s.clients} & {*self.shared})
             call.observed.append(f"The settings of {titles(self.shared)} stay, for {users}.")
