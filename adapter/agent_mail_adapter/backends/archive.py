@@ -44,7 +44,7 @@ def _record(path: str) -> dict[str, Any] | None:
 
 def _file(root: str, slug: str, reservation: Reservation) -> str:
     """It is named by the pattern, and holds the last reservation that was written with it."""
-    name = hashlib.sha1(reservation.path.strip().encode(), usedforsecurity=False).hexdigest()
+    name = hashlib.sha1(reservation.stored.strip().encode(), usedforsecurity=False).hexdigest()
     return folder(root, slug, "file_reservations", f"{name}.json")
 
 

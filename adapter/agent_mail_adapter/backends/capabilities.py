@@ -80,6 +80,8 @@ class Capabilities(NamedTuple):
     shows_every_end: bool = False
     """They also show a reservation that is released or swept."""
     shows_idle_limits: bool = False
+    folders_are_cheaper: bool = False
+    """It sweeps `pkg/src/**` file by file and `pkg/src/` at once, and both protect the same."""
     shifts_times: bool = False
     """It reads its stored UTC times as local ones."""
     hides_agents: bool = True
@@ -119,7 +121,10 @@ TESTED = {
     ),
     # Upstream 0.2.1
     "5b8648a3b20990b8": _TESTED._replace(
-        conflict_rule="gitignore", shows_every_end=True, hides_agents=False
+        conflict_rule="gitignore",
+        shows_every_end=True,
+        folders_are_cheaper=True,
+        hides_agents=False,
     ),
 }
 

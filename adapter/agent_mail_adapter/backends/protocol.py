@@ -100,6 +100,12 @@ class Reservation(NamedTuple):
     expires: float
     touched: float | None = None
     """The latest mail, edit or commit, which the server counts as the holder's activity."""
+    respelled: str = ""
+    """The server's spelling of `path`, where that is another."""
+
+    @property
+    def stored(self) -> str:
+        return self.respelled or self.path
 
     @property
     def identity(self) -> tuple[int, str, str]:
@@ -118,7 +124,7 @@ class Objection(NamedTuple):
     pattern: str = ""
 
     def names(self, reservation: Reservation) -> bool:
-        return reservation.of(self.holder) and reservation.path == self.pattern
+        return reservation.of(self.holder) and reservation.stored == self.pattern
 
 
 class Recipient(NamedTuple):

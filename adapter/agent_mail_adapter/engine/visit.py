@@ -7,6 +7,7 @@ from typing import Any
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Project, Recipient
 from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.storage import unfinished
 from agent_mail_adapter.storage.writes import Write
@@ -30,10 +31,13 @@ class Visit(Site):
         self.call, self.repository, self.bindings = site.call, site.repository, site.bindings
         self.paths, self.writes = site.paths, site.writes
         self.backend, self.binding, self.memory = backend, backend.binding, backend.memory
+        self.began = instant()
         self.first_roster: Project | None = None
         self.known_roster: Project | None = None
         self.live_ids: set[int] | None = None
         """Of the reservations, as last seen."""
+        self.spares_listing = False
+        """Set by a call whose answer the reply to its write proves."""
         self.recipients_told: dict[int, list[Recipient] | None] = {}
         self._projects: list[Project] | None = None
 

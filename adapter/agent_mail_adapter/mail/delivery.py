@@ -225,10 +225,10 @@ def _partly(visit: Visit, envelope: Envelope, found: Copies) -> Verdict:
 def _blocked(visit: Visit, envelope: Envelope, blocked: Sequence[Blocked]) -> Verdict:
     where = {(block.holder, block.pattern): block.mailbox_path for block in blocked}
     clashes = [
-        Clash(where[reservation.agent, reservation.path], reservation._replace(agent=holder), None)
+        Clash(mailbox_path, reservation._replace(agent=holder), None)
         for project in envelope.projects.values()
         for reservation in listing(visit.elsewhere(project))
-        if (reservation.agent, reservation.path) in where
+        if (mailbox_path := where.get((reservation.agent, reservation.stored))) is not None
         for holder in [Party(reservation.agent, project).seen_from(visit.binding.project_key)]
     ]
     if not clashes:

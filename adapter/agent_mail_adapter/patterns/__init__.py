@@ -4,7 +4,7 @@ from agent_mail_adapter.patterns.errors import PatternError
 from agent_mail_adapter.patterns.escapes import as_typed
 from agent_mail_adapter.patterns.files import Files, Kind
 from agent_mail_adapter.patterns.links import starts_of
-from agent_mail_adapter.patterns.pattern import Entry, literal
+from agent_mail_adapter.patterns.pattern import Entry, literal, without_repeated_folders
 from agent_mail_adapter.patterns.pattern_set import Overlap, PatternSet
 from agent_mail_adapter.patterns.server_rules import ServerRule, blocks_mail, fails_server
 from agent_mail_adapter.patterns.spelling import normalise
@@ -25,4 +25,5 @@ __all__ = [
     "literal",
     "normalise",
     "starts_of",
+    "without_repeated_folders",
 ]

@@ -1,7 +1,7 @@
 """One normalised pattern: its readings, and the path it shares with another."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -43,6 +43,18 @@ def literal(path: str) -> str:
     return ConcretePath(path)
 
 
+def without_repeated_folders(patterns: Sequence[str], tree: Tree) -> list[str]:
+    """Of `src/**`, `src/` and the folder `src`, only the first in this order."""
+    given = set(patterns)
+
+    def is_repeat(pattern: str) -> bool:
+        if pattern.endswith("/"):
+            return f"{pattern}**" in given
+        return bool({f"{pattern}/", f"{pattern}/**"} & given) and tree.is_folder(pattern)
+
+    return [pattern for pattern in patterns if not is_repeat(pattern)]
+
+
 class Pattern:
     """A pattern has up to three readings: a file's name, a folder's name, and wildcards.
 
@@ -68,6 +80,8 @@ class Pattern:
         self._only_folder = text.endswith("/")
 
     def is_same(self, other: "Pattern") -> bool:
+        if self._whole_folder is not None and self._whole_folder == other._whole_folder:
+            return True
         if self.name is None or self.name != other.name:
             return self.key == other.key and self.concrete == other.concrete
         if self._wild != other._wild:
@@ -175,6 +189,15 @@ class Pattern:
         if other._wild and self._as_folder in other._plain[len(other.head) :]:
             return True
         return self._may_be_folder
+
+    @cached_property
+    def _whole_folder(self) -> str | None:
+        """The folder, if this is `src/**`, `src/`, or `src` where that folder exists."""
+        if self.concrete:
+            return None
+        if self._wild:
+            return self.head[:-1] if self.key == f"{self.head}**" and self.head else None
+        return self.name if self._only_folder or self._is_folder_on_disk() else None
 
     @cached_property
     def _as_folder(self) -> str:

@@ -31,10 +31,10 @@ from agent_mail_adapter.reservations.idle_sweep import (
     active_until,
     idle_sweep_at,
     keep_active,
-    swept_if_idle,
 )
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.listings import fresh_look, listing, look
+from agent_mail_adapter.reservations.releasing import look_before_releasing, say_what_was_not_seen
 from agent_mail_adapter.reservations.writes import (
     report_renewals,
     settle_reservation_writes,
@@ -131,27 +131,12 @@ def spoken(reservations: Sequence[Reservation]) -> str:
     return listed(f"{reservation.path} (id {reservation.id})" for reservation in reservations)
 
 
-def _deciding_a_release(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
-    """What is left, and what may have been swept. The reply shows whether the rest was live."""
-
-    def is_unswept(reservation: Reservation) -> bool:
-        known = promises.one(visit, reservation.agent, reservation.id)
-        until = min(known.unswept_until, swept_if_idle(visit)) if known else 0
-        return until > visit.backend.now() + visit.call.deadline.remaining()
-
-    mine = ledger.of(visit.call.agent)
-    sure = {
-        reservation.id for reservation in mine if reservation.id in ids and is_unswept(reservation)
-    }
-    at_stake = (ids | {reservation.id for reservation in mine}) - sure
-    return [reservation for reservation in ledger.reservations if reservation.id in at_stake]
-
-
 def release(visit: Visit, request: ReleaseRequest) -> Verdict:
     with visit.writes.turn():
         me = visit.me().name
-        deciding = partial(_deciding_a_release, visit, set(request.ids))
-        ledger, unknown = writes.look_before_writing(visit, deciding)
+        # Another host may have made some that a name takes in, and a loan must have lasted whole.
+        must_see = bool(request.paths or request.reasons) or isinstance(request, loans.Borrower)
+        ledger, unknown = look_before_releasing(visit, request.ids, must_see_the_rest=must_see)
         ids = list(request.ids)
         if request.paths or request.reasons:
             from agent_mail_adapter.reservations.selecting import ids_named
@@ -173,6 +158,7 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
             f"Which {missed} of these had ended before the release came."
         )
     left = ledger.of(me)
+    say_what_was_not_seen(visit, ledger)
     fields: Fields = {
         "released": receipt_parts.reservations(visit, released, ended=True),
         "left": receipt_parts.reservations(visit, left),

@@ -4,7 +4,9 @@ Listing, reserving and sending each make the server sweep the reservations of id
 any of them, each idle agent that this host promised a reservation is registered again, unchanged.
 """
 
+import os
 import time
+from contextlib import suppress
 from datetime import datetime
 
 from agent_mail_adapter.backends.protocol import (
@@ -141,10 +143,24 @@ def active_until(visit: Visit, reservation: Reservation, *, by_itself: bool = Fa
     holder = visit.roster().agent(reservation.agent)
     active = holder and (holder.active if by_itself else holder.counted_active)
     grace = visit.backend.idle_limits().grace
+    touched = max(reservation.touched or 0, _last_edit(visit, reservation) if by_itself else 0)
     return max(
         active + idle_seconds(visit) if active else 0,
-        (reservation.touched or 0) + (DEFAULT_GRACE_SECONDS if grace is None else grace),
+        touched + (DEFAULT_GRACE_SECONDS if grace is None else grace),
     )
+
+
+def _last_edit(visit: Visit, reservation: Reservation) -> float:
+    """Of a glob that is stored as a folder, the server sees only the folder's own time."""
+    if not reservation.respelled:
+        return 0
+    latest = 0.0
+    top = os.path.join(visit.binding.project_key, reservation.stored.strip("/"))
+    for folder, _, files in os.walk(top) if os.path.isabs(top) else ():
+        for name in (".", *files):
+            with suppress(OSError):
+                latest = max(latest, os.stat(os.path.join(folder, name)).st_mtime)
+    return latest and latest + visit.backend.now() - time.time()
 
 
 def _at_risk(visit: Visit) -> set[str]:

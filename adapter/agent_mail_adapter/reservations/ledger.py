@@ -16,13 +16,21 @@ if TYPE_CHECKING:
 
 class Ledger:
     def __init__(
-        self, visit: Visit, reservations: list[Reservation], mark: Mark | None, last_id: int
+        self,
+        visit: Visit,
+        reservations: list[Reservation],
+        mark: Mark | None,
+        last_id: int,
+        *,
+        is_confirmed: bool = True,
     ) -> None:
         self._visit = visit
         self.reservations = reservations
         self.mark = mark
         self.last_id = last_id
         """Every reservation up to this id was made before the listing was taken."""
+        self.is_confirmed = is_confirmed
+        """False if it is only what this host last knew."""
         self._overlaps: dict[tuple[type, str], list[tuple[Reservation, str | None]]] = {}
 
     def of(self, agent: str | None) -> list[Reservation]:

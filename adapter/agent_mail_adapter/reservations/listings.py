@@ -2,19 +2,26 @@
 call began, so a remembered listing is used only while the backend shows that nothing changed."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Rejected, Reservation
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import Instant, happened_since, instant
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project import other_ledgers
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
 from agent_mail_adapter.reservations.ledger import Ledger
+from agent_mail_adapter.reservations.listers import turn_to_list
 from agent_mail_adapter.reservations.promises import Promise
 from agent_mail_adapter.storage.places import Places
 
 _EXPIRY_MARGIN = 3.0
+
+Deciding = Callable[[Ledger], Iterable[Reservation]]
+Kept = dict[str, Any]
+"""The remembered listing, as it is stored."""
 
 
 def after_write(
@@ -27,13 +34,15 @@ def after_write(
     unbroken = tool == "reserve" and ids == next_ids
     alone = tool == "reserve" and not unbroken
     mark = ledger.mark and visit.backend.advance(ledger.mark, tool, written, alone=alone)
+    reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
     if not mark and not (unbroken and visit.backend.capabilities.ids_rise_by_one):
         visit.memory.set("listing", None)
-        return None
-    reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
+        unconfirmed = Ledger(visit, reservations, None, ledger.last_id, is_confirmed=False)
+        return unconfirmed if visit.spares_listing and tool == "release" else None
     reservations = reservations if tool == "release" else sorted([*reservations, *written])
     earlier = (visit.memory.get("listing") or {}).get("unswept", {})
     after = Ledger(visit, reservations, mark or None, max([ledger.last_id, *ids]))
+    after.is_confirmed = ledger.is_confirmed
     fresh = written if tool != "release" else ()
     return _kept(visit, after, earlier | _unswept(visit, fresh))
 
@@ -43,13 +52,17 @@ def _unswept(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, flo
     return {str(reservation.id): active_until(visit, reservation) for reservation in reservations}
 
 
-def _kept(visit: Visit, ledger: Ledger, unswept: dict[str, float]) -> Ledger:
+def _kept(
+    visit: Visit, ledger: Ledger, unswept: dict[str, float], began: Instant | None = None
+) -> Ledger:
+    """`began` is given for a listing as the server sent it, which waiting calls can share."""
     visit.live_ids = {reservation.id for reservation in ledger.reservations}
     Places(visit.memory, visit.call.home).wake_the_freed(visit.live_ids)
-    if not ledger.mark:
+    if not (ledger.mark or began):
         visit.memory.set("listing", None)
         return ledger
     kept = {
+        "began": began,
         "mark": ledger.mark,
         "leases": ledger.reservations,
         "last_id": ledger.last_id,
@@ -96,8 +109,90 @@ def _note_fates(visit: Visit, known: list[Promise], reservations: list[Reservati
 
 
 def fresh_look(visit: Visit) -> Ledger:
-    visit.roster()  # This proves the mailbox.
+    """By a listing that begins from now on, this call's or another's."""
+    since = instant()
+    keep_promises(visit)  # Not in the turn to list, for which the writer before may be waiting.
+    return _listed(visit, since, lambda: None)
+
+
+def look(visit: Visit, deciding: Deciding) -> Ledger:
+    """The ledger, by the cheapest sound way. `deciding` names the reservations that must still be
+    live."""
+    # A writer must also see the writes of the turns before its own, and a later look its own.
+    is_first = visit.live_ids is None and not (visit.call.turns or visit.call.wrote)
+    since = visit.began if is_first else instant()
+    keep_promises(visit)  # Also for the write that may follow.
+    first = visit.memory.get("listing")
+
+    def still_good(kept: Kept | None) -> Ledger | None:
+        ledger = _unchanged(visit, kept)
+        return ledger if ledger and _confirm(visit, ledger, deciding, kept) else None
+
+    def newly_good() -> Ledger | None:
+        kept = visit.memory.get("listing")
+        return still_good(kept) if kept != first else None
+
+    return still_good(first) or _listed(visit, since, newly_good)
+
+
+def recall(visit: Visit, deciding: Deciding) -> Ledger | None:
+    """The remembered listing, if no change shows. It may not be `is_confirmed`."""
+    kept = visit.memory.get("listing")
+    if ledger := _unchanged(visit, kept):
+        ledger.is_confirmed = _confirm(visit, ledger, deciding, kept)
+    return ledger
+
+
+def _is_about_here(visit: Visit, kept: Kept) -> bool:
+    return "places" in kept and bool(kept["places"] == other_ledgers.places(visit))
+
+
+def _unchanged(visit: Visit, kept: Kept | None) -> Ledger | None:
+    if not (kept and kept["mark"] and _is_about_here(visit, kept)):
+        return None
+    reservations = [Reservation(*fields) for fields in kept["leases"]]
+    soon = visit.backend.now() + _EXPIRY_MARGIN
+    if any(reservation.expires <= soon for reservation in reservations):
+        return None
+    mark = visit.backend.unchanged(kept["mark"], visit.writes.queued_at())
+    return Ledger(visit, reservations, mark, kept["last_id"]) if mark else None
+
+
+def _confirm(visit: Visit, ledger: Ledger, deciding: Deciding, kept: Kept | None) -> bool:
+    if not (kept and _are_surely_live(visit, list(deciding(ledger)), ledger, kept["unswept"])):
+        return False
+    visit.live_ids = {reservation.id for reservation in ledger.reservations}
+    return True
+
+
+def _listed(visit: Visit, since: Instant, otherwise: Callable[[], Ledger | None]) -> Ledger:
+    visit.roster()  # This proves the mailbox, and that the server lets this caller in.
+    if shared := _begun_since(visit, since):
+        return shared
+    with turn_to_list(visit):
+        return _begun_since(visit, since) or otherwise() or _list(visit)
+
+
+def _begun_since(visit: Visit, since: Instant) -> Ledger | None:
+    """Another call's listing needs no witness if it began late enough."""
+    kept = visit.memory.get("listing") or {}
+    if not (kept.get("began") and happened_since(kept["began"], since)):
+        return None
+    if not _is_about_here(visit, kept):
+        return None
+    reservations = [Reservation(*fields) for fields in kept["leases"]]
+    visit.live_ids = {reservation.id for reservation in reservations}
+    # The lister noted each loss. A promise that it did not see may be newer than its listing.
+    own = promises.promised(visit, visit.call.agent or "")
+    _note_fates(
+        visit, [each for each in own if each.reservation.id in visit.live_ids], reservations
+    )
+    return Ledger(visit, reservations, kept["mark"], kept["last_id"])
+
+
+def _list(visit: Visit) -> Ledger:
     mark = visit.backend.mark()
+    began = instant()
     try:
         own = listing(visit)
         reservations = sorted([*own, *other_ledgers.reservations(visit)])
@@ -111,28 +206,8 @@ def fresh_look(visit: Visit) -> Ledger:
         mark = None
     # No id from memory: a restored mailbox gives its ids out again.
     last_id = max((reservation.id for reservation in reservations), default=0)
-    return _kept(
-        visit,
-        Ledger(visit, reservations, mark, last_id),
-        _unswept(visit, reservations if mark else ()),
-    )
-
-
-def look(visit: Visit, deciding: Callable[[Ledger], Iterable[Reservation]]) -> Ledger:
-    """The ledger, by the cheapest sound way. `deciding` names the reservations that must still be
-    live."""
-    keep_promises(visit)  # Also for the write that may follow.
-    backend, kept = visit.backend, visit.memory.get("listing") or {}
-    if "places" in kept and kept["places"] == other_ledgers.places(visit):
-        reservations = list(map(Reservation._make, kept["leases"]))
-        soon = backend.now() + _EXPIRY_MARGIN
-        is_unexpired = all(reservation.expires > soon for reservation in reservations)
-        if is_unexpired and (mark := backend.unchanged(kept["mark"], visit.writes.queued_at())):
-            ledger = Ledger(visit, reservations, mark, kept["last_id"])
-            if _are_surely_live(visit, list(deciding(ledger)), ledger, kept["unswept"]):
-                visit.live_ids = {reservation.id for reservation in reservations}
-                return ledger
-    return fresh_look(visit)
+    ledger = Ledger(visit, reservations, mark, last_id)
+    return _kept(visit, ledger, _unswept(visit, reservations if mark else ()), began)
 
 
 def _are_surely_live(

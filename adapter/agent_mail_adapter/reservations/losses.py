@@ -29,7 +29,8 @@ def tell(visit: Visit, verdict: Verdict) -> None:
     agent = visit.call.agent
     if not agent or verdict.outcome in _OUT_OF_TOUCH:
         return
-    if (held := promises.promised(visit, agent)) and _is_in_doubt(visit, held):
+    held = promises.promised(visit, agent)
+    if held and not visit.spares_listing and _is_in_doubt(visit, held):
         from agent_mail_adapter.reservations.listings import fresh_look
 
         with suppress(Verdict):  # The call's own answer stands, and the next one looks again.

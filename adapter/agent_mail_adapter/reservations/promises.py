@@ -63,18 +63,18 @@ def forget_older(visit: Visit, agent: str, expiry: float) -> None:
 
 def one(visit: Visit, agent: str, reservation_id: int) -> Promise | None:
     stored = visit.memory.get(_kind(agent), reservation_id)
-    return Promise(Reservation._make(stored[0]), *stored[1:]) if stored else None
+    return Promise(Reservation(*stored[0]), *stored[1:]) if stored else None
 
 
 def of(visit: Visit, agent: str) -> list[Promise]:
     stored = visit.memory.all(_kind(agent)).values()
-    return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
+    return sorted(Promise(Reservation(*reservation), *facts) for reservation, *facts in stored)
 
 
 def unreleased(site: Site, agent: str) -> list[Promise]:
     """Most are released, and a busy agent has thousands of those."""
     stored = site.memory.all(_kind(agent), unless="$[1]").values()
-    return sorted(Promise(Reservation._make(reservation), *facts) for reservation, *facts in stored)
+    return sorted(Promise(Reservation(*reservation), *facts) for reservation, *facts in stored)
 
 
 def promised(visit: Visit, agent: str) -> list[Promise]:

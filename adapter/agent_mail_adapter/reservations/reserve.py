@@ -29,7 +29,7 @@ from agent_mail_adapter.models.request import (
     TtlSeconds,
 )
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.patterns import blocks_mail
+from agent_mail_adapter.patterns import blocks_mail, without_repeated_folders
 from agent_mail_adapter.reservations import handover, loans, promises, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
@@ -73,6 +73,7 @@ def _storable_paths(visit: Visit) -> list[str]:
     paths = visit.paths.asked
     if any(len(path) > _MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
+    paths = without_repeated_folders(paths, visit.paths.tree())
     if visit.paths.tree().ignore_case:
         return list({path.lower(): path for path in paths}.values())
     return paths

@@ -44,7 +44,7 @@ def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
         made = [each for each in ledger.of(write.agent) if each.id > last_id and each.path in paths]
         promises.remember(visit, made)
         return {reservation.path for reservation in made} == paths
-    before = list(map(Reservation._make, write.detail["leases"]))
+    before = [Reservation(*fields) for fields in write.detail["leases"]]
     same = {old.identity for old in before}
     live = {
         reservation.id: reservation

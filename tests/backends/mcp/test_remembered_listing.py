@@ -44,7 +44,7 @@ def test_it_saves_the_listings_that_it_should(warm, proxy):
     assert listings(proxy, lambda: blue.renew([lease], extend=60)) == 0
     assert listings(proxy, lambda: blue.renew([first, lease], extend=60)) == if_held
     assert listings(proxy, blue.status) == if_held
-    assert listings(proxy, lambda: blue.release([lease])) == if_held  # For what is left.
+    assert listings(proxy, lambda: blue.release([lease])) == 0
     assert listings(proxy, lambda: blue.release([first])) == 0
     assert listings(proxy, lambda: hold(warm.green, "lib/x.py")) == 0
     warm.plain_reserve(warm.green, "lib/y.py")

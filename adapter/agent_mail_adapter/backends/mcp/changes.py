@@ -115,7 +115,7 @@ def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = 
     lines = gained.split(b"\n")
     changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
     if not end or changes != Counter(
-        f"{reservation.agent} {reservation.path}".encode() for reservation in own
+        f"{reservation.agent} {reservation.stored}".encode() for reservation in own
     ):
         return None
     expected = dict(old["counts"])

@@ -7,6 +7,7 @@ from typing import Any
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.capabilities import TESTED, Need
 from agent_mail_adapter.backends.mcp import changes
+from agent_mail_adapter.backends.mcp.folders import Folders
 from agent_mail_adapter.backends.mcp.projects import McpProjects
 from agent_mail_adapter.backends.mcp.session import McpSession
 from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Objection, Reservation, Unknown
@@ -125,16 +126,23 @@ class McpLedger(McpProjects):
     _counted: Mark | None = None
     """What the witnesses last showed, which can mark a listing that follows at once."""
 
+    def _folders(self) -> Folders:
+        return Folders(self.binding.project_key, self.memory)
+
     def _reservation(self, row: dict[str, Any], agent: str) -> Reservation:
         signs = [self.time_of(row[name]) for name in _ACTIVITY if row.get(name)]
+        path = stored = as_text(row["path_pattern"])
+        if self.capabilities.folders_are_cheaper:
+            path = self._folders().as_asked(as_text(agent), stored)
         return Reservation(
             int(row["id"]),
-            as_text(row["path_pattern"]),
+            path,
             as_text(agent),
             as_flag(row["exclusive"]),
             as_text(row.get("reason") or ""),
             self.time_of(row["expires_ts"]),
             max(signs, default=None),
+            "" if stored == path else stored,
         )
 
     @understood
@@ -211,13 +219,17 @@ class McpLedger(McpProjects):
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
     ) -> tuple[list[Reservation], list[Objection]]:
-        terms = {"paths": paths, "ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
+        is_respelled = self.capabilities.folders_are_cheaper
+        stored = self._folders().to_store(agent, paths) if is_respelled else paths
+        terms = {"paths": stored, "ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
         reply = self._change(changes.TOOL_NAMES["reserve"], agent, **terms)
         if reply["granted"]:
             self._learn_zone(as_epoch(reply["granted"][-1]["expires_ts"]) - ttl)
             note_granted(self, reply["granted"][-1])
         granted = [self._reservation(row, agent) for row in reply["granted"]]
-        return granted, as_objections(reply["conflicts"])
+        asked = dict(zip(stored, paths, strict=True))
+        objections = as_objections(reply["conflicts"])
+        return granted, [each._replace(path=asked.get(each.path, each.path)) for each in objections]
 
     def _by_ids(self, write: str, agent: str, ids: Sequence[int], **more: int) -> Any:
         if not ids:  # To the server, no ids means all of them.

@@ -1,0 +1,59 @@
+"""Storing `src/**` as a folder, on a server that sweeps a glob file by file.
+
+Such a server reads patterns as .gitignore does, where `pkg/src/` and `/src/` match exactly what
+`pkg/src/**` and `src/**` do. The rules go on seeing the caller's spelling.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from agent_mail_adapter.storage.memory import Memory
+
+_KIND = "folder_globs"
+# Brackets in a folder's name would no longer be read as a class too.
+_PLAIN_NAME = r"[^*?\[\\/]+"
+_WHOLE_FOLDER = re.compile(rf"(?:{_PLAIN_NAME}/)+\*\*")
+_TOP_FOLDER = re.compile(rf"/{_PLAIN_NAME}/")
+
+
+class Folders:
+    def __init__(self, project_key: str, memory: Memory) -> None:
+        self._key, self._memory = project_key, memory
+
+    def to_store(self, agent: str, patterns: Sequence[str]) -> list[str]:
+        """The caller's spellings are noted first, as the reply may be lost."""
+        stored = [self._cheapest(pattern) for pattern in patterns]
+        notes = {
+            _name(agent, new): new != old or None
+            for old, new in zip(patterns, stored, strict=True)
+            if new.endswith("/") and not new.startswith("/")
+        }
+        self._memory.update(_KIND, notes)
+        return stored
+
+    def as_asked(self, agent: str, stored: str) -> str:
+        if self._is_top_folder(stored):
+            return f"{stored[1:]}**"
+        is_noted = stored.endswith("/") and self._memory.get(_KIND, _name(agent, stored))
+        return f"{stored}**" if is_noted else stored
+
+    def _cheapest(self, pattern: str) -> str:
+        if not _WHOLE_FOLDER.fullmatch(pattern):
+            return pattern
+        from agent_mail_adapter.patterns import blocks_mail
+
+        folder = pattern.removesuffix("**")
+        if self._is_top_folder(f"/{folder}"):  # Without the slash, it matches at any depth.
+            return f"/{folder}"
+        is_wider = folder.count("/") == 1
+        return pattern if is_wider and blocks_mail(folder, server="gitignore") else folder
+
+    def _is_top_folder(self, stored: str) -> bool:
+        """In a project at `/app`, another client's `/app/` may mean all of it."""
+        return bool(_TOP_FOLDER.fullmatch(stored)) and not f"{self._key}/".startswith(stored)
+
+
+def _name(agent: str, stored: str) -> str:
+    """Memory ignores letter case, and paths do not."""
+    return hashlib.sha256(f"{agent.lower()} {stored}".encode(errors="replace")).hexdigest()
