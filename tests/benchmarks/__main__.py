@@ -3,12 +3,13 @@ import os
 import platform
 import sys
 
-from tests.benchmarks import calls, handover, journal, load
+from tests.benchmarks import calls, handover, journal, load, sweep
 from tests.support.team import CHECKOUT
 
 PARTS = {
     "targets": calls.targets,
     "large": calls.large_repository,
+    "sweep": sweep.sweep,
     "agents": load.agents,
     "handover": handover.earlier_holders,
     "journal": journal.long_journal,

@@ -115,6 +115,7 @@ class Selection:
         """What is left out, as it is no longer in the journal."""
         self._after = after or self.moved.last
         self.unreadable: set[int] = set()
+        self._by_folder: set[int] = set()
 
     def newest_first(self) -> Iterator[Found]:
         database = self._call.database()
@@ -135,6 +136,11 @@ class Selection:
         """`ok`, unless an entry that might have matched could not be read."""
         if self.moved.parts:
             summary += f" ({self.moved.told()})"
+        if self._by_folder:
+            self._call.not_observed.append(
+                f"That entry {listed(sorted(self._by_folder))} is about this very path: of a long "
+                "list of paths, the journal keeps only the first few and the folders of the rest."
+            )
         if not self.unreadable:
             return ok(f"{summary}.", code=code, **fields)
         damage = f"entry {listed(sorted(self.unreadable))} cannot be read"
@@ -176,6 +182,10 @@ class Selection:
             return None
         if self._overlaps and not any(map(self._overlaps, paths)):
             return None
+        is_cut = "more_conflicts" in told or "more_paths" in content.get("request", {})
+        named = (path for path in paths if not path.endswith("**"))
+        if self._overlaps and is_cut and not any(map(self._overlaps, named)):
+            self._by_folder.add(row.seq)
         shown = {
             name: told.get(name) for name in ("project", "agent", "outcome", "code", "summary")
         }
@@ -280,7 +290,7 @@ def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[st
     paths = [
         f"{prefix}/{path}" if prefix and not os.path.isabs(path) else path
         for part in asked
-        for path in part.get("paths") or ()
+        for path in (*(part.get("paths") or ()), *_cut_from(part, "paths"))
     ]
     reservations = [Reservation(*reservation) for reservation in detail.get("leases", ())]
     paths += [*detail.get("paths", ()), *(reservation.path for reservation in reservations)]
@@ -289,9 +299,14 @@ def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[st
     for part in told if operation not in ("reservations", "status") else ():
         rows = [row for name in ("reservations", "released", "lost") for row in part.get(name, ())]
         conflicts = part.get("conflicts", ())
-        paths += [row["path"] for row in (*rows, *conflicts)]
+        paths += [row["path"] for row in (*rows, *conflicts)] + _cut_from(part, "conflicts")
         reasons += [row["reason"] for row in (*rows, *(c["reservation"] for c in conflicts))]
     return _distinct(threads), _distinct(paths), _distinct(reasons)
+
+
+def _cut_from(part: dict[str, Any], name: str) -> list[str]:
+    """The folders that stand for the rest of a long list."""
+    return list(part.get(f"more_{name}", {}).get("within", ()))
 
 
 def _distinct(texts: list[Any]) -> list[str]:

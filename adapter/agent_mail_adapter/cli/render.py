@@ -19,9 +19,11 @@ from agent_mail_adapter.models.receipt import (
     Conflict,
     Entry,
     Message,
+    Omitted,
     Receipt,
     Reservation,
 )
+from agent_mail_adapter.models.wording import listed
 
 _COLOURS = {
     Outcome.OK: "green",
@@ -188,7 +190,9 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
         title = name.replace("_", " ").capitalize()
         if name in _UNTABLED or not value:
             continue
-        if isinstance(value, BaseModel):
+        if isinstance(value, Omitted):
+            yield text(f"And {value.count} more, within {listed(value.within)}.")
+        elif isinstance(value, BaseModel):
             pairs = ((field.replace("_", " "), item) for field, item in value if item)
             details = table(title, ("", ""), pairs)
             details.show_header = False

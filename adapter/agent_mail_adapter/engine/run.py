@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.call import Names as Names
+from agent_mail_adapter.engine.omissions import with_few_conflicts
 from agent_mail_adapter.engine.operation import Operation, loaded
 from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.site import repository_at, site_of
@@ -243,7 +244,7 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
         "project": call.binding.project_key if call.binding else given,
         "agent": call.agent,
         "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
-        **verdict.fields,
+        **with_few_conflicts(verdict.fields),
         "schema": RECEIPT_SCHEMA,
         "id": call.id,
         "operation": call.operation,

@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.hooks.events import Edit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
-from agent_mail_adapter.models.receipt import Plain
+from agent_mail_adapter.models.receipt import Omitted, Plain
 from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
@@ -46,11 +47,13 @@ class JournaledEdit(Request):
     client: Plain | None = None
     require: Plain | None = None
     paths: tuple[Plain, ...]
+    more_paths: Omitted | None = None
 
     @classmethod
     def of(cls, request: Request, files: Files) -> "JournaledEdit":
         paths = tuple(printable(name) for group in files.values() for name in group)
-        return cls.model_construct(**dict(request), paths=paths)
+        rest = Omitted.model_validate(omitted(cut)) if (cut := paths[MOST_LISTED:]) else None
+        return cls.model_construct(**dict(request), paths=paths[:MOST_LISTED], more_paths=rest)
 
 
 def _touched(edit: Edit, require: Requirement) -> Iterator[tuple[str, Requirement]]:

@@ -44,8 +44,9 @@ def reason_for(
         return printable(f"This edit is blocked: {receipt.summary} Do not make it another way.")
     lines = ["This edit is blocked by another agent's reservation."]
     lines += map(_holder, receipt.conflicts[:_MOST_CONFLICTS])
-    if more := receipt.conflicts[_MOST_CONFLICTS:]:
-        lines.append(f"- and {len(more)} more, which `ama reservations` lists.")
+    unlisted = receipt.more_conflicts.count if receipt.more_conflicts else 0
+    if more := len(receipt.conflicts[_MOST_CONFLICTS:]) + unlisted:
+        lines.append(f"- and {more} more, which `ama reservations` lists.")
     holder = receipt.conflicts[0].reservation.agent
     to = f"--to {shlex.quote(holder)}"
     asking = (

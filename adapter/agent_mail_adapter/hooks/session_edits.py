@@ -133,7 +133,12 @@ class _Judgement:
         taken = claims.take(visit, [pattern_for(visit, name, None) for name in due], seconds)
         if taken.outcome is Outcome.OK:
             return None
-        return Verdict(taken.outcome, taken.code, taken.summary, conflicts=taken.conflicts or None)
+        verdict = Verdict(taken.outcome, taken.code, taken.summary)
+        verdict.fields |= {
+            "conflicts": taken.conflicts or None,
+            "more_conflicts": taken.more_conflicts,
+        }
+        return verdict
 
 
 def _free_the_dead(site: Site, conflict: Verdict) -> bool:

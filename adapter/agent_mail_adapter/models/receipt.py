@@ -120,6 +120,13 @@ class Waiting(Value):
     until: datetime
 
 
+class Omitted(Value):
+    """What was cut from a long list."""
+
+    count: int
+    within: tuple[Plain, ...] = Field(description="Patterns that cover its paths, and others too.")
+
+
 class Attachment(Value):
     """A file that came with a message, as far as the server describes it."""
 
@@ -297,6 +304,7 @@ class Receipt(Value):
     reservations: tuple[Reservation, ...] = ()
     made: tuple[int, ...] = Field((), description="Ids of the reservations that this call made.")
     conflicts: tuple[Conflict, ...] = ()
+    more_conflicts: Omitted | None = Field(None, description="Those beyond the 50 listed.")
     behind: tuple[Behind, ...] = Field((), description="At most 50 are listed.")
     behind_count: int = Field(0, description="How many there are in all.")
     waiting: tuple[Waiting, ...] = Field(

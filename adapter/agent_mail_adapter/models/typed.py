@@ -335,6 +335,18 @@ class Waiting(TypedDict):
     until: datetime
 
 
+class OmittedModel(Protocol):
+    @property
+    def count(self) -> object: ...
+    @property
+    def within(self) -> object: ...
+
+
+class Omitted(TypedDict):
+    count: int
+    within: list[str] | tuple[str, ...]
+
+
 class AttachmentModel(Protocol):
     @property
     def name(self) -> object: ...
@@ -671,6 +683,7 @@ class Fields(TypedDict, total=False):
     reservations: Sequence[Reservation | ReservationModel] | None
     made: Sequence[int] | None
     conflicts: Sequence[Conflict | ConflictModel] | None
+    more_conflicts: Omitted | OmittedModel | None
     behind: Sequence[Behind | BehindModel] | None
     behind_count: int | None
     waiting: Sequence[Waiting | WaitingModel] | None

@@ -29,6 +29,7 @@ _STEPS = {row.name: row for subject in (project, reservations, mail) for row in 
 _CARRIED_UP = (
     "reservations",
     "conflicts",
+    "more_conflicts",
     "released",
     "message",
     "pending",

@@ -11,7 +11,8 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import copies, recipients
-from agent_mail_adapter.mail.acks import owed_by, sender_of, unacknowledged
+from agent_mail_adapter.mail.acks import owed_by, unacknowledged
+from agent_mail_adapter.mail.asked import Asked
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import DAY, Flag, Request
@@ -208,7 +209,11 @@ def _acknowledgements(
     owed: list[typed.Pending] = []
     awaited: list[typed.Pending] = []
     complete = True
+    asked = Asked(visit, me) if me else None
+    found: list[tuple[str, Mail]] = []
     for agent in visit.roster().agents:
+        if asked and agent.name != me and asked.surely_not(agent.name):
+            continue
         try:
             messages, whole = owed_by(visit, agent.name)
         except (Rejected, Unsupported) as refusal:
@@ -216,16 +221,14 @@ def _acknowledgements(
                 unread[agent.name] = refusal
             continue
         complete = complete and whole
-        for mail in sorted(messages):
-            pair: typed.Pending = {
-                "message": mail.id,
-                "recipient": agent.name,
-                "thread": mail.thread,
-            }
-            if agent.name == me:
-                owed.append(pair)
-            if me is None or sender_of(visit, mail) == me:
-                awaited.append(pair)
+        found += [(agent.name, mail) for mail in sorted(messages)]
+    own = asked.among([mail for _, mail in found]) if asked else None
+    for name, mail in found:
+        pair: typed.Pending = {"message": mail.id, "recipient": name, "thread": mail.thread}
+        if name == me:
+            owed.append(pair)
+        if own is None or mail.id in own:
+            awaited.append(pair)
     if not complete:
         visit.call.not_observed.append(
             "Acknowledgements owed for mail beyond the server's page size."

@@ -305,5 +305,6 @@ def _lost(reservations: Iterable[Reservation]) -> str:
 def _verdict_of(receipt: Receipt) -> Verdict:
     carried = {"errors", "conflicts", "made", "released", "left", "owner", "unresolved"}
     carried |= {"waiting", "observed", "not_observed", "behind", "behind_count"}
+    carried.add("more_conflicts")
     fields = {name: getattr(receipt, name) for name in carried & receipt.model_fields_set}
     return Verdict(receipt.outcome, receipt.code, receipt.summary, **fields)

@@ -143,7 +143,7 @@ def conflict(
     visit: Visit, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
 ) -> Verdict:
     first = clashes[0]
-    more = f" ({len(clashes) - 1} more in conflicts)" if len(clashes) > 1 else ""
+    more = f" (the first of {len(clashes)} conflicts)" if len(clashes) > 1 else ""
     fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in clashes]
     return Verdict(
         Outcome.CONFLICT,
