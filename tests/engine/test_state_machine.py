@@ -29,7 +29,7 @@ from tests.support.faults import (
     postpone,
     together,
 )
-from tests.support.team import Team, ends, hold, say
+from tests.support.team import Team, as_glob, ends, hold, say
 
 pytestmark = pytest.mark.other_servers
 
@@ -64,7 +64,7 @@ def clash(one, other):
     return (
         one["agent_id"] != other["agent_id"]
         and (one["exclusive"] or other["exclusive"])
-        and COVERS[one["path_pattern"]] & COVERS[other["path_pattern"]]
+        and COVERS[as_glob(one["path_pattern"])] & COVERS[as_glob(other["path_pattern"])]
     )
 
 

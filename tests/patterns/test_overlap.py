@@ -154,9 +154,10 @@ def test_covers(holding, held, asked, covered):
 
 def test_same(holding):
     held = ("./src", "src/", "src/**", "SRC", "{src,lib}", "v1.2/", "!")
-    assert holding(*held).same("src") == [0, 1]
-    assert holding(*held, ignore_case=True).same("src") == [0, 1, 3]
-    assert holding(*held).same("src/**") == [2]
+    assert holding(*held).same("src") == [0, 1, 2]
+    assert holding(*held, ignore_case=True).same("src") == [0, 1, 2, 3]
+    assert holding(*held).same("src/**") == [0, 1, 2]
+    assert holding(*held).same("v1.2/**") == [5]
     assert holding(*held).same("v1.2") == []
 
 

@@ -46,7 +46,7 @@ def test_plain_clients_and_other_hosts_see_what_the_glob_would_show_them(shop):
     assert "src/a.py" in as_globs[1] and "web/src/c.py" not in as_globs[1]
     receipt = ends(hold(shop.blue, *STORED))
     assert [each.path for each in receipt.reservations] == list(STORED)
-    assert [path for _, path in shop.live()] == list(STORED.values())
+    assert [path for _, path in shop.stored()] == list(STORED.values())
     assert views() == as_globs
 
 
@@ -60,7 +60,7 @@ def test_the_sweep_looks_at_the_folder_and_not_at_its_files(shop):
 
 def test_the_fork_keeps_the_glob_which_alone_protects_there(fork_team):
     ends(hold(fork_team.blue, "src/auth/**"))
-    assert fork_team.live() == [("BlueLake", "src/auth/**")]
+    assert fork_team.stored() == [("BlueLake", "src/auth/**")]
 
 
 def test_the_callers_spelling_is_shown_also_after_a_lost_reply(faulty):
@@ -84,12 +84,18 @@ def test_the_callers_spelling_is_shown_also_after_a_lost_reply(faulty):
 def test_each_spelling_of_a_folder_finds_the_one_reservation(shop):
     shop.plain_reserve(shop.blue, "web/src/**", ttl_seconds=600)  # As the last release stored it.
     ends(hold(shop.blue, "src", "src/", "src/**", "pkg/src/**"))
-    rows = shop.live()
+    rows = shop.stored()
     assert len(rows) == 3
     for client in (shop.blue, shop.other_host("BlueLake")):
         for ending in ("", "/", "/**"):
             again = ends(hold(client, *(each + ending for each in ("web/src", "src", "pkg/src"))))
-            assert (len(again.reservations), again.made, shop.live()) == (3, (), rows)
+            assert (len(again.reservations), again.made, shop.stored()) == (3, (), rows)
+
+
+def test_another_host_releases_a_folder_by_the_callers_spelling(shop):
+    made = ends(hold(shop.blue, "src/**", "pkg/src/**")).made
+    far = shop.other_host("BlueLake")
+    assert ids(ends(far.release(paths=["src/**", "pkg/src/**"])).released) == list(made)
 
 
 def test_a_folder_that_blocks_mail_is_named_and_one_like_a_mailbox_blocks_none(shop):
@@ -118,6 +124,6 @@ def test_an_idle_holder_is_spared_and_its_edits_still_stop_a_forced_release(shop
     shop.idle(shop.blue, 40)
     taking = {"holder": "BlueLake", "note": "It seems dead."}
     ends(shop.green.call("force-release", id=held, **taking), "refused", "holder_active")
-    assert shop.live() == [("BlueLake", "pkg/src/")]
+    assert shop.stored() == [("BlueLake", "pkg/src/")]
     os.utime(shop.repo / "pkg/src/deep/b.py", (long_ago, long_ago))
     assert ids(ends(shop.green.call("force-release", id=held, **taking)).released) == [held]

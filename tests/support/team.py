@@ -65,6 +65,10 @@ def say(client, *to, thread="bd-1", subject="Hello", body="Taking auth.", **opti
     return client.send(thread=thread, to=to, subject=subject, body=body, **options)
 
 
+def as_glob(stored):
+    return f"{stored.removeprefix('/')}**" if stored.endswith("/") else stored
+
+
 class Team:
     """`blue`, `green` and `red` are registered on first use."""
 
@@ -138,6 +142,10 @@ class Team:
         return self.server.sql(query, self.key, *values)
 
     def live(self):
+        """As `stored`, with each whole folder as a glob, so that both servers read alike."""
+        return [(agent, as_glob(pattern)) for agent, pattern in self.stored()]
+
+    def stored(self):
         """(agent, pattern) of each unreleased row, by id."""
         names = {row["id"]: row["name"] for row in self.rows("agents")}
         rows = self.rows("file_reservations", "released_ts IS NULL")

@@ -47,6 +47,8 @@ class Server(NamedTuple):
     """False where `storage_root` is only the default."""
     database: str
     name_mode: str
+    set_port: str = ""
+    """The port that its settings name, which is only a hint."""
     ports: tuple[int, ...] = ()
     url: str | None = None
     token: Secret = Secret()
@@ -100,6 +102,7 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
     root, database = place(named or _DEFAULT_ROOT), place(database.partition("?")[0])
     name_mode = settings.get("AGENT_NAME_ENFORCEMENT_MODE", "").strip().lower() or "coerce"
     server = Server(process.pid, folder, root, bool(named), database, name_mode)
+    server = server._replace(set_port=settings.get("HTTP_PORT", "").strip())
     if not matters(server):  # Finding the ports is what takes time.
         return None
     ports = _ports(process)

@@ -1,12 +1,13 @@
 """What this host can see of which server or `am` has which root, database and ledger."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN
 from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
-from agent_mail_adapter.backends.ownership import python_servers
+from agent_mail_adapter.backends.ownership import Server, python_servers
 from agent_mail_adapter.backends.protocol import Project, slug_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
@@ -24,9 +25,9 @@ class Listener(NamedTuple):
     ports: tuple[int, ...] = ()
 
 
-def listeners() -> Iterator[Listener]:
+def listeners(matters: Callable[[Server], bool] = lambda server: True) -> Iterator[Listener]:
     """The local Agent Mail servers that this user may inspect."""
-    for server in python_servers():
+    for server in python_servers(matters):
         if server.ports:
             is_known = server.names_root and os.path.isdir(server.storage_root)
             root = server.storage_root if is_known else None
@@ -41,7 +42,12 @@ def serving(url: str, servers: Iterable[Listener]) -> Listener | None:
 
 def listener(url: str) -> Listener | None:
     """The local Agent Mail process behind a URL, where this user may inspect it."""
-    return serving(url, listeners())
+
+    def is_likely(server: Server) -> bool:
+        return server.set_port == str(port_of(url))
+
+    # Each process's ports cost a read of the whole socket table, so the likely one comes first.
+    return serving(url, chain(listeners(is_likely), listeners(lambda s: not is_likely(s))))
 
 
 def has_archive(root: str, slug: str = "") -> bool:
