@@ -37,8 +37,10 @@ def after_write(
     reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
     if not mark and not (unbroken and visit.backend.capabilities.ids_rise_by_one):
         visit.memory.set("listing", None)
-        unconfirmed = Ledger(visit, reservations, None, ledger.last_id, is_confirmed=False)
-        return unconfirmed if visit.spares_listing and tool == "release" else None
+        if not (visit.spares_listing and tool == "release"):
+            return None
+        Places(visit.memory, visit.call.home).wake_those_behind(ids)
+        return Ledger(visit, reservations, None, ledger.last_id, is_confirmed=False)
     reservations = reservations if tool == "release" else sorted([*reservations, *written])
     earlier = (visit.memory.get("listing") or {}).get("unswept", {})
     after = Ledger(visit, reservations, mark or None, max([ledger.last_id, *ids]))

@@ -105,6 +105,12 @@ class Places:
             if place.holders and not any(id_ in live_ids for id_, _ in place.holders):
                 self._wake_if_first(place)
 
+    def wake_those_behind(self, ended_ids: Collection[int]) -> None:
+        """For a caller that does not know which other reservations are live."""
+        for place in self._stored():
+            if any(id_ in ended_ids for id_, _ in place.holders):
+                self._wake_if_first(place)
+
     def _wake_if_first(self, place: Place) -> None:
         if not any(map(self.is_present, place.ahead)):
             locks.ring(self._path(place.id) + _BELL)
