@@ -29,7 +29,8 @@ class Folders:
             for old, new in zip(patterns, stored, strict=True)
             if new.endswith("/") and not new.startswith("/")
         }
-        self._memory.update(_KIND, notes)
+        if notes:
+            self._memory.update(_KIND, notes)
         return stored
 
     def as_asked(self, agent: str, stored: str) -> str:
