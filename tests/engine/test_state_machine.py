@@ -1,10 +1,13 @@
-"""Agents on two hosts and a plain client, through faults, checked against the database."""
+"""Random histories, checked against the database: agents on two hosts and a plain client through
+faults, and waiters through kills and evictions."""
 
 import threading
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from graphlib import TopologicalSorter
 from itertools import combinations, count
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -18,6 +21,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support import proxy as faults
 from tests.support.faults import (
     ACK,
@@ -29,7 +33,9 @@ from tests.support.faults import (
     postpone,
     together,
 )
+from tests.support.running import eventually
 from tests.support.team import Team, as_glob, ends, hold, say
+from tests.support.waiters import Waiters, waiting
 
 pytestmark = pytest.mark.other_servers
 
@@ -266,3 +272,178 @@ def test_the_promises_hold_through_faults(server, proxy, shared_servers, tmp_pat
     for operation in ("reserve", "send"):
         assert seen[operation, "ok"]
         assert seen[operation, "degraded"]
+
+
+WORKERS = (*NAMES, "PurpleBear")
+workers = st.sampled_from(WORKERS)
+wishes = st.lists(
+    st.sampled_from(["lib/a.py", "lib/b.py", "lib/*.py", "lib/**", "lib/c.txt", "notes.txt"]),
+    min_size=1,
+    max_size=2,
+    unique=True,
+)
+
+
+def files_of(paths):
+    return set().union(*(COVERS[path] for path in paths))
+
+
+def excludes(one, other):
+    return (
+        one.agent != other.agent
+        and (one.exclusive or other.exclusive)
+        and files_of(one.paths) & files_of(other.paths)
+    )
+
+
+class Queueing(RuleBasedStateMachine):
+    """The model says who holds and who waits, so any overtaking shows as a difference from it."""
+
+    def __init__(self, team, seen):
+        super().__init__()
+        self.team, self.seen, self.waiters = team, seen, Waiters(team)
+        self.clients = {name: team.agent(name) for name in WORKERS}
+        self.held, self.queue = [], []
+
+    def holders(self, wish):
+        return {each.agent for each in self.held if excludes(each, wish)}
+
+    def waits_for(self, wish, earlier):
+        """The holders in its way, and the earlier waiters that are not waiting for it."""
+        rivals = (each for each in earlier if excludes(each, wish))
+        ahead = {e.agent for e in rivals if wish.agent not in self.needed_by({e.agent}, earlier)}
+        return self.holders(wish) | ahead
+
+    def graph(self, queue):
+        return {each.agent: self.waits_for(each, queue[:n]) for n, each in enumerate(queue)}
+
+    def needed_by(self, agents, queue):
+        graph = self.graph(queue)
+        for _ in WORKERS:
+            agents = agents.union(*(graph.get(agent, ()) for agent in agents))
+        return agents
+
+    def grant(self, wish):
+        self.held += [SimpleNamespace(**vars(wish) | {"paths": [path]}) for path in wish.paths]
+
+    def serve_those_whose_turn_it_is(self):
+        graph = self.graph(self.queue)
+        for wish in [each for each in self.queue if not graph[each.agent]]:
+            wish.end()
+            self.queue.remove(wish)
+            self.grant(wish)
+            self.seen["served"] += 1
+            return self.serve_those_whose_turn_it_is()
+        return None
+
+    @initialize()
+    def start_with_each_kind_of_event(self):
+        self.ask("BlueLake", ["lib/a.py"], True, None)
+        self.ask("RedStone", ["notes.txt"], True, None)
+        self.ask("GreenCastle", ["lib/**"], True, "process")
+        self.ask("PurpleBear", ["lib/b.py"], True, None)
+        self.ask("RedStone", ["lib/b.py"], True, "thread")
+        self.ask("BlueLake", ["notes.txt"], True, "thread")
+        self.ask("BlueLake", ["lib/c.txt"], True, None)
+        self.release_or_evict(0, evict=True)
+
+    @rule(
+        agent=workers,
+        paths=wishes,
+        exclusive=st.sampled_from([True, True, True, False]),
+        wait_in=st.sampled_from(["thread", "thread", "process", None]),
+    )
+    def ask(self, agent, paths, exclusive, wait_in):
+        own = files_of(path for each in self.held if each.agent == agent for path in each.paths)
+        paths = [path for path in paths if not COVERS[path] & own]
+        if not paths or agent in self.graph(self.queue):
+            return
+        wish = SimpleNamespace(agent=agent, paths=paths, exclusive=exclusive, process=None)
+        client, holders = self.clients[agent], self.holders(wish)
+        ask = partial(hold, client, *paths, exclusive=exclusive)
+        if not self.waits_for(wish, self.queue):
+            ends(ask(wait=wait_in and 5))
+            self.seen["passed"] += any(excludes(each, wish) for each in self.queue)
+            self.grant(wish)
+        elif not wait_in:
+            self.seen[ends(ask(), "conflict", "overlap" if holders else "queued_behind").code] += 1
+        elif agent in self.needed_by(holders, self.queue):
+            self.seen[ends(ask(wait=5), "conflict", "deadlock").code] += 1
+        elif wait_in == "process":
+            wish.process = self.waiters.in_a_process(client, *paths, exclusive=exclusive)
+            wish.end = partial(eventually, lambda: wish.process.exitcode == 0)
+            self.queue.append(wish)
+        else:
+            future = self.waiters.reserve(client, *paths, exclusive=exclusive)
+            wish.end = lambda: ends(future.result(30))
+            self.queue.append(wish)
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks, evict=st.booleans())
+    def release_or_evict(self, pick, evict):
+        """Even a waiter can be evicted from what it holds."""
+        ended = self.held.pop(pick % len(self.held))
+        rows = self.team.rows("file_reservations", "released_ts IS NULL")
+        ids = [rows[self.team.live().index((ended.agent, ended.paths[0]))]["id"]]
+        if evict:
+            ends(self.team.admin.do("evict", holder=ended.agent, ids=ids, note="Hung"))
+            self.seen["evicted"] += 1
+        else:
+            ends(self.clients[ended.agent].release(ids))
+        self.serve_those_whose_turn_it_is()
+
+    @precondition(lambda self: any(each.process for each in self.queue))
+    @rule()
+    def kill_a_waiter(self):
+        wish = next(each for each in self.queue if each.process)
+        wish.process.kill()
+        wish.process.join()
+        self.queue.remove(wish)
+        self.seen["killed"] += 1
+        self.serve_those_whose_turn_it_is()
+
+    @invariant()
+    def never_two_holders(self):
+        rows = self.team.rows("file_reservations", "released_ts IS NULL")
+        assert not any(clash(*pair) for pair in combinations(rows, 2))
+
+    @invariant()
+    def no_overtaking(self):
+        assert sorted(self.team.live()) == sorted((e.agent, e.paths[0]) for e in self.held)
+        assert waiting(self.team) == [each.agent for each in self.queue]
+
+    @invariant()
+    def no_cycle_left_standing(self):
+        present = waiting(self.team)
+        graph = self.graph([each for each in self.queue if each.agent in present])
+        TopologicalSorter(graph).prepare()
+
+    def teardown(self):
+        """Once those that do not wait have finished, every waiter is served."""
+        with self.waiters:
+            while any(each.process for each in self.queue):
+                self.kill_a_waiter()
+            while self.queue:
+                idle = (n for n, e in enumerate(self.held) if e.agent not in self.graph(self.queue))
+                self.release_or_evict(next(idle), evict=True)
+                self.no_overtaking()
+
+
+def test_waiters_keep_their_turn_through_kills_and_evictions(shared_servers, tmp_path, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    numbers, seen = count(), Counter()
+
+    def queueing():
+        team = with_operator(shared_servers("upstream"), tmp_path / str(next(numbers)))
+        return Queueing(team, seen)
+
+    budget = settings(
+        max_examples=3,
+        stateful_step_count=20,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(queueing, settings=budget)
+    # Or the run proved little.
+    for event in ("served", "passed", "queued_behind", "deadlock", "killed", "evicted"):
+        assert seen[event], event

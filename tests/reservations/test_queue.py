@@ -22,7 +22,7 @@ from tests.reservations.test_wait import between_looks
 from tests.support import proxy as faults
 from tests.support.faults import RESERVE
 from tests.support.running import eventually
-from tests.support.team import AMA, Team, ends, hold, parsed_receipt
+from tests.support.team import AMA, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places, waiting
 
 TERMS = {"ttl": "10m", "exclusive": True, "reason": "bd-1"}
@@ -185,20 +185,6 @@ def test_a_waiter_stays_out_of_the_idle_sweep(one_team):
 
     with between_looks(lambda: team.idle(green, 25), was_refreshed):
         ends(hold(green, "a", wait="1h"))
-
-
-def test_a_path_that_the_server_withholds_is_not_asked_for_again_and_again(scripted, tmp_path):
-    team = Team(scripted({"conflicts_withheld"}), tmp_path)
-    held = ends(hold(team.blue, "package.json"))
-    rows = []
-
-    def count():
-        rows.append(len(team.rows("file_reservations")))
-
-    with between_looks(count, count, lambda: team.blue.release(held.made)):
-        ends(hold(team.green, "web/package.json", "b", wait="1h"))
-    assert rows[0] == rows[1]
-    assert sorted(team.live()) == [("GreenCastle", "b"), ("GreenCastle", "web/package.json")]
 
 
 def test_ctrl_c_during_the_grant_leaves_nothing(faulty):

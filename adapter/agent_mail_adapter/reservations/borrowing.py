@@ -17,7 +17,14 @@ from agent_mail_adapter.reservations.waiting import Waiter, in_turn
 # A top-up is rounded, and the server adds at least a minute.
 _ROUNDING = 90
 
-BORROW = Operation("reserve", "reservations.borrowing:BorrowRequest:borrow", "write", "", "")
+BORROW = Operation(
+    "reserve",
+    "reservations.borrowing:BorrowRequest:borrow",
+    "write",
+    "",
+    "",
+    afterwards="reservations.notices:tell_of_waiters",
+)
 PROLONG = Operation("renew", "reservations.borrowing:ProlongRequest:prolong", "write", "", "")
 GIVE_BACK = Operation(
     "release", "reservations.borrowing:GiveBackRequest:give_back", "write", "", ""

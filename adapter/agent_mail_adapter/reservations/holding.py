@@ -119,6 +119,7 @@ class Holding:
                 self._refusal = _verdict_of(taken)
                 return False
             self.reservations, self.behind, self.taken = taken.reservations, taken.behind, taken
+            self.waiting = taken.waiting
             self._note_ends(taken.reservations)
             if taken.idle_sweep_at:
                 # Its expiry ties the server's clock to this one.

@@ -62,6 +62,10 @@ def waiting_for(visit: Visit, held: Sequence[Reservation]) -> "list[typed.Waitin
 def tell(visit: Visit, verdict: Verdict) -> None:
     """Add to a receipt what its caller has lost, and who waits for it."""
     losses.tell(visit, verdict)
+    tell_of_waiters(visit, verdict)
+
+
+def tell_of_waiters(visit: Visit, verdict: Verdict) -> None:
     with suppress(TimeoutError):  # The call's own answer stands.
         places, held_up = _behind_the_caller(visit)
         if held_up and verdict.code != "deadlock":
