@@ -139,7 +139,7 @@ def test_time_running_out_after_a_write_is_not_called_nothing_sent(faulty, monke
 
     [lease] = ends(hold(faulty.blue, "late.py")).reservations
     monkeypatch.setattr(McpBackend, "release", last_in_time)
-    ends(faulty.blue.release([lease.id]), "degraded", "timeout")
+    ends(faulty.blue.release(paths=[lease.path]), "degraded", "timeout")
     assert ("BlueLake", "late.py") not in faulty.live()
 
 
