@@ -33,6 +33,12 @@ def warm(proxied, proxy):
     return proxied
 
 
+def test_a_write_does_not_ask_the_same_process_for_its_tools_again(warm, proxy):
+    listings(proxy, lambda: hold(warm.blue, "lib/x.py"))
+    assert "tools/list" not in proxy.calls
+    assert ("BlueLake", "lib/x.py") in warm.live()
+
+
 def test_it_saves_the_listings_that_it_should(warm, proxy):
     blue = warm.blue
     # The fork's releases leave no trace, so there a row that decides the answer is listed again.

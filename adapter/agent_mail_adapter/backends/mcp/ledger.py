@@ -10,6 +10,7 @@ from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.backends.mcp.folders import Folders
 from agent_mail_adapter.backends.mcp.projects import McpProjects
 from agent_mail_adapter.backends.mcp.session import McpSession
+from agent_mail_adapter.backends.mcp.tools import Offer
 from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Objection, Reservation, Unknown
 from agent_mail_adapter.backends.shapes import (
     as_epoch,
@@ -172,7 +173,14 @@ class McpLedger(McpProjects):
         if not self.tools.capabilities.logs_changes:
             return None
         found = changes.sound(counted or changes.witness(self.resources, self.binding.storage_root))
-        return found and found | {"release": self.tools.offer.release}
+        offer = self.tools.offer
+        if found and not self._remembered_offer(offer.digest):
+            self.learned.set("offer", offer)
+        return found and found | {"release": offer.release, "offer": offer.digest}
+
+    def _remembered_offer(self, digest: str | None) -> Offer | None:
+        stored = self.learned.get("offer")
+        return Offer(*stored) if stored and Offer(*stored).digest == digest else None
 
     @understood
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
@@ -187,6 +195,7 @@ class McpLedger(McpProjects):
             return None
         # An upgrade restarts the counters, so they also spare asking for the tools.
         self._recalled = TESTED[release]
+        self.tools.offer_if_read = offer or self._remembered_offer(mark.get("offer"))
         return self._counted
 
     @understood
