@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +15,9 @@ import pytest
 
 import agent_mail_adapter
 from agent_mail_adapter.commands import start
+from agent_mail_adapter.commands.resident import begin, end, status
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.reservations.keeper import keep_all
 from agent_mail_adapter.storage.home import state_home
 from tests.commands.test_kills import LETTER, sending
 from tests.hooks.firing import edit, reason_in
@@ -33,9 +37,17 @@ def is_served(*before, **env):
     return "pydantic" not in done.stderr
 
 
-def kill_workers(pid):
+def kill_workers(pid, number=signal.SIGKILL):
     for worker in psutil.Process(pid).children(recursive=True):
-        worker.kill()
+        with suppress(psutil.NoSuchProcess):
+            worker.send_signal(number)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.fixture
@@ -63,19 +75,103 @@ def test_a_write_is_not_repeated_when_its_worker_dies(served, faulty):
     until(is_served)
 
 
-def test_no_edit_slips_through_when_its_worker_dies(served, faulty):
-    team, proxy = faulty
+@contextmanager
+def hanging_hook(team, proxy, *line):
     ends(hold(team.green, "a.py"))
     proxy.calls.clear()
     proxy.inject("", faults.hang_before)
-    command = [*AMA, "hook", "--client", "claude", "--require", "unclaimed"]
+    command = [*AMA, "hook", "--client", "claude", "--require", "unclaimed", *line]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | team.environment("BlueLake"), **pipes) as hook:
         hook.stdin.write(json.dumps(edit("claude", team.repo, "a.py")).encode())
         hook.stdin.close()
         until(lambda: proxy.calls)
+        yield hook
+
+
+def test_no_edit_slips_through_when_its_worker_dies(served, faulty):
+    with hanging_hook(*faulty) as hook:
         kill_workers(served)
         assert "GreenCastle holds" in reason_in("claude", hook.stdout.read())
+
+
+def test_no_edit_slips_through_when_its_worker_hangs(served, faulty):
+    with hanging_hook(*faulty) as hook:
+        kill_workers(served, signal.SIGSTOP)
+        assert "GreenCastle holds" in reason_in("claude", hook.stdout.read())
+    kill_workers(served)
+    until(is_served)
+
+
+def test_a_slow_hook_is_not_taken_for_a_hung_one(served, faulty):
+    with hanging_hook(*faulty, "--timeout", "2.5") as hook:
+        assert "GreenCastle holds" not in reason_in("claude", hook.stdout.read())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--help",
+        "--version",
+        "reserve --help",
+        "reserve --help >/dev/full",
+        "agents >&-",
+        "hook --client claude --require held 0>/dev/null",
+        "hook --client claude --require held </dev/null >/dev/full",
+    ],
+)
+def test_odd_lines_and_streams_end_alike_both_ways(served, tmp_path, line):
+    def ending(home):
+        command = ["sh", "-c", f'"$@" {line}', "sh", *AMA]
+        env = os.environ | {"AMA_HOME": str(tmp_path / home)}
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stdout, done.stderr
+
+    assert ending("state") == ending("another")
+
+
+def test_it_takes_no_signal_settings_from_its_starter_and_stops_though_suspended(tmp_path):
+    home = str(tmp_path / "state")
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        pid = begin(home, always=False).fields["owner"]["pid"]
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        masks = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").open())  # noqa: SIM115
+        assert not int(masks["SigBlk"], 16)
+        assert not int(masks["SigIgn"], 16) >> signal.SIGCHLD - 1 & 1
+        other = ama("resident", "status", env={"PYTHONHOME": sys.base_prefix})
+        assert "does not take" in ends(other, "unavailable", "no_resident").summary
+        os.kill(pid, signal.SIGSTOP)
+    finally:
+        assert end(home).code is None
+    until(lambda: has_ended(pid))
+    assert status(home).code == "no_resident"
+
+
+def test_a_comeback_that_was_under_way_does_not_undo_a_stop(tmp_path):
+    home = str(tmp_path / "state")
+    pid = start.spawn(home, start.IF_WANTED)
+    try:
+        until(lambda: has_ended(pid))
+    finally:
+        end(home)
+        os.waitpid(pid, 0)
+
+
+def test_it_makes_way_when_its_state_folder_is_made_anew(tmp_path):
+    home = tmp_path / "state"
+    with resident.running(home) as first:
+        os.kill(first, signal.SIGSTOP)
+        shutil.rmtree(home)
+        with resident.running(home):
+            os.kill(first, signal.SIGCONT)
+            until(lambda: has_ended(first))
+            assert is_served()
 
 
 def test_it_comes_back_only_if_asked_to_and_ends_when_outdated(tmp_path, monkeypatch):
@@ -98,8 +194,11 @@ def test_it_comes_back_only_if_asked_to_and_ends_when_outdated(tmp_path, monkeyp
         assert second != first
         os.kill(second, signal.SIGKILL)  # As at a reboot, which leaves the socket.
         os.utime(home / start.WANTED, (0, 0))
-        until(lambda: not psutil.pid_exists(second) or psutil.Process(second).status() == "zombie")
+        until(lambda: has_ended(second))
         until(is_served)
+        os.utime(copy / "engine" / "run.py")
+        ends(ama("resident", "start"))  # While the outdated one ends.
+        assert is_served()
     assert not is_served()
     assert not (home / start.WANTED).exists()
 
@@ -113,6 +212,29 @@ def test_it_keeps_an_idle_holder_out_of_the_sweeps_of_other_clients(shared_serve
         until(lambda: team.rows("agents", recent))
     team.sweep()
     assert team.live() == [("BlueLake", "new.py")]
+
+
+def test_it_does_not_keep_an_agent_whose_client_has_ended(one_team):
+    team = one_team
+    for client in (team.blue, team.green):
+        ends(hold(client, f"{client.agent}.py"))
+    with sessions.site_at(team.key, str(team.home)) as site:
+        sessions.noted(site, "claude:s", None, "m")
+        sessions.end(site, sessions.change(site, "claude:s", name="GreenCastle"))
+    team.idle(team.blue, 31)
+    team.idle(team.green, 31)
+    assert keep_all(str(team.home))[1]
+    team.sweep()
+    assert team.live() == [("BlueLake", "BlueLake.py")]
+
+
+def test_a_round_outlasts_a_server_that_drops_it(faulty):
+    team, proxy = faulty
+    ends(hold(team.blue, "new.py"))
+    proxy.calls.clear()
+    proxy.inject("", faults.drop_request, times=None)
+    assert keep_all(str(team.home))[1]
+    assert proxy.calls
 
 
 def test_the_usual_state_folder_is_the_platforms_own(monkeypatch):

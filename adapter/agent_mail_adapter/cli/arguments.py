@@ -37,7 +37,8 @@ class Parser(argparse.ArgumentParser):
             prog=program,
             description=summary,
             epilog=f"example:\n  {example}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            # Each option makes a formatter, and asking for the terminal's width is slow.
+            formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -45,6 +46,10 @@ class Parser(argparse.ArgumentParser):
         """What errors call each field, once `fields` has read a line."""
         self.register("action", None, _Once)
         self.add_argument("--json", action="store_true", help="Print the receipt as JSON.")
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise invalid("arguments", f"{message}; see `{self.prog} --help`")
@@ -71,7 +76,7 @@ class Parser(argparse.ArgumentParser):
     def fields(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The values given, with files read. Options may come between positional arguments."""
         if self.asks_for_help(arguments):
-            self.print_help()
+            sys.stdout.write(self.format_help())  # Argparse would hide a failure to write.
             self.exit()
         options, rest = list(arguments), []
         if "--" in options:
@@ -79,7 +84,11 @@ class Parser(argparse.ArgumentParser):
             options, rest = options[:cut], options[cut:]
         options = self._with_dashed_values_joined(options)
         parse = self.parse_known_args if rest else self.parse_known_intermixed_args
-        parsed, strays = parse(options + rest)
+        usage, self.usage = self.usage, ""  # Or argparse would word one, which no error shows.
+        try:
+            parsed, strays = parse(options + rest)
+        finally:
+            self.usage = usage
         if strays:
             # Only flags are repeated: the other words may be a token, or part of a body.
             flags = [word.partition("=")[0] for word in strays if word.startswith("--")]

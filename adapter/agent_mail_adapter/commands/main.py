@@ -113,7 +113,12 @@ def run_process(
         if getattr(sys, name) is None:  # The caller closed it.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
-        status = dispatch(sys.argv[1:], program, introduction, commands)
+        try:
+            status = dispatch(sys.argv[1:], program, introduction, commands)
+        except SystemExit as ending:
+            if not isinstance(ending.code, int):
+                raise
+            status = ending.code  # After --help, whose output can fail as any other can.
         sys.stdout.flush()
     except BrokenPipeError:
         status = 128 + 13
@@ -152,7 +157,8 @@ def report_death() -> NoReturn:
     leave(show(record(command.name if command else "ama", verdict), sys.argv[1:]))
 
 
-def main(read_already: bytes = b"") -> NoReturn:
+def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
+    """The arguments are the input and the seconds that went to a resident which did not answer."""
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
         # Looking for plugins reads the metadata of every installed package.
@@ -164,7 +170,7 @@ def main(read_already: bytes = b"") -> NoReturn:
 
         standard_input.read_already += read_already
         gc.disable()
-        supervise(rest)
+        supervise(rest, waited)
     if first == ["serve"] and not rest:  # As clients start it in every folder.
         from agent_mail_adapter.serve.idle import serve_if_idle
 

@@ -2,9 +2,10 @@
 
 import os
 import signal
+import struct
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.cli.arguments import Parser
@@ -16,6 +17,12 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.storage.home import private_file, state_home
+
+_MOST_SPAWNS = 3
+_PAUSE = 0.02
+_ENDING_SECONDS = 2.0
+"""One that turns a caller away because it is outdated has gone by then."""
+_FLOCK = struct.Struct("hhqqi4x")
 
 
 def parser(command: Command) -> Parser:
@@ -35,51 +42,99 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     return show(record(command.name, verdict), arguments)
 
 
-def _pid(home: str) -> int | None:
+def _holder(home: str) -> int | None:
+    """The process that has the lock, even if it is loading or hangs. It is 0 if it is out of sight,
+    as from a container."""
+    if sys.platform != "linux":
+        return None
+    import fcntl
+
+    try:
+        with open(os.path.join(home, start.LOCK), "rb") as lock:
+            found = fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    except FileNotFoundError:
+        return None
+    kind, *_, pid = _FLOCK.unpack(found)
+    return None if kind == fcntl.F_UNLCK else max(0, int(pid))
+
+
+def _serving(home: str) -> int | None:
+    """The resident that would take this caller's commands. Asking ends one that is outdated."""
     if sys.platform != "linux" or not (connection := start.connect(home)):
         return None
+    lifeline, holding = os.pipe()
     try:
-        return start.peer_of(connection)[0]
+        return start.peer_of(connection)[0] if start.offer(connection, lifeline) else None
     finally:
         connection.close()
+        os.close(lifeline)
+        os.close(holding)
 
 
-def _soon(condition: Callable[[], object]) -> bool:
-    deadline = Deadline(DEFAULT_TIMEOUT)
-    while not condition():
-        if not deadline.remaining():
-            return False
-        time.sleep(0.02)
-    return True
+def _of_no_use(home: str, pid: int) -> str:
+    return (
+        f"The resident for {home}{f', process {pid},' if pid else ''} does not take this caller's "
+        "commands: it is starting, ending or hung, or has another installation or other "
+        "restrictions. `ama resident stop` ends it."
+    )
 
 
 def status(home: str) -> Verdict:
     is_wanted = os.path.exists(os.path.join(home, start.WANTED))
-    if pid := _pid(home):
+    if pid := _serving(home):
         later = "comes back by itself" if is_wanted else "ends for good when idle or outdated"
         return ok(f"The resident runs as process {pid}, and {later}.", owner={"pid": pid})
+    if (pid := _holder(home)) is not None:
+        return Verdict(Outcome.UNAVAILABLE, "no_resident", _of_no_use(home, pid))
     advice = "the next command starts it" if is_wanted else "`ama resident start` starts it"
     return Verdict(Outcome.UNAVAILABLE, "no_resident", f"No resident runs for {home}; {advice}.")
+
+
+def _has_ended(child: int) -> bool:
+    try:
+        return bool(os.waitpid(child, os.WNOHANG)[0])
+    except ChildProcessError:  # The caller ignores SIGCHLD.
+        return True
 
 
 def begin(home: str, *, always: bool) -> Verdict:
     if sys.platform != "linux":
         return refused("unsupported", "The resident needs Linux; commands work without it.")
-    if not _pid(home):
-        start.spawn(home)
-    if not _soon(lambda: _pid(home)):
-        return degraded("no_resident", "The resident did not start; commands work without it.")
-    if always:
-        private_file(home, start.WANTED)
-    return status(home)
+    deadline, patience, children = Deadline(DEFAULT_TIMEOUT), None, list[int]()
+    while not _serving(home):
+        pid = _holder(home)
+        if pid is None and (not children or _has_ended(children[-1])):
+            if len(children) == _MOST_SPAWNS:
+                break
+            children.append(start.spawn(home))
+            patience = None
+        elif pid is not None and not children and os.path.exists(os.path.join(home, start.SOCKET)):
+            patience = patience or Deadline(_ENDING_SECONDS)
+        if pid is not None and not (patience or deadline).remaining():
+            return degraded("no_resident", _of_no_use(home, pid))
+        if not deadline.remaining():
+            break
+        time.sleep(_PAUSE)
+    else:
+        if always:
+            private_file(home, start.WANTED)
+        return status(home)
+    return degraded("no_resident", "The resident did not start; commands work without it.")
 
 
 def end(home: str) -> Verdict:
     with suppress(FileNotFoundError):
         os.remove(os.path.join(home, start.WANTED))
-    if not (pid := _pid(home)):
+    if (pid := _holder(home)) is None:
         return ok("No resident was running.", code="no_resident")
-    os.kill(pid, signal.SIGTERM)
-    if not _soon(lambda: not _pid(home)):
-        return degraded("timeout", f"The resident, process {pid}, did not stop.")
+    if not pid:
+        return refused("unsupported", "The resident runs outside this container; stop it there.")
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGCONT)
+    deadline = Deadline(DEFAULT_TIMEOUT)
+    while _holder(home) == pid:
+        if not deadline.remaining():
+            return degraded("timeout", f"The resident, process {pid}, did not stop.")
+        time.sleep(_PAUSE)
     return ok("The resident has stopped. Commands that are under way go on.")

@@ -15,52 +15,21 @@ import signal
 import socket
 import sys
 import time
-from contextlib import suppress
-from importlib import import_module
-from typing import NoReturn
+from contextlib import closing, suppress
+from typing import Any, NoReturn
 
 from agent_mail_adapter.commands import start
 from agent_mail_adapter.storage.home import private_file
 
-LOCK = "resident.lock"
 IDLE_SECONDS = 1800.0
 _TAKEN, _OUTDATED = b"t", b"o"
 _FIRST_KEEPING_SECONDS = 1.0
 _NOTHING_HELD = 128
+_BEAT_SECONDS = 0.25
+_LULL_SECONDS = 0.1
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user")
 _RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
-_LIMITS = (resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE, resource.RLIMIT_CPU)
-_NOT_IN_THE_TABLE = (
-    "backends.mcp.backend",
-    "cli.operation",
-    "commands.table",
-    "engine.checkouts",
-    "hooks.command",
-    "hooks.guard",
-    "hooks.session_edits",
-    "hooks.session_hook",
-    "hooks.shell_edits",
-    "hooks.supervisor",
-    "project.callers",
-    "storage.process_table",
-    "backends.ownership",
-)
-
-
-def _load() -> None:
-    from agent_mail_adapter.models.receipt import Value
-    from agent_mail_adapter.table import OPERATIONS
-
-    for name in _NOT_IN_THE_TABLE:
-        import_module(f"agent_mail_adapter.{name}")
-    for name in ("subprocess", "encodings.idna", "encodings.ascii"):
-        import_module(name)
-    for operation in OPERATIONS.values():
-        operation.load()
-    models = [Value]
-    for model in models:
-        model.model_rebuild()
-        models += model.__subclasses__()
+_LIMITS = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
 
 
 def _sources() -> dict[str, int]:
@@ -91,10 +60,10 @@ def _confinement(pid: int) -> list[object]:
     return found
 
 
-def _become(caller: int, request: bytes, files: list[int]) -> None:
+def _become(caller: int, request: tuple[Any, ...], files: list[int]) -> None:
     from agent_mail_adapter.storage import process_table
 
-    _, sys.argv, variables, mask = marshal.loads(request)
+    _, sys.argv, variables, mask, streams = request
     for target, file in enumerate(files[:3]):
         os.dup2(file, target)
     os.fchdir(files[3])
@@ -105,13 +74,12 @@ def _become(caller: int, request: bytes, files: list[int]) -> None:
     os.environb.update({name: v for name, v in variables.items() if os.environb.get(name) != v})
     os.umask(mask)
     time.tzset()
-    for limit in _LIMITS:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(limit, resource.prlimit(caller, limit))
+    for limit in _LIMITS:  # If the resident's own is too low, the caller runs the command.
+        resource.setrlimit(limit, resource.prlimit(caller, limit))
     for number, name in enumerate(("stdin", "stdout", "stderr")):
-        old, mode = getattr(sys, f"__{name}__"), "w" if number else "r"
+        (encoding, errors), mode = streams[number], "w" if number else "r"
         lines = 1 if number == 2 or os.isatty(number) else -1
-        stream = io.open(number, mode, lines, old.encoding, old.errors, closefd=False)  # noqa: SIM115, UP020
+        stream = io.open(number, mode, lines, encoding, errors, closefd=False)  # noqa: SIM115, UP020
         setattr(sys, name, stream)
     process_table.CALLER.set(caller)
 
@@ -122,42 +90,47 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     from agent_mail_adapter.commands.main import main
 
     caller, _ = start.peer_of(connection)
-    length, files, _, _ = socket.recv_fds(connection, 4, 4)
-    request = connection.recv(int.from_bytes(length, sys.byteorder), socket.MSG_WAITALL)
-    if _confinement(caller) != own or marshal.loads(request)[0] != start.installation():
+    length, (*files, lifeline), _, _ = socket.recv_fds(connection, 4, 5)
+    size = int.from_bytes(length, sys.byteorder)
+    if _confinement(caller) != own:
+        return
+    request = marshal.loads(connection.recv(size, socket.MSG_WAITALL))
+    if request[0] != start.installation():
         return
     _become(caller, request, files)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The caller's end is this process's too. The socket would not do, as the go signals there.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     connection.sendall(str(os.getpid()).encode())
     if connection.recv(1) != start.GO:
         return
-    # From here on, the caller's end is this process's too.
-    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(connection, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([connection], [], [], 0)[0]:
-        return
     os.register_at_fork(after_in_child=connection.close)
+    if start.is_hook(sys.argv[1:]):
+        signal.signal(signal.SIGALRM, lambda *_: connection.send(start.BEAT))
+        signal.setitimer(signal.ITIMER_REAL, _BEAT_SECONDS, _BEAT_SECONDS)
 
     def tell(status: int) -> None:
         os.closerange(0, 3)
         connection.sendall(bytes([status]))
 
     leaving.LAST_STEPS.append(tell)
-    try:
-        main()
-    except SystemExit as ending:  # After --help.
-        sys.stdout.flush()
-        leaving.leave(ending.code if isinstance(ending.code, int) else 0)
+    main()
 
 
 def _wait_for_a_caller(
     listener: socket.socket, reports: int, lifeline: int, sources: dict[str, int]
 ) -> NoReturn:
     """A spare worker, forked before it is needed."""
+    from agent_mail_adapter.commands import warming
+
     try:
         own = _confinement(os.getpid())
-        if lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:
+        watched = [listener.fileno(), lifeline]
+        if not select.select(watched, [], [], _LULL_SECONDS)[0]:
+            warming.take_pages(until=lambda: bool(select.select(watched, [], [], 0)[0]))
+        if lifeline not in select.select(watched, [], [])[0]:
             connection = listener.accept()[0]
             listener.close()
             is_outdated = _is_outdated(sources)
@@ -170,7 +143,7 @@ def _wait_for_a_caller(
 
 def _keep_reservations(home: str) -> NoReturn:
     """The exit status gives the seconds until the next time."""
-    status = 60
+    status = 60 + _NOTHING_HELD
     try:
         from agent_mail_adapter.reservations.keeper import keep_all
 
@@ -181,11 +154,13 @@ def _keep_reservations(home: str) -> NoReturn:
 
 
 class _Resident:
-    def __init__(self, home: str, lock: int, listener: socket.socket) -> None:
-        self._home, self._listener, self._sources = home, listener, _sources()
+    def __init__(self, home: str, listener: socket.socket, sources: dict[str, int]) -> None:
+        self._home, self._listener, self._sources = home, listener, sources
+        self._path = os.path.join(home, start.SOCKET)
+        self._socket_file = os.stat(self._path)
         self._reports, self._reporting = os.pipe()
         self._lifeline, holding = os.pipe()
-        self._not_for_children = (lock, self._reports, holding)
+        self._not_for_children = (self._reports, holding)
         self._spare = self._keeper = 0
         self._busy = time.monotonic()
         self._keep_at = self._busy + _FIRST_KEEPING_SECONDS
@@ -216,12 +191,25 @@ class _Resident:
                 self._keeper = keeper
 
     def _is_reachable(self) -> bool:
-        return os.path.exists(os.path.join(self._home, start.SOCKET))
+        """After the state folder was deleted, a socket at that path is another resident's."""
+        try:
+            return os.path.samestat(os.stat(self._path), self._socket_file)
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        if self._is_reachable():
+            os.remove(self._path)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._spare and not select.select([self._reports], [], [], 0)[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                is_spare = ended[0] == self._spare
+                is_spare = is_spare and not select.select([self._reports], [], [], 0)[0]
+                if os.WIFSTOPPED(ended[1]):
+                    if is_spare or ended[0] == self._keeper:  # Nothing else would replace it.
+                        os.kill(ended[0], signal.SIGKILL)
+                elif is_spare:
                     self._spare = 0
                 elif ended[0] == self._keeper:
                     status, now = max(1, os.waitstatus_to_exitcode(ended[1])), time.monotonic()
@@ -229,33 +217,36 @@ class _Resident:
                     self._busy = self._busy if status >= _NOTHING_HELD else now
 
 
-def serve(home: str) -> None:
+def serve(home: str, *options: str) -> None:
+    began = time.time_ns()
     os.closerange(3, 1 << 16)  # A caller's pipe that stayed open here would never end.
     os.chdir("/")
-    lock = os.open(private_file(home, LOCK), os.O_RDWR)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.umask(0o077)
+    try:  # This kind of lock names its holder, and no fork inherits it.
+        lock = os.open(private_file(home, start.LOCK), os.O_RDWR)
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
+    if start.IF_WANTED in options and not os.path.exists(os.path.join(home, start.WANTED)):
+        return  # It was stopped before it had the lock.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.disable()
-    _load()
+    from agent_mail_adapter.commands import warming  # Only the holder of the lock loads the code.
+
+    warming.load()
     gc.freeze()
-    path = os.path.join(home, start.SOCKET)
+    sources = _sources()
+    if any(began <= written <= time.time_ns() for written in sources.values()):
+        return  # An upgrade came while it loaded.
     with suppress(FileNotFoundError):
-        os.remove(path)
+        os.remove(os.path.join(home, start.SOCKET))
     listener = socket.socket(socket.AF_UNIX)
-    os.umask(0o077)
     listener.bind(start.address(os.open(home, os.O_PATH)))
-    try:
-        listener.listen(128)
-        with suppress(KeyboardInterrupt):
-            _Resident(home, lock, listener).run()
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(path)
+    listener.listen(128)
+    with closing(_Resident(home, listener, sources)) as resident, suppress(KeyboardInterrupt):
+        resident.run()
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(*sys.argv[1:])

@@ -26,6 +26,8 @@ from agent_mail_adapter.storage.setups import Setup
 _OVERTIME_SECONDS = 0.5
 _JOURNAL_SECONDS = 0.5
 _LAST_HOOK_SECONDS = 2.0
+_LEAST_SECONDS = 3.0
+"""A check has this long, however much time went to a resident that did not answer."""
 _TICK_SECONDS = 0.1
 _BLOCKING_STATUS = 2
 
@@ -73,7 +75,8 @@ def _listen(pipe: int, facts: dict[str, Any]) -> None:
 
 def _reason(work: Work, facts: dict[str, Any], *, outlives: bool = False) -> str | None:
     """Why to deny an edit. Only work that reports `reason=None` lets it pass."""
-    began, worker, listener = time.monotonic(), None, None
+    gone = min(facts["waited"], max(0, facts["seconds"] - _LEAST_SECONDS))
+    began, worker, listener = time.monotonic() - gone, None, None
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         reading, writing = os.pipe()
@@ -106,12 +109,13 @@ def _deny(client: str | None, reason: str) -> NoReturn:
     leave(_BLOCKING_STATUS)
 
 
-def supervise(arguments: Sequence[str]) -> NoReturn:
+def supervise(arguments: Sequence[str], waited: float = 0) -> NoReturn:
+    """`waited` is how much of the hook's time has gone already."""
     words = [part.lower() for argument in arguments for part in argument.split("=")]
     client = next((word for word in words if word in CLIENTS), None)
     if words[:1] == ["event"] and client:
-        _supervise_event(client)
-    facts: dict[str, Any] = {"seconds": DEFAULT_SECONDS, "client": client}
+        _supervise_event(client, waited)
+    facts: dict[str, Any] = {"seconds": DEFAULT_SECONDS, "client": client, "waited": waited}
     with suppress(ValueError, IndexError):  # The check reads it properly, once it has loaded.
         facts["seconds"] = min(DEFAULT_SECONDS, float(words[words.index("--timeout") + 1]))
 
@@ -157,7 +161,7 @@ def _may_write(client: str, event: dict[str, Any]) -> bool:
     return False
 
 
-def _supervise_event(client: str) -> NoReturn:
+def _supervise_event(client: str, waited: float) -> NoReturn:
     """Clients fire this hook in every folder, so outside a set-up it loads nothing more."""
     home, chosen = state_home(), list[Setup]()
     try:
@@ -184,7 +188,7 @@ def _supervise_event(client: str) -> NoReturn:
 
     # A client gives its last hook a second or two, so the releases go on without it.
     seconds = DEFAULT_SECONDS if moment != "end" else _LAST_HOOK_SECONDS if is_here else -1
-    facts: dict[str, Any] = {"seconds": seconds, "guards": guards}
+    facts: dict[str, Any] = {"seconds": seconds, "guards": guards, "waited": waited}
     if guards or moment == "end" or (moment == "before" and _may_write(client, event)):
         reason = _reason(work, facts, outlives=moment == "end")
     else:  # Nothing can be denied, so nothing needs watching.

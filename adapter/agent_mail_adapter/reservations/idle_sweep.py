@@ -6,6 +6,7 @@ any of them, each idle agent that this host promised a reservation is registered
 
 import os
 import time
+from collections.abc import Container
 from contextlib import suppress
 from datetime import datetime
 
@@ -163,18 +164,20 @@ def _last_edit(visit: Visit, reservation: Reservation) -> float:
     return latest and latest + visit.backend.now() - time.time()
 
 
-def _at_risk(visit: Visit) -> set[str]:
+def _at_risk(visit: Visit, only: Container[str] | None) -> set[str]:
     since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
     idle = (agent.name for agent in visit.roster().agents if agent.counted_active < since)
-    return {name for name in idle if promises.promised(visit, name)}
+    return {
+        name for name in idle if (only is None or name in only) and promises.promised(visit, name)
+    }
 
 
-def keep_promises(visit: Visit) -> None:
-    if not _at_risk(visit):
+def keep_promises(visit: Visit, only: Container[str] | None = None) -> None:
+    if not _at_risk(visit, only):
         return
     with visit.writes.turn():
         visit.reread_roster()  # A profile from before the wait could undo a newer one.
-        at_risk = _at_risk(visit)
+        at_risk = _at_risk(visit, only)
         for agent in visit.roster().agents:
             if agent.name in at_risk:
                 _keep(visit, agent)

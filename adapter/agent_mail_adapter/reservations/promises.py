@@ -85,7 +85,8 @@ def promised(visit: Visit, agent: str) -> list[Promise]:
     ]
 
 
-def is_any_open(site: Site, now: float) -> bool:
+def holders(site: Site, now: float) -> set[str]:
+    """The agents that have a promise open."""
     agents = (kind.removeprefix(_kind("")) for kind in site.memory.kinds(_kind("")))
     found = (promise for agent in agents for promise in unreleased(site, agent))
-    return any(not each.loss and each.reservation.expires > now for each in found)
+    return {p.reservation.agent for p in found if not p.loss and p.reservation.expires > now}

@@ -1,0 +1,81 @@
+"""Work that the resident does ahead, so that no command waits for it. None of it reads state."""
+
+import ctypes
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from contextvars import Context
+from importlib import import_module
+
+from agent_mail_adapter.backends.protocol import slug_of
+from agent_mail_adapter.cli.operation import parser
+from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.models.receipt import Value, marks_and_model
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.table import OPERATIONS
+
+_NOT_IN_THE_TABLE = (
+    "backends.mcp.backend",
+    "backends.ownership",
+    "commands.main",
+    "engine.checkouts",
+    "hooks.command",
+    "hooks.guard",
+    "hooks.session_edits",
+    "hooks.session_hook",
+    "hooks.shell_edits",
+    "hooks.supervisor",
+    "project.callers",
+    "storage.process_table",
+)
+_POPULATE_READ, _POPULATE_WRITE = 22, 23
+_STEP_BYTES = 1 << 20
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def load() -> None:
+    for name in _NOT_IN_THE_TABLE:
+        import_module(f"agent_mail_adapter.{name}")
+    for name in (
+        "subprocess",
+        "encodings.idna",
+        "encodings.ascii",
+        "encodings.utf_8_sig",
+        "locale",
+    ):
+        import_module(name)
+    for operation in OPERATIONS.values():
+        operation.load()
+    models = [Value]
+    for model in models:
+        model.model_rebuild()
+        for name in model.model_fields:
+            marks_and_model(model, name)
+        models += model.__subclasses__()
+    with closing(sqlite3.connect(":memory:")) as database:  # SQLite sets itself up at first use.
+        database.execute("SELECT 1")
+    Context().run(_rehearse)
+
+
+def _rehearse() -> None:
+    """Reading a line compiles the regular expressions that most commands need."""
+    line = "a.py --project / --agent BlueLake --ttl 10m --exclusive --reason r".split()  # noqa: SIM905
+    OPERATIONS["reserve"].load()[0].model_validate(parser(COMMANDS["reserve"]).fields(line))
+    printable(slug_of("/"))
+
+
+def take_pages(until: Callable[[], bool]) -> None:
+    """A fork copies each page at its first write, which would be a good part of a quick command.
+
+    Linux before 5.14 refuses this, and then copies them as they are needed.
+    """
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [line.split()[:2] for line in maps]
+    for span, rights in regions:
+        low, high = (int(address, 16) for address in span.split(b"-"))
+        advice = _POPULATE_WRITE if rights.startswith(b"rw") else _POPULATE_READ
+        for address in range(low, high, _STEP_BYTES) if rights.startswith(b"r") else ():
+            if until():
+                return
+            _madvise(address, min(_STEP_BYTES, high - address), advice)
