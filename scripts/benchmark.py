@@ -1,4 +1,4 @@
-"""Prints speed as tables: python3 scripts/benchmark.py [targets large agents journal matrix]"""
+"""Prints speed as tables: python3 scripts/benchmark.py [PART ...]. `--help` lists the parts."""
 
 import sys
 

@@ -1,13 +1,14 @@
-import compileall
+import argparse
 import os
 import platform
-import sys
+import time
 
-from tests.benchmarks import calls, handover, journal, load, sweep
-from tests.support.team import CHECKOUT
+from tests.benchmarks import calls, handover, installing, journal, load, resident, scenes, sweep
 
 PARTS = {
     "targets": calls.targets,
+    "resident": resident.with_resident,
+    "claims": resident.claims,
     "large": calls.large_repository,
     "sweep": sweep.sweep,
     "agents": load.agents,
@@ -15,12 +16,23 @@ PARTS = {
     "journal": journal.long_journal,
     "matrix": calls.matrix,
 }
+ONLY_BY_NAME = {"quick-matrix": calls.quick_matrix}
 
-chosen = sys.argv[1:] or list(PARTS)
-if not PARTS.keys() >= set(chosen):
-    sys.exit(f"The parts are: {', '.join(PARTS)}")
-# An installed package has its bytecode; a checkout may not.
-compileall.compile_dir(CHECKOUT / "adapter", quiet=1)
-print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-for name in chosen:
-    PARTS[name]()
+if __name__ == "__main__":
+    known = PARTS | ONLY_BY_NAME
+    parser = argparse.ArgumentParser("benchmark.py")
+    parser.add_argument("parts", nargs="*", help=f"Any of: {', '.join(known)}.")
+    parser.add_argument("--against", metavar="COMMIT", help="Also compare cold calls with its own.")
+    parser.add_argument("--rounds", type=int, help="At most this many rounds for each median.")
+    options = parser.parse_args()
+    if not known.keys() >= set(options.parts):
+        parser.error(f"the parts are: {', '.join(known)}")
+    scenes.MOST_ROUNDS = options.rounds
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    with installing.in_use():
+        if options.against:
+            resident.against(options.against)
+        for name in options.parts or (() if options.against else PARTS):
+            started = time.monotonic()
+            known[name]()
+            print(f"\nThe part `{name}` took {time.monotonic() - started:.0f} s.")

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from agent_mail_adapter.patterns import PatternSet, Tree
-from tests.benchmarks import jobs
-from tests.benchmarks.interfaces import command_line, interfaces
+from agent_mail_adapter.serve.offer import default_tools, optional_tools, tool_name
+from tests.benchmarks import jobs, rare_jobs
+from tests.benchmarks.interfaces import command_line, interfaces, is_for_operators
 from tests.benchmarks.journal import peak_megabytes
 from tests.benchmarks.scenes import LARGE_FILES, Size, add_agents, header, medians, ms, row, scene
 from tests.support.servers import KINDS
@@ -23,26 +24,43 @@ ADAPTER = ("library", "async_library", "mcp_server", "cli")
 UNCHECKED = ("sdk_script", "mcporter")
 
 
-def matrix(sizes=SIZES):
+def _ways_for(job):
+    if is_for_operators(job):
+        names = ["library", "cli"]
+    elif tool_name(job.operation) in (*default_tools(), *optional_tools()):
+        names = list(ADAPTER)
+    else:
+        names = [name for name in ADAPTER if name != "mcp_server"]
+    names += ["bare"] if job.bare else []
+    names += ["hook"] if job.operation == "check" else []
+    return names + list(UNCHECKED if job.is_plain_too else ())
+
+
+def _cell(times, name):
+    if name not in times:
+        return ""
+    has_ratio = "bare" in times and name != "bare"
+    return ms(times[name]) + (f" ({times[name] / times['bare']:.2f})" if has_ratio else "")
+
+
+def matrix(sizes=SIZES, kinds=KINDS, columns=("bare", *ADAPTER, "hook", *UNCHECKED)):
     """One sample for each cell: a map of where the gaps are. `targets` measures closely."""
-    columns = (*ADAPTER, "hook", *UNCHECKED)
     for size in sizes:
-        for kind in KINDS:
-            header(f"{kind}: {size}", "operation", "bare", *columns)
-            with scene(kind, size) as team, interfaces(team) as ways:
-                for job_of in jobs.JOBS:
+        for kind in kinds:
+            header(f"{kind}: {size}", "operation", *columns)
+            with scene(kind, size) as team, rare_jobs.prepared(team), interfaces(team) as ways:
+                for job_of in (*jobs.JOBS, *rare_jobs.JOBS):
                     with job_of(team) as job:
-                        names = ["bare", *ADAPTER]
-                        names += ["hook"] if job.operation == "check" else []
-                        names += UNCHECKED if job.operation in ("reserve", "send", "ack") else []
-                    times = medians(ways.contenders(job_of, *names), 1, warm_up=size == SIZES[0])
-                    cells = (
-                        f"{ms(times[name])} ({times[name] / times['bare']:.2f})"
-                        if name in times
-                        else ""
-                        for name in columns
-                    )
-                    row(job_of.__name__, ms(times["bare"]), *cells)
+                        names = [name for name in _ways_for(job) if name in columns]
+                        if size == sizes[0]:  # This loads the operation's code.
+                            ways.library(job)
+                    times = medians(ways.contenders(job_of, *names), 1, warm_up=False)
+                    row(job_of.__name__, *(_cell(times, name) for name in columns))
+
+
+def quick_matrix():
+    sizes = (Size(False, 10, 100), Size(True, 40, 10_000))
+    matrix(sizes, ["upstream"], ("bare", "library", "mcp_server", "cli", "hook"))
 
 
 def _result(case, kind, target, measured, met):

@@ -6,19 +6,21 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client as SdkClient
 from mcp import StdioServerParameters, stdio_client
 
 from agent_mail_adapter import AsyncClient
+from agent_mail_adapter.admin import Admin
+from agent_mail_adapter.admin import table as admin_table
 from agent_mail_adapter.cli.arguments import option_of
+from agent_mail_adapter.serve.offer import optional_tools, tool_name
 from agent_mail_adapter.table import OPERATIONS
-from tests.support.team import ends
+from tests.benchmarks.installing import program
+from tests.support.team import AMA, ends
 from tests_extra.programs import NPM_PROGRAMS
 
-AMA = str(Path(sys.executable).with_name("ama"))
 SDK_SCRIPT = """
 import asyncio, json, sys
 from mcp import Client
@@ -31,9 +33,15 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+def is_for_operators(job):
+    return job.operation not in OPERATIONS
+
+
 def command_line(job):
-    model = OPERATIONS[job.operation].load()[0]
-    line = [AMA, job.operation]
+    if job.operation == "coordinate":
+        return [*AMA, "coordinate", "--file", "-"]
+    model = (OPERATIONS | admin_table.OPERATIONS)[job.operation].load()[0]
+    line = [program("ama-admin" if is_for_operators(job) else "ama"), *job.operation.split()]
     for name, value in job.fields.items():
         option = option_of(name, model.model_fields[name])
         line += [] if option.positional else [option.flag]
@@ -77,23 +85,25 @@ class Interfaces:
         )
 
     def library(self, job):
-        ends(self.team.blue.call(job.operation, **job.fields))
+        team = self.team
+        caller = Admin(project=team.repo, home=team.home) if is_for_operators(job) else team.blue
+        ends(caller.call(job.operation, **job.fields))
 
     def async_library(self, job):
         client = AsyncClient(project=self.team.repo, agent="BlueLake", home=self.team.home)
         ends(self._portal.call(partial(client.call, job.operation, **job.fields)))
 
     def mcp_server(self, job):
-        result = self._portal.call(self._mcp.call_tool, job.operation, job.fields)
+        result = self._portal.call(self._mcp.call_tool, tool_name(job.operation), job.fields)
         assert '"outcome":"ok"' in result.content[0].text.replace(" ", ""), result
 
     def cli(self, job):
-        self._run(command_line(job))
+        self._run(command_line(job), json.dumps(job.fields))
 
     def hook(self, job):
         target = {"file_path": str(self.team.repo / job.fields["paths"][0])}
         event = {"hook_event_name": "PreToolUse", "tool_name": "Write", "tool_input": target}
-        line = [AMA, "hook", "--client", "claude", "--require", job.fields.get("require", "held")]
+        line = [*AMA, "hook", "--client", "claude", "--require", job.fields.get("require", "held")]
         assert self._run(line, json.dumps(event | {"cwd": self.team.key})) == ""
 
     def contenders(self, job_of, *names):
@@ -109,9 +119,10 @@ class Interfaces:
 
 @contextmanager
 def interfaces(team):
+    tools = ["--tools", *optional_tools()]
     serve = StdioServerParameters(
-        command=AMA,
-        args=["serve", "--project", team.key, "--agent", "BlueLake", "--tools", "search"],
+        command=AMA[0],
+        args=["serve", "--project", team.key, "--agent", "BlueLake", *tools],
         env={"AMA_HOME": str(team.home)},
     )
     with (

@@ -9,15 +9,18 @@ from tests.support.team import ends, hold, say
 
 _numbers = itertools.count()
 PATH = "new/feature.py"
+TERMS = {"paths": [PATH], "ttl_seconds": 600, "exclusive": True, "reason": "bench"}
 LETTER = {"to": ["GreenCastle"], "body": "Taking auth."}
 
 
 class Job(NamedTuple):
     operation: str
     fields: dict
-    bare: str
+    bare: str | None = None
     """A tool's name, or a resource's path."""
-    arguments: dict
+    arguments: dict | None = None
+    is_plain_too: bool = False
+    """Whether the clients that check nothing run it as well."""
 
 
 def _release_own(team):
@@ -58,8 +61,15 @@ def register(team):
 
 @contextmanager
 def reserve(team):
-    terms = {"paths": [PATH], "ttl_seconds": 600, "exclusive": True, "reason": "bench"}
-    yield Job("reserve", terms, "file_reservation_paths", _mine(team, **terms))
+    yield Job("reserve", TERMS, "file_reservation_paths", _mine(team, **TERMS), is_plain_too=True)
+    _release_own(team)
+
+
+@contextmanager
+def reserve_with_wait(team):
+    """The path is free, so this is the cost of the queue."""
+    waiting = TERMS | {"wait_seconds": 60}
+    yield Job("reserve", waiting, "file_reservation_paths", _mine(team, **TERMS))
     _release_own(team)
 
 
@@ -108,7 +118,7 @@ def release(team):
 def send(team):
     thread = f"t-{next(_numbers)}"
     fields = {"thread": thread, "subject": "Hello", "key": thread, **LETTER}
-    yield Job("send", fields, *_bare_send(team, thread))
+    yield Job("send", fields, *_bare_send(team, thread), is_plain_too=True)
 
 
 @contextmanager
@@ -121,7 +131,13 @@ def reply(team):
 def ack(team):
     thread, message = _mail_for_blue(team)
     bare = _mine(team, message_id=message)
-    yield Job("ack", {"thread": thread, "message": message}, "acknowledge_message", bare)
+    yield Job(
+        "ack",
+        {"thread": thread, "message": message},
+        "acknowledge_message",
+        bare,
+        is_plain_too=True,
+    )
 
 
 @contextmanager
@@ -150,5 +166,71 @@ def search(team):
     yield Job("search", {"query": "step"}, "search_messages", bare)
 
 
-JOBS = (register, reserve, check, check_unclaimed, reservations, renew, release, send, reply)
-JOBS += (thread, inbox, search, ack, gate, status)
+@contextmanager
+def whoami(team):
+    yield Job("whoami", {}, f"project/{slug_of(team.key)}", {})
+
+
+@contextmanager
+def agents(team):
+    yield Job("agents", {}, f"project/{slug_of(team.key)}", {})
+
+
+@contextmanager
+def release_by_path(team):
+    with _holding(team):
+        bare = _mine(team, paths=[PATH])
+        yield Job("release", {"paths": [PATH]}, "release_file_reservations", bare)
+
+
+@contextmanager
+def wait_free(team):
+    yield Job("wait free", {"paths": [PATH], "for_seconds": 60}, *_listing(team))
+
+
+def _to_all(team, operation, **fields):
+    thread = f"t-{next(_numbers)}"
+    letter = {"thread": thread, "subject": "Hello", "body": LETTER["body"], "to_all": True}
+    tool, bare = _bare_send(team, thread)
+    return Job(operation, letter | fields, tool, bare | {"to": ["GreenCastle", "RedStone"]})
+
+
+@contextmanager
+def send_to_all(team):
+    yield _to_all(team, "send")
+
+
+@contextmanager
+def post(team):
+    yield _to_all(team, "post", by="operator")
+
+
+@contextmanager
+def threads(team):
+    yield Job("threads", {}, "fetch_inbox", _mine(team, limit=100))
+
+
+@contextmanager
+def inbox_unread(team):
+    yield Job("inbox", {"unread": True}, "fetch_inbox", _mine(team, limit=100, include_bodies=True))
+
+
+@contextmanager
+def pickup(team):
+    query = {"project": slug_of(team.key), "include_bodies": True}
+    yield Job("pickup", {"thread": "old-3"}, "thread/old-3", query)
+
+
+@contextmanager
+def coordinate(team):
+    """It reserves and sends. The bare call only reserves."""
+    thread = f"t-{next(_numbers)}"
+    letter = {"thread": thread, "subject": "Hello", "key": thread, **LETTER}
+    steps = {"writers": ["BlueLake", "GreenCastle"], "reserve": TERMS, "send": letter}
+    yield Job("coordinate", steps, "file_reservation_paths", _mine(team, **TERMS))
+    _release_own(team)
+
+
+JOBS = (register, whoami, agents, reserve, reserve_with_wait, wait_free, check, check_unclaimed)
+JOBS += (reservations, renew, release, release_by_path, send, send_to_all, post, reply, threads)
+JOBS += (thread, inbox, inbox_unread, search, ack, gate, status, pickup, coordinate)

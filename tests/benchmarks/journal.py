@@ -7,9 +7,8 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from agent_mail_adapter.storage import database, journal
-from tests.benchmarks.interfaces import AMA
 from tests.benchmarks.scenes import Size, header, medians, ms, row, scene
-from tests.support.team import ends, say
+from tests.support.team import AMA, ends, say
 
 
 def peak_megabytes(line, env):
@@ -49,6 +48,6 @@ def long_journal():
                 f"{times['long'] / times['none']:.2f}",
             )
         started = time.perf_counter()
-        verify = [AMA, "audit", "verify", "--project", team.key, "--timeout", "300"]
+        verify = [*AMA, "audit", "verify", "--project", team.key, "--timeout", "300"]
         peak = peak_megabytes(verify, {"AMA_HOME": homes["long"].home})
         row("`audit verify`", "", f"{peak:.0f} MB, {time.perf_counter() - started:.0f} s", "")

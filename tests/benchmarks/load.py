@@ -1,8 +1,10 @@
 """Many agents at once, beside one plain client alone on the same server."""
 
+import json
 import multiprocessing
 import os
 import statistics
+import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,8 +15,9 @@ from typing import NamedTuple
 from agent_mail_adapter import Client
 from tests.benchmarks.scenes import Size, add_agents, header, row, scene
 from tests.support import servers
+from tests.support.resident import running
 from tests.support.servers import KINDS, ToolError
-from tests.support.team import ama, ends, hold, say
+from tests.support.team import AMA, ends, hold, say
 
 CYCLES = 64
 STALL_SECONDS = 15
@@ -33,12 +36,15 @@ def _library_cycle(team, agent, path):
 def _command_cycle(team, agent, path):
     def run(line):
         who = {"AMA_HOME": str(team.home), "AMA_PROJECT": team.key, "AGENT_NAME": agent}
-        return ends(ama(*line.split(), "--timeout", _TIMEOUT_SECONDS, env=who))
+        command = [*AMA, *line.split(), "--timeout", str(_TIMEOUT_SECONDS)]
+        done = subprocess.run(command, env=os.environ | who, capture_output=True)
+        assert done.returncode == 0, done.stdout  # Checking the schema would take from the cores.
+        return json.loads(done.stdout)
 
     held = run(f"reserve {path} --ttl 10m --exclusive --reason bd-1")
     yield
     yield run(f"send --thread t-{agent} --to GreenCastle --subject Hi --body Auth. --ack-required")
-    yield run(f"release --id {held.made[0]}")
+    yield run(f"release --id {held['made'][0]}")
 
 
 def _plain_cycle(team, agent, path):
@@ -102,10 +108,18 @@ def _processes(cycle, team, agents):
         yield run
 
 
+@contextmanager
+def _through_resident(team, agents):
+    with running(team.home), _threads(_command_cycle, team, agents) as run:
+        yield run
+
+
+WITH_RESIDENT = "`ama` with the resident"
 CLIENTS = {
     "library, threads": partial(_threads, _library_cycle),
     "library, processes": partial(_processes, _library_cycle),
     "`ama`": partial(_threads, _command_cycle),
+    WITH_RESIDENT: _through_resident,
     "plain": partial(_threads, _plain_cycle),
 }
 # Client, agents and rounds. A server that has stalled is no use for a second round.
@@ -113,7 +127,7 @@ CELLS = (
     ("library, threads", 32, 5),
     ("library, processes", 32, 3),
     *(("library, threads", agents, 3) for agents in (8, 2)),
-    *((client, agents, 1) for client in ("`ama`", "plain") for agents in (32, 8, 2)),
+    *((client, agents, 1) for client in ("`ama`", WITH_RESIDENT, "plain") for agents in (32, 8, 2)),
 )
 
 

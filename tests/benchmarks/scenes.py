@@ -10,6 +10,7 @@ from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold
 
 LARGE_FILES = [f"pkg{n // 50}/module{n % 50}.py" for n in range(5000)]
+MOST_ROUNDS = None
 
 
 class Size(NamedTuple):
@@ -79,7 +80,7 @@ def medians(contenders, rounds, *, warm_up=True):
     not timed. One more round comes first, to warm up.
     """
     samples = {name: [] for name in contenders}
-    for _ in range(rounds + warm_up):
+    for _ in range(min(rounds, MOST_ROUNDS or rounds) + warm_up):
         for name, contender in contenders.items():
             with contender() as action:
                 started = time.perf_counter()
