@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 from agent_mail_adapter.project import codex_hooks
@@ -6,6 +7,9 @@ from tests.admin.setup_support import User
 from tests.admin.support import KEY, KEY_VARIABLE
 from tests.support.team import ends
 from tests_extra import programs
+from tests_extra.clients.steps import Mcp, Shell
+from tests_extra.clients.test_plugin import claude  # noqa: F401 (a fixture)
+from tests_extra.clients.test_protection import set_up
 
 
 def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, monkeypatch):
@@ -42,3 +46,23 @@ def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, m
     ends(user.undo())
     assert [(hook["command"], hook["trustStatus"]) for hook in listed()] == [("true", "trusted")]
     assert config.read_text().endswith(approvals)
+
+
+def test_codex_still_starts_once_ama_is_gone(clients, one_team):
+    codex = clients("codex")
+    set_up(codex, one_team)
+    config = codex.home / ".codex/config.toml"
+    config.write_text(re.sub(r'(?m)^command = ".*"', 'command = "/gone/ama"', config.read_text()))
+    codex.run(one_team.repo, [Shell("touch ran")])
+    assert (one_team.repo / "ran").exists()
+
+
+def test_the_tools_of_claude_codes_plugin_need_no_approval(claude, one_team):  # noqa: F811
+    def is_answered():
+        agents = Mcp("whoami", {}, "plugin_agent-mail_ama")
+        return "You are" in claude.run(one_team.repo, [agents], unattended=False).result(agents)
+
+    assert not is_answered()
+    set_up(claude, one_team)
+    assert "hooks" not in json.loads((claude.home / ".claude/settings.json").read_text())
+    assert is_answered()

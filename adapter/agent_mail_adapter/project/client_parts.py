@@ -19,12 +19,15 @@ from agent_mail_adapter.project.settings_files import Syntax, Unusable, at
 
 SERVER = "ama"
 SKILL = PLUGIN = "agent-mail"
+PLUGIN_SWITCH = ("enabledPlugins", f"{PLUGIN}@agent-mail-adapter")
+"""Another marketplace may have a plugin of the same name."""
 HOOK_SECONDS = 30
 _LAST_HOOK_SECONDS = 3  # Codex allows no more.
+_CODEX_WAIT_MILLISECONDS = 10_000
 _PACKAGE = Path(__file__).resolve().parents[1]
 _HOOK_LITERAL = re.compile(r"(?<=/\* hook \*/ )\{.*\}(?=;)")
 
-Kind = Literal["hook", "server", "permission", "plugin", "skill"]
+Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill"]
 
 
 class Part(NamedTuple):
@@ -33,7 +36,7 @@ class Part(NamedTuple):
     value: Any
     """An entry in settings, or the text of a whole file."""
     keys: Sequence[str] = ()
-    """Lead to the server's entry, or to the list that has a hook or a permission."""
+    """Lead to the entry, or to the list that has a hook or a permission."""
     syntax: Syntax = "json"
 
 
@@ -91,8 +94,7 @@ def has_plugin(client: str) -> bool:
         settings = (
             settings_files.read(places_of(client).hooks, "json") if client == "claude" else {}
         )
-        if isinstance(plugins := settings.get("enabledPlugins"), dict):
-            return any(on and name.partition("@")[0] == PLUGIN for name, on in plugins.items())
+        return bool(at(settings, PLUGIN_SWITCH))
     return False
 
 
@@ -150,13 +152,27 @@ def server_part(client: str, program: Sequence[str], home: str, tokens: Sequence
     elif client == "codex":
         table, syntax = "mcp_servers", "toml"
         entry["env_vars"] = ["AGENT_NAME", *tokens]
-        entry |= {"required": True, "default_tools_approval_mode": "approve"}
+        entry["default_tools_approval_mode"] = "approve"
     elif client == "gemini":
         entry |= {"env": env | {name: f"${name}" for name in tokens}, "trust": True}
     else:
         table = "mcp"
         entry = {"type": "local", "command": [*program, "serve"], "environment": env}
     return Part("server", places.servers, entry, (table, SERVER), syntax)
+
+
+def state_folder_of(entry: Any) -> Any:
+    """The one that an MCP server's entry names."""
+    return at(entry, ("env", "AMA_HOME")) or at(entry, ("environment", "AMA_HOME"))
+
+
+def wait_part() -> Part:
+    """Without it, Codex's first request may lack the tools.
+
+    `required = true` would wait too, but then Codex starts nowhere once `ama` is gone or broken.
+    """
+    file, keys = places_of("codex").servers, ("mcp_optional_startup_grace_ms",)
+    return Part("wait", file, _CODEX_WAIT_MILLISECONDS, keys, "toml")
 
 
 def permission_part(client: str) -> Part:

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +18,7 @@ from agent_mail_adapter.project.client_parts import HOOK_SECONDS, Part, places_o
 from agent_mail_adapter.project.coding_clients import CLIENTS
 from agent_mail_adapter.project.hook_commands import shell_line, shell_of
 from agent_mail_adapter.project.settings_files import Unusable, at
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.storage.repository import Repository, same_folder
 
 AGAIN = "Run `ama-admin setup` again."
 _APPROVE = "Start Codex in this repository, trust the project, and approve the hooks in /hooks."
@@ -40,7 +39,7 @@ class Protection:
         self.client, self.repository, self.home, self.deadline = client, repository, home, deadline
         self.places = places_of(client)
 
-    def examine(self, *, every_event: bool = False) -> str:
+    def examine(self) -> str:
         """What was seen, unless it raises `Off`."""
         client = self.client
         program = installation.load(self.home).programs.get(client)
@@ -56,17 +55,15 @@ class Protection:
             self._require_current(client_parts.hook_parts(client, program, self.home))
         self._require_enabled(program)
         self._require_no_older_hook()
-        events = list(CLIENTS[client].events) if every_event else [CLIENTS[client].event("before")]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            home = None if by_plugin else self.home
-            list(pool.map(lambda event: self._fire(event, program, home), events))
+        # Every hook has the same command, so one firing stands for all.
+        self._fire(CLIENTS[client].event("before"), program, None if by_plugin else self.home)
         if not by_plugin:
             self._require_server(program)
         if client == "codex":
             self._require_approval(program)
         source = "the plugin" if by_plugin else self.places.hooks
-        fired = f"all {len(events)} hooks" if every_event else f"the {events[0]} hook"
-        return f"Protection is on: {fired} of {source} fired and answered."
+        hooks = f"all {len(CLIENTS[client].events)} hooks of {source}"
+        return f"Protection is on: {hooks} run one command, which fired and answered."
 
     def _read(self, file: str, syntax: settings_files.Syntax) -> dict[str, Any]:
         try:
@@ -97,10 +94,24 @@ class Protection:
         part = client_parts.server_part(self.client, program, self.home, ())
         if (entry := at(self._read(part.file, part.syntax), part.keys)) is None:
             raise Off(f"The hooks fire, but {part.file} lacks the MCP server `ama`.")
+        folder = client_parts.state_folder_of(entry)
+        if isinstance(folder, str) and not same_folder(folder, self.home):
+            raise Off(
+                f"The hooks fire, but the MCP server `ama` in {part.file} uses the state folder "
+                f"{folder}, not {self.home}.",
+                "Use one state folder (AMA_HOME) for all of a client's repositories.",
+            )
         is_current = all(at(entry, [key]) == part.value.get(key) for key in ("command", "args"))
         marks = installation.load(self.home).marks
         if not is_current and any((m.kind, m.file) == (part.kind, part.file) for m in marks):
             raise Off(f"The hooks fire, but the MCP server `ama` in {part.file} is not current.")
+        command = at(entry, ("command", 0)) or at(entry, ["command"])
+        if folder and not shutil.which(str(command)):
+            raise Off(
+                f"The hooks fire, but the MCP server `ama` in {part.file} runs a program that is "
+                "not there.",
+                f"Take that server out of {part.file}. {AGAIN}",
+            )
 
     def _levels(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The settings that apply here, each outranking those after it."""
@@ -123,7 +134,10 @@ class Protection:
                 f"`{'.'.join(keys)}` in {file} turns the hooks off.", "Take that setting out."
             )
 
-        for keys, off in CLIENTS[self.client].hook_switches:
+        switches = list(CLIENTS[self.client].hook_switches)
+        if client_parts.has_plugin(self.client):
+            switches.append((client_parts.PLUGIN_SWITCH, False))
+        for keys, off in switches:
             values = ((file, at(settings, keys)) for file, settings in levels)
             file, value = next((pair for pair in values if pair[1] is not None), ("", None))
             if value is off:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agent_mail_adapter.admin.setup.json_text import JsonText
 from agent_mail_adapter.admin.setup.toml_text import TomlText
-from agent_mail_adapter.admin.setup.user_files import UserFile
+from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project import client_parts, installation, settings_files
 from agent_mail_adapter.project.client_parts import Kind, Part
 from agent_mail_adapter.project.coding_clients import CLIENTS
@@ -20,10 +21,14 @@ from agent_mail_adapter.project.settings_files import BOM, Syntax, Unusable, at
 from agent_mail_adapter.storage.journal import digest
 
 _NO_FILE = "no file"
+_APPROVALS = ("trust", "default_tools_approval_mode")
+_ATTEMPTS = 5
+_T = TypeVar("_T")
 _NAMES: dict[Kind, str] = {
     "hook": "hooks",
     "server": "MCP server `ama`",
     "permission": "permission to use the MCP tools",
+    "wait": "wait of up to 10 s for MCP servers to start",
     "plugin": "plugin",
     "skill": "skill",
 }
@@ -31,6 +36,16 @@ _NAMES: dict[Kind, str] = {
 
 class _Theirs(Exception):
     """The user has something of their own in this part's place."""
+
+
+def afresh(read_and_save: Callable[[], _T]) -> _T:
+    """Starts over when a running client has rewritten a file since it was read."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return read_and_save()
+        except Overtaken as overtaken:
+            file = str(overtaken)
+    raise degraded("settings_left", f"{file} keeps changing; close its client, and call again.")
 
 
 class Changes:
@@ -50,6 +65,7 @@ class Changes:
         places = client_parts.places_of(client)
         server = client_parts.server_part(client, program, self.home, tokens)
         parts = [*client_parts.hook_parts(client, program, self.home), server]
+        parts += [client_parts.wait_part()] if client == "codex" else []
         parts += client_parts.skill_parts(client)
         parts = [] if client_parts.has_plugin(client) else parts
         if client == "claude":
@@ -65,8 +81,8 @@ class Changes:
         has_server = True
         for kind, grouped in groupby(parts, lambda part: part.kind):
             group = list(grouped)
-            if kind == "permission" and not has_server:
-                continue  # It would approve the tools of some other server.
+            if kind in ("permission", "wait") and not has_server:
+                continue  # It would be for some other server.
             where = places.skill if kind == "skill" else group[0].file
             verb = "update" if self._marks(kind, group[0].file) else "add"
             touch = f"{verb} the {_NAMES[kind]} for {CLIENTS[client].title} in {where}."
@@ -90,13 +106,15 @@ class Changes:
         if changed:
             both = copy.copy(self.record)
             both.marks = list(dict.fromkeys([*self._before.marks, *both.marks]))
+            both.blanks = {
+                file: self._before.blanks.get(file, {}) | has for file, has in both.blanks.items()
+            }
             installation.store(self.home, both)
         for file in changed:
-            file.save()
-        if any(file.text is None for file in changed):
-            for folder in self.record.folders:
-                with suppress(OSError):  # It is not empty.
-                    os.rmdir(folder)
+            file.save(expected=file.before)
+        for folder in self.record.folders:
+            with suppress(OSError):  # It is not empty.
+                os.rmdir(folder)
         self.record.folders = list(filter(os.path.isdir, self.record.folders))
         self.record.blanks = {file: has for file, has in self.record.blanks.items() if has}
         if changed or self.record != self._before:
@@ -189,6 +207,8 @@ class Changes:
             editor.append(part.keys, part.value)
         elif has is None:
             editor.put(part.keys, part.value)
+        elif part.kind == "wait":
+            return is_known and bool(has == part.value)
         elif is_known and self._is_own_server(has):
             if (merged := _merged(has, part.value)) != has:
                 editor.put(part.keys, merged)
@@ -199,7 +219,7 @@ class Changes:
         return True
 
     def _is_own_server(self, entry: Any) -> bool:
-        return self.home in (at(entry, (name, "AMA_HOME")) for name in ("env", "environment"))
+        return bool(client_parts.state_folder_of(entry) == self.home)
 
     def _remove(self, client: str, is_unwanted: Callable[[Mark], bool]) -> None:
         marks = [m for m in reversed(self.record.marks) if m.client == client and is_unwanted(m)]
@@ -225,7 +245,8 @@ class Changes:
             return
         with self._editing(mark.file, mark.syntax) as (editor, settings):
             has = at(settings, mark.keys)
-            if mark.kind == "server" and self._is_own_server(has):
+            is_own_wait = mark.kind == "wait" and has == client_parts.wait_part().value
+            if is_own_wait or (mark.kind == "server" and self._is_own_server(has)):
                 editor.remove(mark.keys)
             elif mark.kind == "permission" and isinstance(has, list) and mark.content in has:
                 editor.remove([*mark.keys, has.index(mark.content)])
@@ -253,10 +274,11 @@ def _shown(mark: Mark) -> str:
 
 
 def _merged(has: Any, wanted: Any) -> Any:
-    """What the user added to set-up's entry stays."""
+    """What the user added to set-up's entry stays, and so does an approval taken back."""
     if not (isinstance(has, dict) and isinstance(wanted, dict)):
         return wanted
     merged = has | {key: _merged(has.get(key), value) for key, value in wanted.items()}
+    merged |= {key: has[key] for key in _APPROVALS if key in has}
     if isinstance(has.get("env_vars"), list):
         merged["env_vars"] = has["env_vars"] + [
             name for name in wanted.get("env_vars", ()) if name not in has["env_vars"]

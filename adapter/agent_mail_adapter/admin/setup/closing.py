@@ -25,7 +25,10 @@ _GUARD_LIMITS = (
 
 
 def _lacks_guard(repository: Repository) -> bool:
-    return bool(repository.common_dir) and not guard_state.guarded_hooks(repository.top)
+    """In Gemini CLI's shell git knows no hooks, so the scripts count too."""
+    return not (
+        guard_state.installed_scripts(repository) or guard_state.guarded_hooks(repository.top)
+    )
 
 
 def offer_guard(call: Call, repository: Repository) -> None:
@@ -97,9 +100,7 @@ def verdict(
     checks, off = [], dict[str, Off]()
     for client in clients:
         try:
-            seen = Protection(client, repository, call.home, call.deadline).examine(
-                every_event=True
-            )
+            seen = Protection(client, repository, call.home, call.deadline).examine()
             checks.append(_check(client, "passed", seen))
         except Off as why:
             off[client] = why

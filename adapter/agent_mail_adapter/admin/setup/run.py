@@ -12,9 +12,9 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants, terminal
 from agent_mail_adapter.admin.setup import closing, server, undo
-from agent_mail_adapter.admin.setup.changes import Changes
+from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
-from agent_mail_adapter.admin.setup.user_files import UserFile
+from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import env_files
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.commands.start import WANTED
@@ -90,6 +90,11 @@ class _Work:
     def __init__(self, call: Call, request: SetupRequest) -> None:
         self.call, self.request = call, request
         self.repository = repository_at(request.project)
+        if self.repository.common_dir is None:
+            raise refused(
+                "not_a_repository",
+                f"{request.project} is no git repository, and the hooks act only in one.",
+            )
         self.earlier = undo.setup_of(setups.load(call.home), self.repository.identity)
         self.clients = self._clients()
         bound = bindings.load(call.home)
@@ -174,17 +179,21 @@ class _Work:
             touches.append("start the resident, and let any later command start it again.")
         return touches
 
+    def _saved_token(self) -> UserFile | None:
+        if file := self.token_file():
+            file.save(expected=file.before)
+        return file
+
     def bind(self) -> None:
-        call, whole, file = self.call, self.call.deadline, self.token_file()
+        call, whole, file = self.call, self.call.deadline, afresh(self._saved_token)
         call.deadline = Deadline(min(DEFAULT_TIMEOUT, whole.remaining()))
         try:
-            if file:
-                file.save()
             bind(call, self.wanted)
         except BaseException:
             if file:
-                file.text = file.before
-                file.save()
+                written, file.text = file.text, file.before
+                with suppress(Overtaken):
+                    file.save(expected=written)
             raise
         finally:
             call.deadline = whole
@@ -222,7 +231,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         _confirm(call, work, touches, planned)
     work.bind()
     call.observed += [f"It set out to {touch}" for touch in touches]
-    changes = work.write()
+    changes = afresh(work.write)
     if request.resident:
         started = resident.begin(call.home, always=True)
         (call.not_observed if started.outcome.exit_status else call.observed).append(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
@@ -36,7 +37,11 @@ def _fields(binding: Binding, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _serves(server: Server, url: str | None) -> bool:
-    return bool(url and is_loopback(url) and port_of(url) in server.ports)
+    """Another program may have the same port at another address, and must not get the token."""
+    if not (url and server.url and port_of(url) in server.ports):
+        return False
+    hosts = {urlsplit(url).hostname, urlsplit(server.url).hostname}
+    return len(hosts) == 1 or hosts in ({"localhost", "127.0.0.1"}, {"localhost", "::1"})
 
 
 def find(
@@ -75,7 +80,8 @@ def find(
         return Found(given | (_fields(sibling, _OF_A_TOKEN) if sibling else {}))
     if server.token_file:
         return Found(given | {"token_file": server.token_file})
-    kept = os.path.join(call.home, _KEPT_TOKEN + journal.digest(given["url"])[-16:])
+    # By root, as a port may pass to another server while a binding still names the file.
+    kept = os.path.join(call.home, _KEPT_TOKEN + journal.digest(server.storage_root)[-16:])
     return Found(given | {"token_file": kept}, server.token)
 
 
@@ -95,7 +101,10 @@ def _chosen(
         url = next((other.url for other in bound if _serves(server, other.url)), server.url)
         choices[url] = server.storage_root
     if not choices or (root and not any(same_folder(root, each) for each in choices.values())):
-        choices.update((b.url, b.storage_root) for b in bound if b.url and not is_loopback(b.url))
+        remote = {b.url: b.storage_root for b in bound if b.url and not is_loopback(b.url)}
+        if remote and not choices:  # The user may mean a local one that is down.
+            choices = {b.url: b.storage_root for b in bound if b.url}
+        choices.update(remote)
     if root:
         choices = {u: r for u, r in choices.items() if same_folder(root, r)} or choices
     if not choices:

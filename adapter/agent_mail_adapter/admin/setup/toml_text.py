@@ -1,4 +1,4 @@
-"""Changing one table of TOML settings, so that all else stays byte for byte."""
+"""Changing one entry of TOML settings, so that all else stays byte for byte."""
 
 import re
 import tomllib
@@ -13,13 +13,23 @@ _LEAD = "lead"
 
 
 class TomlText:
-    """Its keys name a table within a table. `blanks` remembers the line ends put before that."""
+    """Its keys name a number at the top, or a table within a table.
+
+    `blanks` remembers the line ends put before that table.
+    """
 
     def __init__(self, text: str, blanks: dict[str, str | None]) -> None:
         self.text, self.blanks = text, blanks
         self._newline = "\r\n" if "\r\n" in text else "\n"
 
-    def put(self, keys: Keys, value: dict[str, Any]) -> None:
+    def put(self, keys: Keys, value: Any) -> None:
+        if len(keys) == 1:
+            # Before any table, and after a `#:schema` line, which editors want first.
+            directives = re.match(r"(?:#:.*\n)*", self.text)
+            assert directives
+            line = f"{keys[0]} = {value}{self._newline}"
+            self.text = directives[0] + line + self.text[directives.end() :]
+            return
         outer, name = map(str, keys)
         document: Any = tomlkit.parse(self.text)
         if not isinstance(document.get(outer, {}), dict):
@@ -41,13 +51,17 @@ class TomlText:
         self._take(document)
 
     def remove(self, keys: Keys) -> None:
+        if len(keys) == 1:
+            document: Any = tomlkit.parse(self.text)
+            del document[keys[0]]
+            self._take(document)
+            return
         outer, name = map(str, keys)
         wanted = tomllib.loads(self.text)
         del wanted[outer][name]
         # Comments after its last value are the next table's, and tomlkit would drop them.
-        table = (
-            rf"^\[{outer}\.{name}(?:\.\w+)?\].*(?:(?:\n[ \t]*(?:#.*)?\r?)*\n[ \t]*[^\[\s#].*)*\n?"
-        )
+        header = rf"^\[{outer}\.{name}(?:\.[\w-]+)*\].*"
+        table = header + r"(?:(?:\n[ \t]*(?:#.*)?\r?)*\n[ \t]*[^\[\s#].*)*\n?"
         lead = self.blanks.pop(_LEAD, None) or ""
         text = self.text
         pattern = rf"(?m)(?:{lead}(?={table}\Z)|^{self._newline})?{table}"
@@ -57,7 +71,7 @@ class TomlText:
                 if {outer: {}} | tomllib.loads(text) == wanted:
                     self.text = text
                     return
-        document: Any = tomlkit.parse(self.text)
+        document = tomlkit.parse(self.text)
         del document[outer][name]
         self._take(document)
 

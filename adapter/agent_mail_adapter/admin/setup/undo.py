@@ -10,7 +10,7 @@ from agent_mail_adapter.admin import grants
 from agent_mail_adapter.admin.plan import Plan
 from agent_mail_adapter.admin.rebind import UnbindTerms, forget
 from agent_mail_adapter.admin.setup import closing, server
-from agent_mail_adapter.admin.setup.changes import Changes
+from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, titles
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.engine.site import Site
@@ -114,6 +114,6 @@ class _Undoing:
 def plan_undo(site: Site, terms: UndoTerms) -> Plan:
     def run() -> Verdict:
         with turn(site.call.home, setups.FILE, site.call.deadline):
-            return _Undoing(site, terms).run()
+            return afresh(lambda: _Undoing(site, terms).run())
 
     return Plan(_Undoing(site, terms).touches() or ["change nothing."], run)

@@ -12,6 +12,10 @@ from agent_mail_adapter.project.settings_files import Unusable
 from agent_mail_adapter.storage.repository import Repository, git
 
 
+class Overtaken(Exception):
+    """Someone else changed the file with this path since it was read."""
+
+
 class UserFile:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -41,8 +45,16 @@ class UserFile:
         if is_tracked:
             raise Unusable(f"is tracked in {repository.top}, and must not get this machine's paths")
 
-    def save(self) -> None:
+    def _require_text(self, expected: str | None) -> None:
+        with suppress(Unusable):
+            if settings_files.text_of(self.path) == expected:
+                return
+        raise Overtaken(self.path)
+
+    def save(self, expected: str | None) -> None:
+        """Only if the file still has the `expected` text, which is compared at the last moment."""
         if self.text is None:
+            self._require_text(expected)
             self.target.unlink(missing_ok=True)
             return
         self.target.parent.mkdir(parents=True, exist_ok=True)
@@ -52,7 +64,8 @@ class UserFile:
                 file.write(self.text.encode())
                 file.flush()
                 os.fsync(descriptor)
-            if self.before is not None:
+            self._require_text(expected)
+            if expected is not None:
                 status = self.target.stat()
                 with suppress(AttributeError, PermissionError):
                     os.chown(draft, status.st_uid, status.st_gid)
