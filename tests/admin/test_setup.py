@@ -53,7 +53,7 @@ def test_settings_keep_their_bytes_through_a_set_up_a_second_one_and_its_undoing
     assert user.files() == before
 
     ends(user.set_up(claim_on_edit="10m"), "ok", "awaits_approval")
-    assert setups.load(str(user.team.home)) == [(str(user.repo), ALL, 600, False)]
+    assert setups.load(str(user.team.home)) == [(str(user.repo), ALL, 600, False, False)]
     claude = user.read(CLAUDE)
     assert claude["permissions"]["allow"] == ["Read", "mcp__ama"]
     assert claude["hooks"]["Stop"][0] == OWN_HOOK
