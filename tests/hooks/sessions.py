@@ -17,14 +17,16 @@ for line in sys.stdin:
 """
 
 
-def set_up(team, claim_seconds=None):
-    setups.store(str(team.home), [Setup(team.key, ["claude", "gemini"], claim_seconds)])
+def set_up(team, claim_seconds=None, *others):
+    chosen = [Setup(str(key), ["claude", "gemini"], claim_seconds) for key in (team.key, *others)]
+    setups.store(str(team.home), chosen)
 
 
 class Session:
     """Of Claude Code. `sub="x"` makes a call come from its sub-agent x."""
 
-    def __init__(self, team, id_, *, folder=None, **env):
+    def __init__(self, team, id_, *, folder=None, launcher=(), **env):
+        self.launcher = launcher
         self.id, self.folder = id_, str(folder or team.repo)
         env = os.environ | {"AMA_HOME": str(team.home), "CLAUDE_CODE_SESSION_ID": id_} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -42,19 +44,19 @@ class Session:
         print(json.dumps(order), file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 
-    def fire(self, name, sub=None, **fields):
+    def fire(self, name, sub=None, client="claude", **fields):
         event = {"hook_event_name": name, "session_id": self.id, "cwd": self.folder} | fields
         event |= {"agent_id": sub} if sub else {}
-        command = [*AMA, "hook", "event", "--client", "claude"]
+        command = [*self.launcher, *AMA, "hook", "event", "--client", client]
         status, output, errors = self.run(command, json.dumps(event))
         assert (status, errors) == (0, "")
         answer = json.loads(output or "{}")
         return answer.get("hookSpecificOutput", answer)
 
-    def edit(self, path, sub=None):
+    def edit(self, path, sub=None, **fields):
         """The reason for the denial, if there is one."""
         given = {"file_path": os.path.join(self.folder, path)}
-        answer = self.fire("PreToolUse", sub, tool_name="Write", tool_input=given)
+        answer = self.fire("PreToolUse", sub, tool_name="Write", tool_input=given, **fields)
         return answer.get("permissionDecisionReason")
 
     def before_shell(self, command, sub=None):

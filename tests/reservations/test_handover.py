@@ -399,8 +399,8 @@ def test_a_failure_of_git_is_said(office, blue, green):
 
 def test_a_claim_counts_and_an_edit_hears_of_each_piece_of_work_once(office, blue, green):
     with blue.visit() as visit:
-        ends(claims.take(visit, [FILE], 600))
-        claims.give_back(visit, blue.agent)
+        ends(claims.take(visit, [FILE], 600, "run"))
+        claims.give_back(visit, blue.agent, None)
 
     def news(desk):
         with desk.visit() as visit:

@@ -75,7 +75,7 @@ def test_only_what_a_waiter_could_not_share_is_queued(one_team, waiters):
     ends(red.wait_free(["src/c.py"], for_=0.01), "conflict", "queued_behind")
     ends(hold(red, "src/b.py", wait="1h"), "refused", "other_exclusivity")
     with visit_by(red) as visit:
-        claim = ends(claims.take(visit, ["src/c.py"], 600), "conflict", "queued_behind")
+        claim = ends(claims.take(visit, ["src/c.py"], 600, "run"), "conflict", "queued_behind")
     assert "behind GreenCastle" in reason_for(claim, ["src/c.py"])
     ends(hold(team.other_host("RedStone"), "src/c.py"))  # The queue is this host's.
 

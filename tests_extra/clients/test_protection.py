@@ -93,6 +93,22 @@ def test_a_sub_agent_has_a_name_of_its_own(client, shop):
         assert after == {"c.txt": "BlueLake"}
 
 
+@pytest.mark.parametrize("client", ["claude"], indirect=True)
+def test_the_comment_on_a_sub_agents_commands_spoils_no_allow_rule(client, shop):
+    file = client.home / ".claude/settings.json"
+    allowed = {"permissions": {"allow": ["Bash(git tag:*)", "Bash(git branch exact)"]}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | allowed))
+    commands = [
+        "git tag one",
+        "git tag two\ngit tag \\\n three",
+        "git branch exact",
+        "git branch no",
+    ]
+    client.run(shop.repo, [SubAgent([*map(Shell, commands)])], unattended=False)
+    refs = sorted(ref.name for ref in (shop.repo / ".git/refs").glob("*/*"))
+    assert refs == ["exact", "main", "one", "three", "two"]
+
+
 def test_a_resumed_agent_keeps_its_name_and_is_told_what_it_holds(client, shop):
     first = client.run(shop.repo, [Mcp("reserve", {"paths": ["src/**"], **TERMS})])
     [(me, _)] = shop.live()

@@ -67,7 +67,7 @@ def with_caller(
     with suppress(Verdict, OSError, sqlite3.Error), sessions.site_at(found[1], home) as site:
         session = (find or sessions.of_shell)(site)
     # A name that the client did not have was set for this command.
-    if not session or filled.get("agent", session.inherited) != session.inherited:
+    if not session or str(filled.get("agent", "")).strip() not in ("", session.inherited):
         return filled
     needs_a_name = model.model_fields["agent"].is_required() or hasattr(model, "needs_a_name")
     if session.is_registered or not needs_a_name:

@@ -17,7 +17,7 @@ class Edit(NamedTuple):
     removes: bool = False
     """It takes the name away, so a symbolic link is not followed."""
     is_likely: bool = True
-    """False for a name that only another release of the client would write to."""
+    """False for a name that is only checked, as one that another release would write to."""
 
 
 def edits_in(event: dict[str, Any], client: str) -> list[Edit]:

@@ -1,14 +1,16 @@
 """One event of a client's session, in a repository that was set up."""
 
-import json
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.hooks.visited import Visited
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.coding_clients import CLIENTS
@@ -24,17 +26,29 @@ class Firing:
         home: str,
         chosen: Sequence[Setup],
         report: Callable[..., None],
+        fired: float,
     ) -> None:
         self.client_name, self.client, self.event = client, CLIENTS[client], event
-        self.home, self.chosen, self.report = home, chosen, report
+        self.home, self.chosen, self.report, self.fired = home, chosen, report, fired
         self.folder = str(event.get("cwd") or os.getcwd())
         self.moment = self.client.events[event["hook_event_name"]]
+        self.visited = Visited(home, client, event.get("session_id"))
+
+    def _key(self, field: str) -> str:
+        if not re.fullmatch(sessions.ID, str(self.event.get(field) or "")):
+            raise invalid("event", f"has no usable {field}")
+        return f"{self.client_name}:{self.event[field]}"
+
+    @property
+    def key(self) -> str:
+        return self._key("agent_id" if self.event.get("agent_id") else "session_id")
 
     def session_in(self, site: Site) -> Session:
-        own, root = self.event.get("agent_id"), f"{self.client_name}:{self.event['session_id']}"
-        key, parent = (f"{self.client_name}:{own}", root) if own else (root, None)
+        key, parent = self.key, self._key("session_id") if self.event.get("agent_id") else None
+        start = str(self.event.get("source") or "startup") if self.moment == "start" else ""
+        self.visited.add(site.repository)
         model = " ".join(printable(str(self.event.get("model") or "")).split())[:128] or "unknown"
-        session = sessions.noted(site, key, parent, model, anew=self.moment == "start")
+        session = sessions.noted(site, key, parent, model, start)
         if model not in ("unknown", session.model):
             session = sessions.change(site, key, model=model)
         return session
@@ -45,7 +59,3 @@ class Firing:
         call.deadline = Deadline(seconds)
         with call.cleanup:
             yield site_of(call, repository_at(top))
-
-    def telling(self, text: str) -> str | None:
-        output = {"hookEventName": self.event["hook_event_name"], "additionalContext": text}
-        return json.dumps({"hookSpecificOutput": output}) if text else None

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -33,9 +33,16 @@ from agent_mail_adapter.storage.repository import Repository, same_folder
 
 _UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) (\S+) ([0-9a-f]{40,64})")
 _CONFLICTS_SHOWN = 20
+_SANDBOXED = (
+    "The coding client's sandbox keeps the guard from the server. Do not skip the check; ask the "
+    "user to let this git command run outside the sandbox."
+)
 
 
 class GuardRequest(Request):
+    needs_a_name: ClassVar[bool] = True
+    """A session without one would pass for the worktree's writer."""
+
     stage: Annotated[Literal["commit", "push"], Option(positional=True)] = Field(
         description="A push reads git's pre-push lines from standard input."
     )
@@ -156,7 +163,11 @@ def _checked(fields: dict[str, Any]) -> Receipt:
             return record(row.name, error if isinstance(error, Verdict) else failure)
         places = [{"project": os.getcwd()}]
     for place in places:
-        receipt = execute(row, with_caller(place | fields))
+        try:
+            named = with_caller(place | fields, Request if fields["bypass"] else GuardRequest)
+        except Verdict as failure:
+            return record(row.name, failure)
+        receipt = execute(row, named)
         if receipt.outcome is not Outcome.OK:
             break
     return receipt
@@ -164,7 +175,8 @@ def _checked(fields: dict[str, Any]) -> Receipt:
 
 def _explanation(receipt: Receipt, warn: bool) -> str:
     action = "warning" if warn or receipt.outcome is Outcome.SKIPPED else "stopped"
-    lines = [f"ama guard: {action} ({receipt.outcome}): {receipt.summary}"]
+    summary = _SANDBOXED if receipt.code == "sandboxed" else receipt.summary
+    lines = [f"ama guard: {action} ({receipt.outcome}): {summary}"]
     for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
         held = conflict.reservation
         lines.append(f"  {conflict.path}: {held.agent} holds {held.path} ({held.reason})")

@@ -1,7 +1,7 @@
 """Judging an edit of a session, by a tool or by its shell, and claiming the files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -30,10 +30,17 @@ from agent_mail_adapter.storage.setups import Setup
 
 def denial_reason(firing: Firing) -> str | None:
     try:
-        edits = list(_edits(firing))
+        edits, committed = _edits(firing)
     except Verdict as unreadable:
         is_here = setups.around(firing.chosen, firing.folder)
         return reason_for(record("hook", unreadable, home=firing.home), []) if is_here else None
+    if reason := _reason(firing, edits):
+        return reason
+    reason = _reason(firing, committed)
+    return reason and f"The git guard stops this commit; commit only your own files. {reason}"
+
+
+def _reason(firing: Firing, edits: Sequence[Edit]) -> str | None:
     places: dict[str, tuple[Setup, str]] = {}
     for edit in edits:
         for path in (edit.path, os.path.realpath(edit.path)):
@@ -44,17 +51,26 @@ def denial_reason(firing: Firing) -> str | None:
     return next(filter(None, reasons), None)
 
 
-def _edits(firing: Firing) -> Iterator[Edit]:
+def _edits(firing: Firing) -> tuple[list[Edit], list[Edit]]:
+    """Those that the tool makes, and those that it commits past the git guard."""
     if firing.event.get("tool_name") != firing.client.shell_tool:
-        yield from edits_in(firing.event, firing.client_name)
-    else:
-        from agent_mail_adapter.hooks.shell_edits import edits_in_event
+        return edits_in(firing.event, firing.client_name), []
+    from agent_mail_adapter.hooks.shell_edits import followed
 
-        for edit in edits_in_event(firing.event):
-            if not edit.whole_folder:
-                yield Edit(edit.path, edit.removes)
-            elif setups.around(firing.chosen, edit.path):
-                yield from _edits_below(edit.path, edit.restored_from)
+    disk, edits = followed(firing.event), []
+    for edit in disk.edits:
+        if not edit.whole_folder:
+            edits.append(Edit(edit.path, edit.removes))
+        elif not os.path.isdir(edit.path):  # A new folder may lie in one that is held.
+            edits.append(Edit(edit.path, removes=True, is_likely=False))
+        elif setups.around(firing.chosen, edit.path):
+            edits += _edits_below(edit.path, edit.restored_from)
+    if firing.client.runs_git_hooks or all(call.action != "commit" for call in disk.git_calls):
+        return edits, []
+    from agent_mail_adapter.hooks.shell_commits import committed
+
+    paths = committed(disk.git_calls, firing.chosen)
+    return edits, [Edit(path, removes=True, is_likely=False) for path in paths]
 
 
 def _edits_below(folder: str, restored_from: str | None) -> list[Edit]:
@@ -110,27 +126,27 @@ class _Judgement:
         unclaimed: Files = {}
         for (top, _), names in files.items():
             unclaimed.setdefault((top, "unclaimed"), []).extend(names)
-        judged = judge(call, asked, unclaimed, self._firing.folder, partial(self._passed, files))
-        verdict, _, self._patterns = judged
+        then = partial(self._passed, files, session.run)
+        verdict, _, self._patterns = judge(call, asked, unclaimed, self._firing.folder, then)
         return verdict
 
-    def _passed(self, files: Files, visit: Visit) -> Verdict | None:
+    def _passed(self, files: Files, run: str, visit: Visit) -> Verdict | None:
         """The failure, if there is one after all."""
         names = files.get((visit.repository.top, "held"), [])
-        if failure := self._claim(visit, names):
+        if failure := self._claim(visit, names, run):
             return failure
         if missing_work := handover.news_before_edit(visit, names):
             news.keep_for_later(visit, missing_work)
         return None
 
-    def _claim(self, visit: Visit, names: list[str]) -> Verdict | None:
+    def _claim(self, visit: Visit, names: list[str], run: str) -> Verdict | None:
         seconds = self._setup.claim_seconds
         # Moving a large folder is checked, but would swamp the ledger.
         if not (seconds and names) or len(names) > MAX_PATHS:
             return None
-        if not (due := claims.due(visit, names, seconds)):
+        if not (due := claims.due(visit, names, seconds, run)):
             return None
-        taken = claims.take(visit, [pattern_for(visit, name, None) for name in due], seconds)
+        taken = claims.take(visit, [pattern_for(visit, name, None) for name in due], seconds, run)
         if taken.outcome is Outcome.OK:
             return None
         verdict = Verdict(taken.outcome, taken.code, taken.summary)
@@ -143,10 +159,11 @@ class _Judgement:
 
 def _free_the_dead(site: Site, conflict: Verdict) -> bool:
     """A client that was killed has ended too, though no hook said so."""
-    holders = (sessions.named(site, name) for name in _holders(conflict))
-    dead = [each.name for each in holders if each and each.name and not sessions.is_running(each)]
-    receipts = [receipt for name in dead for receipt in claims.give_back(enter(site), name)]
-    return any(receipt.released for receipt in receipts)
+    known = (name for name in _holders(conflict) if sessions.named(site, name))
+    dead = [name for name in known if not sessions.running_as(site, name)]
+    for name in dead:
+        claims.give_back(enter(site), name, None)
+    return bool(dead)
 
 
 def _holders(conflict: Verdict) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ Only an edit is ever blocked, and only an edit has a receipt.
 
 import json
 import re
+import shlex
 import sqlite3
 import time
 from collections.abc import Callable
@@ -21,10 +22,13 @@ from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS, denial
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.database import transaction
 
 NEWS_SECONDS = 3.0
 _HUNG, _HUNG_SECONDS = "news failed", 30.0
 _FAILURES = (Verdict, OSError, sqlite3.Error)
+
+_Handler = Callable[[Firing, Site], str | None]
 
 
 def answer(firing: Firing) -> str | None:
@@ -37,27 +41,51 @@ def answer(firing: Firing) -> str | None:
         if reason := denial_reason(firing):
             return denial(firing.client, reason)
         firing.report(guards=False)
-    answers = []
-    for top in _places(firing):
-        seconds = DEFAULT_SECONDS if firing.moment in ("end", "sub-agent stop") else NEWS_SECONDS
-        with suppress(*_FAILURES), firing.site_at(top, seconds) as site:
-            answers.append(_HANDLERS[firing.moment](firing, site))
-        if any(answers):
-            break
-    return next(filter(None, answers), None)
-
-
-def _places(firing: Firing) -> list[str]:
-    """Where the agent stands, and at its end each other repository, as it may have moved."""
+    places = firing.visited.places(firing.chosen, firing.folder)
+    if firing.moment == "before":
+        return next(iter(_in_each(firing, places, _before).values()), None)
+    if firing.moment == "sub-agent stop" and not firing.event.get("agent_id"):
+        return None
     here = setups.around(firing.chosen, firing.folder)
-    others = [s.repository for s in firing.chosen if not here or s != here[0]]
-    return [*([here[1]] if here else []), *(others if firing.moment == "end" else ())]
+    handler = _HANDLERS.get(firing.moment)
+    text = "\n".join(
+        text if here and top == here[1] else f"For `--project {shlex.quote(top)}`: {text}"
+        for top, text in (_in_each(firing, places, handler) if handler else {}).items()
+    )
+    if not text:
+        if firing.moment == "end":
+            firing.visited.forget()
+        if firing.moment in ("end", "sub-agent stop"):
+            _in_each(firing, places, _end, DEFAULT_SECONDS)
+        return None
+    if handler is _stop:
+        decision = "deny" if firing.client.answers_plainly else "block"
+        return json.dumps({"decision": decision, "reason": text})
+    return _output(firing, additionalContext=text)
+
+
+def _output(firing: Firing, **fields: object) -> str:
+    output = {"hookEventName": firing.event["hook_event_name"], **fields}
+    return json.dumps({"hookSpecificOutput": output})
+
+
+def _in_each(
+    firing: Firing, places: list[str], handler: _Handler, seconds: float = NEWS_SECONDS
+) -> dict[str, str]:
+    answers = {}
+    for top in places:
+        with suppress(*_FAILURES), firing.site_at(top, seconds) as site:
+            if text := handler(firing, site):
+                answers[top] = text
+    return answers
 
 
 def _check(firing: Firing) -> str:
     """Set-up and `doctor` fire each hook with this event. It makes no agent."""
     try:
-        with firing.site_at(_places(firing)[0], DEFAULT_SECONDS) as site:
+        with firing.site_at(
+            firing.visited.places(firing.chosen, firing.folder)[0], DEFAULT_SECONDS
+        ) as site:
             enter(site).roster()
     except _FAILURES as failure:
         return json.dumps({"ama_check": "failed", "cause": str(failure)})
@@ -79,14 +107,14 @@ def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
 
 def _start(firing: Firing, site: Site) -> str | None:
     session = firing.session_in(site)
-    if firing.event.get("source") not in ("resume", "compact") or not session.name:
+    if firing.event.get("source") not in ("resume", "compact", "clear") or not session.name:
         return None
     standing = _told(site, session, news.standing) or "`ama status` shows what you hold and owe."
-    return firing.telling(f"In Agent Mail you are {session.name}. {standing}")
+    return f"In Agent Mail you are {session.name}. {standing}"
 
 
 def _prompt(firing: Firing, site: Site) -> str | None:
-    return firing.telling(_told(site, firing.session_in(site), news.recent))
+    return _told(site, firing.session_in(site), news.recent)
 
 
 def _before(firing: Firing, site: Site) -> str | None:
@@ -98,62 +126,51 @@ def _before(firing: Firing, site: Site) -> str | None:
         return None
     if tool != firing.client.shell_tool or not isinstance(given.get("command"), str):
         return None
-    changed = given | {"command": sessions.marked(given["command"], session)}
-    output = {"hookEventName": firing.event["hook_event_name"], "updatedInput": changed}
-    return json.dumps({"hookSpecificOutput": output})
+    marked = sessions.marked(given["command"], session)
+    return _output(firing, updatedInput=given | {"command": marked})
 
 
 def _after(firing: Firing, site: Site) -> str | None:
-    session = firing.session_in(site)
-    texts = [_told(site, session, news.recent)]
+    session, texts = firing.session_in(site), []
     response = firing.event.get("tool_response")
     changes = response.get("bashEditDiff") if isinstance(response, dict) else None
     if isinstance(changes, dict) and changes.get("changedFiles"):
         from agent_mail_adapter.hooks.session_edits import trampled
 
-        texts.insert(0, trampled(site, session, changes["changedFiles"]))
-    return firing.telling("\n".join(filter(None, texts)))
+        texts.append(trampled(site, session, changes["changedFiles"]))
+    # Last, as nothing may fail once mail counts as told.
+    texts.append(_told(site, session, news.recent))
+    return "\n".join(filter(None, texts))
 
 
 def _stop(firing: Firing, site: Site) -> str | None:
-    if firing.event.get("stop_hook_active") or not (session := _known(firing, site)):
+    if firing.event.get("stop_hook_active") or not (session := sessions.load(site, firing.key)):
         return None
-    reason = _told(site, session, news.reminder)
-    decision = "deny" if firing.client.answers_plainly else "block"
-    return json.dumps({"decision": decision, "reason": reason}) if reason else None
-
-
-def _known(firing: Firing, site: Site) -> Session | None:
-    own = firing.event.get("agent_id") or firing.event["session_id"]
-    return sessions.load(site, f"{firing.client_name}:{own}")
+    return _told(site, session, news.reminder)
 
 
 def _end(firing: Firing, site: Site) -> None:
-    if not (session := _known(firing, site)):
-        return
-    family = [*filter(None, (sessions.load(site, key) for key in session.children)), session]
-    for member in family:
-        sessions.end(site, member)
+    with transaction(site.call.database()):
+        if not (session := sessions.load(site, firing.key)):
+            return
+        family = [*filter(None, (sessions.load(site, key) for key in session.children)), session]
+        # This hook outlives its client, and the session may have been resumed meanwhile.
+        if not firing.fired < session.seen <= time.time():
+            for member in family:
+                sessions.end(site, member)
+        else:
+            firing.visited.add(site.repository)
     if names := [member.name for member in family if member.name]:
         visit = enter(site)
         for name in names:
-            claims.give_back(visit, name)
+            successor = sessions.running_as(site, name)
+            claims.give_back(visit, name, successor.run if successor else None)
 
 
-def _sub_agent_stop(firing: Firing, site: Site) -> str | None:
-    if not firing.event.get("agent_id"):
-        return None
-    if not (reminder := _stop(firing, site)):
-        _end(firing, site)
-    return reminder
-
-
-_HANDLERS: dict[str, Callable[[Firing, Site], str | None]] = {
+_HANDLERS: dict[str, _Handler] = {
     "start": _start,
     "prompt": _prompt,
-    "before": _before,
     "after": _after,
     "stop": _stop,
-    "sub-agent stop": _sub_agent_stop,
-    "end": _end,
+    "sub-agent stop": _stop,
 }

@@ -54,20 +54,29 @@ _Stage = tuple[Node, list[Node]]
 """A command of a pipeline, with the redirections that follow it."""
 
 
-def edits_in_event(event: Mapping[str, Any]) -> list[ShellEdit]:
+def followed(event: Mapping[str, Any]) -> Disk:
+    """What the event's command would do."""
     given = event.get("tool_input")
     if not isinstance(given, dict) or not isinstance(given.get("command"), str):
-        return []
+        return Disk(UNKNOWN, {}, {}, [])
     folder = os.path.join(str(event.get("cwd") or os.getcwd()), str(given.get("dir_path") or ""))
-    return edits_in_command(given["command"], os.path.normpath(folder))
+    return _after(given["command"], os.path.normpath(folder))
+
+
+def edits_in_event(event: Mapping[str, Any]) -> list[ShellEdit]:
+    return list(followed(event).edits)
 
 
 def edits_in_command(command: str, folder: str) -> list[ShellEdit]:
     """With absolute paths. A part that cannot be judged gives none; the other parts still count."""
-    disk = Disk(UNKNOWN, {}, {})
+    return list(_after(command, folder).edits)
+
+
+def _after(command: str, folder: str) -> Disk:
+    disk = Disk(UNKNOWN, {}, {}, [])
     variables = {"HOME": os.path.expanduser("~"), "PWD": disk.path(folder)}
     _Shell(disk, variables, iter(range(MAX_STEPS))).run(command)
-    return list(disk.edits)
+    return disk
 
 
 def _parse(source: bytes) -> Node:

@@ -27,6 +27,12 @@ class ShellEdit(NamedTuple):
     """For a folder: only what differs from this revision is, or from the index if it is empty."""
 
 
+class GitCall(NamedTuple):
+    folder: str
+    action: str
+    words: list[str]
+
+
 class Disk(NamedTuple):
     """The disk as seen from a folder, with what the command has made so far."""
 
@@ -34,6 +40,7 @@ class Disk(NamedTuple):
     edits: dict[ShellEdit, None]
     made: dict[str, bool]
     """Whether each new name is a folder."""
+    git_calls: list[GitCall]
 
     def path(self, word: str) -> str:
         """Absolute, or UNKNOWN."""
@@ -318,6 +325,8 @@ def _git(disk: Disk, words: list[str]) -> None:
         words = words[2 if words[0] in ("-C", "-c") else 1 :]
     action, given = words[:1], Arguments(words[1:], "s b B source orphan conflict")
     paths = given.operands
+    if action and disk.folder != UNKNOWN:
+        disk.git_calls.append(GitCall(disk.folder, action[0], words[1:]))
     if given.has("h n dry-run p patch pathspec-from-file"):
         return
     if action == ["mv"]:

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from agent_mail_adapter.cli.leaving import leave
 from agent_mail_adapter.hooks.standard_input import read_event
+from agent_mail_adapter.hooks.visited import Visited
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.coding_clients import CLIENTS, DEFAULT_SECONDS, denial, unchecked
 from agent_mail_adapter.storage import setups
@@ -151,19 +152,29 @@ def _mentions(event: dict[str, Any], chosen: Sequence[Setup]) -> bool:
     return any(os.path.basename(top) in text for top in tops)
 
 
-def _may_write(client: str, event: dict[str, Any]) -> bool:
-    if event.get("tool_name") != CLIENTS[client].shell_tool:
-        return event.get("tool_name") in CLIENTS[client].edit_tools
-    with suppress(Exception):  # What cannot be judged passes.
-        from agent_mail_adapter.hooks.shell_edits import edits_in_event
+def _is_guarded(client: str, event: dict[str, Any], chosen: Sequence[Setup], folder: str) -> bool:
+    """Whether the tool is about to change a repository that was set up."""
+    paths: list[str] = []
+    if event.get("tool_name") in CLIENTS[client].edit_tools:
+        paths = [_named_file(event) or os.path.join(folder, "a file")]
+    elif event.get("tool_name") == CLIENTS[client].shell_tool:
+        with suppress(Exception):  # What cannot be judged passes.
+            from agent_mail_adapter.hooks.shell_edits import followed
 
-        return bool(edits_in_event(event))
-    return False
+            disk = followed(event)
+            paths = [edit.path for edit in disk.edits]
+            if not CLIENTS[client].runs_git_hooks:
+                paths += (call.folder for call in disk.git_calls if call.action == "commit")
+    try:
+        ends = (end for path in paths for end in (os.path.dirname(path), os.path.realpath(path)))
+        return any(setups.around(chosen, end) for end in ends)
+    except (OSError, ValueError):  # The check names what is wrong with the path.
+        return bool(setups.around(chosen, folder))
 
 
 def _supervise_event(client: str, waited: float) -> NoReturn:
     """Clients fire this hook in every folder, so outside a set-up it loads nothing more."""
-    home, chosen = state_home(), list[Setup]()
+    home, chosen, fired = state_home(), list[Setup](), time.time() - waited
     try:
         chosen = [setup for setup in setups.load(home) if client in setup.clients]
         event = read_event()
@@ -171,25 +182,27 @@ def _supervise_event(client: str, waited: float) -> NoReturn:
         print(f"ama hook: {error}", file=sys.stderr, flush=True)
         leave(_BLOCKING_STATUS if setups.around(chosen, os.getcwd()) else 1)
     moment = CLIENTS[client].events.get(str(event.get("hook_event_name")))
-    is_here = bool(setups.around(chosen, str(event.get("cwd") or os.getcwd())))
-    is_edit = moment == "before" and event.get("tool_name") in CLIENTS[client].edit_tools
-    file = _named_file(event) if is_edit else None
-    guards = is_edit and bool(setups.around(chosen, os.path.dirname(file)) if file else is_here)
-    guards = guards or bool(file and setups.around(chosen, os.path.realpath(file)))
-    is_near = moment == "end" or (moment == "before" and _mentions(event, chosen))
-    if not (chosen and moment and (is_here or guards or is_near)):
+    if not (chosen and moment):
+        leave(0)
+    folder = str(event.get("cwd") or os.getcwd())
+    is_known = bool(Visited(home, client, event.get("session_id")).places(chosen, folder))
+    is_near = moment == "before" and (is_known or _mentions(event, chosen))
+    may_edit = is_near or (moment == "before" and _named_file(event) is not None)
+    guards = may_edit and _is_guarded(client, event, chosen, folder)
+    if not (is_known or is_near or guards):
         leave(0)
 
     def work(report: Callable[..., None]) -> None:
         from agent_mail_adapter.hooks.firing import Firing
         from agent_mail_adapter.hooks.session_hook import answer
 
-        report(output=answer(Firing(client, event, home, chosen, report)), reason=None)
+        report(output=answer(Firing(client, event, home, chosen, report, fired)), reason=None)
 
     # A client gives its last hook a second or two, so the releases go on without it.
-    seconds = DEFAULT_SECONDS if moment != "end" else _LAST_HOOK_SECONDS if is_here else -1
+    seconds = _LAST_HOOK_SECONDS if moment == "end" else DEFAULT_SECONDS
     facts: dict[str, Any] = {"seconds": seconds, "guards": guards, "waited": waited}
-    if guards or moment == "end" or (moment == "before" and _may_write(client, event)):
+    is_patch = is_near and event.get("tool_name") == "apply_patch"  # It may lead anywhere.
+    if guards or is_patch or moment == "end":
         reason = _reason(work, facts, outlives=moment == "end")
     else:  # Nothing can be denied, so nothing needs watching.
         _work(work, facts.update)

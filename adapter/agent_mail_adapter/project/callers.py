@@ -39,7 +39,7 @@ def name_session(visit: Visit, request: SessionRequest) -> Verdict:
 
 def _writer_here(visit: Visit, session: Session) -> str | None:
     writer = None if session.parent else writer_in(visit, visit.repository.top)
-    return writer if writer and sessions.is_free_for(visit, writer, session.process) else None
+    return writer if writer and sessions.is_free_for(visit, writer, session) else None
 
 
 def _registration(

@@ -37,6 +37,7 @@ class CodingClient(NamedTuple):
     """It may drop an `@` from a file's name, and decode `%61`."""
     sub_agents_share_a_shell: bool = False
     """A sub-agent's shell looks like its parent's, so its commands get a comment that names it."""
+    runs_git_hooks: bool = True
     hook_switches: tuple[tuple[tuple[str, ...], bool], ...] = ()
     """Settings, each with the value that turns all hooks off."""
 
@@ -100,6 +101,7 @@ CLIENTS = {
         timeout_units_per_second=1000,
         answers_plainly=True,
         rewrites_names=True,
+        runs_git_hooks=False,
         hook_switches=((("hooksConfig", "enabled"), False),),
     ),
     # `hooks/opencode.js` turns its calls into events of this form.

@@ -7,6 +7,7 @@ note each session that they see. It gets a name on the server only when it first
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -21,6 +22,8 @@ _SESSION, _BY_PROCESS, _BY_NAME = "session", "session of process", "session of a
 _BY_TOOL_USE = "session of tool use"
 _KEPT_SECONDS = 90 * DAY
 _SHELL_MARK = "# ama:"
+ID = r"[\w.@+-]{1,100}"
+"""Of a session. It must be harmless in the comment of a command."""
 SESSION_ARGUMENT = "ama_session"
 """OpenCode's plugin adds this to the arguments of each call of an `ama serve` tool."""
 
@@ -43,6 +46,11 @@ class Session(NamedTuple):
     def client(self) -> str:
         return self.key.partition(":")[0]
 
+    @property
+    def run(self) -> str:
+        """Differs after a resume."""
+        return f"{zlib.crc32(f'{self.key} {self.process}'.encode()):08x}"
+
 
 @contextmanager
 def site_at(project: str, home: str) -> Iterator[Site]:
@@ -59,14 +67,15 @@ def load(site: Site, key: str | None) -> Session | None:
 
 def named(site: Site, agent: str) -> Session | None:
     """The last session on this host that had this name."""
-    return load(site, site.memory.get(_BY_NAME, agent))
+    session = load(site, site.memory.get(_BY_NAME, agent))
+    return session if session and (session.name or "").lower() == agent.lower() else None
 
 
 def change(site: Site, key: str, **changes: object) -> Session:
     with transaction(site.call.database()):
         session = Session(*site.memory.get(_SESSION, key))._replace(**changes)  # type: ignore[arg-type]
         site.memory.set(_SESSION, session, key)
-        if session.name:
+        if session.name and "name" in changes:
             site.memory.set(_BY_NAME, key, session.name)
     return session
 
@@ -77,34 +86,51 @@ def is_running(session: Session) -> bool:
     return session.process is not None and not process_table.has_ended(session.process)
 
 
-def is_free_for(site: Site, agent: str, process: str | None) -> bool:
+def running_as(site: Site, agent: str) -> Session | None:
+    session = named(site, agent)
+    return session if session and is_running(session) else None
+
+
+def is_free_for(site: Site, agent: str, session: Session) -> bool:
     """One exported `AGENT_NAME` must not make two running agents one."""
-    other = named(site, agent)
-    return other is None or other.process == process or not is_running(other)
+    other = running_as(site, agent)
+    return other is None or other.key == session.key
 
 
-def noted(site: Site, key: str, parent: str | None, model: str, *, anew: bool = False) -> Session:
-    """The session of the hook that this process is. `anew` is for its start or resume."""
+def noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
+    """The session of the hook that this process is. `start` is how it starts, if it does now."""
     known = load(site, key)
-    if known and known.process and not anew:
+    if known and known.process and not start:
         return known
     from agent_mail_adapter.storage import process_table
 
     process = process_table.client_above()
     with transaction(site.call.database()):
-        inherited = os.environ.get("AGENT_NAME", "").strip() or None
         session = load(site, key) or Session(key, parent, process, model, 0)
-        is_given = inherited and not parent and not session.is_registered
-        name = inherited if is_given else session.name
-        if name and not is_free_for(site, name, process):
-            name = session.name if session.is_registered else None
         site.memory.set(_SESSION, session, key)
-        now = time.time()
-        session = change(site, key, process=process, seen=now, inherited=inherited, name=name)
+        if session.process != process:  # Those of a killed client were not seen to end.
+            for child in filter(None, (load(site, each) for each in session.children)):
+                end(site, child)
+        given = os.environ.get("AGENT_NAME", "").strip() or None
+        cleared = given and start == "clear" and running_as(site, given)
+        if cleared and cleared.process == process:  # Its last hook may still be on its way.
+            change(site, cleared.key, process=None)
+        is_given = not parent and (not session.name or given != session.inherited)
+        names = filter(None, (given if is_given else None, session.name))
+        name = next((each for each in names if is_free_for(site, each, session)), None)
+        session = change(
+            site,
+            key,
+            process=process,
+            seen=time.time(),
+            inherited=given,
+            name=name,
+            is_registered=session.is_registered and name == session.name,
+        )
         if parent:
             children = noted(site, parent, None, model).children
             change(site, parent, children=list(dict.fromkeys((*children, key))))
-        elif process:
+        else:
             site.memory.set(_BY_PROCESS, key, process)
     return session
 
@@ -126,8 +152,10 @@ def end(site: Site, session: Session) -> None:
 
 def marked(command: str, session: Session) -> str:
     """With a comment, because a variable in front would spoil the user's rules for commands."""
-    gap = "\n" if "\n" in command else " "
-    return f"{command}{gap}{_SHELL_MARK}{session.key}"
+    mark = f"{_SHELL_MARK}{session.key}"
+    # At the end, it could become part of a heredoc or of a continued line.
+    is_open = "\n" in command or command.endswith("\\")
+    return f"{mark}\n{command}" if is_open else f"{command} {mark}"
 
 
 def note_tool_use(site: Site, session: Session, tool_use: str) -> None:
@@ -138,13 +166,15 @@ def of_shell(site: Site) -> Session | None:
     """The session whose shell started this process."""
     keys = (f"{name}:{os.environ.get(client.id_variable)}" for name, client in CLIENTS.items())
     found = [session for key in keys if (session := load(site, key))]
+    # After `/clear` a shell can still have the id of a session that has ended.
+    current = [each for each in found if each.process]
     # A client that another one started has the variables of both.
-    if len(found) == 1 and not found[0].children and "GEMINI_CLI" not in os.environ:
-        return found[0]
+    if len(current) == 1 and not current[0].children and "GEMINI_CLI" not in os.environ:
+        return current[0]
     nearest = _nearest(site)
     if nearest and not nearest.parent:
-        return next((each for each in found if each.client == nearest.client), nearest)
-    return nearest or next(iter(found), None)
+        return next((each for each in current if each.client == nearest.client), nearest)
+    return nearest or next(iter(current or found), None)
 
 
 def of_tool_call(site: Site, meta: Mapping[str, object], argument: object) -> Session | None:
@@ -162,7 +192,7 @@ def _nearest(site: Site) -> Session | None:
     for process, command in process_table.ancestors():
         if session := load(site, site.memory.get(_BY_PROCESS, process)):
             return session
-        marks = re.findall(rf"{_SHELL_MARK}(\w+:[\w-]+)", command)
+        marks = re.findall(rf"{_SHELL_MARK}(\w+:{ID})", command)
         if marks and (session := load(site, marks[-1])):
             return session
     return None

@@ -1,12 +1,14 @@
 """Claim on edit: a file that an agent edits is reserved for it, until that agent ends.
 
-A claim is a loan, so one that the agent then reserves in its own right is not given back.
+A claim is a loan, so one that the agent then reserves in its own right is not given back. Each run
+of a session borrows for itself, so the end of one takes nothing from the next with the same name.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.receipt import Receipt
@@ -17,26 +19,35 @@ from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage.repository import git
 
 REASON = "Claimed on edit"
-# A name has one running agent, so one borrower will do.
-_BORROWER = "claim"
+_BORROWER = "claim-"
 _SHARE_LEFT_AT_RENEWAL = 3 / 4
 
 
-def is_claim(visit: Visit, reservation: Reservation) -> bool:
+def _runs(visit: Visit, reservation: Reservation) -> set[str]:
+    """Those that have claimed it."""
     loan = loans.of(visit, reservation.id)
-    return loan is not None and _BORROWER in loan.borrowers
+    borrowers = loan.borrowers if loan else ()
+    return {each.removeprefix(_BORROWER) for each in borrowers if each.startswith(_BORROWER)}
 
 
-def due(visit: Visit, names: Sequence[str], seconds: int) -> list[str]:
+def is_claim(visit: Visit, reservation: Reservation) -> bool:
+    return bool(_runs(visit, reservation))
+
+
+def due(visit: Visit, names: Sequence[str], seconds: int, run: str) -> list[str]:
     """Those of these files that the caller does not hold, or holds by a claim that is getting
-    old."""
+    old or is an earlier run's."""
     me, paths = visit.me().name, visit.paths.of_files(names)
     ledger = look(visit, lambda now: (each for path in paths for each, _ in now.overlapping(path)))
     old = visit.backend.now() + seconds * _SHARE_LEFT_AT_RENEWAL
 
+    def lasts(reservation: Reservation) -> bool:
+        runs = _runs(visit, reservation)
+        return not runs or (run in runs and reservation.expires > old)
+
     def is_held(path: str) -> bool:
         own = (each for each, _ in ledger.overlapping(path) if each.of(me))
-        lasting = (each for each in own if each.expires > old or not is_claim(visit, each))
+        lasting = filter(lasts, own)
         return ledger.pattern_set(each for each in lasting if not ledger.beating(each)).covers(path)
 
     wanted = [name for name, path in zip(names, paths, strict=True) if not is_held(path)]
@@ -48,36 +59,37 @@ def _not_ignored(visit: Visit, names: list[str]) -> list[str]:
     names = [name for name in names if ".git" not in name.split("/")]
     if not names:
         return names
-    asked = ("-c", "core.quotePath=false", "check-ignore", "--", *(f"./{name}" for name in names))
+    asked, given = ("check-ignore", "--stdin", "-z"), "".join(f"./{name}\0" for name in names)
     try:
-        listed = git(visit.repository.top, *asked, timeout=visit.call.deadline.remaining())
+        timeout = visit.call.deadline.remaining()
+        listed = git(visit.repository.top, *asked, timeout=timeout, given=os.fsencode(given))
     except TimeoutError:
         raise
     except OSError:  # Git also fails when it ignores none of them.
         return names
-    ignored = os.fsdecode(listed).split("\n")
+    ignored = os.fsdecode(listed).split("\0")
     return [name for name in names if f"./{name}" not in ignored]
 
 
-def take(visit: Visit, patterns: Sequence[str], seconds: int) -> Receipt:
+def take(visit: Visit, patterns: Sequence[str], seconds: int, run: str) -> Receipt:
     terms = {"ttl_seconds": seconds, "exclusive": True, "reason": REASON}
-    fields = (
-        _common(visit, visit.me().name) | terms | {"paths": patterns, "withdraw_if_beaten": True}
-    )
-    return execute(BORROW, fields, home=visit.call.home, deadline=visit.call.deadline)
+    fields = terms | {"paths": patterns, "withdraw_if_beaten": True}
+    return _as_borrower(visit, BORROW, visit.me().name, run, fields)
 
 
-def give_back(visit: Visit, agent: str) -> list[Receipt]:
+def give_back(visit: Visit, agent: str, spared_run: str | None) -> None:
     """Release the agent's claims, by id."""
-    held = (promise.reservation for promise in promises.promised(visit, agent))
-    ids = [reservation.id for reservation in held if is_claim(visit, reservation)]
-    batches = ({"ids": ids[at : at + MAX_PATHS]} for at in range(0, len(ids), MAX_PATHS))
-    common, call = _common(visit, agent), visit.call
-    return [
-        execute(GIVE_BACK, common | each, home=call.home, deadline=call.deadline)
-        for each in batches
-    ]
+    claimed: dict[str, list[int]] = {}
+    for promise in promises.promised(visit, agent):
+        for run in _runs(visit, promise.reservation) - {spared_run}:
+            claimed.setdefault(run, []).append(promise.reservation.id)
+    for run, ids in claimed.items():
+        for at in range(0, len(ids), MAX_PATHS):
+            _as_borrower(visit, GIVE_BACK, agent, run, {"ids": ids[at : at + MAX_PATHS]})
 
 
-def _common(visit: Visit, agent: str) -> dict[str, object]:
-    return {"project": visit.repository.top, "agent": agent, "borrower": _BORROWER}
+def _as_borrower(
+    visit: Visit, operation: Operation, agent: str, run: str, fields: Mapping[str, object]
+) -> Receipt:
+    who = {"project": visit.repository.top, "agent": agent, "borrower": _BORROWER + run}
+    return execute(operation, {**who, **fields}, home=visit.call.home, deadline=visit.call.deadline)

@@ -73,15 +73,28 @@ def ancestors() -> Iterator[tuple[str, str]]:
             yield _identity(process), " ".join(process.cmdline())
 
 
-def client_above() -> str | None:
-    """The identity of the process that started this one, through any shell and any `ama`."""
-    own = psutil.Process(CALLER.get()).cmdline()
+def _output_of(process: psutil.Process) -> str | None:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{process.pid}/fd/1")
+    return None
+
+
+def client_above() -> str:
+    """The identity of the process that started this hook, through any shell and any launcher.
+
+    A launcher has the hook's command, or shares its output. Where there is no other process to be
+    seen, the identity is one that never ends.
+    """
+    own = psutil.Process(CALLER.get())
+    command, output = " ".join(own.cmdline()[-3:]), _output_of(own)
     for process in _above():
         with suppress(*UNREADABLE):
-            name = os.path.splitext(process.name().lower())[0]
-            if name not in _SHELLS and process.cmdline()[-3:] != own[-3:]:
+            is_shell = os.path.splitext(process.name().lower())[0] in _SHELLS
+            has_command = " ".join(process.cmdline()).rstrip("'\" ").endswith(command)
+            below, output = output, _output_of(process)
+            if not (is_shell or has_command or (output and output == below)):
                 return _identity(process)
-    return None
+    return "0 0 unseen"
 
 
 def has_ended(identity: str) -> bool:

@@ -1,0 +1,56 @@
+"""The repositories in which a session has worked, so that its hooks find them from any folder.
+
+Every hook on this host reads this, so it is a small file for each session, and not the database.
+"""
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.storage import setups
+from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.storage.setups import Setup
+
+_KEPT_SECONDS = 30 * 86_400
+
+
+class Visited:
+    def __init__(self, home: str, client: str, session_id: object) -> None:
+        self._folder = os.path.join(home, "sessions")
+        self._session = f"{client}:{session_id}"
+        self._path = os.path.join(self._folder, f"{zlib.crc32(ascii(self._session).encode()):08x}")
+
+    def _tops(self) -> dict[str, str]:
+        """The last worktree of each repository."""
+        tops = {}
+        with suppress(OSError, ValueError), open(self._path, encoding="ascii") as file:
+            for session, identity, top in map(json.loads, file):
+                if session == self._session:
+                    tops[identity] = top
+        return tops
+
+    def add(self, repository: Repository) -> None:
+        if self._tops().get(repository.identity) != repository.top:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with open(self._path, "a", encoding="ascii") as file:
+                file.write(json.dumps([self._session, repository.identity, repository.top]) + "\n")
+
+    def places(self, chosen: Sequence[Setup], folder: str) -> list[str]:
+        """One worktree of each repository that is set up, and first the one around `folder`."""
+        here = setups.around(chosen, folder)
+        tops = {here[0].repository: here[1]} if here else {}
+        for identity, top in self._tops().items():
+            if any(setup.repository == identity for setup in chosen):
+                is_there = Repository(top).identity == identity
+                tops.setdefault(identity, Repository(top if is_there else identity).top)
+        return list(tops.values())
+
+    def forget(self) -> None:
+        """Also the sessions of clients that were killed long ago."""
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                if entry.path == self._path or entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    os.remove(entry.path)
