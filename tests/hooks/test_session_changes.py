@@ -130,6 +130,14 @@ def test_odd_names_are_claimed_as_files_and_a_new_folder_is_checked(team):
         assert "GreenCastle" in first.before_shell("cp -r src docs/new")["permissionDecisionReason"]
 
 
+def test_a_submodules_files_are_the_projects_unless_it_ignores_them(team):
+    library = make_repo(team.folder / "lib", {"x.c": "", ".gitignore": "*.o\n"})
+    git(team.repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library))
+    with Session(team, "s1", folder=team.repo / "lib") as session:
+        assert session.before_shell("touch x.c new/x.o") == {}
+    assert [path for _, path in team.live()] == ["lib/x.c"]
+
+
 def test_a_sub_agents_commands_keep_their_meaning(team):
     with Session(team, "s1") as session:
         assert session.shell("cat <<E\ntext\nE", sub="a1")[1] == "text\n"

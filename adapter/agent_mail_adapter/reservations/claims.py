@@ -16,7 +16,7 @@ from agent_mail_adapter.models.request import MAX_PATHS
 from agent_mail_adapter.reservations import loans, promises
 from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.storage.repository import Repository, git
 
 REASON = "Claimed on edit"
 _BORROWER = "claim-"
@@ -56,19 +56,23 @@ def due(visit: Visit, names: Sequence[str], seconds: int, run: str) -> list[str]
 
 def _not_ignored(visit: Visit, names: list[str]) -> list[str]:
     """Each worktree has its own logs and build output, on which agents must not wait."""
-    names = [name for name in names if ".git" not in name.split("/")]
-    if not names:
-        return names
-    asked, given = ("check-ignore", "--stdin", "-z"), "".join(f"./{name}\0" for name in names)
+    paths = {os.path.join(visit.repository.top, n): n for n in names if ".git" not in n.split("/")}
+    by_checkout: dict[str, list[str]] = {}
+    for path in paths:  # Only a submodule knows what it ignores.
+        by_checkout.setdefault(Repository(os.path.dirname(path)).top, []).append(path)
+    ignored = {path for top, own in by_checkout.items() for path in _ignored(visit, top, own)}
+    return [name for path, name in paths.items() if path not in ignored]
+
+
+def _ignored(visit: Visit, top: str, paths: list[str]) -> list[str]:
+    given, timeout = os.fsencode("\0".join(paths)), visit.call.deadline.remaining()
     try:
-        timeout = visit.call.deadline.remaining()
-        listed = git(visit.repository.top, *asked, timeout=timeout, given=os.fsencode(given))
+        listed = git(top, "check-ignore", "--stdin", "-z", timeout=timeout, given=given)
     except TimeoutError:
         raise
     except OSError:  # Git also fails when it ignores none of them.
-        return names
-    ignored = os.fsdecode(listed).split("\0")
-    return [name for name in names if f"./{name}" not in ignored]
+        return []
+    return os.fsdecode(listed).split("\0")
 
 
 def take(visit: Visit, patterns: Sequence[str], seconds: int, run: str) -> Receipt:
