@@ -63,6 +63,11 @@ class User:
         path.write_bytes(text.encode())
         return path
 
+    def install_plugin(self, name="agent-mail@agent-mail-adapter"):
+        """As Claude Code records it."""
+        record = {"version": 2, "plugins": {name: [{"scope": "user"}]}}
+        return self.save(".claude/plugins/installed_plugins.json", record)
+
     def read(self, name):
         return json.loads((self.home / name).read_bytes())
 

@@ -170,10 +170,16 @@ def test_the_plugin_takes_the_place_of_hooks_server_and_skill(user):
     ends(user.set_up("claude"))
     plugin = {"enabledPlugins": {"agent-mail@agent-mail-adapter": True}}
     user.save(CLAUDE, user.read(CLAUDE) | plugin)
+    record = user.install_plugin()
     assert "twice" in user.doctor("claude").detail
     assert "ama is not there" in details(ends(user.set_up("claude"), "degraded"))
     assert user.read(CLAUDE) == plugin | {"permissions": {"allow": ["mcp__plugin_agent-mail_ama"]}}
-    assert sorted(path.name for path in user.files()) == [".claude", "settings.json"]
+    assert {path.name for path in user.files()} == {
+        ".claude",
+        "settings.json",
+        "plugins",
+        record.name,
+    }
 
 
 def test_moved_folders_and_the_tokens_variable_are_honoured(user, monkeypatch):

@@ -118,14 +118,17 @@ def test_an_undoing_that_is_cut_short_can_be_finished(user, monkeypatch):
     assert user.files() == {}
 
 
-def test_another_plugin_of_the_same_name_is_not_taken_for_ours(user):
-    user.save(CLAUDE, {"enabledPlugins": {"agent-mail@elsewhere": True}})
+@pytest.mark.parametrize("marketplace", ["elsewhere", "agent-mail-adapter"])
+def test_a_plugin_that_is_not_ours_or_not_installed_brings_no_hooks(user, marketplace):
+    user.install_plugin("agent-mail@elsewhere")
+    user.save(CLAUDE, {"enabledPlugins": {f"agent-mail@{marketplace}": True}})
     ends(user.set_up("claude"))
     assert "PreToolUse" in user.read(CLAUDE)["hooks"]
 
 
 def test_a_plugin_that_the_repository_turns_off_protects_nothing(user):
     (user.bin / "ama").symlink_to(sys.executable)
+    user.install_plugin()
     user.save(CLAUDE, {"enabledPlugins": {"agent-mail@agent-mail-adapter": True}})
     ends(user.set_up("claude"))
     off = {"enabledPlugins": {"agent-mail@agent-mail-adapter": False}}

@@ -19,8 +19,9 @@ from agent_mail_adapter.project.settings_files import Syntax, Unusable, at
 
 SERVER = "ama"
 SKILL = PLUGIN = "agent-mail"
-PLUGIN_SWITCH = ("enabledPlugins", f"{PLUGIN}@agent-mail-adapter")
+_PLUGIN_ID = f"{PLUGIN}@agent-mail-adapter"
 """Another marketplace may have a plugin of the same name."""
+PLUGIN_SWITCH = ("enabledPlugins", _PLUGIN_ID)
 HOOK_SECONDS = 30
 _LAST_HOOK_SECONDS = 3  # Codex allows no more.
 _CODEX_WAIT_MILLISECONDS = 10_000
@@ -89,12 +90,17 @@ def is_installed(client: str) -> bool:
 
 
 def has_plugin(client: str) -> bool:
-    """Whether the user has enabled the Claude Code plugin, which brings hooks, server and skill."""
+    """Whether the user has the Claude Code plugin, which brings hooks, server and skill.
+
+    Settings that came from another machine may enable it without its being installed.
+    """
+    if client != "claude":
+        return False
+    places = places_of(client)
+    record = os.path.join(places.folder, "plugins", "installed_plugins.json")
     with suppress(Unusable):
-        settings = (
-            settings_files.read(places_of(client).hooks, "json") if client == "claude" else {}
-        )
-        return bool(at(settings, PLUGIN_SWITCH))
+        is_enabled = at(settings_files.read(places.hooks, "json"), PLUGIN_SWITCH)
+        return bool(is_enabled and at(settings_files.read(record, "json"), ("plugins", _PLUGIN_ID)))
     return False
 
 
