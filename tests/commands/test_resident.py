@@ -24,6 +24,7 @@ from tests.hooks.firing import edit, reason_in
 from tests.support import proxy as faults
 from tests.support import resident
 from tests.support.faults import until
+from tests.support.servers import git
 from tests.support.team import AMA, Team, ama, ends, hold, parsed_receipt
 
 NO_NEW_PRIVILEGES = ["setpriv", "--no-new-privs"]
@@ -241,3 +242,16 @@ def test_the_usual_state_folder_is_the_platforms_own(monkeypatch):
     monkeypatch.delenv("AMA_HOME")
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     assert state_home() == platformdirs.user_state_dir("agent-mail-adapter", appauthor=False)
+
+
+def test_the_git_guard_stops_a_commit_through_it(served, faulty):
+    team, _ = faulty
+    ends(hold(team.green, "src/a.py"))
+    (team.repo / "src/a.py").write_text("changed")
+    git(team.repo, "add", "src")
+    env = os.environ | team.environment("BlueLake") | {"PYTHONPROFILEIMPORTTIME": "1"}
+    command = [*AMA, "guard", "commit", "--hook"]
+    done = subprocess.run(command, env=env, cwd=team.repo, capture_output=True, text=True)
+    assert done.returncode == 10
+    assert "GreenCastle" in done.stderr
+    assert "pydantic" not in done.stderr
