@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
+from tests.manual.pages import blocks
 from tests.serve.support import seen
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
@@ -17,10 +18,6 @@ from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, Team, ends, say
 
 SKILL = CHECKOUT / "skill" / "agent-mail"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def commands(page):
@@ -112,10 +109,10 @@ def test_the_skill_is_short_and_named_for_its_folder():
     assert len(text.splitlines()) <= 80
 
 
-def test_the_readme_and_the_python_page(new_server, tmp_path):
+def test_the_guides_for_binding_reserving_and_python(new_server, tmp_path):
     team = Team(new_server, tmp_path, bind=False)
-    [usage] = [block for block in blocks(CHECKOUT / "README.md", "sh") if "ama bind" in block]
-    done = shell(team, usage)
+    [binding, *_] = blocks(CHECKOUT / "docs" / "connecting.md", "sh")
+    done = shell(team, "".join([binding, *blocks(CHECKOUT / "docs" / "reserving.md", "sh")]))
     assert done.returncode == 0, done.stdout
 
     peer = team.green
@@ -123,19 +120,31 @@ def test_the_readme_and_the_python_page(new_server, tmp_path):
         exec(example.replace("/srv/shop", team.key), {})
     assert [row["subject"] for row in team.messages("bd-42")] == ["[bd-42] Starting"]
 
-    [request] = blocks(CHECKOUT / "docs" / "rules.md", "json")
+    [request] = blocks(CHECKOUT / "docs" / "python.md", "json")
     request = json.loads(request.replace("/srv/shop", team.key))
     request["send"]["key"] += "-again"
     [pending] = ends(team.client().coordinate(request), "ack_pending").pending
     assert pending.recipient == peer.agent
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *SKILL.rglob("*.md")]
+    pages = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *SKILL.rglob("*.md")]
     links = [
-        (page, target)
+        (page, page.parent / (file or page.name), anchor)
         for page in pages
-        for target in re.findall(r"\]\((?!https?:)([\w./-]+)[^)]*\)", page.read_text("utf-8"))
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8"))
     ]
     assert len(links) > 20
-    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
+    assert [
+        (page.name, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ] == []
+    index = CHECKOUT / "docs" / "README.md"
+    listed = {target for page, target, _ in links if page == index}
+    assert set(CHECKOUT.glob("docs/*.md")) - listed == {index}

@@ -1,0 +1,77 @@
+"""The tutorial and the README, typed into shells as a reader would, against a real server."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from agent_mail_adapter import Client
+from tests.manual.pages import blocks
+from tests.support.running import eventually
+from tests.support.servers import RealServer, git
+from tests.support.team import CHECKOUT, parsed_receipt
+
+TUTORIAL, README = CHECKOUT / "docs" / "tutorial.md", CHECKOUT / "README.md"
+# Installing, starting a server and granting on a terminal have tests of their own.
+NOT_TYPED = ("pipx ", "ama sandbox ", "ama-admin grant ")
+
+
+class Terminal:
+    def __init__(self, stack, env):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.shell = stack.enter_context(subprocess.Popen(["bash"], env=env, text=True, **pipes))
+        stack.callback(self.shell.kill)
+        self.is_busy, self.receipts = False, []
+
+    def start(self, script):
+        self.finish()
+        print(script, "echo typed", sep="\n", file=self.shell.stdin, flush=True)
+        self.is_busy = True
+
+    def finish(self):
+        while self.is_busy:
+            line = self.shell.stdout.readline()
+            self.is_busy = line not in ("typed\n", "")
+            if line.startswith("{"):
+                self.receipts.append(parsed_receipt(line))
+
+
+def without_particulars(text):
+    """Folders, times, ids and commits differ from run to run."""
+    return re.sub(r"(?<!\S)/\S+|\b[0-9a-f]*\d[0-9a-f]*", "_", " ".join(text.split()))
+
+
+def shown_answers(page):
+    for block in blocks(page, "text"):
+        if answer := re.match(r"(?:ok|conflict \(\w+\))  (.*?\.)\n(?![a-z])", block, re.S):
+            yield without_particulars(answer[1])
+
+
+def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_path):
+    home, shop = tmp_path.resolve(), tmp_path.resolve() / "shop"
+    (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+    env = {name: os.environ[name] for name in ("AMA_HOME", "PYTHONPATH") if name in os.environ}
+    env |= {"HOME": str(home), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with RealServer("fork") as server, ExitStack() as stack:
+        blue, green = Terminal(stack, env), Terminal(stack, env)
+        setup = f"ama-admin setup --yes --url {server.url} --client claude"
+        for script in [*blocks(TUTORIAL, "sh"), *blocks(README, "sh")]:
+            if script.startswith(NOT_TYPED):
+                continue
+            terminal = green if script.startswith("# As GreenCastle") else blue
+            terminal.start(re.sub("ama-admin setup( --client claude)?", setup, script))
+            if terminal is green and "--wait" in script:
+                eventually(lambda: Client(project=shop).status().waiting)
+            else:
+                terminal.finish()
+        assert Client(project=shop).reservations().reservations == ()
+
+    receipts = blue.receipts + green.receipts
+    assert [receipt.code for receipt in receipts if receipt.outcome != "ok"] == ["overlap"]
+    shown = [*shown_answers(TUTORIAL), *shown_answers(README)]
+    assert len(shown) == 11
+    assert set(shown) - {without_particulars(receipt.summary) for receipt in receipts} == set()
+    assert "sign_in" in (home / "shop-green/src/auth.py").read_text()
+    assert git(home / "purple", "log", "-1", "--format=%s").strip() == "Add a plan"
