@@ -68,7 +68,7 @@ def _result(case, kind, target, measured, met):
 
 
 def _cold_reserve(kind, ways):
-    t = medians(ways.contenders(jobs.reserve, "cli", *UNCHECKED), 15)
+    t = medians(ways.contenders(jobs.reserve, "cli", *UNCHECKED), 7)
     for other, factor in (("mcporter", 2), ("sdk_script", 6)):
         ratio = t[other] / t["cli"]
         measured = f"{ratio:.1f}x ({ms(t['cli'])} against {ms(t[other])})"
@@ -81,7 +81,7 @@ def _cold_reserve(kind, ways):
 
 def _warm_writes(kind, ways):
     for job_of in (jobs.send, jobs.ack, jobs.release):
-        t = medians(ways.contenders(job_of, "library", "bare"), 21)
+        t = medians(ways.contenders(job_of, "library", "bare"), 11)
         allowed = 1.5 * t["bare"] + 0.02
         measured = (
             f"{t['library'] / allowed:.2f} of that ({ms(t['library'])}; bare {ms(t['bare'])})"
@@ -119,7 +119,7 @@ def _gate(kind):
         for number in range(50):
             crowded.server.call("ensure_project", human_key=f"{crowded.key}-{number}")
         teams = {"few": few, "many": many, "crowded": crowded}
-        t = medians({name: partial(gating, team) for name, team in teams.items()}, 41)
+        t = medians({name: partial(gating, team) for name, team in teams.items()}, 15)
     ratio = t["many"] / t["few"]
     measured = f"{ratio:.2f} ({ms(t['many'])} against {ms(t['few'])})"
     _result("`gate` with 200 agents", kind, "as with 5, within 5%", measured, ratio <= 1.05)

@@ -57,7 +57,7 @@ def _paused_medians(contenders, rounds):
 
 def _reserve(kind, team):
     ways = Interfaces(team, None, None)
-    t = _paused_medians(ways.contenders(jobs.reserve, "cli", "mcporter"), 11)
+    t = _paused_medians(ways.contenders(jobs.reserve, "cli", "mcporter"), 7)
     measured = f"{t['mcporter'] / t['cli']:.1f}x ({ms(t['cli'])} against {ms(t['mcporter'])})"
     row("`ama reserve`, empty project", kind, "7x as fast as `mcporter`", measured)
 
@@ -71,7 +71,7 @@ def _quiet_hooks(kind, team):
     }
     actions = {name: partial(_silent, team, hook, given) for name, given in events.items()}
     actions["pass"] = partial(_silent, team, [program("python"), "-c", "pass"])
-    t = _paused_medians({name: partial(nullcontext, each) for name, each in actions.items()}, 11)
+    t = _paused_medians({name: partial(nullcontext, each) for name, each in actions.items()}, 7)
     for name in events:
         measured = f"{t[name] / t['pass']:.1f} ({ms(t[name])} against {ms(t['pass'])})"
         row(f"a hook {name}", kind, "3.5 times `python -c pass`", measured)

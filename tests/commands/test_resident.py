@@ -255,3 +255,10 @@ def test_the_git_guard_stops_a_commit_through_it(served, faulty):
     assert done.returncode == 10
     assert "GreenCastle" in done.stderr
     assert "pydantic" not in done.stderr
+
+
+def test_a_cold_command_does_not_load_the_search_for_plugins():
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    loaded = subprocess.run([*AMA, "agents"], env=env, capture_output=True, text=True).stderr
+    assert "pydantic" in loaded
+    assert "importlib.metadata" not in loaded

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
 from agent_mail_adapter.cli.leaving import leave
@@ -157,12 +158,20 @@ def report_death() -> NoReturn:
     leave(show(record(command.name if command else "ama", verdict), sys.argv[1:]))
 
 
+def _leave_out_plugins() -> None:
+    """Pydantic's search for plugins reads the metadata of every installed package. Even when it is
+    turned off, its module loads `importlib.metadata`, which is a tenth of a cold call."""
+    if os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__") == "__all__":
+        loader = ModuleType("pydantic.plugin._loader")
+        vars(loader)["get_plugins"] = tuple
+        sys.modules.setdefault(loader.__name__, loader)
+
+
 def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
     """The arguments are the input and the seconds that went to a resident which did not answer."""
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
-        # Looking for plugins reads the metadata of every installed package.
-        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+        _leave_out_plugins()
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
         from agent_mail_adapter.hooks import standard_input
