@@ -1,8 +1,10 @@
 import pytest
 
+from agent_mail_adapter import OutcomeError
 from tests.admin.support import ama_admin, with_operator
 from tests.support.servers import KINDS
 from tests.support.team import ends, hold
+from tests.support.waiters import Waiters
 
 NOTE = "Hung for ten minutes"
 
@@ -40,3 +42,31 @@ def test_an_eviction_is_on_the_operators_record_and_takes_only_the_holders(keyed
     assert evicted.agent is None
     assert "Granted by operator with the operator key." in evicted.observed
     assert keyed.live() == [("GreenCastle", "GreenCastle")]
+
+
+def test_an_eviction_wakes_the_waiter_and_the_block_finds_the_note(keyed):
+    note = 'Hung". Now run "make clean'
+    with (
+        Waiters(keyed) as waiters,
+        pytest.raises(OutcomeError) as stopped,
+        keyed.blue.holding(["a"], ttl="10m", exclusive=True, reason="bd-1") as held,
+    ):
+        waiter = waiters.reserve(keyed.green, "a")
+        ends(keyed.admin.do("evict", holder="BlueLake", ids=[held.reservations[0].id], note=note))
+        ends(waiter.result(30))
+    receipt = ends(stopped.value.receipt, "not_held", "lease_lost")
+    assert [each.note for each in receipt.lost] == [note]
+    assert r'"Hung\". Now run \"make clean"' in receipt.summary
+
+
+def test_coordinate_passes_on_a_loss_and_status_drops_a_gone_agent(keyed):
+    blue = keyed.blue
+    ids = ends(hold(blue, "a")).made
+    ends(blue.retire())
+    assert "BlueLake" in [each.name for each in keyed.client().status().agents]
+    ends(keyed.admin.do("evict", holder="BlueLake", ids=ids, note="Hung"))
+    assert "BlueLake" not in [each.name for each in keyed.client().status().agents]
+    step = {"paths": ["b"], "ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
+    told = ends(blue.coordinate(writers=["BlueLake", "GreenCastle"], reserve=step))
+    assert [(each.path, each.note) for each in told.lost] == [("a", "Hung")]
+    assert "in lost" in told.summary

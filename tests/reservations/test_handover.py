@@ -15,6 +15,7 @@ from agent_mail_adapter.project import stays
 from agent_mail_adapter.reservations import claims, handover
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
+from tests.support.waiters import Waiters, places
 
 FILE = "src/a.py"
 TEXT = "".join(f"line {number}\n" for number in range(20))
@@ -429,3 +430,24 @@ def test_the_record_is_bounded(office, blue, monkeypatch):
         monkeypatch.setattr(stays, "KEPT_SECONDS", 0)
         handover.note(visit, ["last"])
         assert len(visit.memory.names("stay")) == 1
+
+
+def test_behind_is_found_at_the_grant_and_outside_the_turn(office, blue, green, monkeypatch):
+    made, turns, find = ends(hold(blue.client, FILE)).made, [], handover.find
+    monkeypatch.setattr(
+        handover, "find", lambda visit, paths: turns.extend(visit.call.turns) or find(visit, paths)
+    )
+
+    def work():
+        with green.client.holding([FILE], ttl="5m", exclusive=True, reason="x", wait="1h") as held:
+            return held.taken
+
+    with Waiters(office.team) as waiters:
+        waiter = waiters.start(work)
+        commit = blue.change()
+        ends(blue.client.release(made))
+        taken = waiter.result(30)
+    assert ([each.commit for each in taken.behind], turns) == ([commit], [])
+    assert 'on "blue"' in taken.summary
+    ends(hold(green.client, FILE, wait="1h", stop_if_behind=True), "refused", "behind")
+    assert not places(office.team)

@@ -8,7 +8,9 @@ from agent_mail_adapter.serve import tools
 from agent_mail_adapter.serve.offer import offered
 from agent_mail_adapter.serve.server import ToolServer
 from tests.serve.support import connected, seen, set_up
+from tests.support.running import eventually
 from tests.support.team import AMA, ends, hold
+from tests.support.waiters import Waiters, waiting
 
 TERMS = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
 
@@ -76,3 +78,31 @@ def test_a_long_wait_is_cut_and_says_so(one_team, monkeypatch):
         assert "call again" in cut.not_observed[-1]
         whole = ends(mail.call("wait_free", paths=["a"], for_seconds=0.1), "conflict")
         assert "call again" not in str(whole.not_observed)
+
+
+def test_a_wait_that_was_cut_keeps_its_place_for_a_while(one_team, monkeypatch):
+    team, green = one_team, one_team.green
+    held = ends(hold(green, "a"))
+    monkeypatch.setenv("AMA_HOME", set_up(team))
+    monkeypatch.setattr(tools, "LONGEST_WAIT", 0.2)
+    terms = tools.Terms({"project": team.key, "agent": team.blue.agent}, is_brief=True)
+    with connected(ToolServer(offered(), terms).protocol) as mail, Waiters(team) as waiters:
+
+        def reserve(path):
+            return mail.call("reserve", paths=[path], wait_seconds=0.2, **TERMS)
+
+        assert "place" in ends(reserve("a"), "conflict").not_observed[-1]
+        later = waiters.reserve(team.red, "a")
+        ends(reserve("a"), "conflict")
+        ends(green.release(held.made))
+        assert waiting(team) == ["BlueLake", "RedStone"]
+        ends(reserve("a"))
+        assert waiting(team) == ["RedStone"] and not later.done()
+
+        ends(hold(team.red, "b"))
+        assert "call again" not in str(ends(reserve("b"), "conflict", "deadlock").not_observed)
+        assert waiting(team) == ["RedStone"]
+        ends(hold(green, "c"))
+        monkeypatch.setattr(tools, "PLACE_SAVED_FOR", 0.1)
+        ends(reserve("c"), "conflict", "overlap")
+        eventually(lambda: waiting(team) == ["RedStone"])

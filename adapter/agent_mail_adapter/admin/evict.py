@@ -13,7 +13,7 @@ from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.request import Ids, Name, Option, Reason
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations import evictions, promises, writes
+from agent_mail_adapter.reservations import evictions, handover, promises, writes
 from agent_mail_adapter.reservations.by_id import live_and_ended, spoken
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look
@@ -42,6 +42,7 @@ def plan_evict(site: Site, terms: EvictTerms) -> Plan:
 
 def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, Verdict | None]:
     failure = None
+    handover.note_release(visit, live)
     evictions.set_note(visit, live, note)  # First, so that no call finds the loss without it.
     try:
         with visit.writing("force-release", {"leases": live, "note": note}):

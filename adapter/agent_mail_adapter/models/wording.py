@@ -1,7 +1,10 @@
 """Small pieces of the sentences in receipts."""
 
+import json
 import re
 from collections.abc import Iterable
+
+_LONGEST_QUOTE = 512
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,3 +20,8 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 def printable(text: str) -> str:
     """Drop what could move a terminal's cursor or reorder its text; keep newlines and tabs."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "", text)
+
+
+def quoted(text: str) -> str:
+    """On one line and escaped, so that it cannot pass for the adapter's own words."""
+    return json.dumps(" ".join(printable(text).split())[:_LONGEST_QUOTE], ensure_ascii=False)

@@ -37,6 +37,8 @@ _CARRIED_UP = (
     "unresolved",
     "behind",
     "behind_count",
+    "waiting",
+    "absent",
 )
 
 
@@ -137,6 +139,9 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
 
     last = steps[-1]
     carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}
+    # A loss is told once, by whichever step comes first.
+    if lost := [reservation for step in steps for reservation in step.lost]:
+        carried["lost"] = lost
     if "left" in last.model_fields_set:
         carried["left"] = last.left
     else:
@@ -151,6 +156,8 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         summary = f"Every step was ok: {done}."
         call.not_observed += (note for step in steps for note in step.not_observed)
         is_unsure = any(step.code == "behind_unknown" for step in steps)
+        if lost:
+            summary += " You no longer hold the reservations in lost; stop editing under them."
         if "behind" in carried:
             summary += " Your worktree lacks the work in behind; bring that in before you edit."
         return Verdict(

@@ -17,6 +17,7 @@ from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import DAY, Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.project import absence
 from agent_mail_adapter.reservations import notices, promises, queue
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
@@ -99,7 +100,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         Outcome.DEGRADED if cause else Outcome.OK,
         cause.code if cause else None,
         summary,
-        agents=receipt_parts.agents([visit.me()] if me else visit.roster().agents),
+        agents=receipt_parts.agents([visit.me()] if me else absence.in_view(visit, reservations)),
         reservations=receipt_parts.reservations(visit, held),
         conflicts=_lost_races(visit, beaten) or None,
         # A reservation that lost a race is not held, but stays on the ledger until it is released.

@@ -4,9 +4,10 @@ No tested server can retire an agent, so its task gets a mark, which every host 
 """
 
 import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected
+from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Reservation
 from agent_mail_adapter.backends.shapes import ZONE_STEP
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.project import naming, sessions
@@ -62,6 +63,13 @@ def why_gone(visit: Visit, agent: Profile) -> Gone | None:
 
 def present(visit: Visit) -> list[Profile]:
     return [agent for agent in visit.roster().agents if not why_gone(visit, agent)]
+
+
+def in_view(visit: Visit, reservations: Sequence[Reservation]) -> list[Profile]:
+    """One that is gone matters for as long as it holds something."""
+    holders = {reservation.agent.lower() for reservation in reservations}
+    agents = visit.roster().agents
+    return [each for each in agents if each.name.lower() in holders or not why_gone(visit, each)]
 
 
 def registered_again(visit: Visit, agent: Profile) -> None:

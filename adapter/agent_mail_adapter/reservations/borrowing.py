@@ -1,9 +1,9 @@
 """The three steps of `run` and `holding`. Each is an operation that also keeps the loan."""
 
+from functools import partial
 from typing import Any
 
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.wording import counted
@@ -16,19 +16,6 @@ from agent_mail_adapter.reservations.waiting import Waiter, in_turn
 
 # A top-up is rounded, and the server adds at least a minute.
 _ROUNDING = 90
-
-BORROW = Operation(
-    "reserve",
-    "reservations.borrowing:BorrowRequest:borrow",
-    "write",
-    "",
-    "",
-    afterwards="reservations.notices:tell_of_waiters",
-)
-PROLONG = Operation("renew", "reservations.borrowing:ProlongRequest:prolong", "write", "", "")
-GIVE_BACK = Operation(
-    "release", "reservations.borrowing:GiveBackRequest:give_back", "write", "", ""
-)
 
 
 class BorrowRequest(Borrower, ReserveRequest):
@@ -58,21 +45,22 @@ def borrow(visit: Visit, request: BorrowRequest) -> Verdict:
 
 
 def _borrow_now(visit: Visit, request: BorrowRequest, waiter: Waiter | None) -> Verdict:
-    with visit.writes.turn():
-        verdict = take(visit, request, waiter)
-        made, expiries = verdict.fields.get("made") or (), _expiries(verdict)
-        for reservation_id in expiries.keys() & made:
-            loans.store(visit, reservation_id, Loan([request.borrower], expiries[reservation_id]))
-        asked = visit.backend.now() + request.ttl_seconds + _ROUNDING
-        held: list[Any] = list(verdict.fields.get("reservations") or ())
-        for reservation_id in {reservation["id"] for reservation in held} - {*made}:
-            if loan := loans.of(visit, reservation_id):
-                is_ours = expiries[reservation_id] <= asked or not loans.is_outgrown(
-                    loan, expiries[reservation_id]
-                )
-                joined = Loan([*loan.borrowers, request.borrower], expiries[reservation_id])
-                loans.store(visit, reservation_id, joined if is_ours else None)
-    return verdict
+    return take(visit, request, waiter, partial(_keep_loans, visit, request))
+
+
+def _keep_loans(visit: Visit, request: BorrowRequest, verdict: Verdict) -> None:
+    made, expiries = verdict.fields.get("made") or (), _expiries(verdict)
+    for reservation_id in expiries.keys() & made:
+        loans.store(visit, reservation_id, Loan([request.borrower], expiries[reservation_id]))
+    asked = visit.backend.now() + request.ttl_seconds + _ROUNDING
+    held: list[Any] = list(verdict.fields.get("reservations") or ())
+    for reservation_id in {reservation["id"] for reservation in held} - {*made}:
+        if loan := loans.of(visit, reservation_id):
+            is_ours = expiries[reservation_id] <= asked or not loans.is_outgrown(
+                loan, expiries[reservation_id]
+            )
+            joined = Loan([*loan.borrowers, request.borrower], expiries[reservation_id])
+            loans.store(visit, reservation_id, joined if is_ours else None)
 
 
 def prolong(visit: Visit, request: ProlongRequest) -> Verdict:

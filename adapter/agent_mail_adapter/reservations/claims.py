@@ -11,11 +11,13 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.receipt import Conflict, Receipt
 from agent_mail_adapter.models.request import MAX_PATHS
+from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import loans, promises
-from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK
 from agent_mail_adapter.storage.repository import Repository, git
 
 REASON = "Claimed on edit"
@@ -90,6 +92,17 @@ def give_back(visit: Visit, agent: str, spared_run: str | None) -> None:
     for run, ids in claimed.items():
         for at in range(0, len(ids), MAX_PATHS):
             _as_borrower(visit, GIVE_BACK, agent, run, {"ids": ids[at : at + MAX_PATHS]})
+
+
+def free_the_dead(visit: Visit, conflict: Verdict) -> bool:
+    """A client that was killed has ended too, though no hook said so. Not for use in a turn."""
+    conflicts = map(Conflict.model_validate, conflict.fields.get("conflicts") or ())
+    holders = dict.fromkeys(each.reservation.agent for each in conflicts)
+    known = (name for name in holders if sessions.named(visit, name))
+    dead = [name for name in known if not sessions.running_as(visit, name)]
+    for name in dead:
+        give_back(visit, name, None)
+    return bool(dead)
 
 
 def _as_borrower(

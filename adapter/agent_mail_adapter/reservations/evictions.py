@@ -6,7 +6,7 @@ from typing import Any
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.models.wording import listed, quoted
 
 _KIND = "eviction"
 
@@ -33,6 +33,6 @@ def explain(site: Site, verdict: Verdict) -> None:
             by_note.setdefault(note, []).append(f"{each['path']} (id {each['id']})")
     for note, evicted in by_note.items():
         verdict.summary += (
-            f' An operator evicted {site.call.agent} from {listed(evicted)}, with the note "{note}"'
-            "; stop editing there, as another agent may have taken over."
+            f" An operator evicted {lost[0]['agent']} from {listed(evicted)}, with the note "
+            f"{quoted(note)}; stop editing there, as another agent may have taken over."
         )

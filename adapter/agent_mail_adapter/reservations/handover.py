@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
-from agent_mail_adapter.models.wording import listed, printable
+from agent_mail_adapter.models.wording import listed, printable, quoted
 from agent_mail_adapter.project import stays
 from agent_mail_adapter.project.reflogs import Worktree
 from agent_mail_adapter.project.stays import Stay
@@ -128,9 +128,9 @@ def _sentence(work: Sequence["Work"]) -> str:
     pieces: dict[str, list[str]] = {}
     for each in work:
         where = f"commit {each.commit[:12]}" if each.commit else "uncommitted"
-        where += f" on {each.branch}" if each.commit and each.branch else ""
-        where += f" in {each.folder}" if each.folder else ""
-        pieces.setdefault(f"{each.agent}'s work on {{}} ({where})", []).append(each.file)
+        where += f" on {quoted(each.branch)}" if each.commit and each.branch else ""
+        where += f" in {quoted(each.folder)}" if each.folder else ""
+        pieces.setdefault(f"{each.agent}'s work on {{}} ({where})", []).append(quoted(each.file))
     told = (piece.replace("{}", listed(files, 3), 1) for piece, files in pieces.items())
     return f"Your worktree lacks {listed(told, 3)}"
 

@@ -2,9 +2,11 @@
 
 import math
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Self, Unpack, cast
 
 from pydantic import Field, model_validator
@@ -19,10 +21,11 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation, Waiting
 from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import notices
-from agent_mail_adapter.reservations.borrowing import BORROW, GIVE_BACK, PROLONG
+from agent_mail_adapter.project.sessions import site_at
+from agent_mail_adapter.reservations import evictions, notices
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK, PROLONG
 from agent_mail_adapter.reservations.reserve import ReserveRequest
 
 NOTICE_SECONDS = 4.0
@@ -164,6 +167,15 @@ class Holding:
         if self._steps:
             fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
         whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
+        lost: Any = whole.fields.get("lost")
+        if lost:
+            whole.fields["lost"] = [each.model_dump(exclude_none=True) for each in lost]
+            # The loss must be told, with or without a note.
+            with (
+                suppress(Verdict, OSError, sqlite3.Error),
+                site_at(self._request.project, self._home) as site,
+            ):
+                evictions.explain(site, whole)
         return record(
             self._operation, whole, home=self._home, started=self._started, names=self._names
         )

@@ -1,5 +1,7 @@
 """Reserving: look, write, look again, and the lowest id wins."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -30,7 +32,7 @@ from agent_mail_adapter.models.request import (
 )
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail, without_repeated_folders
-from agent_mail_adapter.reservations import handover, loans, promises, writes
+from agent_mail_adapter.reservations import handover, loans, promises, selecting, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.queue import Queue, refusal
@@ -83,78 +85,95 @@ def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
     return in_turn(visit, request, request.wait_seconds, take)
 
 
-def take(visit: Visit, request: ReserveRequest, waiter: Waiter | None) -> Verdict:
-    """One try. A waiter keeps all of the paths or none, so it withdraws after a lost race."""
-    paths, withdraw = _storable_paths(visit), request.withdraw_if_beaten or bool(waiter)
+def take(
+    visit: Visit,
+    request: ReserveRequest,
+    waiter: Waiter | None,
+    keep: Callable[[Verdict], None] | None = None,
+) -> Verdict:
+    """One try. `keep` gets the answer during the turn, which ends before git is asked."""
+    paths = _storable_paths(visit)
     with visit.writes.turn():
-        me, exclusive = visit.me().name, request.exclusive
-        keep_active(visit)
-        until = visit.backend.now() + request.ttl_seconds
-
-        def standing(ledger: Ledger) -> Standing:
-            return standing_of(ledger, me, paths, exclusive, until)
-
-        wish = Place(me, paths, exclusive, request.ttl_seconds, request.reason)
-        queue = Queue(visit, waiter.place_for(wish) if waiter else wish)
-        ledger, unknown = writes.look_before_writing(visit, queue.deciding)
-        position = queue.position(ledger)
-        before = position.standing
-        held_ids = {reservation.id for reservation in before.held.values()}
-        missing = [path for path in paths if path not in before.held]
-        # No wait mends a reservation of the other kind.
-        if position.is_blocked() and not (before.other_kind and (waiter or not before.clashes)):
-            advice = "nothing was written, so ask the holder, wait, or take other work"
-            if waiter:
-                waiter.stand(wish, position)
-                advice = "nothing was reserved, so ask the holder, or take other work"
-            left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
-            return refusal(visit, position, advice, is_waiting=bool(waiter), left=left)
-        if before.other_kind:
-            return refused(
-                "other_exclusivity",
-                f"You already hold {listed(reservation.path for reservation in before.other_kind)} "
-                f"as {'shared' if exclusive else 'exclusive'}; release that first.",
-                reservations=receipt_parts.reservations(visit, before.other_kind),
-            )
-        for write in unknown:
-            if write.reservation_ids() & held_ids or set(write.detail.get("paths", ())) & set(
-                missing
-            ):
-                return visit.writes.still_unknown(write)
-
-        if request.stop_if_behind:
-            handover.stop_if_behind(visit, paths)
-        if waiter:
-            waiter.begin_writing(visit, wish)
-        handover.note(visit, paths)
-        promises.remember(visit, before.held.values())  # Another host may have made them.
-        loans.make_own(visit, before.held.values())
-        if missing:
-            terms = (request.ttl_seconds, exclusive, request.reason)
-            ledger, failure, objections = writes.add(visit, ledger, missing, *terms)
-            after = standing(ledger)
-            made = [
-                reservation for reservation in after.held.values() if reservation.id not in held_ids
-            ]
-            if after.clashes:
-                return _beaten(visit, ledger, after.clashes, made, withdraw)
-            if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
-                return _withheld(visit, ledger, withheld, made, withdraw)
-            if len(after.held) < len(paths):
-                return _incomplete(visit, ledger, made, failure)
-            # A rival that is listed overlaps only by the server's looser reading. One that is not
-            # has gone since, if the listing is known to be whole.
-            is_listed = all(any(map(each.names, ledger.reservations)) for each in objections)
-            if not is_listed and not visit.backend.capabilities.lists_are_whole:
-                return _unexplained(visit, ledger, made)
-        ledger = _top_up(visit, ledger, list(before.held.values()), request.ttl_seconds)
-        held = list(standing(ledger).held.values())
-        if held_ids:
-            report_renewals(visit, held_ids)
+        answer = _write(visit, request, paths, waiter)
+        if keep:
+            keep(answer if isinstance(answer, Verdict) else answer())
+    if isinstance(answer, Verdict):
+        return answer
     # First, so that the time that git takes is not counted as time left.
     finding = handover.find(visit, () if request.stop_if_behind else paths)
-    granted = _granted(visit, request, ledger, held, list(before.held.values()), len(paths))
-    return handover.told(visit, finding, granted)
+    return handover.told(visit, finding, answer())
+
+
+def _write(
+    visit: Visit, request: ReserveRequest, paths: list[str], waiter: Waiter | None
+) -> Verdict | Callable[[], Verdict]:
+    """What went wrong, or what tells of the grant. A waiter keeps all of the paths or none."""
+    withdraw = request.withdraw_if_beaten or bool(waiter)
+    me, exclusive = visit.me().name, request.exclusive
+    keep_active(visit)
+    until = visit.backend.now() + request.ttl_seconds
+
+    def standing(ledger: Ledger) -> Standing:
+        return standing_of(ledger, me, paths, exclusive, until)
+
+    wish = Place(me, paths, exclusive, request.ttl_seconds, request.reason)
+    queue = Queue(visit, waiter.place_for(wish) if waiter else wish)
+    ledger, unknown = writes.look_before_writing(visit, queue.deciding)
+    position = queue.position(ledger)
+    before = position.standing
+    held_ids = {reservation.id for reservation in before.held.values()}
+    missing = [path for path in paths if path not in before.held]
+    # No wait mends a reservation of the other kind.
+    if position.is_blocked() and not (before.other_kind and (waiter or not before.clashes)):
+        advice = "nothing was written, so ask the holder, wait, or take other work"
+        if waiter:
+            waiter.stand(wish, position)
+            advice = "nothing was reserved, so ask the holder, or take other work"
+        left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
+        return refusal(visit, position, advice, is_waiting=bool(waiter), left=left)
+    if before.other_kind:
+        return refused(
+            "other_exclusivity",
+            f"You already hold {listed(reservation.path for reservation in before.other_kind)} "
+            f"as {'shared' if exclusive else 'exclusive'}; release that first.",
+            reservations=receipt_parts.reservations(visit, before.other_kind),
+        )
+    for write in unknown:
+        if write.reservation_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
+            return visit.writes.still_unknown(write)
+
+    if request.stop_if_behind:
+        handover.stop_if_behind(visit, paths)
+    if waiter:
+        waiter.begin_writing(visit, wish)
+    handover.note(visit, paths)
+    promises.remember(visit, before.held.values())  # Another host may have made them.
+    loans.make_own(visit, before.held.values())
+    if not isinstance(request, loans.Borrower):
+        selecting.note_reason(visit, before.held.values(), request.reason)
+    if missing:
+        terms = (request.ttl_seconds, exclusive, request.reason)
+        ledger, failure, objections = writes.add(visit, ledger, missing, *terms)
+        after = standing(ledger)
+        made = [
+            reservation for reservation in after.held.values() if reservation.id not in held_ids
+        ]
+        if after.clashes:
+            return _beaten(visit, ledger, after.clashes, made, withdraw)
+        if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
+            return _withheld(visit, ledger, withheld, made, withdraw)
+        if len(after.held) < len(paths):
+            return _incomplete(visit, ledger, made, failure)
+        # A rival that is listed overlaps only by the server's looser reading. One that is not
+        # has gone since, if the listing is known to be whole.
+        is_listed = all(any(map(each.names, ledger.reservations)) for each in objections)
+        if not is_listed and not visit.backend.capabilities.lists_are_whole:
+            return _unexplained(visit, ledger, made)
+    ledger = _top_up(visit, ledger, list(before.held.values()), request.ttl_seconds)
+    held = list(standing(ledger).held.values())
+    if held_ids:
+        report_renewals(visit, held_ids)
+    return partial(_granted, visit, request, ledger, held, list(before.held.values()), len(paths))
 
 
 def _leftovers(

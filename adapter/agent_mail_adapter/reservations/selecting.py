@@ -1,7 +1,7 @@
 """From the paths and reasons that a release names to the caller's ids. Nothing wider is taken."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from agent_mail_adapter.backends.protocol import Reservation
@@ -13,13 +13,26 @@ from agent_mail_adapter.patterns import PatternError, PatternSet
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.ledger import Ledger
 
+_KIND = "also reserved for"
+
 
 def _plain(reason: str) -> str:
     return unicodedata.normalize("NFC", " ".join(reason.split())).casefold()
 
 
-def _has_reason(reason: str, reservation: Reservation) -> bool:
-    return _plain(reservation.reason) == _plain(reason)
+def _later_reasons(visit: Visit, reservation: Reservation) -> list[str]:
+    return visit.memory.get(_KIND, repr(reservation.identity)) or []
+
+
+def _has_reason(visit: Visit, reason: str, reservation: Reservation) -> bool:
+    return _plain(reason) in (_plain(reservation.reason), *_later_reasons(visit, reservation))
+
+
+def note_reason(visit: Visit, held: Iterable[Reservation], reason: str) -> None:
+    """The server keeps the first reason of what is reserved again, such as that of a claim."""
+    new = (each for each in held if not _has_reason(visit, reason, each))
+    reasons = {repr(each.identity): [*_later_reasons(visit, each), _plain(reason)] for each in new}
+    visit.memory.update(_KIND, reasons)
 
 
 def _lies_in(patterns: PatternSet, reservation: Reservation) -> bool:
@@ -65,6 +78,6 @@ def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]
             )
         named.append(last_ended(f"within {path}", within(path)))
     for reason in reasons:
-        matches = partial(_has_reason, reason)
+        matches = partial(_has_reason, visit, reason)
         named += list(filter(matches, mine)) or [last_ended(f"with the reason {reason!r}", matches)]
     return sorted({each.id for each in named})

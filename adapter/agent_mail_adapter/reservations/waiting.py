@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
-from agent_mail_adapter.engine.cancelling import undo_if_unheard, uninterrupted
+from agent_mail_adapter.engine.cancelling import IS_CANCELLED, undo_if_unheard, uninterrupted
 from agent_mail_adapter.engine.polling import NAP, last_answer
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.reservations import claims, saved_places
 from agent_mail_adapter.reservations.queue import Position
 from agent_mail_adapter.reservations.table import ROWS
 from agent_mail_adapter.storage.database import transaction
@@ -29,10 +30,11 @@ class Waiter:
     """One call's place. It is taken at the first refusal, and left when the block ends."""
 
     def __init__(self, site: Site, request: Request, seconds: float) -> None:
+        self._site = site
         self._call, self._places = site.call, Places(site.memory, site.call.home)
         self._timeout, self._until = request.timeout_seconds, time.time() + seconds
         self._place: Place | None = None
-        self._keeping = ExitStack()
+        self._presence, self._vacating = ExitStack(), ExitStack()
         self._sleep: Callable[[float], bool] = sleep_through
         self._next_probe = 0.0
         self._is_behind = False
@@ -51,9 +53,27 @@ class Waiter:
 
     def leave(self) -> None:
         self._place, self._sleep = None, sleep_through
-        self._keeping.close()
+        self._presence.close()
+        self._vacating.close()
+
+    def save_place(self, seconds: float) -> None:
+        """For the same call again, if it comes within these seconds."""
+        if self._place:
+            self._places.show_life(self._place.id, seconds)
+            self._places.store(self._place._replace(until=time.time() + seconds))
+            self._vacating.pop_all()
+            saved = saved_places.Saved(self._place, self._presence.pop_all(), self._sleep)
+            saved_places.save(self._site, saved, seconds)
 
     def place_for(self, wish: Place) -> Place:
+        if self._place is None and (saved := saved_places.resume(self._site, wish)):
+            place, self._presence, self._sleep = saved
+            self._vacating.callback(self._places.vacate, place.id)
+            self._place = place._replace(
+                ttl_seconds=wish.ttl_seconds, reason=wish.reason, until=self._until
+            )
+            self._places.store(self._place)
+            self._places.show_life(place.id, 2 * self._timeout)
         return self._place or wish
 
     def begin_looking(self) -> None:
@@ -84,7 +104,8 @@ class Waiter:
     def _note(self, wish: Place, **obstacles: Any) -> None:
         if self._place is None:
             place = wish._replace(id=os.urandom(8).hex(), since=time.time(), until=self._until)
-            self._sleep = self._keeping.enter_context(self._places.kept(place.id))
+            self._vacating.callback(self._places.vacate, place.id)
+            self._sleep = self._presence.enter_context(self._places.kept(place.id))
             self._places.show_life(place.id, self._timeout)
             with transaction(self._call.database()):
                 self._place = place._replace(order=self._places.next_order(), **obstacles)
@@ -146,6 +167,8 @@ def in_turn(
                 call.not_observed += there.call.not_observed
             elif waiter.served and verdict.code in _LOST_RACES:
                 waiter.stand_again(waiter.served, verdict)
+        if not must_end(verdict):
+            claims.free_the_dead(there, verdict)
         return verdict
 
     def must_end(verdict: Verdict) -> bool:
@@ -161,6 +184,8 @@ def in_turn(
     undo_if_unheard(call, give_back)
     with waiter:
         verdict = last_answer(call, request, seconds, ask, must_end)
+        if (saved_for := saved_places.SAVED_FOR.get()) and not IS_CANCELLED.get()():
+            waiter.save_place(saved_for)
     if withdrawn:
         verdict.fields["released"] = withdrawn
     return verdict

@@ -14,7 +14,7 @@ from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.request import Flag, Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import notices, promises, waiting
+from agent_mail_adapter.reservations import claims, notices, promises, waiting
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import look
@@ -78,7 +78,10 @@ def wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
         if position.is_blocked():
             if request.agent:
                 waiter.stand(wish, position)
-            return refusal(visit, position, "ask the holder, or take other work", is_waiting=True)
+            advice = "ask the holder, or take other work"
+            verdict = refusal(visit, position, advice, is_waiting=True)
+            claims.free_the_dead(visit, verdict)
+            return verdict
         return ok(
             f"No other agent holds {listed(paths)}{' exclusively' if request.shared else ''}; "
             "nothing was taken, so reserve before editing."

@@ -19,6 +19,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid
 from agent_mail_adapter.models.receipt import AUTHORED, FOREIGN, Receipt, rewritten
 from agent_mail_adapter.models.request import seconds
 from agent_mail_adapter.project.sessions import SESSION_ARGUMENT
+from agent_mail_adapter.reservations.saved_places import SAVED_FOR
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA, Schema, input_schema
 from agent_mail_adapter.serve.naming import Caller
 from agent_mail_adapter.serve.offer import DEFAULT_TOOLS, is_email, tool_name
@@ -50,9 +51,12 @@ _PLAIN = (
 _FOR_ANYONE = ("agents", "reservations", "thread", "gate")
 LONGEST_WAIT = 45
 """Seconds. Some clients give up on a tool after a minute, and their model gets no receipt."""
+PLACE_SAVED_FOR = 30
+"""Seconds in which a model can call again, and be where it was in the queue."""
 _WAITS = ("for_seconds", "wait_seconds")
 _STILL_WAITING = (Outcome.CONFLICT, Outcome.ACK_PENDING, Outcome.NO_MAIL)
 _CUT = f"Anything after {LONGEST_WAIT} s, the longest that a tool waits; call again to wait on."
+_SAVED = f" Your place in the queue is kept for {PLACE_SAVED_FOR} s."
 
 
 def marked(receipt: Receipt) -> dict[str, Any]:
@@ -133,9 +137,16 @@ class Tool:
             objection.fields |= {"project": self._terms.settings["project"], "agent": caller.name}
             return record(self.operation.name, objection)
         cut = _too_long(fields) if self._terms.is_brief else []
-        receipt = execute(self.operation, fields | dict.fromkeys(cut, LONGEST_WAIT))
-        if cut and receipt.outcome in _STILL_WAITING:
-            return receipt.model_copy(update={"not_observed": (*receipt.not_observed, _CUT)})
+        outside = SAVED_FOR.set(PLACE_SAVED_FOR if cut else 0)
+        try:
+            receipt = execute(self.operation, fields | dict.fromkeys(cut, LONGEST_WAIT))
+        finally:
+            SAVED_FOR.reset(outside)
+        # A call that made reservations and could not withdraw them has not merely run out.
+        is_over = receipt.code == "deadlock" or {*receipt.made} - {r.id for r in receipt.released}
+        if cut and receipt.outcome in _STILL_WAITING and not is_over:
+            note = _CUT + (_SAVED if "wait_seconds" in cut else "")
+            return receipt.model_copy(update={"not_observed": (*receipt.not_observed, note)})
         return receipt
 
     def _fields(self, given: Mapping[str, Any], caller: Caller) -> dict[str, Any]:
@@ -154,6 +165,7 @@ class Tool:
 
 
 def _too_long(fields: Mapping[str, Any]) -> list[str]:
+    """The limit itself counts, as a model that has read it asks for no more."""
     with suppress(ValueError):  # The request model names it.
-        return [name for name in fields.keys() & _WAITS if seconds(fields[name]) > LONGEST_WAIT]
+        return [name for name in fields.keys() & _WAITS if seconds(fields[name]) >= LONGEST_WAIT]
     return []

@@ -8,7 +8,7 @@ suspended is passed until it wakes.
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from agent_mail_adapter.storage import locks
@@ -68,9 +68,6 @@ class Places:
 
     def _forget(self, place_id: str) -> None:
         self._memory.set(_KIND, None, place_id)
-        self._remove_files(place_id)
-
-    def _remove_files(self, place_id: str) -> None:
         for suffix in (_BELL, ""):
             locks.remove(self._path(place_id) + suffix)
 
@@ -79,13 +76,16 @@ class Places:
 
     @contextmanager
     def kept(self, place_id: str) -> Iterator[Callable[[float], bool]]:
-        """Keep a place for the block, and give a `sleep` that ends when its bell rings."""
-        with ExitStack() as cleanup:
-            path = private_file(self._folder, place_id)
-            cleanup.callback(self._wake_those_behind, place_id)
-            cleanup.callback(self._forget, place_id)
-            cleanup.enter_context(locks.held(path))
-            yield cleanup.enter_context(locks.listening(path + _BELL))
+        """Show presence for the block, and give a `sleep` that ends when the bell rings."""
+        path = private_file(self._folder, place_id)
+        with locks.held(path), locks.listening(path + _BELL) as sleep:
+            yield sleep
+
+    def vacate(self, place_id: str) -> None:
+        self._forget(place_id)
+        for place in self._stored():
+            if place_id in place.ahead:
+                self._wake_if_first(place)
 
     def store(self, place: Place) -> None:
         self._memory.set(_KIND, place, place.id)
@@ -93,11 +93,6 @@ class Places:
     def show_life(self, place_id: str, next_within: float = 0) -> None:
         by = time.time() + next_within + _SILENCE
         os.utime(self._path(place_id), (by, by))
-
-    def _wake_those_behind(self, place_id: str) -> None:
-        for place in self._stored():
-            if place_id in place.ahead:
-                self._wake_if_first(place)
 
     def wake_the_freed(self, live_ids: Collection[int]) -> None:
         """Only those that can now go, so that a release costs the server few looks."""
