@@ -17,9 +17,9 @@ def test_a_waiter_frees_only_the_claims_of_a_killed_session(one_team):
     ends(hold(blue, "kept"))
     claim(blue, "a")
     ends(hold(green, "a", wait=0.01), "conflict", "overlap")
-    seen(team, "codex:killed", name=blue.agent)
+    seen(team, "codex:killed")
     with visit_by(green) as visit:
-        sessions.change(visit, "codex:killed", process=None)
+        sessions.change(visit, "codex:killed", process=None, name=blue.agent)
     ends(hold(green, "a", wait=20))
     claim(blue, "b")
     ends(green.wait_free(["b"], for_=20))

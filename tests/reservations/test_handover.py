@@ -409,10 +409,10 @@ def test_a_claim_counts_and_an_edit_hears_of_each_piece_of_work_once(office, blu
 
     assert news(green) == ""
     blue.edit("line 3", "blue 3")
-    assert "BlueLake's work on src/a.py (uncommitted" in news(green)
+    assert 'BlueLake\'s work on "src/a.py" (uncommitted' in news(green)
     assert news(green) == ""
     commit = blue.commit()
-    assert f"commit {commit[:12]} on blue" in news(green)
+    assert f'commit {commit[:12]} on "blue"' in news(green)
     assert news(green) == ""
     assert commit[:12] in news(office.main)
 
@@ -451,3 +451,9 @@ def test_behind_is_found_at_the_grant_and_outside_the_turn(office, blue, green, 
     assert 'on "blue"' in taken.summary
     ends(hold(green.client, FILE, wait="1h", stop_if_behind=True), "refused", "behind")
     assert not places(office.team)
+
+
+def test_a_waiter_that_is_stopped_hears_why_git_failed(green, monkeypatch):
+    monkeypatch.setattr(handover, "find", lambda *_: handover.Finding(failures=["No git."]))
+    stopped = hold(green.client, FILE, wait="1h", stop_if_behind=True)
+    assert "No git." in ends(stopped, "degraded", "behind_unknown").not_observed

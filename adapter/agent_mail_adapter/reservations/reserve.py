@@ -143,7 +143,10 @@ def _write(
             return visit.writes.still_unknown(write)
 
     if request.stop_if_behind:
-        handover.stop_if_behind(visit, paths)
+        try:
+            handover.stop_if_behind(visit, paths)
+        except Verdict as stop:  # An answer, so a wait's receipt has all that goes with it.
+            return stop
     if waiter:
         waiter.begin_writing(visit, wish)
     handover.note(visit, paths)
