@@ -68,5 +68,5 @@ def test_coordinate_passes_on_a_loss_and_status_drops_a_gone_agent(keyed):
     assert "BlueLake" not in [each.name for each in keyed.client().status().agents]
     step = {"paths": ["b"], "ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
     told = ends(blue.coordinate({"writers": ["BlueLake", "GreenCastle"], "reserve": step}))
-    assert [(each.path, each.note) for each in told.lost] == [("a", "Hung")], told.to_json()
+    assert [(each.path, each.note) for each in told.lost] == [("a", "Hung")]
     assert "in lost" in told.summary

@@ -25,7 +25,11 @@ from agent_mail_adapter.reservations.by_id import ReleaseTerms
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
-_STEPS = {row.name: row for subject in (project, reservations, mail) for row in subject.ROWS}
+_STEPS = {
+    row.name: row._replace(afterwards="reservations.notices:tell")
+    for subject in (project, reservations, mail)
+    for row in subject.ROWS
+}
 _CARRIED_UP = (
     "reservations",
     "conflicts",
@@ -37,7 +41,6 @@ _CARRIED_UP = (
     "unresolved",
     "behind",
     "behind_count",
-    "waiting",
     "absent",
 )
 
@@ -139,6 +142,8 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
 
     last = steps[-1]
     carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}
+    if last.waiting:
+        carried["waiting"] = last.waiting
     # A loss is told once, by whichever step comes first.
     if lost := [reservation for step in steps for reservation in step.lost]:
         carried["lost"] = lost
