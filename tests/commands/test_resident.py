@@ -38,10 +38,14 @@ def is_served(*before, **env):
     return "pydantic" not in done.stderr
 
 
-def kill_workers(pid, number=signal.SIGKILL):
-    for worker in psutil.Process(pid).children(recursive=True):
+def workers_of(pid):
+    return psutil.Process(pid).children(recursive=True)
+
+
+def kill(processes, number=signal.SIGKILL):
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
-            worker.send_signal(number)
+            process.send_signal(number)
 
 
 def has_ended(pid):
@@ -68,7 +72,7 @@ def test_it_serves_only_callers_that_are_like_itself(served, tmp_path):
 def test_a_write_is_not_repeated_when_its_worker_dies(served, faulty):
     team, proxy = faulty
     with sending(team, proxy) as process:
-        kill_workers(served)
+        kill(workers_of(served))
         ends(parsed_receipt(process.communicate()[0]), "degraded", "interrupted")
     assert process.returncode == 15
     ends(team.ama("BlueLake", *LETTER), "ok", "already_sent")
@@ -92,15 +96,16 @@ def hanging_hook(team, proxy, *line):
 
 def test_no_edit_slips_through_when_its_worker_dies(served, faulty):
     with hanging_hook(*faulty) as hook:
-        kill_workers(served)
+        kill(workers_of(served))
         assert "GreenCastle holds" in reason_in("claude", hook.stdout.read())
 
 
 def test_no_edit_slips_through_when_its_worker_hangs(served, faulty):
     with hanging_hook(*faulty) as hook:
-        kill_workers(served, signal.SIGSTOP)
-        assert "GreenCastle holds" in reason_in("claude", hook.stdout.read())
-    kill_workers(served)
+        kill(stopped := workers_of(served), signal.SIGSTOP)
+        output = hook.stdout.read()
+    kill(stopped)
+    assert "GreenCastle holds" in reason_in("claude", output)
     until(is_served)
 
 
