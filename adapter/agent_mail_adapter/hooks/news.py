@@ -6,11 +6,10 @@ from contextlib import suppress
 
 from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.hooks.reasons import quoted
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.reservations import claims, loans, losses, notices, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Conflict, Receipt
-from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.models.wording import quoted as quoted
+from agent_mail_adapter.models.wording import printable, quoted
 from agent_mail_adapter.project.coding_clients import unchecked
 
 _MOST_CONFLICTS = 5

@@ -13,11 +13,11 @@ from agent_mail_adapter.hooks import news
 from agent_mail_adapter.hooks.events import Edit, edits_in
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
-from agent_mail_adapter.hooks.reasons import quoted, reason_for
+from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Conflict
 from agent_mail_adapter.models.request import MAX_PATHS, Request
-from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
@@ -112,7 +112,7 @@ class _Judgement:
             if failure.code != "not_registered":
                 raise
             return self._judged(site, request, session._replace(is_registered=False), files)
-        if verdict.outcome is Outcome.CONFLICT and _free_the_dead(site, verdict):
+        if verdict.outcome is Outcome.CONFLICT and claims.free_the_dead(enter(site), verdict):
             return self._judged(site, request, self._firing.session_in(site), files)
         return verdict
 
@@ -155,15 +155,6 @@ class _Judgement:
             "more_conflicts": taken.more_conflicts,
         }
         return verdict
-
-
-def _free_the_dead(site: Site, conflict: Verdict) -> bool:
-    """A client that was killed has ended too, though no hook said so."""
-    known = (name for name in _holders(conflict) if sessions.named(site, name))
-    dead = [name for name in known if not sessions.running_as(site, name)]
-    for name in dead:
-        claims.give_back(enter(site), name, None)
-    return bool(dead)
 
 
 def _holders(conflict: Verdict) -> dict[str, list[str]]:
