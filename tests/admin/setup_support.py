@@ -7,7 +7,7 @@ import shutil
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.admin.setup import server as finding
 from agent_mail_adapter.backends.ownership import python_servers
-from agent_mail_adapter.project import protection
+from agent_mail_adapter.project.clients import protection
 from tests.admin.support import files, with_operator
 from tests.support.team import Team
 

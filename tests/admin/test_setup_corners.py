@@ -12,7 +12,7 @@ from agent_mail_adapter.admin.setup import server as finding
 from agent_mail_adapter.admin.setup.user_files import UserFile
 from agent_mail_adapter.backends.ownership import Secret, Server
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project import installation, protection
+from agent_mail_adapter.project.clients import installation, protection
 from agent_mail_adapter.storage import bindings
 from tests.admin.setup_support import ALL, User
 from tests.support.team import ends

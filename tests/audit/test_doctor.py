@@ -3,7 +3,7 @@ import os
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.storage import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.project import stays
+from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import handover
 from tests.benchmarks.scenes import LARGE_FILES, Size, header, medians, row, scene
 from tests.support.servers import git

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent_mail_adapter.project.containment import has_edit
+from agent_mail_adapter.project.history.containment import has_edit
 
 BLOCKS = [[f"def f{n}():", f"    x = {n}", "    return x", "", ""] for n in range(12)]
 

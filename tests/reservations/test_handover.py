@@ -11,7 +11,7 @@ from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.project import stays
+from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import claims, handover
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt

@@ -10,7 +10,7 @@ from jsonschema import validate
 from mcp import Client, StdioServerParameters
 
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA
 from agent_mail_adapter.storage import setups
 from agent_mail_adapter.storage.repository import Repository

@@ -2,7 +2,7 @@
 
 import json
 
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 from tests.support.team import CHECKOUT
 
 

@@ -2,7 +2,7 @@ import json
 import re
 import shutil
 
-from agent_mail_adapter.project import codex_hooks
+from agent_mail_adapter.project.clients import codex_hooks
 from tests.admin.setup_support import User
 from tests.admin.support import KEY, KEY_VARIABLE
 from tests.support.team import ends

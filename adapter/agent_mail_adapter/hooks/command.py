@@ -17,7 +17,7 @@ from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.hooks.standard_input import read_event
 from agent_mail_adapter.hooks.table import EVENT, HOOK
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 
 
 def parser(command: Command) -> Parser:

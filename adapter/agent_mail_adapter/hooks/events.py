@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from agent_mail_adapter.hooks.patches import patched
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.patterns import windows
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 
 
 class Edit(NamedTuple):

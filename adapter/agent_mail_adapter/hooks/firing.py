@@ -13,7 +13,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.storage.setups import Setup
 

@@ -18,7 +18,7 @@ from agent_mail_adapter.models.receipt import Omitted, Plain
 from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
-from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
+from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.worktrees import checkout_of, writer_in
 from agent_mail_adapter.reservations.check import Requirement, check_files
 from agent_mail_adapter.reservations.listings import look

@@ -7,7 +7,7 @@ from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Conflict, Receipt
 from agent_mail_adapter.models.wording import printable, quoted
-from agent_mail_adapter.project.coding_clients import unchecked
+from agent_mail_adapter.project.clients.records import unchecked
 
 _MOST_CONFLICTS = 5
 _MOST_PATHS = 20

@@ -19,7 +19,7 @@ from agent_mail_adapter.models.receipt import Conflict
 from agent_mail_adapter.models.request import MAX_PATHS, Request
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS
+from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims, handover
 from agent_mail_adapter.reservations.check import check_files

@@ -18,7 +18,7 @@ from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.coding_clients import DEFAULT_SECONDS, denial
+from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS, denial
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.storage import setups

@@ -17,8 +17,8 @@ from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.hooks.command import parser
 from agent_mail_adapter.hooks.judge import HookRequest
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.project.coding_clients import CLIENTS, denial, unchecked
-from agent_mail_adapter.project.hook_commands import shell_line, shell_of
+from agent_mail_adapter.project.clients.hook_commands import shell_line, shell_of
+from agent_mail_adapter.project.clients.records import CLIENTS, denial, unchecked
 
 _TARGET = "hooks.settings:HookRequest:print_settings"
 _CLIENT_PATIENCE_SECONDS = 10

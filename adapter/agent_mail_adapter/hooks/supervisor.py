@@ -18,7 +18,7 @@ from agent_mail_adapter.cli.leaving import leave
 from agent_mail_adapter.hooks.standard_input import read_event
 from agent_mail_adapter.hooks.visited import Visited
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.coding_clients import CLIENTS, DEFAULT_SECONDS, denial, unchecked
+from agent_mail_adapter.project.clients.records import CLIENTS, DEFAULT_SECONDS, denial, unchecked
 from agent_mail_adapter.storage import setups
 from agent_mail_adapter.storage.home import state_home
 from agent_mail_adapter.storage.repository import Repository

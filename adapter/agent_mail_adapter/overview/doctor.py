@@ -24,10 +24,10 @@ from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import other_ledgers, root_evidence
-from agent_mail_adapter.project.client_parts import is_installed
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.client_parts import is_installed
+from agent_mail_adapter.project.clients.protection import Off, Protection
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.guard_state import guard_check
-from agent_mail_adapter.project.protection import Off, Protection
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage import bindings, database, setups, unfinished
 from agent_mail_adapter.storage.repository import Repository, same_folder

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.models.request import DAY
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.storage.database import transaction
 
 _SESSION, _BY_PROCESS, _BY_NAME = "session", "session of process", "session of agent"

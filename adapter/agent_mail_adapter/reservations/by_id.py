@@ -27,11 +27,7 @@ from agent_mail_adapter.models.request import (
 )
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import loans, promises, writes
-from agent_mail_adapter.reservations.idle_sweep import (
-    active_until,
-    idle_sweep_at,
-    keep_active,
-)
+from agent_mail_adapter.reservations.idle_sweep import active_until, idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.listings import fresh_look, listing, look
 from agent_mail_adapter.reservations.releasing import look_before_releasing, say_what_was_not_seen

@@ -9,10 +9,10 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import PatternSet, literal
-from agent_mail_adapter.project import stays
-from agent_mail_adapter.project.missing_work import Comparison, Holder, Work
-from agent_mail_adapter.project.reflogs import Worktree
-from agent_mail_adapter.project.stays import Stay
+from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history.missing_work import Comparison, Holder, Work
+from agent_mail_adapter.project.history.reflogs import Worktree
+from agent_mail_adapter.project.history.stays import Stay
 
 _MOST_PATHSPECS = 100
 # Git may spell an accent otherwise, and would read these signs as wildcards.

@@ -10,13 +10,13 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
 from agent_mail_adapter.models.wording import listed, printable, quoted
-from agent_mail_adapter.project import stays
-from agent_mail_adapter.project.reflogs import Worktree
-from agent_mail_adapter.project.stays import Stay
+from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history.reflogs import Worktree
+from agent_mail_adapter.project.history.stays import Stay
 from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.project.missing_work import Work
+    from agent_mail_adapter.project.history.missing_work import Work
 
 MOST_LISTED = 50
 _MOST_TOLD = 2000

@@ -13,11 +13,11 @@ from agent_mail_adapter.admin.setup.toml_text import TomlText
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.project import client_parts, installation, settings_files
-from agent_mail_adapter.project.client_parts import Kind, Part
-from agent_mail_adapter.project.coding_clients import CLIENTS
-from agent_mail_adapter.project.installation import Mark
-from agent_mail_adapter.project.settings_files import BOM, Syntax, Unusable, at
+from agent_mail_adapter.project.clients import client_parts, installation, settings_files
+from agent_mail_adapter.project.clients.client_parts import Kind, Part
+from agent_mail_adapter.project.clients.installation import Mark
+from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.project.clients.settings_files import BOM, Syntax, Unusable, at
 from agent_mail_adapter.storage.journal import digest
 
 _NO_FILE = "no file"

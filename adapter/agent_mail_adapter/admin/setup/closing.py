@@ -14,7 +14,7 @@ from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.project.protection import Off, Protection
+from agent_mail_adapter.project.clients.protection import Off, Protection
 from agent_mail_adapter.storage.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."

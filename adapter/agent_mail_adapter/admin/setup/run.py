@@ -32,9 +32,9 @@ from agent_mail_adapter.models.request import (
     Seconds,
     TtlSeconds,
 )
-from agent_mail_adapter.project import client_parts
 from agent_mail_adapter.project.bind import BindRequest, bind
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients import client_parts
+from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.storage import bindings, setups
 from agent_mail_adapter.storage.locks import turn
 from agent_mail_adapter.storage.repository import same_folder

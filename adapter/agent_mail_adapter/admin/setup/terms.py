@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agent_mail_adapter.admin.plan import Terms
 from agent_mail_adapter.models.request import Option, lowered
-from agent_mail_adapter.project.coding_clients import CLIENTS, ClientName
+from agent_mail_adapter.project.clients.records import CLIENTS, ClientName
 
 
 def _each_lowered(names: Any) -> Any:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project import settings_files
-from agent_mail_adapter.project.settings_files import Unusable
+from agent_mail_adapter.project.clients import settings_files
+from agent_mail_adapter.project.clients.settings_files import Unusable
 from agent_mail_adapter.storage.repository import Repository, git
 
 

@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.project.settings_files import at
+from agent_mail_adapter.project.clients.settings_files import at
 
 _CLOSING_SECONDS = 2
 

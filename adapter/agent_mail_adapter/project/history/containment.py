@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from agent_mail_adapter.project.git_history import ABSENT, Change, History, Version
+from agent_mail_adapter.project.history.git_history import ABSENT, Change, History, Version
 
 _MOST_LINES_TO_DIFF = 20_000
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.project.client_parts import Kind
-from agent_mail_adapter.project.settings_files import Syntax
+from agent_mail_adapter.project.clients.client_parts import Kind
+from agent_mail_adapter.project.clients.settings_files import Syntax
 from agent_mail_adapter.storage import documents
 
 FORMAT = 1

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from agent_mail_adapter.patterns import windows
-from agent_mail_adapter.project.coding_clients import CLIENTS
+from agent_mail_adapter.project.clients.records import CLIENTS
 
 
 def shell_of(client: str) -> str:

@@ -13,11 +13,16 @@ from typing import Any
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project import client_parts, codex_hooks, installation, settings_files
-from agent_mail_adapter.project.client_parts import HOOK_SECONDS, Part, places_of
-from agent_mail_adapter.project.coding_clients import CLIENTS
-from agent_mail_adapter.project.hook_commands import shell_line, shell_of
-from agent_mail_adapter.project.settings_files import Unusable, at
+from agent_mail_adapter.project.clients import (
+    client_parts,
+    codex_hooks,
+    installation,
+    settings_files,
+)
+from agent_mail_adapter.project.clients.client_parts import HOOK_SECONDS, Part, places_of
+from agent_mail_adapter.project.clients.hook_commands import shell_line, shell_of
+from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.project.clients.settings_files import Unusable, at
 from agent_mail_adapter.storage.repository import Repository, same_folder
 
 AGAIN = "Run `ama-admin setup` again."

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.request import DAY
-from agent_mail_adapter.project import reflogs
-from agent_mail_adapter.project.reflogs import Worktree
+from agent_mail_adapter.project.history import reflogs
+from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.storage.database import transaction
 
 _KIND = "stay"

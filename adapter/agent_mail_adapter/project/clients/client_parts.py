@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from agent_mail_adapter.project import settings_files
-from agent_mail_adapter.project.coding_clients import CLIENTS
-from agent_mail_adapter.project.hook_commands import shell_line
-from agent_mail_adapter.project.settings_files import Syntax, Unusable, at
+from agent_mail_adapter.project.clients import settings_files
+from agent_mail_adapter.project.clients.hook_commands import shell_line
+from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.project.clients.settings_files import Syntax, Unusable, at
 
 SERVER = "ama"
 SKILL = PLUGIN = "agent-mail"
@@ -25,7 +25,7 @@ PLUGIN_SWITCH = ("enabledPlugins", _PLUGIN_ID)
 HOOK_SECONDS = 30
 _LAST_HOOK_SECONDS = 3  # Codex allows no more.
 _CODEX_WAIT_MILLISECONDS = 10_000
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 _HOOK_LITERAL = re.compile(r"(?<=/\* hook \*/ )\{.*\}(?=;)")
 
 Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill"]

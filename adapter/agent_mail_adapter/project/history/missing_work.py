@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.request import DAY
-from agent_mail_adapter.project.containment import brings, is_in, was_brought
-from agent_mail_adapter.project.git_history import ABSENT, Change, Commit, History, Version
-from agent_mail_adapter.project.reflogs import Worktree
-from agent_mail_adapter.project.stays import Stay
+from agent_mail_adapter.project.history.containment import brings, is_in, was_brought
+from agent_mail_adapter.project.history.git_history import ABSENT, Change, Commit, History, Version
+from agent_mail_adapter.project.history.reflogs import Worktree
+from agent_mail_adapter.project.history.stays import Stay
 
 _LOCAL = "refs/heads/"
 # The clock that dates files lags by up to this.

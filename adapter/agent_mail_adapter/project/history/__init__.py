@@ -1,0 +1,1 @@
+"""Who held which paths in which worktree, and what git shows of their work."""
