@@ -1,6 +1,7 @@
 """Runs the tests that need more than Python: python3 scripts/test_extra.py [PYTEST ARGUMENTS]
 
-With --missing-packages, it only prints the Debian packages that this machine lacks.
+With --missing-packages, it only prints the Debian packages that this machine lacks, and
+with --install-npm-packages it only does that.
 The tests of tests_extra/clients get a pytest run of their own, with no network but loopback.
 """
 
@@ -8,7 +9,7 @@ import os
 import subprocess
 import sys
 
-from checkout_venv import CHECKOUT, PROGRAMS, install
+from checkout_venv import CHECKOUT, PROGRAMS, install, keep_scratch_in_memory
 
 sys.path.insert(0, str(CHECKOUT))
 from tests_extra.programs import install_npm_packages, missing_system_programs
@@ -46,8 +47,11 @@ if __name__ == "__main__":
             f"These tests need programs that are not on PATH: {', '.join(missing)}.\n"
             f"On Debian or Ubuntu: apt-get install {packages}"
         )
-    install(dev=True)
     install_npm_packages()
+    if sys.argv[1:] == ["--install-npm-packages"]:
+        sys.exit()
+    install(dev=True)
+    keep_scratch_in_memory()
     os.environ["PATH"] = os.pathsep.join([str(PROGRAMS), *os.get_exec_path()])
     try:
         statuses = {subprocess.call(command, cwd=CHECKOUT) for command in commands(sys.argv[1:])}

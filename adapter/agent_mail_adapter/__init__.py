@@ -4,7 +4,6 @@ TYPE_CHECKING = False  # Loading `typing` would slow every call.
 if TYPE_CHECKING:
     from typing import Any
 
-    from agent_mail_adapter.audit.feed import Exported
     from agent_mail_adapter.client.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
         Entry,
         FieldError,
         Message,
+        Omitted,
         OutcomeError,
         Owner,
         Pending,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         Waiting,
     )
     from agent_mail_adapter.reservations.holding import Holding
+    from agent_mail_adapter.storage.journal import Exported
 
 __all__ = [
     "Absence",
@@ -49,6 +50,7 @@ __all__ = [
     "FieldError",
     "Holding",
     "Message",
+    "Omitted",
     "Outcome",
     "OutcomeError",
     "Owner",

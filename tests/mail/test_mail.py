@@ -166,7 +166,7 @@ def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
     if team.server.kind == "upstream":
         ends(receipt, "degraded", "inbox_incomplete")
     else:
-        assert ends(receipt).messages == (first,)
+        assert ends(receipt).messages == (first.model_copy(update={"acknowledged": False}),)
 
     # A server whose lists may be cut needs a receipt to show this.
     is_shown = not team.differences or "delivery_receipt" in team.differences

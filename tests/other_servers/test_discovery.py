@@ -47,7 +47,7 @@ def test_only_an_untested_server_is_asked_and_only_once(server, tmp_path):
         work(team.blue, "second")
         assert not [name for name in proxy.calls if name in ASKING or "robe" in name]
         proxy.calls.clear()
-        ends(team.blue.thread("first"))
+        ends(team.client().thread("first"))
         assert len(proxy.calls) == 2 + hasattr(server, "differences")
 
 

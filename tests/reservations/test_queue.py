@@ -190,8 +190,12 @@ def test_a_waiter_stays_out_of_the_idle_sweep(one_team):
 def test_ctrl_c_during_the_grant_leaves_nothing(faulty):
     team, proxy = faulty
     proxy.inject(RESERVE, faults.before(lambda: os.kill(os.getpid(), signal.SIGINT)))
-    with pytest.raises(Interrupted):
-        hold(team.green, "a", wait="1h")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # As under nohup it is not.
+    try:
+        with pytest.raises(Interrupted):
+            hold(team.green, "a", wait="1h")
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert (len(team.rows("file_reservations")), team.live()) == (1, [])
 
 

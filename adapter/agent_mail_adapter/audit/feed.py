@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from itertools import islice
-from typing import Annotated, Any, NamedTuple, Self, cast
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.request import Flag, Option
 from agent_mail_adapter.storage import database, journal, moved, origin
+from agent_mail_adapter.storage.journal import Exported
 
 PAUSE = 0.2
 _OPERATION = "audit export"
@@ -40,14 +41,6 @@ class ExportRequest(EntryFilter):
         if self.limit and self.after is not None:
             raise ValueError("limit would skip entries, so it cannot go with after")
         return self
-
-
-class Exported(NamedTuple):
-    """One line of `ama audit export`. To go on later, give the last `seq` as `after`."""
-
-    seq: int
-    hash: str
-    entry: dict[str, Any]
 
 
 class Feed:

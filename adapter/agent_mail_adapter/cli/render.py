@@ -222,7 +222,8 @@ def _notes(receipt: Receipt) -> Iterator[Text]:
     if receipt.head:
         yield text(f"Head: {receipt.head}")
     if receipt.idle_sweep_at:
-        yield text(f"Swept at {text(receipt.idle_sweep_at).plain} if the agent stays idle.", "dim")
+        when = text(receipt.idle_sweep_at).plain
+        yield text(f"If the agent stays idle, the server may end this at {when}.", "dim")
     yield from (text(f"Observed: {note}", "dim") for note in receipt.observed)
     yield from (text(f"Not observed: {note}", "dim") for note in receipt.not_observed)
 

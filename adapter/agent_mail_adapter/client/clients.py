@@ -18,9 +18,8 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from agent_mail_adapter.audit.feed import Exported, Feed, each, each_async
 from agent_mail_adapter.client.across import AcrossProjects
 from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
 from agent_mail_adapter.client.coordination import Coordination
@@ -33,7 +32,11 @@ from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.reservations.holding import Holding
 from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.storage.journal import Exported
 from agent_mail_adapter.table import OPERATIONS
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.audit.feed import Feed
 
 
 @contextmanager
@@ -103,7 +106,9 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
         common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
         return {name: value for name, value in (common | dict(fields)).items() if value is not None}
 
-    def _feed(self, fields: Mapping[str, Any]) -> Feed:
+    def _feed(self, fields: Mapping[str, Any]) -> "Feed":
+        from agent_mail_adapter.audit.feed import Feed
+
         return Feed(self._completed(fields), self.home, {**ARGUMENTS, "agent": "by"})
 
     def _holding(
@@ -153,6 +158,8 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
         return block(holding, on_lost)
 
     def _export(self, fields: Mapping[str, Any]) -> Generator[Exported, None, None]:
+        from agent_mail_adapter.audit.feed import each
+
         return each(self._feed(fields))
 
     def __enter__(self) -> Self:
@@ -203,6 +210,8 @@ class AsyncClient(
         return async_block(holding)
 
     def _export(self, fields: Mapping[str, Any]) -> AsyncGenerator[Exported, None]:
+        from agent_mail_adapter.audit.feed import each_async
+
         return each_async(self._feed(fields))
 
     async def __aenter__(self) -> Self:

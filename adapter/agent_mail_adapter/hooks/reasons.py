@@ -32,14 +32,12 @@ def reason_for(
         )
     if receipt.outcome is not Outcome.CONFLICT:
         return unchecked(f"({receipt.outcome}) {receipt.summary.removesuffix('.')}.")
-    if receipt.code == "queued_behind":
+    in_turn = f"`ama reserve {paths} --ttl 30m --exclusive --reason WHY --wait 5m{who}`"
+    if receipt.code == "queued_behind" or not receipt.conflicts:
         return printable(
             f"This edit is blocked: {receipt.summary} Do not make the edit another way. To take "
-            f"your turn, run `ama reserve {paths} --ttl 30m --exclusive --reason WHY --wait "
-            f"5m{who}`, and release when you are done."
+            f"your turn, run {in_turn}, and release when you are done."
         )
-    if not receipt.conflicts:
-        return printable(f"This edit is blocked: {receipt.summary} Do not make it another way.")
     lines = ["This edit is blocked by another agent's reservation."]
     lines += map(_holder, receipt.conflicts[:_MOST_CONFLICTS])
     unlisted = receipt.more_conflicts.count if receipt.more_conflicts else 0
@@ -54,8 +52,7 @@ def reason_for(
     )
     lines.append(
         "Do not make the edit another way. You can take other work, ask the holder with "
-        f"`ama {asking}{who}`, or wait with "
-        f"`ama wait free {paths} --for 5m{who}` and then reserve."
+        f"`ama {asking}{who}`, or wait your turn with {in_turn}."
     )
     if holder == parent:
         lines.append(f"{holder} started you, so you can also finish and leave this edit to it.")

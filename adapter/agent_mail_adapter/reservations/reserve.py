@@ -128,7 +128,7 @@ def _write(
         advice = "nothing was written, so ask the holder, wait, or take other work"
         if waiter:
             waiter.stand(wish, position)
-            advice = "nothing was reserved, so ask the holder, or take other work"
+            advice = "nothing is reserved for you"
         left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
         return refusal(visit, position, advice, is_waiting=bool(waiter), left=left)
     if before.other_kind:

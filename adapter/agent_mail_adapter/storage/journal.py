@@ -159,3 +159,11 @@ class Chain:
 
 def _span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first} to {last}"
+
+
+class Exported(NamedTuple):
+    """One line of `ama audit export`. To go on later, give the last `seq` as `after`."""
+
+    seq: int
+    hash: str
+    entry: dict[str, Any]

@@ -20,7 +20,7 @@ from agent_mail_adapter.storage.repository import Repository
 _GUARD = "The git guard stops a commit of files that another agent holds."
 _GUARD_LIMITS = (
     "It cannot reach the server from inside Claude Code's or Codex's sandbox, and so stops commits "
-    "made there; Gemini CLI's shell runs no git hooks."
+    "made there; in Gemini CLI's shell, which runs no git hooks, only a plain commit is checked."
 )
 
 
