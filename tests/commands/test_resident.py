@@ -137,6 +137,11 @@ def test_odd_lines_and_streams_end_alike_both_ways(served, tmp_path, line):
     assert ending("state") == ending("another")
 
 
+def signal_set(pid, name):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return int(dict(line.split(":", 1) for line in lines)[name], 16)
+
+
 def test_it_takes_no_signal_settings_from_its_starter_and_stops_though_suspended(tmp_path):
     home = str(tmp_path / "state")
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -147,9 +152,8 @@ def test_it_takes_no_signal_settings_from_its_starter_and_stops_though_suspended
         signal.signal(signal.SIGCHLD, handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
-        masks = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").open())  # noqa: SIM115
-        assert not int(masks["SigBlk"], 16)
-        assert not int(masks["SigIgn"], 16) >> signal.SIGCHLD - 1 & 1
+        until(lambda: not signal_set(pid, "SigBlk"))  # It blocks one for the length of a fork.
+        assert not signal_set(pid, "SigIgn") >> signal.SIGCHLD - 1 & 1
         other = ama("resident", "status", env={"PYTHONHOME": sys.base_prefix})
         assert "does not take" in ends(other, "unavailable", "no_resident").summary
         os.kill(pid, signal.SIGSTOP)

@@ -166,10 +166,13 @@ class _Resident:
         self._keep_at = self._busy + _FIRST_KEEPING_SECONDS
 
     def _fork(self) -> int:
+        # During a fork, Python would drop the exception that stops this process.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         if not (pid := os.fork()):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for file in self._not_for_children:
                 os.close(file)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         return pid
 
     def run(self) -> None:
@@ -219,6 +222,8 @@ class _Resident:
 
 def serve(home: str, *options: str) -> None:
     began = time.time_ns()
+    with suppress(PermissionError):  # Started by hand, it leads its group already.
+        os.setsid()
     os.closerange(3, 1 << 16)  # A caller's pipe that stayed open here would never end.
     os.chdir("/")
     os.umask(0o077)

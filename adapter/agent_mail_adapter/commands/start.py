@@ -111,6 +111,11 @@ def peer_of(connection: _socket.socket) -> tuple[int, int]:
     return numbers.cast("I")[0], numbers.cast("I")[1]
 
 
+def _nameless_file() -> int:
+    """Conda's builds of Python have no `memfd_create`."""
+    return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+
+
 def _keep_event() -> tuple[bytes, bool]:
     """Standard input so far, and whether that is all. If so, it can be read again."""
     content, end = b"", time.monotonic() + _EVENT_SECONDS
@@ -119,7 +124,7 @@ def _keep_event() -> tuple[bytes, bool]:
             if not select.select([0], [], [], max(0, end - time.monotonic()))[0]:
                 break
             if not (chunk := os.read(0, _LONGEST_EVENT)):
-                kept = os.memfd_create("event")
+                kept = _nameless_file()
                 if os.pwrite(kept, content, 0) < len(content):
                     break
                 os.dup2(kept, 0)
@@ -172,7 +177,7 @@ def _hand_over(connection: _socket.socket, *, is_watched: bool = False) -> bool:
     try:
         lifeline, holding = os.pipe()
         # A hook's answer is held back, as a second one after it would make both unreadable.
-        output = os.memfd_create("answer") if is_watched and not os.isatty(1) else 1
+        output = _nameless_file() if is_watched and not os.isatty(1) else 1
     except OSError:
         return False
     if not (worker := offer(connection, lifeline, output)):
@@ -233,7 +238,6 @@ def spawn(home: str, *options: str) -> int:
         [sys.executable, "-P", "-m", module, home, *options],
         os.environ,
         file_actions=quiet,
-        setsid=True,
         setsigmask=(),
         setsigdef=_signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP},
     )
