@@ -78,7 +78,7 @@ def test_a_sessions_name_is_its_own_while_it_runs_and_gone_once_it_ends(one_team
         with monkeypatch.context() as patched, sessions.site_at(team.key, str(team.home)) as site:
             patched.setenv("AGENT_NAME", green.agent)
             patched.setattr(process_table, "client_above", lambda: process)
-            sessions.noted(site, "claude:one", None, "none", anew=True)
+            sessions.noted(site, "claude:one", None, "none", start="resume")
 
     def end():
         with sessions.site_at(team.key, str(team.home)) as site:

@@ -294,7 +294,7 @@ def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, gree
 
 
 def test_what_lay_in_the_worktree_before_is_not_the_holders(blue, green, monkeypatch):
-    monkeypatch.setattr("agent_mail_adapter.project.missing_work._TICK", 0)
+    monkeypatch.setattr("agent_mail_adapter.project.history.missing_work._TICK", 0)
     (blue.top / "src/notes.txt").write_text("old\n")
     blue.edit("line 3", "blue 3")
     blue.held("src/", FILE)

@@ -10,6 +10,9 @@ LEFT_OUT = {
         "test_remembered_listing.py",
         "test_shared_reads.py",
     },
+    "it takes half a minute, and `later-python` reads the same slow inbox": {
+        "test_mail_beyond_the_inbox_cap_is_not_reported_absent[february]",
+    },
     "a script is no Agent Mail process, so nothing shows which root it serves": {
         "test_a_root_that_is_not_the_servers_is_refused_before_anything_is_made",
     },

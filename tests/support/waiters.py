@@ -17,7 +17,7 @@ HOUR = 3600
 
 def places(team):
     """Without a request to the server."""
-    [binding] = bindings.load(str(team.home))
+    binding = bindings.load(str(team.home))[0]
     connection = database.connect(str(team.home))
     try:
         return Places(Memory(connection, binding.mailbox), str(team.home)).present()

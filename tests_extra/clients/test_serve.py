@@ -6,7 +6,7 @@ from tests.serve.support import set_up
 from tests_extra.clients.kinds import save
 from tests_extra.clients.steps import Mcp
 
-MOST_BYTES = {"claude": 700, "codex": 300, "gemini": 11_000, "opencode": 7200}
+MOST_BYTES = {"claude": 550, "codex": 300, "gemini": 11_000, "opencode": 7200}
 CODEX = """
 [mcp_servers.ama]
 command = "ama"

@@ -43,7 +43,10 @@ _SERVERS_OWN = ("project", "all_projects", "timeout_seconds")
 # Gemini CLI adds the first to every schema, for its own scheduling, and passes it on.
 _CLIENTS_OWN = ("wait_for_previous", SESSION_ARGUMENT)
 # A brief listing leaves out these arguments, the descriptions of these, and `agent` on these tools.
-_RARE = ("cc", "expect", "limit", "staged", "withdraw_if_beaten", "worktree")
+_RARE = (
+    *("cc", "expect", "limit", "staged", "withdraw_if_beaten", "worktree"),
+    *("all", "full", "stop_if_behind", "take_over"),
+)
 _PLAIN = (
     *("program", "model", "task", "generate_name", "ids", "ttl_seconds", "extend_seconds"),
     *("thread", "to", "subject", "body", "ack_required", "importance", "urgent", "message"),
