@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.hooks.sessions import Session, set_up
 from tests.support import proxy as faults
 from tests.support.running import eventually
-from tests.support.servers import make_repo
+from tests.support.servers import git, make_repo
 from tests.support.team import Team, ama, ends, hold, say
 
 TERMS = "--ttl 10m --exclusive --reason bd-1"
@@ -163,6 +163,22 @@ def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
         assert second.edit("src/a.py") is None
         assert names(team)[0] in second.news()
         assert second.edit("src/a.py") is second.news() is None
+
+
+def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(one_team):
+    team, other = one_team, one_team.folder / "other"
+    set_up(team, 600)
+    git(team.repo, "worktree", "add", "-q", other)
+    held = ends(hold(team.green, "src/a.py"))
+    with Session(team, "s1", folder=other) as session:
+        sent = ends(say(team.green, session.ama("whoami").agent, ack_required=True)).message
+        assert f"`ama ack --thread bd-1 --message {sent.id}`" in session.edit("src/a.py")
+        (team.repo / "src/a.py").write_text("work")
+        git(team.repo, "commit", "-qam", "Work")
+        ends(team.green.release(held.made))
+        assert session.edit("src/a.py") is None
+        git(other, "merge", "-q", "main")
+        assert session.news() is None
 
 
 def test_the_guard_knows_who_commits(one_team):

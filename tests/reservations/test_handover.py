@@ -405,7 +405,7 @@ def test_a_claim_counts_and_an_edit_hears_of_each_piece_of_work_once(office, blu
 
     def news(desk):
         with desk.visit() as visit:
-            return handover.news_before_edit(visit, [FILE, "src/b.py"])
+            return handover.news_of_edit(visit, [FILE, "src/b.py"])
 
     assert news(green) == ""
     blue.edit("line 3", "blue 3")

@@ -131,6 +131,8 @@ def _as_typed(error: FieldError, names: Names) -> str:
     field, *inside = error.field.split(".")
     if field not in names:
         return f"{error.field}: {error.cause}"
+    if (names[field], error.cause) == ("--project", _CAUSES["missing"]):
+        return "--project: is required, as `ama-admin setup` has not been run in this folder"
     which = f" (value {int(inside[0]) + 1})" if inside and inside[0].isdecimal() else ""
     return f"{names[field]}{which}: {error.cause}"
 

@@ -31,6 +31,7 @@ class Firing:
         self.client_name, self.client, self.event = client, CLIENTS[client], event
         self.home, self.chosen, self.report, self.fired = home, chosen, report, fired
         self.folder = str(event.get("cwd") or os.getcwd())
+        self.has_conflict = False
         self.moment = self.client.events[event["hook_event_name"]]
         self.visited = Visited(home, client, event.get("session_id"))
 

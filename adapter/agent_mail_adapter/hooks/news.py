@@ -1,50 +1,63 @@
 """What a working agent is told without asking. With nothing to say, each of these is empty."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.backends.protocol import Mail, Reservation
+from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.outcome import Verdict, ok
+from agent_mail_adapter.models.request import NAME_PATTERN, Request
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.project.naming import NOTES
-from agent_mail_adapter.reservations import claims, loans, losses, notices, promises
+from agent_mail_adapter.reservations import claims, handover, loans, losses, notices, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.storage.database import transaction
 
 _TOLD, _REMINDED, _LISTED = "mail told", "reminded", "listed for news"
 _QUIET, _LONGEST_QUIET = "no news", 30.0
-_KEPT = "news for later"
+_EDITED = "edited since the last news"
 _MOST_MESSAGES = 3
 _FIRST_PAGE = 10
 _LONGEST_BODY = 200
 _LISTING_PAUSE = 10.0
 
 
-def keep_for_later(visit: Visit, text: str) -> None:
-    """Not every client shows a model what a hook says before a tool runs."""
+def note_edit(visit: Visit, names: Sequence[str]) -> None:
+    """A model reads a hook's words only after the tool has run, so they are found then."""
     with transaction(visit.call.database()):
-        me = visit.call.agent or ""
-        visit.memory.set(_KEPT, [*(visit.memory.get(_KEPT, me) or ()), text], me)
+        me, top = visit.call.agent or "", visit.repository.top
+        edited = visit.memory.get(_EDITED, me) or {}
+        visit.memory.set(_EDITED, edited | {top: sorted({*edited.get(top, ()), *names})}, me)
 
 
 def recent(visit: Visit) -> str:
-    me = visit.call.agent or ""
-    texts = [_from_the_server(visit)]
+    texts = [from_the_server(visit)]
     with suppress(Verdict, OSError):  # The mail counts as told.
         texts.append(notices.news(visit))
-    if visit.memory.get(_KEPT, me):
-        with transaction(visit.call.database()):
-            texts += visit.memory.get(_KEPT, me) or ()
-            visit.memory.set(_KEPT, None, me)
+        texts += _missing_work(visit)
     return "\n".join(filter(None, texts))
 
 
-def _from_the_server(visit: Visit) -> str:
+def _missing_work(visit: Visit) -> Iterator[str]:
+    call, me = visit.call, visit.call.agent or ""
+    if not visit.memory.get(_EDITED, me):
+        return
+    with transaction(call.database()):
+        edited = visit.memory.get(_EDITED, me) or {}
+        visit.memory.set(_EDITED, None, me)
+    for top, names in edited.items():
+        request = Request(project=top, agent=me)
+        with another_visit(call.operation, call.home, request, call.deadline, call.id) as there:
+            yield handover.news_of_edit(there, names)
+
+
+def from_the_server(visit: Visit) -> str:
     """Mail and losses. While the server's history shows neither, the server is not asked."""
     me, now = visit.call.agent or "", time.time()
     held = [each for each in promises.unreleased(visit, me) if each.loss != "told"]
@@ -89,12 +102,18 @@ def _mail(visit: Visit) -> str:
     return "\n".join(lines)
 
 
+def _ack(message: Mail) -> str:
+    """Another client may have given the thread a name that is no plain word."""
+    thread = message.thread if re.fullmatch(NAME_PATTERN, message.thread) else "THREAD"
+    return f"`ama ack --thread {thread} --message {message.id}`"
+
+
 def _message(visit: Visit, message: Mail) -> str:
     sender = stands_for(visit.roster(), message.sender) or message.sender
     body = " ".join((message.body or "").split())
     urgent = " (urgent)" if message.importance in ("high", "urgent") else ""
     rest = " `ama inbox` has the rest." if len(body) > _LONGEST_BODY else ""
-    asks = " It asks for `ama ack`, if you agree." if message.ack_required else ""
+    asks = f" If you agree, it asks for {_ack(message)}." if message.ack_required else ""
     return (
         f"- Message {message.id}{urgent} from {quoted(sender)} on thread {quoted(message.thread)}: "
         f"{quoted(message.subject)} {quoted(body[:_LONGEST_BODY])}{rest}{asks}"
@@ -153,5 +172,5 @@ def reminder(visit: Visit) -> str:
         ids = " ".join(str(each.id) for each in own)
         parts.append(f"You still hold {_spoken(own)}; if you are done, `ama release --id {ids}`.")
     if owed:
-        parts.append(f"{_debts(owed)} Read each in `ama inbox`, and `ama ack` it if you agree.")
+        parts.append(f"{_debts(owed)} Read `ama inbox`, and if you agree, run {_ack(owed[0])}.")
     return " ".join([*parts, "Or say why not. You will not be reminded again."])

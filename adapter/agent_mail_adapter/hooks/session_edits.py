@@ -21,7 +21,7 @@ from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.reservations import claims, handover
+from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.storage import setups
 from agent_mail_adapter.storage.repository import git
@@ -98,6 +98,7 @@ class _Judgement:
         row = Operation("hook", "", "read", "", "", given=(Request, self._handle))
         fields = {"project": self._top, "timeout_seconds": DEFAULT_SECONDS}
         receipt = execute(row, fields, home=self._firing.home)
+        self._firing.has_conflict = receipt.outcome is Outcome.CONFLICT
         return reason_for(receipt, self._patterns, parent=self._parent)
 
     def _handle(self, site: Site, request: Request) -> Verdict:
@@ -135,8 +136,8 @@ class _Judgement:
         names = files.get((visit.repository.top, "held"), [])
         if failure := self._claim(visit, names, run):
             return failure
-        if missing_work := handover.news_before_edit(visit, names):
-            news.keep_for_later(visit, missing_work)
+        if names:
+            news.note_edit(visit, names)
         return None
 
     def _claim(self, visit: Visit, names: list[str], run: str) -> Verdict | None:

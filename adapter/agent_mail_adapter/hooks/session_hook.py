@@ -39,7 +39,10 @@ def answer(firing: Firing) -> str | None:
         from agent_mail_adapter.hooks.session_edits import denial_reason
 
         if reason := denial_reason(firing):
-            return denial(firing.client, reason)
+            # No hook follows a denied tool, and the holder may be waiting for this agent.
+            first = firing.visited.places(firing.chosen, firing.folder)[:1]
+            mail = _in_each(firing, first, _mail).values() if firing.has_conflict else ()
+            return denial(firing.client, "\n".join([reason, *mail]))
         firing.report(guards=False)
     places = firing.visited.places(firing.chosen, firing.folder)
     if firing.moment == "before":
@@ -111,6 +114,10 @@ def _start(firing: Firing, site: Site) -> str | None:
         return None
     standing = _told(site, session, news.standing) or "`ama status` shows what you hold and owe."
     return f"In Agent Mail you are {session.name}. {standing}"
+
+
+def _mail(firing: Firing, site: Site) -> str | None:
+    return _told(site, firing.session_in(site), news.from_the_server)
 
 
 def _prompt(firing: Firing, site: Site) -> str | None:

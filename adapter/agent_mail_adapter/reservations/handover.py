@@ -166,8 +166,8 @@ def told(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def news_before_edit(visit: Visit, names: Sequence[str]) -> str:
-    """What to tell a model that is about to edit these files, named relative to the repository.
+def news_of_edit(visit: Visit, names: Sequence[str]) -> str:
+    """What to tell a model that has edited these files, named relative to the repository.
 
     An agent hears of each piece of work on each file once, and of a failure of git once.
     """
@@ -201,7 +201,7 @@ def _advice(work: Sequence["Work"]) -> str:
             if any(each.commit and each.branch and each.folder for each in work)
             else ""
         )
-        steps.append(f"{fetch}merge the commit")
+        steps.append(f"commit your edit, then {fetch}merge that commit")
     if waiting := dict.fromkeys(each.agent for each in work if not each.commit):
         steps.append(f"ask {listed(waiting)} to commit, with `ama send`")
-    return f"Your edit may conflict with it, so {' and '.join(steps)} before you go on."
+    return f"Your edit may conflict with it, so before you go on, {' and '.join(steps)}."

@@ -54,9 +54,10 @@ def _kept_instructions(server: Sandbox, as_json: bool) -> str:
     if as_json:
         return json.dumps({"url": server.url, "storage_root": str(server.storage_root)})
     return f"""
-Agent Mail is running at {server.url}. In another terminal, in your repository:
+Agent Mail is running at {server.url}, with the storage root {server.storage_root}.
+In another terminal, in your repository:
 
-  ama-admin setup
+  ama-admin setup --claim-on-edit 30m
 
 Ctrl-C ends the server and keeps its data. While it is down, agents cannot edit in a repository
 that is set up. This starts it again, on the same port:

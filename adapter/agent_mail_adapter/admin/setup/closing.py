@@ -35,7 +35,7 @@ def offer_guard(call: Call, repository: Repository) -> None:
     """It takes its own grant, as it would by hand."""
     if not _lacks_guard(repository):
         return
-    question = ["", _GUARD, _GUARD_LIMITS, "Install it too? [y/N] "]
+    question = ["", _GUARD, _GUARD_LIMITS, "Type yes to install it too, or press Enter: "]
     nobody = refused("not_confirmed", "There is no terminal.")
     if terminal.ask(question, call.deadline, without_terminal=nobody).lower() not in ("y", "yes"):
         return
