@@ -326,7 +326,7 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
         while process.poll() is None or select.select([screen], [], [], 0)[0]:
             if select.select([screen], [], [], 0.1)[0]:
                 shown += screen.read(4096)
-                if shown.endswith((b"confirm: ", b"[y/N] ")):
+                if shown.endswith((b"confirm: ", b"press Enter: ")):
                     screen.write(b"yes\n")
     text = shown.decode()
     assert process.returncode == 0, text

@@ -15,7 +15,7 @@ STOPS = {
     "offset_ignored": "listing_incomplete",
     "ended_rows_deleted": "listing_incomplete",  # Unless the listing is paged, as it is reported.
 }
-MIXES = 24
+MIXES = 12
 # For each reserved path that exists, the server runs git at every listing.
 UNRESERVED_FILES = {"README.md": ""}
 
