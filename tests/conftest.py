@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(config, items):
         item
         for item in items
         if over_am.is_run(item)
-        and resident.is_run(item)
+        and resident.is_run(item, both_ways=config.getoption("--all-servers"))
         and any(other_servers.is_run(item, is_chosen=is_chosen) for is_chosen in suites)
     ]
 

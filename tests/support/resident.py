@@ -21,10 +21,15 @@ def runs_both_ways(definition):
     return definition.nodeid.startswith(_BOTH_WAYS)
 
 
-def is_run(item):
-    """One server will do, since the resident knows of none."""
+def is_run(item, *, both_ways):
+    """One server will do for the resident, which knows of none. Sessions fire many hooks, so a run
+    that has time for one way only gives them the quick one."""
     given = getattr(item, "callspec", None) and item.callspec.params
-    return not given or given.get("way") != "resident" or given.get("server") in (None, "upstream")
+    if not given or "way" not in given:
+        return True
+    usual = "resident" if item.nodeid.startswith("tests/hooks/test_session") else "alone"
+    is_wanted = both_ways or given["way"] == usual
+    return is_wanted and (given["way"] == "alone" or given.get("server") in (None, "upstream"))
 
 
 @contextmanager
