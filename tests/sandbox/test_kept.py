@@ -2,15 +2,23 @@ import json
 import signal
 import socket
 import subprocess
-import time
 
 import pytest
 
 from agent_mail_adapter import Client
 from agent_mail_adapter.sandbox.environment import SandboxError
 from agent_mail_adapter.sandbox.server import HOST, Sandbox
+from tests.support.running import eventually
 from tests.support.servers import RealServer, make_repo
 from tests.support.team import AMA, ends
+
+
+def is_free(port):
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def test_a_kept_sandbox_outlives_a_kill_with_its_data_and_port(tmp_path):
@@ -24,8 +32,8 @@ def test_a_kept_sandbox_outlives_a_kill_with_its_data_and_port(tmp_path):
                 Sandbox(keep=kept)
         finally:
             sandbox.send_signal(signal.SIGKILL)
-    while client.agents().outcome == "ok":
-        time.sleep(0.05)
+    # The server stops answering before it has let go of its port.
+    eventually(lambda: is_free(int((kept / "sandbox.port").read_text())))
     with RealServer("fork", keep=kept):
         assert [agent.name for agent in ends(client.agents()).agents] == ["BlueLake"]
     assert (kept / "root/storage.sqlite3").exists()
