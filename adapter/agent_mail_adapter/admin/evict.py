@@ -10,11 +10,11 @@ from agent_mail_adapter.backends.protocol import Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Fields, Verdict, ok
 from agent_mail_adapter.models.request import Ids, Name, Option, Reason
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.reservations import evictions, handover, promises, writes
-from agent_mail_adapter.reservations.by_id import live_and_ended, spoken
+from agent_mail_adapter.reservations.by_id import live_and_ended, spoken, still_listed
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look
 
@@ -77,9 +77,7 @@ def _evict(visit: Visit, terms: EvictTerms) -> Verdict:
         "reservations": receipt_parts.reservations(visit, rest),
     }
     if len(gone) < len(live):
-        verdict = failure or degraded("not_released", "The server still lists what it released.")
-        verdict.fields |= fields
-        return verdict
+        return still_listed(failure, fields)
     if not is_here:
         visit.call.not_observed.append(
             f"That {holder} gets the note: it reserved through another host or client, where it "

@@ -127,6 +127,13 @@ def spoken(reservations: Sequence[Reservation]) -> str:
     return listed(f"{reservation.path} (id {reservation.id})" for reservation in reservations)
 
 
+def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
+    """How any kind of release ends when the ledger shows some of it not done."""
+    verdict = failure or degraded("not_released", "The server still lists what it released.")
+    verdict.fields |= fields
+    return verdict
+
+
 def release(visit: Visit, request: ReleaseRequest) -> Verdict:
     with visit.writes.turn():
         me = visit.me().name
@@ -160,9 +167,7 @@ def release(visit: Visit, request: ReleaseRequest) -> Verdict:
         "left": receipt_parts.reservations(visit, left),
     }
     if len(gone) < len(live):
-        verdict = failure or degraded("not_released", "The server still lists what it released.")
-        verdict.fields |= fields
-        return verdict
+        return still_listed(failure, fields)
     done = [f"released {spoken(released)}"] if released else []
     done += [f"{spoken(ended)} had already ended"] if ended else []
     return ok(
@@ -281,7 +286,7 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
             ledger = fresh_look(visit)
             settle_reservation_writes(visit, ledger, list(visit.call.unresolved.values()))
     if len(writes.gone_from(ledger, live)) < len(live):
-        return failure or degraded("not_released", "The server still lists what it released.")
+        return still_listed(failure, {})
     return ok(
         f"Reservation {request.id} of {request.holder} "
         f"{'was released' if live else 'has already ended: released, expired or swept'}.",
