@@ -13,8 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from agent_mail_adapter.patterns import PatternSet, Tree, normalise
 from agent_mail_adapter.reservations.claims import REASON
-from agent_mail_adapter.storage import database
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state import database
+from agent_mail_adapter.state.home import state_home
 from tests.audit.report.support import EVENING, journaled, lease, report
 from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold, say

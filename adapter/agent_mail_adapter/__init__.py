@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         Waiting,
     )
     from agent_mail_adapter.reservations.holding import Holding
-    from agent_mail_adapter.storage.journal import Exported
+    from agent_mail_adapter.state.journal import Exported
 
 __all__ = [
     "Absence",

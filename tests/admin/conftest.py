@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say

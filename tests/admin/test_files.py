@@ -7,7 +7,7 @@ import pytest
 
 from agent_mail_adapter.admin import swap
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.admin.support import KEY_IN_ROOT, dump, files
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo

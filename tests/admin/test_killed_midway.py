@@ -16,7 +16,7 @@ from agent_mail_adapter.admin import grants
 from agent_mail_adapter.admin import mailbox as stopped_root
 from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.overview import doctor
-from agent_mail_adapter.storage import bindings, unfinished
+from agent_mail_adapter.state import bindings, unfinished
 from tests.admin.support import dump, files
 from tests.admin.test_files import rebound
 from tests.admin.test_repair import bound_to_am

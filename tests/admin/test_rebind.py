@@ -1,6 +1,6 @@
 import shutil
 
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.admin.support import with_operator
 from tests.support.proxy import FaultProxy
 from tests.support.servers import make_repo

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.admin.support import files
 from tests.support.team import ends
 

@@ -13,7 +13,7 @@ from agent_mail_adapter.admin.setup.user_files import UserFile
 from agent_mail_adapter.backends.ownership import Secret, Server
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.clients import installation, protection
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.admin.setup_support import ALL, User
 from tests.support.team import ends
 

@@ -4,7 +4,7 @@ import pytest
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RealServer, git

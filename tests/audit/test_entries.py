@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from agent_mail_adapter.storage import journal
+from agent_mail_adapter.state import journal
 from tests.support.proxy import FaultProxy
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt, say
 

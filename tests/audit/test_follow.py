@@ -12,7 +12,7 @@ import pytest
 
 from agent_mail_adapter import AsyncClient, Client, OutcomeError
 from agent_mail_adapter.audit import feed
-from agent_mail_adapter.storage import database, journal
+from agent_mail_adapter.state import database, journal
 from tests.support.team import AMA, ends, parsed_receipt
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from agent_mail_adapter import Client
 from agent_mail_adapter.admin import prune
-from agent_mail_adapter.storage import database, journal, moved
+from agent_mail_adapter.state import database, journal, moved
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.audit.report.support import drawn
 from tests.audit.test_follow import failure, numbers, sql, write

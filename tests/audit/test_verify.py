@@ -8,7 +8,7 @@ import pytest
 
 from agent_mail_adapter import Client, Receipt
 from agent_mail_adapter.models.schemas import schema_of
-from agent_mail_adapter.storage import database, journal, origin
+from agent_mail_adapter.state import database, journal, origin
 from tests.support.team import ends
 
 

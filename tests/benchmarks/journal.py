@@ -6,7 +6,7 @@ import time
 from contextlib import closing, contextmanager
 from functools import partial
 
-from agent_mail_adapter.storage import database, journal
+from agent_mail_adapter.state import database, journal
 from tests.benchmarks.scenes import Size, header, medians, ms, row, scene
 from tests.support.team import AMA, ends, say
 

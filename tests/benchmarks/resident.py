@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from agent_mail_adapter.storage import setups
+from agent_mail_adapter.state import setups
 from tests.benchmarks import jobs, load
 from tests.benchmarks.installing import installed, program
 from tests.benchmarks.interfaces import Interfaces, command_line

@@ -10,7 +10,7 @@ import pytest
 
 import agent_mail_adapter
 from agent_mail_adapter import AsyncClient, Client, Outcome, OutcomeError
-from agent_mail_adapter.storage import database, journal
+from agent_mail_adapter.state import database, journal
 from agent_mail_adapter.table import OPERATIONS
 from scripts.generate import CHECKOUT, generated
 from tests.support import over_am

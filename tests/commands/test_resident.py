@@ -18,7 +18,7 @@ from agent_mail_adapter.commands import start
 from agent_mail_adapter.commands.resident import begin, end, status
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations.keeper import keep_all
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state.home import state_home
 from tests.commands.test_kills import LETTER, sending
 from tests.hooks.firing import edit, reason_in
 from tests.support import proxy as faults

@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.setups import Setup
 from tests.support.team import AMA, parsed_receipt
 
 _CLIENT = """

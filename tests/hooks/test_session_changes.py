@@ -11,7 +11,7 @@ import pytest
 from agent_mail_adapter.hooks import news
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.session_hook import answer
-from agent_mail_adapter.storage import setups
+from agent_mail_adapter.state import setups
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.hooks.sessions import Session, set_up
 from tests.support import resident

@@ -17,7 +17,7 @@ from agent_mail_adapter.models.receipt import (
     parts_of,
 )
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.storage.journal import digest, redacted
+from agent_mail_adapter.state.journal import digest, redacted
 
 
 def with_subclasses(model):

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from agent_mail_adapter.backends.mcp import ledger
-from agent_mail_adapter.storage import database, journal
+from agent_mail_adapter.state import database, journal
 from tests.support.proxy import FaultProxy, drop_reply
 from tests.support.team import Team, ends, hold, say
 

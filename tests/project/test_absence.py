@@ -4,7 +4,7 @@ import subprocess
 from unittest.mock import patch
 
 from agent_mail_adapter.project import naming, sessions
-from agent_mail_adapter.storage import process_table
+from agent_mail_adapter.state import process_table
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.team import ends, hold, say
 

@@ -12,8 +12,8 @@ from mcp import Client, StdioServerParameters
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.repository import Repository
 from tests.support.team import AMA, parsed_receipt
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from mcp import StdioServerParameters
 
-from agent_mail_adapter.storage import setups
+from agent_mail_adapter.state import setups
 from tests.serve.support import connected
 from tests.support.servers import make_repo
 from tests.support.team import AMA

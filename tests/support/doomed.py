@@ -8,9 +8,9 @@ from agent_mail_adapter import Receipt
 from agent_mail_adapter.backends.mcp.rpc import Rpc
 from agent_mail_adapter.engine import run
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.writes import Writes
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.writes import Writes
 from agent_mail_adapter.table import OPERATIONS
 
 # Not a plain fork: the tests' own process has threads.

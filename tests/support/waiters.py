@@ -5,9 +5,9 @@ from contextlib import ExitStack, suppress
 
 from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.polling import PAUSE, rest
-from agent_mail_adapter.storage import bindings, database
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.places import Places
+from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.places import Places
 from tests.support import doomed
 from tests.support.running import eventually
 from tests.support.team import hold

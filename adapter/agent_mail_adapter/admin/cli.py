@@ -14,7 +14,7 @@ from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show, wants_json
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 
 
 def parser(command: Command) -> Parser:

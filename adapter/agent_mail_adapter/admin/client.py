@@ -9,7 +9,7 @@ from agent_mail_adapter.client.calls import Duration, Path, schema_names
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state.home import state_home
 
 
 class Admin:

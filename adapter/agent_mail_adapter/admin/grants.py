@@ -22,8 +22,8 @@ from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Private, Value
 from agent_mail_adapter.models.request import Flag, Label, Option, Request
-from agent_mail_adapter.storage import journal
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state import journal
+from agent_mail_adapter.state.database import transaction
 
 LIFETIME = 600.0
 TOKEN_PREFIX = "amag_"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import same_folder
 
 
 def admin_memory(call: Call) -> Memory:

@@ -24,7 +24,7 @@ from agent_mail_adapter.project.guard_state import (
     WATCHER,
     sealed,
 )
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 USERS_FOLDER = (
     f'"$(set=$(git config --type=path --get-all {SETTING} | grep -v /{FORWARDING_FOLDER}$ |\n'

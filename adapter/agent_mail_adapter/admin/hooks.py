@@ -20,8 +20,8 @@ from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.project.submodules import checkouts
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
 _TAKEN = (*guard_state.STAGES, guard_state.WATCHER, *guard_state.BACKSTOPS)

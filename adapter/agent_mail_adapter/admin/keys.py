@@ -19,11 +19,11 @@ from agent_mail_adapter.backends.protocol import UNSHOWN
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.models.request import Option, Request, Variable
-from agent_mail_adapter.storage import documents, unfinished
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.operator_keys import FILE, FORMAT, Keys, load
+from agent_mail_adapter.state import documents, unfinished
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.operator_keys import FILE, FORMAT, Keys, load
 
 _IN_ROOT = ".ama-operator-key.json"
 

@@ -20,8 +20,8 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import unfinished
-from agent_mail_adapter.storage.repository import Repository, git, same_folder
+from agent_mail_adapter.state import unfinished
+from agent_mail_adapter.state.repository import Repository, git, same_folder
 
 _ANSWER_SECONDS = 5.0
 PROJECTS = "projects"

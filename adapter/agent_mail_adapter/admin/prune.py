@@ -24,12 +24,12 @@ from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Check, Plain
 from agent_mail_adapter.models.request import Option, Seconds, seconds
-from agent_mail_adapter.storage import journal, moved, origin
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.home import private_file
-from agent_mail_adapter.storage.journal import Chain
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.moved import Part, Stretch
+from agent_mail_adapter.state import journal, moved, origin
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state.journal import Chain
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.moved import Part, Stretch
 
 # Other calls wait while the journal is being changed, so that is done in short steps.
 _ENTRIES_PER_STEP = 2000

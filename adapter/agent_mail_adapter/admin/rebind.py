@@ -16,10 +16,10 @@ from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft, establish
 from agent_mail_adapter.project.guard_state import installed_scripts
-from agent_mail_adapter.storage import bindings, setups, unfinished
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import bindings, setups, unfinished
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 _OF_A_URL = ("url", "token_env", "token_file", "allow_plain_token", "ca_file")
 _OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")

@@ -24,7 +24,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, re
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import AbsolutePath, Option
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.storage.operator_keys import key_variables
+from agent_mail_adapter.state.operator_keys import key_variables
 
 _MODULE = ("-m", "mcp_agent_mail.cli")
 # Without the first, a Python server calls the network as it loads.

@@ -24,7 +24,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import unfinished
+from agent_mail_adapter.state import unfinished
 
 
 class RecoverTerms(StoppedRootTerms):

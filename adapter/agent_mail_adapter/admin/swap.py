@@ -17,8 +17,8 @@ from agent_mail_adapter.admin import contents, history
 from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Code, degraded
-from agent_mail_adapter.storage import documents, unfinished
-from agent_mail_adapter.storage.unfinished import Work
+from agent_mail_adapter.state import documents, unfinished
+from agent_mail_adapter.state.unfinished import Work
 
 
 def remove_tree(folder: Path) -> None:

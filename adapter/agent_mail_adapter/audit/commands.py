@@ -13,8 +13,8 @@ from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check, Plain
 from agent_mail_adapter.models.request import AbsolutePath, Option, Request
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import journal, moved, origin
-from agent_mail_adapter.storage.journal import Chain
+from agent_mail_adapter.state import journal, moved, origin
+from agent_mail_adapter.state.journal import Chain
 
 _UNDETECTABLE = (
     "A rewrite that recomputes every later hash, a cut that also resets the counter, or a replaced "

@@ -31,9 +31,9 @@ from agent_mail_adapter.models.request import (
     seconds,
 )
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import bindings, journal, moved
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import bindings, journal, moved
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.repository import Repository
 
 _PATHS_REMEMBERED = 10_000
 

@@ -19,8 +19,8 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.request import Flag, Option
-from agent_mail_adapter.storage import database, journal, moved, origin
-from agent_mail_adapter.storage.journal import Exported
+from agent_mail_adapter.state import database, journal, moved, origin
+from agent_mail_adapter.state.journal import Exported
 
 PAUSE = 0.2
 _OPERATION = "audit export"

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from agent_mail_adapter.models.receipt import Check
-from agent_mail_adapter.storage.journal import Row
-from agent_mail_adapter.storage.moved import Moved, Reading
+from agent_mail_adapter.state.journal import Row
+from agent_mail_adapter.state.moved import Moved, Reading
 
 _RESTORE = "Put back the file that the prune wrote, from a backup."
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Self
 
 from agent_mail_adapter.backends.protocol import Mark
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 _KIND = "registration_token"
 

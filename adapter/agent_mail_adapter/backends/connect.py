@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from agent_mail_adapter.backends.protocol import Backend
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import same_folder
 
 
 def shares_mailbox(one: Binding, other: Binding) -> bool:

@@ -18,8 +18,8 @@ from agent_mail_adapter.backends import env_files
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
 from agent_mail_adapter.models.receipt import Owner
-from agent_mail_adapter.storage.process_table import UNREADABLE, every_process
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state.process_table import UNREADABLE, every_process
+from agent_mail_adapter.state.repository import same_folder
 
 ACTIVITY_LOCK = ".mailbox.activity.lock"
 OWN_CALL = "AMA_AM_CALL"

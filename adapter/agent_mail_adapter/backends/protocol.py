@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol, Self
 from agent_mail_adapter.backends.capabilities import Capabilities, Need, ToolNeed
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 DEFAULT_IDLE_SECONDS = 1800.0
 UNSHOWN = "unshown:"

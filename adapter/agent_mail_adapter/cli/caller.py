@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
     from agent_mail_adapter.engine.site import Site

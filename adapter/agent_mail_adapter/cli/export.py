@@ -18,7 +18,7 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state.home import state_home
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.table import OPERATIONS
 
 

@@ -29,9 +29,9 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invali
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.reservations.holding import NOTICE_SECONDS, Holding, HoldRequest
-from agent_mail_adapter.storage.home import private_file, state_home
-from agent_mail_adapter.storage.operator_keys import key_variables
-from agent_mail_adapter.storage.process_table import UNREADABLE, descendants
+from agent_mail_adapter.state.home import private_file, state_home
+from agent_mail_adapter.state.operator_keys import key_variables
+from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36

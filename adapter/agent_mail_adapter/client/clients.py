@@ -31,8 +31,8 @@ from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.reservations.holding import Holding
-from agent_mail_adapter.storage.home import state_home
-from agent_mail_adapter.storage.journal import Exported
+from agent_mail_adapter.state.home import state_home
+from agent_mail_adapter.state.journal import Exported
 from agent_mail_adapter.table import OPERATIONS
 
 if TYPE_CHECKING:

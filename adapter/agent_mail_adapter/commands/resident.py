@@ -16,7 +16,7 @@ from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
-from agent_mail_adapter.storage.home import private_file, state_home
+from agent_mail_adapter.state.home import private_file, state_home
 
 _MOST_SPAWNS = 3
 _PAUSE = 0.02

@@ -19,7 +19,7 @@ from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from agent_mail_adapter.commands import start
-from agent_mail_adapter.storage.home import private_file
+from agent_mail_adapter.state.home import private_file
 
 IDLE_SECONDS = 1800.0
 _TAKEN, _OUTDATED = b"t", b"o"
@@ -61,7 +61,7 @@ def _confinement(pid: int) -> list[object]:
 
 
 def _become(caller: int, request: tuple[Any, ...], files: list[int]) -> None:
-    from agent_mail_adapter.storage import process_table
+    from agent_mail_adapter.state import process_table
 
     _, sys.argv, variables, mask, streams = request
     for target, file in enumerate(files[:3]):

@@ -13,7 +13,7 @@ import select
 import sys
 import time
 
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state.home import state_home
 
 SOCKET = "resident.socket"
 LOCK = "resident.lock"

@@ -26,7 +26,7 @@ _NOT_IN_THE_TABLE = (
     "hooks.shell_edits",
     "hooks.supervisor",
     "project.callers",
-    "storage.process_table",
+    "state.process_table",
 )
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
 _STEP_BYTES = 1 << 20

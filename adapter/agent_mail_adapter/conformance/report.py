@@ -19,9 +19,9 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Check, Receipt
 from agent_mail_adapter.products.table import PRODUCTS, SLOTS
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 SCHEMA = "ama.conformance.v1"
 

@@ -19,7 +19,7 @@ from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Opt
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import root_evidence
 from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft
-from agent_mail_adapter.storage import bindings
+from agent_mail_adapter.state import bindings
 
 CHECKS: dict[str, Callable[[Stage], str]] = {
     "one-ledger": guarantees.one_ledger,

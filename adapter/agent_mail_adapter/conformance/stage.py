@@ -11,9 +11,9 @@ from agent_mail_adapter import Client, Outcome, Receipt
 from agent_mail_adapter.backends import base
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Message, Reservation
-from agent_mail_adapter.storage import bindings, database
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import git
 
 PROFILE: dict[str, Any] = {"program": "ama-conformance", "model": "none"}
 RESERVATION_SECONDS = 600

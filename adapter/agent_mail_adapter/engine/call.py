@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing
 
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, Request
-from agent_mail_adapter.storage import database
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state import database
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.writes import Write
 
 Names = Mapping[str, str]
 """What the caller typed for each field, where that is not the schema's name."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.patterns import Files, Kind
 from agent_mail_adapter.patterns.spelling import nfc
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 # Reading this many names costs about as much as starting git.
 _NAMES_WORTH_READING = 2000

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import MAX_PATHS
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.repository import Repository
 
 if TYPE_CHECKING:
     from agent_mail_adapter.patterns import Files, Tree

@@ -13,8 +13,8 @@ from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.storage import database
-from agent_mail_adapter.storage.locks import sleep_through
+from agent_mail_adapter.state import database
+from agent_mail_adapter.state.locks import sleep_through
 
 _MOMENT = 0.1
 _FIRST_PAUSE = 0.25

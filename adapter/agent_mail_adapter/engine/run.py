@@ -24,8 +24,8 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invali
 from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, FieldError, Receipt
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import listed, printable
-from agent_mail_adapter.storage import database, journal, origin
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state import database, journal, origin
+from agent_mail_adapter.state.home import state_home
 
 Home = str | os.PathLike[str] | None
 

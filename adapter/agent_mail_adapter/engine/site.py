@@ -6,10 +6,10 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.paths import Paths
 from agent_mail_adapter.engine.write_log import WriteLog
 from agent_mail_adapter.models.outcome import invalid, refused
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import Repository
 
 
 class Site:

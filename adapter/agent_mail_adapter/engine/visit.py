@@ -9,8 +9,8 @@ from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Proj
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import degraded, refused
-from agent_mail_adapter.storage import unfinished
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state import unfinished
+from agent_mail_adapter.state.writes import Write
 
 _SAME_MOMENT = 0.001
 STAND_IN = "stand-in"

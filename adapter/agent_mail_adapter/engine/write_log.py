@@ -1,4 +1,4 @@
-"""One call's writes: its turn, and each write's way through the states in `storage/writes.py`."""
+"""One call's writes: its turn, and each write's way through the states in `state/writes.py`."""
 
 import sqlite3
 import time
@@ -9,8 +9,8 @@ from agent_mail_adapter.backends.protocol import NotSent, Rejected
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Instant, instant, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded
-from agent_mail_adapter.storage import locks
-from agent_mail_adapter.storage.writes import State, Write, Writes
+from agent_mail_adapter.state import locks
+from agent_mail_adapter.state.writes import State, Write, Writes
 
 # Twice the 60 s that the servers wait for their own archive lock. After this, a write that has not
 # shown is taken as lost, unless it is a send: a second message cannot be taken back.

@@ -15,7 +15,7 @@ from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state.setups import Setup
 
 
 class Firing:

@@ -27,9 +27,9 @@ from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
 from agent_mail_adapter.project.submodules import superprojects
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import check_files
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.home import state_home
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.home import state_home
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 _UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) (\S+) ([0-9a-f]{40,64})")
 _CONFLICTS_SHOWN = 20

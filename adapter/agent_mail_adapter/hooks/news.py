@@ -17,7 +17,7 @@ from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.reservations import claims, handover, loans, losses, notices, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 _TOLD, _REMINDED, _LISTED = "mail told", "reminded", "listed for news"
 _QUIET, _LONGEST_QUIET = "no news", 30.0

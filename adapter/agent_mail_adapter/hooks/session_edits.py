@@ -23,9 +23,9 @@ from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.reservations.check import check_files
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.repository import git
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.repository import git
+from agent_mail_adapter.state.setups import Setup
 
 
 def denial_reason(firing: Firing) -> str | None:

@@ -21,8 +21,8 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS, denial
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.database import transaction
 
 NEWS_SECONDS = 3.0
 _HUNG, _HUNG_SECONDS = "news failed", 30.0

@@ -9,9 +9,9 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import guarded_hooks, is_bypassed, only_warns
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.repository import Repository, git
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.state.setups import Setup
 
 _VALUED = "m F C c t message file reuse-message reedit-message template author date fixup squash"
 

@@ -19,10 +19,10 @@ from agent_mail_adapter.hooks.standard_input import read_event
 from agent_mail_adapter.hooks.visited import Visited
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.clients.records import CLIENTS, DEFAULT_SECONDS, denial, unchecked
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.home import state_home
-from agent_mail_adapter.storage.repository import Repository
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import state_home
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.setups import Setup
 
 _OVERTIME_SECONDS = 0.5
 _JOURNAL_SECONDS = 0.5

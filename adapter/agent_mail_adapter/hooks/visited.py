@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.repository import Repository
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.setups import Setup
 
 _KEPT_SECONDS = 30 * 86_400
 

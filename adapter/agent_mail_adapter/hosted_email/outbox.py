@@ -23,10 +23,10 @@ from agent_mail_adapter.hosted_email.results import (
 )
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.journal import digest
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.other_projects import Party, mcp_backend
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 if TYPE_CHECKING:
     from agent_mail_adapter.backends.mcp.contacts import Link

@@ -17,7 +17,7 @@ from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import other_projects
 from agent_mail_adapter.project.other_projects import Address, Party, parties
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

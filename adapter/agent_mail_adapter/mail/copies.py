@@ -8,7 +8,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import consent, finding, recipients, stand_ins
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.project.other_projects import Party, leads_elsewhere, parties, project_at
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 Copies = dict[str, Mail]
 """By project key, in the order that the server stores them."""

@@ -16,7 +16,7 @@ from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.ledger import Clash, conflict
 from agent_mail_adapter.reservations.listings import listing
-from agent_mail_adapter.storage.writes import State, Write
+from agent_mail_adapter.state.writes import State, Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

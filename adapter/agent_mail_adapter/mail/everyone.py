@@ -8,7 +8,7 @@ from agent_mail_adapter.mail.delivery import unreported
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.project.other_projects import Party, real_sender
-from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.state.journal import digest
 
 MAX_RECIPIENTS = 100
 _KIND = "sent to all"

@@ -9,9 +9,9 @@ from agent_mail_adapter.backends.protocol import Draft, Mail, Rejected, Unsuppor
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.journal import digest
-from agent_mail_adapter.storage.writes import State, Write
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.writes import State, Write
 
 _CLOCK_SLACK = 5.0
 _LONGEST_OUTBOX = 1000

@@ -35,7 +35,7 @@ from agent_mail_adapter.models.request import (
     lowered,
 )
 from agent_mail_adapter.project.other_projects import Address
-from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.state.journal import digest
 
 MAX_SUBJECT = 200
 

@@ -11,7 +11,7 @@ from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail import copies
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import Id, Label, Option, Request
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 
 class AbandonRequest(Request):

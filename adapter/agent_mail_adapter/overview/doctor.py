@@ -29,8 +29,8 @@ from agent_mail_adapter.project.clients.protection import Off, Protection
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.storage import bindings, database, setups, unfinished
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import bindings, database, setups, unfinished
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 _USUAL_PATHS = ("/mcp/", "/api/")
 _PATH_FAULTS = ("wrong_endpoint", "redirected", "bad_reply")

@@ -28,7 +28,7 @@ from agent_mail_adapter.reservations.writes import (
     open_reservation_writes,
     settle_reservation_writes,
 )
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -18,7 +18,7 @@ from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.table import SLOTS
 from agent_mail_adapter.products.tools import SlotReservation
 from agent_mail_adapter.project.other_projects import mcp_backend
-from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.state.journal import digest
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -22,12 +22,12 @@ from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Reques
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import clones, root_evidence
 from agent_mail_adapter.project.other_ledgers import spellings
-from agent_mail_adapter.storage import bindings, journal, ledger_notes, unfinished
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 # Options that a second `bind` may leave out, but not change.
 _FROZEN = (

@@ -4,7 +4,7 @@ import os
 import re
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 
 def _lines(checkout: str, deadline: Deadline, *arguments: str) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.storage.repository import Repository, git, same_folder
+from agent_mail_adapter.state.repository import Repository, git, same_folder
 
 _NAMES = ("--name-only", "--no-renames", "--no-relative", "--ignore-submodules=none", "-z")
 # With -c a merge lists only what differs from every parent: what the merger wrote.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project.submodules import GIT_SECONDS, checkouts
-from agent_mail_adapter.storage.repository import Repository, git, same_folder
+from agent_mail_adapter.state.repository import Repository, git, same_folder
 
 MARK = "# Installed by `ama-admin guard-install`; remove it with `ama-admin guard-uninstall`."
 _END = "# Lines of your own may follow. Checksum of those above: "

@@ -30,7 +30,7 @@ from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import absence, naming
 from agent_mail_adapter.project.naming import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 
 def _not_the_mark(task: str) -> str:

@@ -8,7 +8,7 @@ import time
 
 from agent_mail_adapter.backends.protocol import Draft, NotSent, Profile, Rejected
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state.repository import same_folder
 
 SETTING = "AGENT_NAME_ENFORCEMENT_MODE"
 ALWAYS_AUTO = f"{SETTING}=always_auto"

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Backend, Reservation, slug_of
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.storage import ledger_notes
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import ledger_notes
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 
 class Spelling(NamedTuple):

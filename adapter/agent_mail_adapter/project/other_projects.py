@@ -13,8 +13,8 @@ from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import NAME_PATTERN, one_line
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 if TYPE_CHECKING:
     from agent_mail_adapter.backends.mcp.backend import McpBackend

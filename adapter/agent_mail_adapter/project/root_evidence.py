@@ -12,10 +12,10 @@ from agent_mail_adapter.backends.protocol import Project, slug_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.repository import same_folder
 
 
 class Listener(NamedTuple):

@@ -16,7 +16,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.models.request import DAY
 from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 _SESSION, _BY_PROCESS, _BY_NAME = "session", "session of process", "session of agent"
 _BY_TOOL_USE = "session of tool use"
@@ -81,7 +81,7 @@ def change(site: Site, key: str, **changes: object) -> Session:
 
 
 def is_running(session: Session) -> bool:
-    from agent_mail_adapter.storage import process_table
+    from agent_mail_adapter.state import process_table
 
     return session.process is not None and not process_table.has_ended(session.process)
 
@@ -102,7 +102,7 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
     known = load(site, key)
     if known and known.process and not start:
         return known
-    from agent_mail_adapter.storage import process_table
+    from agent_mail_adapter.state import process_table
 
     process = process_table.client_above()
     with transaction(site.call.database()):
@@ -187,7 +187,7 @@ def of_tool_call(site: Site, meta: Mapping[str, object], argument: object) -> Se
 
 
 def _nearest(site: Site) -> Session | None:
-    from agent_mail_adapter.storage import process_table
+    from agent_mail_adapter.state import process_table
 
     for process, command in process_table.ancestors():
         if session := load(site, site.memory.get(_BY_PROCESS, process)):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 GIT_SECONDS = 10.0
 

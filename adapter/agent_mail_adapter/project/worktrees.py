@@ -7,8 +7,8 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import DAY
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository
 
 _KIND = "worktree"
 

@@ -18,7 +18,7 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import loans, promises
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 REASON = "Claimed on edit"
 _BORROWER = "claim-"

@@ -12,8 +12,8 @@ from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_promises
-from agent_mail_adapter.storage import bindings
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository
 
 _ROUNDS_PER_IDLE_LIMIT = 6
 

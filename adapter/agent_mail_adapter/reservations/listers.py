@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.storage import locks
+from agent_mail_adapter.state import locks
 
 _LONGEST_PATIENCE = 5.0
 _SHARE_OF_THE_TIME = 1 / 3

@@ -15,7 +15,7 @@ from agent_mail_adapter.reservations.idle_sweep import active_until, idle_second
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listers import turn_to_list
 from agent_mail_adapter.reservations.promises import Promise
-from agent_mail_adapter.storage.places import Places
+from agent_mail_adapter.state.places import Places
 
 _EXPIRY_MARGIN = 3.0
 

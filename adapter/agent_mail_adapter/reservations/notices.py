@@ -9,8 +9,8 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import losses, promises
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.places import Place, Places
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.places import Place, Places
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

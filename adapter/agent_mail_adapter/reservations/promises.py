@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 
 class Promise(NamedTuple):

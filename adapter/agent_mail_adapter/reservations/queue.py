@@ -20,7 +20,7 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.standing import Standing, standing_of
-from agent_mail_adapter.storage.places import Place, Places
+from agent_mail_adapter.state.places import Place, Places
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

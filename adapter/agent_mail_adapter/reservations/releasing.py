@@ -10,7 +10,7 @@ from agent_mail_adapter.reservations import promises, writes
 from agent_mail_adapter.reservations.idle_sweep import swept_if_idle
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import recall
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 
 def look_before_releasing(

@@ -39,7 +39,7 @@ from agent_mail_adapter.reservations.queue import Queue, refusal
 from agent_mail_adapter.reservations.standing import Standing, standing_of
 from agent_mail_adapter.reservations.waiting import Waiter, in_turn
 from agent_mail_adapter.reservations.writes import report_renewals
-from agent_mail_adapter.storage.places import Place
+from agent_mail_adapter.state.places import Place
 
 _TTL_TOLERANCE = 60
 _EXTENSION_STEP = 30

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.storage.places import Place
+from agent_mail_adapter.state.places import Place
 
 SAVED_FOR: ContextVar[float] = ContextVar("saved_for", default=0)
 """For how many seconds a wait that runs out keeps its place."""

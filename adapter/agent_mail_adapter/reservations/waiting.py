@@ -16,9 +16,9 @@ from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.reservations import claims, saved_places
 from agent_mail_adapter.reservations.queue import Position
 from agent_mail_adapter.reservations.table import ROWS
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.locks import sleep_through
-from agent_mail_adapter.storage.places import Place, Places
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.locks import sleep_through
+from agent_mail_adapter.state.places import Place, Places
 
 _Request = TypeVar("_Request", bound=Request)
 

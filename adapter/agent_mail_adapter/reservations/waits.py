@@ -20,7 +20,7 @@ from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.queue import Queue, refusal
 from agent_mail_adapter.reservations.waiting import Waiter
-from agent_mail_adapter.storage.places import Place
+from agent_mail_adapter.state.places import Place
 
 _REFRESHES_PER_IDLE_LIMIT = 6
 

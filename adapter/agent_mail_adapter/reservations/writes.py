@@ -11,7 +11,7 @@ from agent_mail_adapter.reservations import handover, promises
 from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, swept_if_idle
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
-from agent_mail_adapter.storage.writes import Write
+from agent_mail_adapter.state.writes import Write
 
 RESERVATION_WRITES = ("reserve", "renew", "release", "force-release")
 

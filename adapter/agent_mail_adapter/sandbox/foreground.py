@@ -19,7 +19,7 @@ from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.sandbox.environment import SandboxError
 from agent_mail_adapter.sandbox.server import Sandbox
-from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.state.repository import git
 
 
 class Scene(NamedTuple):

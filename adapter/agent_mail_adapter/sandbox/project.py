@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent_mail_adapter.client.clients import Client
 from agent_mail_adapter.sandbox.server import Sandbox
-from agent_mail_adapter.storage.repository import git
+from agent_mail_adapter.state.repository import git
 
 
 class BoundProject:

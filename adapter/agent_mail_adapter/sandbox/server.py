@@ -24,7 +24,7 @@ from agent_mail_adapter.sandbox.environment import (
     no_progress,
 )
 from agent_mail_adapter.sandbox.kept import kept_port
-from agent_mail_adapter.storage.process_table import UNREADABLE, descendants
+from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
 HOST = "127.0.0.1"
 START_SECONDS = 180

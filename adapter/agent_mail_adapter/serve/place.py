@@ -2,8 +2,8 @@
 
 import os
 
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.home import state_home
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import state_home
 
 
 def set_up_worktree(folder: str | None = None) -> str | None:

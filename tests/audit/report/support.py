@@ -11,7 +11,7 @@ from unittest import mock
 from agent_mail_adapter.cli.report import ROW
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.storage import database, journal
+from agent_mail_adapter.state import database, journal
 from tests.support.team import ends
 
 EVENING = time.time() - 12 * 3600

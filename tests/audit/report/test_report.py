@@ -10,8 +10,8 @@ from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.audit.report.timeline import ADMIN_OPERATIONS, subjects
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.storage import database
-from agent_mail_adapter.storage.writes import Writes
+from agent_mail_adapter.state import database
+from agent_mail_adapter.state.writes import Writes
 from tests.audit.report.support import EVENING, data_in, drawn, journaled, lease, report
 from tests.support.team import ama, ends, hold, say
 

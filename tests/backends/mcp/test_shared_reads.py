@@ -8,7 +8,7 @@ import pytest
 
 from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.models.clock import Deadline, happened_since, instant
-from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.state.locks import turn
 from tests.support.faults import RELEASE, RESERVE, until
 from tests.support.proxy import after, relay, status
 from tests.support.servers import ToolError

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agent_mail_adapter.project.guard_state import guard_check
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.servers import git
 from tests.support.team import ends, hold

@@ -5,7 +5,7 @@ import pytest
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.git_changes import Changes
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 from tests.hooks.guard.support import passes, script, stopped
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy

@@ -7,7 +7,7 @@ import pytest
 
 from agent_mail_adapter.admin import hook_scripts
 from agent_mail_adapter.project.guard_state import guard_check
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import files
 from tests.hooks.guard.support import passes, script, stopped
 from tests.support.servers import git, make_repo

@@ -18,7 +18,7 @@ from agent_mail_adapter.project.clients.client_parts import Kind, Part
 from agent_mail_adapter.project.clients.installation import Mark
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.clients.settings_files import BOM, Syntax, Unusable, at
-from agent_mail_adapter.storage.journal import digest
+from agent_mail_adapter.state.journal import digest
 
 _NO_FILE = "no file"
 _APPROVALS = ("trust", "default_tools_approval_mode")

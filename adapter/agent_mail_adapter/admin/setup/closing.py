@@ -15,7 +15,7 @@ from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.project.clients.protection import Off, Protection
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
 _GUARD_LIMITS = (

@@ -35,10 +35,10 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.project.bind import BindRequest, bind
 from agent_mail_adapter.project.clients import client_parts
 from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.storage import bindings, setups
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.repository import same_folder
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import bindings, setups
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.setups import Setup
 
 _OF_BIND = BindRequest.model_fields.keys() - Request.model_fields.keys()
 

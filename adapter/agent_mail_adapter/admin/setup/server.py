@@ -12,9 +12,9 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.root_evidence import has_archive
-from agent_mail_adapter.storage import journal
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.repository import same_folder
+from agent_mail_adapter.state import journal
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.repository import same_folder
 
 _OF_A_SERVER = ("storage_root", "url", "am", "allow_plain_token", "ca_file", "idle_seconds")
 _OF_A_TOKEN = ("token_env", "token_file")

@@ -18,10 +18,10 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.guard_state import installed_scripts
-from agent_mail_adapter.storage import setups
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.repository import same_folder
-from agent_mail_adapter.storage.setups import Setup
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.setups import Setup
 
 
 class UndoTerms(ClientTerms, UnbindTerms):

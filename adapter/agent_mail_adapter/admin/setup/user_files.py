@@ -9,7 +9,7 @@ from pathlib import Path
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.clients import settings_files
 from agent_mail_adapter.project.clients.settings_files import Unusable
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 
 class Overtaken(Exception):

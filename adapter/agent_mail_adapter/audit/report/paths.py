@@ -16,7 +16,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.patterns.compiled import CompiledSet, has_file_name
 from agent_mail_adapter.patterns.spelling import nfc
-from agent_mail_adapter.storage.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, git
 
 
 def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str, Any]:

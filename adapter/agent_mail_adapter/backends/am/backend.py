@@ -13,8 +13,8 @@ from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 _COMMANDS = {
     Need.LEDGER: "register",

@@ -20,8 +20,8 @@ from agent_mail_adapter.backends.protocol import (
 from agent_mail_adapter.backends.shapes import as_flag, as_objections, as_rows, as_text, understood
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 _LISTING_TRIES = 3
 

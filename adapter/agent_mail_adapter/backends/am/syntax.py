@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.am.process import Runner, cannot_run, not_sent
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 _KIND = "am_syntax"
 _CAPABILITIES = "am.capabilities.v1"

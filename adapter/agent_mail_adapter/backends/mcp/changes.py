@@ -23,7 +23,7 @@ from agent_mail_adapter.backends.protocol import (
     Unsupported,
 )
 from agent_mail_adapter.models.clock import Instant, happened_since, instant
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 TOOL_NAMES = {
     "reserve": "file_reservation_paths",

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 _KIND = "folder_globs"
 # Brackets in a folder's name would no longer be read as a class too.

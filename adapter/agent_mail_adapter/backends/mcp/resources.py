@@ -14,7 +14,7 @@ from agent_mail_adapter.backends.capabilities import QueryForm
 from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError
 from agent_mail_adapter.backends.mcp.tools import Tools
 from agent_mail_adapter.backends.protocol import Unknown, lacks, slug_of
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 SCHEME = "resource://"
 PROBE = "ama-probe-0f5c"

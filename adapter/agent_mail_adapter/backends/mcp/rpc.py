@@ -17,7 +17,7 @@ from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.memory import Memory
 
 _URI = re.compile(r"resource://\S*")
 _NO_SUCH_THING = re.compile(

@@ -19,8 +19,8 @@ from agent_mail_adapter.backends.shapes import ZONE_STEP, as_epoch, understood
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage.bindings import Binding
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.memory import Memory
 
 INBOXES = "every inbox"
 """The one source that is neither a tool nor a resource. It needs `Need.INBOX` and the root."""

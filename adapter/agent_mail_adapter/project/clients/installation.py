@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.project.clients.client_parts import Kind
 from agent_mail_adapter.project.clients.settings_files import Syntax
-from agent_mail_adapter.storage import documents
+from agent_mail_adapter.state import documents
 
 FORMAT = 1
 FILE = "installation.json"

@@ -23,7 +23,7 @@ from agent_mail_adapter.project.clients.client_parts import HOOK_SECONDS, Part, 
 from agent_mail_adapter.project.clients.hook_commands import shell_line, shell_of
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.clients.settings_files import Unusable, at
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 AGAIN = "Run `ama-admin setup` again."
 _APPROVE = "Start Codex in this repository, trust the project, and approve the hooks in /hooks."

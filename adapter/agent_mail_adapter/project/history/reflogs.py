@@ -8,7 +8,7 @@ import os
 import re
 from typing import NamedTuple
 
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state.repository import Repository
 
 # Not compiled here, as most calls read no entry.
 _WRITTEN = r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):"

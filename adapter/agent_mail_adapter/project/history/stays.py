@@ -9,7 +9,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.request import DAY
 from agent_mail_adapter.project.history import reflogs
 from agent_mail_adapter.project.history.reflogs import Worktree
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 _KIND = "stay"
 KEPT_SECONDS = 14 * DAY

@@ -180,7 +180,7 @@ def test_leases_are_timed_by_the_servers_clock(shared_servers, kind, tmp_path, m
 
 
 def test_a_locked_journal_waits_no_longer_than_the_call(faulty, monkeypatch):
-    monkeypatch.setattr("agent_mail_adapter.storage.database._BUSY_SECONDS", 3600)
+    monkeypatch.setattr("agent_mail_adapter.state.database._BUSY_SECONDS", 3600)
     with closing(sqlite3.connect(faulty.home / "journal.sqlite3")) as holder:
         holder.execute("BEGIN IMMEDIATE")
         receipt = say(faulty.client("BlueLake", timeout=SHORT), "GreenCastle", thread="locked")

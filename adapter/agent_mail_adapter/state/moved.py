@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.models.outcome import Verdict, degraded
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage import journal
-from agent_mail_adapter.storage.database import transaction
-from agent_mail_adapter.storage.journal import Chain, Row
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state import journal
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.journal import Chain, Row
+from agent_mail_adapter.state.memory import Memory
 
 KIND = "prune"
 

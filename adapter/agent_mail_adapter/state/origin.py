@@ -5,8 +5,8 @@ import sqlite3
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
-from agent_mail_adapter.storage import bindings, database, documents, journal, moved
-from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.state import bindings, database, documents, journal, moved
+from agent_mail_adapter.state.locks import turn
 
 FORMAT = 1
 FILE = "journal-origin.json"

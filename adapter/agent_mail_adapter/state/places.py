@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from agent_mail_adapter.storage import locks
-from agent_mail_adapter.storage.home import private_file
-from agent_mail_adapter.storage.memory import Memory
+from agent_mail_adapter.state import locks
+from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state.memory import Memory
 
 _KIND = _FOLDER = "waiting"
 _BELL = ".bell"

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 
 class Memory:

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.storage import locks
-from agent_mail_adapter.storage.locks import turn
+from agent_mail_adapter.state import locks
+from agent_mail_adapter.state.locks import turn
 from tests.support.doomed import start, take_turn
 from tests.support.faults import RELEASE, RESERVE, SEND, together, until
 from tests.support.proxy import FaultProxy

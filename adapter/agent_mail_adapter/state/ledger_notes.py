@@ -7,8 +7,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.storage import documents
-from agent_mail_adapter.storage.repository import Repository
+from agent_mail_adapter.state import documents
+from agent_mail_adapter.state.repository import Repository
 
 FORMAT = 1
 FILE = "ama-ledgers.json"

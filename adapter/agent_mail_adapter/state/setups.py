@@ -8,8 +8,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.storage import documents
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import documents
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 FORMAT = 1
 FILE = "setups.json"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.storage.home import private_file
+from agent_mail_adapter.state.home import private_file
 
 FORMAT = 1
 FILE = "journal.sqlite3"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.storage.home import private_file
+from agent_mail_adapter.state.home import private_file
 
 DRAFT = ".new"
 _T = TypeVar("_T")

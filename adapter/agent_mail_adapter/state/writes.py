@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.receipt import UnresolvedWrite, Value
-from agent_mail_adapter.storage import journal
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state import journal
+from agent_mail_adapter.state.database import transaction
 
 State = Literal["unknown", "landed", "done", "failed", "abandoned"]
 

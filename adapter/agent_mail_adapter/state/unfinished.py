@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.storage import documents
+from agent_mail_adapter.state import documents
 
 FORMAT = 1
 FILE = ".ama-unfinished.json"

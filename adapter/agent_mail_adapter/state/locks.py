@@ -18,7 +18,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.storage.home import private_file
+from agent_mail_adapter.state.home import private_file
 
 _LOCK = "lock"
 _TICKET = ".ticket"

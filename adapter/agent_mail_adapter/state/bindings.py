@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.receipt import BindingInfo, Owner
-from agent_mail_adapter.storage import documents
-from agent_mail_adapter.storage.locks import turn
-from agent_mail_adapter.storage.repository import Repository, same_folder
+from agent_mail_adapter.state import documents
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.repository import Repository, same_folder
 
 FORMAT = 1
 FILE = "bindings.json"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent_mail_adapter.storage import documents
+from agent_mail_adapter.state import documents
 
 FORMAT = 1
 FILE = "operator-keys.json"

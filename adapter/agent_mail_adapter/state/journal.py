@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.receipt import PRIVATE, Receipt, Value, rewritten
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.storage.database import transaction
+from agent_mail_adapter.state.database import transaction
 
 _BATCH_BYTES = 1 << 18
 # Telling a moved entry from an edited one tries it in every other broken place.
