@@ -79,11 +79,11 @@ def test_damage_shows_in_either_part_and_is_never_moved(team, tmp_path):
         assert list(failures(blue.audit_verify(files=[changed]))) == ["file"]
 
     with closing(database.connect(blue.home)) as connection:
-        record, row = moved.load(connection), next(journal.rows(connection))
+        row = next(journal.rows(connection))
         connection.execute("DELETE FROM entries WHERE seq = ?", (row.seq,))
-        stretch = record.parts[0].stretch._replace(last=row.seq, head=row.hash)
-        for told in (record, record._replace(parts=[(stretch, str(file))]), None):
-            moved.memory(connection).set("moved", told)
+        moved_too = f"UPDATE prunes SET last = {row.seq}, head = '{row.hash}'"
+        for cover_up in ("SELECT 1", moved_too, "DELETE FROM prunes"):
+            connection.execute(cover_up)
             assert list(failures(blue.audit_verify())) == ["missing"]
             preview = team.admin.preview("prune", before="0s", to=tmp_path / "more.jsonl")
             ends(preview, "degraded", "journal_damaged")

@@ -75,7 +75,7 @@ def test_the_mark_counts_towards_the_body_limit(one_team):
 
 
 def journal(team, statement):
-    [path] = team.home.glob("*.sqlite3")
+    path = team.home / "journal.sqlite3"
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute(statement)
 
@@ -90,7 +90,7 @@ def test_a_key_that_was_sent_without_a_mark_is_not_sent_again(one_team):
         "state = 'abandoned', message = NULL",
         "mailbox = 'before a restore'",
     ):
-        journal(team, "DELETE FROM memory WHERE mailbox = 'sent messages'")
+        journal(team, "DELETE FROM sent_messages")
         journal(team, f"UPDATE writes SET detail = json_remove(detail, '$.key_mark'), {change}")
         assert ends(say(blue, "GreenCastle", key="k"), code="already_sent").message == sent
     assert len(team.messages()) == 1

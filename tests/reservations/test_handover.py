@@ -78,8 +78,7 @@ class Office:
             if ids := [r.id for r in client.reservations().reservations if r.agent == client.agent]:
                 ends(client.release(ids))
         with self.main.visit() as visit:
-            visit.memory.update("stay", dict.fromkeys(visit.memory.names("stay")))
-            visit.memory.set("told behind", None)
+            visit.call.database().executescript("DELETE FROM stays; DELETE FROM told")
         shutil.rmtree(self.team.repo / ".git" / "worktrees", ignore_errors=True)
         self.main.git("reset", "--hard", self.start)
         if others := set(self.main.git("branch", "--format=%(refname:short)").split()) - {"main"}:
@@ -429,7 +428,7 @@ def test_the_record_is_bounded(office, blue, monkeypatch):
         assert [len(stay.patterns) for stay in stays.load(visit)] == [5]
         monkeypatch.setattr(stays, "KEPT_SECONDS", 0)
         handover.note(visit, ["last"])
-        assert len(visit.memory.names("stay")) == 1
+        assert visit.call.database().execute("SELECT count(*) FROM stays").fetchone() == (1,)
 
 
 def test_behind_is_found_at_the_grant_and_outside_the_turn(office, blue, green, monkeypatch):

@@ -69,6 +69,6 @@ def seen(team, key, parent=None, tool_use=None, **known):
     """As a hook of a client that is no ancestor of the server leaves it."""
     with sessions.site_at(team.key, set_up(team)) as site:
         session = sessions.Session(key, parent, "1 1.0 elsewhere", "none", 0, **known)
-        site.memory.set("session", session, key)
+        sessions.store(site, session)
         if tool_use:
             sessions.note_tool_use(site, session, tool_use)

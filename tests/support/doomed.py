@@ -8,8 +8,9 @@ from agent_mail_adapter import Receipt
 from agent_mail_adapter.backends.mcp.rpc import Rpc
 from agent_mail_adapter.engine import run
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.state.cache import Cache
 from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import Rows
 from agent_mail_adapter.state.writes import Writes
 from agent_mail_adapter.table import OPERATIONS
 
@@ -23,7 +24,8 @@ Receipt.model_rebuild()
 STEPS = [
     (Writes, "begin"),
     (Writes, "move"),
-    (Memory, "update"),
+    (Rows, "put_all"),
+    (Cache, "set"),
     (Rpc, "call"),
     (run, "_journaled"),
 ]

@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.polling import PAUSE, rest
-from agent_mail_adapter.state import bindings, database
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.places import Places
 from tests.support import doomed
 from tests.support.running import eventually
@@ -18,11 +18,9 @@ HOUR = 3600
 def places(team):
     """Without a request to the server."""
     binding = bindings.load(str(team.home))[0]
-    connection = database.connect(str(team.home))
-    try:
-        return Places(Memory(connection, binding.mailbox), str(team.home)).present()
-    finally:
-        connection.close()
+    call = Call("test", str(team.home))
+    with call.cleanup:
+        return Places(call.state(binding.mailbox)).present()
 
 
 def waiting(team):

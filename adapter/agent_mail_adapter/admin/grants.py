@@ -13,7 +13,6 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.admin import keys, terminal
-from agent_mail_adapter.admin.history import admin_memory
 from agent_mail_adapter.admin.mailbox import alone_on, require_stopped
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.engine.call import Call
@@ -24,6 +23,7 @@ from agent_mail_adapter.models.receipt import Private, Value
 from agent_mail_adapter.models.request import Flag, Label, Option, Request
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import HOST, Table
 
 LIFETIME = 600.0
 TOKEN_PREFIX = "amag_"
@@ -49,6 +49,8 @@ class Granted(Value):
 
 
 class Grant(NamedTuple):
+    digest: str
+    """Of its token."""
     operation: str
     options: str
     target: str
@@ -57,6 +59,9 @@ class Grant(NamedTuple):
     how: str
     made: float
     used: bool = False
+
+
+_GRANTS = Table("grants", Grant)
 
 
 def _options(request: Terms) -> str:
@@ -88,8 +93,8 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
         )
     how = "with the operator key" if has_key else "at a terminal"
     token, now = TOKEN_PREFIX + secrets.token_hex(20), time.time()
-    grant = Grant(operation, _options(request), _target(site), plan.subject, request.by, how, now)
-    admin_memory(call).set("grant", grant, journal.digest(token))
+    covered = (operation, _options(request), _target(site), plan.subject)
+    call.state(HOST)[_GRANTS].put(Grant(journal.digest(token), *covered, request.by, how, now))
     return ok(
         f"{request.by} granted one {operation} with these options {how}, until "
         f"{spoken_time(now + LIFETIME)}.",
@@ -109,10 +114,9 @@ def _mismatch(what: str) -> Verdict:
 def _valid(call: Call, request: Any) -> Grant:
     if not request.grant:
         raise refused("no_grant", f"{call.operation} needs a grant; {_ASK}.")
-    stored = admin_memory(call).get("grant", journal.digest(request.grant))
-    if not stored:
+    grant = call.state(HOST)[_GRANTS].get(digest=journal.digest(request.grant))
+    if not grant:
         raise refused("unknown_grant", f"No such grant was made in this state folder; {_ASK}.")
-    grant = Grant(*stored)
     if grant.used:
         raise refused("grant_used", f"The grant has been used; {_ASK}.")
     if not -_CLOCK_SLACK <= time.time() - grant.made < LIFETIME:
@@ -128,9 +132,7 @@ def _spend(site: Site, request: Any, plan: Plan) -> None:
     """One transaction, so that of two uses at once only one passes."""
     with transaction(site.call.database(), durable=True):
         grant = _valid(site.call, request)
-        admin_memory(site.call).set(
-            "grant", grant._replace(used=True), journal.digest(request.grant)
-        )
+        site.state.of(HOST)[_GRANTS].put(grant._replace(used=True))
         journal.append(
             site.call.database(),
             "intent",

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.project import naming
+from agent_mail_adapter.state import bindings, cleanup
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.tables import HOST, Table
 
 
-def admin_memory(call: Call) -> Memory:
-    return Memory(call.database(), "admin")
+class _UsedRoot(NamedTuple):
+    root: str
+
+
+_USED_ROOTS = Table("used_roots", _UsedRoot)
 
 
 def on_root(bound: Sequence[Binding], root: str) -> list[Binding]:
@@ -21,16 +24,15 @@ def on_root(bound: Sequence[Binding], root: str) -> list[Binding]:
 
 
 def has_had_agents(site: Site, root: str) -> bool:
-    memories = (Memory(site.call.database(), b.mailbox) for b in on_root(site.bindings, root))
-    return bool(admin_memory(site.call).get("had_agents", root)) or any(
-        memory.all("registered") for memory in memories
-    )
+    states = (site.state.of(binding.mailbox) for binding in on_root(site.bindings, root))
+    is_noted = site.state.of(HOST)[_USED_ROOTS].get(root=root) is not None
+    return is_noted or any(map(naming.has_registered_any, states))
 
 
 def keep_had_agents(site: Site, root: str) -> None:
     """A new or dropped binding must not make a root look as if it were still being set up."""
     if has_had_agents(site, site.binding.storage_root):
-        admin_memory(site.call).set("had_agents", True, root)
+        site.state.of(HOST)[_USED_ROOTS].put(_UsedRoot(root))
 
 
 def new_mailbox() -> str:
@@ -38,11 +40,7 @@ def new_mailbox() -> str:
 
 
 def retire(site: Site, mailbox: str) -> None:
-    """Put a mailbox's ids and send keys out of reach, as a later `bind` may derive its name."""
-    with transaction(site.call.database(), durable=True):
-        for table in ("writes", "memory"):
-            rename = f"UPDATE {table} SET mailbox = ? WHERE mailbox = ?"
-            site.call.database().execute(rename, (f"{mailbox} until {site.call.id}", mailbox))
+    cleanup.forget_mailbox(site.call.database(), site.call.cache, mailbox, site.call.id)
 
 
 def begin_anew(site: Site) -> None:

@@ -22,7 +22,6 @@ from agent_mail_adapter.models.request import Option, Request, Variable
 from agent_mail_adapter.state import documents, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.operator_keys import FILE, FORMAT, Keys, load
 
 _IN_ROOT = ".ama-operator-key.json"
@@ -35,8 +34,8 @@ def _database_has_agents(database: Path) -> bool:
 
 
 def _server_has_agents(site: Site, binding: Binding) -> bool:
-    memory = Memory(site.call.database(), binding.mailbox)
-    with closing(open_backend(binding, site.call.deadline, memory, site.bindings)) as backend:
+    state = site.state.of(binding.mailbox)
+    with closing(open_backend(binding, site.call.deadline, state, site.bindings)) as backend:
         keys = {binding.project_key, *(project.key for project in backend.projects())}
         return any(project and project.agents for project in map(backend.project, keys))
 

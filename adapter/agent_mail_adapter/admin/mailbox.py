@@ -66,7 +66,7 @@ def _answers(site: Site) -> bool:
     # Without the token, which the operator may not have: a refusal is an answer too.
     binding = site.binding._replace(token_env=None, token_file=None)
     try:
-        with closing(open_backend(binding, deadline, site.memory, site.bindings)) as backend:
+        with closing(open_backend(binding, deadline, site.state, site.bindings)) as backend:
             backend.projects()
     except Verdict as verdict:
         return verdict.outcome is not Outcome.UNAVAILABLE

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -30,12 +30,22 @@ from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.journal import Chain
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.moved import Part, Stretch
+from agent_mail_adapter.state.tables import HOST, Table
 
 # Other calls wait while the journal is being changed, so that is done in short steps.
 _ENTRIES_PER_STEP = 2000
 _PAGES_PER_STEP = 1000
 _PAUSE = 0.03
 _INCREMENTAL = 2
+
+
+class _Draft(NamedTuple):
+    """A file that a prune has begun to write."""
+
+    file: str
+
+
+_DRAFTS = Table("prune_drafts", _Draft)
 
 
 def _in_one_spelling(value: Any) -> str:
@@ -74,7 +84,7 @@ def plan_prune(site: Site, terms: PruneTerms) -> Plan:
 
     def run() -> Verdict:
         with turn(call.home, moved.KIND, call.deadline):
-            _remove_draft(call.database())
+            _remove_draft(call)
             is_current = planned and planned.first == moved.load(call.database()).last + 1
             stretch = planned if is_current else _older(call, before, end)
             if stretch:
@@ -129,7 +139,7 @@ def _move(call: Call, part: Part) -> None:
     connection, folder = call.database(), os.path.dirname(part.file)
     name = f".ama-prune-{call.id}"
     draft = part._replace(file=os.path.join(folder, name))
-    moved.memory(connection).set("draft", draft.file)
+    call.state(HOST)[_DRAFTS].put(_Draft(draft.file))
     try:
         private_file(folder, name)
         _write(call, draft)
@@ -143,7 +153,7 @@ def _move(call: Call, part: Part) -> None:
         summary = f"Nothing was moved, as {part.file} could not be written: {error.strerror}."
         raise degraded("output_failed", summary) from None
     finally:
-        _remove_draft(connection)
+        _remove_draft(call)
     moved.record(connection, part, origin.first_hash(connection), call.id)
 
 
@@ -157,12 +167,13 @@ def _write(call: Call, part: Part) -> None:
     contents.sync(Path(part.file))
 
 
-def _remove_draft(connection: sqlite3.Connection) -> None:
-    """This prune's, or the one that a killed prune left."""
-    if draft := moved.memory(connection).get("draft"):
+def _remove_draft(call: Call) -> None:
+    """Remove this prune's draft, or the one that a killed prune left."""
+    drafts = call.state(HOST)[_DRAFTS]
+    if draft := drafts.get():
         with suppress(OSError):
-            os.unlink(draft)
-        moved.memory(connection).set("draft", None)
+            os.unlink(draft.file)
+        drafts.delete()
 
 
 def _give_space_back(call: Call) -> None:

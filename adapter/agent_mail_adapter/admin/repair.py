@@ -24,6 +24,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, re
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import AbsolutePath, Option
 from agent_mail_adapter.models.wording import counted, listed, printable
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.operator_keys import key_variables
 
 _MODULE = ("-m", "mcp_agent_mail.cli")
@@ -37,6 +38,15 @@ _FAULTS = {
     "AND typeof(expires_ts) = 'text' AND julianday(expires_ts) < julianday('now', '-1 minute')",
     "orphaned recipient": "message_recipients WHERE agent_id NOT IN (SELECT id FROM agents)",
 }
+
+
+class _Help(NamedTuple):
+    asked: list[str]
+    at: float
+    flags: list[str]
+
+
+_HELP = Cached("doctor help", _Help)
 
 
 class Doctor:
@@ -53,18 +63,18 @@ class Doctor:
     def flags(self, command: str) -> set[str] | None:
         """Those of `doctor COMMAND`, if there is such a command."""
         if self._is_am:
-            found = Syntax(self._runner, self._site.memory).find(["doctor", command])
+            found = Syntax(self._runner, self._site.state).find(["doctor", command])
             return set(found.flags) if found else None
         # A Python server takes seconds to load, and a preview, a grant and its use each ask.
         asked, now = [self._runner.am, command], time.time()
-        kept = self._site.memory.get("doctor_help")
-        if kept and kept["asked"] == asked and 0 <= now - kept["at"] < _HELP_SECONDS:
-            return set(kept["flags"])
+        kept = self._site.state.cached(_HELP)
+        if kept and kept.asked == asked and 0 <= now - kept.at < _HELP_SECONDS:
+            return set(kept.flags)
         output = self.run(command, "--help")
         if output.status or f"doctor {command}" not in output.text:
             return None
         flags = re.findall(r"--[a-z][\w-]*", output.text)
-        self._site.memory.set("doctor_help", {"asked": asked, "at": now, "flags": flags})
+        self._site.state.cache(_HELP, _Help(asked, now, flags))
         return set(flags)
 
     def repair_flags(self) -> set[str]:

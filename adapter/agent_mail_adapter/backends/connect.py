@@ -6,8 +6,8 @@ from agent_mail_adapter.backends.protocol import Backend
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.tables import State
 
 
 def shares_mailbox(one: Binding, other: Binding) -> bool:
@@ -37,13 +37,13 @@ def require_one_mode(binding: Binding, bindings: Sequence[Binding]) -> None:
 
 
 def open_backend(
-    binding: Binding, deadline: Deadline, memory: Memory, bindings: Sequence[Binding]
+    binding: Binding, deadline: Deadline, state: State, bindings: Sequence[Binding]
 ) -> Backend:
     require_one_mode(binding, bindings)
     if binding.mode == "cli":
         from agent_mail_adapter.backends.am.backend import AmBackend
 
-        return AmBackend(binding, deadline, memory)
+        return AmBackend(binding, deadline, state)
     from agent_mail_adapter.backends.mcp.backend import McpBackend
 
-    return McpBackend(binding, deadline, memory)
+    return McpBackend(binding, deadline, state)

@@ -13,7 +13,7 @@ from agent_mail_adapter.backends.capabilities import Capabilities, Need, ToolNee
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State
 
 DEFAULT_IDLE_SECONDS = 1800.0
 UNSHOWN = "unshown:"
@@ -201,12 +201,12 @@ class Backend(Protocol):
     """One call's connection to one ledger, bounded by that call's deadline."""
 
     binding: Binding
-    memory: Memory
+    state: State
 
     @property
     def capabilities(self) -> Capabilities: ...
 
-    def at(self, binding: Binding, memory: Memory) -> Self:
+    def at(self, binding: Binding, state: State) -> Self:
         """The same connection, for another ledger."""
 
     def discover(self) -> None:
@@ -218,6 +218,8 @@ class Backend(Protocol):
     def wants_agent_tokens(self) -> bool: ...
 
     def token(self, agent: str) -> str | None: ...
+
+    def keep_token(self, agent: str, token: str) -> None: ...
 
     def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
         """For a block, use this token for the agent in place of the stored one."""

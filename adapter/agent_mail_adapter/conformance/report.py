@@ -21,7 +21,7 @@ from agent_mail_adapter.models.receipt import Check, Receipt
 from agent_mail_adapter.products.table import PRODUCTS, SLOTS
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import HOST
 
 SCHEMA = "ama.conformance.v1"
 
@@ -47,9 +47,8 @@ def _server(call: Call, binding: Binding) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": binding.mode}
     needs: list[Need | ToolNeed] = [*Need, PRODUCTS, SLOTS]
     try:
-        memory = Memory(call.database(), "")
         with closing(
-            open_backend(binding, call.deadline, memory, bindings.load(call.home))
+            open_backend(binding, call.deadline, call.state(HOST), bindings.load(call.home))
         ) as backend:
             found["sources"] = {need.name.lower(): backend.sources(need) for need in needs}
             found["capabilities"] = backend.capabilities._asdict()

@@ -2,17 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from agent_mail_adapter import Client, Outcome, Receipt
-from agent_mail_adapter.backends import base
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Message, Reservation
-from agent_mail_adapter.state import bindings, database
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state import bindings, tokens
 from agent_mail_adapter.state.repository import git
 
 PROFILE: dict[str, Any] = {"program": "ama-conformance", "model": "none"}
@@ -118,15 +115,10 @@ class Stage:
 
     def _hand_over_tokens(self) -> None:
         """As `ama agent-token` would, for a server that shows an agent's mail only to itself."""
-        with ExitStack() as opened:
-            memories = [
-                Memory(opened.enter_context(closing(database.connect(home))), binding.mailbox)
-                for home in self._homes
-                for binding in bindings.load(home)
-            ]
-            for name, source, target in product(self._agents, memories, memories):
-                if token := base.kept(source, name):
-                    base.keep(target, name, token)
+        places = [(home, each.mailbox) for home in self._homes for each in bindings.load(home)]
+        for name, source, target in product(self._agents, places, places):
+            if token := tokens.of(*source, name):
+                tokens.keep(*target, name, token)
 
     def _agent(self, host: str) -> Client:
         client = self.host(host)

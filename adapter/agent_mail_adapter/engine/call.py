@@ -7,8 +7,10 @@ from contextlib import ExitStack, closing
 
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, Request
-from agent_mail_adapter.state import database
+from agent_mail_adapter.state import cleanup, database
 from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.cache import Cache
+from agent_mail_adapter.state.tables import State
 from agent_mail_adapter.state.writes import Write
 
 Names = Mapping[str, str]
@@ -28,6 +30,7 @@ class Call:
         self.turns: dict[str, Instant | None] = {}
         """The turns in hand, each with the time of arrival if it was waited for."""
         self._database: sqlite3.Connection | None = None
+        self.cache = self.cleanup.enter_context(closing(Cache(home)))
 
         # What the receipt says, whichever way the call ends.
         self.agent: str | None = None
@@ -48,4 +51,8 @@ class Call:
     def database(self) -> sqlite3.Connection:
         if self._database is None:
             self._database = self.cleanup.enter_context(closing(database.connect(self.home)))
+            self.cleanup.callback(cleanup.run_if_due, self._database, self.cache)
         return self._database
+
+    def state(self, scope: str) -> State:
+        return State(self.database(), self.cache, scope)

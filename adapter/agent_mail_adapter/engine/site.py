@@ -8,7 +8,6 @@ from agent_mail_adapter.engine.write_log import WriteLog
 from agent_mail_adapter.models.outcome import invalid, refused
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import Repository
 
 
@@ -22,7 +21,7 @@ class Site:
         self.bindings = bindings
         """All of this host's."""
         self.paths = Paths(repository, binding, bindings, call.deadline)
-        self.memory = Memory(call.database(), binding.mailbox)
+        self.state = call.state(binding.mailbox)
         self.writes = WriteLog(call, binding.mailbox, binding.storage_root)
 
 

@@ -1,8 +1,8 @@
 """One call's connection to one project on the server, and what it has seen there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Project, Recipient
@@ -10,6 +10,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.state import unfinished
+from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
 _SAME_MOMENT = 0.001
@@ -17,10 +18,21 @@ STAND_IN = "stand-in"
 """The program of a labelled stand-in. Its task is the real sender's address."""
 
 
-def _as_last_seen(agent: Profile, kept: Sequence[float] | None) -> Profile:
+class _KeptActive(NamedTuple):
+    """An agent's last activity before and after this host registered it again."""
+
+    agent: str
+    active: float
+    kept: float
+
+
+_KEPT_ACTIVE = Table("kept_active", _KeptActive)
+
+
+def _as_last_seen(agent: Profile, kept: _KeptActive | None) -> Profile:
     """Without the activity that this host lent it, unless it has done something since."""
-    if kept and abs(agent.active - kept[1]) < _SAME_MOMENT:
-        return agent._replace(active=kept[0], kept=agent.active)
+    if kept and abs(agent.active - kept.kept) < _SAME_MOMENT:
+        return agent._replace(active=kept.active, kept=agent.active)
     return agent
 
 
@@ -30,7 +42,7 @@ class Visit(Site):
     def __init__(self, site: Site, backend: Backend) -> None:
         self.call, self.repository, self.bindings = site.call, site.repository, site.bindings
         self.paths, self.writes = site.paths, site.writes
-        self.backend, self.binding, self.memory = backend, backend.binding, backend.memory
+        self.backend, self.binding, self.state = backend, backend.binding, backend.state
         self.began = instant()
         self.first_roster: Project | None = None
         self.known_roster: Project | None = None
@@ -51,9 +63,7 @@ class Visit(Site):
             project_key=project.key, slug=project.slug, fingerprint=project.fingerprint, prefix=None
         )
         self.backend.times_are_sound()  # What is known of the server's clock goes along.
-        there = Visit(
-            self, self.backend.at(binding, self.memory.of(next(same, "#".join(identity))))
-        )
+        there = Visit(self, self.backend.at(binding, self.state.of(next(same, "#".join(identity)))))
         there.known_roster, there._projects = there.as_last_seen(project), self._projects
         return there
 
@@ -100,12 +110,12 @@ class Visit(Site):
         return project
 
     def as_last_seen(self, project: Project) -> Project:
-        kept = self.memory.all("kept")
+        kept = {each.agent: each for each in self.state[_KEPT_ACTIVE].all()}
         agents = (_as_last_seen(agent, kept.get(agent.name)) for agent in project.agents)
         return project._replace(agents=tuple(agents))
 
     def note_kept(self, before: Profile, after: Profile) -> None:
-        self.memory.set("kept", (before.active, after.active), before.name)
+        self.state[_KEPT_ACTIVE].put(_KeptActive(before.name, before.active, after.active))
 
     def me(self) -> Profile:
         profile = self.roster().agent(self.call.agent or "")
@@ -149,7 +159,7 @@ class Visit(Site):
 def enter(site: Site) -> Visit:
     """Refuses a root that has another owner, or half a mailbox. It sends nothing yet."""
     unfinished.require_none(site.binding.storage_root)
-    backend = open_backend(site.binding, site.call.deadline, site.memory, site.bindings)
+    backend = open_backend(site.binding, site.call.deadline, site.state, site.bindings)
     return Visit(site, site.call.cleanup.enter_context(closing(backend)))
 
 

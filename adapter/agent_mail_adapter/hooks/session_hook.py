@@ -22,10 +22,11 @@ from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS, denial
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 
 NEWS_SECONDS = 3.0
-_HUNG, _HUNG_SECONDS = "news failed", 30.0
+_HUNG, _HUNG_SECONDS = Cached("news failed", float), 30.0
 _FAILURES = (Verdict, OSError, sqlite3.Error)
 
 _Handler = Callable[[Firing, Site], str | None]
@@ -97,14 +98,14 @@ def _check(firing: Firing) -> str:
 
 def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
     """A server that hangs is left alone for a while."""
-    if not session.name or 0 <= time.time() - (site.memory.get(_HUNG) or 0) < _HUNG_SECONDS:
+    if not session.name or 0 <= time.time() - (site.state.cached(_HUNG) or 0) < _HUNG_SECONDS:
         return ""
     site.call.agent = session.name
     try:
         return printable(ask(enter(site)))
     except _FAILURES:
         if not site.call.deadline.remaining():
-            site.memory.set(_HUNG, time.time())
+            site.state.cache(_HUNG, time.time())
         return ""
 
 

@@ -9,7 +9,7 @@ import os
 import shlex
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
@@ -25,7 +25,7 @@ from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
@@ -36,7 +36,15 @@ Make = Callable[["Service", str, list[str]], Made]
 """Sends the one request, given the service, an idempotency token and the labels."""
 
 _DRAFT = "email draft"
-_RESULTS = "email"
+
+
+class _Result(NamedTuple):
+    write: int
+    result: dict[str, Any]
+    """The `email` of its receipt, which a repeat gets again."""
+
+
+_RESULTS = Table("emails", _Result)
 
 
 def _token(*parts: object) -> str:
@@ -60,7 +68,7 @@ class Outbox:
         self._mailbox = f"email:{base_url()}"
         place = f"{self._mailbox} {request.inbox.lower()}"
         self._writes = WriteLog(call, self._mailbox, place, doubled_by_a_repeat=[call.operation])
-        self._memory = Memory(call.database(), self._mailbox)
+        self._results = call.state(self._mailbox)[_RESULTS]
         # Held until the receipt, so that no other call takes a write in flight for a lost one.
         call.cleanup.enter_context(self._writes.turn())
 
@@ -139,7 +147,8 @@ class Outbox:
     def _repeated(self, write: Write) -> Verdict:
         if write.state != "unknown":
             self._writes.settle(write, "done")
-            return self._already(self._memory.get(_RESULTS, write.id))
+            [made] = self._results.all(write=write.id)
+            return self._already(made.result)
         if found := self._look_for(write):
             return self._already(self._landed(write, found))
         cause = f"An earlier {write.operation} got no usable answer, so it was not repeated."
@@ -180,7 +189,7 @@ class Outbox:
     def _landed(self, write: Write, made: Made) -> dict[str, Any]:
         result = _result(write.operation, self._inbox, made)
         with transaction(self._call.database()):
-            self._memory.set(_RESULTS, result, write.id)
+            self._results.put(_Result(write.id, result))
             is_told = write.key or write.operation == self._call.operation
             self._writes.settle(write, "done" if is_told else "landed")
         return result

@@ -17,12 +17,14 @@ from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.mail.recipients import Received
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Id, Option, Thread
+from agent_mail_adapter.state.cache import Cached
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 _WHOLE_VIEW = 1_000_000
 _LARGEST_SAFE_VIEW = 1000
+_SENDER = Cached("sender", str)
 
 
 class AckRequest(AgentRequest):
@@ -137,13 +139,17 @@ def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[type
     return [{"message": message, "recipient": name} for message, name in sorted(pending)]
 
 
+def known_sender(visit: Visit, mail: Mail) -> str | None:
+    return mail.sender or visit.state.cached(_SENDER, recipients.identity(mail))
+
+
 def sender_of(visit: Visit, mail: Mail) -> str:
     """The list of unacknowledged mail may leave the sender out."""
-    sender: str | None = mail.sender or recipients.recalled(visit, "sender", mail)
+    sender = known_sender(visit, mail)
     if sender is None:
         full = visit.backend.message(mail.id, mail.thread)
         sender = full.sender if full else ""
-        recipients.memorise(visit, "sender", {mail: sender})
+        visit.state.cache(_SENDER, sender, recipients.identity(mail))
     return sender
 
 

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.mail.acks import addressees, sender_of
+from agent_mail_adapter.mail.acks import addressees, known_sender, sender_of
+from agent_mail_adapter.mail.recipients import identity
+from agent_mail_adapter.state.cache import Cached
 
 _FEW = 4
+_IS_SENDER = Cached("is sender", dict[str, bool])
 
 
 class Asked:
@@ -35,21 +37,22 @@ class Asked:
 
     def among(self, messages: Sequence[Mail]) -> set[int]:
         """The ids of those that the sender sent."""
-        visit, kind = self._visit, f"from {self._sender.lower()}"
+        visit, sender = self._visit, self._sender
         if self._sent is not None:
             return {mail.id for mail in messages} & {mail.id for mail in self._sent}
+        known = visit.state.cached(_IS_SENDER, sender) or {}
         unknown = {
-            mail.id: mail
+            mail.id: identity(mail)
             for mail in messages
-            if not (mail.sender or recipients.recalled(visit, "sender", mail))
-            and recipients.recalled(visit, kind, mail) is None
+            if not known_sender(visit, mail) and identity(mail) not in known
         }
         if (sent := self._whole_outbox(len(unknown))) is not None:
             ids = {mail.id for mail in sent}
-            recipients.memorise(visit, kind, {mail: mail.id in ids for mail in unknown.values()})
+            known |= {name: id_ in ids for id_, name in unknown.items()}
+            visit.state.cache(_IS_SENDER, known, sender)
 
         def is_own(mail: Mail) -> bool:
-            known = recipients.recalled(visit, kind, mail)
-            return sender_of(visit, mail) == self._sender if known is None else bool(known)
+            answer = known.get(identity(mail))
+            return sender_of(visit, mail) == sender if answer is None else answer
 
         return {mail.id for mail in messages if is_own(mail)}

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.other_projects import Party, mcp_backend
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import HOST, Table
 
 if TYPE_CHECKING:
     from agent_mail_adapter.backends.mcp.contacts import Link
@@ -29,6 +29,21 @@ class Standing(NamedTuple):
 class Answer(NamedTuple):
     accepted: bool
     at: float
+
+
+class _Policy(NamedTuple):
+    party: str
+    policy: str
+
+
+class _GivenAnswer(NamedTuple):
+    parties: str
+    answer: Answer
+
+
+# Shared by all of this host's projects: one answers, and another sends.
+_POLICIES = Table("contact_policies", _Policy)
+_ANSWERS = Table("contact_answers", _GivenAnswer)
 
 
 def caller(visit: Visit) -> Party:
@@ -75,31 +90,30 @@ def unsigned(link: "Link", sender: Party) -> tuple[str, str | None]:
     return (signature[1], signature[2]) if signature else (link.reason, None)
 
 
-def _journal(visit: Visit) -> Memory:
-    """Shared by all of this host's projects: one answers, and another sends."""
-    return Memory(visit.call.database(), "contacts")
-
-
 def _name(*parties: Party) -> str:
     return " ".join(f"{party.address}#{party.project.fingerprint}" for party in parties)
 
 
 def policy_of(visit: Visit, party: Party) -> str | None:
-    policy: str | None = _journal(visit).get("policy", _name(party))
-    return policy
+    kept = visit.state.of(HOST)[_POLICIES].get(party=_name(party))
+    return kept.policy if kept else None
 
 
 def keep_policy(visit: Visit, party: Party, policy: str) -> None:
-    _journal(visit).set("policy", policy, _name(party))
+    visit.state.of(HOST)[_POLICIES].put(_Policy(_name(party), policy))
 
 
 def answer_to(visit: Visit, sender: Party, target: Party) -> Answer | None:
-    kept = _journal(visit).get("answer", _name(sender, target))
-    return kept and Answer(*kept)
+    kept = visit.state.of(HOST)[_ANSWERS].get(parties=_name(sender, target))
+    return kept.answer if kept else None
 
 
 def keep_answer(visit: Visit, sender: Party, target: Party, answer: Answer | None) -> None:
-    _journal(visit).set("answer", answer, _name(sender, target))
+    answers, parties = visit.state.of(HOST)[_ANSWERS], _name(sender, target)
+    if answer:
+        answers.put(_GivenAnswer(parties, answer))
+    else:
+        answers.delete(parties=parties)
 
 
 def candidates(links: "Sequence[Link]", sender: Party, target: Party) -> "tuple[list[Link], bool]":

@@ -10,9 +10,9 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
-from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.clock import DAY, moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
-from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Option, Reason, seconds
+from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import other_projects
 from agent_mail_adapter.project.other_projects import Address, Party, parties

@@ -1,13 +1,15 @@
 """Whom a message is for, and its copies: one in each recipient's project."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from agent_mail_adapter.backends.protocol import Draft, Mail
+from agent_mail_adapter.backends.protocol import Draft, Mail, Project
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import consent, finding, recipients, stand_ins
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.project.other_projects import Party, leads_elsewhere, parties, project_at
+from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
 Copies = dict[str, Mail]
@@ -15,6 +17,33 @@ Copies = dict[str, Mail]
 Parts = list[tuple[str, dict[str, str]]]
 """Each project's key, and the fingerprint of its copy."""
 _MODEL_WORDS = re.compile("gpt[34]|opus|sonnet|haiku|llama|mistral|codestral")
+
+
+class _Copy(NamedTuple):
+    write: int
+    place: int
+    project: str
+    message: int
+
+
+class _ThreadAbroad(NamedTuple):
+    thread: str
+    project: str
+
+
+_COPIES = Table("sent_copies", _Copy)
+_THREADS_ABROAD = Table("threads_abroad", _ThreadAbroad)
+
+
+def note_thread(visit: Visit, thread: str, projects: Iterable[Project]) -> None:
+    """Tell `gate` and `status` where to look, as this project may keep no copy."""
+    visit.state[_THREADS_ABROAD].put_all(_ThreadAbroad(thread, each.key) for each in projects)
+
+
+def projects_written_to(visit: Visit, thread: str | None = None) -> set[str]:
+    """The keys of the other projects that this host has sent mail to, on one thread or on any."""
+    rows = visit.state[_THREADS_ABROAD]
+    return {each.project for each in (rows.all(thread=thread) if thread else rows.all())}
 
 
 def _places(
@@ -52,17 +81,19 @@ def _search(visit: Visit, write: Write) -> Copies:
 def keep(visit: Visit, write: Write, copies: Copies) -> Mail:
     """Remember where a whole delivery lies, and return the copy that stands for it."""
     if "parts" in write.detail:
-        visit.memory.set("copies", [(key, mail.id) for key, mail in copies.items()], write.id)
+        stored = enumerate(copies.items())
+        visit.state[_COPIES].put_all(_Copy(write.id, n, key, mail.id) for n, (key, mail) in stored)
     finding.remember(visit, write, copies.values())
     return addressed(visit, *next(iter(copies.items())))
 
 
 def of_write(visit: Visit, write: Write) -> Copies:
     """The copies that exist now."""
-    known = visit.memory.get("copies", write.id)
+    stored = sorted(visit.state[_COPIES].all(write=write.id))
+    known = [(copy.project, copy.message) for copy in stored]
     if write.message is not None and "parts" not in write.detail:
         known = [(visit.binding.project_key, write.message)]
-    if known is None:
+    if not known:
         return _search(visit, write)
     found: Copies = {}
     for key, message_id in known:

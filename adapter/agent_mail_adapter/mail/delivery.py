@@ -32,7 +32,7 @@ def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
         if earlier := _earlier_try(visit, finding.fingerprint(meant), key):
             return _outcome_of(visit, earlier, envelope, key)
         if key and (found := copies.under_key(visit, meant, key, envelope.parts())):
-            _note_thread(visit, draft.thread, envelope)
+            copies.note_thread(visit, draft.thread, envelope.abroad)
             if found.keys() != envelope.projects.keys():
                 return _partly(visit, envelope, found)
             _claim(visit, key, found, _intent(visit, envelope))
@@ -43,7 +43,7 @@ def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
         _refuse_images(visit, draft)
         consent.require(visit, envelope.everyone)
         stand_ins.prepare(visit, envelope.abroad)
-        _note_thread(visit, draft.thread, envelope)
+        copies.note_thread(visit, draft.thread, envelope.abroad)
         try:
             return _deliver(visit, envelope, key)
         finally:
@@ -86,13 +86,6 @@ def _intent(visit: Visit, envelope: Envelope) -> dict[str, Any]:
 def _label_stand_ins(visit: Visit, envelope: Envelope) -> None:
     for project in envelope.abroad:
         stand_ins.label(visit, visit.me().name, project.key)
-
-
-def _note_thread(visit: Visit, thread: str, envelope: Envelope) -> None:
-    """So that `gate` and `status` know where to look: this project may keep no copy."""
-    if keys := {project.key for project in envelope.abroad}:
-        known = visit.memory.get("thread_abroad", thread) or []
-        visit.memory.set("thread_abroad", sorted({*known, *keys}), thread)
 
 
 def _claim(visit: Visit, key: str, found: Copies, detail: dict[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """Whom `to_all` means. A repeat goes to those of its first try, whoever has come or gone since."""
 
+from typing import NamedTuple
+
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
@@ -9,11 +11,19 @@ from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.project.other_projects import Party, real_sender
 from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.tables import Table
 
 MAX_RECIPIENTS = 100
-_KIND = "sent to all"
 # The servers make this agent for mail from their web page. Nobody reads its inbox.
 _OVERSEER = "HumanOverseer"
+
+
+class _Broadcast(NamedTuple):
+    digest: str
+    to: tuple[str, ...]
+
+
+_BROADCASTS = Table("broadcasts", _Broadcast)
 
 
 def _of_earlier_try(visit: Visit, draft: Draft, key: str | None, name: str) -> tuple[str, ...]:
@@ -22,8 +32,8 @@ def _of_earlier_try(visit: Visit, draft: Draft, key: str | None, name: str) -> t
         all(write.detail["content"][part] == content[part] for part in ("heading", "text"))
         for write in unreported(visit, "unknown", "landed")
     )
-    if is_repeat and (known := visit.memory.get(_KIND, name)):
-        return tuple(known)
+    if is_repeat and (known := visit.state[_BROADCASTS].get(digest=name)):
+        return known.to
     if key:  # Another host may have sent it.
         mark = contents.mark_of(me, draft.thread, key)
         messages, _ = visit.backend.thread(draft.thread, bodies=True)
@@ -55,5 +65,5 @@ def addressed(visit: Visit, draft: Draft, key: str | None) -> Draft:
     """Needs the turn."""
     name = digest(repr((visit.me().name, key, draft)))
     names = _of_earlier_try(visit, draft, key, name) or _team(visit, draft)
-    visit.memory.set(_KIND, names, name)
+    visit.state[_BROADCASTS].put(_Broadcast(name, names))
     return draft._replace(to=names)

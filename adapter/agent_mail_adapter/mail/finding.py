@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Draft, Mail, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit
@@ -11,11 +11,20 @@ from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.tables import HOST, Table
 from agent_mail_adapter.state.writes import State, Write
 
 _CLOCK_SLACK = 5.0
 _LONGEST_OUTBOX = 1000
-_STAMPS = "sent messages"
+
+
+class _Sent(NamedTuple):
+    write: int
+    message: int
+    stamp: str
+
+
+_SENT = Table("sent_messages", _Sent)
 
 
 def fingerprint(content: Draft | Mail) -> dict[str, str]:
@@ -35,8 +44,8 @@ def _heading(content: Draft | Mail) -> str:
 
 def is_of(visit: Visit, write: Write, mail: Mail) -> bool:
     """Whether the message with the id that this write got is still the write's own."""
-    if known := visit.memory.of(_STAMPS).get(str(write.id), mail.id):
-        return bool(known == recipients.stamp(mail))
+    if known := visit.state.of(HOST)[_SENT].get(write=write.id, message=mail.id):
+        return known.stamp == recipients.stamp(mail)
     has_its_mark = mail.body is None or mail.key_mark == write.detail.get("key_mark")
     return has_its_mark and _heading(mail) == write.detail["content"]["heading"]
 
@@ -133,8 +142,8 @@ def _with_outbox(
 
 
 def remember(visit: Visit, write: Write, messages: Iterable[Mail]) -> None:
-    stamps = {mail.id: recipients.stamp(mail) for mail in messages}
-    visit.memory.of(_STAMPS).update(str(write.id), stamps)
+    sent = (_Sent(write.id, mail.id, recipients.stamp(mail)) for mail in messages)
+    visit.state.of(HOST)[_SENT].put_all(sent)
 
 
 @contextmanager

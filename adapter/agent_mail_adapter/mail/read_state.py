@@ -54,9 +54,9 @@ def unread(visit: Visit, agent: str) -> Unread:
     if (ids := read_marks.unread_ids(_backend(visit), agent)) is not None:
         return Unread(ids, is_exact=True, is_all=True)
     inbox, whole, count = _inbox_and_count(visit, agent)
-    unmarked = [mail for mail in inbox if not recipients.is_known_read(visit, agent, mail)]
+    unmarked = recipients.not_known_read(visit, agent, inbox)
     if whole and count is not None and count > len(unmarked):  # As after a restore.
-        recipients.note_read(visit, agent, inbox, is_read=False)
+        recipients.forget_read(visit, agent)
         unmarked = inbox
     if count == 0:
         possible = []

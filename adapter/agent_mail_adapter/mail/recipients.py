@@ -1,8 +1,8 @@
 """Who a message went to. Threads do not show it, and the outbox that does is slow."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Recipient, Rejected, Unsupported
@@ -10,6 +10,7 @@ from agent_mail_adapter.backends.shapes import ZONE_STEP
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.state.tables import Table
 
 _FIRST_INBOX_PAGE = 50
 _FIRST_OUTBOX_PAGE = 2
@@ -17,36 +18,53 @@ _FIRST_OUTBOX_PAGE = 2
 _AFFORDABLE_OUTBOX_PAGE = 32
 
 
+class _Recipients(NamedTuple):
+    message: int
+    stamp: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...]
+
+
+class _ReadMark(NamedTuple):
+    agent: str
+    message: int
+    stamp: str
+
+
+_RECIPIENTS = Table("recipients", _Recipients)
+_READ_MARKS = Table("read_marks", _ReadMark)
+
+
 def stamp(mail: Mail) -> str:
     """A mailbox that is restored or rebuilt gives an id to another message."""
     return f"{mail.created % ZONE_STEP:.3f}"
 
 
-def memorise(visit: Visit, kind: str, facts: Mapping[Mail, object]) -> None:
-    stamped = {mail.id: {"of": stamp(mail), "fact": fact} for mail, fact in facts.items()}
-    visit.memory.update(f"message {kind}", stamped)
-
-
-def recalled(visit: Visit, kind: str, mail: Mail) -> Any:
-    known = visit.memory.get(f"message {kind}", mail.id)
-    return known["fact"] if known and known["of"] == stamp(mail) else None
+def identity(mail: Mail) -> str:
+    return f"{mail.id} {stamp(mail)}"
 
 
 def remember(visit: Visit, messages: Sequence[Mail]) -> None:
-    memorise(visit, "recipients", {mail: (mail.to, mail.cc) for mail in messages})
+    addressed = (_Recipients(m.id, stamp(m), m.to, m.cc) for m in messages if m.to is not None)
+    visit.state[_RECIPIENTS].put_all(addressed)
 
 
 def as_remembered(visit: Visit, mail: Mail) -> Mail:
-    known = recalled(visit, "recipients", mail)
-    return mail._replace(to=tuple(known[0]), cc=tuple(known[1])) if known else mail
+    known = visit.state[_RECIPIENTS].get(message=mail.id, stamp=stamp(mail))
+    return mail._replace(to=known.to, cc=known.cc) if known else mail
 
 
-def note_read(visit: Visit, agent: str, messages: Iterable[Mail], *, is_read: bool = True) -> None:
-    memorise(visit, f"read by {agent.lower()}", dict.fromkeys(messages, is_read))
+def note_read(visit: Visit, agent: str, messages: Iterable[Mail]) -> None:
+    visit.state[_READ_MARKS].put_all(_ReadMark(agent, mail.id, stamp(mail)) for mail in messages)
 
 
-def is_known_read(visit: Visit, agent: str, mail: Mail) -> bool:
-    return bool(recalled(visit, f"read by {agent.lower()}", mail))
+def forget_read(visit: Visit, agent: str) -> None:
+    visit.state[_READ_MARKS].delete(agent=agent)
+
+
+def not_known_read(visit: Visit, agent: str, messages: Iterable[Mail]) -> list[Mail]:
+    read = {mark.message: mark.stamp for mark in visit.state[_READ_MARKS].all(agent=agent)}
+    return [mail for mail in messages if read.get(mail.id) != stamp(mail)]
 
 
 def inbox_pages(

@@ -4,13 +4,26 @@ The server does not tell it from a real agent, so the adapter labels it. The lab
 answer the real sender, and tells an earlier stand-in from a namesake that a send would overwrite.
 """
 
+from typing import NamedTuple
+
 from agent_mail_adapter.backends.protocol import Profile, Project
 from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project.other_projects import Party, suffixed
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
+from agent_mail_adapter.state.tables import Table
 
-_UNLABELLED = "unlabelled_stand_in"
+
+class _Unlabelled(NamedTuple):
+    """A stand-in that still has the profile which the server copied from its sender."""
+
+    address: str
+    program: str
+    model: str
+    task: str
+
+
+_UNLABELLED = Table("unlabelled_stand_ins", _Unlabelled)
 
 
 def name_in(visit: Visit, sender: str, project: Project) -> str:
@@ -21,8 +34,8 @@ def name_in(visit: Visit, sender: str, project: Project) -> str:
     return suffixed(sender, project) if is_renamed else sender
 
 
-def _copied(agent: Profile) -> list[str]:
-    return [agent.program, agent.model, agent.task]
+def _copied(party: Party, agent: Profile) -> _Unlabelled:
+    return _Unlabelled(party.address, agent.program, agent.model, agent.task)
 
 
 def is_for(visit: Visit, sender: str, project: Project) -> bool:
@@ -32,7 +45,7 @@ def is_for(visit: Visit, sender: str, project: Project) -> bool:
     return agent is not None and (
         stands_for(project, name) == Party(sender, visit.roster()).address
         or name != sender
-        or visit.memory.get(_UNLABELLED, Party(sender, project).address) == _copied(agent)
+        or bool(visit.state[_UNLABELLED].get(**_copied(Party(sender, project), agent)._asdict()))
     )
 
 
@@ -47,13 +60,13 @@ def prepare(visit: Visit, projects: list[Project]) -> None:
                 f"{project.key} has its own {me.name}, whom the server would overwrite and show as "
                 "the sender, so nothing was sent; register a new name of your own.",
             )
-    visit.memory.update(_UNLABELLED, {Party(me.name, p).address: _copied(me) for p in projects})
+    visit.state[_UNLABELLED].put_all(_copied(Party(me.name, each), me) for each in projects)
 
 
 def label(visit: Visit, sender: str, project_key: str) -> None:
     """A failure here is reported, but does not change what became of the message."""
     noted, address = f"{sender}@{project_key}", Party(sender, visit.roster()).address
-    if not visit.memory.get(_UNLABELLED, noted):
+    if not visit.state[_UNLABELLED].get(address=noted):
         return
     try:
         project = visit.backend.project(project_key)
@@ -64,7 +77,7 @@ def label(visit: Visit, sender: str, project_key: str) -> None:
             with visit.writing("label", {"stand_in": agent.name, "in": project_key}):
                 there = visit.elsewhere(project).backend
                 there.register(agent.name, STAND_IN, agent.model, address, agent.attachments)
-        visit.memory.set(_UNLABELLED, None, noted)
+        visit.state[_UNLABELLED].delete(address=noted)
         visit.call.observed.append(
             f"In {project_key}, the stand-in {agent.name} leads to {address}."
         )

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+DAY = 86_400
+
 
 class Deadline:
     def __init__(self, seconds: float) -> None:

@@ -8,13 +8,13 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
+from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.receipt import Plain, Private, Value
 
 MAX_PATHS = 200
 MAX_BODY_BYTES = 1 << 20
 MAX_REQUEST_BYTES = 4 << 20
 DEFAULT_TIMEOUT = 30.0
-DAY = 86_400
 
 _AMOUNT = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _VARIABLE = "[A-Za-z_][A-Za-z0-9_]{0,127}"

@@ -29,7 +29,8 @@ from agent_mail_adapter.project.clients.protection import Off, Protection
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.state import bindings, database, setups, unfinished
+from agent_mail_adapter.state import bindings, database, setups, tokens, unfinished
+from agent_mail_adapter.state.cache import FILE as CACHE_FILE
 from agent_mail_adapter.state.repository import Repository, same_folder
 
 _USUAL_PATHS = ("/mcp/", "/api/")
@@ -48,6 +49,7 @@ _REMEDIES = {
     "plain_text_token": f"Serve https, and have an operator run {_REBIND} with that URL.",
 }
 _OTHERWISE = "Mend what the detail names, then run `ama doctor` again."
+_PRIVATE_FILES = (database.FILE, bindings.FILE, tokens.FILE, CACHE_FILE)
 
 
 class DoctorRequest(Request):
@@ -96,7 +98,7 @@ def check_binding(exam: Exam) -> str:
 
 def check_state(exam: Exam) -> str:
     exam.call.database()
-    files = (os.path.join(exam.call.home, name) for name in (database.FILE, bindings.FILE))
+    files = (os.path.join(exam.call.home, name) for name in _PRIVATE_FILES)
     exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
     if exposed and os.name == "posix":
         remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
@@ -140,7 +142,7 @@ def _other_path(exam: Exam, url: str) -> str:
         # The token is for the bound endpoint alone.
         probe = exam.site().binding._replace(url=other, token_env=None, token_file=None)
         with closing(
-            open_backend(probe, exam.call.deadline, exam.site().memory, exam.site().bindings)
+            open_backend(probe, exam.call.deadline, exam.site().state, exam.site().bindings)
         ) as backend:
             try:
                 backend.projects()

@@ -15,7 +15,7 @@ from agent_mail_adapter.mail.acks import owed_by, unacknowledged
 from agent_mail_adapter.mail.asked import Asked
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.request import DAY, Flag, Request
+from agent_mail_adapter.models.request import Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.reservations import notices, promises, queue
@@ -58,8 +58,6 @@ def status(site: Site, request: StatusRequest) -> Verdict:
 
 def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
-    for name in names:
-        promises.forget_older(visit, name, visit.backend.now() - DAY)
     # Read first: a reservation made after the listing would otherwise pass for a lost one.
     known = [promise.reservation for name in names for promise in promises.of(visit, name)]
     ledger, unresolved = _settle(visit, me)
@@ -238,7 +236,7 @@ def _acknowledgements(
 
 
 def _awaited_abroad(visit: Visit, me: str | None) -> "list[typed.Pending]":
-    keys = {key for keys in visit.memory.all("thread_abroad").values() for key in keys}
+    keys = copies.projects_written_to(visit)
     if not keys:
         return []
     from agent_mail_adapter.mail import awaited

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.clock import moment, spoken_time
+from agent_mail_adapter.models.clock import DAY, moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import DAY, AgentRequest, Flag, Name, Option, TtlSeconds
+from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.products import tools
 from agent_mail_adapter.products.table import SLOTS
 from agent_mail_adapter.products.tools import SlotReservation
 from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.tables import Table
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -54,6 +55,15 @@ class _Known(NamedTuple):
     state: State
 
 
+class _Stored(NamedTuple):
+    slot: str
+    """The digest of its name."""
+    known: _Known
+
+
+_SLOTS = Table("slots", _Stored)
+
+
 class _Slot:
     """One slot, and this host's record of its reservations by agent and branch. Needs the turn."""
 
@@ -62,8 +72,8 @@ class _Slot:
         self.backend = mcp_backend(visit, _FEATURE)
         self.me = visit.me().name
         tools.require(self.backend, SLOTS.tool, _FEATURE)
-        kept = visit.memory.get("slot", digest(name)) or []
-        self.known = {tuple(row[:2]): _Known(SlotReservation(*row), state) for row, state in kept}
+        kept = visit.state[_SLOTS].all(slot=digest(name))
+        self.known = {row.known.reservation[:2]: row.known for row in kept}
 
     def live(self, *, mine: bool) -> list[_Known]:
         rows = (row for row in self.known.values() if (row.reservation.agent == self.me) == mine)
@@ -75,10 +85,7 @@ class _Slot:
 
     def keep(self, reservation: SlotReservation, state: State) -> _Known:
         self.known[reservation[:2]] = known = _Known(reservation, state)
-        recent = [
-            row for row in self.known.values() if row.reservation.expires > self.backend.now() - DAY
-        ]
-        self.visit.memory.set("slot", recent, digest(self.name))
+        self.visit.state[_SLOTS].put(_Stored(digest(self.name), known))
         return known
 
     def write(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:

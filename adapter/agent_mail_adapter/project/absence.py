@@ -11,19 +11,23 @@ from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Res
 from agent_mail_adapter.backends.shapes import ZONE_STEP
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.project import naming, sessions
+from agent_mail_adapter.state.tables import Table
 
 Gone = Literal["retired", "ended"]
 PERSON = "person"
 """The program of a person's mailbox. Its task is the person's name."""
-_KIND = "gone"
 
 
 class _Seen(NamedTuple):
     """What this host alone knows of an agent. It holds until the agent does something."""
 
+    agent: str
     why: Gone | None
     activity: str
     session_seen: float | None
+
+
+_ABSENCES = Table("absences", _Seen)
 
 
 def _activity(agent: Profile) -> str:
@@ -33,7 +37,8 @@ def _activity(agent: Profile) -> str:
 
 def _note(visit: Visit, agent: Profile, why: Gone | None) -> Gone | None:
     session = sessions.named(visit, agent.name)
-    visit.memory.set(_KIND, _Seen(why, _activity(agent), session and session.seen), agent.name)
+    seen = _Seen(agent.name, why, _activity(agent), session.seen if session else None)
+    visit.state[_ABSENCES].put(seen)
     return why
 
 
@@ -45,8 +50,7 @@ def is_running(visit: Visit, agent: Profile) -> bool:
 def why_gone(visit: Visit, agent: Profile) -> Gone | None:
     if agent.is_retired:
         return "retired"
-    stored = visit.memory.get(_KIND, agent.name)
-    seen = _Seen(*stored) if stored else None
+    seen = visit.state[_ABSENCES].get(agent=agent.name)
     known = seen.why if seen and seen.activity == _activity(agent) else None
     session = sessions.named(visit, agent.name)
     if known == "retired" or session is None:
@@ -73,9 +77,9 @@ def in_view(visit: Visit, reservations: Sequence[Reservation]) -> list[Profile]:
 
 
 def registered_again(visit: Visit, agent: Profile) -> None:
-    if visit.memory.get(_KIND, agent.name) or sessions.named(visit, agent.name):
+    if visit.state[_ABSENCES].get(agent=agent.name) or sessions.named(visit, agent.name):
         if is_running(visit, agent):
-            visit.memory.set(_KIND, None, agent.name)
+            visit.state[_ABSENCES].delete(agent=agent.name)
         else:
             _note(visit, agent, None)
 

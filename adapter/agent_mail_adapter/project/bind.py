@@ -26,8 +26,8 @@ from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import Repository, same_folder
+from agent_mail_adapter.state.tables import HOST, State
 
 # Options that a second `bind` may leave out, but not change.
 _FROZEN = (
@@ -224,14 +224,14 @@ def establish(
         )
     if not wanted.url:
         wanted = wanted._replace(database=root_evidence.database(wanted, others))
-    repository, memory = Repository(wanted.checkout), Memory(call.database(), "")
-    with closing(open_backend(wanted, call.deadline, memory, others)) as backend:
+    repository, state = Repository(wanted.checkout), call.state(HOST)
+    with closing(open_backend(wanted, call.deadline, state, others)) as backend:
         if wanted.url:
             wanted = wanted._replace(database=_database(call, backend, wanted, server))
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
-        key = wanted.project_key or _own_ledger(call, repository, backend, wanted, memory)
+        key = wanted.project_key or _own_ledger(call, repository, backend, wanted, state)
         project = backend.project(key)
         if not (project or wanted.project_key):
             _refuse_second_ledger(call, wanted, others)
@@ -260,11 +260,11 @@ def establish(
 
 
 def _own_ledger(
-    call: Call, repository: Repository, backend: Backend, wanted: Binding, memory: Memory
+    call: Call, repository: Repository, backend: Backend, wanted: Binding, state: State
 ) -> str:
     found = [
         each
-        for each in spellings(repository, backend, wanted, memory)
+        for each in spellings(repository, backend, wanted, state)
         if each.is_own and not each.folder
     ]
     if len(found) > 1:

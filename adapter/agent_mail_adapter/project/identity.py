@@ -7,7 +7,6 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends import base
 from agent_mail_adapter.backends.mcp.session import token_in
 from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Unsupported
 from agent_mail_adapter.engine import receipt_parts
@@ -127,7 +126,7 @@ def _register(visit: Visit, request: RegisterRequest) -> Profile:
     if existing and naming.would_double(visit, existing):
         return _unchanged(existing, profile)
     if name and not existing:
-        if earlier := roster.agent(visit.memory.get("replaced_name", name) or ""):
+        if earlier := roster.agent(naming.replacement_of(visit.state, name) or ""):
             raise _replaced(visit, name, earlier)
         _refuse_harmful_name(visit, name)
     # Only a try that may make a new name needs to be told from the agents before it.
@@ -153,7 +152,7 @@ def _register(visit: Visit, request: RegisterRequest) -> Profile:
 
 def _as_asked(visit: Visit, name: str | None, made: Profile) -> Profile:
     is_replaced = name and not naming.learn(visit, name, made.name)
-    visit.memory.set("registered", True, made.name)
+    naming.note_registered(visit.state, made.name)
     if name and is_replaced:
         if visit.roster().agent(name):
             write_note(visit)  # So that no other host finds out in the same way.
@@ -232,7 +231,7 @@ def _newcomer(visit: Visit, write: Write) -> Profile | None:
         for agent in visit.roster().agents
         if agent.name not in write.detail["known"]
         and [agent.program, agent.model, agent.task] == write.detail["profile"]
-        and not visit.memory.get("registered", agent.name)
+        and not naming.was_registered_here(visit.state, agent.name)
     ]
     return new[0] if len(new) == 1 else None
 
@@ -294,7 +293,7 @@ def agent_token(visit: Visit, request: AgentTokenRequest) -> Verdict:
             f"This host has another token for {name}, and the server asks for none on reads, so "
             "the two cannot be told apart; the one that it has was kept.",
         )
-    base.keep(visit.memory, name, token)
+    visit.backend.keep_token(name, token)
     if not is_checked:
         visit.call.not_observed.append(
             "That the token is right: this server asks for none on reads."

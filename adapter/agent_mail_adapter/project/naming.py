@@ -5,15 +5,65 @@ where this host can see it, and is otherwise learned from the first agent too ma
 """
 
 import time
+from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Draft, NotSent, Profile, Rejected
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.tables import State, Table
 
 SETTING = "AGENT_NAME_ENFORCEMENT_MODE"
 ALWAYS_AUTO = f"{SETTING}=always_auto"
 NOTES = "ama-activity"
 """The thread in which agents that cannot register again keep themselves active."""
+
+
+class _Registration(NamedTuple):
+    agent: str
+
+
+class _Replacement(NamedTuple):
+    asked: str
+    given: str
+
+
+class _Rule(NamedTuple):
+    keeps_names: bool
+
+
+class _Note(NamedTuple):
+    agent: str
+    at: float
+
+
+_REGISTRATIONS = Table("registrations", _Registration)
+_REPLACEMENTS = Table("replaced_names", _Replacement)
+_RULES = Table("name_rules", _Rule)
+_NOTES = Table("activity_notes", _Note)
+
+
+def note_registered(state: State, agent: str) -> None:
+    state[_REGISTRATIONS].put(_Registration(agent))
+
+
+def was_registered_here(state: State, agent: str) -> bool:
+    return state[_REGISTRATIONS].get(agent=agent) is not None
+
+
+def has_registered_any(state: State) -> bool:
+    return state[_REGISTRATIONS].get() is not None
+
+
+def replacement_of(state: State, asked: str) -> str | None:
+    """The name that the server gave when it was last asked for this one and did not keep it."""
+    replacement = state[_REPLACEMENTS].get(asked=asked)
+    return replacement.given if replacement else None
+
+
+def last_note_of(state: State, agent: str) -> float:
+    """When this host last wrote a note for the agent, or zero."""
+    note = state[_NOTES].get(agent=agent)
+    return note.at if note else 0
 
 
 def _mode(visit: Visit) -> str | None:
@@ -34,17 +84,17 @@ def is_set_to_pick(visit: Visit) -> bool:
 
 def would_double(visit: Visit, agent: Profile) -> bool:
     """Whether registering this agent again is known to make another."""
-    keeps_names = visit.memory.get("keeps_names")
-    if keeps_names is False or visit.memory.get("replaced_name", agent.name):
+    rule = visit.state[_RULES].get()
+    if (rule and not rule.keeps_names) or replacement_of(visit.state, agent.name):
         return True
     if mode := _mode(visit):
         return mode == "always_auto"
-    return keeps_names is None and visit.binding.mode == "mcp" and _has_notes(visit, agent)
+    return rule is None and visit.binding.mode == "mcp" and _has_notes(visit, agent)
 
 
 def _has_notes(visit: Visit, agent: Profile) -> bool:
     """Its notes show what another host has found out."""
-    if visit.memory.get("noted", agent.name):
+    if last_note_of(visit.state, agent.name):
         return True
     try:
         notes, _ = visit.backend.thread(NOTES, bodies=False)
@@ -56,12 +106,12 @@ def _has_notes(visit: Visit, agent: Profile) -> bool:
 def learn(visit: Visit, asked: str, made: str) -> bool:
     """Take note of how the server answered a name, and say whether it kept it."""
     if made.lower() == asked.lower():
-        if not visit.memory.get("keeps_names"):
-            visit.memory.set("keeps_names", True)
+        if visit.state[_RULES].get() != _Rule(keeps_names=True):
+            visit.state[_RULES].put(_Rule(keeps_names=True))
         return True
-    visit.memory.set("replaced_name", made, asked)
-    if visit.memory.get("registered", asked):  # It gave this name itself, so its form is not why.
-        visit.memory.set("keeps_names", False)
+    visit.state[_REPLACEMENTS].put(_Replacement(asked, made))
+    if was_registered_here(visit.state, asked):  # It gave this name, so its form is not why.
+        visit.state[_RULES].put(_Rule(keeps_names=False))
     return False
 
 
@@ -86,7 +136,7 @@ def write_note(visit: Visit) -> None:
     if not delivery.copies:
         not_refreshed(visit, "A reservation blocks the note that would do it.")
         return
-    visit.memory.set("noted", time.time(), name)
+    visit.state[_NOTES].put(_Note(name, time.time()))
     visit.call.observed.append(
         f"{name} cannot register again on this server, so it kept itself active with a note to "
         f"itself on thread {NOTES}."

@@ -15,8 +15,11 @@ from agent_mail_adapter.backends.protocol import Backend, Reservation, slug_of
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.state import ledger_notes
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.repository import Repository, same_folder
+from agent_mail_adapter.state.tables import State
+
+_KEYS = Cached("project keys by slug", dict[str, str])
 
 
 class Spelling(NamedTuple):
@@ -31,11 +34,11 @@ class Spelling(NamedTuple):
     """False for a folder around the repository, or another repository inside it."""
 
 
-def _keys(backend: Backend, binding: Binding, memory: Memory, likely: Sequence[str]) -> set[str]:
+def _keys(backend: Backend, binding: Binding, state: State, likely: Sequence[str]) -> set[str]:
     """The server's project keys. Where the archive is seen, only a new project costs a request."""
     slugs = archive.slugs(binding.storage_root)
-    learned = memory.of(f"root {binding.storage_root}")
-    keys = {slug: key for slug, key in learned.all("key").items() if slug in slugs}
+    learned = state.of(f"root {binding.storage_root}")
+    keys = {slug: key for slug, key in (learned.cached(_KEYS) or {}).items() if slug in slugs}
     if binding.slug in slugs and slugs - {binding.slug} <= keys.keys():
         return set(keys.values())
     keys |= {project.slug: project.key for project in backend.projects()}
@@ -43,7 +46,7 @@ def _keys(backend: Backend, binding: Binding, memory: Memory, likely: Sequence[s
     asked = {slug: slug for slug in slugs} | ({} if is_listed else {slug_of(k): k for k in likely})
     hidden = archive.unlisted(backend, asked, {*keys, binding.slug})
     keys |= {slug: project.key for slug, project in hidden.items()}
-    learned.update("key", {slug: key for slug, key in keys.items() if slug in slugs})
+    learned.cache(_KEYS, {slug: key for slug, key in keys.items() if slug in slugs})
     return set(keys.values())
 
 
@@ -52,12 +55,12 @@ def _lies_in(path: str, folder: str) -> bool:
 
 
 def spellings(
-    repository: Repository, backend: Backend, binding: Binding, memory: Memory
+    repository: Repository, backend: Backend, binding: Binding, state: State
 ) -> Iterator[Spelling]:
     """Each ledger that the server has for this repository."""
     tops = repository.worktrees()
     noted = ledger_notes.read(repository, binding.storage_root)
-    for key in sorted(_keys(backend, binding, memory, [*tops, *noted])):
+    for key in sorted(_keys(backend, binding, state, [*tops, *noted])):
         if key in noted:
             yield Spelling(key, prefix=noted[key])
         elif os.path.isabs(key) and os.path.isdir(key):
@@ -88,7 +91,7 @@ def of(visit: Visit) -> dict[Spelling, str]:
     return {
         spelling: binding.prefix or ""
         for repository, binding in _members(visit)
-        for spelling in spellings(repository, visit.backend, binding, visit.memory)
+        for spelling in spellings(repository, visit.backend, binding, visit.state)
         if slug_of(spelling.key) != visit.binding.slug
     }
 
@@ -121,7 +124,7 @@ def reservations(visit: Visit) -> list[Reservation]:
         key = spelling.key
         binding = visit.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
         for reservation in visit.backend.at(
-            binding, visit.memory.of(f"ledger {key}")
+            binding, visit.state.of(f"ledger {key}")
         ).reservations():
             if (path := _translated(reservation.path, spelling, own_prefix)) is not None:
                 found.append(reservation._replace(path=path, agent=f"{reservation.agent}@{key}"))

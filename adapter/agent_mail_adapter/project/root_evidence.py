@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN
+from agent_mail_adapter.backends.am import AWAITED
+from agent_mail_adapter.backends.base import facts_of
 from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import Server, python_servers
 from agent_mail_adapter.backends.protocol import Project, slug_of
@@ -14,7 +15,6 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
 from agent_mail_adapter.state.repository import same_folder
 
 
@@ -83,7 +83,7 @@ def ledger(
     # The call's own bindings include the one that a rebind replaces.
     for other in _on_root(wanted, [*others, *bindings.load(call.home)]):
         if other.slug == slug and other.fingerprint.startswith(AWAITED):
-            first_seen = Memory(call.database(), other.mailbox).get(FIRST_SEEN)
+            first_seen = facts_of(call.state(other.mailbox)).first_seen
             if first_seen in (None, found and found.fingerprint):
                 agents = found.agents if found else ()
                 return Project(other.project_key, slug, other.fingerprint, agents)
@@ -91,4 +91,4 @@ def ledger(
 
 
 def is_unmade(site: Site) -> bool:
-    return site.binding.fingerprint.startswith(AWAITED) and not site.memory.get(FIRST_SEEN)
+    return site.binding.fingerprint.startswith(AWAITED) and not facts_of(site.state).first_seen

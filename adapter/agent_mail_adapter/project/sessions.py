@@ -8,19 +8,16 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.models.request import DAY
 from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
 
-_SESSION, _BY_PROCESS, _BY_NAME = "session", "session of process", "session of agent"
-_BY_TOOL_USE = "session of tool use"
-_KEPT_SECONDS = 90 * DAY
 _SHELL_MARK = "# ama:"
 ID = r"[\w.@+-]{1,100}"
 """Of a session. It must be harmless in the comment of a command."""
@@ -40,7 +37,8 @@ class Session(NamedTuple):
     """The client's own `AGENT_NAME`, which the shells of its sub-agents have too."""
     name: str | None = None
     is_registered: bool = False
-    children: Sequence[str] = ()
+    children: tuple[str, ...] = ()
+    started: float = 0
 
     @property
     def client(self) -> str:
@@ -52,6 +50,15 @@ class Session(NamedTuple):
         return f"{zlib.crc32(f'{self.key} {self.process}'.encode()):08x}"
 
 
+class _ToolUse(NamedTuple):
+    id: str
+    session: str
+
+
+_SESSIONS = Table("sessions", Session)
+_TOOL_USES = Table("tool_uses", _ToolUse)
+
+
 @contextmanager
 def site_at(project: str, home: str) -> Iterator[Site]:
     """For finding out who calls, which is part of no receipt."""
@@ -61,22 +68,27 @@ def site_at(project: str, home: str) -> Iterator[Site]:
 
 
 def load(site: Site, key: str | None) -> Session | None:
-    stored = site.memory.get(_SESSION, key) if key else None
-    return Session(*stored) if stored else None
+    return site.state[_SESSIONS].get(key=key) if key else None
+
+
+def _latest(sessions: Iterable[Session]) -> Session | None:
+    return max(sessions, key=lambda session: session.started, default=None)
 
 
 def named(site: Site, agent: str) -> Session | None:
-    """The last session on this host that had this name."""
-    session = load(site, site.memory.get(_BY_NAME, agent))
-    return session if session and (session.name or "").lower() == agent.lower() else None
+    """The session on this host that has this name, or else the last one that had it."""
+    found = site.state[_SESSIONS].all(name=agent)
+    return _latest(filter(is_running, found) if found[1:] else ()) or _latest(found)
 
 
-def change(site: Site, key: str, **changes: object) -> Session:
+def store(site: Site, session: Session) -> None:
+    site.state[_SESSIONS].put(session)
+
+
+def change(site: Site, key: str, **changes: Any) -> Session:
     with transaction(site.call.database()):
-        session = Session(*site.memory.get(_SESSION, key))._replace(**changes)  # type: ignore[arg-type]
-        site.memory.set(_SESSION, session, key)
-        if session.name and "name" in changes:
-            site.memory.set(_BY_NAME, key, session.name)
+        [stored] = site.state[_SESSIONS].all(key=key)
+        store(site, session := stored._replace(**changes))
     return session
 
 
@@ -107,7 +119,7 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
     process = process_table.client_above()
     with transaction(site.call.database()):
         session = load(site, key) or Session(key, parent, process, model, 0)
-        site.memory.set(_SESSION, session, key)
+        store(site, session)
         if session.process != process:  # Those of a killed client were not seen to end.
             for child in filter(None, (load(site, each) for each in session.children)):
                 end(site, child)
@@ -123,31 +135,20 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
             key,
             process=process,
             seen=time.time(),
+            started=time.time(),
             inherited=given,
             name=name,
             is_registered=session.is_registered and name == session.name,
         )
         if parent:
             children = noted(site, parent, None, model).children
-            change(site, parent, children=list(dict.fromkeys((*children, key))))
-        else:
-            site.memory.set(_BY_PROCESS, key, process)
+            change(site, parent, children=tuple(dict.fromkeys((*children, key))))
     return session
 
 
 def end(site: Site, session: Session) -> None:
     """Its name stays, for a resume."""
     change(site, session.key, process=None, children=(), seen=time.time())
-    if session.parent:
-        return
-    everyone = [Session(*stored) for stored in site.memory.all(_SESSION).values()]
-    old = [each for each in everyone if each.seen < time.time() - _KEPT_SECONDS]
-    site.memory.update(_SESSION, {each.key: None for each in old if not is_running(each)})
-    family = {session.key, *session.children}
-    for kind in (_BY_PROCESS, _BY_TOOL_USE):
-        site.memory.update(
-            kind, {n: None for n, key in site.memory.all(kind).items() if key in family}
-        )
 
 
 def marked(command: str, session: Session) -> str:
@@ -159,7 +160,7 @@ def marked(command: str, session: Session) -> str:
 
 
 def note_tool_use(site: Site, session: Session, tool_use: str) -> None:
-    site.memory.set(_BY_TOOL_USE, session.key, tool_use)
+    site.state[_TOOL_USES].put(_ToolUse(tool_use, session.key))
 
 
 def of_shell(site: Site) -> Session | None:
@@ -179,9 +180,9 @@ def of_shell(site: Site) -> Session | None:
 
 def of_tool_call(site: Site, meta: Mapping[str, object], argument: object) -> Session | None:
     """The session that called a tool of this `ama serve`, which sub-agents may share."""
-    tool_use = str(meta.get("claudecode/toolUseId"))
-    keys = (site.memory.get(_BY_TOOL_USE, tool_use), f"codex:{meta.get('threadId')}")
-    site.memory.set(_BY_TOOL_USE, None, tool_use)
+    if tool_use := site.state[_TOOL_USES].get(id=str(meta.get("claudecode/toolUseId"))):
+        site.state[_TOOL_USES].delete(id=tool_use.id)
+    keys = (tool_use.session if tool_use else None, f"codex:{meta.get('threadId')}")
     found = (load(site, key) for key in (*keys, f"opencode:{argument}"))
     return next(filter(None, found), None) or _nearest(site)
 
@@ -190,7 +191,7 @@ def _nearest(site: Site) -> Session | None:
     from agent_mail_adapter.state import process_table
 
     for process, command in process_table.ancestors():
-        if session := load(site, site.memory.get(_BY_PROCESS, process)):
+        if session := _latest(site.state[_SESSIONS].all(process=process, parent=None)):
             return session
         marks = re.findall(rf"{_SHELL_MARK}(\w+:{ID})", command)
         if marks and (session := load(site, marks[-1])):

@@ -2,15 +2,24 @@
 
 import os
 import stat
+from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.outcome import invalid
-from agent_mail_adapter.models.request import DAY
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.tables import Table
 
-_KIND = "worktree"
+
+class _Writer(NamedTuple):
+    top: str
+    agent: str
+    stamp: list[int]
+
+
+_WRITERS = Table("worktree_writers", _Writer)
 
 
 def checkout_of(site: Site, folder: str) -> str | None:
@@ -43,7 +52,7 @@ def named_worktree(site: Site, folder: str) -> str:
 def record_writer(site: Site, top: str, agent: str) -> str | None:
     """Record who writes in the worktree, and return whom that replaces."""
     before = _recorded(site, top)
-    site.memory.set(_KIND, {"agent": agent, "stamp": _stamp(top)}, _key(top))
+    site.state[_WRITERS].put(_Writer(top, agent, _stamp(top)))
     return before if before != agent else None
 
 
@@ -65,9 +74,7 @@ def writer_in(visit: Visit, top: str) -> str | None:
 def workplace_of(site: Site, agent: str | None) -> Repository:
     """The call's checkout. An agent that names the main one may be recorded for one other."""
     if agent and site.repository.top == site.repository.main:
-        records = site.memory.all(_KIND).items()
-        keys = (key for key, record in records if record["agent"].lower() == agent.lower())
-        tops = (os.fsdecode(bytes.fromhex(key)) for key in keys)
+        tops = (writer.top for writer in site.state[_WRITERS].all(agent=agent))
         own = [Repository(top) for top in tops if os.path.isdir(top) and _recorded(site, top)]
         if len(own) == 1 and own[0].identity == site.repository.identity:
             return own[0]
@@ -75,12 +82,8 @@ def workplace_of(site: Site, agent: str | None) -> Repository:
 
 
 def _recorded(site: Site, top: str) -> str | None:
-    record = site.memory.get(_KIND, _key(top))
-    return record["agent"] if record and record["stamp"] == _stamp(top) else None
-
-
-def _key(top: str) -> str:
-    return os.fsencode(top).hex()  # Memory ignores letter case, and paths do not.
+    writer = site.state[_WRITERS].get(top=top)
+    return writer.agent if writer and writer.stamp == _stamp(top) else None
 
 
 def _stamp(top: str) -> list[int]:

@@ -9,11 +9,10 @@ from pydantic import Field, ValidationInfo, field_validator
 from agent_mail_adapter.backends.protocol import Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.clock import spoken_span, spoken_time
+from agent_mail_adapter.models.clock import DAY, spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
-    DAY,
     MAX_PATHS,
     AgentRequest,
     Id,

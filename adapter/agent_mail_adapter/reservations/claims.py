@@ -15,7 +15,7 @@ from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Conflict, Receipt
 from agent_mail_adapter.models.request import MAX_PATHS
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.reservations import loans, promises
+from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK
 from agent_mail_adapter.state.repository import Repository, git
@@ -27,8 +27,8 @@ _SHARE_LEFT_AT_RENEWAL = 3 / 4
 
 def _runs(visit: Visit, reservation: Reservation) -> set[str]:
     """Those that have claimed it."""
-    loan = loans.of(visit, reservation.id)
-    borrowers = loan.borrowers if loan else ()
+    promise = promises.one(visit, reservation.agent, reservation.id)
+    borrowers = promise.borrowers if promise else ()
     return {each.removeprefix(_BORROWER) for each in borrowers if each.startswith(_BORROWER)}
 
 

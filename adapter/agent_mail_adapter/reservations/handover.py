@@ -13,14 +13,13 @@ from agent_mail_adapter.models.wording import listed, printable, quoted
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.history.stays import Stay
+from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
     from agent_mail_adapter.project.history.missing_work import Work
 
 MOST_LISTED = 50
-_MOST_TOLD = 2000
-_TOLD = "told behind"
 
 
 class Finding(NamedTuple):
@@ -177,10 +176,8 @@ def news_of_edit(visit: Visit, names: Sequence[str]) -> str:
     agent = (visit.call.agent or visit.repository.top).lower()
     work = {_digest(agent, w.file, w.agent, w.commit or w.folder): w for w in finding.work}
     failures = {_digest(agent, failure): failure for failure in finding.failures}
-    heard = dict.fromkeys(visit.memory.get(_TOLD) or ())
-    if not (new := [key for key in (*work, *failures) if key not in heard]):
+    if not (new := untold(visit.state, (*work, *failures))):
         return ""
-    visit.memory.set(_TOLD, [*heard, *new][-max(_MOST_TOLD, len(new)) :])
     lines = [f"Not observed: {failures[key]}" for key in new if key in failures]
     if fresh := [work[key] for key in new if key in work]:
         lines.insert(0, f"{_sentence(fresh)}. {_advice(fresh)}")

@@ -22,10 +22,13 @@ from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.naming import not_refreshed, write_note
 from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.ledger import LISTING
+from agent_mail_adapter.state.cache import Cached
 
 DEFAULT_GRACE_SECONDS = 900.0
 _CAUTIOUS_REFRESH_SECONDS = 1.0
 _SHARE_OF_THE_LIMIT = 2 / 3
+_HELD_NOTHING_AT = Cached("held nothing", float)
 
 
 def idle_seconds(visit: Visit) -> float:
@@ -76,7 +79,7 @@ def register_again(visit: Visit, agent: Profile) -> Profile:
     """With the same profile, which is the one harmless way to count as active. Needs the turn."""
     if agent.counted_active + idle_seconds(visit) < visit.backend.now():
         # A sweep may have come already, and this would hide the one sign of it.
-        visit.memory.set("listing", None)
+        visit.state.cache(LISTING, None)
         held = promises.promised(visit, agent.name)
         promises.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
     with visit.writing("refresh", {} if agent.name == visit.call.agent else {"of": agent.name}):
@@ -110,19 +113,20 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     """A note is a message, so it is written only when a reservation depends on it."""
     name, patience = visit.me().name, _patience(visit)
 
-    def is_recent(event: str) -> bool:
-        return 0 <= time.time() - (visit.memory.get(event, name) or 0) < patience
+    def is_recent(moment: float | None) -> bool:
+        return 0 <= time.time() - (moment or 0) < patience
 
     # The server's own record decides, unless its times cannot be trusted yet.
-    if _is_active(visit, patience) or (not visit.backend.times_are_sound() and is_recent("noted")):
+    has_noted = is_recent(naming.last_note_of(visit.state, name))
+    if _is_active(visit, patience) or (not visit.backend.times_are_sound() and has_noted):
         return
     if not holding and not promises.promised(visit, name):
-        if is_recent("held_nothing"):
+        if is_recent(visit.state.cached(_HELD_NOTHING_AT, name)):
             return
         if not any(
             reservation.of(name) for reservation in visit.backend.reservations()
         ):  # As from another host.
-            visit.memory.set("held_nothing", time.time(), name)
+            visit.state.cache(_HELD_NOTHING_AT, time.time(), name)
             return
     write_note(visit)
 

@@ -7,11 +7,28 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 from agent_mail_adapter.backends.protocol import Mark, Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.clock import spoken_time
+from agent_mail_adapter.models.clock import Instant, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
+from agent_mail_adapter.state.cache import Cached
 
 if TYPE_CHECKING:
     from agent_mail_adapter.patterns import PatternSet
+
+
+class Listing(NamedTuple):
+    """The last listing, as it is remembered."""
+
+    reservations: list[Reservation]
+    mark: Mark | None
+    last_id: int
+    began: Instant | None
+    """Set if it is as the server sent it, which waiting calls can share."""
+    unswept: dict[str, float]
+    """Until when no sweep can take each reservation, by its id."""
+    places: list[str]
+
+
+LISTING = Cached("listing", Listing)
 
 
 class Ledger:

@@ -2,7 +2,6 @@
 call began, so a remembered listing is used only while the backend shows that nothing changed."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Rejected, Reservation
@@ -12,7 +11,7 @@ from agent_mail_adapter.models.outcome import degraded
 from agent_mail_adapter.project import other_ledgers
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
-from agent_mail_adapter.reservations.ledger import Ledger
+from agent_mail_adapter.reservations.ledger import LISTING, Ledger, Listing
 from agent_mail_adapter.reservations.listers import turn_to_list
 from agent_mail_adapter.reservations.promises import Promise
 from agent_mail_adapter.state.places import Places
@@ -20,8 +19,6 @@ from agent_mail_adapter.state.places import Places
 _EXPIRY_MARGIN = 3.0
 
 Deciding = Callable[[Ledger], Iterable[Reservation]]
-Kept = dict[str, Any]
-"""The remembered listing, as it is stored."""
 
 
 def after_write(
@@ -36,13 +33,13 @@ def after_write(
     mark = ledger.mark and visit.backend.advance(ledger.mark, tool, written, alone=alone)
     reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
     if not mark and not (unbroken and visit.backend.capabilities.ids_rise_by_one):
-        visit.memory.set("listing", None)
+        visit.state.cache(LISTING, None)
         if not (visit.spares_listing and tool == "release"):
             return None
-        Places(visit.memory, visit.call.home).wake_those_behind(ids)
+        Places(visit.state).wake_those_behind(ids)
         return Ledger(visit, reservations, None, ledger.last_id, is_confirmed=False)
     reservations = reservations if tool == "release" else sorted([*reservations, *written])
-    earlier = (visit.memory.get("listing") or {}).get("unswept", {})
+    earlier = kept.unswept if (kept := visit.state.cached(LISTING)) else {}
     after = Ledger(visit, reservations, mark or None, max([ledger.last_id, *ids]))
     after.is_confirmed = ledger.is_confirmed
     fresh = written if tool != "release" else ()
@@ -59,19 +56,14 @@ def _kept(
 ) -> Ledger:
     """`began` is given for a listing as the server sent it, which waiting calls can share."""
     visit.live_ids = {reservation.id for reservation in ledger.reservations}
-    Places(visit.memory, visit.call.home).wake_the_freed(visit.live_ids)
+    Places(visit.state).wake_the_freed(visit.live_ids)
     if not (ledger.mark or began):
-        visit.memory.set("listing", None)
+        visit.state.cache(LISTING, None)
         return ledger
-    kept = {
-        "began": began,
-        "mark": ledger.mark,
-        "leases": ledger.reservations,
-        "last_id": ledger.last_id,
-        "unswept": {str(id_): unswept.get(str(id_), 0) for id_ in visit.live_ids},
-        "places": other_ledgers.places(visit),
-    }
-    visit.memory.set("listing", kept)
+    unswept = {str(id_): unswept.get(str(id_), 0) for id_ in visit.live_ids}
+    places = other_ledgers.places(visit)
+    kept = Listing(ledger.reservations, ledger.mark, ledger.last_id, began, unswept, places)
+    visit.state.cache(LISTING, kept)
     return ledger
 
 
@@ -124,14 +116,14 @@ def look(visit: Visit, deciding: Deciding) -> Ledger:
     is_first = visit.live_ids is None and not (visit.call.turns or visit.call.wrote)
     since = visit.began if is_first else instant()
     keep_promises(visit)  # Also for the write that may follow.
-    first = visit.memory.get("listing")
+    first = visit.state.cached(LISTING)
 
-    def still_good(kept: Kept | None) -> Ledger | None:
+    def still_good(kept: Listing | None) -> Ledger | None:
         ledger = _unchanged(visit, kept)
         return ledger if ledger and _confirm(visit, ledger, deciding, kept) else None
 
     def newly_good() -> Ledger | None:
-        kept = visit.memory.get("listing")
+        kept = visit.state.cached(LISTING)
         return still_good(kept) if kept != first else None
 
     return still_good(first) or _listed(visit, since, newly_good)
@@ -139,29 +131,29 @@ def look(visit: Visit, deciding: Deciding) -> Ledger:
 
 def recall(visit: Visit, deciding: Deciding) -> Ledger | None:
     """The remembered listing, if no change shows. It may not be `is_confirmed`."""
-    kept = visit.memory.get("listing")
+    kept = visit.state.cached(LISTING)
     if ledger := _unchanged(visit, kept):
         ledger.is_confirmed = _confirm(visit, ledger, deciding, kept)
     return ledger
 
 
-def _is_about_here(visit: Visit, kept: Kept) -> bool:
-    return "places" in kept and bool(kept["places"] == other_ledgers.places(visit))
+def _is_about_here(visit: Visit, kept: Listing) -> bool:
+    return kept.places == other_ledgers.places(visit)
 
 
-def _unchanged(visit: Visit, kept: Kept | None) -> Ledger | None:
-    if not (kept and kept["mark"] and _is_about_here(visit, kept)):
+def _unchanged(visit: Visit, kept: Listing | None) -> Ledger | None:
+    if not (kept and kept.mark and _is_about_here(visit, kept)):
         return None
-    reservations = [Reservation(*fields) for fields in kept["leases"]]
+    reservations = kept.reservations
     soon = visit.backend.now() + _EXPIRY_MARGIN
     if any(reservation.expires <= soon for reservation in reservations):
         return None
-    mark = visit.backend.unchanged(kept["mark"], visit.writes.queued_at())
-    return Ledger(visit, reservations, mark, kept["last_id"]) if mark else None
+    mark = visit.backend.unchanged(kept.mark, visit.writes.queued_at())
+    return Ledger(visit, reservations, mark, kept.last_id) if mark else None
 
 
-def _confirm(visit: Visit, ledger: Ledger, deciding: Deciding, kept: Kept | None) -> bool:
-    if not (kept and _are_surely_live(visit, list(deciding(ledger)), ledger, kept["unswept"])):
+def _confirm(visit: Visit, ledger: Ledger, deciding: Deciding, kept: Listing | None) -> bool:
+    if not (kept and _are_surely_live(visit, list(deciding(ledger)), ledger, kept.unswept)):
         return False
     visit.live_ids = {reservation.id for reservation in ledger.reservations}
     return True
@@ -177,19 +169,19 @@ def _listed(visit: Visit, since: Instant, otherwise: Callable[[], Ledger | None]
 
 def _begun_since(visit: Visit, since: Instant) -> Ledger | None:
     """Another call's listing needs no witness if it began late enough."""
-    kept = visit.memory.get("listing") or {}
-    if not (kept.get("began") and happened_since(kept["began"], since)):
+    kept = visit.state.cached(LISTING)
+    if not (kept and kept.began and happened_since(kept.began, since)):
         return None
     if not _is_about_here(visit, kept):
         return None
-    reservations = [Reservation(*fields) for fields in kept["leases"]]
+    reservations = kept.reservations
     visit.live_ids = {reservation.id for reservation in reservations}
     # The lister noted each loss. A promise that it did not see may be newer than its listing.
     own = promises.promised(visit, visit.call.agent or "")
     _note_fates(
         visit, [each for each in own if each.reservation.id in visit.live_ids], reservations
     )
-    return Ledger(visit, reservations, kept["mark"], kept["last_id"])
+    return Ledger(visit, reservations, kept.mark, kept.last_id)
 
 
 def _list(visit: Visit) -> Ledger:

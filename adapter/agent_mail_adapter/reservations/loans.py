@@ -11,8 +11,9 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import Label
+from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations.promises import Promise
 
-_KIND = "loan"
 _SLACK = 1.0
 
 
@@ -29,12 +30,17 @@ class Loan(NamedTuple):
 
 
 def of(visit: Visit, reservation_id: int) -> Loan | None:
-    kept = visit.memory.get(_KIND, reservation_id)
-    return Loan(*kept) if kept else None
+    promise = promises.one(visit, visit.call.agent or "", reservation_id)
+    return loan_in(promise) if promise else None
+
+
+def loan_in(promise: Promise) -> Loan | None:
+    return Loan(list(promise.borrowers), promise.borrowed_until) if promise.borrowers else None
 
 
 def store(visit: Visit, reservation_id: int, loan: Loan | None) -> None:
-    visit.memory.set(_KIND, loan, reservation_id)
+    borrowers, until = loan or ((), 0)
+    promises.amend(visit, reservation_id, borrowers=tuple(borrowers), borrowed_until=until)
 
 
 def is_outgrown(loan: Loan, expires: float) -> bool:
@@ -44,7 +50,6 @@ def is_outgrown(loan: Loan, expires: float) -> bool:
 def make_own(visit: Visit, reservations: Iterable[Reservation]) -> None:
     """The caller was promised these outright, so the end of some work must not release them."""
     if not isinstance(visit.call.request, Borrower):
-        visit.memory.update(
-            _KIND,
-            {reservation.id: None for reservation in reservations if of(visit, reservation.id)},
-        )
+        for reservation in reservations:
+            if of(visit, reservation.id):
+                store(visit, reservation.id, None)

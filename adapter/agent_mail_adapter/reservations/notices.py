@@ -8,14 +8,13 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import losses, promises
-from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.places import Place, Places
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
-_TOLD = "waiters told"
 
 _HeldUp = list[tuple[Place, list[Reservation]]]
 
@@ -37,7 +36,7 @@ def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> 
 def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
     """All the waiters, and those that wait for the caller. It asks no server."""
     agent, live = visit.call.agent, visit.live_ids
-    if not agent or not (places := Places(visit.memory, visit.call.home).present()):
+    if not agent or not (places := Places(visit.state).present()):
         return [], []
     held = (promise.reservation for promise in promises.promised(visit, agent))
     return places, _held_up(visit, places, [r for r in held if live is None or r.id in live])
@@ -79,11 +78,6 @@ def tell_of_waiters(visit: Visit, verdict: Verdict) -> None:
 def news(visit: Visit) -> str:
     """One line on the waiters for the caller that it has not had such a line about, or nothing."""
     _, held_up = _behind_the_caller(visit)
-    if not held_up:
-        return ""
-    me = visit.call.agent or ""
-    with transaction(visit.call.database()):  # Parallel tool calls fire hooks at the same time.
-        told = visit.memory.get(_TOLD, me) or ()
-        if new := [(place, blocking) for place, blocking in held_up if place.id not in told]:
-            visit.memory.set(_TOLD, [place.id for place, _ in held_up], me)
+    by_subject = {f"{visit.call.agent} waiter {each[0].id}": each for each in held_up}
+    new = [by_subject[subject] for subject in untold(visit.state, by_subject)]
     return " ".join(_spoken(new).split()) if new else ""

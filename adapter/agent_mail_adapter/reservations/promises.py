@@ -1,12 +1,13 @@
 """The reservations that this host's callers have held, so that each is kept, or its loss told."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
 
 
 class Promise(NamedTuple):
@@ -15,10 +16,14 @@ class Promise(NamedTuple):
     unswept_until: float = 0
     """The server cannot sweep the reservation before this, however idle its holder is."""
     loss: Literal["seen", "told"] | None = None
+    later_reasons: tuple[str, ...] = ()
+    """The server keeps only the first reason of what is reserved again."""
+    borrowers: tuple[str, ...] = ()
+    borrowed_until: float = 0
+    """The latest expiry that the borrowers account for. A later one was asked for elsewhere."""
 
 
-def _kind(agent: str) -> str:
-    return f"holdings:{agent.lower()}"
+_PROMISES = Table("promises", Promise)
 
 
 def remember(
@@ -28,19 +33,26 @@ def remember(
     released: bool = False,
     unswept_until: float = 0,
 ) -> None:
-    by_agent: dict[str, dict[int, Promise]] = {}
-    for reservation in reservations:
-        before = (
-            None if unswept_until or released else one(visit, reservation.agent, reservation.id)
+    def promise(reservation: Reservation) -> Promise:
+        before = one(visit, reservation.agent, reservation.id)
+        if not before or before.reservation.identity != reservation.identity:
+            return Promise(reservation, released, unswept_until)
+        is_same = before.reservation == reservation and not (unswept_until or released)
+        until = before.unswept_until if is_same else unswept_until
+        return before._replace(
+            reservation=reservation, released=released, unswept_until=until, loss=None
         )
-        until = (
-            before.unswept_until if before and before.reservation == reservation else unswept_until
-        )
-        by_agent.setdefault(reservation.agent, {})[reservation.id] = Promise(
-            reservation, released, until
-        )
-    for agent, promises in by_agent.items():
-        visit.memory.update(_kind(agent), promises)
+
+    if given := list(reservations):
+        with transaction(visit.call.database()):
+            visit.state[_PROMISES].put_all(map(promise, given))
+
+
+def amend(visit: Visit, reservation_id: int, **facts: Any) -> None:
+    """Change what is known of one of the caller's reservations."""
+    with transaction(visit.call.database()):
+        if promise := one(visit, visit.call.agent or "", reservation_id):
+            visit.state[_PROMISES].put(promise._replace(**facts))
 
 
 def replace(visit: Visit, changed: Iterable[tuple[Promise, Promise]]) -> None:
@@ -49,32 +61,19 @@ def replace(visit: Visit, changed: Iterable[tuple[Promise, Promise]]) -> None:
         with transaction(visit.call.database()):
             for old, new in pairs:
                 if one(visit, old.reservation.agent, old.reservation.id) == old:
-                    visit.memory.set(_kind(old.reservation.agent), new, old.reservation.id)
-
-
-def forget_older(visit: Visit, agent: str, expiry: float) -> None:
-    old = (
-        promise.reservation.id
-        for promise in of(visit, agent)
-        if promise.reservation.expires < expiry
-    )
-    visit.memory.update(_kind(agent), dict.fromkeys(old))
+                    visit.state[_PROMISES].put(new)
 
 
 def one(visit: Visit, agent: str, reservation_id: int) -> Promise | None:
-    stored = visit.memory.get(_kind(agent), reservation_id)
-    return Promise(Reservation(*stored[0]), *stored[1:]) if stored else None
+    return visit.state[_PROMISES].get(agent=agent, id=reservation_id)
 
 
 def of(visit: Visit, agent: str) -> list[Promise]:
-    stored = visit.memory.all(_kind(agent)).values()
-    return sorted(Promise(Reservation(*reservation), *facts) for reservation, *facts in stored)
+    return sorted(visit.state[_PROMISES].all(agent=agent))
 
 
 def unreleased(site: Site, agent: str) -> list[Promise]:
-    """Most are released, and a busy agent has thousands of those."""
-    stored = site.memory.all(_kind(agent), unless="$[1]").values()
-    return sorted(Promise(Reservation(*reservation), *facts) for reservation, *facts in stored)
+    return sorted(site.state[_PROMISES].all(released=False, agent=agent))
 
 
 def promised(visit: Visit, agent: str) -> list[Promise]:
@@ -87,6 +86,5 @@ def promised(visit: Visit, agent: str) -> list[Promise]:
 
 def holders(site: Site, now: float) -> set[str]:
     """The agents that have a promise open."""
-    agents = (kind.removeprefix(_kind("")) for kind in site.memory.kinds(_kind("")))
-    found = (promise for agent in agents for promise in unreleased(site, agent))
+    found = site.state[_PROMISES].all(released=False)
     return {p.reservation.agent for p in found if not p.loss and p.reservation.expires > now}

@@ -49,7 +49,7 @@ class Position(NamedTuple):
 
 
 def waiters(site: Site) -> list[Place]:
-    return Places(site.memory, site.call.home).present()
+    return Places(site.state).present()
 
 
 def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bool) -> str | None:

@@ -13,15 +13,15 @@ from agent_mail_adapter.patterns import PatternError, PatternSet
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.ledger import Ledger
 
-_KIND = "also reserved for"
-
 
 def _plain(reason: str) -> str:
     return unicodedata.normalize("NFC", " ".join(reason.split())).casefold()
 
 
-def _later_reasons(visit: Visit, reservation: Reservation) -> list[str]:
-    return visit.memory.get(_KIND, repr(reservation.identity)) or []
+def _later_reasons(visit: Visit, reservation: Reservation) -> tuple[str, ...]:
+    promise = promises.one(visit, reservation.agent, reservation.id)
+    is_same = promise and promise.reservation.identity == reservation.identity
+    return promise.later_reasons if promise and is_same else ()
 
 
 def _has_reason(visit: Visit, reason: str, reservation: Reservation) -> bool:
@@ -30,9 +30,10 @@ def _has_reason(visit: Visit, reason: str, reservation: Reservation) -> bool:
 
 def note_reason(visit: Visit, held: Iterable[Reservation], reason: str) -> None:
     """The server keeps the first reason of what is reserved again, such as that of a claim."""
-    new = (each for each in held if not _has_reason(visit, reason, each))
-    reasons = {repr(each.identity): [*_later_reasons(visit, each), _plain(reason)] for each in new}
-    visit.memory.update(_KIND, reasons)
+    for each in held:
+        if not _has_reason(visit, reason, each):
+            reasons = (*_later_reasons(visit, each), _plain(reason))
+            promises.amend(visit, each.id, later_reasons=reasons)
 
 
 def _lies_in(patterns: PatternSet, reservation: Reservation) -> bool:

@@ -15,11 +15,10 @@ from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.request import Flag
-from agent_mail_adapter.project import absence, identity, sessions
+from agent_mail_adapter.project import absence, identity, naming, sessions
 from agent_mail_adapter.project.worktrees import named_worktree
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
-
-_KIND = "registered from"
+from agent_mail_adapter.state.tables import Table
 
 
 class RegisterRequest(identity.RegisterRequest):
@@ -29,6 +28,7 @@ class RegisterRequest(identity.RegisterRequest):
 class _Seat(NamedTuple):
     """Where on this host a name was last registered, and as what."""
 
+    agent: str
     project: str
     worktree: str | None
     program: str
@@ -39,6 +39,9 @@ class _Seat(NamedTuple):
             return self.worktree != other.worktree
         places = {other.project, other.worktree} - {None}
         return not places & {self.project, self.worktree}
+
+
+_SEATS = Table("seats", _Seat)
 
 
 class _Rival(NamedTuple):
@@ -55,9 +58,8 @@ def _rival(visit: Visit, request: RegisterRequest, agent: Profile, seat: _Seat) 
             return None
         return _Rival(f"is the name of a running {session.client} session on this host", True)
 
-    stored = visit.memory.get(_KIND, agent.name)
-    before = _Seat(*stored) if stored else None
-    is_from_here = visit.memory.get("registered", agent.name) and (
+    before = visit.state[_SEATS].get(agent=agent.name)
+    is_from_here = naming.was_registered_here(visit.state, agent.name) and (
         before is None or (before.program, before.model) == (agent.program, agent.model)
     )
     if not is_from_here:
@@ -83,7 +85,9 @@ def _rival(visit: Visit, request: RegisterRequest, agent: Profile, seat: _Seat) 
 
 def register(visit: Visit, request: RegisterRequest) -> Verdict:
     worktree = request.worktree and named_worktree(visit, request.worktree)
-    seat = _Seat(visit.repository.top, worktree, request.program, request.model)
+    seat = _Seat(
+        request.agent or "", visit.repository.top, worktree, request.program, request.model
+    )
     with visit.writes.turn():
         agent = visit.roster().agent(request.agent or "")
         is_own_retry = any(
@@ -101,7 +105,7 @@ def register(visit: Visit, request: RegisterRequest) -> Verdict:
                 agents=receipt_parts.agents([agent]),
             )
         verdict = identity.register(visit, request)
-        visit.memory.set(_KIND, seat, visit.call.agent or "")
+        visit.state[_SEATS].put(seat._replace(agent=visit.call.agent or ""))
     if rival:
         verdict.code = "name_shared"
         verdict.summary += (

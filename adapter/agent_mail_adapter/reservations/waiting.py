@@ -31,7 +31,7 @@ class Waiter:
 
     def __init__(self, site: Site, request: Request, seconds: float) -> None:
         self._site = site
-        self._call, self._places = site.call, Places(site.memory, site.call.home)
+        self._call, self._places = site.call, Places(site.state)
         self._timeout, self._until = request.timeout_seconds, time.time() + seconds
         self._place: Place | None = None
         self._presence, self._vacating = ExitStack(), ExitStack()
@@ -90,16 +90,16 @@ class Waiter:
     def stand(self, wish: Place, position: Position) -> None:
         if not position.cycle:
             held = dict.fromkeys(clash.reservation for clash in position.clashes)
-            ahead = [place.id for place, _ in position.ahead]
-            self._note(wish, holders=[(each.id, each.agent) for each in held], ahead=ahead)
+            ahead = tuple(place.id for place, _ in position.ahead)
+            self._note(wish, holders=tuple((each.id, each.agent) for each in held), ahead=ahead)
             if wish.ttl_seconds:  # It looked in this host's turn, so it has seen what rang.
                 self._sleep(0)
 
     def stand_again(self, wish: Place, lost_race: Verdict) -> None:
         conflicts: Any = lost_race.fields.get("conflicts") or ()
         holders = {each["reservation"]["id"]: each["reservation"]["agent"] for each in conflicts}
-        withheld_by = list(holders) if lost_race.code == "withheld" else []
-        self._note(wish, holders=list(holders.items()), ahead=[], withheld_by=withheld_by)
+        withheld_by = tuple(holders) if lost_race.code == "withheld" else ()
+        self._note(wish, holders=tuple(holders.items()), ahead=(), withheld_by=withheld_by)
 
     def _note(self, wish: Place, **obstacles: Any) -> None:
         if self._place is None:

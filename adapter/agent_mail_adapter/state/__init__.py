@@ -1,1 +1,1 @@
-"""What the adapter keeps on this host: bindings, the journal and the write queue."""
+"""What this host keeps in its state folder. `schema.sql` has the tables."""

@@ -10,7 +10,7 @@ from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import Repository, same_folder
 
-FORMAT = 1
+FORMAT = 2
 FILE = "bindings.json"
 
 
@@ -35,10 +35,6 @@ class Binding(NamedTuple):
     mailbox: str = ""
     """Scopes ids and send keys in the journal."""
     token_file: str | None = None
-
-    def stored(self) -> dict[str, Any]:
-        """Without a token file, the first release can read it too."""
-        return {k: v for k, v in self._asdict().items() if k != "token_file" or v}
 
     def info(self, ledger: Literal["created", "joined"] | None = None) -> BindingInfo:
         shown = {name: getattr(self, name, None) for name in BindingInfo.model_fields}
@@ -67,4 +63,4 @@ def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
         bindings = list(before)
         yield bindings
         if bindings != before:
-            documents.write(home, FILE, FORMAT, bindings=[each.stored() for each in bindings])
+            documents.write(home, FILE, FORMAT, bindings=[each._asdict() for each in bindings])

@@ -1,38 +1,22 @@
-"""The SQLite file behind the journal and the per-mailbox memory."""
+"""Opens `journal.sqlite3`, which has the audit record and every table of `schema.sql`."""
 
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.state.documents import newer_state
 from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state.locks import turn
 
-FORMAT = 1
+FORMAT = 2
 FILE = "journal.sqlite3"
 _BUSY_SECONDS = 5.0
 # A call that ran out of time still has a receipt to journal.
 _GRACE_SECONDS = 1.0
 
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS entries (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL, hash TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS writes (
-    id INTEGER PRIMARY KEY, mailbox TEXT NOT NULL, agent TEXT NOT NULL COLLATE NOCASE,
-    operation TEXT NOT NULL, state TEXT NOT NULL, started REAL NOT NULL, detail TEXT NOT NULL,
-    key TEXT, thread TEXT, message INTEGER);
-CREATE INDEX IF NOT EXISTS open_writes ON writes (mailbox, state);
-CREATE INDEX IF NOT EXISTS keyed_writes ON writes (mailbox, agent, key) WHERE key IS NOT NULL;
-CREATE INDEX IF NOT EXISTS sent_writes ON writes (mailbox, message) WHERE message IS NOT NULL;
-CREATE TABLE IF NOT EXISTS memory (
-    mailbox TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL COLLATE NOCASE,
-    value TEXT NOT NULL, PRIMARY KEY (mailbox, kind, name));
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_MIGRATION_SECONDS = 60.0
 
 
 class _Connection(sqlite3.Connection):
@@ -60,11 +44,8 @@ def connect(home: str) -> sqlite3.Connection:
         factory=_Connection,
     )
     try:
-        version = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version == 0:
-            _create(connection)
-        elif version != FORMAT:
-            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+        if _format_of(connection) != FORMAT:
+            _migrate(connection, home)
         connection.execute("PRAGMA synchronous = NORMAL")
     except BaseException:
         connection.close()
@@ -72,19 +53,23 @@ def connect(home: str) -> sqlite3.Connection:
     return connection
 
 
-def _create(connection: sqlite3.Connection) -> None:
-    give_up = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # A prune shrinks it in steps.
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # SQLite does not wait for this one lock, and first calls often come together.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
-                raise
-            time.sleep(0.005)
-    connection.executescript(_TABLES)
+def _format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrate(connection: sqlite3.Connection, home: str) -> None:
+    """Of the calls that come together, one migrates the file and the others wait for it."""
+    from agent_mail_adapter.state.migrations import MIGRATIONS  # Only a first call needs them.
+
+    with turn(home, FILE, Deadline(_MIGRATION_SECONDS)):
+        if (found := _format_of(connection)) == FORMAT:
+            return
+        if found not in MIGRATIONS:
+            raise newer_state(os.path.join(home, FILE))
+        connection.execute("PRAGMA secure_delete = ON")
+        with connection:
+            MIGRATIONS[found](connection, home)
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 @contextmanager

@@ -5,21 +5,26 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.state.home import private_file
 
 DRAFT = ".new"
 _T = TypeVar("_T")
 
 
+def newer_state(path: str) -> Verdict:
+    return refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+
+
 def read(home: str, name: str, version: int, parse: Callable[[Any], _T]) -> _T | None:
-    """The parsed file, or None if there is none yet."""
+    """The parsed file, or None if there is none yet. So far a new format has only added fields
+    with defaults, so `parse` takes the earlier ones too."""
     path = os.path.join(home, name)
     try:
         with open(path, "rb") as file:
             stored = json.load(file)
-        if stored["format"] != version:
-            raise refused("newer_state", f"{path} is from a newer release; upgrade the adapter.")
+        if stored["format"] > version:
+            raise newer_state(path)
         return parse(stored)
     except FileNotFoundError:
         return None

@@ -13,7 +13,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import Chain, Row
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import HOST, Rows, Table
 
 KIND = "prune"
 
@@ -59,13 +59,17 @@ class Moved(NamedTuple):
         return f"{Stretch(1, self.last, '', '')} went to {files} in a prune"
 
 
-def memory(connection: sqlite3.Connection) -> Memory:
-    return Memory(connection, "journal")
+class _Prune(NamedTuple):
+    part: Part
+    origin: str | None
+
+
+_PRUNES = Table("prunes", _Prune)
 
 
 def load(connection: sqlite3.Connection) -> Moved:
-    parts, origin = memory(connection).get("moved") or Moved()
-    return Moved([Part(Stretch(*stretch), file) for stretch, file in parts], origin)
+    prunes = sorted(Rows(connection, _PRUNES, HOST).all())
+    return Moved([prune.part for prune in prunes], prunes[-1].origin if prunes else None)
 
 
 def record(connection: sqlite3.Connection, part: Part, origin: str | None, call_id: str) -> None:
@@ -74,7 +78,7 @@ def record(connection: sqlite3.Connection, part: Part, origin: str | None, call_
         now = Moved([*load(connection).parts, part], origin)
         detail = part.stretch._asdict() | {"file": part.file, "seal": now.seal()}
         journal.append(connection, KIND, call=call_id, operation="prune", detail=detail)
-        memory(connection).set("moved", now)
+        Rows(connection, _PRUNES, HOST).put(_Prune(part, origin))
 
 
 def is_sealed(connection: sqlite3.Connection, moved: Moved) -> bool:

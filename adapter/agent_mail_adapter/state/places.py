@@ -1,6 +1,6 @@
 """The places of this host's waiters for paths.
 
-A place is a record in `Memory` and a file that its waiter keeps locked, so it ends with the
+A place is a row of `waiters` and a file that its waiter keeps locked, so it ends with the
 waiter's process. The file's time says by when the waiter will next show life, so one that is
 suspended is passed until it wakes.
 """
@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.home import private_file
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State, Table
 
-_KIND = _FOLDER = "waiting"
+_FOLDER = "waiting"
 _BELL = ".bell"
 _SILENCE = 5.0
 
@@ -33,24 +33,26 @@ class Place(NamedTuple):
     since: float = 0
     until: float = 0
     # What was in the way at its last look:
-    holders: Collection[tuple[int, str]] = ()
+    holders: tuple[tuple[int, str], ...] = ()
     """The id and the agent of each reservation."""
-    withheld_by: Collection[int] = ()
+    withheld_by: tuple[int, ...] = ()
     """Ids of reservations that only the server sees in the way."""
-    ahead: Collection[str] = ()
+    ahead: tuple[str, ...] = ()
     """Ids of places."""
 
 
+_WAITERS = Table("waiters", Place)
+
+
 class Places:
-    def __init__(self, memory: Memory, home: str) -> None:
-        self._memory, self._folder = memory, os.path.join(home, _FOLDER)
+    def __init__(self, state: State) -> None:
+        self._rows, self._folder = state[_WAITERS], os.path.join(state.home, _FOLDER)
 
     def _path(self, place_id: str) -> str:
         return os.path.join(self._folder, place_id)
 
     def _stored(self) -> list[Place]:
-        stored = map(Place._make, self._memory.all(_KIND).values())
-        return sorted(stored, key=lambda place: (place.order, place.id))
+        return sorted(self._rows.all(), key=lambda place: (place.order, place.id))
 
     def present(self) -> list[Place]:
         """In the order of their arrival."""
@@ -67,7 +69,7 @@ class Places:
         return False
 
     def _forget(self, place_id: str) -> None:
-        self._memory.set(_KIND, None, place_id)
+        self._rows.delete(id=place_id)
         for suffix in (_BELL, ""):
             locks.remove(self._path(place_id) + suffix)
 
@@ -88,7 +90,7 @@ class Places:
                 self._wake_if_first(place)
 
     def store(self, place: Place) -> None:
-        self._memory.set(_KIND, place, place.id)
+        self._rows.put(place)
 
     def show_life(self, place_id: str, next_within: float = 0) -> None:
         by = time.time() + next_within + _SILENCE

@@ -14,7 +14,7 @@ from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State
 
 _COMMANDS = {
     Need.LEDGER: "register",
@@ -40,7 +40,7 @@ _COMMANDS = {
 class AmBackend(AmMail):
     capabilities = AM._replace(inbox_cap=INBOX_CAP)
 
-    def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
+    def __init__(self, binding: Binding, deadline: Deadline, state: State) -> None:
         if not binding.database:
             require_unowned(binding.storage_root, None, deadline, beside_am=True)
             raise refused(
@@ -52,7 +52,7 @@ class AmBackend(AmMail):
             raise refused("unusable_database", "`am` would cut the database's path at the `?`.")
         runner = Runner(binding.am or "", binding.storage_root, binding.database, deadline)
         runner.require_unowned()
-        super().__init__(Am(runner, Syntax(runner, memory)), binding, memory)
+        super().__init__(Am(runner, Syntax(runner, state)), binding, state)
 
     def close(self) -> None:
         self.am.runner.close()

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent_mail_adapter.backends import base
-from agent_mail_adapter.backends.am import AWAITED, FIRST_SEEN, output
+from agent_mail_adapter.backends.am import AWAITED, output
 from agent_mail_adapter.backends.am.commands import Am, Value
 from agent_mail_adapter.backends.protocol import (
     Objection,
@@ -21,16 +21,16 @@ from agent_mail_adapter.backends.shapes import as_flag, as_objections, as_rows, 
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State
 
 _LISTING_TRIES = 3
 
 
 class AmLedger(base.BackendBase):
-    def __init__(self, am: Am, binding: Binding, memory: Memory) -> None:
+    def __init__(self, am: Am, binding: Binding, state: State) -> None:
         self.am = am
         self.binding = binding
-        self.memory = memory
+        self.state = state
         self.is_unmade = False
         """The last look at the projects showed that the awaited ledger does not exist yet."""
 
@@ -42,11 +42,11 @@ class AmLedger(base.BackendBase):
 
     def _with_awaited(self, found: list[Project]) -> list[Project]:
         """The first ledger seen under the bound key is the bound one. Until then it is empty."""
-        binding, first = self.binding, self.memory.get(FIRST_SEEN)
+        binding, first = self.binding, self.facts.first_seen
         made = next((project for project in found if project.slug == binding.slug), None)
         self.is_unmade = not made and not first
         if made and not first and made.key == binding.project_key:
-            self.memory.set(FIRST_SEEN, first := made.fingerprint)
+            self.learn(first_seen=(first := made.fingerprint))
         if self.is_unmade or (made and made.fingerprint == first):
             bound = Project(binding.project_key, binding.slug, binding.fingerprint)
             return [bound, *(project for project in found if project is not made)]
@@ -86,7 +86,7 @@ class AmLedger(base.BackendBase):
         reply = json.loads(self.am.write(job, values | job.as_json(), self.token(name or "")).text)
         row = reply.get("agent", reply)
         if token := row.get("registration_token") or reply.get("registration_token"):
-            base.keep(self.memory, row["name"], as_text(token))
+            self.keep_token(row["name"], as_text(token))
         if self.is_unmade:
             try:
                 self.projects()  # Notes which ledger this made, so that a later one is told apart.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.backends.am.process import Runner, cannot_run, not_sent
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.tables import State
 
-_KIND = "am_syntax"
 _CAPABILITIES = "am.capabilities.v1"
 _STYLE = re.compile(r"\x1b\[[0-9;]*m")
 _SUBCOMMAND = re.compile(r"^  ([a-z][\w-]*)", re.MULTILINE)
@@ -27,6 +27,14 @@ class Command(NamedTuple):
     """Whether each takes a value."""
     arguments: dict[str, bool]
     """In order, with whether each is required."""
+
+
+class _Known(NamedTuple):
+    binary: list[object]
+    commands: dict[str, Command]
+
+
+_KNOWN = Cached("am syntax", _Known)
 
 
 def parse_help(text: str) -> Command:
@@ -67,9 +75,9 @@ def _described(entries: Any, above: str = "") -> Iterator[tuple[str, Command]]:
 
 
 class Syntax:
-    def __init__(self, runner: Runner, memory: Memory) -> None:
+    def __init__(self, runner: Runner, state: State) -> None:
         self._runner = runner
-        self._memory = memory
+        self._state = state
 
     @cached_property
     def _binary(self) -> list[object]:
@@ -81,15 +89,13 @@ class Syntax:
 
     @cached_property
     def _known(self) -> dict[str, Command]:
-        kept = self._memory.get(_KIND) or {}
-        if kept.get("binary") != self._binary:
-            return {}
-        return {words: Command(*command) for words, command in kept["commands"].items()}
+        kept = self._state.cached(_KNOWN)
+        return kept.commands if kept and kept.binary == self._binary else {}
 
     def forget(self) -> None:
         """For a wrapper script, which stays the same while the binary behind it changes."""
         self._known.clear()
-        self._memory.set(_KIND, None)
+        self._state.cache(_KNOWN, None)
 
     def find(self, words: Sequence[str]) -> Command | None:
         """Nothing is run, not even with `--help`, that the level above does not list."""
@@ -105,7 +111,7 @@ class Syntax:
                     self._known.update(self._capabilities())
             except Unknown as failure:  # Asking for help writes nothing.
                 raise not_sent(failure) from None
-            self._memory.set(_KIND, {"binary": self._binary, "commands": self._known})
+            self._state.cache(_KNOWN, _Known(self._binary, self._known))
         return self._known[name]
 
     def _help(self, words: Sequence[str]) -> Command:

@@ -11,19 +11,20 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from agent_mail_adapter.backends.mcp.resources import Resources
 from agent_mail_adapter.backends.mcp.tools import Offer, Tools
 from agent_mail_adapter.backends.protocol import (
     Mark,
-    Profile,
     Project,
     Rejected,
     Reservation,
     Unsupported,
 )
 from agent_mail_adapter.models.clock import Instant, happened_since, instant
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.tables import State
 
 TOOL_NAMES = {
     "reserve": "file_reservation_paths",
@@ -36,7 +37,6 @@ _ANCHOR_BYTES = 256
 _LONGEST_TAIL = 1 << 20
 # Less than a server takes to restart, so no other mailbox can have taken its place.
 _LONGEST_SHARING = 1.0
-_KIND = "queued_reads"
 
 
 def _counts(resources: Resources) -> dict[str, list[int]]:
@@ -142,11 +142,23 @@ def is_recent(read: Instant, since: Instant) -> bool:
     return happened_since(read, since) and time.time() - read[0] < _LONGEST_SHARING
 
 
+class _SharedReads(NamedTuple):
+    project: Project
+    offer: Offer
+    skew: float
+    began: Instant
+    position: Mark
+    seal: str
+
+
+_SHARED_READS = Cached("shared reads", _SharedReads)
+
+
 class FirstReads:
     """The agents and the tools. Make this before reading either."""
 
-    def __init__(self, tools: Tools, memory: Memory, root: str, token: str | None) -> None:
-        self._tools, self._memory, self._root, self._token = tools, memory, root, token
+    def __init__(self, tools: Tools, state: State, root: str, token: str | None) -> None:
+        self._tools, self._state, self._root, self._token = tools, state, root, token
         self._began = instant()
         self._position = position(root)
 
@@ -155,27 +167,24 @@ class FirstReads:
         return hashlib.sha256(f"{began[0]} {self._token}".encode()).hexdigest()
 
     def adopt(self, since: Instant) -> Project | None:
-        shared = self._memory.get(_KIND)
+        shared = self._state.cached(_SHARED_READS)
         if not (
             shared
-            and is_recent(shared["began"], since)
-            and shared["seal"] == self._seal(shared["began"])
-            and nobody_registered(self._root, shared["position"])
+            and is_recent(shared.began, since)
+            and shared.seal == self._seal(shared.began)
+            and nobody_registered(self._root, shared.position)
         ):
             return None
-        self._tools.offer_if_read = Offer(*shared["offer"])
-        self._tools.rpc.clock_skew = shared["skew"]
-        key, slug, fingerprint, agents = shared["project"]
-        return Project(key, slug, fingerprint, tuple(map(Profile._make, agents)))
+        self._tools.offer_if_read, self._tools.rpc.clock_skew = shared.offer, shared.skew
+        return shared.project
 
     def share(self, project: Project) -> None:
         tools, began = self._tools, self._began
         if self._position and tools.capabilities.logs_changes:
-            reads = {"project": project, "offer": tools.offer, "skew": tools.rpc.clock_skew}
-            proof = {"began": began, "position": self._position, "seal": self._seal(began)}
-            self._memory.set(_KIND, reads | proof)
+            seen = (project, tools.offer, tools.rpc.clock_skew)
+            shared = _SharedReads(*seen, began, self._position, self._seal(began))
+            self._state.cache(_SHARED_READS, shared)
 
 
-def forget(memory: Memory) -> None:
-    if memory.get(_KIND):
-        memory.set(_KIND, None)
+def forget(state: State) -> None:
+    state.cache(_SHARED_READS, None)

@@ -7,36 +7,44 @@ Such a server reads patterns as .gitignore does, where `pkg/src/` and `/src/` ma
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State, Table
 
-_KIND = "folder_globs"
 # Brackets in a folder's name would no longer be read as a class too.
 _PLAIN_NAME = r"[^*?\[\\/]+"
 _WHOLE_FOLDER = re.compile(rf"(?:{_PLAIN_NAME}/)+\*\*")
 _TOP_FOLDER = re.compile(rf"/{_PLAIN_NAME}/")
 
 
+class _Glob(NamedTuple):
+    """A folder that stands on the server for an agent's `folder/**`."""
+
+    digest: str
+
+
+_GLOBS = Table("folder_globs", _Glob)
+
+
 class Folders:
-    def __init__(self, project_key: str, memory: Memory) -> None:
-        self._key, self._memory = project_key, memory
+    def __init__(self, project_key: str, state: State) -> None:
+        self._key, self._globs = project_key, state[_GLOBS]
 
     def to_store(self, agent: str, patterns: Sequence[str]) -> list[str]:
         """The caller's spellings are noted first, as the reply may be lost."""
         stored = [self._cheapest(pattern) for pattern in patterns]
-        notes = {
-            _name(agent, new): new != old or None
-            for old, new in zip(patterns, stored, strict=True)
-            if new.endswith("/") and not new.startswith("/")
-        }
-        if notes:
-            self._memory.update(_KIND, notes)
+        for asked, folder in zip(patterns, stored, strict=True):
+            if folder.endswith("/") and not folder.startswith("/"):
+                if folder == asked:
+                    self._globs.delete(digest=_digest(agent, folder))
+                else:
+                    self._globs.put(_Glob(_digest(agent, folder)))
         return stored
 
     def as_asked(self, agent: str, stored: str) -> str:
         if self._is_top_folder(stored):
             return f"{stored[1:]}**"
-        is_noted = stored.endswith("/") and self._memory.get(_KIND, _name(agent, stored))
+        is_noted = stored.endswith("/") and self._globs.get(digest=_digest(agent, stored))
         return f"{stored}**" if is_noted else stored
 
     def _cheapest(self, pattern: str) -> str:
@@ -55,6 +63,5 @@ class Folders:
         return bool(_TOP_FOLDER.fullmatch(stored)) and not f"{self._key}/".startswith(stored)
 
 
-def _name(agent: str, stored: str) -> str:
-    """Memory ignores letter case, and paths do not."""
+def _digest(agent: str, stored: str) -> str:
     return hashlib.sha256(f"{agent.lower()} {stored}".encode(errors="replace")).hexdigest()

@@ -20,26 +20,26 @@ from agent_mail_adapter.backends.shapes import (
     rows_in,
     understood,
 )
-from agent_mail_adapter.models.clock import Instant
-from agent_mail_adapter.models.request import DAY
+from agent_mail_adapter.models.clock import DAY, Instant
+from agent_mail_adapter.state.cache import Cached
 
 _NAME = "file_reservations"
 _PAGE = 250
 _RESTARTS = 5
 _PAGING = ("limit", "offset", "page", "cursor")
-_GRANTED = "last_granted"
+_OFFER = Cached("offer", Offer)
 _ACTIVITY = ("last_mail_activity_ts", "last_filesystem_activity_ts", "last_git_activity_ts")
 
 
 def note_granted(server: McpSession, row: Any) -> None:
     """A listing that lacks this row before it expires was cut."""
     if not server.tools.capabilities.lists_are_whole:
-        server.memory.set(_GRANTED, {"id": row["id"], "expires_ts": row["expires_ts"]})
+        server.learn(granted_id=row["id"], granted_until=row["expires_ts"])
 
 
 def note_released(server: McpSession, ids: Sequence[int]) -> None:
-    if (server.memory.get(_GRANTED) or {}).get("id") in ids:
-        server.memory.set(_GRANTED, None)
+    if server.facts.granted_id in ids:
+        server.learn(granted_id=None, granted_until=None)
 
 
 def every_row(server: McpSession, *, ended_too: bool) -> list[Any]:
@@ -97,10 +97,12 @@ class _Listing:
     def _expected(self) -> set[int]:
         """The ids that other witnesses take for live."""
         server = self._server
-        records = [*archive.reservations(*self._place, within=DAY), server.memory.get(_GRANTED)]
+        records, facts = list(archive.reservations(*self._place, within=DAY)), server.facts
+        if facts.granted_id:
+            records.append({"id": facts.granted_id, "expires_ts": facts.granted_until})
         return {
             record["id"]
-            for record in filter(None, records)
+            for record in records
             if not record.get("released_ts") and server.time_of(record["expires_ts"]) > server.now()
         }
 
@@ -128,7 +130,7 @@ class McpLedger(McpProjects):
     """What the witnesses last showed, which can mark a listing that follows at once."""
 
     def _folders(self) -> Folders:
-        return Folders(self.binding.project_key, self.memory)
+        return Folders(self.binding.project_key, self.state)
 
     def _reservation(self, row: dict[str, Any], agent: str) -> Reservation:
         signs = [self.time_of(row[name]) for name in _ACTIVITY if row.get(name)]
@@ -162,10 +164,10 @@ class McpLedger(McpProjects):
             int(grace[1]) if grace else known.grace,
         )
         if seen != known:
-            self.memory.set("idle_limits", seen)
+            self.learn(idle_limits=seen)
 
     def idle_limits(self) -> IdleLimits:
-        return IdleLimits(*self.memory.get("idle_limits") or ())
+        return self.facts.idle_limits
 
     @understood
     def mark(self) -> Mark | None:
@@ -175,12 +177,12 @@ class McpLedger(McpProjects):
         found = changes.sound(counted or changes.witness(self.resources, self.binding.storage_root))
         offer = self.tools.offer
         if found and not self._remembered_offer(offer.digest):
-            self.learned.set("offer", offer)
+            self.learned.cache(_OFFER, offer)
         return found and found | {"release": offer.release, "offer": offer.digest}
 
     def _remembered_offer(self, digest: str | None) -> Offer | None:
-        stored = self.learned.get("offer")
-        return Offer(*stored) if stored and Offer(*stored).digest == digest else None
+        stored = self.learned.cached(_OFFER)
+        return stored if stored and stored.digest == digest else None
 
     @understood
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:

@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.backends import base
 from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.backends.mcp.resources import PROBE, is_thread
@@ -27,6 +26,7 @@ from agent_mail_adapter.backends.shapes import (
     understood,
 )
 from agent_mail_adapter.models.clock import Instant
+from agent_mail_adapter.state.tables import Table
 
 _WITNESSES = 5
 
@@ -41,6 +41,14 @@ class _Known(NamedTuple):
     @property
     def is_unshown(self) -> bool:
         return self.fingerprint.startswith(UNSHOWN)
+
+
+class _KnownSlug(NamedTuple):
+    slug: str
+    project: _Known
+
+
+_PROJECTS = Table("server_projects", _KnownSlug)
 
 
 def _witnesses(agents: list[Any]) -> list[str]:
@@ -119,8 +127,8 @@ class McpProjects(McpSession):
 
     def _identified(self, key: str, shown: Any, agents: list[Any]) -> _Known | None:
         slug, witnesses = slug_of(key), _witnesses(agents)
-        kept = self.learned.get("project", slug)
-        before = _Known(**kept) if kept else None
+        kept = self.learned[_PROJECTS].get(slug=slug)
+        before = kept.project if kept else None
         same = before if before and {*before.witnesses} & {*witnesses} else None
         bound = self.binding.fingerprint if slug == self.binding.slug else None
         is_enough = same and (same.is_unshown or _fingerprint(shown) == UNSHOWN)
@@ -140,7 +148,7 @@ class McpProjects(McpSession):
             found = same
         found = found._replace(witnesses=witnesses[:_WITNESSES])
         if found != before and found.key != slug:  # A slug only stands in for a key not shown.
-            self.learned.set("project", found._asdict(), slug)
+            self.learned[_PROJECTS].put(_KnownSlug(slug, found))
         return found
 
     def _named(
@@ -174,7 +182,7 @@ class McpProjects(McpSession):
         if since is None:
             return self.project(self.binding.project_key)
         reads = changes.FirstReads(
-            self.tools, self.memory, self.binding.storage_root, bearer_token(self.binding)
+            self.tools, self.state, self.binding.storage_root, bearer_token(self.binding)
         )
         if shared := reads.adopt(since):
             return shared
@@ -203,10 +211,10 @@ class McpProjects(McpSession):
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
-        changes.forget(self.memory)
+        changes.forget(self.state)
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
         if token := as_text(row.get("registration_token") or ""):
             self.tools.rpc.secrets.add(token)
-            base.keep(self.memory, row["name"], token)
+            self.keep_token(row["name"], token)
         self._learn_zone(as_epoch(row["last_active_ts"]))
         return self._profile(row)

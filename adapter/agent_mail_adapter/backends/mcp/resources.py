@@ -14,14 +14,14 @@ from agent_mail_adapter.backends.capabilities import QueryForm
 from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError
 from agent_mail_adapter.backends.mcp.tools import Tools
 from agent_mail_adapter.backends.protocol import Unknown, lacks, slug_of
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.tables import State
 
 SCHEME = "resource://"
 PROBE = "ama-probe-0f5c"
 """The name of no project, thread or agent."""
 _FORMS: tuple[QueryForm, ...] = ("plain", "encoded")
 _TAKING_A_PROJECT = ("thread", "message", "views/ack-required", "inbox", "outbox")
-_KIND = "catalog"
 
 
 class Catalog(NamedTuple):
@@ -44,6 +44,7 @@ class Catalog(NamedTuple):
         return (self.advertised or {}).get(name)
 
 
+_CATALOG = Cached("catalog", Catalog)
 _TESTED = Catalog(missing=("tooling/projects",), form="encoded", is_probed=True)
 
 
@@ -62,7 +63,7 @@ def _listed(rpc: Rpc, method: str, kind: str, field: str) -> dict[str, list[str]
 
 
 class Resources:
-    def __init__(self, tools: Tools, learned: Memory) -> None:
+    def __init__(self, tools: Tools, learned: State) -> None:
         self._tools, self._learned = tools, learned
         self._catalog: Catalog | None = None
         self.is_fresh = False
@@ -70,9 +71,9 @@ class Resources:
     @property
     def catalog(self) -> Catalog:
         if self._catalog is None:
-            kept = self._learned.get(_KIND)
-            if kept and kept["tools"] == self._tools.offer.digest:
-                self._catalog = Catalog(**kept)
+            kept = self._learned.cached(_CATALOG)
+            if kept and kept.tools == self._tools.offer.digest:
+                self._catalog = kept
             else:
                 self.ask_again()
         return self._catalog or _TESTED
@@ -83,8 +84,8 @@ class Resources:
             return False
         if form := self._tools.capabilities.query_form:
             self._catalog = _TESTED._replace(form=form)
-            if self._learned.get(_KIND):
-                self._learned.set(_KIND, None)
+            if self._learned.cached(_CATALOG):
+                self._learned.cache(_CATALOG, None)
         else:
             self._keep(self._ask())
         self.is_fresh = True
@@ -93,7 +94,7 @@ class Resources:
     def _keep(self, catalog: Catalog) -> None:
         self._catalog = catalog
         if catalog.tools:
-            self._learned.set(_KIND, catalog._asdict())
+            self._learned.cache(_CATALOG, catalog)
 
     def _ask(self) -> Catalog:
         rpc, digest = self._tools.rpc, self._tools.offer.digest
@@ -132,7 +133,7 @@ class Resources:
         """
         query, unasked = query or {}, unasked or {}
         is_unread = self._tools.offer_if_read is None and self._catalog is None
-        if is_unread and (proof or not (query or unasked)) and not self._learned.get(_KIND):
+        if is_unread and (proof or not (query or unasked)) and not self._learned.cached(_CATALOG):
             # A reply that speaks for itself spares the tested releases the list of tools.
             try:
                 reply = self._get(name, value, {**query, **unasked}, "encoded")

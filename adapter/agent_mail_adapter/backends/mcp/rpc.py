@@ -17,7 +17,8 @@ from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.tables import State
 
 _URI = re.compile(r"resource://\S*")
 _NO_SUCH_THING = re.compile(
@@ -25,6 +26,7 @@ _NO_SUCH_THING = re.compile(
 )
 _METHOD_NOT_FOUND = -32601
 _HANDSHAKE_REVISION = "2025-06-18"
+_REVISION = Cached("revision", str)
 _ENVELOPE_REVISION = "2026-07-28"
 """From this one on there is no handshake: each request says who asks, and in which revision."""
 _CLIENT = {"name": "agent-mail-adapter", "version": "1"}
@@ -89,10 +91,10 @@ class _Objection(Exception):
 
 
 class Rpc:
-    def __init__(self, connection: Connection, token: str | None, learned: Memory) -> None:
+    def __init__(self, connection: Connection, token: str | None, learned: State) -> None:
         self._connection = connection
         self._learned = learned
-        self._uses_envelope = learned.get("revision") == _ENVELOPE_REVISION
+        self._uses_envelope = learned.cached(_REVISION) == _ENVELOPE_REVISION
         self._headers = {
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
@@ -124,7 +126,7 @@ class Rpc:
         except _Objection:
             if self._uses_envelope:
                 self._uses_envelope, self._last_id = False, 0
-                self._learned.set("revision", None)
+                self._learned.cache(_REVISION, None)
                 return self.call(method, params, mirrored)
         try:
             self._handshake()
@@ -132,7 +134,7 @@ class Rpc:
             self._uses_envelope = True
         result = self._request(method, params, mirrored)
         if self._uses_envelope:
-            self._learned.set("revision", _ENVELOPE_REVISION)
+            self._learned.cache(_REVISION, _ENVELOPE_REVISION)
         return result
 
     def listed(self, method: str, name: str) -> list[Any]:

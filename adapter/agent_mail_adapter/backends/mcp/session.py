@@ -20,7 +20,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.bindings import Binding
-from agent_mail_adapter.state.memory import Memory
+from agent_mail_adapter.state.tables import State
 
 INBOXES = "every inbox"
 """The one source that is neither a tool nor a resource. It needs `Need.INBOX` and the root."""
@@ -111,10 +111,10 @@ def no_way_to(need: Need) -> Unsupported:
 
 
 class McpSession(BackendBase):
-    def __init__(self, binding: Binding, deadline: Deadline, memory: Memory) -> None:
+    def __init__(self, binding: Binding, deadline: Deadline, state: State) -> None:
         self.binding = binding
-        self.memory = memory
-        self.learned = memory.of(f"server {binding.url}")
+        self.state = state
+        self.learned = state.of(f"server {binding.url}")
         """What holds for all of this server's projects."""
         connection = Connection(binding.url or "", deadline, binding.ca_file)
         self.tools = Tools(Rpc(connection, bearer_token(binding), self.learned))
@@ -144,8 +144,7 @@ class McpSession(BackendBase):
 
     @cached_property
     def _zone_shift(self) -> int | None:
-        shift: int | None = self.memory.get("zone_shift")
-        return shift
+        return self.facts.zone_shift
 
     def times_are_sound(self) -> bool:
         return self._zone_shift is not None or not self.capabilities.shifts_times
@@ -155,7 +154,7 @@ class McpSession(BackendBase):
         shift = shift if self.capabilities.shifts_times else 0
         if shift != self._zone_shift:
             self._zone_shift = shift
-            self.memory.set("zone_shift", shift)
+            self.learn(zone_shift=shift)
 
     def time_of(self, stamp: str | int) -> float:
         return as_epoch(stamp) - (self._zone_shift or 0)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.request import DAY
+from agent_mail_adapter.models.clock import DAY, Deadline
 from agent_mail_adapter.project.history.containment import brings, is_in, was_brought
 from agent_mail_adapter.project.history.git_history import ABSENT, Change, Commit, History, Version
 from agent_mail_adapter.project.history.reflogs import Worktree

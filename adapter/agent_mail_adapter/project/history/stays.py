@@ -3,15 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.models.request import DAY
+from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.project.history import reflogs
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
 
-_KIND = "stay"
 KEPT_SECONDS = 14 * DAY
 MOST_STAYS = 200
 MOST_PATTERNS = 5000
@@ -55,19 +55,18 @@ class Stay(NamedTuple):
         return [name for name, (_, own) in self.patterns.items() if any(map(is_near, own))]
 
 
+_STAYS = Table("stays", Stay)
+
+
 def near_to(starts: Collection[str]) -> Callable[[str], bool]:
     """Two patterns can share a path only if the start of one starts that of the other."""
     whole, stems = tuple(starts), {start[:end] for start in starts for end in range(len(start))}
     return lambda start: start in stems or start.startswith(whole)
 
 
-def _stay(stored: list[Any]) -> Stay:
-    return Stay._make((*stored[:2], Worktree._make(stored[2]), *stored[3:]))
-
-
 def load(site: Site) -> list[Stay]:
     """Newest first."""
-    found = (_stay(stored) for stored in site.memory.all(_KIND).values())
+    found = site.state[_STAYS].all()
     oldest = time.time() - KEPT_SECONDS
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
@@ -92,10 +91,10 @@ def catch_up(site: Site, stays: Iterable[Stay], *, held: bool = False) -> list[S
         now = _caught_up(stay)
         if now != stay or (held and time.time() - stay.last_held > _REFRESH_SECONDS):
             with transaction(site.call.database()):
-                if stored := site.memory.get(_KIND, stay.id):  # Another call may have added to it.
-                    now = _caught_up(_stay(stored))
+                if stored := site.state[_STAYS].get(id=stay.id):  # Another call may have added.
+                    now = _caught_up(stored)
                     now = now._replace(last_held=time.time()) if held else now
-                    site.memory.set(_KIND, now, stay.id)
+                    site.state[_STAYS].put(now)
         fresh.append(now)
     return fresh
 
@@ -132,7 +131,7 @@ def note(site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list
             return
         held = dict([*stay.patterns.items(), *added.items()][-MOST_PATTERNS:])
         stay = stay._replace(patterns=held, last_held=now)
-        site.memory.set(_KIND, stay, stay.id)
+        site.state[_STAYS].put(stay)
         if added:
             _forget_the_oldest(site, [stay, *(each for each in stays if each.id != stay.id)])
 
@@ -142,4 +141,6 @@ def _forget_the_oldest(site: Site, stays: list[Stay]) -> None:
     for stay in sorted(stays, key=lambda each: -each.last_held)[:MOST_STAYS]:
         if (patterns := patterns + len(stay.patterns)) <= MOST_PATTERNS:
             kept.add(stay.id)
-    site.memory.update(_KIND, dict.fromkeys(site.memory.names(_KIND) - kept))
+    for stay in stays:
+        if stay.id not in kept:
+            site.state[_STAYS].delete(id=stay.id)

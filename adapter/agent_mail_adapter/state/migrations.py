@@ -1,0 +1,193 @@
+"""Brings the journal of each released format to today's. No other code reads an old format.
+
+A migration changes the file in one transaction, so a kill at any step leaves the old format whole.
+It names columns and positions itself, because the records of the rest of the code move on.
+"""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from agent_mail_adapter.state import tokens
+from agent_mail_adapter.state.records import as_cell
+
+Row = tuple[Any, ...]
+"""A table's name, and the values of its columns after `scope` and `written`."""
+
+
+def _create_tables(connection: sqlite3.Connection) -> None:
+    """Run `schema.sql` within the caller's transaction, which `executescript` would end."""
+    with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as file:
+        for statement in file.read().split(";\n"):
+            connection.execute(statement)
+
+
+def _move_tokens(connection: sqlite3.Connection, home: str) -> None:
+    """They are safe in their own file before they leave this one."""
+    source = "FROM memory WHERE kind = 'registration_token'"
+    if rows := connection.execute(f"SELECT mailbox, name, value {source}").fetchall():
+        with tokens.editing(home) as kept:
+            for mailbox, agent, token in rows:
+                kept.setdefault(mailbox, {})[agent.lower()] = json.loads(token)
+        connection.execute(f"DELETE {source}")
+
+
+def _padded(given: list[Any], *defaults: Any) -> list[Any]:
+    """Release 0.1.0 stored some records without their last fields."""
+    return [*given, *defaults[len(given) :]]
+
+
+def _promise(kinds: dict[str, dict[str, Any]], stored: list[Any]) -> Row:
+    reservation, *facts = _padded(stored, None, False, 0, None)
+    id_, path, agent, *_ = reservation = _padded(reservation, *[None] * 7, "")
+    reasons = kinds.get("also reserved for", {}).get(repr((id_, agent, path)), [])
+    loan = kinds.get("loan", {}).get(str(id_), [[], 0])
+    return "promises", *reservation, *facts, reasons, *loan
+
+
+def _ledger_facts(kinds: dict[str, dict[str, Any]]) -> Iterator[Row]:
+    names = ("zone_shift", "idle_limits", "last_granted", "ledger_first_seen")
+    zone, limits, granted, first_seen = found = [kinds.get(name, {}).get("") for name in names]
+    if found != [None] * len(names):
+        last = (granted["id"], granted["expires_ts"]) if granted else (None, None)
+        yield "ledger_facts", zone, *(limits or (None, None)), *last, first_seen
+
+
+def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) -> list[Row]:
+    """Today's rows for one value of format 1. What was only a cache has none."""
+    match kind:
+        case _ if kind.startswith("holdings:"):
+            return [_promise(kinds, value)]
+        case _ if kind.startswith("message read by "):
+            agent = kind.removeprefix("message read by ")
+            return [("read_marks", agent, int(name), value["of"])] if value["fact"] else []
+        case "message recipients":
+            return [("recipients", int(name), value["of"], *value["fact"])]
+        case "moved":
+            return [("prunes", *stretch, file, value[1]) for stretch, file in value[0]]
+        case "draft":
+            return [("prune_drafts", value)]
+        case "waiting":
+            return [("waiters", *value)]
+        case "project":
+            return [
+                ("server_projects", name, value["key"], value["fingerprint"], value["witnesses"])
+            ]
+        case "folder_globs":
+            return [("folder_globs", name)]
+        case "kept":
+            return [("kept_active", name, *value)]
+        case "registered":
+            return [("registrations", name)]
+        case "replaced_name":
+            return [("replaced_names", name, value)]
+        case "keeps_names":
+            return [("name_rules", value)]
+        case "noted":
+            return [("activity_notes", name, value)]
+        case "gone":
+            return [("absences", name, *value)]
+        case "session":
+            is_latest = kinds.get("session of process", {}).get(value[2]) == name
+            return [("sessions", *value, time.time() if is_latest else value[4])]
+        case "session of tool use":
+            return [("tool_uses", name, value)]
+        case "told behind":
+            return [("told", digest) for digest in value]
+        case "reminded":
+            return [("told", f"{name} {thing}") for thing in value]
+        case "waiters told":
+            return [("told", f"{name} waiter {place}") for place in value]
+        case "worktree":
+            top = os.fsdecode(bytes.fromhex(name))
+            return [("worktree_writers", top, value["agent"], value["stamp"])]
+        case "stay":
+            return [("stays", *value[:2], *value[2], *value[3:])]
+        case "eviction":
+            return [("evictions", *name.split(" ", 2), value)]
+        case "registered from":
+            return [("seats", name, *value)]
+        case "sent to all":
+            return [("broadcasts", name, value)]
+        case _ if kind.isdecimal():
+            return [("sent_messages", int(kind), int(name), value)]
+        case "copies":
+            return [("sent_copies", int(name), place, *copy) for place, copy in enumerate(value)]
+        case "thread_abroad":
+            return [("threads_abroad", name, project) for project in value]
+        case "unlabelled_stand_in":
+            return [("unlabelled_stand_ins", name, *value)]
+        case "policy":
+            return [("contact_policies", name, value)]
+        case "answer":
+            return [("contact_answers", name, *value)]
+        case "slot":
+            return [("slots", name, *reservation, state) for reservation, state in value]
+        case "email":
+            return [("emails", int(name), value)]
+        case "mail told":
+            return [("mail_told", name, value)]
+        case "edited since the last news":
+            return [("recent_edits", name, top, file) for top in value for file in value[top]]
+        case "grant":
+            return [("grants", name, *value)]
+        case "had_agents":
+            return [("used_roots", name)]
+    return []
+
+
+def _scrub_tokens(connection: sqlite3.Connection, home: str) -> None:
+    """Rewrite a file that has held tokens, as deleting a row leaves its bytes behind."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        _move_tokens(connection, home)
+    if os.path.exists(os.path.join(home, tokens.FILE)):
+        connection.execute("VACUUM")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def _from_format_1(connection: sqlite3.Connection, home: str) -> None:
+    """Releases 0.1.0 and 0.2.0 kept all but entries and writes as JSON in one table, `memory`."""
+    _scrub_tokens(connection, home)
+    connection.execute("BEGIN IMMEDIATE")
+    _move_tokens(connection, home)  # A program of the old release may still be running.
+    _create_tables(connection)
+    scopes: dict[str, dict[str, dict[str, Any]]] = {}
+    for scope, kind, name, value in connection.execute("SELECT * FROM memory"):
+        scopes.setdefault(scope, {}).setdefault(kind, {})[name] = json.loads(value)
+    now = time.time()
+    for scope, kinds in scopes.items():
+        values = ((kind, *pair) for kind, named in kinds.items() for pair in named.items())
+        rows = [*_ledger_facts(kinds), *(row for each in values for row in _rows(kinds, *each))]
+        is_host = scope in ("admin", "contacts", "journal", "sent messages")
+        for table, *cells in rows:
+            row = ("" if is_host else scope, now, *map(as_cell, cells))
+            connection.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+    connection.execute("DROP TABLE memory")
+
+
+def _from_nothing(connection: sqlite3.Connection, home: str) -> None:
+    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # A prune shrinks the file in steps.
+    give_up = time.monotonic() + 5
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # SQLite does not wait for this one lock, which any first reader holds for a moment.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                raise
+            time.sleep(0.005)
+    connection.execute("BEGIN IMMEDIATE")
+    _create_tables(connection)
+
+
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection, str], None]] = {
+    0: _from_nothing,
+    1: _from_format_1,
+}
+"""By the format that each starts from. It leaves its transaction open, for the new format's number
+to be part of it."""
