@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints
@@ -24,8 +23,8 @@ PROGRAMS = {"ama": COMMANDS, "ama-admin": admin_command.COMMANDS}
 
 
 def schemas():
-    rows = OPERATIONS | {f"admin {name}": row for name, row in admin_table.OPERATIONS.items()}
-    models = {f"{name.replace(' ', '-')}.request": row.load()[0] for name, row in rows.items()}
+    rows = dict(OPERATIONS) | {f"admin {name}": row for name, row in admin_table.OPERATIONS.items()}
+    models = {f"{name.replace(' ', '-')}.request": row.request for name, row in rows.items()}
     return {
         f"schemas/{name}.json": json.dumps(schema_of(model), indent=2) + "\n"
         for name, model in {"receipt": Receipt, **models}.items()
@@ -51,7 +50,7 @@ def option_table(parser, *, common=False):
 
 
 def parser_of(command):
-    return import_module(f"agent_mail_adapter.{command.module}").parser(command)
+    return command.parser(command)
 
 
 def reference():

@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from agent_mail_adapter.admin.table import OPERATIONS as ADMIN_OPERATIONS
 from agent_mail_adapter.commands.main import dispatch
 from agent_mail_adapter.commands.table import COMMANDS
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.table import OPERATIONS
 from tests.support.team import CHECKOUT
 
 LINT = "from importlinter.cli import lint_imports_command as lint; lint(['--no-cache'])"
@@ -38,12 +36,8 @@ def test_the_import_contract_holds_and_a_planted_import_breaks_it(tmp_path):
     assert "agent_mail_adapter.mail.planted" in broken.stdout
 
 
-def test_no_coordination_row_names_an_admin_module():
-    """Rows name their modules as text, which the import contract cannot see."""
-    modules = [row.target for row in OPERATIONS.values()] + [c.module for c in COMMANDS.values()]
-    assert [module for module in modules if re.match(r"admin\b", module)] == []
+def test_no_coordination_command_has_an_admin_operation_s_name():
     assert not set(COMMANDS) & set(ADMIN_OPERATIONS)
-    assert all(row.target.startswith("admin.") for row in ADMIN_OPERATIONS.values())
 
 
 def refuse(project):

@@ -25,7 +25,7 @@ from tests.support.team import ends
 
 doomed.processes.set_forkserver_preload([doomed.__name__, __name__])
 for _name in ("restore", "reset", "repair", "recover"):
-    OPERATIONS[_name].load()[0].model_rebuild()
+    OPERATIONS[_name].request.model_rebuild()
 
 
 def _doomed(admin, operation, fields, fatal_step, only=""):

@@ -54,8 +54,8 @@ def test_the_report_of_the_journal_lacks_it_and_a_real_name_is_shown(keyed, monk
 
 
 def test_every_option_that_names_a_variable_is_one_that_the_engine_checks():
-    rows = OPERATIONS | ADMIN_OPERATIONS
-    models = [row.load()[0] for row in rows.values()] + [ConformanceRequest]
+    rows = dict(OPERATIONS) | ADMIN_OPERATIONS
+    models = [row.request for row in rows.values()] + [ConformanceRequest]
     naming = {
         name
         for model in models

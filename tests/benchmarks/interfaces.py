@@ -40,7 +40,7 @@ def is_for_operators(job):
 def command_line(job):
     if job.operation == "coordinate":
         return [*AMA, "coordinate", "--file", "-"]
-    model = (OPERATIONS | admin_table.OPERATIONS)[job.operation].load()[0]
+    model = (dict(OPERATIONS) | admin_table.OPERATIONS)[job.operation].request
     line = [program("ama-admin" if is_for_operators(job) else "ama"), *job.operation.split()]
     for name, value in job.fields.items():
         option = option_of(name, model.model_fields[name])

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import agent_mail_adapter
-from agent_mail_adapter.commands import start
+from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.commands.resident import begin, end, status
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations.keeper import keep_all
@@ -165,7 +165,7 @@ def test_it_takes_no_signal_settings_from_its_starter_and_stops_though_suspended
 
 def test_a_comeback_that_was_under_way_does_not_undo_a_stop(tmp_path):
     home = str(tmp_path / "state")
-    pid = start.spawn(home, start.IF_WANTED)
+    pid = resident_link.spawn(home, resident_link.IF_WANTED)
     try:
         until(lambda: has_ended(pid))
     finally:
@@ -197,20 +197,20 @@ def test_it_comes_back_only_if_asked_to_and_ends_when_outdated(tmp_path, monkeyp
         assert is_served()
         os.utime(copy / "engine" / "run.py")
         assert not is_served()
-        until(lambda: not (home / start.SOCKET).exists())
-        os.utime(home / start.WANTED, (0, 0))
+        until(lambda: not (home / resident_link.SOCKET).exists())
+        os.utime(home / resident_link.WANTED, (0, 0))
         until(is_served)
         second = ends(ama("resident", "status")).owner.pid
         assert second != first
         os.kill(second, signal.SIGKILL)  # As at a reboot, which leaves the socket.
-        os.utime(home / start.WANTED, (0, 0))
+        os.utime(home / resident_link.WANTED, (0, 0))
         until(lambda: has_ended(second))
         until(is_served)
         os.utime(copy / "engine" / "run.py")
         ends(ama("resident", "start"))  # While the outdated one ends.
         assert is_served()
     assert not is_served()
-    assert not (home / start.WANTED).exists()
+    assert not (home / resident_link.WANTED).exists()
 
 
 def test_it_keeps_an_idle_holder_out_of_the_sweeps_of_other_clients(shared_servers, tmp_path):

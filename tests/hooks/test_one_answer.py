@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.cli import operation
 from agent_mail_adapter.commands.table import COMMANDS
 from agent_mail_adapter.hooks import command as hook
 from agent_mail_adapter.hooks import guard as guard
@@ -153,7 +152,7 @@ def test_the_advice_of_a_denial_works_for_any_name(one_team, fire, monkeypatch):
     for name in names:
         given = edit("claude", team.repo / "src", f"{team.repo}/{name}")
         advice = re.search("`ama reserve (.*)`", fire(team, given, team.blue.agent, "held"))[1]
-        assert operation.main(COMMANDS["reserve"], shlex.split(advice)) == 0, advice
+        assert COMMANDS["reserve"].main(COMMANDS["reserve"], shlex.split(advice)) == 0, advice
         assert fire(team, given, "BlueLake", "held") is None, advice
 
 

@@ -75,8 +75,8 @@ def test_a_missing_extra_is_refused_by_name(mail, monkeypatch):
 
 def test_request_models_load_without_the_sdk():
     program = (
-        "import sys; from agent_mail_adapter.hosted_email.table import ROWS\n"
-        "[row.load() for row in ROWS]; assert not {'agentmail', 'httpx'} & set(sys.modules)"
+        "import sys; import agent_mail_adapter.hosted_email.operations\n"
+        "assert not {'agentmail', 'httpx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -123,5 +123,5 @@ def test_a_local_send_reads_the_links_once_and_loads_no_other_subject(proxied, p
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
     others = re.findall(r"adapter\.(?:products|overview|audit|hosted_email)\.(\w+)", loaded)
-    assert set(others) == {"table"}
+    assert others == []
     assert proxy.calls.count("list_contacts") == 1

@@ -61,7 +61,7 @@ def test_every_code_is_in_the_table_once_and_is_used():
 def test_no_operation_loads_the_table_or_the_types():
     load = (
         "import sys; from agent_mail_adapter.table import OPERATIONS\n"
-        "for row in OPERATIONS.values(): row.load()\n"
+        "list(OPERATIONS.values())\n"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", load], text=True).split()

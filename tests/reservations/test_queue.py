@@ -17,7 +17,7 @@ from agent_mail_adapter.engine.run import Interrupted
 from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.reservations import claims, notices
+from agent_mail_adapter.reservations import borrowing, notices
 from tests.reservations.test_wait import between_looks
 from tests.support import proxy as faults
 from tests.support.faults import RESERVE
@@ -75,7 +75,7 @@ def test_only_what_a_waiter_could_not_share_is_queued(one_team, waiters):
     ends(red.wait_free(["src/c.py"], for_=0.01), "conflict", "queued_behind")
     ends(hold(red, "src/b.py", wait="1h"), "refused", "other_exclusivity")
     with visit_by(red) as visit:
-        claim = ends(claims.take(visit, ["src/c.py"], 600, "run"), "conflict", "queued_behind")
+        claim = ends(borrowing.claim(visit, ["src/c.py"], 600, "run"), "conflict", "queued_behind")
     assert "behind GreenCastle" in reason_for(claim, ["src/c.py"])
     ends(hold(team.other_host("RedStone"), "src/c.py"))  # The queue is this host's.
 

@@ -65,8 +65,9 @@ def test_without_a_fixed_agent_the_caller_names_itself():
 
 
 def test_new_rows_are_opt_in_and_email_has_an_option_of_its_own(monkeypatch):
-    for name in ("peek twice", "email peek", "email poke"):
-        monkeypatch.setitem(OPERATIONS, name, OPERATIONS["search"]._replace(name=name))
+    like = {"peek twice": "search", "email peek": "email list", "email poke": "email list"}
+    added = {name: OPERATIONS[other]._replace(name=name) for name, other in like.items()}
+    monkeypatch.setattr("agent_mail_adapter.serve.offer.OPERATIONS", dict(OPERATIONS) | added)
     assert list(listing(offered())) == DEFAULT_TOOLS
     tools = listing(offered(["peek twice", "Peek-Twice", "send"], ["peek"]))
     assert list(tools) == [*DEFAULT_TOOLS, "peek_twice", "email_peek"]

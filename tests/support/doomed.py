@@ -18,7 +18,7 @@ from agent_mail_adapter.table import OPERATIONS
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([__name__])
 for _name in ("register", "reserve", "renew", "release", "send", "ack"):
-    OPERATIONS[_name].load()[0].model_rebuild()
+    OPERATIONS[_name].request.model_rebuild()
 Receipt.model_rebuild()
 
 STEPS = [

@@ -4,7 +4,7 @@ import os
 import signal
 from contextlib import contextmanager, suppress
 
-from agent_mail_adapter.commands import start
+from agent_mail_adapter.commands import resident_link
 from tests.support.team import ama, ends
 
 WAYS = ("alone", "resident")
@@ -47,4 +47,4 @@ def running(home, *options):
 def share(resident_home, home):
     """It holds only code, so one resident can serve every test's state folder."""
     home.mkdir(mode=0o700, exist_ok=True)
-    (home / start.SOCKET).symlink_to(resident_home / start.SOCKET)
+    (home / resident_link.SOCKET).symlink_to(resident_home / resident_link.SOCKET)

@@ -19,7 +19,7 @@ from agent_mail_adapter.state.repository import Repository
 
 def parser(command: Command) -> Parser:
     built = Parser(f"ama-admin {command.name}", command.summary, command.example)
-    built.add_model(OPERATIONS[command.name].load()[0])
+    built.add_model(OPERATIONS[command.name].request)
     return built
 
 
@@ -32,7 +32,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
             rf"{TOKEN_PREFIX}\w+", "[grant]", cast(Any, usage.fields["errors"])[0]["cause"]
         )
         raise invalid("arguments", cause) from None
-    if "grant" in operation.load()[0].model_fields and "grant" not in fields:
+    if "grant" in operation.request.model_fields and "grant" not in fields:
         fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT"), "$AMA_GRANT"
     if command.name.endswith("setup") and "project" not in fields:
         fields["project"] = _repository_here()

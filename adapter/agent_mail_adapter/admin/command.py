@@ -2,8 +2,10 @@
 
 from typing import NoReturn
 
+from agent_mail_adapter.admin import cli
 from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.commands import completion
 from agent_mail_adapter.commands.main import run_process
 
 _INTRODUCTION = """\
@@ -14,14 +16,10 @@ it. With --preview an operation only shows what it would touch, and needs none. 
 --project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""
 
 COMMANDS = {
-    name: Command(name, "admin.cli", row.summary, row.example) for name, row in OPERATIONS.items()
+    name: Command(name, row.summary, row.example, cli.parser, cli.main)
+    for name, row in OPERATIONS.items()
 }
-COMMANDS["completion"] = Command(
-    "completion",
-    "admin.completion",
-    "Print a completion script for bash, zsh or fish.",
-    "ama-admin completion bash",
-)
+COMMANDS["completion"] = completion.command_for("ama-admin", COMMANDS)
 
 
 def main() -> NoReturn:

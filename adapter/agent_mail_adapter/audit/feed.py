@@ -4,9 +4,9 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping
 from itertools import islice
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -106,16 +106,12 @@ class Feed:
                 return self._selection.verdict(self.progress())
             return ok(f"{self.progress()}.")
 
-        class Concluding(Operation):
-            def load(self) -> tuple[Any, Callable[[Any, Any], Any]]:
-                return ExportRequest, conclude
-
-        row = Concluding(_OPERATION, "", "read", "", "")
+        row = Operation(_OPERATION, ExportRequest, conclude, reads_journal=True)
         return execute(row, self._fields, home=self._home, names=self._names)
 
     def _entries(self) -> Generator[Exported | None, None, None]:
         """`None` says that all there is has been given."""
-        request = cast(ExportRequest, validated(ExportRequest, self._fields))
+        request = validated(ExportRequest, self._fields)
         read: tuple[int, str | None] | None = None
         while True:
             is_last = not request.follow or bool(

@@ -39,6 +39,9 @@ class ToolNeed(NamedTuple):
     tool: str
 
 
+PRODUCTS = ToolNeed("products", "group projects into products", "ensure_product")
+SLOTS = ToolNeed("slots", "take build slots", "acquire_build_slot")
+
 MAIN_JOBS = {
     "register": (Need.AGENTS, Need.REGISTER),
     "reserve": (Need.AGENTS, Need.RESERVATIONS, Need.RESERVE),
@@ -58,8 +61,10 @@ JOBS: dict[str, tuple[Need | ToolNeed, ...]] = {
     "search": (Need.SEARCH,),
     "force-release": (Need.RESERVATIONS, Need.FORCE_RELEASE),
     "contact": (Need.CONTACTS,),
+    "product": (PRODUCTS,),
+    "slot": (SLOTS,),
 }
-"""What `doctor` reports on. The `table.py` of an optional subject adds its own."""
+"""What `doctor` reports on."""
 
 
 class Capabilities(NamedTuple):

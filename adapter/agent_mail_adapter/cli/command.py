@@ -1,11 +1,17 @@
-"""One command of a program."""
+"""The declaration of one command of a program."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from agent_mail_adapter.cli.arguments import Parser
 
 
 class Command(NamedTuple):
     name: str
-    module: str
-    """Under `agent_mail_adapter`, with `parser(command)` and `main(command, arguments)`."""
     summary: str
     example: str
+    parser: Callable[["Command"], Parser]
+    main: Callable[["Command", Sequence[str]], int]
+    """Runs the words after the name, and returns the exit status."""
+    reads_journal: bool = False
+    """As in `Operation`: even a usage error begins no journal."""

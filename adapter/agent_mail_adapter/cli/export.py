@@ -82,7 +82,17 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         fields = with_caller(line.fields(arguments), ExportRequest)
         timeout = validated(ExportRequest, fields).timeout_seconds
     except Verdict as usage_error:
-        return show(record(command.name, usage_error), arguments, sys.stderr)
+        return show(record(command.name, usage_error, reads_journal=True), arguments, sys.stderr)
     follows = bool(fields.get("follow"))
     feed = Feed(fields, state_home(), line.names, deadline=None if follows else Deadline(timeout))
     return show(feed.finish(_cut_short(feed, follows)), arguments, sys.stderr)
+
+
+COMMAND = Command(
+    "audit export",
+    "Write journal entries as JSON Lines.",
+    "ama audit export --since 24h > night.jsonl",
+    parser,
+    main,
+    reads_journal=True,
+)

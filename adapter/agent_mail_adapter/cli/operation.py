@@ -1,44 +1,55 @@
 """Runs one row of the operation table from the command line."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from agent_mail_adapter.cli.arguments import Parser, read_request
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.state.repository import same_folder
-from agent_mail_adapter.table import OPERATIONS
 
 
-def parser(command: Command) -> Parser:
+def command_for(operation: Operation[Any]) -> Command:
+    return Command(
+        operation.name,
+        operation.summary,
+        operation.example,
+        partial(_parser, operation),
+        partial(_main, operation),
+        operation.reads_journal,
+    )
+
+
+def _parser(operation: Operation[Any], command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
-    if command.name == "coordinate":
+    if operation.is_given_as_file:
         built.add_argument(
             "--file", metavar="F", required=True, help="The JSON request, or - for standard input."
         )
         built.add_model(Request)
     else:
-        built.add_model(OPERATIONS[command.name].load()[0])
-    if command.name == "status":
+        built.add_model(operation.request)
+    if operation.is_watchable:
         built.add_argument("--watch", action="store_true", help="Keep a live board until Ctrl-C.")
     return built
 
 
-def main(command: Command, arguments: Sequence[str]) -> int:
-    line = parser(command)
+def _main(operation: Operation[Any], command: Command, arguments: Sequence[str]) -> int:
+    line = _parser(operation, command)
     fields = line.fields(arguments)
-    if command.name == "coordinate":
+    if operation.is_given_as_file:
         request = read_request(fields.pop("file"))
         for name in request.keys() - fields.keys():  # The file has the schema's names.
             line.names.pop(name, None)
         fields = _merged(request, fields)
-    operation = OPERATIONS[command.name]
-    fields = with_caller(fields, operation.load()[0])
-    if command.name == "status" and fields.pop("watch", False):
+    fields = with_caller(fields, operation.request)
+    if fields.pop("watch", False):
         from agent_mail_adapter.cli.board import watch
 
         return watch(fields, arguments)

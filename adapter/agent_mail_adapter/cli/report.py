@@ -24,8 +24,6 @@ from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Name, Option, Request, one_line
 from agent_mail_adapter.models.wording import counted
 
-ROW = Operation("audit report", "cli.report:ReportRequest:report", "read", "", "")
-
 
 class ReportRequest(EntryFilter):
     agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
@@ -86,6 +84,11 @@ def _about(call: Call, request: ReportRequest, timeline: Timeline) -> dict[str, 
     }
 
 
+ROW = Operation(
+    "audit report", ReportRequest, report, effect="read", agent="not_caller", reads_journal=True
+)
+
+
 def parser(command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
     built.add_model(ReportRequest)
@@ -95,3 +98,13 @@ def parser(command: Command) -> Parser:
 def main(command: Command, arguments: Sequence[str]) -> int:
     fields = with_caller(parser(command).fields(arguments), ReportRequest)
     return show(execute(ROW, fields), arguments)
+
+
+COMMAND = Command(
+    ROW.name,
+    "Write one self-contained HTML timeline of the journal.",
+    "ama audit report --since 24h --output night.html",
+    parser,
+    main,
+    reads_journal=True,
+)

@@ -283,3 +283,12 @@ def _is_in_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
+
+
+COMMAND = Command(
+    "run",
+    "Reserve paths, run a command while the reservation lasts, and release what was reserved.",
+    "ama run --path 'src/**' --ttl 10m --exclusive --reason bd-42 -- make format",
+    parser,
+    main,
+)

@@ -99,7 +99,7 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
             return record(operation, invalid("operation", "is not known"), home=self.home)
         row = OPERATIONS[operation]
         # Where `agent` is a filter, as in `audit list`, the client's own name must not fill it.
-        filters = dict.fromkeys(getattr(row.load()[0], "never_inherited", ()))
+        filters = dict.fromkeys(getattr(row.request, "never_inherited", ()))
         return execute(row, self._completed(filters | dict(fields)), home=self.home, names=names)
 
     def _completed(self, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,14 @@
-"""`ama completion`: static scripts, so that Tab never starts Python.
-
-Another program gets the same by passing its own name and command table to `parser` and `main`.
-"""
+"""`ama completion`: static scripts, so that Tab never starts Python."""
 
 import argparse
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib import import_module
+from functools import partial
 from typing import NamedTuple
 
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.commands.table import COMMANDS
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import invalid, ok
 
@@ -52,9 +48,7 @@ def _places(commands: Mapping[str, Command]) -> dict[str, _Place]:
         group, _, word = name.rpartition(" ")
         place(group).words[word] = command.summary
         own = place(name)
-        for action in (
-            import_module(f"agent_mail_adapter.{command.module}").parser(command)._actions
-        ):
+        for action in command.parser(command)._actions:
             if action.help == argparse.SUPPRESS:
                 continue
             flags = [flag for flag in action.option_strings if flag.startswith("--")]
@@ -197,7 +191,17 @@ def script(shell: str, program: str, commands: Mapping[str, Command]) -> str:
     return _WRITERS[shell](program, _places(commands))
 
 
-def parser(command: Command, program: str = "ama") -> Parser:
+def command_for(program: str, commands: Mapping[str, Command]) -> Command:
+    return Command(
+        "completion",
+        "Print a completion script for bash, zsh or fish.",
+        f"{program} completion bash",
+        partial(_parser, program),
+        partial(_main, program, commands),
+    )
+
+
+def _parser(program: str, command: Command) -> Parser:
     summary = f"""{command.summary} Save it, and again after an upgrade:
 
   {program} completion bash > ~/.local/share/bash-completion/completions/{program}
@@ -208,13 +212,10 @@ def parser(command: Command, program: str = "ama") -> Parser:
     return built
 
 
-def main(
-    command: Command,
-    arguments: Sequence[str],
-    program: str = "ama",
-    commands: Mapping[str, Command] = COMMANDS,
+def _main(
+    program: str, commands: Mapping[str, Command], command: Command, arguments: Sequence[str]
 ) -> int:
-    shell = parser(command, program).fields(arguments).get("shell", "").strip().lower()
+    shell = _parser(program, command).fields(arguments).get("shell", "").strip().lower()
     if shell not in _WRITERS:
         raise invalid("shell", f"must be one of {', '.join(_WRITERS)}")
     sys.stdout.write(script(shell, program, commands))

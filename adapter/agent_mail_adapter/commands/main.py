@@ -4,9 +4,8 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -26,9 +25,9 @@ exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 owner
 14 unavailable, 15 degraded, 16 refused, 17 no_mail, 64 invalid"""
 
 
-def _overview(program: str, introduction: str, commands: Mapping[str, "Command"]) -> str:
-    width = max(map(len, commands)) + 2
-    rows = "\n".join(f"  {name:<{width}}{command.summary}" for name, command in commands.items())
+def _overview(program: str, introduction: str, commands: Sequence["Command"]) -> str:
+    width = max(len(command.name) for command in commands) + 2
+    rows = "\n".join(f"  {command.name:<{width}}{command.summary}" for command in commands)
     usage = f"usage: {program} COMMAND [options]"
     return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n{_EXIT_STATUSES}"
 
@@ -47,13 +46,11 @@ def _help_topic(arguments: Sequence[str]) -> list[str] | None:
     return [word for word in words if word != "help" and not word.startswith("-")]
 
 
-def _named(
-    words: Sequence[str], commands: Mapping[str, "Command"]
-) -> tuple["Command | None", dict[str, "Command"]]:
-    """The command that the words start with, and the group of commands."""
+def _named(words: Sequence[str], names: Collection[str]) -> tuple[str | None, list[str]]:
+    """Return the command that the words start with, and the commands in its first word's group."""
     first, pair = " ".join(words[:1]), " ".join(words[:2])
-    group = {name: row for name, row in commands.items() if name.startswith(f"{first} ")}
-    return commands.get(pair) or commands.get(first), group
+    group = [name for name in names if name.startswith(f"{first} ")]
+    return next((name for name in (pair, first) if name in names), None), group
 
 
 def dispatch(
@@ -62,33 +59,35 @@ def dispatch(
     introduction: str = _INTRODUCTION,
     commands: Mapping[str, "Command"] | None = None,
 ) -> int:
-    from agent_mail_adapter.commands.table import COMMANDS
-
-    commands = commands or COMMANDS
-    command, group = _named(arguments, commands)
     if "--version" in arguments[:1]:
         from importlib.metadata import version
 
         print(program, version("agent-mail-adapter"))
         return 0
-    if not command and (topic := _help_topic(arguments)) is not None:
-        command, group = _named(topic, commands)
-        if not command:
-            print(_overview(program, introduction, group or commands))
+
+    from agent_mail_adapter.commands.table import COMMANDS
+
+    commands = commands or COMMANDS
+    name, group = _named(arguments, commands)
+    if not name and (topic := _help_topic(arguments)) is not None:
+        name, group = _named(topic, commands)
+        if not name:
+            print(_overview(program, introduction, [commands[each] for each in group or commands]))
             return 0
-        arguments = [*command.name.split(), "--help"]
+        arguments = [*name.split(), "--help"]
 
     from agent_mail_adapter.cli.output import show
     from agent_mail_adapter.engine.run import Interrupted, record
     from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
 
+    command = None
     try:
-        if command:
-            module = import_module(f"agent_mail_adapter.{command.module}")
+        if name:
+            command = commands[name]
             gc.freeze()
             gc.enable()
-            return int(module.main(command, arguments[len(command.name.split()) :]))
-        names = ", ".join(dict.fromkeys(name.split()[bool(group)] for name in group or commands))
+            return command.main(command, arguments[len(name.split()) :])
+        names = ", ".join(dict.fromkeys(each.split()[bool(group)] for each in group or commands))
         verdict = invalid("command", f"must be one of {names}; see `{program} --help`")
     except Interrupted as interruption:
         return show(interruption.receipt, arguments)
@@ -100,7 +99,8 @@ def dispatch(
         raise  # The output failed, so a receipt cannot follow it.
     except Exception as error:
         verdict = degraded("internal_error", f"The adapter has a bug ({type(error).__name__}).")
-    return show(record(command.name if command else program, verdict), arguments)
+    reads_journal = bool(command and command.reads_journal)
+    return show(record(name or program, verdict, reads_journal=reads_journal), arguments)
 
 
 def run_process(
@@ -139,8 +139,7 @@ def _is_firing(arguments: Sequence[str]) -> bool:
     if _HELP.isdisjoint(arguments):
         return True
     with suppress(Exception):
-        from agent_mail_adapter.hooks.command import parser
-        from agent_mail_adapter.hooks.table import EVENT, HOOK
+        from agent_mail_adapter.hooks.command import EVENT, HOOK, parser
 
         return not parser(EVENT if "event" in arguments[:1] else HOOK).asks_for_help(arguments)
     return True
@@ -153,9 +152,10 @@ def report_death() -> NoReturn:
     from agent_mail_adapter.engine.run import record
     from agent_mail_adapter.models.outcome import degraded
 
-    command, _ = _named(sys.argv[1:], COMMANDS)
+    name, _ = _named(sys.argv[1:], COMMANDS)
     verdict = degraded("interrupted", "The command was killed in the resident; run `ama status`.")
-    leave(show(record(command.name if command else "ama", verdict), sys.argv[1:]))
+    reads_journal = bool(name and COMMANDS[name].reads_journal)
+    leave(show(record(name or "ama", verdict, reads_journal=reads_journal), sys.argv[1:]))
 
 
 def _leave_out_plugins() -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.commands import start
+from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
@@ -50,7 +50,7 @@ def _holder(home: str) -> int | None:
     import fcntl
 
     try:
-        with open(os.path.join(home, start.LOCK), "rb") as lock:
+        with open(os.path.join(home, resident_link.LOCK), "rb") as lock:
             found = fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
     except FileNotFoundError:
         return None
@@ -60,11 +60,15 @@ def _holder(home: str) -> int | None:
 
 def _serving(home: str) -> int | None:
     """The resident that would take this caller's commands. Asking ends one that is outdated."""
-    if sys.platform != "linux" or not (connection := start.connect(home)):
+    if sys.platform != "linux" or not (connection := resident_link.connect(home)):
         return None
     lifeline, holding = os.pipe()
     try:
-        return start.peer_of(connection)[0] if start.offer(connection, lifeline) else None
+        return (
+            resident_link.peer_of(connection)[0]
+            if resident_link.offer(connection, lifeline)
+            else None
+        )
     finally:
         connection.close()
         os.close(lifeline)
@@ -80,7 +84,7 @@ def _of_no_use(home: str, pid: int) -> str:
 
 
 def status(home: str) -> Verdict:
-    is_wanted = os.path.exists(os.path.join(home, start.WANTED))
+    is_wanted = os.path.exists(os.path.join(home, resident_link.WANTED))
     if pid := _serving(home):
         later = "comes back by itself" if is_wanted else "ends for good when idle or outdated"
         return ok(f"The resident runs as process {pid}, and {later}.", owner={"pid": pid})
@@ -106,9 +110,13 @@ def begin(home: str, *, always: bool) -> Verdict:
         if pid is None and (not children or _has_ended(children[-1])):
             if len(children) == _MOST_SPAWNS:
                 break
-            children.append(start.spawn(home))
+            children.append(resident_link.spawn(home))
             patience = None
-        elif pid is not None and not children and os.path.exists(os.path.join(home, start.SOCKET)):
+        elif (
+            pid is not None
+            and not children
+            and os.path.exists(os.path.join(home, resident_link.SOCKET))
+        ):
             patience = patience or Deadline(_ENDING_SECONDS)
         if pid is not None and not (patience or deadline).remaining():
             return degraded("no_resident", _of_no_use(home, pid))
@@ -117,14 +125,14 @@ def begin(home: str, *, always: bool) -> Verdict:
         time.sleep(_PAUSE)
     else:
         if always:
-            private_file(home, start.WANTED)
+            private_file(home, resident_link.WANTED)
         return status(home)
     return degraded("no_resident", "The resident did not start; commands work without it.")
 
 
 def end(home: str) -> Verdict:
     with suppress(FileNotFoundError):
-        os.remove(os.path.join(home, start.WANTED))
+        os.remove(os.path.join(home, resident_link.WANTED))
     if (pid := _holder(home)) is None:
         return ok("No resident was running.", code="no_resident")
     if not pid:
@@ -138,3 +146,28 @@ def end(home: str) -> Verdict:
             return degraded("timeout", f"The resident, process {pid}, did not stop.")
         time.sleep(_PAUSE)
     return ok("The resident has stopped. Commands that are under way go on.")
+
+
+COMMANDS = (
+    Command(
+        "resident start",
+        "Start a warm process that makes commands and hooks start at once.",
+        "ama resident start --always",
+        parser,
+        main,
+    ),
+    Command(
+        "resident stop",
+        "Stop that process for good.",
+        "ama resident stop",
+        parser,
+        main,
+    ),
+    Command(
+        "resident status",
+        "Show whether it runs.",
+        "ama resident status",
+        parser,
+        main,
+    ),
+)

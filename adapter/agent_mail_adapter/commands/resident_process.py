@@ -18,7 +18,7 @@ import time
 from contextlib import closing, suppress
 from typing import Any, NoReturn
 
-from agent_mail_adapter.commands import start
+from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.state.home import private_file
 
 IDLE_SECONDS = 1800.0
@@ -89,13 +89,13 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     from agent_mail_adapter.cli import leaving
     from agent_mail_adapter.commands.main import main
 
-    caller, _ = start.peer_of(connection)
+    caller, _ = resident_link.peer_of(connection)
     length, (*files, lifeline), _, _ = socket.recv_fds(connection, 4, 5)
     size = int.from_bytes(length, sys.byteorder)
     if _confinement(caller) != own:
         return
     request = marshal.loads(connection.recv(size, socket.MSG_WAITALL))
-    if request[0] != start.installation():
+    if request[0] != resident_link.installation():
         return
     _become(caller, request, files)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -104,11 +104,11 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     connection.sendall(str(os.getpid()).encode())
-    if connection.recv(1) != start.GO:
+    if connection.recv(1) != resident_link.GO:
         return
     os.register_at_fork(after_in_child=connection.close)
-    if start.is_hook(sys.argv[1:]):
-        signal.signal(signal.SIGALRM, lambda *_: connection.send(start.BEAT))
+    if resident_link.is_hook(sys.argv[1:]):
+        signal.signal(signal.SIGALRM, lambda *_: connection.send(resident_link.BEAT))
         signal.setitimer(signal.ITIMER_REAL, _BEAT_SECONDS, _BEAT_SECONDS)
 
     def tell(status: int) -> None:
@@ -156,7 +156,7 @@ def _keep_reservations(home: str) -> NoReturn:
 class _Resident:
     def __init__(self, home: str, listener: socket.socket, sources: dict[str, int]) -> None:
         self._home, self._listener, self._sources = home, listener, sources
-        self._path = os.path.join(home, start.SOCKET)
+        self._path = os.path.join(home, resident_link.SOCKET)
         self._socket_file = os.stat(self._path)
         self._reports, self._reporting = os.pipe()
         self._lifeline, holding = os.pipe()
@@ -228,11 +228,13 @@ def serve(home: str, *options: str) -> None:
     os.chdir("/")
     os.umask(0o077)
     try:  # This kind of lock names its holder, and no fork inherits it.
-        lock = os.open(private_file(home, start.LOCK), os.O_RDWR)
+        lock = os.open(private_file(home, resident_link.LOCK), os.O_RDWR)
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
-    if start.IF_WANTED in options and not os.path.exists(os.path.join(home, start.WANTED)):
+    if resident_link.IF_WANTED in options and not os.path.exists(
+        os.path.join(home, resident_link.WANTED)
+    ):
         return  # It was stopped before it had the lock.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
@@ -245,9 +247,9 @@ def serve(home: str, *options: str) -> None:
     if any(began <= written <= time.time_ns() for written in sources.values()):
         return  # An upgrade came while it loaded.
     with suppress(FileNotFoundError):
-        os.remove(os.path.join(home, start.SOCKET))
+        os.remove(os.path.join(home, resident_link.SOCKET))
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(start.address(os.open(home, os.O_PATH)))
+    listener.bind(resident_link.address(os.open(home, os.O_PATH)))
     listener.listen(128)
     with closing(_Resident(home, listener, sources)) as resident, suppress(KeyboardInterrupt):
         resident.run()

@@ -1,78 +1,102 @@
 """The commands of `ama`: every operation, and those whose output is not one receipt."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.hooks import table as hooks
-from agent_mail_adapter.table import OPERATIONS
+from agent_mail_adapter.table import OPERATIONS, Table
 
-_OPERATION = "cli.operation"
-
-_OWN_OUTPUT = (
-    Command(
-        "run",
-        "cli.run",
-        "Reserve paths, run a command while the reservation lasts, and release what was reserved.",
-        "ama run --path 'src/**' --ttl 10m --exclusive --reason bd-42 -- make format",
-    ),
-    *hooks.ROWS,
-    Command(
-        "audit export",
-        "cli.export",
-        "Write journal entries as JSON Lines.",
-        "ama audit export --since 24h > night.jsonl",
-    ),
-    Command(
-        "audit report",
-        "cli.report",
-        "Write one self-contained HTML timeline of the journal.",
-        "ama audit report --since 24h --output night.html",
-    ),
-    Command(
-        "serve",
-        "serve.command",
-        "Serve the coordination tools over MCP on standard input and output.",
-        "ama serve --project /srv/shop --agent BlueLake",
-    ),
-    Command(
-        "resident start",
-        "commands.resident",
-        "Start a warm process that makes commands and hooks start at once.",
-        "ama resident start --always",
-    ),
-    Command(
-        "resident stop", "commands.resident", "Stop that process for good.", "ama resident stop"
-    ),
-    Command("resident status", "commands.resident", "Show whether it runs.", "ama resident status"),
-    Command(
-        "completion",
-        "commands.completion",
-        "Print a completion script for bash, zsh or fish.",
-        "ama completion bash",
-    ),
-    Command(
-        "conformance",
-        "conformance.command",
-        "Check which guarantees hold on your own server or `am`, in a scratch project.",
-        "ama conformance --storage-root /srv/mail --url http://127.0.0.1:8765/mcp/",
-    ),
-    Command(
-        "demo",
-        "sandbox.demo",
-        "Play two agents through a conflict and an acknowledgement on a throwaway real server.",
-        "ama demo",
-    ),
-    Command(
-        "sandbox",
-        "sandbox.foreground",
-        "Keep a throwaway real server in the foreground, for trying things by hand.",
-        "ama sandbox",
-    ),
-)
+COMMANDS = Table[Command]()
 
 
-def _command(operation: Operation) -> Command:
-    return Command(operation.name, _OPERATION, operation.summary, operation.example)
+def _operation(name: str) -> Iterable[Command]:
+    from agent_mail_adapter.cli.operation import command_for
+
+    return [command_for(OPERATIONS[name])]
 
 
-COMMANDS = {name: _command(row) for name, row in OPERATIONS.items()}
-COMMANDS |= {command.name: command for command in _OWN_OUTPUT}
+COMMANDS.loaders |= {name: partial(_operation, name) for name in OPERATIONS}
+
+
+@COMMANDS.loads("run")
+def _run() -> Iterable[Command]:
+    from agent_mail_adapter.cli.run import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("hook", "hook event")
+def _hook() -> Iterable[Command]:
+    from agent_mail_adapter.hooks.command import EVENT, HOOK
+
+    return [HOOK, EVENT]
+
+
+@COMMANDS.loads("hook settings")
+def _hook_settings() -> Iterable[Command]:
+    from agent_mail_adapter.hooks.settings import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("guard")
+def _guard() -> Iterable[Command]:
+    from agent_mail_adapter.hooks.guard import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("audit export")
+def _audit_export() -> Iterable[Command]:
+    from agent_mail_adapter.cli.export import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("audit report")
+def _audit_report() -> Iterable[Command]:
+    from agent_mail_adapter.cli.report import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("serve")
+def _serve() -> Iterable[Command]:
+    from agent_mail_adapter.serve.command import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("resident start", "resident stop", "resident status")
+def _resident() -> Iterable[Command]:
+    from agent_mail_adapter.commands.resident import COMMANDS
+
+    return COMMANDS
+
+
+@COMMANDS.loads("completion")
+def _completion() -> Iterable[Command]:
+    from agent_mail_adapter.commands.completion import command_for
+
+    return [command_for("ama", COMMANDS)]
+
+
+@COMMANDS.loads("conformance")
+def _conformance() -> Iterable[Command]:
+    from agent_mail_adapter.conformance.command import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("demo")
+def _demo() -> Iterable[Command]:
+    from agent_mail_adapter.sandbox.demo import COMMAND
+
+    return [COMMAND]
+
+
+@COMMANDS.loads("sandbox")
+def _sandbox() -> Iterable[Command]:
+    from agent_mail_adapter.sandbox.foreground import COMMAND
+
+    return [COMMAND]

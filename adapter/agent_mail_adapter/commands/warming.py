@@ -5,29 +5,13 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import Context
-from importlib import import_module
 
 from agent_mail_adapter.backends.protocol import slug_of
-from agent_mail_adapter.cli.operation import parser
 from agent_mail_adapter.commands.table import COMMANDS
 from agent_mail_adapter.models.receipt import Value, marks_and_model
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.table import OPERATIONS
 
-_NOT_IN_THE_TABLE = (
-    "backends.mcp.backend",
-    "backends.ownership",
-    "commands.main",
-    "engine.checkouts",
-    "hooks.command",
-    "hooks.guard",
-    "hooks.session_edits",
-    "hooks.session_hook",
-    "hooks.shell_edits",
-    "hooks.supervisor",
-    "project.callers",
-    "state.process_table",
-)
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
 _STEP_BYTES = 1 << 20
 _madvise = ctypes.CDLL(None).madvise
@@ -35,18 +19,18 @@ _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def load() -> None:
-    for name in _NOT_IN_THE_TABLE:
-        import_module(f"agent_mail_adapter.{name}")
-    for name in (
-        "subprocess",
-        "encodings.idna",
-        "encodings.ascii",
-        "encodings.utf_8_sig",
-        "locale",
-    ):
-        import_module(name)
-    for operation in OPERATIONS.values():
-        operation.load()
+    """Import what commands would import later, and build every model."""
+    import encodings.ascii, encodings.idna, encodings.utf_8_sig, locale, subprocess  # noqa: E401, F401, I001
+
+    from agent_mail_adapter.backends import ownership  # noqa: F401
+    from agent_mail_adapter.backends.mcp import backend  # noqa: F401
+    from agent_mail_adapter.commands import main  # noqa: F401
+    from agent_mail_adapter.engine import checkouts  # noqa: F401
+    from agent_mail_adapter.hooks import command, guard, session_edits, session_hook  # noqa: F401
+    from agent_mail_adapter.hooks import shell_edits, supervisor  # noqa: F401
+    from agent_mail_adapter.state import process_table  # noqa: F401
+
+    list(OPERATIONS.values())
     models = [Value]
     for model in models:
         model.model_rebuild()
@@ -61,7 +45,8 @@ def load() -> None:
 def _rehearse() -> None:
     """Reading a line compiles the regular expressions that most commands need."""
     line = "a.py --project / --agent BlueLake --ttl 10m --exclusive --reason r".split()  # noqa: SIM905
-    OPERATIONS["reserve"].load()[0].model_validate(parser(COMMANDS["reserve"]).fields(line))
+    command = COMMANDS["reserve"]
+    OPERATIONS["reserve"].request.model_validate(command.parser(command).fields(line))
     printable(slug_of("/"))
 
 

@@ -7,11 +7,10 @@ from tempfile import TemporaryDirectory
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.conformance.run import ConformanceRequest
+from agent_mail_adapter.conformance.run import ConformanceRequest, conformance
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute
 
-_TARGET = "conformance.run:ConformanceRequest:conformance"
 # Each of these could lead the checks into a real project or database.
 _NOT_OFFERED = ("project", "agent", "database", "project_key", "prefix", "idle_seconds")
 
@@ -24,9 +23,18 @@ def parser(command: Command) -> Parser:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     fields = parser(command).fields(arguments)
-    operation = Operation(command.name, _TARGET, "write", command.summary, command.example)
+    operation = Operation(command.name, ConformanceRequest, conformance)
     with TemporaryDirectory(prefix="ama-conformance-", ignore_cleanup_errors=True) as folder:
         project = Path(folder, "project").resolve()
         project.mkdir()
         receipt = execute(operation, fields | {"project": project})
     return show(receipt, arguments)
+
+
+COMMAND = Command(
+    "conformance",
+    "Check which guarantees hold on your own server or `am`, in a scratch project.",
+    "ama conformance --storage-root /srv/mail --url http://127.0.0.1:8765/mcp/",
+    parser,
+    main,
+)

@@ -10,7 +10,7 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from agent_mail_adapter.backends.capabilities import Need, ToolNeed
+from agent_mail_adapter.backends.capabilities import PRODUCTS, SLOTS, Need, ToolNeed
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.mcp.resources import PROBE
@@ -18,7 +18,6 @@ from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Check, Receipt
-from agent_mail_adapter.products.table import PRODUCTS, SLOTS
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.tables import HOST

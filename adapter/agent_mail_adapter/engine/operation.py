@@ -1,32 +1,105 @@
-"""One row of the operation table."""
+"""The declaration of an operation: its request, its handler and its traits.
+
+A handler takes a `Call`, unless `OnSite` or `OnVisit` wraps it. Those two take the steps in the
+order in which causes rank: the repository, its patterns, the binding, and the backend.
+"""
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from agent_mail_adapter.models.outcome import Verdict
-    from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.paths import normalised
+from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.request import Request
+
+_Request = TypeVar("_Request", bound=Request)
+
+AgentRole = Literal["optional", "needed", "incidental", "not_caller"]
+"""What a request's `agent` is.
+
+`optional`: the caller, if it has a name.
+`needed`: the caller. A running agent that has no name yet is given one first.
+`incidental`: the caller, but the answer is the same for everybody.
+`not_caller`: something else, such as a filter, so it is never filled in.
+"""
 
 
-class Operation(NamedTuple):
+def _site_for(call: Call, request: Request) -> Site:
+    repository = repository_at(request.project)
+    given = getattr(request, "paths", ())
+    patterns = normalised(repository, given, call.deadline) if given else ()
+    site = site_of(call, repository)
+    site.paths.asked = [site.paths.on_ledger(pattern) for pattern in patterns]
+    return site
+
+
+class OnSite(Generic[_Request]):
+    """A handler that needs a bound repository, but no server."""
+
+    def __init__(self, handler: Callable[[Site, _Request], Verdict]) -> None:
+        self.handler = handler
+
+    def __call__(self, call: Call, request: _Request) -> Verdict:
+        return self.handler(_site_for(call, request), request)
+
+
+class OnVisit(Generic[_Request]):
+    """A handler that needs the repository's backend."""
+
+    def __init__(
+        self,
+        handler: Callable[[Visit, _Request], Verdict],
+        afterwards: Callable[[Visit, Verdict], None] | None = None,
+    ) -> None:
+        """`afterwards` adds to the verdict, whether the handler returned or raised it."""
+        self.handler, self.afterwards = handler, afterwards
+
+    def __call__(self, call: Call, request: _Request) -> Verdict:
+        visit = enter(_site_for(call, request))
+        try:
+            verdict = self.handler(visit, request)
+        except Verdict as raised:
+            verdict = raised
+        if self.afterwards:
+            self.afterwards(visit, verdict)
+        return verdict
+
+
+class Operation(NamedTuple, Generic[_Request]):
+    """One thing that a caller can ask for.
+
+    Do not annotate a declaration as `Operation[Any]`: mypy would then not compare its request with
+    its handler.
+    """
+
     name: str
-    target: str
-    """`module:RequestModel:handler`, with the module under `agent_mail_adapter`."""
-    effect: Literal["read", "write"]
-    summary: str
-    example: str
-    afterwards: str = ""
-    """`module:function`, which may add to the verdict of a handler that takes a `Visit`."""
-    given: "tuple[type[Request], Callable[[Any, Any], Verdict]] | None" = None
-    """The model and the handler, in place of a `target`."""
+    request: type[_Request]
+    handler: Callable[[Call, _Request], Verdict]
+    summary: str = ""
+    example: str = ""
+    effect: Literal["read", "add", "change"] = "change"
+    """`add` is a write that takes nothing away."""
+    is_repeatable: bool = False
+    """For a write: the same call again changes nothing more."""
+    agent: AgentRole = "optional"
+    """Where the request model requires an agent, it is `needed` anyway."""
+    tool: Literal["default", "optional", "email", "never"] = "optional"
+    """When `ama serve` offers it: always, with `--tools`, with `--email-tools`, or not at all."""
+    reads_journal: bool = False
+    """It begins no journal where there is none, or the next call would find that one intact."""
+    is_given_as_file: bool = False
+    """Its command reads the request from a JSON file, not from options."""
+    is_watchable: bool = False
+    """Its command has `--watch`."""
 
-    def load(self) -> "tuple[type[Request], Callable[[Any, Any], Verdict]]":
-        model, handler = self.given or loaded(self.target)
-        return model, handler
+    @property
+    def writes(self) -> bool:
+        return self.effect != "read"
 
-
-def loaded(target: str) -> list[Any]:
-    module_name, *names = target.split(":")
-    module = import_module(f"agent_mail_adapter.{module_name}")
-    return [getattr(module, name) for name in names]
+    def followed_by(self, afterwards: Callable[[Visit, Verdict], None]) -> "Operation[_Request]":
+        """Return the operation with this last step, if its handler takes a `Visit`."""
+        if isinstance(self.handler, OnVisit):
+            return self._replace(handler=OnVisit(self.handler.handler, afterwards))
+        return self

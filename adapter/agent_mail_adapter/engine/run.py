@@ -8,17 +8,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.call import Names as Names
 from agent_mail_adapter.engine.omissions import with_few_conflicts
-from agent_mail_adapter.engine.operation import Operation, loaded
-from agent_mail_adapter.engine.paths import normalised
-from agent_mail_adapter.engine.site import repository_at, site_of
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, refused
 from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, FieldError, Receipt
@@ -27,12 +24,13 @@ from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
 
+_Request = TypeVar("_Request", bound=Request)
+
 Home = str | os.PathLike[str] | None
 
 COMMAND_LINE: ContextVar[tuple[str, Names]] = ContextVar("command_line")
 """The command that was typed, and its options. Operations that it runs in turn have their own."""
 
-_AUDITS = ("audit list", "audit export", "audit report", "audit verify")
 _CAUSES = {
     "missing": "is required",
     "extra_forbidden": "is not a known field",
@@ -53,7 +51,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def execute(
-    operation: Operation,
+    operation: Operation[_Request],
     fields: Mapping[str, Any],
     *,
     home: Home = None,
@@ -64,44 +62,35 @@ def execute(
     typed = _names_for(operation.name, names)
 
     def work(call: Call) -> Verdict:
-        model, handler = operation.load()
-        request = validated(model, fields)
-        call.begin(request, deadline or Deadline(request.timeout_seconds))
-        _require_variables(call, request)
-        if _has_nothing_to_audit(call):
-            raise origin.no_journal(call.home)
-        with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
-            database.wait_no_longer(call.database(), call.deadline)
-        if _is_audit(call) and origin.is_replaced(call.home, call.database()):
-            call.not_observed.append("Calls before this journal, which took another's place.")
-        return _handled(call, request, handler, operation.afterwards)
+        return _handled(call, operation, validated(operation.request, fields), deadline)
 
-    return _conclude(Call(operation.name, state_home(home), typed), work, typed)
+    call = Call(operation.name, state_home(home), typed)
+    return _conclude(call, work, typed, reads_journal=operation.reads_journal)
+
+
+def run_step(
+    operation: Operation[_Request], request: _Request, *, home: Home, deadline: Deadline | None
+) -> Receipt:
+    """Run a request that is valid already, as a step of larger work, under a receipt of its own.
+
+    Without a `deadline`, the step has the request's timeout.
+    """
+    call = Call(operation.name, state_home(home))
+    return _conclude(call, lambda _: _handled(call, operation, request, deadline), {})
 
 
 def _handled(
-    call: Call, request: Request, handler: Callable[[Any, Any], Verdict], afterwards: str
+    call: Call, operation: Operation[_Request], request: _Request, deadline: Deadline | None
 ) -> Verdict:
-    """Take the steps, in the order in which causes rank, as far as the handler's first parameter
-    asks: `call`, `site` or `visit`."""
-    wants = getattr(handler, "__annotations__", {}).keys() & {"site", "visit"}
-    if not wants:
-        return handler(call, request)
-    repository = repository_at(request.project)
-    given = getattr(request, "paths", ())
-    patterns = normalised(repository, given, call.deadline) if given else ()
-    site = site_of(call, repository)
-    site.paths.asked = [site.paths.on_ledger(pattern) for pattern in patterns]
-    if "site" in wants:
-        return handler(site, request)
-    visit = enter(site)
-    try:
-        verdict = handler(visit, request)
-    except Verdict as raised:
-        verdict = raised
-    if afterwards:
-        loaded(afterwards)[0](visit, verdict)
-    return verdict
+    call.begin(request, deadline or Deadline(request.timeout_seconds))
+    _require_variables(call, request)
+    if operation.reads_journal and not database.exists(call.home):
+        raise origin.no_journal(call.home)
+    with suppress(sqlite3.Error, OSError, Verdict):  # Its first use reports that, in its rank.
+        database.wait_no_longer(call.database(), call.deadline)
+    if operation.reads_journal and origin.is_replaced(call.home, call.database()):
+        call.not_observed.append("Calls before this journal, which took another's place.")
+    return operation.handler(call, request)
 
 
 def record(
@@ -111,10 +100,11 @@ def record(
     home: Home = None,
     started: float | None = None,
     names: Names | None = None,
+    reads_journal: bool = False,
 ) -> Receipt:
     """The receipt of a call that ended in a front end, such as a usage error."""
     call = Call(printable(operation), state_home(home))
-    return _conclude(call, lambda _: verdict, _names_for(operation, names), started)
+    return _conclude(call, lambda _: verdict, _names_for(operation, names), started, reads_journal)
 
 
 def _names_for(operation: str, given: Names | None) -> Names:
@@ -146,7 +136,7 @@ def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
     return receipt.model_copy(update={"summary": printable(summary)})
 
 
-def validated(model: type[Request], fields: Mapping[str, Any]) -> Request:
+def validated(model: type[_Request], fields: Mapping[str, Any]) -> _Request:
     try:
         return model.model_validate(fields)
     except ValidationError as failure:
@@ -180,18 +170,17 @@ def _require_variables(call: Call, request: Request) -> None:
         raise invalid(field, cause)
 
 
-def _is_audit(call: Call) -> bool:
-    return call.operation in _AUDITS
-
-
-def _has_nothing_to_audit(call: Call) -> bool:
-    """Such a call begins no journal, or the next one would find that intact."""
-    return _is_audit(call) and not database.exists(call.home)
-
-
 def _conclude(
-    call: Call, work: Callable[[Call], Verdict], names: Names, started: float | None = None
+    call: Call,
+    work: Callable[[Call], Verdict],
+    names: Names,
+    started: float | None = None,
+    reads_journal: bool = False,
 ) -> Receipt:
+    def kept(receipt: Receipt) -> Receipt:
+        begins_one = reads_journal and not database.exists(call.home)
+        return receipt if begins_one else _journaled(call, receipt)
+
     started = started or time.time()
     with call.cleanup:
         try:
@@ -202,11 +191,11 @@ def _conclude(
             receipt = _in_callers_words(_receipt(call, verdict, started), names)
         except KeyboardInterrupt as interruption:
             verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
-            receipt = _journaled(call, _receipt(call, verdict, started))
+            receipt = kept(_receipt(call, verdict, started))
             raise Interrupted(receipt) from interruption
         except Exception as error:
             receipt = _receipt(call, _failure(call, error), started)
-        return _journaled(call, _blaming_a_sandbox(call, receipt))
+        return kept(_blaming_a_sandbox(call, receipt))
 
 
 def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
@@ -272,8 +261,6 @@ def _as_journaled(request: Request) -> dict[str, Any]:
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
     try:
-        if _has_nothing_to_audit(call):
-            return receipt
         request, content = call.request, json.loads(receipt.to_json())
         content.pop("entries", None)  # They are in the journal already.
         journal.append(

@@ -15,7 +15,6 @@ from agent_mail_adapter.hooks.events import edits_in
 from agent_mail_adapter.hooks.judge import HookRequest, JournaledEdit, files_of, judge
 from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.hooks.standard_input import read_event
-from agent_mail_adapter.hooks.table import EVENT, HOOK
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.clients.records import CLIENTS
 
@@ -66,9 +65,7 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
 
     try:
         fields = with_environment(parser(HOOK).fields(arguments), HookRequest)
-        receipt = execute(
-            Operation(HOOK.name, "", "read", "", "", given=(HookRequest, handle)), fields
-        )
+        receipt = execute(Operation(HOOK.name, HookRequest, handle), fields)
     except Verdict as usage_error:
         receipt = record("hook", usage_error)
     reason = reason_for(receipt, patterns, checkout=checkout)
@@ -77,3 +74,19 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         with suppress(Verdict, OSError):
             event()
     return reason
+
+
+HOOK = Command(
+    "hook",
+    "Block an agent's edit of a reserved file, as a client's hook; fails closed.",
+    "ama hook --client claude --require unclaimed < event.json",
+    parser,
+    main,
+)
+EVENT = Command(
+    "hook event",
+    "Handle one event of a client's session, as `ama-admin setup` installs it.",
+    "ama hook event --client claude < event.json",
+    parser,
+    main,
+)

@@ -154,7 +154,7 @@ def _places(project: str | None) -> list[dict[str, str]]:
 
 
 def _checked(fields: dict[str, Any]) -> Receipt:
-    row = Operation("guard", "hooks.guard:GuardRequest:guard", "read", "", "")
+    row = Operation("guard", GuardRequest, guard)
     try:
         places = _places(fields.get("project"))
     except (Verdict, OSError) as error:
@@ -183,3 +183,12 @@ def _explanation(receipt: Receipt, warn: bool) -> str:
     if receipt.conflicts and not receipt.agent:
         lines.append("AGENT_NAME is not set, so every reservation counts as another agent's.")
     return printable("\n".join(lines))
+
+
+COMMAND = Command(
+    "guard",
+    "Check a commit or a push from a git hook; fails closed.",
+    "ama guard commit --project /srv/shop",
+    parser,
+    main,
+)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.operation import OnSite, Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
@@ -22,6 +22,7 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
+from agent_mail_adapter.reservations.borrowing import claim
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import git
@@ -95,7 +96,7 @@ class _Judgement:
         self._parent: str | None = None
 
     def reason(self) -> str | None:
-        row = Operation("hook", "", "read", "", "", given=(Request, self._handle))
+        row = Operation("hook", Request, OnSite(self._handle))
         fields = {"project": self._top, "timeout_seconds": DEFAULT_SECONDS}
         receipt = execute(row, fields, home=self._firing.home)
         self._firing.has_conflict = receipt.outcome is Outcome.CONFLICT
@@ -147,7 +148,7 @@ class _Judgement:
             return None
         if not (due := claims.due(visit, names, seconds, run)):
             return None
-        taken = claims.take(visit, [pattern_for(visit, name, None) for name in due], seconds, run)
+        taken = claim(visit, [pattern_for(visit, name, None) for name in due], seconds, run)
         if taken.outcome is Outcome.OK:
             return None
         verdict = Verdict(taken.outcome, taken.code, taken.summary)

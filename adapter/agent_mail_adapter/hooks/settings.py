@@ -20,7 +20,6 @@ from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.project.clients.hook_commands import shell_line, shell_of
 from agent_mail_adapter.project.clients.records import CLIENTS, denial, unchecked
 
-_TARGET = "hooks.settings:HookRequest:print_settings"
 _CLIENT_PATIENCE_SECONDS = 10
 
 
@@ -60,7 +59,7 @@ def print_settings(call: Call, request: HookRequest) -> Verdict:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    operation = Operation(command.name, _TARGET, "read", command.summary, command.example)
+    operation = Operation(command.name, HookRequest, print_settings)
     try:
         given = parser(command).fields(arguments)
         # Every agent that opens the project reads the settings, so a name is never inherited.
@@ -68,3 +67,12 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     except Verdict as usage_error:
         receipt = record(command.name, usage_error)
     return show(receipt, arguments, sys.stderr)
+
+
+COMMAND = Command(
+    "hook settings",
+    "Print the settings that turn the edit hook on in a client.",
+    "ama hook settings --client claude --require unclaimed",
+    parser,
+    main,
+)

@@ -7,28 +7,28 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
-from agent_mail_adapter.mail import table as mail
 from agent_mail_adapter.mail.gate import GateTerms
+from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD
 from agent_mail_adapter.mail.send import SendTerms
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
 from agent_mail_adapter.models.request import Ids, Label, Name, Request, Thread
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import table as project
 from agent_mail_adapter.project.identity import ProfileTerms
-from agent_mail_adapter.reservations import table as reservations
 from agent_mail_adapter.reservations.by_id import ReleaseTerms
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.notices import tell
+from agent_mail_adapter.reservations.operations import REGISTER, RELEASE, RESERVE
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
-_STEPS = {
-    row.name: row._replace(afterwards="reservations.notices:tell")
-    for subject in (project, reservations, mail)
-    for row in subject.ROWS
+_STEPS: dict[str, Operation[Any]] = {
+    step.name: step.followed_by(tell)
+    for step in list[Operation[Any]]((REGISTER, RESERVE, SEND, THREAD, ACK, GATE, RELEASE))
 }
 _CARRIED_UP = (
     "reservations",
@@ -138,7 +138,7 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         steps.append(step)
         if step.outcome is not Outcome.OK:
             break
-        call.wrote = call.wrote or _STEPS[name].effect == "write"
+        call.wrote = call.wrote or _STEPS[name].writes
 
     last = steps[-1]
     carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from agent_mail_adapter.backends.capabilities import PRODUCTS
 from agent_mail_adapter.backends.mcp.backend import McpBackend
 from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine import receipt_parts
@@ -13,7 +14,6 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.products import tools
-from agent_mail_adapter.products.table import PRODUCTS
 from agent_mail_adapter.products.tools import Product
 from agent_mail_adapter.project.other_projects import mcp_backend
 

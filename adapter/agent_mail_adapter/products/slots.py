@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from agent_mail_adapter.backends.capabilities import SLOTS
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY, moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.products import tools
-from agent_mail_adapter.products.table import SLOTS
 from agent_mail_adapter.products.tools import SlotReservation
 from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.state.journal import digest

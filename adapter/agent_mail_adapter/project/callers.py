@@ -4,7 +4,7 @@ import hashlib
 from typing import ClassVar
 
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.operation import OnVisit, Operation
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
@@ -15,8 +15,6 @@ from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.identity import RegisterRequest, register
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
-
-_NAME = Operation("register", "project.callers:SessionRequest:name_session", "write", "", "")
 
 
 class SessionRequest(Request):
@@ -62,7 +60,8 @@ def _registration(
 def register_session(session: Session, project: str, home: str, deadline: Deadline | None) -> str:
     """Its name, which the server then has. The registration has a receipt of its own."""
     fields = {"project": project, "session": session.key}
-    receipt = execute(_NAME, fields, home=home, deadline=deadline, names={})
+    step = Operation("register", SessionRequest, OnVisit(name_session))
+    receipt = execute(step, fields, home=home, deadline=deadline, names={})
     if receipt.outcome is not Outcome.OK or not receipt.agent:
         raise Verdict(receipt.outcome, receipt.code, receipt.summary)
     return receipt.agent

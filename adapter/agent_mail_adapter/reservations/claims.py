@@ -6,6 +6,7 @@ of a session borrows for itself, so the end of one takes nothing from the next w
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.operation import Operation
@@ -17,7 +18,7 @@ from agent_mail_adapter.models.request import MAX_PATHS
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import promises
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK
+from agent_mail_adapter.reservations.loan_steps import GIVE_BACK
 from agent_mail_adapter.state.repository import Repository, git
 
 REASON = "Claimed on edit"
@@ -77,12 +78,6 @@ def _ignored(visit: Visit, top: str, paths: list[str]) -> list[str]:
     return os.fsdecode(listed).split("\0")
 
 
-def take(visit: Visit, patterns: Sequence[str], seconds: int, run: str) -> Receipt:
-    terms = {"ttl_seconds": seconds, "exclusive": True, "reason": REASON}
-    fields = terms | {"paths": patterns, "withdraw_if_beaten": True}
-    return _as_borrower(visit, BORROW, visit.me().name, run, fields)
-
-
 def give_back(visit: Visit, agent: str, spared_run: str | None) -> None:
     """Release the agent's claims, by id."""
     claimed: dict[str, list[int]] = {}
@@ -91,7 +86,7 @@ def give_back(visit: Visit, agent: str, spared_run: str | None) -> None:
             claimed.setdefault(run, []).append(promise.reservation.id)
     for run, ids in claimed.items():
         for at in range(0, len(ids), MAX_PATHS):
-            _as_borrower(visit, GIVE_BACK, agent, run, {"ids": ids[at : at + MAX_PATHS]})
+            as_borrower(visit, GIVE_BACK, agent, run, {"ids": ids[at : at + MAX_PATHS]})
 
 
 def free_the_dead(visit: Visit, conflict: Verdict) -> bool:
@@ -105,8 +100,8 @@ def free_the_dead(visit: Visit, conflict: Verdict) -> bool:
     return bool(dead)
 
 
-def _as_borrower(
-    visit: Visit, operation: Operation, agent: str, run: str, fields: Mapping[str, object]
+def as_borrower(
+    visit: Visit, operation: Operation[Any], agent: str, run: str, fields: Mapping[str, object]
 ) -> Receipt:
     who = {"project": visit.repository.top, "agent": agent, "borrower": _BORROWER + run}
     return execute(operation, {**who, **fields}, home=visit.call.home, deadline=visit.call.deadline)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Self, Unpack, cast
+from typing import Annotated, Any, Self, Unpack
 
 from pydantic import Field, model_validator
 
@@ -23,9 +23,10 @@ from agent_mail_adapter.models.request import Option, Patterns, Seconds
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.sessions import site_at
 from agent_mail_adapter.reservations import evictions, notices
+from agent_mail_adapter.reservations.borrowing import BORROW
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.reservations.loan_steps import BORROW, GIVE_BACK, PROLONG
+from agent_mail_adapter.reservations.loan_steps import GIVE_BACK, PROLONG
 from agent_mail_adapter.reservations.reserve import ReserveRequest
 
 NOTICE_SECONDS = 4.0
@@ -109,7 +110,7 @@ class Holding:
                 return False
             self._started = time.time()
             try:
-                self._request = cast(HoldRequest, validated(HoldRequest, self._fields))
+                self._request = validated(HoldRequest, self._fields)
             except Verdict as refusal:
                 self._refusal = refusal
                 return False
@@ -153,7 +154,7 @@ class Holding:
                 )
             return self.receipt
 
-    def _step(self, operation: Operation, **fields: object) -> Receipt:
+    def _step(self, operation: Operation[Any], **fields: object) -> Receipt:
         common = self._request.model_dump(include={"project", "agent", "timeout_seconds"})
         receipt = execute(
             operation, common | {"borrower": self._borrower} | fields, home=self._home

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from agent_mail_adapter.engine.cancelling import IS_CANCELLED, undo_if_unheard, uninterrupted
+from agent_mail_adapter.engine.operation import OnVisit, Operation
 from agent_mail_adapter.engine.polling import NAP, last_answer
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.site import Site
@@ -14,8 +15,8 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.reservations import claims, saved_places
+from agent_mail_adapter.reservations.by_id import ReleaseRequest, release
 from agent_mail_adapter.reservations.queue import Position
-from agent_mail_adapter.reservations.table import ROWS
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import sleep_through
 from agent_mail_adapter.state.places import Place, Places
@@ -178,8 +179,8 @@ def in_turn(
     def give_back() -> None:
         if made:
             fields = request.model_dump(include={"project", "agent", "timeout_seconds"})
-            release = next(row for row in ROWS if row.name == "release")
-            execute(release, fields | {"ids": made}, home=call.home)
+            step = Operation("release", ReleaseRequest, OnVisit(release))
+            execute(step, fields | {"ids": made}, home=call.home)
 
     undo_if_unheard(call, give_back)
     with waiter:

@@ -81,3 +81,12 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     done = ok("The demo is over; its server, root and repository are removed.")
     audience.sees("Clean up.", record(command.name, done))
     return 0
+
+
+COMMAND = Command(
+    "demo",
+    "Play two agents through a conflict and an acknowledgement on a throwaway real server.",
+    "ama demo",
+    parser,
+    main,
+)

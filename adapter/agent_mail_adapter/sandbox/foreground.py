@@ -125,3 +125,12 @@ def main(command: Command, arguments: Sequence[str]) -> int:
             return show(bound, arguments)
         verdict = _until_ended(stage.server, _instructions(stage, as_json))
     return show(record(command.name, verdict), arguments, sys.stderr)
+
+
+COMMAND = Command(
+    "sandbox",
+    "Keep a throwaway real server in the foreground, for trying things by hand.",
+    "ama sandbox",
+    parser,
+    main,
+)

@@ -47,7 +47,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     return show(record(command.name, verdict), arguments, sys.stderr)
 
 
-def _serve(operations: Sequence[Operation], fields: Mapping[str, Any]) -> Verdict:
+def _serve(operations: Sequence[Operation[Any]], fields: Mapping[str, Any]) -> Verdict:
     filled = with_environment(fields)
     has_project = "project" in filled
     if not has_project and (worktree := set_up_worktree()):
@@ -70,3 +70,12 @@ def _serve(operations: Sequence[Operation], fields: Mapping[str, Any]) -> Verdic
         project=request.project,
         agent=request.agent,
     )
+
+
+COMMAND = Command(
+    "serve",
+    "Serve the coordination tools over MCP on standard input and output.",
+    "ama serve --project /srv/shop --agent BlueLake",
+    parser,
+    main,
+)

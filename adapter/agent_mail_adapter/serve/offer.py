@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.models.outcome import invalid
@@ -30,7 +31,7 @@ def default_tools() -> list[str]:
     return [tool_name(name) for name in DEFAULT_TOOLS]
 
 
-def optional_tools() -> dict[str, Operation]:
+def optional_tools() -> dict[str, Operation[Any]]:
     return {
         tool_name(name): row
         for name, row in OPERATIONS.items()
@@ -38,7 +39,7 @@ def optional_tools() -> dict[str, Operation]:
     }
 
 
-def email_tools() -> dict[str, Operation]:
+def email_tools() -> dict[str, Operation[Any]]:
     return {
         tool_name(name.removeprefix(EMAIL_PREFIX)): row
         for name, row in OPERATIONS.items()
@@ -46,7 +47,7 @@ def email_tools() -> dict[str, Operation]:
     }
 
 
-def offered(tools: Iterable[str] = (), email: Iterable[str] = ()) -> list[Operation]:
+def offered(tools: Iterable[str] = (), email: Iterable[str] = ()) -> list[Operation[Any]]:
     added = (name for name in tools if tool_name(name) not in default_tools())
     rows = [OPERATIONS[name] for name in DEFAULT_TOOLS]
     rows += _named("tools", added, optional_tools())
@@ -54,7 +55,9 @@ def offered(tools: Iterable[str] = (), email: Iterable[str] = ()) -> list[Operat
     return list(dict.fromkeys(rows))
 
 
-def _named(field: str, names: Iterable[str], rows: Mapping[str, Operation]) -> list[Operation]:
+def _named(
+    field: str, names: Iterable[str], rows: Mapping[str, Operation[Any]]
+) -> list[Operation[Any]]:
     try:
         return [rows[tool_name(name)] for name in names]
     except KeyError as unknown:

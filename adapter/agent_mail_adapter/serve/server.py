@@ -41,7 +41,7 @@ def _instructions(terms: Terms) -> str:
 
 
 class ToolServer:
-    def __init__(self, operations: Sequence[Operation], terms: Terms) -> None:
+    def __init__(self, operations: Sequence[Operation[Any]], terms: Terms) -> None:
         self._tools = {tool.name: tool for tool in (Tool(row, terms) for row in operations)}
         self._listing = [tool.listing() for tool in self._tools.values()]
         self._is_brief = terms.is_brief

@@ -88,15 +88,15 @@ class Terms(NamedTuple):
 
 
 class Tool:
-    def __init__(self, operation: Operation, terms: Terms) -> None:
+    def __init__(self, operation: Operation[Any], terms: Terms) -> None:
         self.operation = operation
         self.name = tool_name(operation.name)
-        self._model = operation.load()[0]
+        self._model = operation.request
         self._terms = terms
 
     @property
     def writes(self) -> bool:
-        return self.operation.effect == "write"
+        return self.operation.writes
 
     def _input_schema(self) -> Schema:
         has_caller, terms = "agent" in inherited_by(self._model), self._terms
@@ -138,7 +138,9 @@ class Tool:
             fields = self._fields(given, caller)
         except Verdict as objection:
             objection.fields |= {"project": self._terms.settings["project"], "agent": caller.name}
-            return record(self.operation.name, objection)
+            return record(
+                self.operation.name, objection, reads_journal=self.operation.reads_journal
+            )
         cut = _too_long(fields) if self._terms.is_brief else []
         outside = SAVED_FOR.set(PLACE_SAVED_FOR if cut else 0)
         try:

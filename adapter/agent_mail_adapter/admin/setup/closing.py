@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Sequence
 
 from agent_mail_adapter.admin import terminal
+from agent_mail_adapter.admin.operations import GRANTED
 from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import titles
-from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
@@ -45,14 +45,14 @@ def offer_guard(call: Call, repository: Repository) -> None:
     except (KeyError, OSError):  # A container's user may have no name.
         by = "operator"
     receipt = execute(
-        OPERATIONS["grant guard-install"],
+        GRANTED["grant guard-install"],
         fields | {"by": by},
         home=call.home,
         deadline=call.deadline,
     )
     if receipt.grant:
         receipt = execute(
-            OPERATIONS["guard-install"], fields | {"grant": receipt.grant}, home=call.home
+            GRANTED["guard-install"], fields | {"grant": receipt.grant}, home=call.home
         )
     call.observed.append(receipt.summary)
 

@@ -17,7 +17,7 @@ from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortene
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import env_files
 from agent_mail_adapter.commands import resident
-from agent_mail_adapter.commands.start import WANTED
+from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import repository_at

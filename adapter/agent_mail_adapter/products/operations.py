@@ -1,59 +1,73 @@
-"""This subject's rows of the table of operations."""
+"""The operations that work on products and build slots."""
 
-from agent_mail_adapter.backends.capabilities import JOBS, ToolNeed
-from agent_mail_adapter.engine.operation import Operation
+from agent_mail_adapter.engine.operation import OnVisit, Operation
+from agent_mail_adapter.products.products import (
+    ProductInboxRequest,
+    ProductRequest,
+    ProductSearchRequest,
+    ensure,
+    inbox,
+    link,
+    search,
+)
+from agent_mail_adapter.products.slots import (
+    AcquireRequest,
+    RenewRequest,
+    SlotRequest,
+    acquire,
+    release,
+    renew,
+)
 
-PRODUCTS = ToolNeed("products", "group projects into products", "ensure_product")
-SLOTS = ToolNeed("slots", "take build slots", "acquire_build_slot")
-JOBS.update(product=(PRODUCTS,), slot=(SLOTS,))
-
-ROWS = (
+OPERATIONS = (
     Operation(
         "product ensure",
-        "products.products:ProductRequest:ensure",
-        "write",
+        ProductRequest,
+        OnVisit(ensure),
         "Make a product, which groups projects, unless it exists.",
         "ama product ensure webshop",
     ),
     Operation(
         "product link",
-        "products.products:ProductRequest:link",
-        "write",
+        ProductRequest,
+        OnVisit(link),
         "Make this project part of a product.",
         "ama product link webshop",
     ),
     Operation(
         "product search",
-        "products.products:ProductSearchRequest:search",
-        "read",
+        ProductSearchRequest,
+        OnVisit(search),
         "Search the mail of all of a product's projects.",
         "ama product search --product webshop bd-42",
+        effect="read",
     ),
     Operation(
         "product inbox",
-        "products.products:ProductInboxRequest:inbox",
-        "read",
+        ProductInboxRequest,
+        OnVisit(inbox),
         "Read the mail to your name in all of a product's projects.",
         "ama product inbox --product webshop --urgent",
+        effect="read",
     ),
     Operation(
         "slot acquire",
-        "products.slots:AcquireRequest:acquire",
-        "write",
+        AcquireRequest,
+        OnVisit(acquire),
         "Take a build slot, or learn who has it.",
         "ama slot acquire frontend-build --ttl 30m --exclusive --withdraw-if-beaten",
     ),
     Operation(
         "slot renew",
-        "products.slots:RenewRequest:renew",
-        "write",
+        RenewRequest,
+        OnVisit(renew),
         "Extend a build slot that you hold.",
         "ama slot renew frontend-build --extend 15m",
     ),
     Operation(
         "slot release",
-        "products.slots:SlotRequest:release",
-        "write",
+        SlotRequest,
+        OnVisit(release),
         "Release your reservation on a build slot.",
         "ama slot release frontend-build",
     ),
