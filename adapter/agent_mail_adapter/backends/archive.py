@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.backends.protocol import Backend, Project, Reservation
+from agent_mail_adapter.backends.protocol import Project, Projects, Reservation
 
 
 def folder(root: str, *parts: str) -> str:
@@ -81,7 +81,7 @@ def reservations(root: str, slug: str, *, within: float | None = None) -> Iterat
                     yield record
 
 
-def unlisted(backend: Backend, names: Mapping[str, str], known: set[str]) -> dict[str, Project]:
+def unlisted(backend: Projects, names: Mapping[str, str], known: set[str]) -> dict[str, Project]:
     """The server's list leaves out some projects, so each slug that is not known is asked for,
     by the name given for it."""
     asked = {slug: backend.project(names[slug]) for slug in sorted(names.keys() - known)}

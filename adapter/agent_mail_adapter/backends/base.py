@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
-from agent_mail_adapter.backends.protocol import IdleLimits, Mark
+from agent_mail_adapter.backends.protocol import IdleLimits
 from agent_mail_adapter.state import tokens
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.database import transaction
@@ -48,15 +48,6 @@ class BackendBase:
     def learn(self, **facts: Any) -> None:
         with transaction(self.state.connection):
             self.state[_FACTS].put(self.facts._replace(**facts))
-
-    def position(self) -> Mark | None:
-        return None
-
-    def is_quiet(self, position: Mark, agent: str) -> bool:
-        return False
-
-    def wants_agent_tokens(self) -> bool:
-        return False
 
     def token(self, agent: str) -> str | None:
         if self._on_trial and self._on_trial[0] == agent:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from agent_mail_adapter.backends import env_files
+from agent_mail_adapter.backends import access
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
 from agent_mail_adapter.models.receipt import Owner
@@ -72,7 +72,7 @@ def _url(ports: tuple[int, ...], settings: dict[str, str]) -> str | None:
 
 def _dotenv(path: str) -> dict[str, str]:
     with suppress(OSError):
-        return env_files.settings_in(env_files.text_of(path, errors="replace"))
+        return access.settings_in(access.env_file_text(path, errors="replace"))
     return {}
 
 
@@ -107,8 +107,8 @@ def _server(process: psutil.Process, matters: Callable[[Server], bool]) -> Serve
         return None
     ports = _ports(process)
     is_serving = ports or {"serve-http", "serve-stdio"} & set(words)
-    token = settings.get(env_files.TOKEN, "").strip()
-    is_saved = token and token == saved.get(env_files.TOKEN, "").strip()
+    token = settings.get(access.TOKEN_SETTING, "").strip()
+    is_saved = token and token == saved.get(access.TOKEN_SETTING, "").strip()
     server = server._replace(token=Secret(token), token_file=env_file if is_saved else None)
     return server._replace(ports=ports, url=_url(ports, settings)) if is_serving else None
 

@@ -5,7 +5,7 @@ value), `Rejected`, `NotSent` or `Unknown`.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -18,6 +18,8 @@ from agent_mail_adapter.state.tables import State
 DEFAULT_IDLE_SECONDS = 1800.0
 UNSHOWN = "unshown:"
 """Starts the fingerprint of a project whose id and age the server does not show."""
+AWAITED = "awaited:"
+"""Starts the fingerprint of a ledger that was bound before `am` had made it."""
 RETIRED = "[retired]"
 """Starts the task of a retired agent."""
 
@@ -34,6 +36,26 @@ class Rejected(Verdict):
 
     def __init__(self, code: Code, summary: str) -> None:
         super().__init__(Outcome.REFUSED, code, summary)
+
+
+class NameRefused(Rejected):
+    """The server registers only names of its own kind."""
+
+
+class HolderActive(Rejected):
+    """The server counts a reservation's holder as active, and lets nobody else release it."""
+
+
+class RecipientBlocksAll(Rejected):
+    """A recipient's contact policy lets no mail in."""
+
+
+class ContactRequired(Rejected):
+    """The server wants an approved link to these recipients before it delivers."""
+
+    def __init__(self, summary: str, recipients: tuple[str, ...]) -> None:
+        super().__init__("server_error", summary)
+        self.recipients = recipients
 
 
 class Unknown(Verdict):
@@ -193,46 +215,47 @@ class IdleLimits(NamedTuple):
     grace: float | None = None
 
 
+class Link(NamedTuple):
+    """One agent's leave to write to another. The server does not say in which project that is."""
+
+    to: str
+    status: str
+    reason: str
+    updated: float
+    expires: float | None
+
+
+class ThreadSummary(NamedTuple):
+    key_points: tuple[str, ...]
+    action_items: tuple[str, ...]
+    code_references: tuple[str, ...]
+
+
+class Product(NamedTuple):
+    uid: str
+    name: str
+    projects: dict[int, str]
+    """Project keys by id."""
+
+
+class ProductMail(NamedTuple):
+    mail: Mail
+    project_key: str
+
+
+class SlotReservation(NamedTuple):
+    agent: str
+    branch: str
+    exclusive: bool
+    expires: float
+
+
 Mark = dict[str, Any]
 """An opaque, JSON-safe position in the server's history of reservation changes."""
 
 
-class Backend(Protocol):
-    """One call's connection to one ledger, bounded by that call's deadline."""
-
-    binding: Binding
-    state: State
-
-    @property
-    def capabilities(self) -> Capabilities: ...
-
-    def at(self, binding: Binding, state: State) -> Self:
-        """The same connection, for another ledger."""
-
-    def discover(self) -> None:
-        """Learn now what a write needs to know of the server."""
-
-    def sources(self, need: Need | ToolNeed) -> list[str]:
-        """The tools, resources or commands that the server has for this, the best first."""
-
-    def wants_agent_tokens(self) -> bool: ...
-
-    def token(self, agent: str) -> str | None: ...
-
-    def keep_token(self, agent: str, token: str) -> None: ...
-
-    def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
-        """For a block, use this token for the agent in place of the stored one."""
-
-    def now(self) -> float: ...
-
-    def times_are_sound(self) -> bool:
-        """False while the server's timestamps may be off by its time zone."""
-
-    def close(self) -> None: ...
-
-    def database(self) -> str | None:
-        """The SQLite path as the server spells it, possibly relative."""
+class Projects(Protocol):
+    """Projects and their agents."""
 
     def projects(self) -> list[Project]:
         """Without agents. The server may leave some projects out, or list none."""
@@ -252,10 +275,44 @@ class Backend(Protocol):
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile: ...
 
+
+class AgentTokens(Protocol):
+    """The tokens that some servers give to agents."""
+
+    def wants_agent_tokens(self) -> bool: ...
+
+    def token(self, agent: str) -> str | None: ...
+
+    def keep_token(self, agent: str, token: str) -> None: ...
+
+    def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
+        """For a block, use this token for the agent in place of the stored one."""
+
+
+class Reservations(Protocol):
+    """The bound project's file reservations."""
+
     def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
         """All live reservations, by id. Listing makes the server sweep."""
 
     def idle_limits(self) -> IdleLimits: ...
+
+    def reserve(
+        self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+    ) -> tuple[list[Reservation], list[Objection]]:
+        """The rows made, and the conflicts that the server saw."""
+
+    def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
+        """The new expiry of each id that the server says it renewed."""
+
+    def release(self, agent: str, ids: Sequence[int]) -> int:
+        """How many the server says it released."""
+
+    def force_release(self, agent: str, reservation_id: int, note: str) -> None: ...
+
+
+class Changes(Protocol):
+    """Telling without a listing that nothing has changed."""
 
     def mark(self) -> Mark | None:
         """None where changes cannot be watched."""
@@ -277,18 +334,9 @@ class Backend(Protocol):
     def is_quiet(self, position: Mark, agent: str) -> bool:
         """Whether since then nobody has sent mail, and no reservation of this agent has changed."""
 
-    def reserve(
-        self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
-    ) -> tuple[list[Reservation], list[Objection]]:
-        """The rows made, and the conflicts that the server saw."""
 
-    def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
-        """The new expiry of each id that the server says it renewed."""
-
-    def release(self, agent: str, ids: Sequence[int]) -> int:
-        """How many the server says it released."""
-
-    def force_release(self, agent: str, reservation_id: int, note: str) -> None: ...
+class Mailboxes(Protocol):
+    """The bound project's mail and acknowledgements."""
 
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
 
@@ -315,3 +363,110 @@ class Backend(Protocol):
     def acknowledge(self, agent: str, message_id: int) -> bool: ...
 
     def search(self, query: str, limit: int) -> list[Mail]: ...
+
+
+class Contacts(Protocol):
+    """Who has leave to write to whom."""
+
+    def links(self, agent: str) -> list[Link]:
+        """List the agent's outgoing links."""
+
+    def request(self, agent: str, to: str, project: str, reason: str, ttl: int) -> None: ...
+
+    def respond(self, agent: str, asker: str, project: str, accept: bool, ttl: int | None) -> bool:
+        """Answer a request, and say whether the server changed a link."""
+
+    def set_policy(self, agent: str, policy: str) -> str:
+        """Set the agent's policy, and return the one that the server stored."""
+
+
+class ReadMarks(Protocol):
+    """Which mail an agent has read."""
+
+    def unread_ids(self, agent: str) -> set[int] | None:
+        """List the unread mail. None where the server cannot list it all without marking it."""
+
+    def unread_count(self, agent: str) -> int | None: ...
+
+    def require_marking(self) -> None: ...
+
+    def mark_read(self, agent: str, message_id: int) -> bool: ...
+
+
+class Products(Protocol):
+    """Several projects under one name."""
+
+    def require(self) -> None: ...
+
+    def find(self, name: str) -> Product | None: ...
+
+    def ensure(self, name: str) -> None: ...
+
+    def link(self, product: Product) -> None:
+        """Make the bound project part of the product."""
+
+    def search(self, product: Product, query: str, limit: int) -> list[ProductMail]: ...
+
+    def inbox(
+        self, product: Product, agent: str, limit: int, *, urgent: bool
+    ) -> list[ProductMail]: ...
+
+
+class Slots(Protocol):
+    """Build slots, which the server keeps by agent and by the project's current branch."""
+
+    def require(self) -> None: ...
+
+    def acquire(
+        self, agent: str, slot: str, ttl: int, exclusive: bool
+    ) -> tuple[SlotReservation, list[SlotReservation]]:
+        """Write a reservation whatever is in the way. Return it, and the exclusive rivals."""
+
+    def release(self, agent: str, slot: str) -> bool:
+        """End the agent's reservation on the current branch, and say whether none is left."""
+
+
+class Backend(Projects, AgentTokens, Reservations, Changes, Mailboxes, Protocol):
+    """One call's connection to one ledger, bounded by that call's deadline."""
+
+    binding: Binding
+    state: State
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def at(self, binding: Binding, state: State) -> Self:
+        """The same connection, for another ledger."""
+
+    def discover(self) -> None:
+        """Learn now what a write needs to know of the server."""
+
+    def sources(self, need: Need | ToolNeed) -> list[str]:
+        """The tools, resources or commands that the server has for this, the best first."""
+
+    def now(self) -> float: ...
+
+    def times_are_sound(self) -> bool:
+        """False while the server's timestamps may be off by its time zone."""
+
+    def close(self) -> None: ...
+
+    def database(self) -> str | None:
+        """The SQLite path as the server spells it, possibly relative."""
+
+    def advertised(self) -> dict[str, object]:
+        """Describe what the server offers for a bug report, in names and switches only."""
+
+    # The subjects that a backend may lack. Each raises `Unsupported` then, and asks no server.
+
+    def other_projects(self) -> Projects: ...
+
+    def contacts(self) -> Contacts: ...
+
+    def read_marks(self) -> ReadMarks: ...
+
+    def thread_summaries(self) -> Callable[[str], ThreadSummary]: ...
+
+    def products(self) -> Products: ...
+
+    def slots(self) -> Slots: ...

@@ -1,11 +1,21 @@
-"""Checking the shape of what a backend is told."""
+"""Reading what a backend is told: the shape of a reply, and the reason for a refusal."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from agent_mail_adapter.backends.protocol import Objection, Unknown
+from agent_mail_adapter.backends.protocol import (
+    ContactRequired,
+    HolderActive,
+    NameRefused,
+    Objection,
+    RecipientBlocksAll,
+    Rejected,
+    Unknown,
+)
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -15,7 +25,7 @@ MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 
 def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
-    """A reply of the wrong shape proves nothing."""
+    """Raise `Unknown` for a reply of the wrong shape, which proves nothing."""
 
     @wraps(method)
     def translate(*args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -29,6 +39,24 @@ def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
             ) from None
 
     return translate
+
+
+@contextmanager
+def typed_refusals() -> Iterator[None]:
+    """Raise the subclass of `Rejected` that the server's words stand for, if there is one."""
+    try:
+        yield
+    except Rejected as refusal:
+        said = refusal.summary
+        if "not accepting messages" in said:
+            raise RecipientBlocksAll("server_error", said) from None
+        if unlinked := re.search(r"approval required for recipients: (\w+(?:, \w+)*)", said):
+            raise ContactRequired(said, tuple(unlinked[1].split(", "))) from None
+        if "adjective+noun" in said or "' looks like a" in said:
+            raise NameRefused("server_error", said) from None
+        if "recent activity" in said:
+            raise HolderActive("server_error", said) from None
+        raise
 
 
 def as_text(value: Any) -> str:

@@ -12,9 +12,6 @@ from typing import Any
 
 from agent_mail_adapter.backends.capabilities import PRODUCTS, SLOTS, Need, ToolNeed
 from agent_mail_adapter.backends.connect import open_backend
-from agent_mail_adapter.backends.mcp.backend import McpBackend
-from agent_mail_adapter.backends.mcp.resources import PROBE
-from agent_mail_adapter.backends.shapes import understood
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Check, Receipt
@@ -23,23 +20,6 @@ from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.tables import HOST
 
 SCHEMA = "ama.conformance.v1"
-
-
-@understood
-def _advertised(backend: McpBackend) -> dict[str, Any]:
-    tools, resources = backend.tools.offer.parameters, backend.resources
-    # A fixed address can be that of a project or an agent, so only its first word is kept.
-    named = {
-        name if name in resources.catalog.templates else name.partition("/")[0]: parameters
-        for name, parameters in (resources.catalog.advertised or {}).items()
-    }
-    return {
-        "release": backend.tools.offer.release,
-        "mcp_revision": backend.tools.rpc.revision,
-        "tools": tools,
-        "resources": named,
-        "query_form": resources.form(PROBE),
-    }
 
 
 def _server(call: Call, binding: Binding) -> dict[str, Any]:
@@ -51,8 +31,7 @@ def _server(call: Call, binding: Binding) -> dict[str, Any]:
         ) as backend:
             found["sources"] = {need.name.lower(): backend.sources(need) for need in needs}
             found["capabilities"] = backend.capabilities._asdict()
-            if isinstance(backend, McpBackend):
-                found |= _advertised(backend)
+            found |= backend.advertised()
     except Verdict as failure:
         found["failure"] = {"outcome": failure.outcome, "code": failure.code}
     return found

@@ -18,7 +18,7 @@ from agentmail import AgentMail, AgentMailEnvironment
 from agentmail.core.api_error import ApiError
 from pydantic import AliasChoices, BaseModel, Field
 
-from agent_mail_adapter.backends.mcp.http import Connection
+from agent_mail_adapter.backends.http import Connection
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.hosted_email.results import (
     KEY_IN_USE,

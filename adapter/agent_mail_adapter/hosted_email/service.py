@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
+from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import refused
 

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from agent_mail_adapter.backends.protocol import NotSent, Rejected
+from agent_mail_adapter.backends.protocol import (
+    ContactRequired,
+    Link,
+    NotSent,
+    RecipientBlocksAll,
+    Rejected,
+)
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
-from agent_mail_adapter.project.other_projects import Party, mcp_backend
+from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.state.tables import HOST, Table
-
-if TYPE_CHECKING:
-    from agent_mail_adapter.backends.mcp.contacts import Link
 
 Status = Literal["none", "pending", "approved", "denied", "expired", "automatic"]
 # The reasons of the links that the servers approve by themselves.
@@ -50,14 +53,11 @@ def caller(visit: Visit) -> Party:
     return Party(visit.me().name, visit.roster())
 
 
-def links_of(visit: Visit, agent: str) -> "list[Link]":
-    backend = mcp_backend(visit, "contacts")
-    from agent_mail_adapter.backends.mcp.contacts import links
-
-    return links(backend, agent)
+def links_of(visit: Visit, agent: str) -> list[Link]:
+    return visit.backend.contacts().links(agent)
 
 
-def links_if_any(visit: Visit, agent: str) -> "list[Link]":
+def links_if_any(visit: Visit, agent: str) -> list[Link]:
     """For what must also work where the server has no contacts."""
     try:
         return links_of(visit, agent)
@@ -67,7 +67,7 @@ def links_if_any(visit: Visit, agent: str) -> "list[Link]":
         return []
 
 
-def _readable_links(visit: Visit, agent: str) -> "list[Link]":
+def _readable_links(visit: Visit, agent: str) -> list[Link]:
     try:
         return links_if_any(visit, agent)
     except Rejected as failure:
@@ -213,13 +213,12 @@ def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
 
 def explained(visit: Visit, failure: Rejected) -> Verdict:
     """The server's own refusal of a send for want of consent, with what to do about it."""
-    if "not accepting messages" in failure.summary:
+    if isinstance(failure, RecipientBlocksAll):
         summary = "A recipient's policy is block_all, so nothing was sent."
         return refused("contact_blocked", summary)
-    unlinked = re.search(r"approval required for recipients: (\w+(?:, \w+)*)", failure.summary)
-    if not unlinked:
+    if not isinstance(failure, ContactRequired):
         return failure
-    names = unlinked[1].split(", ")
+    names = failure.recipients
     linked = {
         link.to for link in _readable_links(visit, visit.me().name) if link.status == "approved"
     }

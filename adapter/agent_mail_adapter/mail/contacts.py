@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends.mcp import contacts as server
 from agent_mail_adapter.backends.protocol import Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import is_overdue
@@ -14,15 +13,12 @@ from agent_mail_adapter.models.clock import DAY, moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project import other_projects
 from agent_mail_adapter.project.other_projects import Address, Party, parties
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
-
-_FEATURE = "contacts"
 
 
 def _policy_word(value: Any) -> Any:
@@ -83,7 +79,7 @@ def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Cont
 
 
 def _other(visit: Visit, field: str, address: str) -> tuple[Party, Party]:
-    other_projects.mcp_backend(visit, _FEATURE)
+    visit.backend.contacts()
     me, [other] = consent.caller(visit), parties(visit, (address,))
     if other.address == me.address:
         raise invalid(field, "must be another agent than the caller")
@@ -130,15 +126,12 @@ def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Sta
             raise visit.writes.still_unknown(write)
         visit.writes.settle(write, "failed")
     keep_promises(visit.elsewhere(target.project))  # The request is a message there.
-    backend, reason = (
-        other_projects.mcp_backend(visit, _FEATURE),
-        consent.signed(request.reason, me, target),
-    )
+    server, reason = visit.backend.contacts(), consent.signed(request.reason, me, target)
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
     try:
         with visit.writing("contact request", {"with": target.address}):
             whom = (me.name, target.name, target.project.key)
-            server.request(backend, *whom, reason, request.ttl_seconds)
+            server.request(*whom, reason, request.ttl_seconds)
     except (Unknown, Rejected) as error:
         failure = error
         visit.call.not_observed.append(f"That {target.name} was told of the request.")
@@ -150,22 +143,19 @@ def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Sta
 
 def respond(visit: Visit, request: RespondRequest) -> Verdict:
     me, asker = _other(visit, "requester", request.requester)
-    name, backend = (
-        asker.seen_from(visit.binding.project_key),
-        other_projects.mcp_backend(visit, _FEATURE),
-    )
+    name, server = asker.seen_from(visit.binding.project_key), visit.backend.contacts()
     with visit.writes.turn():
         links = consent.links_of(visit.elsewhere(asker.project), asker.name)
         asked = consent.candidates(links, asker, me)[0]
         if request.accept and not asked:
             return _accept_unasked(visit, asker, me)
         if not request.accept:  # Kept first: it must hold even if the server never hears of it.
-            consent.keep_answer(visit, asker, me, Answer(False, backend.now()))
+            consent.keep_answer(visit, asker, me, Answer(False, visit.backend.now()))
         with visit.writing("contact respond", {"with": asker.address, "accept": request.accept}):
             whom = (me.name, asker.name, asker.project.key)
-            stored = server.respond(backend, *whom, request.accept, request.ttl_seconds)
+            stored = server.respond(*whom, request.accept, request.ttl_seconds)
         if stored:
-            consent.keep_answer(visit, asker, me, Answer(request.accept, backend.now()))
+            consent.keep_answer(visit, asker, me, Answer(request.accept, visit.backend.now()))
         for write in _unanswered(visit, "contact respond", asker):
             visit.writes.settle(write, "done")
         found = _standing(visit, asker, me)
@@ -196,7 +186,7 @@ def _accept_unasked(visit: Visit, asker: Party, me: Party) -> Verdict:
 
 
 def list_(visit: Visit, request: ListRequest) -> Verdict:
-    other_projects.mcp_backend(visit, _FEATURE)
+    visit.backend.contacts()
     me = consent.caller(visit)
     links, contacts = consent.links_of(visit, me.name), []
     projects = {me.project.key: me.project}
@@ -223,9 +213,9 @@ def list_(visit: Visit, request: ListRequest) -> Verdict:
 
 
 def policy(visit: Visit, request: PolicyRequest) -> Verdict:
-    backend, me = other_projects.mcp_backend(visit, _FEATURE), consent.caller(visit)
+    server, me = visit.backend.contacts(), consent.caller(visit)
     with visit.writing("contact policy", {"policy": request.policy}):
-        stored = server.set_policy(backend, me.name, request.policy)
+        stored = server.set_policy(me.name, request.policy)
         consent.keep_policy(visit, me, stored)
     if stored != request.policy:
         return degraded("policy_replaced", f"The server stored {stored}, not {request.policy}.")

@@ -7,13 +7,10 @@ server's count proves that the rest are the unread ones.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.mcp import read_marks
-from agent_mail_adapter.backends.mcp.backend import McpBackend
-from agent_mail_adapter.backends.protocol import Mail, Unknown, lacks
+from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import acks, recipients
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.other_projects import mcp_backend
 
 _TRIES = 3
 
@@ -25,16 +22,12 @@ class Unread(NamedTuple):
     is_all: bool
 
 
-def _backend(visit: Visit) -> McpBackend:
-    return mcp_backend(visit, "read marks")
-
-
 def _inbox_and_count(visit: Visit, agent: str) -> tuple[list[Mail], bool, int | None]:
     """The count is read before and after the inbox, so that both are of one moment."""
-    count = read_marks.unread_count(_backend(visit), agent)
+    count = visit.backend.read_marks().unread_count(agent)
     for _ in range(_TRIES):
         *_, (inbox, whole) = recipients.inbox_pages(visit, agent, bodies=False)
-        before, count = count, read_marks.unread_count(_backend(visit), agent)
+        before, count = count, visit.backend.read_marks().unread_count(agent)
         if before == count:
             return inbox, whole, count
     return inbox, whole, None
@@ -51,7 +44,7 @@ def _without_acknowledged(visit: Visit, agent: str, messages: list[Mail]) -> lis
 
 
 def unread(visit: Visit, agent: str) -> Unread:
-    if (ids := read_marks.unread_ids(_backend(visit), agent)) is not None:
+    if (ids := visit.backend.read_marks().unread_ids(agent)) is not None:
         return Unread(ids, is_exact=True, is_all=True)
     inbox, whole, count = _inbox_and_count(visit, agent)
     unmarked = recipients.not_known_read(visit, agent, inbox)
@@ -70,8 +63,7 @@ def unread(visit: Visit, agent: str) -> Unread:
 
 
 def require_marking(visit: Visit) -> None:
-    if not _backend(visit).tools.has(read_marks.MARK):
-        raise lacks("way to mark mail read")
+    visit.backend.read_marks().require_marking()
 
 
 def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], Verdict | None]:
@@ -81,7 +73,7 @@ def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], 
     try:
         with visit.writing("mark-read", {"messages": [mail.id for mail in messages]}):
             for mail in messages:
-                if not read_marks.mark_read(_backend(visit), agent, mail.id):
+                if not visit.backend.read_marks().mark_read(agent, mail.id):
                     raise Unknown("not_shown", f"The server did not mark message {mail.id} read.")
                 marked.append(mail)
     except Verdict as error:

@@ -10,9 +10,9 @@ from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from agent_mail_adapter.backends.access import bearer_token, token_source
 from agent_mail_adapter.backends.capabilities import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.connect import open_backend
-from agent_mail_adapter.backends.mcp.session import bearer_token, token_source
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.engine.call import Call

@@ -7,7 +7,6 @@ from agent_mail_adapter.mail import acks, gate, recipients
 from agent_mail_adapter.mail.reading import ThreadRequest, messages_shown, names_thread
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.reservations.listings import look
 
 
@@ -16,9 +15,7 @@ class PickupRequest(ThreadRequest):
 
 
 def pickup(visit: Visit, request: PickupRequest) -> Verdict:
-    thread, backend = request.thread, mcp_backend(visit, "thread summaries")
-    from agent_mail_adapter.backends.mcp.contacts import thread_summary
-
+    thread, summarise = request.thread, visit.backend.thread_summaries()
     roster = visit.roster()
     messages = recipients.with_recipients(visit, acks.whole_thread(visit, thread, bodies=True))
 
@@ -42,7 +39,7 @@ def pickup(visit: Visit, request: PickupRequest) -> Verdict:
         f"{counted(len(pending), 'pending acknowledgement')} and "
         f"{counted(len(reservations), 'reservation')}; nothing was taken over.",
         messages=messages_shown(visit, messages),
-        thread_summary=thread_summary(backend, thread),
+        thread_summary=summarise(thread),
         agents=receipt_parts.agents(agent for agent in roster.agents if agent.name in names),
         pending=pending,
         reservations=receipt_parts.reservations(visit, reservations),

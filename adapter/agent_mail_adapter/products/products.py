@@ -4,23 +4,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.backends.capabilities import PRODUCTS
-from agent_mail_adapter.backends.mcp.backend import McpBackend
-from agent_mail_adapter.backends.protocol import Mail, Unknown
+from agent_mail_adapter.backends.protocol import Product, ProductMail, Products, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.reading import Limit, SearchRequest, fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.products import tools
-from agent_mail_adapter.products.tools import Product
-from agent_mail_adapter.project.other_projects import mcp_backend
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
-_FEATURE = "product bus"
 _ABOUT = "The product's name or uid."
 
 
@@ -38,15 +32,15 @@ class ProductInboxRequest(AgentRequest):
     limit: Limit = Field(100, description="At most this many, the newest.")
 
 
-def _bus(visit: Visit) -> McpBackend:
-    backend = mcp_backend(visit, _FEATURE)
+def _bus(visit: Visit) -> Products:
+    backend = visit.backend.products()
     visit.verify_mailbox()
-    tools.require(backend, PRODUCTS.tool, _FEATURE)
+    backend.require()
     return backend
 
 
-def _existing(backend: McpBackend, name: str) -> Product:
-    if found := tools.product(backend, name):
+def _existing(backend: Products, name: str) -> Product:
+    if found := backend.find(name):
         return found
     raise refused(
         "unknown_product",
@@ -58,18 +52,18 @@ def _shown(product: Product) -> "typed.Product":
     return {"name": product.name, "uid": product.uid, "projects": sorted(product.projects.values())}
 
 
-def _write_and_look(visit: Visit, backend: McpBackend, name: str, link: Product | None) -> Product:
+def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | None) -> Product:
     """Make the product, or link this project to it. Either is the same when done twice."""
     failure = degraded("not_observed", f"The server took the request, but {name} does not show it.")
     try:
         with visit.writing(visit.call.operation, {"product": name}) as write:
             if link:
-                tools.link_product(backend, link)
+                backend.link(link)
             else:
-                tools.ensure_product(backend, name)
+                backend.ensure(name)
     except Unknown as error:
         failure = error
-    found = tools.product(backend, name)
+    found = backend.find(name)
     if found is None or (link and visit.binding.project_key not in found.projects.values()):
         raise failure
     visit.writes.settle(write, "done")
@@ -79,7 +73,7 @@ def _write_and_look(visit: Visit, backend: McpBackend, name: str, link: Product 
 def ensure(visit: Visit, request: ProductRequest) -> Verdict:
     backend = _bus(visit)
     with visit.writes.turn():
-        existing = tools.product(backend, request.product)
+        existing = backend.find(request.product)
         product = existing or _write_and_look(visit, backend, request.product, None)
     return ok(
         f"The product {product.name} {'exists' if existing else 'was made'}, and has "
@@ -104,7 +98,7 @@ def link(visit: Visit, request: ProductRequest) -> Verdict:
     )
 
 
-def _found(product: Product, mail: list[tuple[Mail, str]], more: bool) -> Verdict:
+def _found(product: Product, mail: list[ProductMail], more: bool) -> Verdict:
     return ok(
         f"Found {counted(len(mail), 'message')} in the {counted(len(product.projects), 'project')} "
         f"of {product.name}{'; there may be more' if more else ''}.",
@@ -118,16 +112,15 @@ def search(visit: Visit, request: ProductSearchRequest) -> Verdict:
     query, limit = fts_query(request.query), request.limit
     backend = _bus(visit)
     product = _existing(backend, request.product)
-    tool = "search_messages_product"
-    mail = tools.product_mail(backend, product, tool, query=query, limit=limit + 1)
+    mail = backend.search(product, query, limit + 1)
     return _found(product, mail[:limit], len(mail) > limit)
 
 
 def inbox(visit: Visit, request: ProductInboxRequest) -> Verdict:
     backend, limit = _bus(visit), request.limit
-    query = {"agent_name": visit.me().name, "urgent_only": request.urgent, "include_bodies": True}
+    me = visit.me().name
     product = _existing(backend, request.product)
-    mail = tools.product_mail(backend, product, "fetch_inbox_product", limit=limit + 1, **query)
+    mail = backend.inbox(product, me, limit + 1, urgent=request.urgent)
     if any(key != visit.binding.project_key for _, key in mail):
         visit.call.not_observed.append(
             f"That {visit.call.agent} is the same agent in each project."

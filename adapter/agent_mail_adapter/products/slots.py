@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from agent_mail_adapter.backends.capabilities import SLOTS
+from agent_mail_adapter.backends.protocol import SlotReservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY, moment, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.products import tools
-from agent_mail_adapter.products.tools import SlotReservation
-from agent_mail_adapter.project.other_projects import mcp_backend
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import Table
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
-_FEATURE = "build slots"
 State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
 
 
@@ -69,9 +65,9 @@ class _Slot:
 
     def __init__(self, visit: Visit, name: str) -> None:
         self.visit, self.name = visit, name
-        self.backend = mcp_backend(visit, _FEATURE)
+        self.backend, self.server = visit.backend, visit.backend.slots()
         self.me = visit.me().name
-        tools.require(self.backend, SLOTS.tool, _FEATURE)
+        self.server.require()
         kept = visit.state[_SLOTS].all(slot=digest(name))
         self.known = {row.known.reservation[:2]: row.known for row in kept}
 
@@ -93,9 +89,7 @@ class _Slot:
         ones."""
         detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
         with self.visit.writing(self.visit.call.operation, detail):
-            reservation, others = tools.acquire_slot(
-                self.backend, self.me, self.name, ttl, exclusive
-            )
+            reservation, others = self.server.acquire(self.me, self.name, ttl, exclusive)
         before = self.known.get(reservation[:2])
         self.keep(
             reservation, before.state if before in self.live(mine=True) and before else "unproven"
@@ -109,7 +103,7 @@ class _Slot:
 
     def end(self, reservation: SlotReservation | None) -> None:
         with self.visit.writing("slot release", {"slot": self.name}):
-            ended = tools.release_slot(self.backend, self.me, self.name)
+            ended = self.server.release(self.me, self.name)
         if not ended:
             raise degraded(
                 "not_released",
@@ -163,7 +157,7 @@ class _Slot:
 
 
 def acquire(visit: Visit, request: AcquireRequest) -> Verdict:
-    mcp_backend(visit, _FEATURE)
+    visit.backend.slots()
     with visit.writes.turn():
         slot, exclusive = _Slot(visit, request.slot), request.exclusive
         if own := _holding(slot):
@@ -222,7 +216,7 @@ def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
 
 
 def renew(visit: Visit, request: RenewRequest) -> Verdict:
-    mcp_backend(visit, _FEATURE)
+    visit.backend.slots()
     with visit.writes.turn():
         slot = _Slot(visit, request.slot)
         if own := _holding(slot):
@@ -240,7 +234,7 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
 
 
 def release(visit: Visit, request: SlotRequest) -> Verdict:
-    mcp_backend(visit, _FEATURE)
+    visit.backend.slots()
     with visit.writes.turn():
         slot = _Slot(visit, request.slot)
         if not (own := slot.live(mine=True)):

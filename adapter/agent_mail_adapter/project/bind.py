@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from agent_mail_adapter.backends.access import token_saved_in
 from agent_mail_adapter.backends.connect import already_owned, open_backend, require_one_mode
-from agent_mail_adapter.backends.mcp.session import token_saved_in
 from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call

@@ -7,8 +7,14 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends.mcp.session import token_in
-from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Unsupported
+from agent_mail_adapter.backends.access import token_in
+from agent_mail_adapter.backends.protocol import (
+    RETIRED,
+    NameRefused,
+    Profile,
+    Rejected,
+    Unsupported,
+)
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
 from agent_mail_adapter.engine.write_log import is_overdue
@@ -137,9 +143,7 @@ def _register(visit: Visit, request: RegisterRequest) -> Profile:
             made = visit.backend.register(
                 existing.name if existing else name, *profile, attachments
             )
-    except Rejected as failure:
-        if not naming.is_about_form(failure):
-            raise
+    except NameRefused as failure:
         raise refused(
             "name_refused",
             f"The server takes only names of its own kind ({naming.SETTING}=strict), so {name} was "

@@ -68,7 +68,7 @@ def last_note_of(state: State, agent: str) -> float:
 
 def _mode(visit: Visit) -> str | None:
     """None where the server's process cannot be seen."""
-    from agent_mail_adapter.backends.mcp.http import is_loopback
+    from agent_mail_adapter.backends.access import is_loopback
     from agent_mail_adapter.backends.ownership import python_servers
 
     url, root = visit.binding.url, visit.binding.storage_root
@@ -113,11 +113,6 @@ def learn(visit: Visit, asked: str, made: str) -> bool:
     if was_registered_here(visit.state, asked):  # It gave this name, so its form is not why.
         visit.state[_RULES].put(_Rule(keeps_names=False))
     return False
-
-
-def is_about_form(failure: Rejected) -> bool:
-    """Whether the server turned a name down for not being one of its own kind."""
-    return any(words in failure.summary for words in ("adjective+noun", "' looks like a"))
 
 
 _NOTE = "This note keeps the server from ending my reservations as idle. It needs no answer."

@@ -2,12 +2,12 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import Project, lacks
+from agent_mail_adapter.backends.protocol import Project
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.receipt import Plain
@@ -16,11 +16,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository, same_folder
 
-if TYPE_CHECKING:
-    from agent_mail_adapter.backends.mcp.backend import McpBackend
-
 _MAX_NAME = 128
-_FEATURE = "mail across projects"
 
 
 def _address(text: str) -> str:
@@ -89,7 +85,7 @@ def project_at(visit: Visit, path: str) -> Project:
         if key == visit.binding.project_key:
             return visit.roster()
         # The server answers for any key with the same slug.
-        if (project := mcp_backend(visit, _FEATURE).project(key)) and project.key == key:
+        if (project := visit.backend.other_projects().project(key)) and project.key == key:
             return project
     raise refused("unknown_project", f"The server has no project {path}.")
 
@@ -128,12 +124,6 @@ def real_sender(visit: Visit, party: Party) -> str | None:
         home = visit.backend.home_of(name)
         return f"{name}@{home}" if home else None
     return None
-
-
-def mcp_backend(visit: Visit, feature: str) -> "McpBackend":
-    if visit.binding.mode != "mcp":
-        raise lacks(f"{feature} through `am`")
-    return cast("McpBackend", visit.backend)
 
 
 def other_projects(visit: Visit) -> tuple[list[Project], bool]:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.am import AWAITED
+from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.backends.base import facts_of
-from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import Server, python_servers
-from agent_mail_adapter.backends.protocol import Project, slug_of
+from agent_mail_adapter.backends.protocol import AWAITED, Project, slug_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import refused

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from agent_mail_adapter.backends.protocol import Rejected, Reservation, Unknown
+from agent_mail_adapter.backends.protocol import HolderActive, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY, spoken_span, spoken_time
@@ -269,9 +269,7 @@ def force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
                         visit.backend.release(live[0].agent, [request.id])
                     else:
                         visit.backend.force_release(me, request.id, request.note)
-            except Rejected as error:
-                if "recent activity" not in error.summary:
-                    raise
+            except HolderActive:
                 until = min(active_until(visit, live[0], by_itself=True), live[0].expires)
                 return refused(
                     "holder_active",

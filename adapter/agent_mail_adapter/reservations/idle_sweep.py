@@ -12,6 +12,7 @@ from datetime import datetime
 
 from agent_mail_adapter.backends.protocol import (
     DEFAULT_IDLE_SECONDS,
+    NameRefused,
     NotSent,
     Profile,
     Rejected,
@@ -95,9 +96,7 @@ def _refresh(visit: Visit, holding: bool) -> None:
         me = visit.me()
         try:
             made = register_again(visit, me)
-        except Rejected as failure:
-            if not naming.is_about_form(failure):
-                raise
+        except NameRefused:
             _note_if_due(visit, holding)
             return
         if made.name != me.name:

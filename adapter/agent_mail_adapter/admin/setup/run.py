@@ -15,7 +15,7 @@ from agent_mail_adapter.admin.setup import closing, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
-from agent_mail_adapter.backends import env_files
+from agent_mail_adapter.backends import access
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
@@ -149,7 +149,7 @@ class _Work:
             return None
         file = UserFile(self.wanted.token_file or "")
         quoted = self.found.token.replace("\\", "\\\\").replace("'", "\\'")
-        file.text = f"{env_files.TOKEN}='{quoted}'\n"
+        file.text = f"{access.TOKEN_SETTING}='{quoted}'\n"
         return file if file.text != file.before else None
 
     def touches(self, changes: Changes) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from agent_mail_adapter.admin import terminal
-from agent_mail_adapter.backends.mcp.http import is_loopback, port_of
+from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import Secret, Server, python_servers
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused

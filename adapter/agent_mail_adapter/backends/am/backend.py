@@ -3,6 +3,7 @@ nothing about it counts as proven, and no shortcut is on."""
 
 import time
 from collections.abc import Sequence
+from typing import NoReturn
 
 from agent_mail_adapter.backends.am.commands import Am
 from agent_mail_adapter.backends.am.mail import INBOX_CAP, AmMail
@@ -10,7 +11,7 @@ from agent_mail_adapter.backends.am.process import Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
 from agent_mail_adapter.backends.capabilities import AM, Need, ToolNeed
 from agent_mail_adapter.backends.ownership import require_unowned
-from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation
+from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation, lacks
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
@@ -89,3 +90,33 @@ class AmBackend(AmMail):
         self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
     ) -> Mark | None:
         return None
+
+    def position(self) -> Mark | None:
+        return None
+
+    def is_quiet(self, position: Mark, agent: str) -> bool:
+        return False
+
+    def wants_agent_tokens(self) -> bool:
+        return False
+
+    def advertised(self) -> dict[str, object]:
+        return {}
+
+    def other_projects(self) -> NoReturn:
+        raise lacks("mail across projects through `am`")
+
+    def contacts(self) -> NoReturn:
+        raise lacks("contacts through `am`")
+
+    def read_marks(self) -> NoReturn:
+        raise lacks("read marks through `am`")
+
+    def thread_summaries(self) -> NoReturn:
+        raise lacks("thread summaries through `am`")
+
+    def products(self) -> NoReturn:
+        raise lacks("product bus through `am`")
+
+    def slots(self) -> NoReturn:
+        raise lacks("build slots through `am`")

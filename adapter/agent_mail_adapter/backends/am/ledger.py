@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent_mail_adapter.backends import base
-from agent_mail_adapter.backends.am import AWAITED, output
+from agent_mail_adapter.backends.am import output
 from agent_mail_adapter.backends.am.commands import Am, Value
 from agent_mail_adapter.backends.protocol import (
+    AWAITED,
     Objection,
     Profile,
     Project,
@@ -17,7 +18,14 @@ from agent_mail_adapter.backends.protocol import (
     lacks,
     slug_of,
 )
-from agent_mail_adapter.backends.shapes import as_flag, as_objections, as_rows, as_text, understood
+from agent_mail_adapter.backends.shapes import (
+    as_flag,
+    as_objections,
+    as_rows,
+    as_text,
+    typed_refusals,
+    understood,
+)
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state.bindings import Binding
@@ -71,6 +79,7 @@ class AmLedger(base.BackendBase):
         raise lacks("way to make a project but registering an agent in it")
 
     @understood
+    @typed_refusals()
     def register(
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:
@@ -167,5 +176,6 @@ class AmLedger(base.BackendBase):
         self._by_ids("release", agent, ids)
         return 0
 
+    @typed_refusals()
     def force_release(self, agent: str, reservation_id: int, note: str) -> None:
         self._change("force_release", agent, id=reservation_id, note=note)

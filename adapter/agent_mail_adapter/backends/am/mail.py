@@ -21,7 +21,7 @@ from agent_mail_adapter.backends.protocol import (
     Unknown,
     Unsupported,
 )
-from agent_mail_adapter.backends.shapes import MISSHAPEN, understood
+from agent_mail_adapter.backends.shapes import MISSHAPEN, typed_refusals, understood
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
 
 INBOX_CAP = 1000
@@ -178,6 +178,7 @@ class AmMail(AmLedger):
         return job.offered(body_stdin=True) or {"body": body}
 
     @understood
+    @typed_refusals()
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery:
         job = self.am.job("send")
         self.am.job("inbox")  # Without it, no send could be read back.

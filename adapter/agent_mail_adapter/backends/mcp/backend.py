@@ -1,18 +1,66 @@
 """Agent Mail's MCP tools and resources as a backend: writing mail, and what the server has."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from agent_mail_adapter.backends import archive, contents
 from agent_mail_adapter.backends.capabilities import Need, ToolNeed
 from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
-from agent_mail_adapter.backends.mcp.resources import SCHEME
+from agent_mail_adapter.backends.mcp.optional import (
+    McpContacts,
+    McpProducts,
+    McpReadMarks,
+    McpSlots,
+)
+from agent_mail_adapter.backends.mcp.resources import PROBE, SCHEME
 from agent_mail_adapter.backends.mcp.session import INBOXES, SOURCES
-from agent_mail_adapter.backends.protocol import Blocked, Delivery, Draft, Rejected, Unknown
-from agent_mail_adapter.backends.shapes import understood
+from agent_mail_adapter.backends.protocol import (
+    Blocked,
+    Delivery,
+    Draft,
+    Rejected,
+    ThreadSummary,
+    Unknown,
+)
+from agent_mail_adapter.backends.shapes import as_names, typed_refusals, understood
 from agent_mail_adapter.models.outcome import Verdict
 
 
 class McpBackend(McpMailboxes):
+    def other_projects(self) -> Self:
+        return self
+
+    def contacts(self) -> McpContacts:
+        return McpContacts(self)
+
+    def read_marks(self) -> McpReadMarks:
+        return McpReadMarks(self)
+
+    def thread_summaries(self) -> Callable[[str], ThreadSummary]:
+        return self._summary
+
+    def products(self) -> McpProducts:
+        return McpProducts(self)
+
+    def slots(self) -> McpSlots:
+        return McpSlots(self)
+
+    @understood
+    def advertised(self) -> dict[str, object]:
+        offer, catalog = self.tools.offer, self.resources.catalog
+        # A fixed address can be that of a project or an agent, so only its first word is kept.
+        named = {
+            name if name in catalog.templates else name.partition("/")[0]: parameters
+            for name, parameters in (catalog.advertised or {}).items()
+        }
+        return {
+            "release": offer.release,
+            "mcp_revision": self.tools.rpc.revision,
+            "tools": offer.parameters,
+            "resources": named,
+            "query_form": self.resources.form(PROBE),
+        }
+
     @understood
     def sources(self, need: Need | ToolNeed) -> list[str]:
         self.resources.ask_again()
@@ -32,6 +80,7 @@ class McpBackend(McpMailboxes):
         return self.tools.has(source)
 
     @understood
+    @typed_refusals()
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery:
         arguments = {
             "sender_name": sender,
@@ -90,3 +139,10 @@ class McpBackend(McpMailboxes):
     def acknowledge(self, agent: str, message_id: int) -> bool:
         arguments = {"agent_name": agent, "message_id": message_id}
         return self.act("acknowledge_message", agent, arguments)["acknowledged"] is True
+
+    @understood
+    def _summary(self, thread: str) -> ThreadSummary:
+        # With `llm_mode` the server would pass the thread to a model's provider.
+        reply = self.act("summarize_thread", "", {"thread_id": thread, "llm_mode": False})
+        parts = (reply["summary"].get(name, []) for name in ThreadSummary._fields)
+        return ThreadSummary(*map(as_names, parts))

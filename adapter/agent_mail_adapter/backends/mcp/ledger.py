@@ -18,6 +18,7 @@ from agent_mail_adapter.backends.shapes import (
     as_objections,
     as_text,
     rows_in,
+    typed_refusals,
     understood,
 )
 from agent_mail_adapter.models.clock import DAY, Instant
@@ -259,6 +260,7 @@ class McpLedger(McpProjects):
         return released
 
     @understood
+    @typed_refusals()
     def force_release(self, agent: str, reservation_id: int, note: str) -> None:
         tool = "force_release_file_reservation"
         self._change(tool, agent, file_reservation_id=reservation_id, note=note)

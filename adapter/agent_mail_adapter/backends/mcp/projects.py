@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from agent_mail_adapter.backends.access import bearer_token
 from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.mcp import changes
 from agent_mail_adapter.backends.mcp.resources import PROBE, is_thread
 from agent_mail_adapter.backends.mcp.rpc import ServerError
-from agent_mail_adapter.backends.mcp.session import McpSession, bearer_token
+from agent_mail_adapter.backends.mcp.session import McpSession
 from agent_mail_adapter.backends.protocol import (
     UNSHOWN,
     Profile,
@@ -23,6 +24,7 @@ from agent_mail_adapter.backends.shapes import (
     as_text,
     fingerprint_of,
     rows_in,
+    typed_refusals,
     understood,
 )
 from agent_mail_adapter.models.clock import Instant
@@ -207,6 +209,7 @@ class McpProjects(McpSession):
             raise
 
     @understood
+    @typed_refusals()
     def register(
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:

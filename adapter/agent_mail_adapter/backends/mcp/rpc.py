@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from agent_mail_adapter.backends.mcp.http import Connection, Reply
+from agent_mail_adapter.backends.http import Connection, Reply
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict

@@ -1,23 +1,21 @@
 """One call's connection to a server: its tools and resources, its clock, and agents' tokens."""
 
-import os
-import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from agent_mail_adapter.backends.access import bearer_token
 from agent_mail_adapter.backends.base import BackendBase
 from agent_mail_adapter.backends.capabilities import Capabilities, Need
-from agent_mail_adapter.backends.mcp.http import Connection, is_loopback
+from agent_mail_adapter.backends.http import Connection
 from agent_mail_adapter.backends.mcp.resources import Resources
 from agent_mail_adapter.backends.mcp.rpc import Rpc, ServerError, token_needed
 from agent_mail_adapter.backends.mcp.tools import Tools
 from agent_mail_adapter.backends.protocol import Unsupported, lacks
 from agent_mail_adapter.backends.shapes import ZONE_STEP, as_epoch, understood
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.tables import State
@@ -53,57 +51,7 @@ SOURCES: dict[Need, tuple[str, ...]] = {
     Need.CONTACTS: ("request_contact",),
 }
 _T = TypeVar("_T")
-_TOKEN = r"[ -~]+"
-_TOKEN_ALONE = r"(?!#|[A-Z_]+=[^=])[!-~]+"  # Not a comment, nor some other setting.
 TOKEN_PARAMETERS = ("agent_token", "registration_token", "sender_token")
-
-
-def token_in(variable: str) -> str:
-    token = os.environ.get(variable, "").strip()
-    if not re.fullmatch(_TOKEN, token):
-        # The name is not repeated: a user may have given the token itself in its place.
-        state = "holds characters that no token has" if token else "is not set"
-        raise refused("no_token", f"The variable named by --token-env {state}.")
-    return token
-
-
-def token_saved_in(path: str) -> str:
-    """The file holds the token alone, or is a server's `.env`."""
-    from agent_mail_adapter.backends import env_files
-
-    try:
-        text = env_files.text_of(path)
-    except (OSError, UnicodeError) as error:
-        # The path is not repeated, for the same reason.
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise refused(
-            "no_token", f"The file named by --token-file cannot be read: {cause}."
-        ) from None
-    token = env_files.settings_in(text).get(env_files.TOKEN, "").strip()
-    if not token and re.fullmatch(_TOKEN_ALONE, text.strip()) and env_files.TOKEN not in text:
-        token = text.strip()
-    if not re.fullmatch(_TOKEN, token):
-        raise refused("no_token", f"{path} holds neither a token alone nor {env_files.TOKEN}.")
-    return token
-
-
-def token_source(binding: Binding) -> str | None:
-    """The variable if it is set, and otherwise the file."""
-    is_set = os.environ.get(binding.token_env or "", "").strip()
-    return binding.token_env if is_set else binding.token_file or binding.token_env
-
-
-def bearer_token(binding: Binding) -> str | None:
-    if not (source := token_source(binding)):
-        return None
-    url = binding.url or ""
-    if url.startswith("http:") and not is_loopback(url) and not binding.allow_plain_token:
-        raise refused(
-            "plain_text_token",
-            f"The token would travel to {url} in clear text; use https, or bind with "
-            "--allow-plain-token.",
-        )
-    return token_in(source) if source == binding.token_env else token_saved_in(source)
 
 
 def no_way_to(need: Need) -> Unsupported:

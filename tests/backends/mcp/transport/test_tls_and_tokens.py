@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import trustme
 
-from agent_mail_adapter.backends.mcp.http import Connection
+from agent_mail_adapter.backends.http import Connection
 from agent_mail_adapter.backends.protocol import Unknown
 from agent_mail_adapter.models.clock import Deadline
 from tests.support import proxy as faults

@@ -3,7 +3,6 @@
 The usual clients time each read, so a dripping reply outlasts any timeout.
 """
 
-import ipaddress
 import os
 import select
 import socket
@@ -16,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
+from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Outcome
@@ -34,19 +34,6 @@ class Reply(NamedTuple):
     status: int
     headers: dict[str, str]
     chunks: Iterator[bytes]
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def port_of(url: str) -> int:
-    parts = urlsplit(url)
-    return parts.port or (443 if parts.scheme == "https" else 80)
 
 
 class Connection:
