@@ -86,7 +86,14 @@ def _mail() -> _Operations:
     return _with_notices(operations.OPERATIONS)
 
 
-@OPERATIONS.loads("coordinate", "status", "doctor", "abandon", "retire", "pickup")
+@OPERATIONS.loads("coordinate")
+def _coordinate() -> _Operations:
+    from agent_mail_adapter.overview.coordinate import COORDINATE
+
+    return [COORDINATE]
+
+
+@OPERATIONS.loads("status", "doctor", "abandon", "retire", "pickup")
 def _overview() -> _Operations:
     from agent_mail_adapter.overview import operations
 

@@ -14,7 +14,7 @@ from agent_mail_adapter.table import OPERATIONS
 from tests.serve.support import connected
 from tests.support.team import AMA, ends, parsed_receipt
 
-DEFAULT_TOOLS = default_tools()
+DEFAULT_TOOLS = list(default_tools())
 
 
 def listing(operations, **settings):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, Unpack
+from typing import Annotated, Any, NamedTuple, Self, Unpack
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -52,8 +52,6 @@ When = Annotated[datetime, BeforeValidator(point_in_time, datetime | str | float
 
 class EntryFilter(Request):
     # An audit that the caller's own name narrowed unasked would hide every other agent.
-    never_inherited: ClassVar[tuple[str, ...]] = ("agent",)
-
     agent: Annotated[Name | None, Option(metavar="NAME")] = Field(
         None, description="Only calls made under this name."
     )

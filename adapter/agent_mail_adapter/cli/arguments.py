@@ -11,8 +11,8 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from agent_mail_adapter.cli.caller import ENVIRONMENT, inherited_by
-from agent_mail_adapter.engine.run import COMMAND_LINE
+from agent_mail_adapter.cli.caller import ENVIRONMENT
+from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import MAX_REQUEST_BYTES, Option, Request
 from agent_mail_adapter.models.wording import counted, listed
@@ -54,12 +54,15 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise invalid("arguments", f"{message}; see `{self.prog} --help`")
 
-    def add_model(self, model: type[BaseModel], *, omit: Sequence[str] = ()) -> None:
+    def add_model(
+        self, model: type[BaseModel], *, omit: Sequence[str] = (), agent: AgentRole = "optional"
+    ) -> None:
+        """Add an option for each of the model's fields."""
         fields = {name: field for name, field in model.model_fields.items() if name not in omit}
         common = self.add_argument_group("common options")
         for name, field in fields.items():
-            variable = inherited_by(model).get(name)
-            is_common = name in Request.model_fields and (variable or name not in ENVIRONMENT)
+            is_common = name in Request.model_fields and (name, agent) != ("agent", "not_caller")
+            variable = ENVIRONMENT.get(name) if is_common else None
             _add_field(common if is_common else self, name, field, variable)
 
     def asks_for_help(self, arguments: Sequence[str]) -> bool:
@@ -114,7 +117,6 @@ class Parser(argparse.ArgumentParser):
             if not given and os.environ.get(ENVIRONMENT.get(field, "")):
                 given = [f"${ENVIRONMENT[field]}"]
             self.names[field] = " or ".join(given or options)
-        COMMAND_LINE.set((self.prog.partition(" ")[2], self.names))
 
     def _with_dashed_values_joined(self, arguments: Sequence[str]) -> list[str]:
         """`--subject -x` is a subject, though argparse would take `-x` for an option."""

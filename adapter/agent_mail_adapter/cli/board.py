@@ -4,7 +4,7 @@ import json
 import select
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +14,8 @@ from rich.live import Live
 from agent_mail_adapter.cli.output import show, wants_json
 from agent_mail_adapter.cli.render import headline, reservation_table
 from agent_mail_adapter.cli.widgets import console, table, text
-from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.table import OPERATIONS
 
 _REFRESH_SECONDS = 2.0
 # The board may take at most a fifth of the server's time, however slow a look is.
@@ -80,10 +78,9 @@ def _sleep_while_read(seconds: float) -> None:
         raise BrokenPipeError
 
 
-def watch(fields: Mapping[str, Any], arguments: Sequence[str]) -> int:
+def watch(look: Callable[[], Receipt], arguments: Sequence[str]) -> int:
     """Look until Ctrl-C. A program gets one line of JSON at each change."""
-    status = OPERATIONS["status"]
-    receipt = execute(status, fields)
+    receipt = look()
     if receipt.outcome in _HOPELESS:
         return show(receipt, arguments)
     live = Live(console=console(sys.stdout), screen=True, auto_refresh=False)
@@ -101,7 +98,7 @@ def watch(fields: Mapping[str, Any], arguments: Sequence[str]) -> int:
                     show(receipt, arguments)
                 took = (receipt.finished_at - receipt.started_at).total_seconds()
                 _sleep_while_read(max(_REFRESH_SECONDS, took * _REST_PER_LOOK))
-                receipt = execute(status, fields)
+                receipt = look()
     finally:
         live.stop()
     return receipt.outcome.exit_status if as_json else show(receipt, arguments)

@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
+from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.home import state_home
 
@@ -20,35 +18,29 @@ if TYPE_CHECKING:
 ENVIRONMENT = {"project": "AMA_PROJECT", "agent": "AGENT_NAME"}
 
 
-def inherited_by(model: type[BaseModel]) -> dict[str, str]:
-    """Where `agent` is a filter, as in `audit list`, it does not say who is calling."""
-    never = getattr(model, "never_inherited", ())
-    return {name: variable for name, variable in ENVIRONMENT.items() if name not in never}
-
-
-def with_environment(fields: Mapping[str, Any], model: type[BaseModel] = Request) -> dict[str, Any]:
+def with_environment(fields: Mapping[str, Any], agent: AgentRole = "optional") -> dict[str, Any]:
     """Fill in the project and the agent from their variables, and from nothing else."""
-    inherited = {name: os.environ.get(variable) for name, variable in inherited_by(model).items()}
-    if not _takes_a_name(fields, model):
-        inherited.pop("agent", None)
+    inherited = {name: os.environ.get(variable) for name, variable in ENVIRONMENT.items()}
+    if not _takes_a_name(fields, agent):
+        del inherited["agent"]
     return {name: value for name, value in inherited.items() if value} | dict(fields)
 
 
-def _takes_a_name(fields: Mapping[str, Any], model: type[BaseModel]) -> bool:
+def _takes_a_name(fields: Mapping[str, Any], agent: AgentRole) -> bool:
     is_chosen = fields.get("agent") or fields.get("generate_name") or fields.get("identity")
-    return "agent" in inherited_by(model) and not is_chosen
+    return agent != "not_caller" and not is_chosen
 
 
 def with_caller(
     fields: Mapping[str, Any],
-    model: type[BaseModel] = Request,
+    agent: AgentRole = "optional",
     find: "Callable[[Site], Session | None] | None" = None,
 ) -> dict[str, Any]:
     """As `with_environment`. In a repository that was set up, the project is otherwise the worktree
     that the caller stands in, and the agent is the running one that `find` gives, or whose shell
     this is."""
-    filled, home = with_environment(fields, model), state_home()
-    if "project" in filled and not _takes_a_name(fields, model):
+    filled, home = with_environment(fields, agent), state_home()
+    if "project" in filled and not _takes_a_name(fields, agent):
         return filled
     try:
         folder = str(filled.get("project") or os.getcwd())
@@ -57,7 +49,7 @@ def with_caller(
     if not (found := setups.around(setups.load(home), folder)):
         return filled
     filled.setdefault("project", found[1])
-    if not _takes_a_name(fields, model):
+    if not _takes_a_name(fields, agent):
         return filled
 
     from agent_mail_adapter.project import sessions
@@ -69,8 +61,7 @@ def with_caller(
     # A name that the client did not have was set for this command.
     if not session or str(filled.get("agent", "")).strip() not in ("", session.inherited):
         return filled
-    needs_a_name = model.model_fields["agent"].is_required() or hasattr(model, "needs_a_name")
-    if session.is_registered or not needs_a_name:
+    if session.is_registered or agent != "needed":
         return filled | {"agent": session.name}
 
     from agent_mail_adapter.project.callers import register_session

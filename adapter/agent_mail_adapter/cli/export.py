@@ -72,17 +72,18 @@ def _cut_short(feed: Feed, follows: bool) -> Verdict | None:
 
 def parser(command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
-    built.add_model(ExportRequest)
+    built.add_model(ExportRequest, agent="not_caller")
     return built
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     line = parser(command)
     try:
-        fields = with_caller(line.fields(arguments), ExportRequest)
+        fields = with_caller(line.fields(arguments), "not_caller")
         timeout = validated(ExportRequest, fields).timeout_seconds
     except Verdict as usage_error:
-        return show(record(command.name, usage_error, reads_journal=True), arguments, sys.stderr)
+        receipt = record(command.name, usage_error, names=line.names, reads_journal=True)
+        return show(receipt, arguments, sys.stderr)
     follows = bool(fields.get("follow"))
     feed = Feed(fields, state_home(), line.names, deadline=None if follows else Deadline(timeout))
     return show(feed.finish(_cut_short(feed, follows)), arguments, sys.stderr)

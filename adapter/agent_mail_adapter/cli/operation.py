@@ -1,4 +1,4 @@
-"""Runs one row of the operation table from the command line."""
+"""The command of an operation: its options, and running it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,8 +9,8 @@ from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.run import execute
-from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.outcome import Verdict, invalid
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.state.repository import same_folder
 
@@ -34,7 +34,7 @@ def _parser(operation: Operation[Any], command: Command) -> Parser:
         )
         built.add_model(Request)
     else:
-        built.add_model(operation.request)
+        built.add_model(operation.request, agent=operation.agent_role)
     if operation.is_watchable:
         built.add_argument("--watch", action="store_true", help="Keep a live board until Ctrl-C.")
     return built
@@ -42,22 +42,32 @@ def _parser(operation: Operation[Any], command: Command) -> Parser:
 
 def _main(operation: Operation[Any], command: Command, arguments: Sequence[str]) -> int:
     line = _parser(operation, command)
+    try:
+        fields = _fields(operation, line, arguments)
+    except Verdict as objection:
+        receipt = record(
+            operation.name, objection, names=line.names, reads_journal=operation.reads_journal
+        )
+        return show(receipt, arguments)
+    if fields.pop("watch", False):
+        from agent_mail_adapter.cli.board import watch
+
+        return watch(partial(execute, operation, fields, names=line.names), arguments)
+    if fields.keys() & {"for_seconds", "wait_seconds"}:
+        from agent_mail_adapter.cli import progress
+
+        progress.show_on_a_terminal()
+    return show(execute(operation, fields, names=line.names), arguments)
+
+
+def _fields(operation: Operation[Any], line: Parser, arguments: Sequence[str]) -> dict[str, Any]:
     fields = line.fields(arguments)
     if operation.is_given_as_file:
         request = read_request(fields.pop("file"))
         for name in request.keys() - fields.keys():  # The file has the schema's names.
             line.names.pop(name, None)
         fields = _merged(request, fields)
-    fields = with_caller(fields, operation.request)
-    if fields.pop("watch", False):
-        from agent_mail_adapter.cli.board import watch
-
-        return watch(fields, arguments)
-    if fields.keys() & {"for_seconds", "wait_seconds"}:
-        from agent_mail_adapter.cli import progress
-
-        progress.show_on_a_terminal()
-    return show(execute(operation, fields), arguments)
+    return with_caller(fields, operation.agent_role)
 
 
 def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -91,13 +91,14 @@ ROW = Operation(
 
 def parser(command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
-    built.add_model(ReportRequest)
+    built.add_model(ReportRequest, agent=ROW.agent_role)
     return built
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    fields = with_caller(parser(command).fields(arguments), ReportRequest)
-    return show(execute(ROW, fields), arguments)
+    line = parser(command)
+    fields = with_caller(line.fields(arguments), ROW.agent_role)
+    return show(execute(ROW, fields, names=line.names), arguments)
 
 
 COMMAND = Command(

@@ -23,6 +23,7 @@ from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import ENVIRONMENT, with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.engine.call import Names
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid
@@ -158,9 +159,9 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     options, program = arguments[:cut], arguments[cut + 1 :]
     with ExitStack() as opened:
-        stream = sys.stderr
+        line, stream = parser(command), sys.stderr
         try:
-            fields = with_caller(parser(command).fields(options), HoldRequest)
+            fields = with_caller(line.fields(options), "needed")
             if (path := fields.pop("receipt", None)) is not None:
                 try:
                     stream = opened.enter_context(open(path, "w", encoding="utf-8"))
@@ -169,9 +170,10 @@ def main(command: Command, arguments: Sequence[str]) -> int:
             if not program:
                 raise invalid("command", "is required, after --")
             heartbeat = opened.enter_context(_heartbeat_file(fields))
-            receipt, status = _run(fields, program, heartbeat)
+            receipt, status = _run(fields, line.names, program, heartbeat)
         except Verdict as refusal:
-            receipt, status = record(command.name, refusal), refusal.outcome.exit_status
+            receipt = record(command.name, refusal, names=line.names)
+            status = refusal.outcome.exit_status
         # After a hang-up, or on a full disk, the status and the journal are all there is.
         with suppress(OSError), opened:
             show(receipt, options, stream)
@@ -211,14 +213,14 @@ def _catch_signals() -> deque[int]:
 
 
 def _run(
-    fields: Mapping[str, Any], program: Sequence[str], heartbeat: str | None
+    fields: Mapping[str, Any], names: Names, program: Sequence[str], heartbeat: str | None
 ) -> tuple[Receipt, int]:
     home = state_home()
     environment = _environment(fields, home) | ({"AMA_HEARTBEAT": heartbeat} if heartbeat else {})
     if not shutil.which(program[0]):
         missing = invalid("command", f"{program[0]} is not a program that can be run")
         return record("run", missing), _CANNOT_START if os.path.exists(program[0]) else _NOT_FOUND
-    caught, holding = _catch_signals(), Holding("run", fields, home)
+    caught, holding = _catch_signals(), Holding("run", fields, home, names)
     progress.show_on_a_terminal()
     if not holding.take(lambda: bool(caught)):
         receipt = holding.finish()

@@ -18,13 +18,13 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from typing import TYPE_CHECKING, Any, Self
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from agent_mail_adapter.client.across import AcrossProjects
 from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
 from agent_mail_adapter.client.coordination import Coordination
 from agent_mail_adapter.client.email import HostedEmail
-from agent_mail_adapter.client.exports import Exports
 from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid
@@ -37,6 +37,9 @@ from agent_mail_adapter.table import OPERATIONS
 
 if TYPE_CHECKING:
     from agent_mail_adapter.audit.feed import Feed
+
+Entries = TypeVar("Entries")
+"""A generator for `Client`, and an async one for `AsyncClient`."""
 
 
 @contextmanager
@@ -77,7 +80,9 @@ async def async_block(holding: Holding) -> AsyncIterator[Holding]:
     receipt.raise_for_outcome()
 
 
-class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Result]):
+class _Operations(
+    Coordination[Result], AcrossProjects[Result], HostedEmail[Result], Generic[Result, Entries]
+):
     """Every method ends in a receipt, and raises nothing for any outcome."""
 
     def __init__(
@@ -99,17 +104,41 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
             return record(operation, invalid("operation", "is not known"), home=self.home)
         row = OPERATIONS[operation]
         # Where `agent` is a filter, as in `audit list`, the client's own name must not fill it.
-        filters = dict.fromkeys(getattr(row.request, "never_inherited", ()))
+        filters = {"agent": None} if row.agent_role == "not_caller" else {}
         return execute(row, self._completed(filters | dict(fields)), home=self.home, names=names)
 
     def _completed(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         common = {"project": self.project, "agent": self.agent, "timeout_seconds": self.timeout}
         return {name: value for name, value in (common | dict(fields)).items() if value is not None}
 
-    def _feed(self, fields: Mapping[str, Any]) -> "Feed":
+    def audit_export(
+        self,
+        *,
+        after: int | None = None,
+        follow: bool = False,
+        by: str | None = None,
+        thread: str | None = None,
+        path: Path | None = None,
+        outcome: str | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        limit: int | None = None,
+        all_projects: bool = False,
+    ) -> Entries:
+        """Iterate over whole journal entries, oldest first; with `follow`, wait for new ones.
+
+        Each has `seq`, `hash` and `entry`. Where one may have been missed, as when the journal was
+        replaced, the iteration raises `OutcomeError`.
+        """
         from agent_mail_adapter.audit.feed import Feed
 
-        return Feed(self._completed(fields), self.home, {**ARGUMENTS, "agent": "by"})
+        filters = {"agent": by, "thread": thread, "path": path, "outcome": outcome}
+        scope = {"all_projects": all_projects, "since": since, "until": until, "limit": limit}
+        fields = self._completed({**filters, **scope, "after": after, "follow": follow})
+        return self._entries(Feed(fields, self.home, {**ARGUMENTS, "agent": "by"}))
+
+    def _entries(self, feed: "Feed") -> Entries:
+        raise NotImplementedError
 
     def _holding(
         self, paths: Sequence[Path], ttl: Duration, up_to: Duration | None, **terms: object
@@ -119,7 +148,7 @@ class _Operations(Coordination[Result], AcrossProjects[Result], HostedEmail[Resu
 
 
 @with_own_methods
-class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
+class Client(_Operations[Receipt, Generator[Exported, None, None]]):
     """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
 
     def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -157,10 +186,10 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
         )
         return block(holding, on_lost)
 
-    def _export(self, fields: Mapping[str, Any]) -> Generator[Exported, None, None]:
+    def _entries(self, feed: "Feed") -> Generator[Exported, None, None]:
         from agent_mail_adapter.audit.feed import each
 
-        return each(self._feed(fields))
+        return each(feed)
 
     def __enter__(self) -> Self:
         return self
@@ -170,9 +199,7 @@ class Client(_Operations[Receipt], Exports[Generator[Exported, None, None]]):
 
 
 @with_own_methods
-class AsyncClient(
-    _Operations[Coroutine[Any, Any, Receipt]], Exports[AsyncGenerator[Exported, None]]
-):
+class AsyncClient(_Operations[Coroutine[Any, Any, Receipt], AsyncGenerator[Exported, None]]):
     """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
 
     async def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -209,10 +236,10 @@ class AsyncClient(
         )
         return async_block(holding)
 
-    def _export(self, fields: Mapping[str, Any]) -> AsyncGenerator[Exported, None]:
+    def _entries(self, feed: "Feed") -> AsyncGenerator[Exported, None]:
         from agent_mail_adapter.audit.feed import each_async
 
-        return each_async(self._feed(fields))
+        return each_async(feed)
 
     async def __aenter__(self) -> Self:
         return self

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -19,17 +20,21 @@ Coordinate agents through Agent Mail. Every command ends in one receipt: a table
 otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
 $AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
 _HELP = {"-h", "--help"}
-_DEGRADED = 15
-_EXIT_STATUSES = """\
-exit status: 0 ok or skipped, 10 conflict, 11 not_held, 12 ack_pending, 13 ownership_conflict,
-14 unavailable, 15 degraded, 16 refused, 17 no_mail, 64 invalid"""
 
 
 def _overview(program: str, introduction: str, commands: Sequence["Command"]) -> str:
+    from textwrap import fill
+
+    from agent_mail_adapter.models.outcome import Outcome
+
+    by_status = groupby(Outcome, lambda outcome: outcome.exit_status)
+    statuses = ", ".join(f"{status} {' or '.join(outcomes)}" for status, outcomes in by_status)
     width = max(len(command.name) for command in commands) + 2
     rows = "\n".join(f"  {command.name:<{width}}{command.summary}" for command in commands)
     usage = f"usage: {program} COMMAND [options]"
-    return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n{_EXIT_STATUSES}"
+    return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n" + fill(
+        f"exit status: {statuses}", 95
+    )
 
 
 def _help_topic(arguments: Sequence[str]) -> list[str] | None:
@@ -124,7 +129,9 @@ def run_process(
     except BrokenPipeError:
         status = 128 + 13
     except OSError as error:
-        status = _DEGRADED
+        from agent_mail_adapter.models.outcome import Outcome
+
+        status = Outcome.DEGRADED.exit_status
         with suppress(OSError):
             print(f"{program}: {error}; any receipt is in `ama audit list`.", file=sys.stderr)
     with suppress(OSError):

@@ -22,12 +22,13 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    fields = parser(command).fields(arguments)
+    line = parser(command)
+    fields = line.fields(arguments)
     operation = Operation(command.name, ConformanceRequest, conformance)
     with TemporaryDirectory(prefix="ama-conformance-", ignore_cleanup_errors=True) as folder:
         project = Path(folder, "project").resolve()
         project.mkdir()
-        receipt = execute(operation, fields | {"project": project})
+        receipt = execute(operation, fields | {"project": project}, names=line.names)
     return show(receipt, arguments)
 
 

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import count
 from typing import TYPE_CHECKING
-
-from agent_mail_adapter.models.outcome import Fields
-from agent_mail_adapter.models.receipt import Conflict
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -26,16 +22,3 @@ def omitted(paths: Sequence[str]) -> typed.Omitted:
             break
         within = finer
     return {"count": len(paths), "within": sorted(within)}
-
-
-def with_few_conflicts(fields: Fields) -> Fields:
-    """Each reservation in the way is listed once before any is listed twice."""
-    given = list(fields.get("conflicts") or ())
-    if len(given) <= MOST_LISTED:
-        return fields
-    conflicts = [Conflict.model_validate(each) for each in given]
-    seen = {each.reservation.id: count() for each in conflicts}
-    ranked = sorted((next(seen[each.reservation.id]), at) for at, each in enumerate(conflicts))
-    listed = sorted(at for _, at in ranked[:MOST_LISTED])
-    rest = omitted([conflicts[at].path for _, at in ranked[MOST_LISTED:]])
-    return fields | {"conflicts": [conflicts[at] for at in listed], "more_conflicts": rest}

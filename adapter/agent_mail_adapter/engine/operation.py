@@ -84,7 +84,7 @@ class Operation(NamedTuple, Generic[_Request]):
     is_repeatable: bool = False
     """For a write: the same call again changes nothing more."""
     agent: AgentRole = "optional"
-    """Where the request model requires an agent, it is `needed` anyway."""
+    """Read it as `agent_role`, which is `needed` wherever the request model requires one."""
     tool: Literal["default", "optional", "email", "never"] = "optional"
     """When `ama serve` offers it: always, with `--tools`, with `--email-tools`, or not at all."""
     reads_journal: bool = False
@@ -97,6 +97,10 @@ class Operation(NamedTuple, Generic[_Request]):
     @property
     def writes(self) -> bool:
         return self.effect != "read"
+
+    @property
+    def agent_role(self) -> AgentRole:
+        return "needed" if self.request.model_fields["agent"].is_required() else self.agent
 
     def followed_by(self, afterwards: Callable[[Visit, Verdict], None]) -> "Operation[_Request]":
         """Return the operation with this last step, if its handler takes a `Visit`."""

@@ -7,18 +7,18 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
+from itertools import count
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.call import Names as Names
-from agent_mail_adapter.engine.omissions import with_few_conflicts
+from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.models.clock import Deadline, moment
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, refused
-from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, FieldError, Receipt
+from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, invalid, refused
+from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, Conflict, FieldError, Receipt
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.state import database, journal, origin
@@ -27,9 +27,6 @@ from agent_mail_adapter.state.home import state_home
 _Request = TypeVar("_Request", bound=Request)
 
 Home = str | os.PathLike[str] | None
-
-COMMAND_LINE: ContextVar[tuple[str, Names]] = ContextVar("command_line")
-"""The command that was typed, and its options. Operations that it runs in turn have their own."""
 
 _CAUSES = {
     "missing": "is required",
@@ -59,13 +56,12 @@ def execute(
     names: Names | None = None,
 ) -> Receipt:
     """Validate and run one operation. `deadline` lets it run inside a larger call."""
-    typed = _names_for(operation.name, names)
 
     def work(call: Call) -> Verdict:
         return _handled(call, operation, validated(operation.request, fields), deadline)
 
-    call = Call(operation.name, state_home(home), typed)
-    return _conclude(call, work, typed, reads_journal=operation.reads_journal)
+    call = Call(operation.name, state_home(home), names)
+    return _conclude(call, work, names or {}, reads_journal=operation.reads_journal)
 
 
 def run_step(
@@ -102,16 +98,9 @@ def record(
     names: Names | None = None,
     reads_journal: bool = False,
 ) -> Receipt:
-    """The receipt of a call that ended in a front end, such as a usage error."""
+    """Journal the receipt of a call that ended in a front end, such as a usage error."""
     call = Call(printable(operation), state_home(home))
-    return _conclude(call, lambda _: verdict, _names_for(operation, names), started, reads_journal)
-
-
-def _names_for(operation: str, given: Names | None) -> Names:
-    if given is not None:
-        return given
-    command, options = COMMAND_LINE.get(("", {}))
-    return options if command == operation else {}
+    return _conclude(call, lambda _: verdict, names or {}, started, reads_journal)
 
 
 def _as_typed(error: FieldError, names: Names) -> str:
@@ -128,11 +117,12 @@ def _as_typed(error: FieldError, names: Names) -> str:
 
 
 def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
-    """Only the summary changes: programs rely on the schema's names in `errors`."""
+    """Name the summary's fields as the caller typed them. `errors` keeps the schema's names."""
     if not (receipt.errors and names):
         return receipt
-    typed = {printable(f"{e.field}: {e.cause}"): _as_typed(e, names) for e in receipt.errors}
-    summary = re.sub("|".join(map(re.escape, typed)), lambda said: typed[said[0]], receipt.summary)
+    said = listed(printable(f"{error.field}: {error.cause}") for error in receipt.errors)
+    typed = listed(_as_typed(error, names) for error in receipt.errors)
+    summary = receipt.summary.replace(said, typed)
     return receipt.model_copy(update={"summary": printable(summary)})
 
 
@@ -156,13 +146,13 @@ def validated(model: type[_Request], fields: Mapping[str, Any]) -> _Request:
 
 
 def _unset_variables(request: Request) -> set[str]:
-    """A variable's name that names nothing may be its value, given by a slip of `$`."""
+    """Return the fields that name no set variable. By a slip of `$`, they may hold its value."""
     named = ((field, name) for field, name in request if field.endswith("_env") and name)
     return {field for field, name in named if name not in os.environ}
 
 
 def _require_variables(call: Call, request: Request) -> None:
-    """Before the handler, so that none can repeat or store a secret."""
+    """Refuse an unset variable before the handler runs, so that none can repeat a secret."""
     cause = "names a variable that is not set; give its name, without $, and export it"
     for field in _unset_variables(request):
         if field == "token_env":
@@ -199,7 +189,7 @@ def _conclude(
 
 
 def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
-    """There the state folder is read-only and the server seems down, which would mislead."""
+    """Name a client's sandbox as the cause of a read-only state folder or a silent server."""
     if call.wrote or not any(map(os.environ.get, _SANDBOX_VARIABLES)):
         return receipt
     if os.access(call.home, os.W_OK) and receipt.code != "unreachable":
@@ -235,7 +225,7 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
         "project": call.binding.project_key if call.binding else given,
         "agent": call.agent,
         "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
-        **with_few_conflicts(verdict.fields),
+        **_with_few_conflicts(verdict.fields),
         "schema": RECEIPT_SCHEMA,
         "id": call.id,
         "operation": call.operation,
@@ -252,6 +242,19 @@ def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
     receipt = Receipt.model_validate({k: v for k, v in content.items() if v is not None})
     receipt.to_json()  # Text that cannot be written must fail while a receipt can say so.
     return receipt
+
+
+def _with_few_conflicts(fields: Fields) -> Fields:
+    """Cut a long list of conflicts, listing each reservation once before any is listed twice."""
+    given = list(fields.get("conflicts") or ())
+    if len(given) <= MOST_LISTED:
+        return fields
+    conflicts = [Conflict.model_validate(each) for each in given]
+    seen = {each.reservation.id: count() for each in conflicts}
+    ranked = sorted((next(seen[each.reservation.id]), at) for at, each in enumerate(conflicts))
+    kept = sorted(at for _, at in ranked[:MOST_LISTED])
+    rest = omitted([conflicts[at].path for _, at in ranked[MOST_LISTED:]])
+    return fields | {"conflicts": [conflicts[at] for at in kept], "more_conflicts": rest}
 
 
 def _as_journaled(request: Request) -> dict[str, Any]:

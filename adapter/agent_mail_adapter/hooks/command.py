@@ -64,8 +64,9 @@ def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
         return verdict
 
     try:
-        fields = with_environment(parser(HOOK).fields(arguments), HookRequest)
-        receipt = execute(Operation(HOOK.name, HookRequest, handle), fields)
+        line = parser(HOOK)
+        fields = with_environment(line.fields(arguments))
+        receipt = execute(Operation(HOOK.name, HookRequest, handle), fields, names=line.names)
     except Verdict as usage_error:
         receipt = record("hook", usage_error)
     reason = reason_for(receipt, patterns, checkout=checkout)

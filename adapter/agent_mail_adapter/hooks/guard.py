@@ -13,7 +13,7 @@ from agent_mail_adapter.cli.arguments import Parser, read_bytes
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import repository_at, site_of
@@ -121,14 +121,15 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    fields = parser(command).fields(arguments)
+    line = parser(command)
+    fields = line.fields(arguments)
     as_hook = fields.pop("hook", False)
     remote = fields.pop("remote", None) or os.environ.get("PRE_COMMIT_REMOTE_NAME", "")
     if remote and ":" not in remote:  # A URL may hold a password, and requests are journaled.
         fields["remote"] = remote
     fields["warn"] = warn = only_warns()
     fields["bypass"] = is_bypassed()
-    receipt = _checked(fields)
+    receipt = _checked(fields, line.names)
     if not as_hook:
         show(receipt, arguments)
     elif receipt.outcome is not Outcome.OK:
@@ -153,21 +154,21 @@ def _places(project: str | None) -> list[dict[str, str]]:
     return [p for p in places if bindings.find(bound, Repository(p["project"]))] or places[-1:]
 
 
-def _checked(fields: dict[str, Any]) -> Receipt:
+def _checked(fields: dict[str, Any], names: Names) -> Receipt:
     row = Operation("guard", GuardRequest, guard)
     try:
         places = _places(fields.get("project"))
     except (Verdict, OSError) as error:
         if not fields["bypass"]:
             failure = degraded("local_failure", f"This host failed the call ({error}).")
-            return record(row.name, error if isinstance(error, Verdict) else failure)
+            return record(row.name, error if isinstance(error, Verdict) else failure, names=names)
         places = [{"project": os.getcwd()}]
     for place in places:
         try:
-            named = with_caller(place | fields, Request if fields["bypass"] else GuardRequest)
+            named = with_caller(place | fields, "optional" if fields["bypass"] else "needed")
         except Verdict as failure:
             return record(row.name, failure)
-        receipt = execute(row, named)
+        receipt = execute(row, named, names=names)
         if receipt.outcome is not Outcome.OK:
             break
     return receipt

@@ -60,10 +60,13 @@ def print_settings(call: Call, request: HookRequest) -> Verdict:
 
 def main(command: Command, arguments: Sequence[str]) -> int:
     operation = Operation(command.name, HookRequest, print_settings)
+    line = parser(command)
     try:
-        given = parser(command).fields(arguments)
+        given = line.fields(arguments)
         # Every agent that opens the project reads the settings, so a name is never inherited.
-        receipt = execute(operation, with_environment(given) | {"agent": given.get("agent")})
+        receipt = execute(
+            operation, with_environment(given) | {"agent": given.get("agent")}, names=line.names
+        )
     except Verdict as usage_error:
         receipt = record(command.name, usage_error)
     return show(receipt, arguments, sys.stderr)

@@ -1,7 +1,7 @@
 """The whole one-shot flow, as a sequence of the other operations under one deadline."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import Field, model_validator
 
@@ -9,7 +9,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.paths import normalised
-from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail.gate import GateTerms
@@ -26,10 +26,8 @@ from agent_mail_adapter.reservations.notices import tell
 from agent_mail_adapter.reservations.operations import REGISTER, RELEASE, RESERVE
 from agent_mail_adapter.reservations.reserve import ReserveTerms
 
-_STEPS: dict[str, Operation[Any]] = {
-    step.name: step.followed_by(tell)
-    for step in list[Operation[Any]]((REGISTER, RESERVE, SEND, THREAD, ACK, GATE, RELEASE))
-}
+_Request = TypeVar("_Request", bound=Request)
+
 _CARRIED_UP = (
     "reservations",
     "conflicts",
@@ -101,23 +99,48 @@ class CoordinateRequest(Request):
             raise ValueError("writers must be distinct names")
         if writers and self.caller.lower() not in writers:
             raise ValueError(f"writers must include the caller, {self.caller}")
-        if len(writers) > 1 and not any(self.steps()):
+        steps = (
+            self.identity,
+            self.reserve,
+            self.send,
+            self.read,
+            self.ack,
+            self.gate,
+            self.release,
+        )
+        if len(writers) > 1 and not any(steps):
             raise ValueError("give at least one step")
         return self
 
-    def steps(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        early = {
-            "register": self.identity,
-            "reserve": self.reserve,
-            "send": self.send,
-            "thread": self.read,
-        }
-        yield from ((name, dict(step)) for name, step in early.items() if step)
-        if self.ack:
-            thread = self.ack.thread
-            yield from (("ack", {"thread": thread, "message": id_}) for id_ in self.ack.messages)
-        late = {"gate": self.gate, "release": self.release}
-        yield from ((name, dict(step)) for name, step in late.items() if step)
+
+def _steps(call: Call, whole: CoordinateRequest) -> Iterator[Receipt]:
+    """Run the steps in their order, each when its receipt is asked for."""
+
+    def run(operation: Operation[_Request], terms: Iterable[tuple[str, Any]]) -> Receipt:
+        # The terms were validated as part of the whole request.
+        fields: dict[str, Any] = {"project": whole.project, "agent": call.agent, **dict(terms)}
+        request = cast(_Request, operation.request.model_construct(**fields))
+        step = run_step(
+            operation.followed_by(tell), request, home=call.home, deadline=call.deadline
+        )
+        call.wrote = call.wrote or (operation.writes and step.outcome is Outcome.OK)
+        return step
+
+    if whole.identity:
+        yield run(REGISTER, whole.identity)
+    if whole.reserve:
+        yield run(RESERVE, whole.reserve)
+    if whole.send:
+        yield run(SEND, whole.send)
+    if whole.read:
+        yield run(THREAD, whole.read)
+    if whole.ack:
+        for message in whole.ack.messages:
+            yield run(ACK, [("thread", whole.ack.thread), ("message", message)])
+    if whole.gate:
+        yield run(GATE, whole.gate)
+    if whole.release:
+        yield run(RELEASE, whole.release)
 
 
 def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
@@ -131,14 +154,11 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         return Verdict(Outcome.SKIPPED, "single_writer", summary)
     site = site_of(call, repository_at(request.project))
 
-    common = {"project": request.project, "agent": call.agent}
     steps: list[Receipt] = []
-    for name, fields in request.steps():
-        step = execute(_STEPS[name], common | fields, home=call.home, deadline=call.deadline)
+    for step in _steps(call, request):
         steps.append(step)
         if step.outcome is not Outcome.OK:
             break
-        call.wrote = call.wrote or _STEPS[name].writes
 
     last = steps[-1]
     carried = {name: getattr(s, name) for s in steps for name in _CARRIED_UP if getattr(s, name)}
@@ -171,3 +191,13 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
     call.not_observed += last.not_observed
     summary = f"Stopped at {last.operation}: {last.summary}"
     return Verdict(last.outcome, last.code, summary, steps=steps, **carried)
+
+
+COORDINATE = Operation(
+    "coordinate",
+    CoordinateRequest,
+    coordinate,
+    "Run the whole flow from one JSON request, stopping at the first step that is not ok.",
+    "ama coordinate --file request.json",
+    is_given_as_file=True,
+)

@@ -1,8 +1,7 @@
-"""The operations that span several subjects."""
+"""The operations that span several subjects, apart from `coordinate`."""
 
 from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
 from agent_mail_adapter.overview.abandon import AbandonRequest, abandon
-from agent_mail_adapter.overview.coordinate import CoordinateRequest, coordinate
 from agent_mail_adapter.overview.doctor import DoctorRequest, doctor
 from agent_mail_adapter.overview.pickup import PickupRequest, pickup
 from agent_mail_adapter.overview.retire import RetireRequest, retire
@@ -20,14 +19,6 @@ STATUS = Operation(
 )
 
 OPERATIONS = (
-    Operation(
-        "coordinate",
-        CoordinateRequest,
-        coordinate,
-        "Run the whole flow from one JSON request, stopping at the first step that is not ok.",
-        "ama coordinate --file request.json",
-        is_given_as_file=True,
-    ),
     STATUS,
     Operation(
         "doctor",

@@ -61,7 +61,7 @@ def register_session(session: Session, project: str, home: str, deadline: Deadli
     """Its name, which the server then has. The registration has a receipt of its own."""
     fields = {"project": project, "session": session.key}
     step = Operation("register", SessionRequest, OnVisit(name_session))
-    receipt = execute(step, fields, home=home, deadline=deadline, names={})
+    receipt = execute(step, fields, home=home, deadline=deadline)
     if receipt.outcome is not Outcome.OK or not receipt.agent:
         raise Verdict(receipt.outcome, receipt.code, receipt.summary)
     return receipt.agent

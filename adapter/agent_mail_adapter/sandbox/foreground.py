@@ -90,12 +90,8 @@ For a trial with your coding clients, which can last for days, use `ama sandbox 
 
 def parser(command: Command) -> Parser:
     built = Parser(f"ama {command.name}", command.summary, command.example)
-    if command.name == "sandbox":
-        built.add_argument(
-            "--keep",
-            metavar="DIR",
-            help="Keep the data and the port in this folder, for later runs.",
-        )
+    text = "Keep the data and the port in this folder, for later runs."
+    built.add_argument("--keep", metavar="DIR", help=text)
     return built
 
 
@@ -109,7 +105,8 @@ def _until_ended(server: Sandbox, instructions: str) -> Verdict:
 def main(command: Command, arguments: Sequence[str]) -> int:
     keep, as_json = parser(command).fields(arguments).get("keep"), "--json" in arguments
     if keep is not None and not keep.strip():
-        raise invalid("keep", "must name a folder")
+        blank = invalid("keep", "must name a folder")
+        return show(record(command.name, blank, names={"keep": "--keep"}), arguments)
     # A shell starts a background job with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if keep:

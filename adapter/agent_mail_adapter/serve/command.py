@@ -36,15 +36,16 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
+    line = parser(command)
     try:
-        fields = parser(command).fields(arguments)
+        fields = line.fields(arguments)
         operations = offered(fields.pop("tools", ()), fields.pop("email_tools", ()))
         if "project" not in fields and serve_if_idle():
             return 0
         verdict = _serve(operations, fields)
     except Verdict as usage_error:
         verdict = usage_error
-    return show(record(command.name, verdict), arguments, sys.stderr)
+    return show(record(command.name, verdict, names=line.names), arguments, sys.stderr)
 
 
 def _serve(operations: Sequence[Operation[Any]], fields: Mapping[str, Any]) -> Verdict:

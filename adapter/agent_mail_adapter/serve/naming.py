@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
-from agent_mail_adapter.cli.caller import inherited_by, with_caller
+from agent_mail_adapter.cli.caller import with_caller
+from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.project import sessions
 
 
@@ -27,10 +25,10 @@ class Caller:
             self._session = sessions.of_tool_call(site, meta, session_argument)
             return self._session
 
-        self.name = with_caller(self._settings, Request, find).get("agent")
+        self.name = with_caller(self._settings, find=find).get("agent")
 
-    def fields(self, given: Mapping[str, Any], model: type[BaseModel]) -> dict[str, Any]:
-        if "agent" not in inherited_by(model):
+    def fields(self, given: Mapping[str, Any], agent: AgentRole) -> dict[str, Any]:
+        if agent == "not_caller":
             return {name: v for name, v in self._settings.items() if name != "agent"} | dict(given)
         if (self.name or self._session) and _names_another(given, self.name or ""):
             raise refused(
@@ -41,7 +39,7 @@ class Caller:
                 else f"This server acts only as {self.name}; another agent needs a server of its "
                 "own.",
             )
-        own = with_caller(self._settings, model, lambda _: self._session)
+        own = with_caller(self._settings, agent, lambda _: self._session)
         return dict(given) | {name: value for name, value in own.items() if value is not None}
 
 

@@ -82,7 +82,7 @@ class ToolServer:
             work = partial(record, "serve", unknown)
         with cancellable(work) as until_cancelled:
             call = _in_thread(until_cancelled)
-            if tool and tool.writes:
+            if tool and tool.operation.writes:
                 self._writes.add(call)
                 call.add_done_callback(self._writes.discard)
             receipt = await asyncio.wrap_future(call)
