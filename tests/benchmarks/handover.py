@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import handover
 from tests.benchmarks.scenes import LARGE_FILES, Size, header, medians, row, scene
@@ -16,8 +16,7 @@ def earlier_holders():
     with scene("upstream", Size(large=True)) as team:
 
         def visit(agent, top):
-            request = Request(project=str(top), agent=agent)
-            return another_visit("reserve", str(team.home), request, Deadline(120), "")
+            return another_visit(Call("reserve", str(team.home)), str(top), agent, Deadline(120))
 
         def worktree(name):
             git(team.repo, "worktree", "add", "--quiet", "-b", name, team.folder / name)

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from agent_mail_adapter import OutcomeError
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
-from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import borrowing, claims, handover
 from tests.support.servers import git
@@ -53,8 +52,7 @@ class Desk:
         return [(each.path, each.agent, each.commit, each.branch) for each in receipt.behind]
 
     def visit(self):
-        request = Request(project=str(self.top), agent=self.agent)
-        return another_visit("hook", str(self.team.home), request, Deadline(30), "")
+        return another_visit(Call("hook", str(self.team.home)), str(self.top), self.agent)
 
 
 class Office:

@@ -12,11 +12,10 @@ import pytest
 
 from agent_mail_adapter import AsyncClient, OutcomeError
 from agent_mail_adapter.engine import cancelling
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.run import Interrupted
 from agent_mail_adapter.hooks.reasons import reason_for
-from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.reservations import borrowing, notices
 from tests.reservations.test_wait import between_looks
 from tests.support import proxy as faults
@@ -36,8 +35,7 @@ def waiters(one_team):
 
 @contextmanager
 def visit_by(client):
-    request = Request(project=client.project, agent=client.agent)
-    with another_visit("hook", client.home, request, Deadline(30), "test") as visit:
+    with another_visit(Call("hook", client.home), client.project, client.agent) as visit:
         yield visit
 
 

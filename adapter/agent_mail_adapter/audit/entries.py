@@ -21,6 +21,7 @@ from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Entry
 from agent_mail_adapter.models.request import (
+    MAX_PATHS,
     Flag,
     Name,
     Option,
@@ -254,7 +255,7 @@ class PathRules:
             self.tree, self.prefix = paths.tree(), paths.on_ledger("")
 
     def asked(self, path: str) -> list[str]:
-        patterns = normalised(self.repository, [path], self._deadline, "path")
+        patterns = normalised(self.repository, [path], self._deadline, MAX_PATHS, "path")
         return [self.prefix + pattern for pattern in patterns]
 
     def test(self, asked: str) -> Callable[[str], bool]:

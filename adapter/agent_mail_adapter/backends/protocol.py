@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from agent_mail_adapter.backends.capabilities import Capabilities, Need, ToolNeed
 from agent_mail_adapter.models.clock import Instant
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.tables import State
@@ -110,7 +111,7 @@ class Project(NamedTuple):
     agents: tuple[Profile, ...] = ()
 
     def agent(self, name: str) -> Profile | None:
-        return next((agent for agent in self.agents if agent.name.lower() == name.lower()), None)
+        return next((agent for agent in self.agents if same_name(agent.name, name)), None)
 
 
 class Reservation(NamedTuple):
@@ -135,7 +136,7 @@ class Reservation(NamedTuple):
         return self.id, self.agent, self.path
 
     def of(self, agent: str | None) -> bool:
-        return agent is not None and self.agent.lower() == agent.lower()
+        return same_name(self.agent, agent)
 
 
 class Objection(NamedTuple):

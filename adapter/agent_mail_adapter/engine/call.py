@@ -4,14 +4,17 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
-from agent_mail_adapter.models.clock import Deadline, Instant
-from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, Request
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline, Instant
 from agent_mail_adapter.state import cleanup, database
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.cache import Cache
 from agent_mail_adapter.state.tables import State
 from agent_mail_adapter.state.writes import Write
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models.request import Request
 
 Names = Mapping[str, str]
 """What the caller typed for each field, where that is not the schema's name."""
@@ -26,6 +29,8 @@ class Call:
         self.cleanup = ExitStack()
         """Closed after the receipt is journaled."""
         self.request: Request | None = None
+        self.timeout = DEFAULT_TIMEOUT
+        """The seconds that the request allows. A wait has them for each look."""
         self.deadline = Deadline(DEFAULT_TIMEOUT)
         self.turns: dict[str, Instant | None] = {}
         """The turns in hand, each with the time of arrival if it was waited for."""
@@ -41,8 +46,9 @@ class Call:
         self.observed: list[str] = []
         self.not_observed: list[str] = []
 
-    def begin(self, request: Request, deadline: Deadline) -> None:
+    def begin(self, request: "Request", deadline: Deadline) -> None:
         self.request, self.agent, self.deadline = request, request.agent, deadline
+        self.timeout = request.timeout_seconds
 
     def named(self, field: str) -> str:
         """A field of the request, as this caller would type it."""

@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.models.request import MAX_PATHS, Request
 
 _Request = TypeVar("_Request", bound=Request)
 
@@ -29,7 +29,7 @@ AgentRole = Literal["optional", "needed", "incidental", "not_caller"]
 def _site_for(call: Call, request: Request) -> Site:
     repository = repository_at(request.project)
     given = getattr(request, "paths", ())
-    patterns = normalised(repository, given, call.deadline) if given else ()
+    patterns = normalised(repository, given, call.deadline, MAX_PATHS) if given else ()
     site = site_of(call, repository)
     site.paths.asked = [site.paths.on_ledger(pattern) for pattern in patterns]
     return site

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import invalid
-from agent_mail_adapter.models.request import MAX_PATHS
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import Repository
 
@@ -91,7 +90,7 @@ def _files_in(directory: str, deadline: Deadline, clones: Sequence[Repository] =
 
 
 def normalised(
-    repository: Repository, raw: Sequence[str], deadline: Deadline, field: str = "paths"
+    repository: Repository, raw: Sequence[str], deadline: Deadline, most: int, field: str = "paths"
 ) -> list[str]:
     """The caller's patterns relative to its repository, or `invalid`."""
     from agent_mail_adapter.patterns import PatternError, normalise
@@ -111,8 +110,8 @@ def normalised(
             for form in forms:
                 _refuse_if_meant_from_here(repository, form, deadline, field)
         patterns |= dict.fromkeys(forms)
-        if len(patterns) > MAX_PATHS:
-            raise invalid(field, f"must be at most {MAX_PATHS} paths after expanding braces")
+        if len(patterns) > most:
+            raise invalid(field, f"must be at most {most} paths after expanding braces")
     return list(patterns)
 
 

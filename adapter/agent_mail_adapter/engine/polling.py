@@ -8,11 +8,10 @@ from contextvars import ContextVar
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.cancelling import IS_CANCELLED
-from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.state import database
 from agent_mail_adapter.state.locks import sleep_through
 
@@ -45,15 +44,14 @@ PAUSE: ContextVar[Callable[[str, float], bool | None]] = ContextVar(
 
 @contextmanager
 def another_visit(
-    operation: str, home: str, request: Request, deadline: Deadline, call_id: str
+    call: Call, project: str, agent: str | None, deadline: Deadline | None = None
 ) -> Iterator[Visit]:
-    """One that has seen nothing yet. Any write of its is journaled under `call_id`."""
-    call = Call(operation, home)
-    call.id = call_id
-    call.begin(request, deadline)
-    with call.cleanup:
-        database.wait_no_longer(call.database(), deadline)
-        yield enter(site_of(call, repository_at(request.project)))
+    """Open a visit that has seen nothing yet. Its writes are journaled as the call's."""
+    inner = Call(call.operation, call.home)
+    inner.id, inner.agent, inner.deadline = call.id, agent, deadline or call.deadline
+    with inner.cleanup:
+        database.wait_no_longer(inner.database(), inner.deadline)
+        yield enter(site_of(inner, repository_at(project)))
 
 
 class Backoff:
@@ -68,28 +66,28 @@ class Backoff:
 
 
 def last_answer(
-    call: Call,
-    request: Request,
+    site: Site,
     seconds: float,
     ask: Callable[[Visit], Verdict],
     is_over: Callable[[Verdict], bool],
 ) -> Verdict:
     """Ask until the answer ends the wait, or the seconds are over. The call then has a moment more
     for what it adds to its receipt."""
-    end, backoff, limit = Deadline(seconds), Backoff(), request.timeout_seconds
+    call, end, backoff = site.call, Deadline(seconds), Backoff()
+    limit = call.timeout
     seen: Verdict | None = None
     verdict: Verdict | None = None
     call.deadline.restart(seconds + 2 * limit)
     while True:
         began, deadline = time.monotonic(), Deadline(limit)
         try:
-            with another_visit(call.operation, call.home, request, deadline, call.id) as visit:
+            with another_visit(call, site.repository.top, call.agent, deadline) as visit:
                 verdict = seen = ask(visit)
                 call.agent = visit.call.agent
             if is_over(verdict):
                 break
         except (Verdict, TimeoutError) as failure:
-            is_cut_short = deadline.seconds < request.timeout_seconds and _is_lateness(failure)
+            is_cut_short = deadline.seconds < call.timeout and _is_lateness(failure)
             if verdict and is_cut_short:
                 call.not_observed.append("The state at the wait's end: its last look was too slow.")
             elif isinstance(failure, Verdict) and _may_pass(failure, has_answered=bool(seen)):
@@ -103,7 +101,7 @@ def last_answer(
             verdict.summary = f"The wait ended after {waited}. {verdict.summary}"
             break
         overtime = max(_LAST_LOOK_SECONDS, 2 * took if verdict is seen else 0)
-        limit = min(request.timeout_seconds, end.remaining() + overtime)
+        limit = min(call.timeout, end.remaining() + overtime)
     call.deadline.restart(_LAST_LOOK_SECONDS)
     return verdict
 

@@ -75,7 +75,7 @@ def guard(call: Call, request: GuardRequest) -> Verdict:
     changes.forget_repository()
     visit = enter(site_of(call, repository))
     call.agent = call.agent or writer_in(visit, repository.top)
-    return check_files(visit, sorted(prefix + file for file in files), "unclaimed")
+    return check_files(visit, sorted(prefix + file for file in files), "unclaimed").verdict(visit)
 
 
 @cache

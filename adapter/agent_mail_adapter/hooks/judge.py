@@ -86,7 +86,7 @@ def pattern_for(visit: Visit, name: str, folder: object) -> str:
         # A new `NOTICE` could be a folder, which `**/*.py` is in the way of. `NOTIC[E]` cannot.
         ledger = look(visit, lambda _: ())
         asked = ledger.in_the_way(visit.paths.on_ledger(pattern), visit.call.agent, exclusive=True)
-        if any(witness != path for _, witness in asked):
+        if any(clash.witness != path for clash in asked):
             pattern = re.sub(r"([A-Za-z0-9])([^A-Za-z0-9/]*)\Z", r"[\1]\2", pattern)
     # From another folder, a new name may be refused as a mistake for one that exists there.
     return pattern if folder == visit.repository.top else f":/{pattern}"
@@ -106,9 +106,8 @@ def judge(
     """
     worst = ok("The event edits no file of this project.", code="outside"), "", list[str]()
     for (top, require), names in files.items():
-        request = asked.model_copy(update={"project": top})
-        with another_visit(call.operation, call.home, request, call.deadline, call.id) as visit:
-            visit.call.agent = request.agent or writer_in(visit, top)
+        with another_visit(call, top, asked.agent) as visit:
+            visit.call.agent = asked.agent or writer_in(visit, top)
             if visit.call.agent is None:
                 raise refused(
                     "no_identity",
@@ -118,7 +117,8 @@ def judge(
                 )
             agent = visit.me().name
             links = [name for name in names if os.path.islink(os.path.join(top, name))]
-            verdict = check_files(visit, names, require, removed=links)  # Their targets are listed.
+            checked = check_files(visit, names, require, removed=links)  # Their targets are listed.
+            verdict = checked.verdict(visit)
             if verdict.outcome is Outcome.OK:
                 verdict = then(visit) or verdict
             denied = [] if verdict.outcome is Outcome.OK else names

@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.models.request import NAME_PATTERN, Request
+from agent_mail_adapter.models.request import NAME_PATTERN
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.project.told import untold
@@ -86,8 +86,7 @@ def _missing_work(visit: Visit) -> Iterator[str]:
         rows.delete(agent=me)
     for top in {edit.top for edit in edits}:
         names = [edit.name for edit in edits if edit.top == top]
-        request = Request(project=top, agent=me)
-        with another_visit(call.operation, call.home, request, call.deadline, call.id) as there:
+        with another_visit(call, top, me) as there:
             yield handover.news_of_edit(there, names)
 
 

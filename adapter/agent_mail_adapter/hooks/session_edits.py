@@ -15,7 +15,6 @@ from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
 from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.receipt import Conflict
 from agent_mail_adapter.models.request import MAX_PATHS, Request
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project import sessions
@@ -24,6 +23,7 @@ from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.reservations.borrowing import claim
 from agent_mail_adapter.reservations.check import check_files
+from agent_mail_adapter.reservations.ledger import Clash
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import git
 from agent_mail_adapter.state.setups import Setup
@@ -159,9 +159,9 @@ class _Judgement:
         return verdict
 
 
-def _holders(conflict: Verdict) -> dict[str, list[str]]:
+def _holders(clashes: Sequence[Clash]) -> dict[str, list[str]]:
     holders: dict[str, list[str]] = {}
-    for each in map(Conflict.model_validate, conflict.fields.get("conflicts") or ()):
+    for each in clashes:
         holders.setdefault(each.reservation.agent, []).append(each.path)
     return holders
 
@@ -174,7 +174,7 @@ def trampled(site: Site, session: Session, changed: object) -> str:
     site.call.agent = session.name
     with suppress(Verdict, OSError):
         visit = enter(site)
-        if holders := _holders(check_files(visit, names, "unclaimed")) if names else {}:
+        if holders := _holders(check_files(visit, names, "unclaimed").clashes) if names else {}:
             held = listed(f"{name} holds {listed(map(quoted, p))}" for name, p in holders.items())
             return (
                 f"Files that another agent has reserved changed while your command ran: {held}. If "

@@ -11,9 +11,9 @@ from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
 from agent_mail_adapter.models.clock import DAY, moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
-from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Reason, seconds
+from agent_mail_adapter.models.request import Address, AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project.other_projects import Address, Party, parties
+from agent_mail_adapter.project.other_projects import Party, parties
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.state.writes import Write
 

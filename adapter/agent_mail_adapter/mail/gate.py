@@ -12,9 +12,9 @@ from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
 from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Value
-from agent_mail_adapter.models.request import Id, Option, Request, Thread
+from agent_mail_adapter.models.request import Address, Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.other_projects import Address, Party, other_projects, project_at
+from agent_mail_adapter.project.other_projects import Party, other_projects, project_at
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

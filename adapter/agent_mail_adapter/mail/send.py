@@ -24,6 +24,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Value
 from agent_mail_adapter.models.request import (
     MAX_BODY_BYTES,
+    Address,
     AgentRequest,
     Body,
     Flag,
@@ -34,7 +35,6 @@ from agent_mail_adapter.models.request import (
     Thread,
     lowered,
 )
-from agent_mail_adapter.project.other_projects import Address
 from agent_mail_adapter.state.journal import digest
 
 MAX_SUBJECT = 200

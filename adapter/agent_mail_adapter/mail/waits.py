@@ -8,8 +8,9 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.gate import GateRequest, gate
 from agent_mail_adapter.mail.reading import InboxRequest, inbox
 from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.request import WaitRequest
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations.waits import WaitRequest, wait
+from agent_mail_adapter.reservations.waits import wait
 
 # More than one, because messages sent together need not be listed in the order of their ids.
 _NEWEST_MAIL = 10
@@ -26,7 +27,7 @@ class WaitMailRequest(InboxRequest, WaitRequest):
 def wait_ack(site: Site, request: WaitAckRequest) -> Verdict:
     return wait(
         site,
-        request,
+        request.for_seconds,
         lambda visit: gate(visit, request),
         lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
     )
@@ -55,4 +56,6 @@ def wait_mail(site: Site, request: WaitMailRequest) -> Verdict:
         summary = f"No matching mail has arrived for {me}."
         return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
 
-    return wait(site, request, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)
+    return wait(
+        site, request.for_seconds, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL
+    )

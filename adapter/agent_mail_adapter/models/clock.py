@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 DAY = 86_400
+DEFAULT_TIMEOUT = 30.0
 
 
 class Deadline:

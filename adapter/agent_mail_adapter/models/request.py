@@ -9,12 +9,14 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from agent_mail_adapter.models.clock import DAY
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from agent_mail_adapter.models.names import LONGEST_NAME
+from agent_mail_adapter.models.names import NAME_PATTERN as NAME_PATTERN
 from agent_mail_adapter.models.receipt import Plain, Private, Value
 
 MAX_PATHS = 200
 MAX_BODY_BYTES = 1 << 20
 MAX_REQUEST_BYTES = 4 << 20
-DEFAULT_TIMEOUT = 30.0
 
 _AMOUNT = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _VARIABLE = "[A-Za-z_][A-Za-z0-9_]{0,127}"
@@ -109,6 +111,18 @@ def _shaped(pattern: str, shape: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _address(text: str) -> str:
+    name, at, project = text.strip().partition("@")
+    if len(name) > LONGEST_NAME or not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(
+            f"must be a name of at most {LONGEST_NAME} ASCII letters and digits (and . _ - after "
+            f"the first), or NAME@/abs/project, not {text[:200]!r}"
+        )
+    if at and not os.path.isabs(one_line(project)):
+        raise ValueError(f"must have an absolute project path after the @, not {project!r}")
+    return name + at + project
+
+
 def _variable(value: Any) -> Any:
     """The value is never echoed: a user who pastes the token here must not find it in a receipt."""
     if isinstance(value, str) and not re.fullmatch(_VARIABLE, value.strip()):
@@ -116,11 +130,13 @@ def _variable(value: Any) -> Any:
     return _stripped(value)
 
 
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _WORD = _shaped(NAME_PATTERN, "ASCII letters and digits (and . _ - after the first)")
 
-Name = Annotated[Plain, Field(min_length=1, max_length=128), BeforeValidator(_stripped), _WORD]
+Name = Annotated[
+    Plain, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(_stripped), _WORD
+]
 Thread = Name
+Address = Annotated[Plain, Field(min_length=1, max_length=4224), AfterValidator(_address)]
 Id = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_not_boolean)]
 Ids = Annotated[
     tuple[Id, ...], Field(min_length=1, max_length=MAX_PATHS), AfterValidator(_distinct)
@@ -159,3 +175,9 @@ class Request(Value):
 
 class AgentRequest(Request):
     agent: Annotated[Name, Option(metavar="NAME")] = Field(description="The caller's agent name.")
+
+
+class WaitRequest(Request):
+    for_seconds: Annotated[Seconds, Option("--for", "D")] = Field(
+        description="The longest to wait, up to 24 h. The timeout bounds each look."
+    )

@@ -17,7 +17,7 @@ from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD
 from agent_mail_adapter.mail.send import SendTerms
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
-from agent_mail_adapter.models.request import Ids, Label, Name, Request, Thread
+from agent_mail_adapter.models.request import MAX_PATHS, Ids, Label, Name, Request, Thread
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.identity import ProfileTerms
 from agent_mail_adapter.reservations.by_id import ReleaseTerms
@@ -147,7 +147,11 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
     call.agent = request.caller
     if request.reserve:
         normalised(
-            repository_at(request.project), request.reserve.paths, call.deadline, "reserve.paths"
+            repository_at(request.project),
+            request.reserve.paths,
+            call.deadline,
+            MAX_PATHS,
+            "reserve.paths",
         )
     if len(request.writers) < 2:
         summary = "A single writer needs no coordination, so nothing was done."

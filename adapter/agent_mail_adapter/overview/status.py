@@ -100,7 +100,10 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         summary,
         agents=receipt_parts.agents([visit.me()] if me else absence.in_view(visit, reservations)),
         reservations=receipt_parts.reservations(visit, held),
-        conflicts=_lost_races(visit, beaten) or None,
+        conflicts=[
+            receipt_parts.conflict(visit, *each) for lost_to in beaten.values() for each in lost_to
+        ]
+        or None,
         # A reservation that lost a race is not held, but stays on the ledger until it is released.
         left=receipt_parts.reservations(visit, reservations) if beaten else None,
         waiting=queue.shown(waiters, waiters),
@@ -112,16 +115,6 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         owed=owed if me else None,
         idle_sweep_at=swept,
     )
-
-
-def _lost_races(
-    visit: Visit, beaten: dict[Reservation, list[tuple[Reservation, str | None]]]
-) -> "list[typed.Conflict]":
-    return [
-        receipt_parts.conflict(visit, reservation.path, *rival)
-        for reservation in beaten
-        for rival in beaten[reservation]
-    ]
 
 
 def _ended(

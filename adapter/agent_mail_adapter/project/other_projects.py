@@ -1,37 +1,16 @@
 """Other projects on the bound server: `NAME@/abs/project`, and stand-ins for their senders."""
 
 import os
-import re
-from typing import Annotated, NamedTuple
-
-from pydantic import AfterValidator, Field
+from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Project
 from agent_mail_adapter.engine.visit import Visit, stands_for
+from agent_mail_adapter.models.names import LONGEST_NAME
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.models.receipt import Plain
-from agent_mail_adapter.models.request import NAME_PATTERN, one_line
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository, same_folder
-
-_MAX_NAME = 128
-
-
-def _address(text: str) -> str:
-    name, at, project = text.strip().partition("@")
-    if len(name) > _MAX_NAME or not re.fullmatch(NAME_PATTERN, name):
-        raise ValueError(
-            f"must be a name of at most {_MAX_NAME} ASCII letters and digits (and . _ - after the "
-            f"first), or NAME@/abs/project, not {text[:200]!r}"
-        )
-    if at and not os.path.isabs(one_line(project)):
-        raise ValueError(f"must have an absolute project path after the @, not {project!r}")
-    return name + at + project
-
-
-Address = Annotated[Plain, Field(min_length=1, max_length=4224), AfterValidator(_address)]
 
 
 class Party(NamedTuple):
@@ -54,7 +33,7 @@ def suffix_in(project: Project) -> str:
 
 
 def suffixed(name: str, project: Project) -> str:
-    return (name + suffix_in(project))[:_MAX_NAME]
+    return (name + suffix_in(project))[:LONGEST_NAME]
 
 
 def leads_elsewhere(project: Project, name: str) -> bool:

@@ -27,7 +27,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import loans, promises, writes
 from agent_mail_adapter.reservations.idle_sweep import active_until, idle_sweep_at, keep_active
-from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.ledger import Ledger, conflict
 from agent_mail_adapter.reservations.listings import fresh_look, listing, look
 from agent_mail_adapter.reservations.releasing import look_before_releasing, say_what_was_not_seen
 from agent_mail_adapter.reservations.writes import (
@@ -215,7 +215,7 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
         live, ended = live_and_ended(visit, ledger, request.ids, me)
         if ended:
             return _not_held(visit, ended)
-        if clashes := [Clash(each.path, *rival) for each in live for rival in ledger.beating(each)]:
+        if clashes := [clash for each in live for clash in ledger.beating(each)]:
             advice = "yours came later and holds nothing, so nothing was renewed"
             left = receipt_parts.reservations(visit, ledger.of(me))
             return conflict(visit, "beaten", clashes, advice, left=left)

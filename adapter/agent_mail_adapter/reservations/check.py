@@ -1,8 +1,7 @@
 """Checking paths against the ledger, without taking anything."""
 
 from collections.abc import Collection, Sequence
-from functools import cache
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -22,6 +21,47 @@ from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
 from agent_mail_adapter.reservations.listings import look
 
 Requirement = Literal["held", "unclaimed"]
+
+
+class Checked(NamedTuple):
+    """What a check found."""
+
+    paths: Sequence[str]
+    require: Requirement
+    clashes: list[Clash]
+    """The other agents' reservations that are in the way."""
+    not_held: list[str]
+    lost_a_race: bool
+    """Whether a path is not held because its reservation was beaten."""
+    held: list[Reservation]
+
+    @property
+    def passes(self) -> bool:
+        return not (self.clashes or self.not_held)
+
+    def verdict(self, visit: Visit) -> Verdict:
+        me, paths = visit.call.agent, self.paths
+        if self.clashes:
+            advice = "do not edit it, but ask the holder, wait, or take other work"
+            return conflict(visit, "overlap", self.clashes, advice)
+        if self.not_held:
+            advice = (
+                "its reservation lost a race, so release that and reserve again"
+                if self.lost_a_race
+                else "nobody else is in the way, so reserve it before editing"
+            )
+            summary = f"{me} does not hold {listed(self.not_held)}; {advice}."
+            return Verdict(
+                Outcome.NOT_HELD, "beaten" if self.lost_a_race else "not_reserved", summary
+            )
+        subject = listed(paths) if 0 < len(paths) <= 3 else counted(len(paths), "path")
+        if self.require == "unclaimed":
+            return ok(f"No other agent holds {subject} exclusively.")
+        return ok(
+            f"{me} holds {subject}.",
+            reservations=receipt_parts.reservations(visit, self.held),
+            idle_sweep_at=idle_sweep_at(visit, self.held),
+        )
 
 
 class CheckRequest(Request):
@@ -52,7 +92,7 @@ def check(visit: Visit, request: CheckRequest) -> Verdict:
     if require == "held" and request.agent is None:
         raise invalid("agent", "is required to check what it holds")
     paths = visit.paths.of_files(_staged_files(visit)) if request.staged else visit.paths.asked
-    verdict = _judge(visit, paths, require)
+    verdict = check_paths(visit, paths, require).verdict(visit)
     if request.stop_if_behind and verdict.outcome is Outcome.OK:
         handover.stop_if_behind(visit, paths)
         return verdict
@@ -63,9 +103,9 @@ def check(visit: Visit, request: CheckRequest) -> Verdict:
 
 def check_files(
     visit: Visit, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
-) -> Verdict:
+) -> Checked:
     """Check concrete files, named relative to the repository. No character in them is special."""
-    return _judge(visit, visit.paths.of_files(files, removed), require)
+    return check_paths(visit, visit.paths.of_files(files, removed), require)
 
 
 def _staged_files(visit: Visit) -> list[str]:
@@ -76,7 +116,8 @@ def _staged_files(visit: Visit) -> list[str]:
     return sorted(Changes(visit.repository.top, visit.call.deadline).staged())
 
 
-def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
+def check_paths(visit: Visit, paths: Sequence[str], require: Requirement) -> Checked:
+    """Check paths that are spelled as on the ledger."""
     if require == "held" or visit.roster().agent(visit.call.agent or ""):
         name = visit.me().name
         keep_active(visit, holding=idle_limit_is_unread(visit) and bool(promises.of(visit, name)))
@@ -92,46 +133,13 @@ def _judge(visit: Visit, paths: Sequence[str], require: Requirement) -> Verdict:
         )
 
     ledger = look(visit, deciding)
-    counts = cache(lambda reservation: not ledger.beating(reservation))
-    clashes: list[Clash] = []
-    not_held: list[str] = []
-    holding: dict[int, Reservation] = {}
-    for path in paths:
-        clashes += [Clash(path, *rival) for rival in ledger.in_the_way(path, me, exclusive=False)]
-        if require == "held":
-            overlaps = ledger.overlapping(path)
-            own = [
-                reservation
-                for reservation, _ in overlaps
-                if reservation.of(me) and counts(reservation)
-            ]
-            if not ledger.pattern_set(own).covers(path):
-                not_held.append(path)
-            holding |= {each.id: each for each, witness in overlaps if witness and each in own}
-
-    if clashes:
-        advice = "do not edit it, but ask the holder, wait, or take other work"
-        return conflict(visit, "overlap", clashes, advice)
-    if not_held:
-        beaten = any(
-            reservation.of(me) and not counts(reservation)
-            for path in not_held
-            for reservation, _ in ledger.overlapping(path)
-        )
-        advice = (
-            "its reservation lost a race, so release that and reserve again"
-            if beaten
-            else "nobody else is in the way, so reserve it before editing"
-        )
-        summary = f"{me} does not hold {listed(not_held)}; {advice}."
-        return Verdict(Outcome.NOT_HELD, "beaten" if beaten else "not_reserved", summary)
-    subject = listed(paths) if 0 < len(paths) <= 3 else counted(len(paths), "path")
-    if require == "unclaimed":
-        return ok(f"No other agent holds {subject} exclusively.")
-    held = list(holding.values())
-    handover.note(visit, (each.path for each in held))  # It may have reserved them elsewhere.
-    return ok(
-        f"{me} holds {subject}.",
-        reservations=receipt_parts.reservations(visit, held),
-        idle_sweep_at=idle_sweep_at(visit, held),
-    )
+    clashes = [clash for path in paths for clash in ledger.in_the_way(path, me, exclusive=False)]
+    wanted = paths if require == "held" else ()
+    not_held = [path for path in wanted if not ledger.holds(me, path)]
+    own = (each for path in not_held for each, _ in ledger.overlapping(path) if each.of(me))
+    witnessed = (each for path in wanted for each, witness in ledger.overlapping(path) if witness)
+    held = [each for each in dict.fromkeys(witnessed) if each.of(me) and not ledger.beating(each)]
+    checked = Checked(paths, require, clashes, not_held, any(map(ledger.beating, own)), held)
+    if wanted and checked.passes:
+        handover.note(visit, (each.path for each in held))  # It may have reserved them elsewhere.
+    return checked

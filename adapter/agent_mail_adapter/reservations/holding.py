@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self, Unpack
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.cancelling import IS_CANCELLED
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import Backoff, another_visit
@@ -231,11 +232,10 @@ class Holding:
 
     def _looked(self) -> bool:
         request, ids = self._request, self._ends.keys()
-        deadline = Deadline(request.timeout_seconds)
+        call, deadline = Call(self._operation, self._home), Deadline(request.timeout_seconds)
+        call.id = self._steps[0].id
         try:
-            with another_visit(
-                self._operation, self._home, request, deadline, self._steps[0].id
-            ) as visit:
+            with another_visit(call, request.project, request.agent, deadline) as visit:
                 keep_active(visit)
                 ledger = look(visit, lambda ledger: (r for r in ledger.reservations if r.id in ids))
                 held = [each for each in ledger.reservations if each.id in ids]

@@ -1,6 +1,6 @@
 """The live reservations, and which of them are in the way of a path."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -31,6 +31,28 @@ class Listing(NamedTuple):
 LISTING = Cached("listing", Listing)
 
 
+class Clash(NamedTuple):
+    """A reservation that is in the way of a path."""
+
+    path: str
+    reservation: Reservation
+    witness: str | None
+
+
+def cannot_share(exclusive: bool, other_is_exclusive: bool) -> bool:
+    """Whether two agents' wishes for one path exclude each other."""
+    return exclusive or other_is_exclusive
+
+
+def wins(one: Reservation, other: Reservation) -> bool:
+    """Whether the first of two reservations that clash is the one that counts."""
+    return one.id < other.id
+
+
+def _opposes(rival: Reservation, agent: str | None, exclusive: bool) -> bool:
+    return not rival.of(agent) and cannot_share(exclusive, rival.exclusive)
+
+
 class Ledger:
     def __init__(
         self,
@@ -49,6 +71,7 @@ class Ledger:
         self.is_confirmed = is_confirmed
         """False if it is only what this host last knew."""
         self._overlaps: dict[tuple[type, str], list[tuple[Reservation, str | None]]] = {}
+        self._beating: dict[Reservation, list[Clash]] = {}
 
     def of(self, agent: str | None) -> list[Reservation]:
         return [reservation for reservation in self.reservations if reservation.of(agent)]
@@ -74,33 +97,35 @@ class Ledger:
             self._overlaps[key] = [(self.reservations[index], witness) for index, witness in found]
         return self._overlaps[key]
 
-    def in_the_way(
-        self, path: str, agent: str | None, *, exclusive: bool
-    ) -> list[tuple[Reservation, str | None]]:
-        """The other agents' reservations that keep `agent` from having the path, exclusively or
-        shared.
+    def holds(
+        self, agent: str | None, path: str, counts: Callable[[Reservation], bool] = lambda _: True
+    ) -> bool:
+        """Whether the path lies wholly in the agent's reservations that count and lost no race."""
+        own = (each for each, _ in self.overlapping(path) if each.of(agent) and counts(each))
+        return self.pattern_set(each for each in own if not self.beating(each)).covers(path)
+
+    def rivals(self, path: str, agent: str | None, *, exclusive: bool) -> list[Clash]:
+        """The other agents' reservations that cannot share the path with this agent."""
+        overlaps = self.overlapping(path)
+        return [Clash(path, *pair) for pair in overlaps if _opposes(pair[0], agent, exclusive)]
+
+    def in_the_way(self, path: str, agent: str | None, *, exclusive: bool) -> list[Clash]:
+        """The rivals that keep the agent from having the path, exclusively or shared.
 
         One that lost a race counts too, except where it lost to this agent.
         """
-        overlaps = self.overlapping(path)
-        own = [
-            reservation
-            for reservation, _ in overlaps
-            if reservation.of(agent) and (reservation.exclusive or not exclusive)
-        ]
+        overlaps = (each for each, _ in self.overlapping(path))
+        own = [each for each in overlaps if each.of(agent) and (each.exclusive or not exclusive)]
 
         def lost_to_agent(rival: Reservation) -> bool:
-            earlier = [reservation for reservation in own if reservation.id < rival.id]
+            earlier = [reservation for reservation in own if wins(reservation, rival)]
             if not earlier:
                 return False
             held, forms = self.pattern_set(earlier), self._forms(rival)
             return held.covers(path) or (bool(forms) and all(map(held.covers, forms)))
 
-        return [
-            (rival, witness)
-            for rival, witness in overlaps
-            if not rival.of(agent) and (exclusive or rival.exclusive) and not lost_to_agent(rival)
-        ]
+        rivals = self.rivals(path, agent, exclusive=exclusive)
+        return [clash for clash in rivals if not lost_to_agent(clash.reservation)]
 
     def not_understood(self) -> list[Reservation]:
         """The reservations whose pattern cannot be read, and so overlaps everything."""
@@ -126,34 +151,27 @@ class Ledger:
         except PatternError:
             return []
 
-    def beating(self, reservation: Reservation) -> list[tuple[Reservation, str | None]]:
+    def beating(self, own: Reservation) -> list[Clash]:
         """The earlier reservations that this one lost to. Its agent holds nothing by it
         meanwhile."""
-        rivals = {
-            rival.id
-            for rival in self.reservations
-            if rival.id < reservation.id
-            and not rival.of(reservation.agent)
-            and (rival.exclusive or reservation.exclusive)
-        }
-        forms = self._forms(reservation) if rivals else ()
-        found = (pair for form in forms for pair in self.overlapping(form))
-        return list({each: witness for each, witness in found if each.id in rivals}.items())
+        if own not in self._beating:
+            earlier = (each for each in self.reservations if wins(each, own))
+            rivals = {each.id for each in earlier if _opposes(each, own.agent, own.exclusive)}
+            forms = self._forms(own) if rivals else ()
+            found = dict(pair for form in forms for pair in self.overlapping(form))
+            self._beating[own] = [
+                Clash(own.path, *pair) for pair in found.items() if pair[0].id in rivals
+            ]
+        return self._beating[own]
 
     def with_rivals(self, reservations: Sequence[Reservation]) -> list[Reservation]:
         return [
             *reservations,
-            *(rival for reservation in reservations for rival, _ in self.beating(reservation)),
+            *(clash.reservation for each in reservations for clash in self.beating(each)),
         ]
 
     def same(self, path: str) -> list[Reservation]:
         return [self.reservations[index] for index in self._patterns.same(path)]
-
-
-class Clash(NamedTuple):
-    path: str
-    reservation: Reservation
-    witness: str | None
 
 
 def conflict(

@@ -100,9 +100,9 @@ class Queue:
             until = self._visit.backend.now() + place.ttl_seconds
             return standing_of(ledger, agent, place.paths, exclusive, until)
         clashes = [
-            Clash(path, *rival)
+            clash
             for path in place.paths
-            for rival in ledger.in_the_way(path, agent, exclusive=exclusive)
+            for clash in ledger.in_the_way(path, agent, exclusive=exclusive)
         ]
         return Standing({}, [], clashes)
 

@@ -184,7 +184,7 @@ def in_turn(
 
     undo_if_unheard(call, give_back)
     with waiter:
-        verdict = last_answer(call, request, seconds, ask, must_end)
+        verdict = last_answer(visit, seconds, ask, must_end)
         if (saved_for := saved_places.SAVED_FOR.get()) and not IS_CANCELLED.get()():
             waiter.save_place(saved_for)
     if withdrawn:

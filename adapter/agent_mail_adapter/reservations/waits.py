@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.polling import last_answer
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.models.request import Flag, Option, Patterns, Request, Seconds
+from agent_mail_adapter.models.request import Flag, Option, Patterns, WaitRequest
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import claims, notices, promises, waiting
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
@@ -25,15 +25,9 @@ from agent_mail_adapter.state.places import Place
 _REFRESHES_PER_IDLE_LIMIT = 6
 
 
-class WaitRequest(Request):
-    for_seconds: Annotated[Seconds, Option("--for", "D")] = Field(
-        description="The longest to wait, up to 24 h. The timeout bounds each look."
-    )
-
-
 def wait(
     site: Site,
-    request: WaitRequest,
+    seconds: float,
     ask: Callable[[Visit], Verdict],
     is_over: Callable[[Verdict], bool],
 ) -> Verdict:
@@ -42,12 +36,12 @@ def wait(
     def ask_and_stay_active(visit: Visit) -> Verdict:
         nonlocal next_refresh
         now = time.monotonic()
-        if now >= next_refresh and promises.promised(visit, request.agent or ""):
+        if now >= next_refresh and promises.promised(visit, site.call.agent or ""):
             keep_active(visit)
             next_refresh = now + idle_seconds(visit) / _REFRESHES_PER_IDLE_LIMIT
         return ask(visit)
 
-    verdict = last_answer(site.call, request, request.for_seconds, ask_and_stay_active, is_over)
+    verdict = last_answer(site, seconds, ask_and_stay_active, is_over)
     with suppress(Verdict, TimeoutError):
         notices.tell(enter(site), verdict)
     return verdict
@@ -88,4 +82,4 @@ def wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
         )
 
     with waiter:
-        return wait(site, request, ask, waiting.is_over)
+        return wait(site, request.for_seconds, ask, waiting.is_over)
