@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import Mail, Profile, Reservation
+from agent_mail_adapter.backends.protocol import Mail, Profile, Reservation, ThreadSummary
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
 
@@ -80,3 +80,11 @@ def agents(profiles: Iterable[Profile]) -> list[typed.Agent]:
         }
         for profile in profiles
     ]
+
+
+def thread_summary(summary: ThreadSummary) -> typed.ThreadSummary:
+    return {
+        "key_points": summary.key_points,
+        "action_items": summary.action_items,
+        "code_references": summary.code_references,
+    }

@@ -39,7 +39,7 @@ def pickup(visit: Visit, request: PickupRequest) -> Verdict:
         f"{counted(len(pending), 'pending acknowledgement')} and "
         f"{counted(len(reservations), 'reservation')}; nothing was taken over.",
         messages=messages_shown(visit, messages),
-        thread_summary=summarise(thread),
+        thread_summary=receipt_parts.thread_summary(summarise(thread)),
         agents=receipt_parts.agents(agent for agent in roster.agents if agent.name in names),
         pending=pending,
         reservations=receipt_parts.reservations(visit, reservations),
