@@ -1,18 +1,20 @@
 """One call's connection to one project on the server, and what it has seen there."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import Any, NamedTuple, TypeVar, overload
 
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Project, Recipient
 from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.state import unfinished
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
+_Kind = TypeVar("_Kind", bound=Intent["Visit"])
 _SAME_MOMENT = 0.001
 STAND_IN = "stand-in"
 """The program of a labelled stand-in. Its task is the real sender's address."""
@@ -132,8 +134,57 @@ class Visit(Site):
         self.call.agent = profile.name
         return profile
 
-    @contextmanager
+    @overload
     def writing(
+        self, intent: _Kind, /, *, key: str | None = None, thread: str | None = None
+    ) -> AbstractContextManager[Attempt[_Kind]]: ...
+    @overload
+    def writing(
+        self,
+        intent: str,
+        detail: dict[str, Any],
+        /,
+        *,
+        key: str | None = None,
+        thread: str | None = None,
+        may_stick: bool = False,
+    ) -> AbstractContextManager[Write]: ...
+    def writing(self, intent: Any, /, *detail: Any, **terms: Any) -> Any:
+        return (self._untyped if detail else self._typed)(intent, *detail, **terms)
+
+    @contextmanager
+    def _typed(
+        self, intent: _Kind, *, key: str | None = None, thread: str | None = None
+    ) -> Iterator[Attempt[_Kind]]:
+        """Make a write to the server in this block: in turn, and journaled first.
+
+        The write is done when the block ends, unless the block has settled it.
+        """
+        # Before the intent: a failure here must not pass for a write of unknown fate.
+        self.backend.discover()
+        call, writes, agent = self.call, self.writes, self.call.agent or ""
+        with writes.turn():
+            if writes.queued_at():  # A restore may have had the turn, and been killed.
+                unfinished.require_none(self.binding.storage_root)
+            context: dict[str, Any] = {"call": call.id, "project": self.binding.project_key}
+            write = writes.begin(
+                intent.operation, agent, intent.detail(), key=key, thread=thread, **context
+            )
+            attempt = Attempt(write, intent)
+            with writes.sending(write, may_stick=intent.outlives_errors):
+                yield attempt
+            if write.id in call.unresolved:
+                writes.finish(attempt)
+                for earlier in writes.attempts(type(intent), agent):
+                    if intent.replaces(earlier.intent):
+                        writes.settle(earlier.write, "abandoned")
+
+    def settle_unknown(self, attempts: Iterable[Attempt[_Kind]]) -> list[Attempt[_Kind]]:
+        """Look for these writes, and return those that stay unknown. Needs the turn."""
+        return self.writes.look_for(attempts, lambda each: each.intent.landed(self, each.write))
+
+    @contextmanager
+    def _untyped(
         self,
         operation: str,
         detail: dict[str, Any],
@@ -154,6 +205,8 @@ class Visit(Site):
             )
             with self.writes.sending(write, may_stick=may_stick):
                 yield write
+            if write.id in self.call.unresolved:
+                self.writes.settle(write, "done")
 
 
 def enter(site: Site) -> Visit:

@@ -1,23 +1,99 @@
-"""One call's writes: its turn, and each write's way through the states in `state/writes.py`."""
+"""Makes writes in turn, and settles those whose fate is unknown.
+
+Each kind of write is an `Intent`, which knows how to look for its effect. `WriteLog.look_for` is
+the one loop that turns what is seen into a state of `state/writes.py`.
+"""
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeVar,
+    get_type_hints,
+)
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Instant, instant, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded
-from agent_mail_adapter.state import locks
+from agent_mail_adapter.state import locks, records
 from agent_mail_adapter.state.writes import State, Write, Writes
 
-# Twice the 60 s that the servers wait for their own archive lock. After this, a write that has not
-# shown is taken as lost, unless it is a send: a second message cannot be taken back.
+# Twice the 60 s that the servers wait for their own archive lock.
 SETTLE_SECONDS = 120.0
+
+WriteName = Literal[
+    "register", "refresh", "retire",
+    "reserve", "renew", "release", "force-release",
+    "send", "ack", "mark-read", "label",
+    "contact request", "contact respond", "contact policy",
+    "product ensure", "product link", "slot acquire", "slot renew", "slot release",
+]  # fmt: skip
+_Server = TypeVar("_Server", contravariant=True)
+
+
+class Intent(Protocol[_Server]):
+    """A kind of write. Subclass it as a dataclass, whose fields are the stored detail.
+
+    The detail is a released format. A field named `in_` is stored as `in`, and one with a default
+    is left out while it is None.
+    """
+
+    operation: ClassVar[WriteName]
+    doubled_by: ClassVar[tuple[str, ...]]
+    """The operations whose repeat would make it twice. It is `landed` until one has reported it."""
+    lapses: ClassVar[Literal["never", "when_overdue", "at_once"]]
+    """When a look that does not find it ends it."""
+    outlives_errors: ClassVar[bool] = False
+    """Whether it may be stored although the server answers with an error."""
+
+    @abstractmethod
+    def landed(self, server: _Server, write: Write, /) -> bool | None:
+        """Look at the server for all of the write's effect. None means that no read shows it."""
+
+    def replaces(self, earlier: Self, /) -> bool:
+        """Whether this write, once made, makes the fate of the agent's earlier one of no matter."""
+        return False
+
+    def detail(self) -> dict[str, Any]:
+        return {
+            name.rstrip("_"): value
+            for name, value in vars(self).items()
+            if value is not None or not hasattr(type(self), name)
+        }
+
+    @classmethod
+    def stored_in(cls, write: Write) -> Self:
+        fields = {
+            name: records.reader(hint)(write.detail.get(name.rstrip("_")))
+            for name, hint in get_type_hints(cls).items()
+            if name not in Intent.__annotations__
+        }
+        return cls(**fields)
+
+
+_Kind = TypeVar("_Kind", bound=Intent[Any], covariant=True)
+
+
+class Attempt(NamedTuple, Generic[_Kind]):
+    """One journaled write, with what it meant to do."""
+
+    write: Write
+    intent: _Kind
 
 
 class WriteLog(Writes):
+    """One call's access to the writes of a mailbox. Writers to one `place` take turns."""
+
     def __init__(
         self,
         call: Call,
@@ -25,15 +101,13 @@ class WriteLog(Writes):
         place: str,
         doubled_by_a_repeat: Collection[str] = ("send", "reply", "renew"),
     ) -> None:
-        """Writers to one `place` take turns. Without a key, a repeat of an operation that is
-        `doubled_by_a_repeat` is told from a new call only by this log."""
         super().__init__(call.database(), mailbox)
         self._call, self._place, self._doubled = call, place, doubled_by_a_repeat
         self._awaiting_receipt: list[Write] = []
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """This host's one turn to write there."""
+        """Hold this host's one turn to write there."""
         call = self._call
         if self._place in call.turns:
             yield
@@ -50,7 +124,7 @@ class WriteLog(Writes):
                 call.cleanup.push(self._after_receipt)
 
     def queued_at(self) -> Instant | None:
-        """Set during a turn that was waited for. What this host read since is recent enough."""
+        """When this call began to wait for the turn, if it had to. Later reads are fresh."""
         return self._call.turns.get(self._place)
 
     def _after_receipt(self, interruption: object, *_: object) -> None:
@@ -58,9 +132,16 @@ class WriteLog(Writes):
             for write in () if interruption else self._awaiting_receipt:
                 self.move(write, "done")
 
+    def attempts(
+        self, kind: type[_Kind], agent: str | None, states: tuple[State, ...] = ("unknown",)
+    ) -> list[Attempt[_Kind]]:
+        """The writes of one kind in these states. `agent` is None for those of every agent."""
+        writes = (w for w in self.in_state(*states, agent=agent) if w.operation == kind.operation)
+        return [Attempt(write, kind.stored_in(write)) for write in writes]
+
     @contextmanager
     def sending(self, write: Write, *, may_stick: bool = False) -> Iterator[None]:
-        """The write stays unknown unless the way in which the block ends settles it.
+        """Count the write as unresolved, and as failed if the block ends in a refusal.
 
         With `may_stick` an error from the server settles nothing, as the write may outlive it.
         """
@@ -77,11 +158,8 @@ class WriteLog(Writes):
             if not may_stick:
                 self.settle(write, "failed")
             raise
-        if write.id in call.unresolved:
-            self.settle(write, "done")
 
     def settle(self, write: Write, state: State, message: int | None = None) -> None:
-        """A write that a repeat would double is only `landed` until its receipt is journaled."""
         doubles = self._call.operation in self._doubled and write.operation in self._doubled
         if state == "done" and doubles and not write.key:
             state = "landed"
@@ -89,8 +167,48 @@ class WriteLog(Writes):
         self.move(write, state, message)
         self._call.unresolved.pop(write.id, None)
 
-    def still_unknown(self, write: Write) -> Verdict:
+    def finish(self, attempt: Attempt[Intent[Any]], message: int | None = None) -> None:
+        """Settle a write that happened, and that this call reports. Needs the turn.
+
+        One that a repeat would double is only `landed` until the receipt is journaled.
+        """
+        write, intent = attempt
+        must_wait = self._call.operation in intent.doubled_by and not write.key
+        if must_wait:
+            self._awaiting_receipt.append(write)
+        self.settle(write, "landed" if must_wait else "done", message)
+
+    def look_for(
+        self, attempts: Iterable[Attempt[_Kind]], look: Callable[[Attempt[_Kind]], bool | None]
+    ) -> list[Attempt[_Kind]]:
+        """Settle unknown writes by what `look` sees, and return those that stay unknown.
+
+        It needs the turn: without that, an unknown write may merely be under way.
+        """
+        unknown = []
+        for attempt in attempts:
+            write, intent = attempt
+            name = f"{write.operation} {write.id}"
+            try:
+                landed = look(attempt)
+            except Verdict as failure:
+                self._call.not_observed.append(f"Whether {name} landed. {failure.summary}")
+                unknown.append(attempt)
+                continue
+            if landed:
+                self.settle(write, "landed" if intent.doubled_by else "done")
+            elif intent.lapses == "never" or (intent.lapses != "at_once" and not is_overdue(write)):
+                unknown.append(attempt)
+            elif landed is None:
+                self._call.not_observed.append(f"Whether {name} landed: no read shows it.")
+                self.settle(write, "abandoned")
+            else:
+                self.settle(write, "failed")
+        return unknown
+
+    def still_unknown(self, attempt: Attempt[Intent[Any]] | Write) -> Verdict:
         """The answer to a call that would repeat this write."""
+        write = attempt if isinstance(attempt, Write) else attempt.write
         self._call.unresolved[write.id] = write
         lapse = f" (it lapses at {spoken_time(write.started + SETTLE_SECONDS)})"
         return degraded(

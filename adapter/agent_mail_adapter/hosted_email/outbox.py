@@ -24,7 +24,7 @@ from agent_mail_adapter.hosted_email.results import (
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.journal import digest
+from agent_mail_adapter.state.journal import digest, redacted
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
@@ -85,10 +85,12 @@ class Outbox:
         label = _token(token, content)
         service = self._service
         found = self._made_elsewhere(key, label) if key else None
-        detail = {**letter, "content": content, "label": label}
+        model = type(self._request)
+        detail = redacted(model, {**letter, "content": content, "label": label})
+        journaled = redacted(model, detail)  # The journal's format has the digests' digests.
         context = {"call": self._call.id, "project": self._request.project}
         write = self._writes.begin(
-            operation, self._inbox, detail, key=key, model=type(self._request), **context
+            operation, self._inbox, detail, key=key, journaled=journaled, **context
         )
         if found:
             return self._already(self._landed(write, found))

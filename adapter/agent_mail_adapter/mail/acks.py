@@ -6,18 +6,21 @@ owes that is known to be complete.
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.mail.recipients import Received
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import AgentRequest, Id, Option, Thread
 from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -163,25 +166,37 @@ def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mai
     return messages
 
 
+@dataclass
+class Ack(Intent[Visit]):
+    operation = "ack"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    message: int
+
+    def landed(self, visit: Visit, write: Write) -> bool | None:
+        mail = visit.backend.message(self.message, write.thread)
+        if not (mail and mail.ack_required):
+            return None
+        return not unacknowledged(visit, write.agent, [mail])
+
+    def replaces(self, earlier: "Ack") -> bool:
+        return earlier == self
+
+
 def ack(visit: Visit, request: AckRequest) -> Verdict:
     me = visit.me().name
     mail = message_in(visit, request.thread, request.message)
-    try:
-        with visit.writing("ack", {"message": mail.id}, thread=mail.thread):
-            if not visit.backend.acknowledge(me, mail.id):
-                raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
-    except Unknown as failure:
+    with visit.writes.turn():
         try:
-            landed = mail.ack_required and not unacknowledged(visit, me, [mail])
-        except Verdict:
-            landed = False
-        if not landed:
-            return failure
+            with visit.writing(Ack(mail.id), thread=mail.thread) as attempt:
+                if not visit.backend.acknowledge(me, mail.id):
+                    raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
+        except Unknown as failure:
+            visit.settle_unknown(visit.writes.attempts(Ack, me))
+            if visit.writes.state_of(attempt.write) != "done":
+                return failure
     recipients.note_read(visit, me, [mail])
-    # An acknowledgement counts once however often it lands, so this settles earlier tries too.
-    for write in visit.writes.in_state("unknown", agent=me):
-        if write.operation == "ack" and write.detail["message"] == mail.id:
-            visit.writes.settle(write, "done")
     return ok(
         f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
         acknowledged=[{"message": mail.id, "recipient": me, "thread": mail.thread}],

@@ -4,13 +4,16 @@ The tested servers show only how many are. So this host remembers what it saw ma
 server's count proves that the rest are the unread ones.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import acks, recipients
 from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.state.writes import Write
 
 _TRIES = 3
 
@@ -66,12 +69,30 @@ def require_marking(visit: Visit) -> None:
     visit.backend.read_marks().require_marking()
 
 
+@dataclass
+class MarkRead(Intent[Visit]):
+    operation = "mark-read"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    messages: list[int]
+
+    def landed(self, visit: Visit, write: Write) -> bool | None:
+        found = unread(visit, write.agent)
+        if found.ids.isdisjoint(self.messages):
+            return True if found.is_all else None
+        return False if found.is_exact else None
+
+    def replaces(self, earlier: "MarkRead") -> bool:
+        return earlier.messages[-1] in self.messages
+
+
 def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], Verdict | None]:
     """The ids that were marked, and why the rest were not. The caller still shows them all."""
     marked: list[Mail] = []
     failure = None
     try:
-        with visit.writing("mark-read", {"messages": [mail.id for mail in messages]}):
+        with visit.writing(MarkRead([mail.id for mail in messages])):
             for mail in messages:
                 if not visit.backend.read_marks().mark_read(agent, mail.id):
                     raise Unknown("not_shown", f"The server did not mark message {mail.id} read.")
@@ -79,12 +100,4 @@ def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], 
     except Verdict as error:
         failure = error
     recipients.note_read(visit, agent, marked)
-    ids = {mail.id for mail in marked}
-    _settle_earlier_tries(visit, agent, ids)
-    return ids, failure
-
-
-def _settle_earlier_tries(visit: Visit, agent: str, ids: Iterable[int]) -> None:
-    for write in visit.writes.in_state("unknown", agent=agent):
-        if write.operation == "mark-read" and write.detail["messages"][-1] in ids:
-            visit.writes.settle(write, "done")
+    return {mail.id for mail in marked}, failure

@@ -11,12 +11,13 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import copies, recipients
-from agent_mail_adapter.mail.acks import owed_by, unacknowledged
+from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.mail.asked import Asked
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.reservations import notices, promises, queue
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
@@ -138,7 +139,9 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
         # With the turn in hand, an unknown write is not merely one that is under way.
         with visit.writes.turn():
             others = visit.writes.in_state("unknown", agent=me)
-            unknown = [
+            unknown = unknown_writes.settle(visit, others)
+            others = [w for w in others if not unknown_writes.kind_named(w.operation)]  # type: ignore[arg-type]
+            unknown += [
                 w for w in others if w.operation not in RESERVATION_WRITES and _is_open(visit, w)
             ]
             if reservation_writes := open_reservation_writes(visit, me):
@@ -166,22 +169,10 @@ def _is_open(visit: Visit, write: Write) -> bool:
     if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
         visit.writes.settle(write, "done")
         return False
-    if write.operation == "ack" and agent:
-        mail = visit.backend.message(write.detail["message"])
-        if mail and mail.ack_required and _acknowledged(visit, write.agent, mail):
-            visit.writes.settle(write, "done")
-            return False
     if write.operation == "refresh" or (write.operation != "register" and is_overdue(write)):
         visit.writes.settle(write, "failed")
         return False
     return not is_overdue(write)
-
-
-def _acknowledged(visit: Visit, agent: str, mail: Mail) -> bool:
-    try:
-        return not unacknowledged(visit, agent, [mail])
-    except Verdict:
-        return False
 
 
 def _may_owe(visit: Visit, agent: str, me: str) -> bool:

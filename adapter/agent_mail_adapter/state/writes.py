@@ -7,12 +7,14 @@ A write's intent is journaled before it is sent, so a call that dies at any poin
 import json
 import sqlite3
 import time
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.models.receipt import UnresolvedWrite, Value
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.database import transaction
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 State = Literal["unknown", "landed", "done", "failed", "abandoned"]
 
@@ -25,7 +27,7 @@ NEXT: dict[State, tuple[State, ...]] = {
     "done": (),
     # It did not happen, and its key is free. A look after the server's error may still find it.
     "failed": ("done",),
-    # Its caller gave up on it, and its key is free.
+    # It may have happened, but nothing looks for it any more. Its key is free.
     "abandoned": (),
 }
 
@@ -44,15 +46,15 @@ class Write(NamedTuple):
     def reservation_ids(self) -> set[int]:
         return {reservation[0] for reservation in self.detail.get("leases", ())}
 
-    def unresolved(self) -> UnresolvedWrite:
-        return UnresolvedWrite(
-            id=self.id,
-            operation=self.operation,
-            agent=self.agent,
-            started_at=moment(self.started),
-            key=self.key,
-            thread=self.thread,
-        )
+    def unresolved(self) -> "typed.UnresolvedWrite":
+        return {
+            "id": self.id,
+            "operation": self.operation,
+            "agent": self.agent,
+            "started_at": moment(self.started),
+            "key": self.key,
+            "thread": self.thread,
+        }
 
 
 class Writes:
@@ -68,14 +70,14 @@ class Writes:
         *,
         key: str | None = None,
         thread: str | None = None,
-        model: type[Value] = Value,
+        journaled: dict[str, Any] | None = None,
         **context: Any,
     ) -> Write:
         """Record the intent, durably. `context` goes to the journal entry alone.
 
-        `model` says which fields of `detail` are private.
+        `journaled` stands for `detail` in that entry, where the two differ.
         """
-        started, detail = time.time(), journal.redacted(model, detail)
+        started = time.time()
         with transaction(self._connection, durable=True):
             inserted = self._connection.execute(
                 "INSERT INTO writes VALUES (NULL, ?, ?, ?, 'unknown', ?, ?, ?, ?, NULL)",
@@ -92,7 +94,7 @@ class Writes:
                 write=write_id,
                 key=key,
                 thread=thread,
-                detail=journal.redacted(model, detail),  # Its format has the digests' digests.
+                detail=journaled or detail,
             )
         return Write(write_id, agent, operation, "unknown", started, detail, key, thread, None)
 
@@ -104,6 +106,10 @@ class Writes:
             "(SELECT value FROM json_each(?)) THEN ? ELSE state END WHERE id = ?",
             (message, sources, state, write.id),
         )
+
+    def state_of(self, write: Write) -> State:
+        """The state that is stored now."""
+        return self._select("id = ?", write.id)[0].state
 
     def in_state(self, *states: State, agent: str | None = None) -> list[Write]:
         found = (write for state in states for write in self._select("state = ?", state))

@@ -1,0 +1,25 @@
+"""Settles unknown writes of every kind, for the operations that span subjects."""
+
+from collections.abc import Iterable
+from typing import cast
+
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
+from agent_mail_adapter.mail import acks, read_state
+from agent_mail_adapter.state.writes import Write
+
+
+def kind_named(name: WriteName) -> type[Intent[Visit]] | None:
+    match name:
+        case "ack":
+            return acks.Ack
+        case "mark-read":
+            return read_state.MarkRead
+    return None
+
+
+def settle(visit: Visit, writes: Iterable[Write]) -> list[Write]:
+    """Look for these writes, and return those that stay unknown. Needs the turn."""
+    kinds = ((write, kind_named(cast(WriteName, write.operation))) for write in writes)
+    attempts = [Attempt(write, kind.stored_in(write)) for write, kind in kinds if kind]
+    return [attempt.write for attempt in visit.settle_unknown(attempts)]
