@@ -13,12 +13,16 @@ FOR_NO_CALL = ("codes", "typed")
 IMPORTS = [
     "from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused",
     "from agent_mail_adapter.models.receipt import Pending",
+    "from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation",
+    "from agent_mail_adapter.models.request import Request",
+    "from agent_mail_adapter.overview.status import StatusRequest, status",
 ]
 RIGHT = [
     'ok("Done.", code="extended", made=[1], observed=["Seen."])',
     'refused("not_bound", "No.", pending=[{"message": 1, "recipient": "BlueLake"}])',
     'degraded("timeout", "Late.", pending=[Pending(message=1, recipient="BlueLake")])',
     'Verdict(Outcome.CONFLICT, "overlap", "Held.", conflicts=None)',
+    'Operation("status", StatusRequest, OnSite(status))',
 ]
 WRONG = [
     'ok("Done.", code="extnded")',
@@ -33,10 +37,13 @@ WRONG = [
     'ok("Done.", pending=[{"message": 1}])',
     'ok("Done.", pending=[{"message": 1, "recipient": "BlueLake", "tread": "bd-1"}])',
     'ok("Done.", checks=[Pending(message=1, recipient="BlueLake")])',
+    'Operation("status", Request, OnSite(status))',
+    'Operation("status", StatusRequest, status)',
+    '(Operation("status", StatusRequest, OnSite(status)), Operation("a", Request, OnSite(status)))',
 ]
 
 
-def test_an_unknown_code_and_a_wrong_field_fail_mypy(tmp_path):
+def test_an_unknown_code_a_wrong_field_and_a_wrong_handler_fail_mypy(tmp_path):
     calls = tmp_path / "calls.py"
     lines = [*IMPORTS, *RIGHT, *WRONG]
     calls.write_text("\n".join(lines))

@@ -310,3 +310,7 @@ def _cut_from(part: dict[str, Any], name: str) -> list[str]:
 
 def _distinct(texts: list[Any]) -> list[str]:
     return list(dict.fromkeys(filter(None, texts)))
+
+
+def entries_counted(count: int) -> str:
+    return f"{count} {'entry' if count == 1 else 'entries'}"

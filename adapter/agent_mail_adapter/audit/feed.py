@@ -10,11 +10,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from agent_mail_adapter.audit.commands import entries_counted
-from agent_mail_adapter.audit.entries import EntryFilter, Selection
+from agent_mail_adapter.audit.entries import EntryFilter, Selection, entries_counted
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.run import execute, validated
+from agent_mail_adapter.engine.run import record, run_step, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt
@@ -52,10 +51,18 @@ class Feed:
         home: str,
         names: Names | None = None,
         *,
-        deadline: Deadline | None = None,
+        is_one_call: bool = False,
     ) -> None:
-        """Without a `deadline`, the timeout is for each batch, as the reader sets the pace."""
-        self._fields, self._home, self._names, self._deadline = fields, home, names, deadline
+        """The timeout is for each batch, as the reader sets the pace, unless it `is_one_call`."""
+        self._home, self._names = home, names
+        self._request: ExportRequest | Verdict
+        self._deadline: Deadline | None = None
+        try:
+            self._request = validated(ExportRequest, fields)
+            if is_one_call:
+                self._deadline = Deadline(self._request.timeout_seconds)
+        except Verdict as objection:
+            self._request = objection
         self._call = Call(_OPERATION, home, names)
         self._selection: Selection | None = None
         self._lock = threading.Lock()
@@ -91,9 +98,13 @@ class Feed:
         return f"Exported {entries_counted(self._count)}{last}"
 
     def finish(self, cut_short: Verdict | None = None) -> Receipt:
-        """The export's one receipt."""
+        """End the export, and journal its one receipt."""
         with self._lock:
             self._source.close()
+        if isinstance(self._request, Verdict):
+            return record(
+                _OPERATION, self._request, home=self._home, names=self._names, reads_journal=True
+            )
 
         def conclude(call: Call, _: ExportRequest) -> Verdict:
             call.agent, call.binding = None, self._call.binding
@@ -107,11 +118,12 @@ class Feed:
             return ok(f"{self.progress()}.")
 
         row = Operation(_OPERATION, ExportRequest, conclude, reads_journal=True)
-        return execute(row, self._fields, home=self._home, names=self._names)
+        return run_step(row, self._request, home=self._home, deadline=None, names=self._names)
 
     def _entries(self) -> Generator[Exported | None, None, None]:
-        """`None` says that all there is has been given."""
-        request = validated(ExportRequest, self._fields)
+        """Yield the entries, and `None` whenever all there is has been given."""
+        if isinstance(request := self._request, Verdict):
+            return
         read: tuple[int, str | None] | None = None
         while True:
             is_last = not request.follow or bool(

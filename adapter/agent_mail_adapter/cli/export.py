@@ -15,8 +15,7 @@ from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.engine.run import record, validated
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Verdict, degraded
 from agent_mail_adapter.state.home import state_home
 
@@ -80,12 +79,11 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     line = parser(command)
     try:
         fields = with_caller(line.fields(arguments), "not_caller")
-        timeout = validated(ExportRequest, fields).timeout_seconds
     except Verdict as usage_error:
         receipt = record(command.name, usage_error, names=line.names, reads_journal=True)
         return show(receipt, arguments, sys.stderr)
     follows = bool(fields.get("follow"))
-    feed = Feed(fields, state_home(), line.names, deadline=None if follows else Deadline(timeout))
+    feed = Feed(fields, state_home(), line.names, is_one_call=not follows)
     return show(feed.finish(_cut_short(feed, follows)), arguments, sys.stderr)
 
 

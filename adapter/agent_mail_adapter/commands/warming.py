@@ -4,7 +4,6 @@ import ctypes
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from contextvars import Context
 
 from agent_mail_adapter.backends.protocol import slug_of
 from agent_mail_adapter.commands.table import COMMANDS
@@ -39,11 +38,11 @@ def load() -> None:
         models += model.__subclasses__()
     with closing(sqlite3.connect(":memory:")) as database:  # SQLite sets itself up at first use.
         database.execute("SELECT 1")
-    Context().run(_rehearse)
+    _rehearse()
 
 
 def _rehearse() -> None:
-    """Reading a line compiles the regular expressions that most commands need."""
+    """Read one command line, which compiles the regular expressions that most commands need."""
     line = "a.py --project / --agent BlueLake --ttl 10m --exclusive --reason r".split()  # noqa: SIM905
     command = COMMANDS["reserve"]
     OPERATIONS["reserve"].request.model_validate(command.parser(command).fields(line))

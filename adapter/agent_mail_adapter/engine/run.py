@@ -65,14 +65,24 @@ def execute(
 
 
 def run_step(
-    operation: Operation[_Request], request: _Request, *, home: Home, deadline: Deadline | None
+    operation: Operation[_Request],
+    request: _Request,
+    *,
+    home: Home,
+    deadline: Deadline | None,
+    names: Names | None = None,
 ) -> Receipt:
     """Run a request that is valid already, as a step of larger work, under a receipt of its own.
 
     Without a `deadline`, the step has the request's timeout.
     """
-    call = Call(operation.name, state_home(home))
-    return _conclude(call, lambda _: _handled(call, operation, request, deadline), {})
+    call = Call(operation.name, state_home(home), names)
+    return _conclude(
+        call,
+        lambda _: _handled(call, operation, request, deadline),
+        names or {},
+        reads_journal=operation.reads_journal,
+    )
 
 
 def _handled(

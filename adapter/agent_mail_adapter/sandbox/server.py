@@ -7,11 +7,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+
+from filelock import FileLock, Timeout
 
 from agent_mail_adapter.sandbox.environment import (
     FORK,
@@ -23,14 +25,40 @@ from agent_mail_adapter.sandbox.environment import (
     last_lines,
     no_progress,
 )
-from agent_mail_adapter.sandbox.kept import kept_port
 from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 10
+_LOCK, _PORT = "sandbox.lock", "sandbox.port"
 INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "PATHEXT", "COMSPEC")
 LAUNCHER = Path(__file__).with_name("launcher.py")
+
+
+@contextmanager
+def _kept_port(folder: Path, host: str) -> Iterator[int]:
+    """Lock a kept sandbox's folder, and give the port that it had, which bindings name."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    saved = folder / _PORT
+    if not saved.exists() and any(entry.name != _LOCK for entry in folder.iterdir()):
+        raise SandboxError(f"{folder} has other files; name a new folder, or a sandbox's own.")
+    try:
+        held = FileLock(folder / _LOCK, thread_local=False).acquire(blocking=False)
+    except Timeout:
+        raise SandboxError(f"A sandbox is already running in {folder}.") from None
+    with held:
+        wanted = saved.read_text("utf-8-sig").strip() if saved.exists() else "0"
+        try:
+            with socket.create_server((host, int(wanted))) as listener:
+                port = int(listener.getsockname()[1])
+        except (OSError, ValueError, OverflowError) as error:
+            raise SandboxError(
+                f"The port in {saved} cannot be used ({error}); free it, or put another there and "
+                "run `ama-admin rebind --url URL`."
+            ) from None
+        if wanted == "0":
+            saved.write_text(f"{port}\n", "ascii")
+        yield port
 
 
 class Sandbox:
@@ -72,7 +100,7 @@ class Sandbox:
             self.directory = Path(self._closing.enter_context(temporary)).resolve()
         else:
             self.directory = Path(keep).expanduser().resolve()
-            self.port = self._closing.enter_context(kept_port(self.directory, HOST))
+            self.port = self._closing.enter_context(_kept_port(self.directory, HOST))
         self.storage_root = self.directory / "root"
         self.working_directory = self.directory / "work"
         self.log = self.directory / "server.log"
