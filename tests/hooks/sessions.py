@@ -25,8 +25,8 @@ def set_up(team, claim_seconds=None, *others):
 class Session:
     """Of Claude Code. `sub="x"` makes a call come from its sub-agent x."""
 
-    def __init__(self, team, id_, *, folder=None, launcher=(), **env):
-        self.launcher = launcher
+    def __init__(self, team, id_, *, folder=None, launcher=(), program=AMA, **env):
+        self.launcher, self.program = launcher, program
         self.id, self.folder = id_, str(folder or team.repo)
         env = os.environ | {"AMA_HOME": str(team.home), "CLAUDE_CODE_SESSION_ID": id_} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -47,7 +47,7 @@ class Session:
     def fire(self, name, sub=None, client="claude", **fields):
         event = {"hook_event_name": name, "session_id": self.id, "cwd": self.folder} | fields
         event |= {"agent_id": sub} if sub else {}
-        command = [*self.launcher, *AMA, "hook", "event", "--client", client]
+        command = [*self.launcher, *self.program, "hook", "event", "--client", client]
         status, output, errors = self.run(command, json.dumps(event))
         assert (status, errors) == (0, "")
         answer = json.loads(output or "{}")
@@ -66,7 +66,9 @@ class Session:
         answer = self.before_shell(command, sub)
         assert "permissionDecision" not in answer, answer
         command = answer.get("updatedInput", {"command": command})["command"]
-        return self.run(["bash", "-c", f'ama() {{ {" ".join(AMA)} "$@"; }}; {command}\nexit'])
+        return self.run(
+            ["bash", "-c", f'ama() {{ {" ".join(self.program)} "$@"; }}; {command}\nexit']
+        )
 
     def ama(self, arguments, sub=None):
         return parsed_receipt(self.shell(f"ama {arguments}", sub)[1])

@@ -1,103 +1,27 @@
 """What the released code stored and installed still works once today's code has taken its place."""
 
-import json
-import os
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from tests.admin.support import KEY, KEY_VARIABLE, dump, files
+from tests.admin.support import KEY_VARIABLE, dump, files
 from tests.audit.report.support import data_in
-from tests.hooks.firing import answer, edit
 from tests.hooks.guard.support import passes, stopped
 from tests.support.faults import SEND, expiry, postpone
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RealServer, git
-from tests.support.team import CHECKOUT, Team, ends, parsed_receipt
-from tests.upgrade.installation import PACKAGE, Installation, released_source
-
-HELD, FREE = "src/a.py", "docs/guide.md"
-LETTER = ("--thread", "bd-1", "--to", "GreenCastle", "--subject", "Hello")
-TERMS = ("--ttl", "1h", "--exclusive", "--reason", "bd-1")
-
-
-class Host:
-    """Uses the adapter only through the installed programs."""
-
-    def __init__(self, team, installation):
-        self.team, self.installation = team, installation
-
-    def run(self, *command, env):
-        return subprocess.run(
-            list(map(str, command)),
-            cwd=self.team.repo,
-            env=os.environ | env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-            start_new_session=True,  # No terminal, so only the operator key can make a grant.
-            timeout=120,
-        ).stdout
-
-    def ama(self, *arguments, agent="BlueLake", program="ama"):
-        command = self.installation.programs / program
-        return parsed_receipt(self.run(command, *arguments, env=self.team.environment(agent)))
-
-    def admin(self, *arguments):
-        return self.ama(*arguments, agent="", program="ama-admin")
-
-    def granted(self, *arguments):
-        token = ends(self.admin("grant", *arguments, "--by", "operator")).grant
-        return self.admin(*arguments, "--grant", token)
-
-    def send(self, key, body=None):
-        return self.ama("send", *LETTER, "--key", key, "--body", body or key)
-
-    def hook_command(self, *launcher):
-        options = ("--client", "claude", "--require", "unclaimed")
-        printed = self.run(*launcher, "hook", "settings", *options, env=self.team.environment())
-        return json.loads(printed)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
-
-    def denial(self, command, path):
-        event = edit("claude", self.team.repo, path)
-        return answer("claude", command, event, {"AGENT_NAME": "GreenCastle"}, shell=True)
-
-    def commit(self, path):
-        (self.team.repo / path).write_text("Changed.\n")
-        identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-        return self.git(*identity, "commit", "--message=Change", path)
-
-    def git(self, *arguments):
-        return subprocess.run(
-            ["git", *arguments],
-            cwd=self.team.repo,
-            env=os.environ | {"AGENT_NAME": "GreenCastle"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            timeout=120,
-        )
-
-
-@pytest.fixture
-def installation(tmp_path, monkeypatch):
-    """The release. Nothing in the environment leads to this checkout or to the state folder."""
-    for variable in ("PYTHONPATH", "AMA_HOME", "AGENT_MAIL_BYPASS", "AGENT_MAIL_GUARD_MODE"):
-        monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv(KEY_VARIABLE, KEY)
-    installed = Installation(tmp_path / "venv")
-    installed.install(released_source(tmp_path / "released"))
-    return installed
+from tests.support.team import CHECKOUT, Team, ends
+from tests.upgrade.installation import FREE, HELD, PACKAGE, RELEASES, TERMS, Host, released_source
 
 
 def mailbox(server):
     return dump(server.database), files(server.storage_root / "projects")
 
 
-def test_all_that_the_release_made_works_after_a_reinstall(installation, tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_all_that_the_release_made_works_after_a_reinstall(installation, tmp_path, release):
+    released = released_source(tmp_path / "released", release)
+    installation.install(released)
     with RealServer("upstream") as server, ExitStack() as proxying:
         team = Team(server, tmp_path, bind=False)
         host, root, backup = Host(team, installation), server.storage_root, tmp_path / "backup"
@@ -143,6 +67,9 @@ def test_all_that_the_release_made_works_after_a_reinstall(installation, tmp_pat
         assert mailbox(server) != backed_up
         ends(host.granted("restore", "--from", backup, "--destroy", root))
         assert mailbox(server) == backed_up
+
+        installation.install(released)
+        ends(host.ama("status"), "refused", "newer_state")
 
 
 def assert_leases_are_held_and_kept(host, kept, spare):

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.receipt import BindingInfo, Owner
 from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import Repository, same_folder
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 FORMAT = 2
 FILE = "bindings.json"
@@ -36,12 +38,22 @@ class Binding(NamedTuple):
     """Scopes ids and send keys in the journal."""
     token_file: str | None = None
 
-    def info(self, ledger: Literal["created", "joined"] | None = None) -> BindingInfo:
-        shown = {name: getattr(self, name, None) for name in BindingInfo.model_fields}
-        return BindingInfo.model_validate(shown | {"ledger": ledger})
+    def info(self, ledger: Literal["created", "joined"] | None = None) -> "typed.BindingInfo":
+        return {
+            "project_key": self.project_key,
+            "storage_root": self.storage_root,
+            "mode": self.mode,
+            "url": self.url,
+            "am": self.am,
+            "database": self.database,
+            "token_env": self.token_env,
+            "token_file": self.token_file,
+            "prefix": self.prefix,
+            "ledger": ledger,
+        }
 
-    def owner(self) -> Owner:
-        return Owner(mode=self.mode, url=self.url)
+    def owner(self) -> "typed.Owner":
+        return {"mode": self.mode, "url": self.url}
 
 
 def load(home: str) -> list[Binding]:
