@@ -16,7 +16,7 @@ PARTS = {
     "journal": journal.long_journal,
     "matrix": calls.matrix,
 }
-ONLY_BY_NAME = {"quick-matrix": calls.quick_matrix}
+ONLY_BY_NAME = {"quick-matrix": calls.quick_matrix, "cycles": journal.many_cycles}
 
 if __name__ == "__main__":
     known = PARTS | ONLY_BY_NAME

@@ -1,14 +1,15 @@
 """A long journal."""
 
+import os
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
 from functools import partial
 
-from agent_mail_adapter.state import database, journal
+from agent_mail_adapter.state import cache, database, journal
 from tests.benchmarks.scenes import Size, header, medians, ms, row, scene
-from tests.support.team import AMA, ends, say
+from tests.support.team import AMA, ends, hold, say
 
 
 def peak_megabytes(line, env):
@@ -51,3 +52,23 @@ def long_journal():
         verify = [*AMA, "audit", "verify", "--project", team.key, "--timeout", "300"]
         peak = peak_megabytes(verify, {"AMA_HOME": homes["long"].home})
         row("`audit verify`", "", f"{peak:.0f} MB, {time.perf_counter() - started:.0f} s", "")
+
+
+def many_cycles():
+    header("Reserve and release, with no `status`", "cycles", "CPU of one", "new folder", "state")
+    with scene("upstream", Size()) as team:
+
+        def cpu_of_a_cycle(client, cycles):
+            started = time.process_time()
+            for _ in range(cycles):
+                ends(client.release(ends(hold(client, "a.py")).made))
+            return (time.process_time() - started) / cycles
+
+        for done in range(0, 10_000, 2_000):
+            cpu_of_a_cycle(team.blue, 1_900)
+            used = cpu_of_a_cycle(team.blue, 100)
+            new = cpu_of_a_cycle(team.other_host("BlueLake", f"new-{done}"), 100)
+            with closing(database.connect(str(team.home))) as db:
+                query = "SELECT sum(pgsize) FROM dbstat WHERE name != 'entries'"
+                size = db.execute(query).fetchone()[0] + os.stat(team.home / cache.FILE).st_size
+            row(f"{done + 2_000:,}", ms(used), ms(new), f"{size / 1000:.0f} KB")

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 import agent_mail_adapter
-from agent_mail_adapter.engine.run import record
+from agent_mail_adapter.engine.run import record, redacted
 from agent_mail_adapter.models.outcome import ok
 from agent_mail_adapter.models.receipt import (
     DICT_MODELS,
@@ -17,7 +17,7 @@ from agent_mail_adapter.models.receipt import (
     parts_of,
 )
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.state.journal import digest, redacted
+from agent_mail_adapter.state.journal import digest
 
 
 def with_subclasses(model):

@@ -10,16 +10,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import psutil
 
 from agent_mail_adapter.backends import access
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
-from agent_mail_adapter.models.receipt import Owner
 from agent_mail_adapter.state.process_table import UNREADABLE, every_process
 from agent_mail_adapter.state.repository import same_folder
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 ACTIVITY_LOCK = ".mailbox.activity.lock"
 OWN_CALL = "AMA_AM_CALL"
@@ -165,8 +167,8 @@ def _user(process: psutil.Process) -> _User:
     return _User(process.pid, _url(_ports(process), settings), OWN_CALL in settings)
 
 
-def owned(root: str, why: str, owner: Owner) -> Verdict:
-    who = f"Process {owner.pid}" if owner.pid else "Another process"
+def owned(root: str, why: str, owner: "typed.Owner") -> Verdict:
+    who = f"Process {pid}" if (pid := owner.get("pid")) else "Another process"
     return Verdict(
         Outcome.OWNERSHIP_CONFLICT,
         "other_owner",
@@ -190,10 +192,10 @@ def _obstacle(root: str, database: str | None, beside_am: bool) -> Verdict | Non
     claims += [(u, "holds the activity lock") for u in lockers if state == "exclusive" or u.url]
     for user, why in claims:
         if user.url:
-            raise owned(root, why, Owner(mode="mcp", url=user.url, pid=user.pid))
+            raise owned(root, why, {"mode": "mcp", "url": user.url, "pid": user.pid})
     for user, why in claims:
         if not user.is_own_call:
-            return owned(root, why, Owner(pid=user.pid))
+            return owned(root, why, {"pid": user.pid})
     if beside_am and (state == "free" or any(user.is_own_call for user in lockers)):
         return None
     return busy(root) if state != "free" or readers else None
@@ -212,7 +214,7 @@ def require_unowned(
         return same_database or same_folder(server.storage_root, storage_root)
 
     if server := next(python_servers(shares), None):
-        owner = Owner(mode="mcp", url=server.url, pid=server.pid)
+        owner: typed.Owner = {"mode": "mcp", "url": server.url, "pid": server.pid}
         raise owned(storage_root, "is an Agent Mail server on this mailbox", owner)
     patience = Deadline(min(_PASSING_SECONDS, deadline.remaining() / 2))
     while obstacle := _obstacle(storage_root, database, beside_am):

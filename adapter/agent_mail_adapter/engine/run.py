@@ -18,7 +18,15 @@ from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, invalid, refused
-from agent_mail_adapter.models.receipt import RECEIPT_SCHEMA, Conflict, FieldError, Receipt
+from agent_mail_adapter.models.receipt import (
+    PRIVATE,
+    RECEIPT_SCHEMA,
+    Conflict,
+    FieldError,
+    Receipt,
+    Value,
+    rewritten,
+)
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.state import database, journal, origin
@@ -267,9 +275,17 @@ def _with_few_conflicts(fields: Fields) -> Fields:
     return fields | {"conflicts": [conflicts[at] for at in kept], "more_conflicts": rest}
 
 
+def redacted(model: type[Value], content: dict[str, Any]) -> dict[str, Any]:
+    """A model's dumped content, with a digest in place of each private text."""
+    kept: dict[str, Any] = rewritten(
+        model, content, lambda text, marks, _: journal.digest(text) if PRIVATE in marks else text
+    )
+    return kept
+
+
 def _as_journaled(request: Request) -> dict[str, Any]:
     content = request.model_dump(mode="json", exclude_none=True, exclude=_unset_variables(request))
-    return journal.redacted(type(request), content)
+    return redacted(type(request), content)
 
 
 def _journaled(call: Call, receipt: Receipt) -> Receipt:
@@ -281,7 +297,7 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
             "receipt",
             mailbox=call.binding.mailbox if call.binding else None,
             request=request and _as_journaled(request),
-            receipt=content,
+            receipt=redacted(Receipt, content),
         )
     except (sqlite3.Error, OSError, Verdict) as error:
         update: dict[str, Any] = {

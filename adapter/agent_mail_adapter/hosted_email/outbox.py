@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.run import redacted
 from agent_mail_adapter.engine.write_log import WriteLog
 from agent_mail_adapter.hosted_email.results import (
     KEY_IN_USE,
@@ -24,7 +25,7 @@ from agent_mail_adapter.hosted_email.results import (
 from agent_mail_adapter.hosted_email.service import base_url, open_service
 from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.journal import digest, redacted
+from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 

@@ -9,7 +9,6 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.models.receipt import PRIVATE, Receipt, Value, rewritten
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.database import transaction
 
@@ -33,18 +32,8 @@ def link(previous_hash: str, seq: int, entry: str) -> str:
     return digest(f"{previous_hash}\n{seq}\n{entry}")
 
 
-def redacted(model: type[Value], content: dict[str, Any]) -> dict[str, Any]:
-    """A model's dumped content, with a digest in place of each private text."""
-    kept: dict[str, Any] = rewritten(
-        model, content, lambda text, marks, _: digest(text) if PRIVATE in marks else text
-    )
-    return kept
-
-
 def append(connection: sqlite3.Connection, kind: str, **content: Any) -> None:
-    """A `receipt` is redacted here. Whoever passes other private text redacts it first."""
-    if "receipt" in content:
-        content["receipt"] = redacted(Receipt, content["receipt"])
+    """Add an entry. The caller has put digests in place of any private text."""
     present = {name: value for name, value in content.items() if value is not None}
     with transaction(connection):
         entry = {"kind": kind, "at": moment(time.time()).isoformat(), **present}

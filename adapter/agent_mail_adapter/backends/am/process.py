@@ -18,7 +18,6 @@ from agent_mail_adapter.backends import ownership
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
-from agent_mail_adapter.models.receipt import Owner
 from agent_mail_adapter.models.wording import printable
 
 TOKEN_VARIABLE = "AGENT_MAIL_SENDER_TOKEN"
@@ -168,8 +167,8 @@ class Runner:
     def turned_away(self, output: Output) -> NotSent | None:
         """The failure, if `am` says that it did not begin."""
         if owner := re.search(r"already owns the mailbox\D{0,12}(\d{1,9})?", output.errors):
-            known = Owner(pid=int(owner[1]) if owner[1] else None)
-            return not_sent(ownership.owned(self.root, "owns the mailbox, says `am`", known))
+            pid = int(owner[1]) if owner[1] else None
+            return not_sent(ownership.owned(self.root, "owns the mailbox, says `am`", {"pid": pid}))
         if "activity lock is busy" in output.errors:
             return not_sent(ownership.busy(self.root))
         if is_usage_error(output):
