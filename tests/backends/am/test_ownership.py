@@ -55,8 +55,8 @@ def test_am_never_touches_the_root_or_database_of_a_running_server(server, tmp_p
 def test_a_server_with_no_port_and_no_open_file_is_found_by_its_settings(tmp_path):
     (tmp_path / ".env").write_text('STORAGE_ROOT="mail"\n')
     with holding(os.devnull, "", "mcp_agent_mail.cli", "serve-stdio", cwd=tmp_path) as pid:
-        assert obstacle(tmp_path / "mail").fields["owner"].pid == pid
-        assert obstacle(tmp_path / "x", tmp_path / "storage.sqlite3").fields["owner"].pid == pid
+        assert obstacle(tmp_path / "mail").fields["owner"]["pid"] == pid
+        assert obstacle(tmp_path / "x", tmp_path / "storage.sqlite3").fields["owner"]["pid"] == pid
         require_unowned(str(tmp_path / "other"), None, Deadline(1))
 
 
