@@ -34,7 +34,7 @@ def break_reading(patch, read, error, is_chosen):
 def test_other_processes_do_not_hide_the_server(one_team, tmp_path, monkeypatch, read, error):
     server = one_team.server
     break_reading(monkeypatch, read, error, lambda pid: pid != server.pid)
-    assert obstacle(server.storage_root).fields["owner"].pid == server.pid
+    assert obstacle(server.storage_root).fields["owner"]["pid"] == server.pid
     (tmp_path / "again").mkdir()
     ends(Team(server, tmp_path / "again").client().doctor())
 
@@ -54,7 +54,7 @@ def test_a_half_readable_user_of_the_database_still_owns_it(tmp_path, monkeypatc
         break_reading(
             monkeypatch, read, error, lambda pid: (pid == holder) != (read == "open_files")
         )
-        assert obstacle(tmp_path, database).fields["owner"].pid == holder
+        assert obstacle(tmp_path, database).fields["owner"]["pid"] == holder
 
 
 def stop_a_tree(read, chosen):

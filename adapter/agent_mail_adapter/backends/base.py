@@ -49,6 +49,9 @@ class BackendBase:
         with transaction(self.state.connection):
             self.state[_FACTS].put(self.facts._replace(**facts))
 
+    def idle_limits(self) -> IdleLimits:
+        return self.facts.idle_limits
+
     def token(self, agent: str) -> str | None:
         if self._on_trial and self._on_trial[0] == agent:
             return self._on_trial[1]

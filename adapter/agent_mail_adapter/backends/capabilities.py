@@ -28,19 +28,9 @@ class Need(StrEnum):
     ACKNOWLEDGEMENTS = "show acknowledgements"
     SEARCH = "search mail"
     CONTACTS = "ask for contact"
+    PRODUCTS = "group projects into products"
+    SLOTS = "take build slots"
 
-
-class ToolNeed(NamedTuple):
-    """What an optional subject needs: one MCP tool, which no backend has to know."""
-
-    name: str
-    value: str
-    """It ends the same sentence as a `Need`."""
-    tool: str
-
-
-PRODUCTS = ToolNeed("products", "group projects into products", "ensure_product")
-SLOTS = ToolNeed("slots", "take build slots", "acquire_build_slot")
 
 MAIN_JOBS = {
     "register": (Need.AGENTS, Need.REGISTER),
@@ -56,13 +46,13 @@ MAIN_JOBS = {
 }
 """A team cannot coordinate without these."""
 
-JOBS: dict[str, tuple[Need | ToolNeed, ...]] = {
+JOBS: dict[str, tuple[Need, ...]] = {
     **MAIN_JOBS,
     "search": (Need.SEARCH,),
     "force-release": (Need.RESERVATIONS, Need.FORCE_RELEASE),
     "contact": (Need.CONTACTS,),
-    "product": (PRODUCTS,),
-    "slot": (SLOTS,),
+    "product": (Need.PRODUCTS,),
+    "slot": (Need.SLOTS,),
 }
 """What `doctor` reports on."""
 

@@ -7,9 +7,9 @@ value), `Rejected`, `NotSent` or `Unknown`.
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
-from agent_mail_adapter.backends.capabilities import Capabilities, Need, ToolNeed
+from agent_mail_adapter.backends.capabilities import Capabilities, Need
 from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
@@ -250,9 +250,35 @@ class SlotReservation(NamedTuple):
     exclusive: bool
     expires: float
 
+    @property
+    def holder(self) -> tuple[str, str]:
+        """The agent and the branch, for which a slot has at most one reservation."""
+        return self.agent, self.branch
 
-Mark = dict[str, Any]
-"""An opaque, JSON-safe position in the server's history of reservation changes."""
+
+class Position(NamedTuple):
+    """A place in the log of the server's archive. Only a backend reads its fields."""
+
+    size: int
+    anchor: str
+    """The log's last bytes, in hexadecimal."""
+
+
+class Calls(NamedTuple):
+    made: int = 0
+    failed: int = 0
+
+
+class Mark(NamedTuple):
+    """A moment in the history of a server's reservations. Only a backend reads its fields."""
+
+    position: Position
+    calls: dict[str, Calls]
+    """Of each tool, since the server started."""
+    counted: Instant
+    release: str = ""
+    offer: str = ""
+    """The digest of the server's tools."""
 
 
 class Projects(Protocol):
@@ -329,10 +355,10 @@ class Changes(Protocol):
         With `alone`, it must also prove that no other write came before that one.
         """
 
-    def position(self) -> Mark | None:
+    def position(self) -> Position | None:
         """The present end of the server's history, where this host can read that without asking."""
 
-    def is_quiet(self, position: Mark, agent: str) -> bool:
+    def is_quiet(self, position: Position, agent: str) -> bool:
         """Whether since then nobody has sent mail, and no reservation of this agent has changed."""
 
 
@@ -442,7 +468,7 @@ class Backend(Projects, AgentTokens, Reservations, Changes, Mailboxes, Protocol)
     def discover(self) -> None:
         """Learn now what a write needs to know of the server."""
 
-    def sources(self, need: Need | ToolNeed) -> list[str]:
+    def sources(self, need: Need) -> list[str]:
         """The tools, resources or commands that the server has for this, the best first."""
 
     def now(self) -> float: ...

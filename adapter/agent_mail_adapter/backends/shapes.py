@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from agent_mail_adapter.backends.protocol import (
+    Blocked,
     ContactRequired,
     HolderActive,
     NameRefused,
@@ -16,6 +17,7 @@ from agent_mail_adapter.backends.protocol import (
     Rejected,
     Unknown,
 )
+from agent_mail_adapter.models.outcome import Verdict
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -59,6 +61,15 @@ def typed_refusals() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def reading_back() -> Iterator[None]:
+    """Raise `Unknown` for any failure of a read that follows a write, since the write was sent."""
+    try:
+        yield
+    except Verdict as failure:
+        raise Unknown(failure.code or "unverified", failure.summary) from None
+
+
 def as_text(value: Any) -> str:
     """JSON can spell half a character, which no receipt could be written with."""
     return str.encode(value, errors="replace").decode()
@@ -99,6 +110,10 @@ def as_objections(conflicts: Any) -> list[Objection]:
         for row in conflicts or ()
         for held in row.get("holders") or [row]
     ]
+
+
+def as_blocked(conflicts: Any) -> tuple[Blocked, ...]:
+    return tuple(Blocked(row["holder"], row["path_pattern"], row["surface"]) for row in conflicts)
 
 
 def as_epoch(stamp: str | int) -> float:

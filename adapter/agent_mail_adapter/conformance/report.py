@@ -10,7 +10,7 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-from agent_mail_adapter.backends.capabilities import PRODUCTS, SLOTS, Need, ToolNeed
+from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.outcome import Verdict
@@ -24,12 +24,11 @@ SCHEMA = "ama.conformance.v1"
 
 def _server(call: Call, binding: Binding) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": binding.mode}
-    needs: list[Need | ToolNeed] = [*Need, PRODUCTS, SLOTS]
     try:
         with closing(
             open_backend(binding, call.deadline, call.state(HOST), bindings.load(call.home))
         ) as backend:
-            found["sources"] = {need.name.lower(): backend.sources(need) for need in needs}
+            found["sources"] = {need.name.lower(): backend.sources(need) for need in Need}
             found["capabilities"] = backend.capabilities._asdict()
             found |= backend.advertised()
     except Verdict as failure:

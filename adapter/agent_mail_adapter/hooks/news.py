@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.protocol import Mail, Mark, Reservation
+from agent_mail_adapter.backends.protocol import Mail, Position, Reservation
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
@@ -45,7 +45,7 @@ class _RecentEdit(NamedTuple):
 class _Quiet(NamedTuple):
     """The server had no news at this position of its history."""
 
-    position: Mark
+    position: Position
     since: float
     until: float
     shows_every_end: bool

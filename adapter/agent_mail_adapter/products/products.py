@@ -1,35 +1,15 @@
 """The product bus: several projects under one name, searched and read together."""
 
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Product, ProductMail, Products, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail.reading import Limit, SearchRequest, fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request
 from agent_mail_adapter.models.wording import counted
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
-
-_ABOUT = "The product's name or uid."
-
-
-class ProductRequest(Request):
-    product: Annotated[Name, Option(metavar="PRODUCT", positional=True)] = Field(description=_ABOUT)
-
-
-class ProductSearchRequest(SearchRequest):
-    product: Annotated[Name, Option(metavar="PRODUCT")] = Field(description=_ABOUT)
-
-
-class ProductInboxRequest(AgentRequest):
-    product: Annotated[Name, Option(metavar="PRODUCT")] = Field(description=_ABOUT)
-    urgent: Flag = Field(False, description="Only high and urgent mail.")
-    limit: Limit = Field(100, description="At most this many, the newest.")
 
 
 def _bus(visit: Visit) -> Products:
@@ -70,11 +50,11 @@ def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | 
     return found
 
 
-def ensure(visit: Visit, request: ProductRequest) -> Verdict:
+def ensure(visit: Visit, name: str) -> Verdict:
     backend = _bus(visit)
     with visit.writes.turn():
-        existing = backend.find(request.product)
-        product = existing or _write_and_look(visit, backend, request.product, None)
+        existing = backend.find(name)
+        product = existing or _write_and_look(visit, backend, name, None)
     return ok(
         f"The product {product.name} {'exists' if existing else 'was made'}, and has "
         f"{counted(len(product.projects), 'project')}.",
@@ -83,13 +63,13 @@ def ensure(visit: Visit, request: ProductRequest) -> Verdict:
     )
 
 
-def link(visit: Visit, request: ProductRequest) -> Verdict:
+def link(visit: Visit, name: str) -> Verdict:
     backend = _bus(visit)
     with visit.writes.turn():
-        product = _existing(backend, request.product)
+        product = _existing(backend, name)
         was_linked = visit.binding.project_key in product.projects.values()
         if not was_linked:
-            product = _write_and_look(visit, backend, request.product, product)
+            product = _write_and_look(visit, backend, name, product)
     return ok(
         f"This project is part of {product.name}, which has "
         f"{counted(len(product.projects), 'project')}.",
@@ -108,19 +88,18 @@ def _found(product: Product, mail: list[ProductMail], more: bool) -> Verdict:
     )
 
 
-def search(visit: Visit, request: ProductSearchRequest) -> Verdict:
-    query, limit = fts_query(request.query), request.limit
+def search(visit: Visit, name: str, query: str, limit: int) -> Verdict:
+    """Search the mail of the product's projects with an FTS5 query."""
     backend = _bus(visit)
-    product = _existing(backend, request.product)
+    product = _existing(backend, name)
     mail = backend.search(product, query, limit + 1)
     return _found(product, mail[:limit], len(mail) > limit)
 
 
-def inbox(visit: Visit, request: ProductInboxRequest) -> Verdict:
-    backend, limit = _bus(visit), request.limit
-    me = visit.me().name
-    product = _existing(backend, request.product)
-    mail = backend.inbox(product, me, limit + 1, urgent=request.urgent)
+def inbox(visit: Visit, name: str, limit: int, *, urgent: bool) -> Verdict:
+    backend, me = _bus(visit), visit.me().name
+    product = _existing(backend, name)
+    mail = backend.inbox(product, me, limit + 1, urgent=urgent)
     if any(key != visit.binding.project_key for _, key in mail):
         visit.call.not_observed.append(
             f"That {visit.call.agent} is the same agent in each project."

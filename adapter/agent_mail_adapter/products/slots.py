@@ -5,15 +5,15 @@ answer that shows anything is that to an acquire, which rewrites the caller's re
 operation here rests on an acquire, and on this host's record of what it was told before.
 """
 
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from pydantic import Field
-
-from agent_mail_adapter.backends.protocol import SlotReservation
+from agent_mail_adapter.backends.protocol import SlotReservation, Slots
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY, moment, spoken_time
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, TtlSeconds
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import Table
@@ -22,28 +22,6 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
-
-
-class SlotRequest(AgentRequest):
-    slot: Annotated[Name, Option(metavar="SLOT", positional=True)] = Field(
-        description="Such as frontend-build. Letter case counts."
-    )
-
-
-class AcquireRequest(SlotRequest):
-    ttl_seconds: Annotated[TtlSeconds, Option("--ttl", "D")] = Field(description="60s to 24h.")
-    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
-        description="Keep others out. The server checks no shared acquire."
-    )
-    withdraw_if_beaten: Flag = Field(
-        False, description="Release the reservation that a conflict leaves."
-    )
-
-
-class RenewRequest(SlotRequest):
-    extend_seconds: Annotated[TtlSeconds, Option("--extend", "D")] = Field(
-        description="Added to the time left, up to 24h in all."
-    )
 
 
 class _Known(NamedTuple):
@@ -63,13 +41,13 @@ _SLOTS = Table("slots", _Stored)
 class _Slot:
     """One slot, and this host's record of its reservations by agent and branch. Needs the turn."""
 
-    def __init__(self, visit: Visit, name: str) -> None:
+    def __init__(self, visit: Visit, server: Slots, name: str) -> None:
         self.visit, self.name = visit, name
-        self.backend, self.server = visit.backend, visit.backend.slots()
+        self.backend, self.server = visit.backend, server
         self.me = visit.me().name
         self.server.require()
         kept = visit.state[_SLOTS].all(slot=digest(name))
-        self.known = {row.known.reservation[:2]: row.known for row in kept}
+        self.known = {row.known.reservation.holder: row.known for row in kept}
 
     def live(self, *, mine: bool) -> list[_Known]:
         rows = (row for row in self.known.values() if (row.reservation.agent == self.me) == mine)
@@ -80,7 +58,7 @@ class _Slot:
         return max(0, round(reservation.expires - self.backend.now()))
 
     def keep(self, reservation: SlotReservation, state: State) -> _Known:
-        self.known[reservation[:2]] = known = _Known(reservation, state)
+        self.known[reservation.holder] = known = _Known(reservation, state)
         self.visit.state[_SLOTS].put(_Stored(digest(self.name), known))
         return known
 
@@ -90,16 +68,16 @@ class _Slot:
         detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
         with self.visit.writing(self.visit.call.operation, detail):
             reservation, others = self.server.acquire(self.me, self.name, ttl, exclusive)
-        before = self.known.get(reservation[:2])
+        before = self.known.get(reservation.holder)
         self.keep(
             reservation, before.state if before in self.live(mine=True) and before else "unproven"
         )
-        for own in (row for row in others if row.agent == self.me and row[:2] not in self.known):
+        for own in (row for row in others if row.agent == self.me and row.holder not in self.known):
             self.keep(own, "unproven")
         for write in self.visit.writes.in_state("unknown", agent=self.me):
             if write.detail.get("slot") == self.name:  # This one has taken its place.
                 self.visit.writes.settle(write, "done")
-        return reservation, [row for row in others if row.agent.lower() != self.me.lower()]
+        return reservation, [row for row in others if not same_name(row.agent, self.me)]
 
     def end(self, reservation: SlotReservation | None) -> None:
         with self.visit.writing("slot release", {"slot": self.name}):
@@ -156,31 +134,38 @@ class _Slot:
         )
 
 
-def acquire(visit: Visit, request: AcquireRequest) -> Verdict:
-    visit.backend.slots()
+@contextmanager
+def _in_turn(visit: Visit, name: str) -> Iterator[_Slot]:
+    server = visit.backend.slots()
     with visit.writes.turn():
-        slot, exclusive = _Slot(visit, request.slot), request.exclusive
+        yield _Slot(visit, server, name)
+
+
+def acquire(
+    visit: Visit, name: str, ttl: int, *, exclusive: bool, withdraw_if_beaten: bool
+) -> Verdict:
+    with _in_turn(visit, name) as slot:
         if own := _holding(slot):
             if own.exclusive != exclusive:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
                 return refused("other_exclusivity", summary, slots=slot.shown())
-            return _extend(slot, own, max(request.ttl_seconds, slot.left_of(own)))
+            return _extend(slot, own, max(ttl, slot.left_of(own)))
         # The server checks an exclusive reservation against exclusive ones, and nothing else.
         others = (row.reservation for row in slot.live(mine=False) if row.state != "beaten")
         if unchecked := [
             reservation for reservation in others if reservation.exclusive != exclusive
         ]:
             return slot.conflict(unchecked, "nothing was written")
-        reservation, rivals = slot.write(request.ttl_seconds, exclusive)
+        reservation, rivals = slot.write(ttl, exclusive)
         if not exclusive:
             return slot.unchecked()
         if not rivals:
             # The server looks before it writes, so two at once can both be told of no conflict.
-            reservation, rivals = slot.write(request.ttl_seconds, exclusive)
+            reservation, rivals = slot.write(ttl, exclusive)
         if not rivals:
             return slot.held(reservation)
         slot.keep(reservation, "beaten")
-        if request.withdraw_if_beaten:
+        if withdraw_if_beaten:
             slot.end(reservation)
             return slot.conflict(
                 rivals, "the reservation that the server gave you too was withdrawn"
@@ -215,12 +200,10 @@ def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
     return slot.held(reservation)
 
 
-def renew(visit: Visit, request: RenewRequest) -> Verdict:
-    visit.backend.slots()
-    with visit.writes.turn():
-        slot = _Slot(visit, request.slot)
+def renew(visit: Visit, name: str, seconds: int) -> Verdict:
+    with _in_turn(visit, name) as slot:
         if own := _holding(slot):
-            ttl = slot.left_of(own) + request.extend_seconds
+            ttl = slot.left_of(own) + seconds
             if ttl > DAY:
                 return refused("ttl_too_long", "A reservation can have at most 24h left.")
             return _extend(slot, own, ttl)
@@ -233,10 +216,8 @@ def renew(visit: Visit, request: RenewRequest) -> Verdict:
     )
 
 
-def release(visit: Visit, request: SlotRequest) -> Verdict:
-    visit.backend.slots()
-    with visit.writes.turn():
-        slot = _Slot(visit, request.slot)
+def release(visit: Visit, name: str) -> Verdict:
+    with _in_turn(visit, name) as slot:
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
         # A release does not say which branch's reservation it ended.
@@ -244,7 +225,7 @@ def release(visit: Visit, request: SlotRequest) -> Verdict:
             max(60, slot.left_of(own[0].reservation)), own[0].reservation.exclusive
         )
         slot.end(reservation)
-    slots = slot.shown(slot.known[reservation[:2]])
+    slots = slot.shown(slot.known[reservation.holder])
     if stranded := [row.reservation for row in slot.live(mine=True)]:
         return degraded(
             "branch_changed",
@@ -260,7 +241,7 @@ def release(visit: Visit, request: SlotRequest) -> Verdict:
 def _release_unrecorded(slot: _Slot) -> Verdict:
     """The reservation may have been taken elsewhere, so the server is told all the same."""
     slot.end(None)
-    if any(agent == slot.me for agent, _ in slot.known):
+    if any(row.reservation.agent == slot.me for row in slot.known.values()):
         return ok(
             f"{slot.me}'s reservation on {slot.name} had already ended.", code="already_released"
         )

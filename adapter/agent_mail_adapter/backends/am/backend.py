@@ -9,9 +9,9 @@ from agent_mail_adapter.backends.am.commands import Am
 from agent_mail_adapter.backends.am.mail import INBOX_CAP, AmMail
 from agent_mail_adapter.backends.am.process import Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
-from agent_mail_adapter.backends.capabilities import AM, Need, ToolNeed
+from agent_mail_adapter.backends.capabilities import AM, Need
 from agent_mail_adapter.backends.ownership import require_unowned
-from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Reservation, lacks
+from agent_mail_adapter.backends.protocol import Mark, Position, Reservation, lacks
 from agent_mail_adapter.models.clock import Deadline, Instant
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.state.bindings import Binding
@@ -61,7 +61,7 @@ class AmBackend(AmMail):
     def discover(self) -> None:
         """Each command's syntax is read when it is first needed."""
 
-    def sources(self, need: Need | ToolNeed) -> list[str]:
+    def sources(self, need: Need) -> list[str]:
         job = self.am.find(_COMMANDS[need]) if need in _COMMANDS else None
         return [f"am {job.words}"] if job else []
 
@@ -77,9 +77,6 @@ class AmBackend(AmMail):
     def home_of(self, name: str) -> str | None:
         return None
 
-    def idle_limits(self) -> IdleLimits:
-        return IdleLimits()
-
     def mark(self) -> Mark | None:
         return None
 
@@ -91,10 +88,10 @@ class AmBackend(AmMail):
     ) -> Mark | None:
         return None
 
-    def position(self) -> Mark | None:
+    def position(self) -> Position | None:
         return None
 
-    def is_quiet(self, position: Mark, agent: str) -> bool:
+    def is_quiet(self, position: Position, agent: str) -> bool:
         return False
 
     def wants_agent_tokens(self) -> bool:

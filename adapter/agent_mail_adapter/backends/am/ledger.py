@@ -23,11 +23,11 @@ from agent_mail_adapter.backends.shapes import (
     as_objections,
     as_rows,
     as_text,
+    reading_back,
     typed_refusals,
     understood,
 )
 from agent_mail_adapter.models.clock import Instant
-from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.tables import State
 
@@ -97,10 +97,8 @@ class AmLedger(base.BackendBase):
         if token := row.get("registration_token") or reply.get("registration_token"):
             self.keep_token(row["name"], as_text(token))
         if self.is_unmade:
-            try:
+            with reading_back():
                 self.projects()  # Notes which ledger this made, so that a later one is told apart.
-            except Verdict as failure:
-                raise Unknown(failure.code or "unverified", failure.summary) from None
         return output.profile(row)
 
     @understood

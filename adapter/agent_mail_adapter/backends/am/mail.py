@@ -11,7 +11,6 @@ from agent_mail_adapter.backends.am.commands import Job, Value
 from agent_mail_adapter.backends.am.ledger import AmLedger
 from agent_mail_adapter.backends.am.process import not_sent
 from agent_mail_adapter.backends.protocol import (
-    Blocked,
     Delivery,
     Draft,
     Mail,
@@ -21,8 +20,14 @@ from agent_mail_adapter.backends.protocol import (
     Unknown,
     Unsupported,
 )
-from agent_mail_adapter.backends.shapes import MISSHAPEN, typed_refusals, understood
-from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded
+from agent_mail_adapter.backends.shapes import (
+    MISSHAPEN,
+    as_blocked,
+    reading_back,
+    typed_refusals,
+    understood,
+)
+from agent_mail_adapter.models.outcome import Outcome, degraded
 
 INBOX_CAP = 1000
 _THREAD_CAP = 100
@@ -205,8 +210,7 @@ class AmMail(AmLedger):
             reply = json.loads(printed.text)
             message_id = _stored_id(reply)
             if not message_id and (rows := reply["error"]["conflicts"]):
-                blocked = (Blocked(r["holder"], r["path_pattern"], r["surface"]) for r in rows)
-                return Delivery({}, tuple(blocked))
+                return Delivery({}, as_blocked(rows))
         # A reply that names a message may echo its text, which can hold any word.
         self.am.require_unqueued(printed._replace(text="") if message_id else printed)
         if not message_id:
@@ -215,11 +219,9 @@ class AmMail(AmLedger):
 
     def _arrived(self, message_id: int, draft: Draft, since: float) -> Mail:
         """The message as its recipients see it. What `am` prints may only echo the request."""
-        try:
+        with reading_back():
             found = (self._find(agent, message_id)[0] for agent in (*draft.to, *draft.cc))
             copies = [mail for mail in found if mail and mail.created >= since]
-        except Verdict as failure:  # The send itself has run, whatever stopped the reading.
-            raise Unknown(failure.code or "unverified", failure.summary) from None
         if not copies:
             raise Unknown("not_shown", f"No recipient's inbox shows a new message {message_id}.")
         to = tuple(name for mail in copies for name in mail.to or ())

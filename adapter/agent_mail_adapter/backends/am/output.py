@@ -14,6 +14,7 @@ from agent_mail_adapter.backends.shapes import (
     as_text,
     fingerprint_of,
 )
+from agent_mail_adapter.models.names import same_name
 
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _RESERVATION = re.compile(rf"\s*(\d+)\s+(\S.*?)(?<=\S)\s+(\S+)\s+({_STAMP})(?:\s+(.*))?")
@@ -88,8 +89,8 @@ def mail(row: dict[str, Any]) -> Mail:
 
 def received(row: dict[str, Any], agent: str) -> Mail:
     """An inbox row. Unless it shows otherwise, the agent was addressed directly."""
-    copied = [name.lower() for name in as_names(row.get("cc", []))]
-    if row.get("kind", "to") != "to" or agent.lower() in copied:
+    is_copied = any(same_name(name, agent) for name in as_names(row.get("cc", [])))
+    if row.get("kind", "to") != "to" or is_copied:
         return mail(row)._replace(to=(), cc=(agent,))
     return mail(row)._replace(to=(agent,))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from agent_mail_adapter.backends import archive, contents
-from agent_mail_adapter.backends.capabilities import Need, ToolNeed
+from agent_mail_adapter.backends.capabilities import Need
 from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
 from agent_mail_adapter.backends.mcp.optional import (
     McpContacts,
@@ -15,15 +15,19 @@ from agent_mail_adapter.backends.mcp.optional import (
 from agent_mail_adapter.backends.mcp.resources import PROBE, SCHEME
 from agent_mail_adapter.backends.mcp.session import INBOXES, SOURCES
 from agent_mail_adapter.backends.protocol import (
-    Blocked,
     Delivery,
     Draft,
     Rejected,
     ThreadSummary,
     Unknown,
 )
-from agent_mail_adapter.backends.shapes import as_names, typed_refusals, understood
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.backends.shapes import (
+    as_blocked,
+    as_names,
+    reading_back,
+    typed_refusals,
+    understood,
+)
 
 
 class McpBackend(McpMailboxes):
@@ -62,10 +66,9 @@ class McpBackend(McpMailboxes):
         }
 
     @understood
-    def sources(self, need: Need | ToolNeed) -> list[str]:
+    def sources(self, need: Need) -> list[str]:
         self.resources.ask_again()
-        possible = SOURCES[need] if isinstance(need, Need) else (need.tool,)
-        return [source.rstrip("/") for source in possible if self._has(source)]
+        return [source.rstrip("/") for source in SOURCES[need] if self._has(source)]
 
     def _has(self, source: str) -> bool:
         if source == INBOXES:
@@ -103,12 +106,8 @@ class McpBackend(McpMailboxes):
     def _delivery(self, reply: Any) -> Delivery:
         entries = {entry["project"]: entry["payload"] for entry in reply.get("deliveries", ())}
         errors = [part["error"] for part in (reply, *entries.values()) if "error" in part]
-        blocked = tuple(
-            Blocked(row["holder"], row["path_pattern"], row["surface"])
-            for error in errors
-            if isinstance(error, dict)
-            for row in error.get("conflicts", ())
-        )
+        explained = (error for error in errors if isinstance(error, dict))
+        blocked = as_blocked(row for error in explained for row in error.get("conflicts", ()))
         copies = {key: self.mail(row) for key, row in entries.items() if "error" not in row}
         if errors and not blocked and not copies:
             raise Rejected("server_error", f"The server said: {self.tools.rpc.quote(errors[0])}")
@@ -124,13 +123,11 @@ class McpBackend(McpMailboxes):
 
     def _read_back(self, sender: str, message_id: int, thread: str) -> Delivery:
         """A reply with only an id does not show what was stored, or for whom."""
-        try:
+        with reading_back():
             mail, named = self.message(message_id, thread), self.recipients(message_id)
             if mail and named is not None:
                 return Delivery({self.binding.project_key: mail.addressed(named)})
             sent = next((m for m in self.outbox(sender, 2) if m.id == message_id), None)
-        except Verdict as failure:  # The write was sent, whatever became of these reads.
-            raise Unknown(failure.code or "unverified", failure.summary) from None
         if not (mail and sent):
             raise Unknown("unverified", "The server's reply does not show the stored message.")
         return Delivery({self.binding.project_key: mail._replace(to=sent.to, cc=sent.cc)})

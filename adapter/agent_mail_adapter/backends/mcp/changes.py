@@ -16,7 +16,9 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.mcp.resources import Resources
 from agent_mail_adapter.backends.mcp.tools import Offer, Tools
 from agent_mail_adapter.backends.protocol import (
+    Calls,
     Mark,
+    Position,
     Project,
     Rejected,
     Reservation,
@@ -39,12 +41,12 @@ _LONGEST_TAIL = 1 << 20
 _LONGEST_SHARING = 1.0
 
 
-def _counts(resources: Resources) -> dict[str, list[int]]:
+def _calls(resources: Resources) -> dict[str, Calls]:
     try:
         metrics = resources.read("tooling/metrics")["tools"]
     except (Rejected, Unsupported):
         return {}
-    return {tool["name"]: [tool["calls"], tool["errors"]] for tool in metrics}
+    return {tool["name"]: Calls(tool["calls"], tool["errors"]) for tool in metrics}
 
 
 def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
@@ -60,32 +62,32 @@ def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
     return start + len(tail), tail
 
 
-def _position(size: int, tail: bytes) -> Mark | None:
+def _position(size: int, tail: bytes) -> Position | None:
     if not tail.endswith(b"\n") or len(tail) == _LONGEST_TAIL:
         return None
-    return {"size": size, "anchor": tail[-_ANCHOR_BYTES:].hex()}
+    return Position(size, tail[-_ANCHOR_BYTES:].hex())
 
 
-def position(root: str) -> Mark | None:
+def position(root: str) -> Position | None:
     """The end of the log."""
     return _position(*_read_log(root, None))
 
 
-def _read_on(root: str, old: Mark) -> tuple[Mark | None, bytes]:
+def _read_on(root: str, old: Position) -> tuple[Position | None, bytes]:
     """The end of the log, if it continues from `old`, and what it has gained."""
-    anchor = bytes.fromhex(old["anchor"])
-    size, tail = _read_log(root, old["size"] - len(anchor))
+    anchor = bytes.fromhex(old.anchor)
+    size, tail = _read_log(root, old.size - len(anchor))
     return _position(size, tail) if tail.startswith(anchor) else None, tail[len(anchor) :]
 
 
-def nobody_registered(root: str, since: Mark) -> bool:
-    """In any project: on the fork, registering in one retires a namesake in another."""
+def nobody_registered(root: str, since: Position) -> bool:
+    """Whether no agent has registered in any project, as the fork then retires its namesakes."""
     end, gained = _read_on(root, since)
     return end is not None and _REGISTRATION not in gained
 
 
-def is_quiet(root: str, since: Mark, agent: str) -> bool:
-    """A line that is neither a registration nor another agent's reservation may be mail."""
+def is_quiet(root: str, since: Position, agent: str) -> bool:
+    """Whether the log gained only registrations and others' reservations. The rest may be mail."""
     end, gained = _read_on(root, since)
     lines = gained.split(b"\n")[:-1]
     is_known = all(_SUBJECT in line or _REGISTRATION in line for line in lines)
@@ -93,36 +95,40 @@ def is_quiet(root: str, since: Mark, agent: str) -> bool:
 
 
 def witness(resources: Resources, root: str) -> Mark | None:
-    end = position(root)
-    return end and recounted(resources, end)
+    """Read both witnesses."""
+    end, counted = position(root), instant()
+    return Mark(end, _calls(resources), counted) if end else None
 
 
 def recounted(resources: Resources, mark: Mark) -> Mark:
     counted = instant()
-    return mark | {"counts": _counts(resources), "counted": counted}
+    return mark._replace(calls=_calls(resources), counted=counted)
 
 
 def sound(mark: Mark | None) -> Mark | None:
-    """Counts start again at a restart, and a crash can leave a row that the log lacks. With a
-    successful reserve among them, they cannot return to these values without a line in the log."""
-    calls, errors = mark["counts"].get(TOOL_NAMES["reserve"], (0, 0)) if mark else (0, 0)
-    return mark if calls > errors else None
+    """Return the mark if it can be relied on.
+
+    Counts start again at a restart, and a crash can leave a row that the log lacks. With a
+    successful reserve among them, they cannot return to these values without a line in the log.
+    """
+    reserves = mark.calls.get(TOOL_NAMES["reserve"], Calls()) if mark else Calls()
+    return mark if reserves.made > reserves.failed else None
 
 
 def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = ()) -> Mark | None:
     """The first witness: the log has only the caller's own rows. The counts are a forecast."""
-    end, gained = _read_on(root, old)
+    end, gained = _read_on(root, old.position)
     lines = gained.split(b"\n")
     changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
     if not end or changes != Counter(
         f"{reservation.agent} {reservation.stored}".encode() for reservation in own
     ):
         return None
-    expected = dict(old["counts"])
+    expected = dict(old.calls)
     if write:
-        calls, errors = expected.get(TOOL_NAMES[write], (0, 0))
-        expected[TOOL_NAMES[write]] = [calls + 1, errors]
-    return old | end | {"counts": expected}
+        before = expected.get(TOOL_NAMES[write], Calls())
+        expected[TOOL_NAMES[write]] = before._replace(made=before.made + 1)
+    return old._replace(position=end, calls=expected)
 
 
 def agrees(counted: Mark, forecast: Mark) -> bool:
@@ -130,9 +136,8 @@ def agrees(counted: Mark, forecast: Mark) -> bool:
 
     Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
     """
-    counts, expected = counted["counts"], forecast["counts"]
-    for name in counts.keys() | expected.keys():
-        now, then = counts.get(name, [0, 0]), expected.get(name, [0, 0])
+    for name in counted.calls.keys() | forecast.calls.keys():
+        now, then = counted.calls.get(name, Calls()), forecast.calls.get(name, Calls())
         if now != then if "reservation" in name else now < then:
             return False
     return True
@@ -147,7 +152,7 @@ class _SharedReads(NamedTuple):
     offer: Offer
     skew: float
     began: Instant
-    position: Mark
+    position: Position
     seal: str
 
 

@@ -11,7 +11,14 @@ from agent_mail_adapter.backends.mcp.folders import Folders
 from agent_mail_adapter.backends.mcp.projects import McpProjects
 from agent_mail_adapter.backends.mcp.session import McpSession
 from agent_mail_adapter.backends.mcp.tools import Offer
-from agent_mail_adapter.backends.protocol import IdleLimits, Mark, Objection, Reservation, Unknown
+from agent_mail_adapter.backends.protocol import (
+    IdleLimits,
+    Mark,
+    Objection,
+    Position,
+    Reservation,
+    Unknown,
+)
 from agent_mail_adapter.backends.shapes import (
     as_epoch,
     as_flag,
@@ -32,22 +39,6 @@ _OFFER = Cached("offer", Offer)
 _ACTIVITY = ("last_mail_activity_ts", "last_filesystem_activity_ts", "last_git_activity_ts")
 
 
-def note_granted(server: McpSession, row: Any) -> None:
-    """A listing that lacks this row before it expires was cut."""
-    if not server.tools.capabilities.lists_are_whole:
-        server.learn(granted_id=row["id"], granted_until=row["expires_ts"])
-
-
-def note_released(server: McpSession, ids: Sequence[int]) -> None:
-    if server.facts.granted_id in ids:
-        server.learn(granted_id=None, granted_until=None)
-
-
-def every_row(server: McpSession, *, ended_too: bool) -> list[Any]:
-    """All of them, or `degraded`. Ended ones may be among them even if not asked for."""
-    return server.first(Need.RESERVATIONS, lambda: _Listing(server).rows(ended_too))
-
-
 def _ids(page: list[Any]) -> list[int]:
     return [row["id"] for row in page]
 
@@ -63,6 +54,7 @@ class _Listing:
         return rows_in(reply, "reservations", "file_reservations")
 
     def rows(self, ended_too: bool) -> list[Any]:
+        """List them all, or raise `Unknown`. Ended ones may be among them even if not asked for."""
         if self._server.tools.capabilities.lists_are_whole:
             return self._page(ended_too)
         if all(self._server.resources.takes(_NAME, name) is False for name in _PAGING):
@@ -151,7 +143,7 @@ class McpLedger(McpProjects):
 
     @understood
     def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
-        rows = every_row(self, ended_too=ended_too)
+        rows = self.first(Need.RESERVATIONS, lambda: _Listing(self).rows(ended_too))
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
         live = (row for row in rows if ended_too or not row.get("released_ts"))
         return sorted(self._reservation(row, row["agent"]) for row in live)
@@ -167,9 +159,6 @@ class McpLedger(McpProjects):
         if seen != known:
             self.learn(idle_limits=seen)
 
-    def idle_limits(self) -> IdleLimits:
-        return self.facts.idle_limits
-
     @understood
     def mark(self) -> Mark | None:
         counted, self._counted = self._counted, None
@@ -179,33 +168,33 @@ class McpLedger(McpProjects):
         offer = self.tools.offer
         if found and not self._remembered_offer(offer.digest):
             self.learned.cache(_OFFER, offer)
-        return found and found | {"release": offer.release, "offer": offer.digest}
+        return found._replace(release=offer.release, offer=offer.digest) if found else None
 
-    def _remembered_offer(self, digest: str | None) -> Offer | None:
+    def _remembered_offer(self, digest: str) -> Offer | None:
         stored = self.learned.cached(_OFFER)
         return stored if stored and stored.digest == digest else None
 
     @understood
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
-        offer, release = self.tools.offer_if_read, mark.get("release", "")
+        offer, release = self.tools.offer_if_read, mark.release
         if release not in TESTED or (offer and offer.release != release):
             return None
         forecast = changes.advance(self.binding.storage_root, mark)
-        if not forecast or (since and changes.is_recent(mark["counted"], since)):
+        if not forecast or (since and changes.is_recent(mark.counted, since)):
             return forecast
         self._counted = changes.recounted(self.resources, forecast)
         if not changes.agrees(self._counted, forecast):
             return None
         # An upgrade restarts the counters, so they also spare asking for the tools.
         self._recalled = TESTED[release]
-        self.tools.offer_if_read = offer or self._remembered_offer(mark.get("offer"))
+        self.tools.offer_if_read = offer or self._remembered_offer(mark.offer)
         return self._counted
 
     @understood
     def advance(
         self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
     ) -> Mark | None:
-        if mark["release"] != self.tools.offer.release:
+        if mark.release != self.tools.offer.release:
             return None
         logged = own if tool != "release" or self.capabilities.shows_every_end else ()
         forecast = changes.advance(self.binding.storage_root, mark, tool, logged)
@@ -215,12 +204,12 @@ class McpLedger(McpProjects):
         counted = changes.recounted(self.resources, forecast)
         return counted if changes.agrees(counted, forecast) else None
 
-    def position(self) -> Mark | None:
+    def position(self) -> Position | None:
         root = self.binding.storage_root
         is_own = self.capabilities.logs_changes and self.binding.slug in archive.slugs(root)
         return changes.position(root) if is_own else None
 
-    def is_quiet(self, position: Mark, agent: str) -> bool:
+    def is_quiet(self, position: Position, agent: str) -> bool:
         return changes.is_quiet(self.binding.storage_root, position, agent)
 
     def _change(self, tool: str, agent: str, **arguments: object) -> Any:
@@ -236,8 +225,10 @@ class McpLedger(McpProjects):
         terms = {"paths": stored, "ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
         reply = self._change(changes.TOOL_NAMES["reserve"], agent, **terms)
         if reply["granted"]:
-            self._learn_zone(as_epoch(reply["granted"][-1]["expires_ts"]) - ttl)
-            note_granted(self, reply["granted"][-1])
+            last = reply["granted"][-1]
+            self._learn_zone(as_epoch(last["expires_ts"]) - ttl)
+            if not self.tools.capabilities.lists_are_whole:
+                self.learn(granted_id=last["id"], granted_until=last["expires_ts"])
         granted = [self._reservation(row, agent) for row in reply["granted"]]
         asked = dict(zip(stored, paths, strict=True))
         objections = as_objections(reply["conflicts"])
@@ -256,7 +247,8 @@ class McpLedger(McpProjects):
     @understood
     def release(self, agent: str, ids: Sequence[int]) -> int:
         released = int(self._by_ids("release", agent, ids)["released"])
-        note_released(self, ids)
+        if self.facts.granted_id in ids:
+            self.learn(granted_id=None, granted_until=None)
         return released
 
     @understood

@@ -25,6 +25,7 @@ from agent_mail_adapter.backends.shapes import (
     rows_in,
     understood,
 )
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded
 
 _THREAD_CAP = 100
@@ -232,7 +233,7 @@ class McpMailboxes(McpLedger):
                 mail
                 for mail in asking
                 if not any(
-                    each.has_acknowledged and each.name.lower() == agent.lower()
+                    each.has_acknowledged and same_name(each.name, agent)
                     for each in self.recipients(mail.id) or ()
                 )
             ]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from agent_mail_adapter.backends.capabilities import PRODUCTS, SLOTS
 from agent_mail_adapter.backends.mcp.mailboxes import McpMailboxes
 from agent_mail_adapter.backends.mcp.rpc import ServerError
 from agent_mail_adapter.backends.protocol import (
@@ -91,7 +90,7 @@ class McpReadMarks(_Subject):
 class McpProducts(_Subject):
     @understood
     def require(self) -> None:
-        if not self._server.tools.parameters(PRODUCTS.tool):
+        if not self._server.tools.parameters("ensure_product"):
             raise lacks("product bus")
 
     @understood
@@ -107,7 +106,7 @@ class McpProducts(_Subject):
 
     @understood
     def ensure(self, name: str) -> None:
-        self._server.tools.call(PRODUCTS.tool, {"name": name})
+        self._server.tools.call("ensure_product", {"name": name})
 
     @understood
     def link(self, product: Product) -> None:
@@ -133,7 +132,7 @@ class McpProducts(_Subject):
 class McpSlots(_Subject):
     @understood
     def require(self) -> None:
-        if not self._server.tools.parameters(SLOTS.tool):
+        if not self._server.tools.parameters("acquire_build_slot"):
             raise lacks("build slots")
 
     @understood
@@ -141,7 +140,7 @@ class McpSlots(_Subject):
         self, agent: str, slot: str, ttl: int, exclusive: bool
     ) -> tuple[SlotReservation, list[SlotReservation]]:
         terms = {"agent_name": agent, "slot": slot, "ttl_seconds": ttl, "exclusive": exclusive}
-        reply = self._server.act(SLOTS.tool, agent, terms)
+        reply = self._server.act("acquire_build_slot", agent, terms)
         rivals = list(map(self._reservation, as_rows(reply["conflicts"])))
         return self._reservation(reply["granted"]), rivals
 

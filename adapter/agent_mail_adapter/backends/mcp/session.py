@@ -49,6 +49,8 @@ SOURCES: dict[Need, tuple[str, ...]] = {
     Need.ACKNOWLEDGEMENTS: ("get_message_delivery_receipt", "resource://views/ack-required/"),
     Need.SEARCH: ("search_messages",),
     Need.CONTACTS: ("request_contact",),
+    Need.PRODUCTS: ("ensure_product",),
+    Need.SLOTS: ("acquire_build_slot",),
 }
 _T = TypeVar("_T")
 TOKEN_PARAMETERS = ("agent_token", "registration_token", "sender_token")
