@@ -1,6 +1,7 @@
+import threading
 import uuid
 
-from tests.support.proxy import FaultProxy, after, drop_reply
+from tests.support.proxy import FaultProxy, after, delay_forward, drop_reply
 from tests.support.servers import git
 from tests.support.team import Team, ends, say
 
@@ -55,6 +56,23 @@ def test_a_product_searches_and_reads_its_projects_only(upstream_pair):
     assert found("product inbox", urgent=True) == (both[1:], None)
     assert found("product inbox", limit=1) == (both[1:], "more_mail")
     ends(blue.call("product search", product=product, query="(a"), "invalid")
+
+
+def test_status_looks_for_a_product_write_that_got_no_reply(shared_servers, tmp_path):
+    server, product = shared_servers("upstream"), f"shop-{uuid.uuid4().hex}"
+    with FaultProxy(server.url) as proxy:
+        blue = Team(server, tmp_path, url=proxy.url).blue
+        for operation, tool in [("ensure", "ensure_product"), ("link", "products_link")]:
+            go = threading.Event()
+            proxy.inject(tool, late := delay_forward(go))
+            ends(blue.call(f"product {operation}", product=product), "degraded")
+            assert [write.operation for write in blue.status().unresolved] == [
+                f"product {operation}"
+            ]
+            go.set()
+            assert late.landed.wait(30)
+            assert ends(blue.status()).unresolved == ()
+        ends(blue.call("product link", product=product), code="already_linked")
 
 
 def test_a_server_without_them_refuses_by_name(shared_servers, tmp_path):
@@ -120,6 +138,7 @@ def test_a_lost_reply_and_a_simultaneous_rival(shared_servers, tmp_path):
         team = Team(server, tmp_path, url=proxy.url)
         proxy.inject("acquire_build_slot", drop_reply)
         ends(acquire(team.blue), "degraded")
+        assert [write.operation for write in team.blue.status().unresolved] == ["slot acquire"]
         ends(acquire(team.blue))
         assert ends(team.blue.status()).unresolved == ()
         ends(release(team.blue))

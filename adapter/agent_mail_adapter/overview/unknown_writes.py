@@ -6,6 +6,7 @@ from typing import cast
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
 from agent_mail_adapter.mail import acks, read_state
+from agent_mail_adapter.products import products, slots
 from agent_mail_adapter.state.writes import Write
 
 
@@ -15,6 +16,16 @@ def kind_named(name: WriteName) -> type[Intent[Visit]] | None:
             return acks.Ack
         case "mark-read":
             return read_state.MarkRead
+        case "product ensure":
+            return products.ProductEnsure
+        case "product link":
+            return products.ProductLink
+        case "slot acquire":
+            return slots.SlotAcquire
+        case "slot renew":
+            return slots.SlotRenew
+        case "slot release":
+            return slots.SlotRelease
     return None
 
 

@@ -1,15 +1,47 @@
 """The product bus: several projects under one name, searched and read together."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Product, ProductMail, Products, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
+
+
+@dataclass
+class ProductEnsure(Intent[Visit]):
+    operation = "product ensure"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    product: str
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        return _bus(visit).find(self.product) is not None
+
+
+@dataclass
+class ProductLink(Intent[Visit]):
+    operation = "product link"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    product: str
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        found = _bus(visit).find(self.product)
+        return found is not None and _is_linked(visit, found)
+
+
+def _is_linked(visit: Visit, product: Product) -> bool:
+    return visit.binding.project_key in product.projects.values()
 
 
 def _bus(visit: Visit) -> Products:
@@ -35,8 +67,9 @@ def _shown(product: Product) -> "typed.Product":
 def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | None) -> Product:
     """Make the product, or link this project to it. Either is the same when done twice."""
     failure = degraded("not_observed", f"The server took the request, but {name} does not show it.")
+    intent: Intent[Visit] = ProductLink(name) if link else ProductEnsure(name)
     try:
-        with visit.writing(visit.call.operation, {"product": name}) as write:
+        with visit.writing(intent) as attempt:
             if link:
                 backend.link(link)
             else:
@@ -44,9 +77,9 @@ def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | 
     except Unknown as error:
         failure = error
     found = backend.find(name)
-    if found is None or (link and visit.binding.project_key not in found.projects.values()):
+    if found is None or (link and not _is_linked(visit, found)):
         raise failure
-    visit.writes.settle(write, "done")
+    visit.writes.finish(attempt)
     return found
 
 
@@ -67,7 +100,7 @@ def link(visit: Visit, name: str) -> Verdict:
     backend = _bus(visit)
     with visit.writes.turn():
         product = _existing(backend, name)
-        was_linked = visit.binding.project_key in product.projects.values()
+        was_linked = _is_linked(visit, product)
         if not was_linked:
             product = _write_and_look(visit, backend, name, product)
     return ok(

@@ -7,21 +7,51 @@ operation here rests on an acquire, and on this host's record of what it was tol
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import SlotReservation, Slots
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.clock import DAY, moment, spoken_time
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
+
+
+@dataclass
+class _SlotWrite(Intent[Visit]):
+    """An acquire, which each of the operations makes, or without its terms a release."""
+
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    slot: str
+    ttl_seconds: int | None = None
+    exclusive: bool | None = None
+
+    def landed(self, visit: Visit, write: Write) -> None:
+        """Leave it open: the server shows a slot only in its answer to another write."""
+
+
+class SlotAcquire(_SlotWrite):
+    operation = "slot acquire"
+
+
+class SlotRenew(_SlotWrite):
+    operation = "slot renew"
+
+
+class SlotRelease(_SlotWrite):
+    operation = "slot release"
 
 
 class _Known(NamedTuple):
@@ -41,8 +71,8 @@ _SLOTS = Table("slots", _Stored)
 class _Slot:
     """One slot, and this host's record of its reservations by agent and branch. Needs the turn."""
 
-    def __init__(self, visit: Visit, server: Slots, name: str) -> None:
-        self.visit, self.name = visit, name
+    def __init__(self, visit: Visit, server: Slots, name: str, kind: type[_SlotWrite]) -> None:
+        self.visit, self.name, self.kind = visit, name, kind
         self.backend, self.server = visit.backend, server
         self.me = visit.me().name
         self.server.require()
@@ -65,8 +95,7 @@ class _Slot:
     def write(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:
         """The caller's reservation on the server's current branch, and other agents' exclusive
         ones."""
-        detail = {"slot": self.name, "ttl_seconds": ttl, "exclusive": exclusive}
-        with self.visit.writing(self.visit.call.operation, detail):
+        with self.visit.writing(self.kind(self.name, ttl, exclusive)):
             reservation, others = self.server.acquire(self.me, self.name, ttl, exclusive)
         before = self.known.get(reservation.holder)
         self.keep(
@@ -74,13 +103,14 @@ class _Slot:
         )
         for own in (row for row in others if row.agent == self.me and row.holder not in self.known):
             self.keep(own, "unproven")
-        for write in self.visit.writes.in_state("unknown", agent=self.me):
-            if write.detail.get("slot") == self.name:  # This one has taken its place.
-                self.visit.writes.settle(write, "done")
+        for kind in (SlotAcquire, SlotRenew, SlotRelease):
+            for earlier in self.visit.writes.attempts(kind, self.me):
+                if earlier.intent.slot == self.name:  # This one has taken its place.
+                    self.visit.writes.settle(earlier.write, "abandoned")
         return reservation, [row for row in others if not same_name(row.agent, self.me)]
 
     def end(self, reservation: SlotReservation | None) -> None:
-        with self.visit.writing("slot release", {"slot": self.name}):
+        with self.visit.writing(SlotRelease(self.name)):
             ended = self.server.release(self.me, self.name)
         if not ended:
             raise degraded(
@@ -135,16 +165,16 @@ class _Slot:
 
 
 @contextmanager
-def _in_turn(visit: Visit, name: str) -> Iterator[_Slot]:
+def _in_turn(visit: Visit, name: str, kind: type[_SlotWrite]) -> Iterator[_Slot]:
     server = visit.backend.slots()
     with visit.writes.turn():
-        yield _Slot(visit, server, name)
+        yield _Slot(visit, server, name, kind)
 
 
 def acquire(
     visit: Visit, name: str, ttl: int, *, exclusive: bool, withdraw_if_beaten: bool
 ) -> Verdict:
-    with _in_turn(visit, name) as slot:
+    with _in_turn(visit, name, SlotAcquire) as slot:
         if own := _holding(slot):
             if own.exclusive != exclusive:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
@@ -201,7 +231,7 @@ def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
 
 
 def renew(visit: Visit, name: str, seconds: int) -> Verdict:
-    with _in_turn(visit, name) as slot:
+    with _in_turn(visit, name, SlotRenew) as slot:
         if own := _holding(slot):
             ttl = slot.left_of(own) + seconds
             if ttl > DAY:
@@ -217,7 +247,7 @@ def renew(visit: Visit, name: str, seconds: int) -> Verdict:
 
 
 def release(visit: Visit, name: str) -> Verdict:
-    with _in_turn(visit, name) as slot:
+    with _in_turn(visit, name, SlotRelease) as slot:
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
         # A release does not say which branch's reservation it ended.
