@@ -1,11 +1,15 @@
 import re
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from agent_mail_adapter.engine import write_log
+from agent_mail_adapter.state import database
+from tests.support.faults import as_error
 from tests.support.pairs import answer, ask, links
-from tests.support.proxy import drop_reply
+from tests.support.proxy import drop_reply, drop_request, rewrite
 from tests.support.team import ends, say
 
 
@@ -106,6 +110,62 @@ def test_a_request_whose_reply_was_lost_is_found(proxied, proxy):
     proxy.inject("request_contact", drop_reply)
     assert ends(ask(blue, green.agent)).unresolved == ()
     assert proxy.calls.count("request_contact") == 1
+
+
+def states(team, operation):
+    with closing(database.connect(str(team.home))) as stored:
+        query = "SELECT state FROM writes WHERE operation = ? ORDER BY id"
+        return [state for (state,) in stored.execute(query, (operation,))]
+
+
+@pytest.mark.parametrize(("old", "new"), [("open", "block_all"), ("block_all", "open")])
+def test_a_policy_whose_reply_was_lost_holds_and_is_never_called_failed(
+    faulty, monkeypatch, old, new
+):
+    team, proxy = faulty
+    ends(team.green.call("contact policy", policy=old))
+    proxy.inject("set_contact_policy", drop_reply)
+    [write] = ends(team.green.call("contact policy", policy=new), "degraded").unresolved
+    assert team.rows("agents", "name = 'GreenCastle'")[0]["contact_policy"] == new
+    assert ends(team.green.status()).unresolved == (write,)
+    monkeypatch.setattr(write_log, "SETTLE_SECONDS", 0)
+    overdue = ends(team.green.status())
+    assert overdue.unresolved == ()
+    assert f"Whether contact policy {write.id} landed: no read shows it." in overdue.not_observed
+    assert states(team, "contact policy") == ["done", "abandoned"]
+    # The server itself lets a message pass that asks for an acknowledgement.
+    sent = say(team.blue, "GreenCastle", ack_required=True)
+    assert sent.code == ("contact_blocked" if new == "block_all" else None)
+    assert len(team.messages()) == (new == "open")
+
+
+def test_a_policy_that_was_stored_before_an_error_holds(faulty):
+    team, proxy = faulty
+    proxy.inject("set_contact_policy", rewrite(as_error))
+    assert ends(team.green.call("contact policy", policy="block_all"), "degraded").unresolved
+    assert team.rows("agents", "name = 'GreenCastle'")[0]["contact_policy"] == "block_all"
+    ends(say(team.blue, "GreenCastle", ack_required=True), "refused", "contact_blocked")
+
+
+@pytest.mark.parametrize(("fault", "state"), [(drop_reply, "done"), (drop_request, "failed")])
+def test_an_overdue_answer_is_looked_for(faulty, monkeypatch, fault, state):
+    team, proxy = faulty
+    ends(ask(team.blue, "GreenCastle"))
+    proxy.inject("respond_contact", fault)
+    ends(answer(team.green, "BlueLake"), "degraded")
+    monkeypatch.setattr(write_log, "SETTLE_SECONDS", 0)
+    assert ends(team.green.status()).unresolved == ()
+    assert links(team) == ["approved" if state == "done" else "pending"]
+    assert states(team, "contact respond") == [state]
+
+
+def test_a_write_that_has_landed_is_not_given_up(faulty):
+    team, proxy = faulty
+    ends(ask(team.blue, "GreenCastle"))
+    proxy.inject("respond_contact", drop_reply)
+    [write] = ends(answer(team.green, "BlueLake"), "degraded").unresolved
+    assert "nothing was given up" in ends(team.green.abandon(write=write.id)).summary
+    assert states(team, "contact respond") == ["done"]
 
 
 @pytest.mark.parametrize("address", ["Red@relative", "Red@", "@/srv", "Red Stone", "a@/x\ny"])

@@ -168,12 +168,13 @@ class WriteLog(Writes):
         self._call.unresolved.pop(write.id, None)
 
     def finish(self, attempt: Attempt[Intent[Any]], message: int | None = None) -> None:
-        """Settle a write that happened, and that this call reports. Needs the turn.
+        """Settle a write that happened, and that this call reports. Needs the turn."""
+        doubles = self._call.operation in attempt.intent.doubled_by
+        self.report(attempt.write, message, doubles=doubles)
 
-        One that a repeat would double is only `landed` until the receipt is journaled.
-        """
-        write, intent = attempt
-        must_wait = self._call.operation in intent.doubled_by and not write.key
+    def report(self, write: Write, message: int | None = None, *, doubles: bool) -> None:
+        """Mark a write done, or only `landed` until the receipt if a repeat would double it."""
+        must_wait = doubles and not write.key
         if must_wait:
             self._awaiting_receipt.append(write)
         self.settle(write, "landed" if must_wait else "done", message)

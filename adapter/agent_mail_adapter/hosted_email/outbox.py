@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import redacted
 from agent_mail_adapter.engine.write_log import WriteLog
@@ -68,7 +68,7 @@ class Outbox:
         self._call, self._request, self._inbox = call, request, request.inbox
         self._mailbox = f"email:{base_url()}"
         place = f"{self._mailbox} {request.inbox.lower()}"
-        self._writes = WriteLog(call, self._mailbox, place, doubled_by_a_repeat=[call.operation])
+        self._writes = WriteLog(call, self._mailbox, place)
         self._results = call.state(self._mailbox)[_RESULTS]
         # Held until the receipt, so that no other call takes a write in flight for a lost one.
         call.cleanup.enter_context(self._writes.turn())
@@ -80,7 +80,10 @@ class Outbox:
     def once(self, letter: dict[str, Any], key: str | None, make: Make) -> Verdict:
         operation = self._call.operation
         content = _token(operation, letter)
-        if earlier := self._earlier(content, key):
+        earlier = self._writes.earlier_try(self._inbox, key, content)
+        if earlier and (earlier.key or not key):  # A new key is a new email, by its labels.
+            if earlier.detail["content"] != content:
+                raise _key_reused(key)
             return self._repeated(earlier)
         token = self._token_of(key or os.urandom(16).hex())
         label = _token(token, content)
@@ -95,12 +98,11 @@ class Outbox:
         )
         if found:
             return self._already(self._landed(write, found))
-        self._call.unresolved[write.id], self._call.wrote = write, True
         try:
-            made = make(service, token, [label, token] if key else [label])
-        except (NotSent, Rejected):
-            self._call.wrote = False
-            self._writes.settle(write, "failed")
+            with self._writes.sending(write):
+                made = make(service, token, [label, token] if key else [label])
+        except Rejected:
+            self._call.wrote = False  # This service keeps nothing of a request that it refuses.
             raise
         except Unknown as failure:
             if not (found := self._look_for(write)):
@@ -138,18 +140,9 @@ class Outbox:
     def _token_of(self, key: str) -> str:
         return _token(self._inbox.lower(), key)
 
-    def _earlier(self, content: str, key: str | None) -> Write | None:
-        if not key:
-            open_writes = self._writes.in_state("unknown", "landed", agent=self._inbox)
-            return next((w for w in open_writes if w.detail["content"] == content), None)
-        write = self._writes.with_key(self._inbox, key)
-        if write and write.detail["content"] != content:
-            raise _key_reused(key)
-        return write
-
     def _repeated(self, write: Write) -> Verdict:
         if write.state != "unknown":
-            self._writes.settle(write, "done")
+            self._writes.report(write, doubles=True)
             [made] = self._results.all(write=write.id)
             return self._already(made.result)
         if found := self._look_for(write):
@@ -193,8 +186,10 @@ class Outbox:
         result = _result(write.operation, self._inbox, made)
         with transaction(self._call.database()):
             self._results.put(_Result(write.id, result))
-            is_told = write.key or write.operation == self._call.operation
-            self._writes.settle(write, "done" if is_told else "landed")
+            if write.key or write.operation == self._call.operation:
+                self._writes.report(write, doubles=True)
+            else:
+                self._writes.settle(write, "landed")
         return result
 
     def _already(self, result: dict[str, Any], so: str = "nothing was sent again") -> Verdict:

@@ -187,6 +187,7 @@ class Ack(Intent[Visit]):
 def ack(visit: Visit, request: AckRequest) -> Verdict:
     me = visit.me().name
     mail = message_in(visit, request.thread, request.message)
+    visit.backend.discover()  # Now, so that an `Unknown` below is the write's own.
     with visit.writes.turn():
         try:
             with visit.writing(Ack(mail.id), thread=mail.thread) as attempt:
@@ -194,7 +195,7 @@ def ack(visit: Visit, request: AckRequest) -> Verdict:
                     raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
         except Unknown as failure:
             visit.settle_unknown(visit.writes.attempts(Ack, me))
-            if visit.writes.state_of(attempt.write) != "done":
+            if visit.writes.current(attempt.write).state != "done":
                 return failure
     recipients.note_read(visit, me, [mail])
     return ok(

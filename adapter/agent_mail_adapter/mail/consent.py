@@ -99,8 +99,12 @@ def policy_of(visit: Visit, party: Party) -> str | None:
     return kept.policy if kept else None
 
 
-def keep_policy(visit: Visit, party: Party, policy: str) -> None:
-    visit.state.of(HOST)[_POLICIES].put(_Policy(_name(party), policy))
+def keep_policy(visit: Visit, party: Party, policy: str | None) -> None:
+    policies = visit.state.of(HOST)[_POLICIES]
+    if policy:
+        policies.put(_Policy(_name(party), policy))
+    else:
+        policies.delete(party=_name(party))
 
 
 def answer_to(visit: Visit, sender: Party, target: Party) -> Answer | None:

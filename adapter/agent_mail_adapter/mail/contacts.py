@@ -1,12 +1,13 @@
 """Asking for contact, answering, and choosing who may write."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.backends.protocol import Rejected, Unknown
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.engine.write_log import is_overdue
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
 from agent_mail_adapter.models.clock import DAY, moment
@@ -91,9 +92,64 @@ def _standing(visit: Visit, sender: Party, target: Party) -> Standing:
     return consent.standing(visit, links, sender, target)
 
 
-def _unanswered(visit: Visit, operation: str, other: Party) -> list[Write]:
-    unknown = visit.writes.in_state("unknown", agent=visit.call.agent)
-    return [w for w in unknown if w.operation == operation and w.detail["with"] == other.address]
+def _parties_to(visit: Visit, write: Write, address: str) -> tuple[Party, Party]:
+    return Party(write.agent, visit.roster()), parties(visit, (address,))[0]
+
+
+@dataclass
+class Ask(Intent[Visit]):
+    operation = "contact request"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    with_: str
+
+    def landed(self, visit: Visit, write: Write) -> bool | None:
+        return _shows_request(_standing(visit, *_parties_to(visit, write, self.with_)))
+
+
+def _shows_request(found: Standing) -> bool | None:
+    """A denial hides whether there was a request."""
+    return None if found.status == "denied" else found.status in ("approved", "pending")
+
+
+@dataclass
+class Respond(Intent[Visit]):
+    operation = "contact respond"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    with_: str
+    accept: bool
+
+    def landed(self, visit: Visit, write: Write) -> bool | None:
+        me, asker = _parties_to(visit, write, self.with_)
+        links = consent.links_of(visit.elsewhere(asker.project), asker.name)
+        asked = consent.candidates(links, asker, me)[0]
+        wanted = "approved" if self.accept else "blocked"
+        times = [link.updated for link in asked if link.status == wanted]
+        kept = consent.answer_to(visit, asker, me)
+        if times and self.accept and not (kept and kept.at > max(times)):
+            consent.keep_answer(visit, asker, me, Answer(True, max(times)))
+        return bool(times) if asked else None
+
+    def replaces(self, earlier: "Respond") -> bool:
+        return earlier.with_ == self.with_
+
+
+@dataclass
+class SetPolicy(Intent[Visit]):
+    operation = "contact policy"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    policy: str
+
+    def landed(self, visit: Visit, write: Write) -> None:
+        """No server shows a policy."""
+
+    def replaces(self, earlier: "SetPolicy") -> bool:
+        return True
 
 
 def request(visit: Visit, request: ContactRequest) -> Verdict:
@@ -103,11 +159,13 @@ def request(visit: Visit, request: ContactRequest) -> Verdict:
         found = _standing(visit, me, target)
         # A new request would turn a denial, or an approval, back into a pending one.
         consent.refuse_if_shut_out(visit, target, found.status)
-        is_new = found.status not in ("approved", "pending")
+        asks = visit.writes.attempts(Ask, me.name)
+        earlier = (attempt for attempt in asks if attempt.intent.with_ == target.address)
+        for attempt in visit.writes.look_for(earlier, lambda _: _shows_request(found)):
+            return visit.writes.still_unknown(attempt)
+        is_new = not _shows_request(found)
         if is_new:
             found = _ask(visit, me, target, request)
-        for write in _unanswered(visit, "contact request", target):
-            visit.writes.settle(write, "done")
     contacts = [_shown(visit, me, name, found)]
     if found.status == "approved":
         return ok(f"{name} has approved {me.name}.", code="already_approved", contacts=contacts)
@@ -121,23 +179,20 @@ def request(visit: Visit, request: ContactRequest) -> Verdict:
 
 
 def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Standing:
-    for write in _unanswered(visit, "contact request", target):
-        if not is_overdue(write):
-            raise visit.writes.still_unknown(write)
-        visit.writes.settle(write, "failed")
     keep_promises(visit.elsewhere(target.project))  # The request is a message there.
     server, reason = visit.backend.contacts(), consent.signed(request.reason, me, target)
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
     try:
-        with visit.writing("contact request", {"with": target.address}):
+        with visit.writing(Ask(target.address)) as attempt:
             whom = (me.name, target.name, target.project.key)
             server.request(*whom, reason, request.ttl_seconds)
     except (Unknown, Rejected) as error:
         failure = error
         visit.call.not_observed.append(f"That {target.name} was told of the request.")
     found = _standing(visit, me, target)
-    if found.status not in ("pending", "approved"):
+    if not _shows_request(found):
         raise failure
+    visit.writes.finish(attempt)
     return found
 
 
@@ -151,13 +206,11 @@ def respond(visit: Visit, request: RespondRequest) -> Verdict:
             return _accept_unasked(visit, asker, me)
         if not request.accept:  # Kept first: it must hold even if the server never hears of it.
             consent.keep_answer(visit, asker, me, Answer(False, visit.backend.now()))
-        with visit.writing("contact respond", {"with": asker.address, "accept": request.accept}):
+        with visit.writing(Respond(asker.address, request.accept)):
             whom = (me.name, asker.name, asker.project.key)
             stored = server.respond(*whom, request.accept, request.ttl_seconds)
         if stored:
             consent.keep_answer(visit, asker, me, Answer(request.accept, visit.backend.now()))
-        for write in _unanswered(visit, "contact respond", asker):
-            visit.writes.settle(write, "done")
         found = _standing(visit, asker, me)
     contacts = [_shown(visit, asker, me.name, found)]
     if found.status != ("approved" if request.accept else "denied"):
@@ -214,8 +267,17 @@ def list_(visit: Visit, request: ListRequest) -> Verdict:
 
 def policy(visit: Visit, request: PolicyRequest) -> Verdict:
     server, me = visit.backend.contacts(), consent.caller(visit)
-    with visit.writing("contact policy", {"policy": request.policy}):
-        stored = server.set_policy(me.name, request.policy)
+    with visit.writing(SetPolicy(request.policy)):
+        # Kept first: the reply may be lost, and no later look can tell.
+        before = consent.policy_of(visit, me)
+        consent.keep_policy(visit, me, request.policy)
+        try:
+            stored = server.set_policy(me.name, request.policy)
+        except (NotSent, Rejected) as failure:
+            if failure.code == "server_error":  # It may have come after the policy was stored.
+                raise Unknown(failure.code, failure.summary) from None
+            consent.keep_policy(visit, me, before)
+            raise
         consent.keep_policy(visit, me, stored)
     if stored != request.policy:
         return degraded("policy_replaced", f"The server stored {stored}, not {request.policy}.")

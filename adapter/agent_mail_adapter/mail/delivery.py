@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Blocked, Draft, Rejected, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import absent, consent, copies, finding, recipients, stand_ins
-from agent_mail_adapter.mail.copies import Copies, Envelope
+from agent_mail_adapter.engine.write_log import Attempt
+from agent_mail_adapter.mail import addressing, consent, finding, recipients, stand_ins
+from agent_mail_adapter.mail.addressing import Envelope
+from agent_mail_adapter.mail.finding import Copies, Send
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.ledger import Clash, conflict
 from agent_mail_adapter.reservations.listings import listing
-from agent_mail_adapter.state.writes import State, Write
+from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -29,13 +31,17 @@ def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
         draft = draft._replace(key_mark=key and contents.mark_of(me, draft.thread, key))
         envelope = Envelope(visit, draft)
         meant = envelope.as_meant()
-        if earlier := _earlier_try(visit, finding.fingerprint(meant), key):
+        content = finding.fingerprint(meant)
+        if write := visit.writes.earlier_try(me, key, content):
+            earlier = Attempt(write, Send.stored_in(write))
+            if key and earlier.intent.content != content:
+                raise finding.key_reused(key)
             return _outcome_of(visit, earlier, envelope, key)
-        if key and (found := copies.under_key(visit, meant, key, envelope.parts())):
-            copies.note_thread(visit, draft.thread, envelope.abroad)
+        if key and (found := finding.under_key(visit, meant, key, envelope.parts())):
+            finding.note_thread(visit, draft.thread, envelope.abroad)
             if found.keys() != envelope.projects.keys():
                 return _partly(visit, envelope, found)
-            _claim(visit, key, found, _intent(visit, envelope))
+            finding.claim(visit, key, found, _intent(visit, envelope))
             return _delivered(visit, envelope, found, again=True)
 
         if not envelope.is_checked:  # The server would create a mistyped recipient.
@@ -43,27 +49,11 @@ def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
         _refuse_images(visit, draft)
         consent.require(visit, envelope.everyone)
         stand_ins.prepare(visit, envelope.abroad)
-        copies.note_thread(visit, draft.thread, envelope.abroad)
+        finding.note_thread(visit, draft.thread, envelope.abroad)
         try:
             return _deliver(visit, envelope, key)
         finally:
             _label_stand_ins(visit, envelope)
-
-
-def unreported(visit: Visit, *states: State) -> list[Write]:
-    return [
-        w for w in visit.writes.in_state(*states, agent=visit.call.agent) if w.operation == "send"
-    ]
-
-
-def _earlier_try(visit: Visit, content: dict[str, str], key: str | None) -> Write | None:
-    """The key's own send, or one with this content whose caller never heard how it ended."""
-    if key and (write := visit.writes.with_key(visit.me().name, key)):
-        if write.detail["content"] != content:
-            raise finding.key_reused(key)
-        return write
-    twins = (w for w in unreported(visit, "unknown", "landed") if w.detail["content"] == content)
-    return next((write for write in twins if not (key and write.key)), None)
 
 
 def _refuse_images(visit: Visit, draft: Draft) -> None:
@@ -75,12 +65,11 @@ def _refuse_images(visit: Visit, draft: Draft) -> None:
         )
 
 
-def _intent(visit: Visit, envelope: Envelope) -> dict[str, Any]:
-    """What the journal needs to find this message, should the reply be lost."""
+def _intent(visit: Visit, envelope: Envelope) -> Send:
     draft = envelope.as_meant()
     since = visit.backend.now() if visit.backend.times_are_sound() else 0
-    detail = {"content": finding.fingerprint(draft), "since": since, "key_mark": draft.key_mark}
-    return detail | {"parts": envelope.parts()} if envelope.abroad else detail
+    parts = envelope.parts() if envelope.abroad else None
+    return Send(finding.fingerprint(draft), since, draft.key_mark, parts)
 
 
 def _label_stand_ins(visit: Visit, envelope: Envelope) -> None:
@@ -88,58 +77,63 @@ def _label_stand_ins(visit: Visit, envelope: Envelope) -> None:
         stand_ins.label(visit, visit.me().name, project.key)
 
 
-def _claim(visit: Visit, key: str, found: Copies, detail: dict[str, Any]) -> None:
-    with finding.claiming(visit, key, next(iter(found.values())), detail) as write:
-        finding.record(visit, write, copies.keep(visit, write, found))
-
-
-def _outcome_of(visit: Visit, write: Write, envelope: Envelope, key: str | None) -> Verdict:
+def _outcome_of(
+    visit: Visit, attempt: Attempt[Send], envelope: Envelope, key: str | None
+) -> Verdict:
+    write = attempt.write
     if write.message is None:
         visit.call.unresolved[write.id] = write
-    found = copies.of_write(visit, write)
+    found = finding.copies_of(visit, attempt)
     _label_stand_ins(visit, envelope)
     if found.keys() == envelope.projects.keys():
         if key and not write.key:
-            _claim(visit, key, found, write.detail)
-        return _settled(visit, write, envelope, found, again=True)
+            finding.claim(visit, key, found, attempt.intent)
+        return _settled(visit, attempt, envelope, found, again=True)
     if write.message is not None:
-        return finding.gone(visit, write)
-    return _partly(visit, envelope, found) if found else visit.writes.still_unknown(write)
+        visit.writes.finish(attempt)
+        return degraded(
+            "message_gone",
+            f"Message {write.message} was sent, but is gone now, as after a restore; to send it "
+            "again, use a new key.",
+        )
+    return _partly(visit, envelope, found) if found else visit.writes.still_unknown(attempt)
 
 
 def _deliver(visit: Visit, envelope: Envelope, key: str | None) -> Verdict:
-    draft, detail = envelope.as_sent(visit), _intent(visit, envelope)
+    draft, send = envelope.as_sent(visit), _intent(visit, envelope)
     try:
-        with visit.writing("send", detail, key=key, thread=draft.thread, may_stick=True) as write:
+        with visit.writing(send, key=key, thread=draft.thread) as attempt:
             delivery = visit.backend.send(visit.me().name, draft, visit.call.id)
             # The fork also keeps a copy without recipients here, which proves nothing.
             found = {k: delivery.copies[k] for k in envelope.projects if k in delivery.copies}
             if found.keys() == envelope.projects.keys():
-                return _settled(visit, write, envelope, found, again=False)
+                return _settled(visit, attempt, envelope, found, again=False)
             if found or not delivery.blocked:
                 raise Unknown("bad_reply", "The server's reply does not name each stored message.")
-            visit.writes.settle(write, "failed")
+            visit.writes.settle(attempt.write, "failed")
     except (Unknown, Rejected) as failure:
-        return _after_failure(visit, write, envelope, failure)
+        return _after_failure(visit, attempt, envelope, failure)
     return _blocked(visit, envelope, delivery.blocked)
 
 
-def _after_failure(visit: Visit, write: Write, envelope: Envelope, failure: Verdict) -> Verdict:
+def _after_failure(
+    visit: Visit, attempt: Attempt[Send], envelope: Envelope, failure: Verdict
+) -> Verdict:
     try:
-        found = copies.of_write(visit, write)
+        found = finding.copies_of(visit, attempt)
     except Verdict:
-        return _may_still_arrive(write, failure)
+        return _may_still_arrive(attempt.write, failure)
     if found.keys() == envelope.projects.keys():
         visit.call.observed.append(
             f"The send failed ({failure.code}), but the message is in the thread."
         )
-        return _settled(visit, write, envelope, found, again=False)
+        return _settled(visit, attempt, envelope, found, again=False)
     if found:
         return _partly(visit, envelope, found)
     if isinstance(failure, Rejected):
-        visit.writes.settle(write, "failed")
+        visit.writes.settle(attempt.write, "failed")
         return consent.explained(visit, failure)
-    return _may_still_arrive(write, failure)
+    return _may_still_arrive(attempt.write, failure)
 
 
 def _may_still_arrive(write: Write, failure: Verdict) -> Verdict:
@@ -152,20 +146,20 @@ def _may_still_arrive(write: Write, failure: Verdict) -> Verdict:
 
 
 def _settled(
-    visit: Visit, write: Write, envelope: Envelope, found: Copies, *, again: bool
+    visit: Visit, attempt: Attempt[Send], envelope: Envelope, found: Copies, *, again: bool
 ) -> Verdict:
     for project in envelope.abroad:
         mail = found[project.key]
         recipients.remember(visit.elsewhere(project), [mail])
         if mail.sender != stand_ins.name_in(visit, visit.me().name, project):
             naming.learn(visit, visit.me().name, mail.sender)
-    finding.record(visit, write, copies.keep(visit, write, found))
+    finding.record(visit, attempt, found, is_reported=True)
     for key, content in envelope.parts():
         if finding.fingerprint(found[key]) != content:
             return degraded(
                 "message_altered",
                 f"Message {found[key].id} was stored, but differs from what was given.",
-                message=receipt_parts.message(copies.addressed(visit, key, found[key])),
+                message=receipt_parts.message(finding.addressed(visit, key, found[key])),
                 not_observed=["A message with exactly this content and these recipients."],
             )
     return _delivered(visit, envelope, found, again=again)
@@ -173,7 +167,7 @@ def _settled(
 
 def _shown(visit: Visit, found: Copies) -> "list[typed.Message]":
     messages = [
-        receipt_parts.message(copies.addressed(visit, key, mail))
+        receipt_parts.message(finding.addressed(visit, key, mail))
         | {"sender": visit.call.agent or mail.sender, "project": key}
         for key, mail in found.items()
     ]
@@ -201,7 +195,9 @@ def _delivered(visit: Visit, envelope: Envelope, found: Copies, *, again: bool) 
         summary = f"Sent {what}{whom} on thread {first.thread}{gate}."
     verdict = ok(summary, code="already_sent" if again else None, **fields)
     places = {key: visit.elsewhere(project) for key, project in envelope.projects.items()}
-    return absent.tell(visit, verdict, ((places[p.project.key], p.name) for p in envelope.everyone))
+    return addressing.tell_of_absent(
+        visit, verdict, ((places[p.project.key], p.name) for p in envelope.everyone)
+    )
 
 
 def _partly(visit: Visit, envelope: Envelope, found: Copies) -> Verdict:

@@ -1,21 +1,38 @@
-"""Recognising a message on the server as one that the caller sent."""
+"""Finds a send's message on the server: one copy in each recipient's project."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
 
-from agent_mail_adapter.backends.protocol import Draft, Mail, Rejected, Unsupported
+from agent_mail_adapter.backends.protocol import Draft, Mail, Project, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.engine.write_log import Attempt, Intent
+from agent_mail_adapter.mail import recipients, stand_ins
+from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
+from agent_mail_adapter.project.other_projects import project_at
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import HOST, Table
-from agent_mail_adapter.state.writes import State, Write
+from agent_mail_adapter.state.writes import Write
 
 _CLOCK_SLACK = 5.0
 _LONGEST_OUTBOX = 1000
+
+
+class Fingerprint(TypedDict):
+    """Digests that tell one message's content from another's, and can be journaled."""
+
+    heading: str
+    text: str
+    envelope: str
+
+
+Copies = dict[str, Mail]
+"""By project key, in the order that the server stores them."""
+Parts = list[tuple[str, Fingerprint]]
+"""Each project's key, and the fingerprint of its copy."""
 
 
 class _Sent(NamedTuple):
@@ -24,12 +41,57 @@ class _Sent(NamedTuple):
     stamp: str
 
 
+class _Copy(NamedTuple):
+    write: int
+    place: int
+    project: str
+    message: int
+
+
+class _ThreadAbroad(NamedTuple):
+    thread: str
+    project: str
+
+
 _SENT = Table("sent_messages", _Sent)
+_COPIES = Table("sent_copies", _Copy)
+_THREADS_ABROAD = Table("threads_abroad", _ThreadAbroad)
 
 
-def fingerprint(content: Draft | Mail) -> dict[str, str]:
-    """Digests that tell one message's content from another's, and can be journaled."""
-    envelope = [sorted(name.lower() for name in names) for names in (content.to or (), content.cc)]
+@dataclass
+class Send(Intent[Visit]):
+    operation = "send"
+    doubled_by = ("send", "reply")
+    lapses = "never"  # A second message cannot be taken back.
+    outlives_errors = True
+
+    content: Fingerprint
+    since: float
+    key_mark: str | None
+    parts: Parts | None = None
+    """Only for a send that leaves this project."""
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        found = copies_of(visit, Attempt(write, self))
+        is_whole = len(found) >= len(self.parts or [self.content])
+        if is_whole:
+            record(visit, Attempt(write, self), found, is_reported=False)
+        return is_whole
+
+
+def note_thread(visit: Visit, thread: str, projects: Iterable[Project]) -> None:
+    """Tell `gate` and `status` where to look, as this project may keep no copy."""
+    visit.state[_THREADS_ABROAD].put_all(_ThreadAbroad(thread, each.key) for each in projects)
+
+
+def projects_written_to(visit: Visit, thread: str | None = None) -> set[str]:
+    """The keys of the other projects that this host has sent mail to, on one thread or on any."""
+    rows = visit.state[_THREADS_ABROAD]
+    return {each.project for each in (rows.all(thread=thread) if thread else rows.all())}
+
+
+def fingerprint(content: Draft | Mail) -> Fingerprint:
+    envelope = [sorted(map(name_key, names)) for names in (content.to or (), content.cc)]
     return {
         "heading": _heading(content),
         "text": digest(content.body or ""),
@@ -42,16 +104,17 @@ def _heading(content: Draft | Mail) -> str:
     return digest(json.dumps(terms))
 
 
-def is_of(visit: Visit, write: Write, mail: Mail) -> bool:
+def _is_of(visit: Visit, write: Write, mail: Mail) -> bool:
     """Whether the message with the id that this write got is still the write's own."""
     if known := visit.state.of(HOST)[_SENT].get(write=write.id, message=mail.id):
         return known.stamp == recipients.stamp(mail)
-    has_its_mark = mail.body is None or mail.key_mark == write.detail.get("key_mark")
-    return has_its_mark and _heading(mail) == write.detail["content"]["heading"]
+    send = Send.stored_in(write)
+    has_its_mark = mail.body is None or mail.key_mark == send.key_mark
+    return has_its_mark and _heading(mail) == send.content["heading"]
 
 
 def is_journaled(visit: Visit, mail: Mail) -> bool:
-    return any(is_of(visit, write, mail) for write in visit.writes.of_message(mail.id))
+    return any(_is_of(visit, write, mail) for write in visit.writes.of_message(mail.id))
 
 
 def _on_thread(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool]:
@@ -59,11 +122,11 @@ def _on_thread(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool
     messages, whole = visit.backend.thread(thread, bodies=False)
     if not whole:
         messages, whole = _with_outbox(visit, sender, thread, messages)
-    own = (mail for mail in messages if mail.sender.lower() == sender.lower())
+    own = (mail for mail in messages if same_name(mail.sender, sender))
     return [mail for mail in own if not is_journaled(visit, mail)], whole
 
 
-def _as_wanted(visit: Visit, mail: Mail, wanted: dict[str, str]) -> Mail | None:
+def _as_wanted(visit: Visit, mail: Mail, wanted: Fingerprint) -> Mail | None:
     if _heading(mail) != wanted["heading"] or digest(mail.body or "") != wanted["text"]:
         return None
     [mail] = recipients.with_recipients(visit, [mail])
@@ -85,12 +148,12 @@ def key_reused(key: str) -> Verdict:
     )
 
 
-def find(
-    visit: Visit, sender: str, write: Write, wanted: dict[str, str], *, after: int = 0
+def _copy_here(
+    visit: Visit, sender: str, attempt: Attempt[Send], wanted: Fingerprint, *, after: int
 ) -> Mail | None:
     """The message that a journaled write made in this project."""
-    thread, mark = write.thread or "", write.detail.get("key_mark")
-    since = 0 if mark else write.detail["since"] - _CLOCK_SLACK
+    thread, mark = attempt.write.thread or "", attempt.intent.key_mark
+    since = 0 if mark else attempt.intent.since - _CLOCK_SLACK
     messages, whole = _on_thread(visit, sender, thread)
     for mail in messages:
         if mail.id > after and mail.created >= since and _heading(mail) == wanted["heading"]:
@@ -102,10 +165,9 @@ def find(
     return None
 
 
-def under_key(
-    visit: Visit, sender: str, draft: Draft, key: str, wanted: dict[str, str]
+def _under_key_here(
+    visit: Visit, sender: str, draft: Draft, key: str, wanted: Fingerprint
 ) -> Mail | None:
-    """The message in this project that was sent with a key which is new to the journal."""
     thread = draft.thread
     headings, whole = _on_thread(visit, sender, thread)
     messages: list[Mail] = []
@@ -141,33 +203,84 @@ def _with_outbox(
     return sorted(found.values()), len(outbox) < _LONGEST_OUTBOX
 
 
-def remember(visit: Visit, write: Write, messages: Iterable[Mail]) -> None:
-    sent = (_Sent(write.id, mail.id, recipients.stamp(mail)) for mail in messages)
-    visit.state.of(HOST)[_SENT].put_all(sent)
+def _places(
+    visit: Visit, sender: str, parts: Parts
+) -> Iterator[tuple[str, Visit, str, Fingerprint]]:
+    """Each project that may have a copy: its key, a visit, the sender's name there, its part."""
+    for key, content in parts:
+        project = project_at(visit, key)
+        if key == visit.binding.project_key or stand_ins.is_for(visit, sender, project):
+            yield key, visit.elsewhere(project), stand_ins.name_in(visit, sender, project), content
 
 
-@contextmanager
-def claiming(visit: Visit, key: str, found: Mail, detail: dict[str, Any]) -> Iterator[Write]:
+def under_key(visit: Visit, draft: Draft, key: str, parts: Parts) -> Copies:
+    """The copies that were sent with a key which is new to the journal."""
+    return {
+        project: mail
+        for project, there, name, content in _places(visit, visit.me().name, parts)
+        if (mail := _under_key_here(there, name, draft, key, content))
+    }
+
+
+def _search(visit: Visit, attempt: Attempt[Send]) -> Copies:
+    write, send = attempt
+    parts = send.parts or [(visit.binding.project_key, send.content)]
+    found: Copies = {}
+    for key, there, name, content in _places(visit, write.agent, parts):
+        after = max((mail.id for mail in found.values()), default=0)
+        if mail := _copy_here(there, name, attempt, content, after=after):
+            found[key] = mail
+    return found
+
+
+def copies_of(visit: Visit, attempt: Attempt[Send]) -> Copies:
+    """The copies that exist now."""
+    write, send = attempt
+    stored = sorted(visit.state[_COPIES].all(write=write.id))
+    known = [(copy.project, copy.message) for copy in stored]
+    if write.message is not None and not send.parts:
+        known = [(visit.binding.project_key, write.message)]
+    if not known:
+        return _search(visit, attempt)
+    found: Copies = {}
+    for key, message_id in known:
+        there = visit.elsewhere(project_at(visit, key))
+        if (mail := there.backend.message(message_id, write.thread)) and _is_of(visit, write, mail):
+            [found[key]] = recipients.with_recipients(there, [mail])
+    is_renumbered = not found and send.key_mark
+    return _search(visit, attempt) if is_renumbered else found
+
+
+def record(visit: Visit, attempt: Attempt[Send], found: Copies, *, is_reported: bool) -> None:
+    """Remember where a whole delivery lies, and settle its write."""
+    write, first = attempt.write, addressed(visit, *next(iter(found.items())))
+    with transaction(visit.call.database()):
+        if attempt.intent.parts:
+            rows = (_Copy(write.id, n, key, m.id) for n, (key, m) in enumerate(found.items()))
+            visit.state[_COPIES].put_all(rows)
+        sent = (_Sent(write.id, mail.id, recipients.stamp(mail)) for mail in found.values())
+        visit.state.of(HOST)[_SENT].put_all(sent)
+        recipients.remember(visit, [first])
+        if is_reported:
+            visit.writes.finish(attempt, first.id)
+        else:
+            visit.writes.settle(write, "landed", first.id)
+
+
+def claim(visit: Visit, key: str, found: Copies, send: Send) -> None:
     """Journal a key for a message that is there already. The write never shows as unknown."""
-    detail = detail | {"since": 0, "key_mark": found.key_mark}
+    first = next(iter(found.values()))
+    send = replace(send, since=0, key_mark=first.key_mark)
     with (
         transaction(visit.call.database(), durable=True),
-        visit.writing("send", detail, key=key, thread=found.thread) as write,
+        visit.writing(send, key=key, thread=first.thread) as attempt,
     ):
-        yield write
+        record(visit, attempt, found, is_reported=True)
 
 
-def gone(visit: Visit, write: Write) -> Verdict:
-    visit.writes.settle(write, "done")
-    return degraded(
-        "message_gone",
-        f"Message {write.message} was sent, but is gone now, as after a restore; to send it again, "
-        "use a new key.",
-    )
-
-
-def record(visit: Visit, write: Write, mail: Mail, state: State = "done") -> None:
-    with transaction(visit.call.database()):
-        visit.writes.settle(write, state, mail.id)
-        remember(visit, write, [mail])
-        recipients.remember(visit, [mail])
+def addressed(visit: Visit, key: str, mail: Mail) -> Mail:
+    """The copy with its recipients as this project names them."""
+    if key == visit.binding.project_key:
+        return mail
+    to, cc = (tuple(f"{name}@{key}" for name in names) for names in (mail.to or (), mail.cc))
+    return mail._replace(to=to, cc=cc)

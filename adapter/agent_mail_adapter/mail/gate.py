@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import absent, consent, copies, finding, recipients
+from agent_mail_adapter.mail import addressing, consent, finding, recipients
 from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
 from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
@@ -74,7 +74,7 @@ def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
 
 
 def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
-    keys = copies.projects_written_to(visit, thread)
+    keys = finding.projects_written_to(visit, thread)
     here = Project(visit.binding.project_key, visit.binding.slug, visit.binding.fingerprint)
     if visit.binding.mode != "mcp":
         return keys - {here.key}
@@ -151,7 +151,7 @@ def _all_owed(visit: Visit, thread: str) -> list[Owed]:
     messages = whole_thread(visit, thread)
     if owed := owed_on(visit, thread, messages):
         return owed
-    if not messages and not copies.projects_written_to(visit, thread):
+    if not messages and not finding.projects_written_to(visit, thread):
         raise refused("unknown_thread", f"Thread {thread} has no messages.")
     raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
 
@@ -166,7 +166,7 @@ def gate(visit: Visit, request: GateRequest) -> Verdict:
         )
         verdict = Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
         awaited = ((each.place, each.recipient) for each in owed if each.shown(visit) in pending)
-        return absent.tell(visit, verdict, awaited)
+        return addressing.tell_of_absent(visit, verdict, awaited)
     return ok(
         f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
         f"{' among those named' if request.expect else ''}.",

@@ -16,9 +16,10 @@ from pydantic import (
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft, NotSent
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import everyone
-from agent_mail_adapter.mail.delivery import send_once, unreported
-from agent_mail_adapter.mail.everyone import MAX_RECIPIENTS
+from agent_mail_adapter.mail import addressing
+from agent_mail_adapter.mail.addressing import MAX_RECIPIENTS
+from agent_mail_adapter.mail.delivery import send_once
+from agent_mail_adapter.mail.finding import Send
 from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Value
@@ -114,7 +115,7 @@ def send_letter(visit: Visit, letter: _Letter, subject: str) -> Verdict:
     with _minding_earlier_tries(visit, letter), visit.writes.turn():
         draft = letter.draft(subject)
         if letter.to_all:
-            draft = everyone.addressed(visit, draft, letter.key)
+            draft = addressing.to_everyone(visit, draft, letter.key)
         return send_once(visit, draft, letter.key)
 
 
@@ -134,9 +135,9 @@ def _minding_earlier_tries(visit: Visit, letter: _Letter) -> Iterator[None]:
         yield
     except NotSent as failure:
         if failure.outcome is Outcome.UNAVAILABLE:
-            for write in unreported(visit, "unknown"):
-                same_text = write.detail["content"]["text"] == digest(letter.body)
-                if write.thread == letter.thread and same_text:
+            for attempt in visit.writes.attempts(Send, visit.call.agent):
+                same_text = attempt.intent.content["text"] == digest(letter.body)
+                if attempt.write.thread == letter.thread and same_text:
                     visit.call.observed.append(failure.summary)
-                    raise visit.writes.still_unknown(write) from None
+                    raise visit.writes.still_unknown(attempt) from None
         raise

@@ -4,14 +4,17 @@ The server does not tell it from a real agent, so the adapter labels it. The lab
 answer the real sender, and tells an earlier stand-in from a namesake that a send would overwrite.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Profile, Project
 from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, refused
-from agent_mail_adapter.project.other_projects import Party, suffixed
+from agent_mail_adapter.project.other_projects import Party, project_at, suffixed
 from agent_mail_adapter.reservations.idle_sweep import keep_promises
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.state.writes import Write
 
 
 class _Unlabelled(NamedTuple):
@@ -63,6 +66,22 @@ def prepare(visit: Visit, projects: list[Project]) -> None:
     visit.state[_UNLABELLED].put_all(_copied(Party(me.name, each), me) for each in projects)
 
 
+@dataclass
+class Label(Intent[Visit]):
+    operation = "label"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    stand_in: str
+    in_: str
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        return stands_for(project_at(visit, self.in_), self.stand_in) is not None
+
+    def replaces(self, earlier: "Label") -> bool:
+        return earlier == self
+
+
 def label(visit: Visit, sender: str, project_key: str) -> None:
     """A failure here is reported, but does not change what became of the message."""
     noted, address = f"{sender}@{project_key}", Party(sender, visit.roster()).address
@@ -74,7 +93,7 @@ def label(visit: Visit, sender: str, project_key: str) -> None:
         if not (project and agent and is_for(visit, sender, project)):
             return
         if not stands_for(project, agent.name):
-            with visit.writing("label", {"stand_in": agent.name, "in": project_key}):
+            with visit.writing(Label(agent.name, project_key)):
                 there = visit.elsewhere(project).backend
                 there.register(agent.name, STAND_IN, agent.model, address, agent.attachments)
         visit.state[_UNLABELLED].delete(address=noted)

@@ -7,10 +7,12 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import enter
-from agent_mail_adapter.mail import copies
+from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.write_log import Attempt
+from agent_mail_adapter.mail import finding
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import Id, Label, Option, Request
+from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.state.writes import Write
 
 
@@ -47,17 +49,23 @@ def abandon(site: Site, request: AbandonRequest) -> Verdict:
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 
 
+def _landed(visit: Visit, write: Write) -> Verdict:
+    if write.message is None:
+        return ok(f"The {write.operation} {write.id} landed, so nothing was given up.")
+    copies = finding.copies_of(visit, Attempt(write, finding.Send.stored_in(write)))
+    shown = (receipt_parts.message(finding.addressed(visit, *copy)) for copy in copies.items())
+    summary = f"Send {write.id} landed as message {write.message}, so nothing was given up."
+    return ok(summary, code="already_sent", message=next(shown, None))
+
+
 def _give_up(site: Site, write: Write) -> Verdict:
-    if write.operation == "send":
-        with suppress(Verdict):  # Giving up must work without a server.
-            visit = enter(site)
-            visit.verify_mailbox()
-            if mail := copies.settle_if_landed(visit, write):
-                return ok(
-                    f"Send {write.id} landed as message {mail.id}, so nothing was given up.",
-                    code="already_sent",
-                    message=receipt_parts.message(mail),
-                )
+    with suppress(Verdict):  # Giving up must work without a server.
+        visit = enter(site)
+        visit.verify_mailbox()
+        unknown_writes.settle(visit, [write])
+    write = site.writes.current(write)
+    if write.state in ("landed", "done"):
+        return _landed(visit, write)
     site.writes.settle(write, "abandoned")
     return ok(
         f"Gave up on {write.operation} {write.id}; it may be made again, and would stand twice "

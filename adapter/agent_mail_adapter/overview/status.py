@@ -10,7 +10,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import is_overdue
-from agent_mail_adapter.mail import copies, recipients
+from agent_mail_adapter.mail import finding, recipients
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.mail.asked import Asked
 from agent_mail_adapter.mail.reading import messages_shown
@@ -140,6 +140,11 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
         with visit.writes.turn():
             others = visit.writes.in_state("unknown", agent=me)
             unknown = unknown_writes.settle(visit, others)
+            visit.call.observed += (
+                f"Send {write.id} landed as message {write.message}."
+                for write in map(visit.writes.current, others)
+                if write.message
+            )
             others = [w for w in others if not unknown_writes.kind_named(w.operation)]  # type: ignore[arg-type]
             unknown += [
                 w for w in others if w.operation not in RESERVATION_WRITES and _is_open(visit, w)
@@ -156,15 +161,6 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
 
 
 def _is_open(visit: Visit, write: Write) -> bool:
-    if write.operation == "send":
-        try:
-            mail = copies.settle_if_landed(visit, write)
-        except Verdict as failure:
-            visit.call.not_observed.append(f"Whether send {write.id} landed. {failure.summary}")
-            return True
-        if mail:
-            visit.call.observed.append(f"Send {write.id} landed as message {mail.id}.")
-        return mail is None
     agent = visit.roster().agent(write.agent)
     if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
         visit.writes.settle(write, "done")
@@ -220,7 +216,7 @@ def _acknowledgements(
 
 
 def _awaited_abroad(visit: Visit, me: str | None) -> "list[typed.Pending]":
-    keys = copies.projects_written_to(visit)
+    keys = finding.projects_written_to(visit)
     if not keys:
         return []
     from agent_mail_adapter.mail import awaited

@@ -5,13 +5,23 @@ from typing import cast
 
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
-from agent_mail_adapter.mail import acks, read_state
+from agent_mail_adapter.mail import acks, contacts, finding, read_state, stand_ins
 from agent_mail_adapter.products import products, slots
 from agent_mail_adapter.state.writes import Write
 
 
 def kind_named(name: WriteName) -> type[Intent[Visit]] | None:
     match name:
+        case "send":
+            return finding.Send
+        case "label":
+            return stand_ins.Label
+        case "contact request":
+            return contacts.Ask
+        case "contact respond":
+            return contacts.Respond
+        case "contact policy":
+            return contacts.SetPolicy
         case "ack":
             return acks.Ack
         case "mark-read":

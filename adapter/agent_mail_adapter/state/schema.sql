@@ -136,7 +136,7 @@ CREATE TABLE read_marks (
     PRIMARY KEY (scope, agent, message)
 ) WITHOUT ROWID;
 
--- mail/everyone.py
+-- mail/addressing.py
 CREATE TABLE broadcasts (
     scope TEXT, written REAL, digest TEXT, "to" TEXT, PRIMARY KEY (scope, digest)
 ) WITHOUT ROWID;
@@ -147,7 +147,7 @@ CREATE TABLE sent_messages (
     PRIMARY KEY (scope, write, message)
 ) WITHOUT ROWID;
 
--- mail/copies.py
+-- mail/finding.py
 CREATE TABLE sent_copies (
     scope TEXT, written REAL, write INTEGER, place INTEGER, project TEXT, message INTEGER,
     PRIMARY KEY (scope, write, place)

@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.database import transaction
 
@@ -107,13 +108,13 @@ class Writes:
             (message, sources, state, write.id),
         )
 
-    def state_of(self, write: Write) -> State:
-        """The state that is stored now."""
-        return self._select("id = ?", write.id)[0].state
+    def current(self, write: Write) -> Write:
+        """The write as it is stored now."""
+        return self._select("id = ?", write.id)[0]
 
     def in_state(self, *states: State, agent: str | None = None) -> list[Write]:
         found = (write for state in states for write in self._select("state = ?", state))
-        return [w for w in found if agent is None or w.agent.lower() == agent.lower()]
+        return [w for w in found if agent is None or same_name(w.agent, agent)]
 
     def being_released(self, agent: str | None = None) -> set[int]:
         """The ids in releases that are under way, which have not marked their reservations yet."""
@@ -125,10 +126,18 @@ class Writes:
         uses = self._select("agent = ? AND key = ?", agent, key)
         return next((w for w in uses if w.state not in ("failed", "abandoned")), None)
 
+    def earlier_try(self, agent: str, key: str | None, content: object) -> Write | None:
+        """The key's own write, or one with this content whose caller never heard how it ended."""
+        if key and (write := self.with_key(agent, key)):
+            return write
+        unreported = self.in_state("unknown", "landed", agent=agent)
+        twins = (write for write in unreported if write.detail.get("content") == content)
+        return next((write for write in twins if not (key and write.key)), None)
+
     def of_message(self, message: int) -> list[Write]:
         return self._select("message = ?", message)
 
-    def sent_unmarked(self, agent: str, key: str, content: dict[str, str]) -> bool:
+    def sent_unmarked(self, agent: str, key: str, content: object) -> bool:
         """Whether this keyed send was made without a key mark, and so is known only by its content.
 
         In any mailbox and any state: a restore renames the one, and `abandon` changes the other.
