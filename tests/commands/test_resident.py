@@ -17,7 +17,7 @@ import agent_mail_adapter
 from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.commands.resident import begin, end, status
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.reservations.keeper import keep_all
+from agent_mail_adapter.reservations.idle_sweep import keep_all
 from agent_mail_adapter.state.home import state_home
 from tests.commands.test_kills import LETTER, sending
 from tests.hooks.firing import edit, reason_in

@@ -1,7 +1,7 @@
 """Claims on edit, as waiters and releases by reason meet them."""
 
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.reservations import borrowing
+from agent_mail_adapter.reservations import operations
 from tests.reservations.test_queue import visit_by
 from tests.serve.support import seen
 from tests.support.team import ends, hold
@@ -9,7 +9,7 @@ from tests.support.team import ends, hold
 
 def claim(client, path):
     with visit_by(client) as visit:
-        ends(borrowing.claim(visit, [path], 600, "run"))
+        ends(operations.claim(visit, [path], 600, "run"))
 
 
 def test_a_waiter_frees_only_the_claims_of_a_killed_session(one_team):

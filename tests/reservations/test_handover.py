@@ -11,7 +11,7 @@ from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.project.history import stays
-from agent_mail_adapter.reservations import borrowing, claims, handover
+from agent_mail_adapter.reservations import handover, operations
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places
@@ -397,8 +397,8 @@ def test_a_failure_of_git_is_said(office, blue, green):
 
 def test_a_claim_counts_and_an_edit_hears_of_each_piece_of_work_once(office, blue, green):
     with blue.visit() as visit:
-        ends(borrowing.claim(visit, [FILE], 600, "run"))
-        claims.give_back(visit, blue.agent, None)
+        ends(operations.claim(visit, [FILE], 600, "run"))
+        operations.give_back_claims(visit, blue.agent, None)
 
     def news(desk):
         with desk.visit() as visit:

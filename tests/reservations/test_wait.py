@@ -24,7 +24,7 @@ def between_looks(*steps):
     """Take one step in each pause. The wait must use them all, and need no more."""
     rest = list(steps)
 
-    def pause(state, seconds):
+    def pause(*_):
         rest.pop(0)()
 
     token = PAUSE.set(pause)

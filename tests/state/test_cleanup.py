@@ -21,7 +21,7 @@ def sizes(home):
 def test_reserving_and_releasing_leaves_no_growing_pile(one_team, monkeypatch):
     team = one_team
     monkeypatch.setattr(cleanup, "ENTRIES_BETWEEN", 1)
-    for table in ("promises", "writes"):
+    for table in ("tracked", "writes"):
         monkeypatch.setitem(cleanup.EXPIRED, table, cleanup.EXPIRED[table].replace("200", "3"))
     [kept] = ends(hold(team.blue, "README.md")).reservations
     sent = ends(say(team.blue, team.green.agent, key="once")).message
@@ -32,7 +32,7 @@ def test_reserving_and_releasing_leaves_no_growing_pile(one_team, monkeypatch):
         return sizes(team.home)
 
     first = cycles()
-    assert (first["promises"], first["writes"]) == (4, 4)
+    assert (first["tracked"], first["writes"]) == (4, 4)
     assert cycles() == first
     assert ends(say(team.blue, team.green.agent, key="once"), code="already_sent").message == sent
     assert [each.id for each in ends(team.blue.status()).reservations] == [kept.id]
@@ -48,8 +48,8 @@ def test_a_year_later_only_what_must_last_is_left(one_team, monkeypatch):
     call = Call("test", str(team.home))
     with call.cleanup:
         call.database()
-    assert (before["promises"], before["stays"]) == (1, 1)
-    assert sizes(team.home) == before | {"promises": 0, "stays": 0}
+    assert (before["tracked"], before["stays"]) == (1, 1)
+    assert sizes(team.home) == before | {"tracked": 0, "stays": 0}
 
 
 @pytest.mark.parametrize("harm", ["deleted", "garbage"])

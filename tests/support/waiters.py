@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.cancelling import cancellable
-from agent_mail_adapter.engine.polling import PAUSE, rest
+from agent_mail_adapter.engine.polling import PAUSE
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.places import Places
 from tests.support import doomed
@@ -42,7 +42,7 @@ class Waiters(ExitStack):
         """Gives the future receipt, once the call has a place or has ended."""
 
         def work():
-            PAUSE.set(lambda *_: rest(HOUR))
+            PAUSE.set(lambda state, seconds, rest: rest.take(HOUR))
             return call()
 
         before = {place.id for place in places(self._team)}

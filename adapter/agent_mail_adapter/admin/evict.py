@@ -13,10 +13,11 @@ from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.outcome import Fields, Verdict, ok
 from agent_mail_adapter.models.request import Ids, Name, Option, Reason
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations import evictions, handover, promises, writes
-from agent_mail_adapter.reservations.by_id import live_and_ended, spoken, still_listed
-from agent_mail_adapter.reservations.ledger import Ledger
+from agent_mail_adapter.reservations import handover, notices, tracked, writes
+from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look
+from agent_mail_adapter.reservations.release import still_listed
+from agent_mail_adapter.reservations.selecting import live_and_ended
 
 
 class EvictTerms(Terms):
@@ -43,7 +44,7 @@ def plan_evict(site: Site, terms: EvictTerms) -> Plan:
 def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, Verdict | None]:
     failure = None
     handover.note_release(visit, live)
-    evictions.set_note(visit, live, note)  # First, so that no call finds the loss without it.
+    notices.note_eviction(visit, live, note)  # First, so that no call finds the loss without it.
     try:
         with visit.writing("force-release", {"leases": live, "note": note}):
             visit.backend.release(live[0].agent, [each.id for each in live])
@@ -51,10 +52,10 @@ def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, 
         failure = error
     finally:
         if not visit.call.wrote:
-            evictions.set_note(visit, live, None)
+            notices.note_eviction(visit, live, None)
     ledger = fresh_look(visit)
     if not isinstance(failure, Unknown):
-        evictions.set_note(visit, set(live) - set(writes.gone_from(ledger, live)), None)
+        notices.note_eviction(visit, set(live) - set(ledger.lacks(live)), None)
     return ledger, failure
 
 
@@ -63,14 +64,12 @@ def _evict(visit: Visit, terms: EvictTerms) -> Verdict:
         ledger, failure = fresh_look(visit), None
         live, ended = live_and_ended(visit, ledger, terms.ids, terms.holder)
         holder = (live or ended)[0].agent
-        is_here = all(promises.one(visit, holder, each.id) for each in live)
+        is_here = all(tracked.one(visit, holder, each.id) for each in live)
         if live:
             ledger, failure = _release(visit, live, terms.note)
-        gone = writes.gone_from(ledger, live)
+        gone = ledger.lacks(live)
         writes.settle_reservation_writes(visit, ledger, writes.open_reservation_writes(visit, ""))
-        known = filter(None, (promises.one(visit, holder, each.id) for each in gone))
-        unseen = (each for each in known if not each.loss)
-        promises.replace(visit, [(each, each._replace(loss="seen")) for each in unseen])
+        tracked.note_losses(visit, tracked.now_known(visit, gone))
     rest = ledger.of(holder)
     fields: Fields = {
         "released": receipt_parts.reservations(visit, gone, ended=True),

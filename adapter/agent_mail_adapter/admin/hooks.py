@@ -19,7 +19,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.project.submodules import checkouts
+from agent_mail_adapter.project.repositories import checkouts
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
 
@@ -236,10 +236,12 @@ def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
         for place, guarded in wanted:
             place.install(guarded)
         if (check := guard_state.guard_check(site.repository)).result != "passed":
-            return degraded("guard_not_run", f"{check.detail} {check.remedy}", checks=[check])
+            return degraded(
+                "guard_not_run", f"{check.detail} {check.remedy}", checks=[check.shown()]
+            )
         stages = " and ".join(guard_state.STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
-        return ok(f"The guard checks each {stages}, in every {where}.", checks=[check])
+        return ok(f"The guard checks each {stages}, in every {where}.", checks=[check.shown()])
 
     return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 
@@ -256,9 +258,9 @@ def plan_uninstall(site: Site, terms: Terms) -> Plan:
         check = guard_state.guard_check(site.repository)
         if guard_state.guarded_hooks(site.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
-            return degraded("guard_still_run", summary, checks=[check])
+            return degraded("guard_still_run", summary, checks=[check.shown()])
         if not touches:
-            return ok("The guard was not installed.", code="not_installed", checks=[check])
-        return ok("The guard is removed.", checks=[check])
+            return ok("The guard was not installed.", code="not_installed", checks=[check.shown()])
+        return ok("The guard is removed.", checks=[check.shown()])
 
     return Plan(touches or ["change nothing, as the guard is not installed."], run)

@@ -14,8 +14,9 @@ from agent_mail_adapter.engine.site import Site, repository_at
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import Option, Request
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft, establish
+from agent_mail_adapter.project.bind import check_ownership, establish
 from agent_mail_adapter.project.guard_state import installed_scripts
+from agent_mail_adapter.project.operations import BindRequest, draft
 from agent_mail_adapter.state import bindings, setups, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn

@@ -3,14 +3,14 @@
 import sys
 import time
 
-from agent_mail_adapter.engine.polling import PAUSE, rest
+from agent_mail_adapter.engine.polling import PAUSE, Rest
 from agent_mail_adapter.models.clock import spoken_span
 
 
 def show_on_a_terminal() -> None:
     began = time.monotonic()
 
-    def pause(state: str, seconds: float) -> bool:
+    def pause(state: str, seconds: float, rest: Rest) -> bool:
         from rich.live import Live
         from rich.spinner import Spinner
 
@@ -23,7 +23,7 @@ def show_on_a_terminal() -> None:
             line.refresh()
 
         with Live(spinner, console=console(sys.stderr), transient=True, auto_refresh=False) as line:
-            return rest(seconds, draw)
+            return rest.take(seconds, draw)
 
     if sys.stderr.isatty():
         PAUSE.set(pause)

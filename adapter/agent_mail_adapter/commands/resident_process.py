@@ -145,7 +145,7 @@ def _keep_reservations(home: str) -> NoReturn:
     """The exit status gives the seconds until the next time."""
     status = 60 + _NOTHING_HELD
     try:
-        from agent_mail_adapter.reservations.keeper import keep_all
+        from agent_mail_adapter.reservations.idle_sweep import keep_all
 
         pause, is_any_held = keep_all(home)
         status = max(1, min(60, int(pause))) + (0 if is_any_held else _NOTHING_HELD)

@@ -18,7 +18,8 @@ from agent_mail_adapter.models.receipt import Check, Plain, Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import root_evidence
-from agent_mail_adapter.project.bind import BindRequest, check_ownership, draft
+from agent_mail_adapter.project.bind import check_ownership
+from agent_mail_adapter.project.operations import BindRequest, draft
 from agent_mail_adapter.state import bindings
 
 CHECKS: dict[str, Callable[[Stage], str]] = {

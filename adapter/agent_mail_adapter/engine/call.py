@@ -32,6 +32,8 @@ class Call:
         self.timeout = DEFAULT_TIMEOUT
         """The seconds that the request allows. A wait has them for each look."""
         self.deadline = Deadline(DEFAULT_TIMEOUT)
+        self.keeps_place_for = 0.0
+        """For how many seconds a wait that runs out keeps its place in the queue."""
         self.turns: dict[str, Instant | None] = {}
         """The turns in hand, each with the time of arrival if it was waited for."""
         self._database: sqlite3.Connection | None = None

@@ -13,9 +13,6 @@ from agent_mail_adapter.engine.call import Call
 
 _T = TypeVar("_T")
 
-IS_CANCELLED: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
-"""Whether the caller has stopped waiting."""
-
 
 class _Errand:
     """Work in another thread, whose caller may leave before it has heard the result."""
@@ -26,7 +23,6 @@ class _Errand:
 
     def run(self, work: Callable[[], _T]) -> _T:
         _ERRAND.set(self)
-        IS_CANCELLED.set(lambda: self.is_cancelled)
         try:
             return work()
         finally:
@@ -49,9 +45,15 @@ _ERRAND: ContextVar[_Errand | None] = ContextVar("errand", default=None)
 _UNDER_WAY: set[_Errand] = set()
 
 
+def is_cancelled() -> bool:
+    """Whether the caller of this thread's work has stopped waiting."""
+    errand = _ERRAND.get()
+    return errand is not None and errand.is_cancelled
+
+
 @contextmanager
 def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
-    """The work, for another thread to do. If the block is cancelled, any wait in it ends."""
+    """Wrap the work for another thread. If the block is cancelled, any wait in it ends."""
     errand = _Errand()
     _UNDER_WAY.add(errand)
     try:
@@ -66,7 +68,7 @@ def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
 
 
 def cancel_all() -> None:
-    """For a process that is about to end, and so will answer nobody."""
+    """Cancel all work, as a process that is about to end will answer nobody."""
     for errand in _UNDER_WAY.copy():
         errand.cancel()
 

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.cancelling import IS_CANCELLED
+from agent_mail_adapter.engine.cancelling import is_cancelled
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import Deadline, spoken_span
@@ -22,24 +23,28 @@ _LAST_LOOK_SECONDS = 3.0
 _GROWTH = 1.5
 _REST_PER_SECOND_OF_WORK = 4
 
-NAP: ContextVar[Callable[[float], bool]] = ContextVar("nap", default=sleep_through)
-"""Sleeps for a moment, and is true if there is cause to look at once."""
+
+class Rest(NamedTuple):
+    """How a wait sleeps between its looks."""
+
+    nap: Callable[[float], bool] = sleep_through
+    """Sleeps for a moment, and is true if there is cause to look at once."""
+    is_given_up: Callable[[], bool] = is_cancelled
+
+    def take(self, seconds: float, each_moment: Callable[[], object] = lambda: None) -> bool:
+        """Sleep until the next look is due. True if the caller has stopped waiting."""
+        end = Deadline(seconds)
+        while (left := end.remaining()) and not self.is_given_up():
+            each_moment()
+            if self.nap(min(left, _MOMENT)):
+                break
+        return self.is_given_up()
 
 
-def rest(seconds: float, each_moment: Callable[[], object] = lambda: None) -> bool:
-    """Sleep until the next look is due. True if the caller has stopped waiting."""
-    end, is_cancelled, nap = Deadline(seconds), IS_CANCELLED.get(), NAP.get()
-    while (left := end.remaining()) and not is_cancelled():
-        each_moment()
-        if nap(min(left, _MOMENT)):
-            break
-    return is_cancelled()
-
-
-PAUSE: ContextVar[Callable[[str, float], bool | None]] = ContextVar(
-    "pause", default=lambda _, seconds: rest(seconds)
+PAUSE: ContextVar[Callable[[str, float, Rest], bool | None]] = ContextVar(
+    "pause", default=lambda _, seconds, rest: rest.take(seconds)
 )
-"""How a wait spends the seconds between looks, given the state so far. True ends the wait."""
+"""How a front end spends the seconds between looks, given the state so far. True ends the wait."""
 
 
 @contextmanager
@@ -70,6 +75,7 @@ def last_answer(
     seconds: float,
     ask: Callable[[Visit], Verdict],
     is_over: Callable[[Verdict], bool],
+    rest: Rest,
 ) -> Verdict:
     """Ask until the answer ends the wait, or the seconds are over. The call then has a moment more
     for what it adds to its receipt."""
@@ -96,7 +102,7 @@ def last_answer(
             else:
                 raise
         took, left = time.monotonic() - began, end.remaining()
-        if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left)):
+        if not left or PAUSE.get()(verdict.summary, min(backoff.after(took), left), rest):
             waited = spoken_span(seconds - end.remaining())
             verdict.summary = f"The wait ended after {waited}. {verdict.summary}"
             break

@@ -5,7 +5,14 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, NamedTuple, TypeVar, overload
 
 from agent_mail_adapter.backends.connect import open_backend
-from agent_mail_adapter.backends.protocol import UNSHOWN, Backend, Profile, Project, Recipient
+from agent_mail_adapter.backends.protocol import (
+    UNSHOWN,
+    Backend,
+    Profile,
+    Project,
+    Recipient,
+    Reservation,
+)
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.clock import instant
@@ -50,6 +57,8 @@ class Visit(Site):
         self.known_roster: Project | None = None
         self.live_ids: set[int] | None = None
         """Of the reservations, as last seen."""
+        self.losses_shown: list[Reservation] = []
+        """The lost reservations that the call's own answer lists."""
         self.spares_listing = False
         """Set by a call whose answer the reply to its write proves."""
         self.recipients_told: dict[int, list[Recipient] | None] = {}

@@ -24,7 +24,7 @@ from agent_mail_adapter.models.request import Flag, Option, Request
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
-from agent_mail_adapter.project.submodules import superprojects
+from agent_mail_adapter.project.repositories import superprojects
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.state import bindings

@@ -11,12 +11,12 @@ from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
-from agent_mail_adapter.models.outcome import Verdict, ok
+from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import NAME_PATTERN
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.project.told import untold
-from agent_mail_adapter.reservations import claims, handover, loans, losses, notices, promises
+from agent_mail_adapter.reservations import borrowers, claims, handover, notices, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state.cache import Cached
@@ -93,7 +93,7 @@ def _missing_work(visit: Visit) -> Iterator[str]:
 def from_the_server(visit: Visit) -> str:
     """Mail and losses. While the server's history shows neither, the server is not asked."""
     me, now = visit.call.agent or "", time.time()
-    held = [each for each in promises.unreleased(visit, me) if each.loss != "told"]
+    held = [each for each in tracked.unreleased(visit, me) if each.loss != "told"]
     if (quiet := visit.state.cached(_QUIET, me)) and not any(each.loss for each in held):
         mark, since, until, shows_every_end = quiet
         is_seen = shows_every_end or all(each.reservation.expires < now for each in held)
@@ -156,15 +156,13 @@ def _message(visit: Visit, message: Mail) -> str:
 
 def _lost(visit: Visit) -> str:
     me = visit.me().name
-    if promises.promised(visit, me):
+    if tracked.held(visit, me):
         keep_active(visit)
         if not 0 <= time.time() - (visit.state.cached(_LISTED, me) or 0) < _LISTING_PAUSE:
             # Where changes cannot be watched, each look is a listing.
             is_watched = look(visit, lambda _: ()).mark
             visit.state.cache(_LISTED, None if is_watched else time.time(), me)
-    verdict = ok("")
-    losses.tell(visit, verdict)
-    return verdict.summary.strip()
+    return notices.of_losses(visit)
 
 
 def _own(visit: Visit) -> list[Reservation]:
@@ -195,7 +193,7 @@ def standing(visit: Visit) -> str:
 def reminder(visit: Visit) -> str:
     """Of what the agent would leave behind. Each thing is named once."""
     me = visit.me().name
-    own = [each for each in _own(visit) if not loans.of(visit, each.id)]
+    own = [each for each in _own(visit) if not borrowers.of(visit, each)]
     owed = sorted(owed_by(visit, me)[0])
     things = [*(f"reservation {each.id}" for each in own), *(f"message {each.id}" for each in owed)]
     if not untold(visit.state, (f"{me} {thing}" for thing in things)):

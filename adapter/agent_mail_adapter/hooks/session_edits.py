@@ -15,15 +15,16 @@ from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.judge import Files, JournaledEdit, files_of, judge, pattern_for
 from agent_mail_adapter.hooks.reasons import reason_for
 from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.receipt import Conflict
 from agent_mail_adapter.models.request import MAX_PATHS, Request
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.reservations import claims
-from agent_mail_adapter.reservations.borrowing import claim
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.reservations.ledger import Clash
+from agent_mail_adapter.reservations.operations import claim, free_the_dead
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import git
 from agent_mail_adapter.state.setups import Setup
@@ -114,7 +115,9 @@ class _Judgement:
             if failure.code != "not_registered":
                 raise
             return self._judged(site, request, session._replace(is_registered=False), files)
-        if verdict.outcome is Outcome.CONFLICT and claims.free_the_dead(enter(site), verdict):
+        conflicts = map(Conflict.model_validate, verdict.fields.get("conflicts") or ())
+        holders = [each.reservation.agent for each in conflicts]
+        if holders and free_the_dead(enter(site), holders):
             return self._judged(site, request, self._firing.session_in(site), files)
         return verdict
 

@@ -20,7 +20,7 @@ from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS, denial
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.reservations import claims
+from agent_mail_adapter.reservations.operations import give_back_claims
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
@@ -172,7 +172,7 @@ def _end(firing: Firing, site: Site) -> None:
         visit = enter(site)
         for name in names:
             successor = sessions.running_as(site, name)
-            claims.give_back(visit, name, successor.run if successor else None)
+            give_back_claims(visit, name, successor.run if successor else None)
 
 
 _HANDLERS: dict[str, _Handler] = {

@@ -13,7 +13,7 @@ from agent_mail_adapter.models.clock import moment, spoken_span
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import absence
+from agent_mail_adapter.project import absence, sessions
 from agent_mail_adapter.project.other_projects import Party, leads_elsewhere, parties, real_sender
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
 from agent_mail_adapter.state.journal import digest
@@ -147,7 +147,7 @@ def tell_of_absent(visit: Visit, verdict: Verdict, names: Iterable[tuple[Visit, 
             continue
         gone, idle = absence.why_gone(place, agent), place.backend.now() - agent.active
         is_idle = idle > idle_seconds(place) and place.backend.times_are_sound()
-        if gone or (is_idle and not absence.is_running(place, agent)):
+        if gone or (is_idle and not sessions.running_as(place, agent.name)):
             address = agent.name + ("" if place is visit else f"@{place.binding.project_key}")
             absent.append(
                 {"agent": address, "why": gone or "idle", "last_active_at": moment(agent.active)}

@@ -16,7 +16,7 @@ from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import naming
 from agent_mail_adapter.project.other_projects import Party
-from agent_mail_adapter.reservations.idle_sweep import keep_promises
+from agent_mail_adapter.reservations.idle_sweep import keep_holders_active
 from agent_mail_adapter.state.tables import HOST, Table
 
 Status = Literal["none", "pending", "approved", "denied", "expired", "automatic"]
@@ -177,7 +177,7 @@ def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
 def require(visit: Visit, targets: Sequence[Party]) -> None:
     """Refuse, unless the caller may write to each of them."""
     me, here = caller(visit), visit.binding.project_key
-    keep_promises(visit)  # The send that follows makes the server sweep.
+    keep_holders_active(visit)  # The send that follows makes the server sweep.
     others = [target for target in targets if target.address != me.address]
     if not others:
         return

@@ -15,7 +15,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, re
 from agent_mail_adapter.models.request import Address, AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.other_projects import Party, parties
-from agent_mail_adapter.reservations.idle_sweep import keep_promises
+from agent_mail_adapter.reservations.idle_sweep import keep_holders_active
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ def request(visit: Visit, request: ContactRequest) -> Verdict:
 
 
 def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Standing:
-    keep_promises(visit.elsewhere(target.project))  # The request is a message there.
+    keep_holders_active(visit.elsewhere(target.project))  # The request is a message there.
     server, reason = visit.backend.contacts(), consent.signed(request.reason, me, target)
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
     try:

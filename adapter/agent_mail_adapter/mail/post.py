@@ -46,7 +46,8 @@ def post(visit: Visit, request: PostRequest) -> Verdict:
         if own:
             visit.call.agent = min(own, key=lambda each: each.created).name
         else:
-            identity.register_person(visit, request.project, request.by)
+            # Under a generated name, since most servers take no other.
+            identity.register(visit, identity.Registration(None, PERSON, "none", request.by))
             visit.reread_roster()
         verdict = send_letter(visit, request, request.signed(visit.me().task))
     visit.call.observed.append(

@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project.other_projects import Party, project_at, suffixed
-from agent_mail_adapter.reservations.idle_sweep import keep_promises
+from agent_mail_adapter.reservations.idle_sweep import keep_holders_active
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
@@ -56,7 +56,7 @@ def prepare(visit: Visit, projects: list[Project]) -> None:
     """Refuse to overwrite a namesake, and note the stand-ins that are about to lose their label."""
     me = visit.me()
     for project in projects:
-        keep_promises(visit.elsewhere(project))
+        keep_holders_active(visit.elsewhere(project))
         if project.agent(name_in(visit, me.name, project)) and not is_for(visit, me.name, project):
             raise refused(
                 "namesake",

@@ -10,7 +10,7 @@ from agent_mail_adapter.mail.reading import InboxRequest, inbox
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.request import WaitRequest
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations.waits import wait
+from agent_mail_adapter.reservations.waiting import wait
 
 # More than one, because messages sent together need not be listed in the order of their ids.
 _NEWEST_MAIL = 10

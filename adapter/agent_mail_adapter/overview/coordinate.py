@@ -19,12 +19,16 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
 from agent_mail_adapter.models.request import MAX_PATHS, Ids, Label, Name, Request, Thread
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project.identity import ProfileTerms
-from agent_mail_adapter.reservations.by_id import ReleaseTerms
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.notices import tell
-from agent_mail_adapter.reservations.operations import REGISTER, RELEASE, RESERVE
-from agent_mail_adapter.reservations.reserve import ReserveTerms
+from agent_mail_adapter.reservations.operations import (
+    REGISTER,
+    RELEASE,
+    RESERVE,
+    ProfileTerms,
+    ReleaseTerms,
+    ReserveTerms,
+)
 
 _Request = TypeVar("_Request", bound=Request)
 

@@ -312,8 +312,6 @@ def check_clock(exam: Exam) -> str:
 
 def check_guard(exam: Exam) -> str:
     check = guard_check(exam.repository)
-    if check.result == "unknown":
-        raise Undecided(check.detail)
     if check.result == "failed":
         raise Fault("guard_broken", check.detail, check.remedy or _OTHERWISE)
     return check.detail

@@ -7,7 +7,7 @@ from agent_mail_adapter.models.outcome import Fields, Verdict, ok
 from agent_mail_adapter.models.request import AgentRequest
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import absence
-from agent_mail_adapter.reservations.by_id import spoken
+from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import look
 
 

@@ -19,13 +19,12 @@ from agent_mail_adapter.models.request import Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.project import absence
-from agent_mail_adapter.reservations import notices, promises, queue
+from agent_mail_adapter.reservations import notices, queue, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
 from agent_mail_adapter.reservations.writes import (
     RESERVATION_WRITES,
-    gone_from,
     open_reservation_writes,
     settle_reservation_writes,
 )
@@ -60,7 +59,7 @@ def status(site: Site, request: StatusRequest) -> Verdict:
 def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     # Read first: a reservation made after the listing would otherwise pass for a lost one.
-    known = [promise.reservation for name in names for promise in promises.of(visit, name)]
+    known = [entry.reservation for name in names for entry in tracked.of(visit, name)]
     ledger, unresolved = _settle(visit, me)
     reservations = ledger.of(me) if me else ledger.reservations
     beaten = {
@@ -69,7 +68,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         if (rivals := ledger.beating(reservation))
     }
     held = [reservation for reservation in reservations if reservation not in beaten]
-    released, lost = _ended(visit, me, gone_from(ledger, known))
+    released, lost = _ended(visit, ledger.lacks(known))
     unread: dict[str, Verdict] = {}
     owed, awaited = _acknowledgements(visit, me, unread)
     urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
@@ -109,7 +108,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         left=receipt_parts.reservations(visit, reservations) if beaten else None,
         waiting=queue.shown(waiters, waiters),
         released=receipt_parts.reservations(visit, released, ended=True) if is_full else None,
-        lost=receipt_parts.reservations(visit, lost_shown, ended=True),
+        lost=notices.shown_as_lost(visit, lost_shown),
         pending=awaited,
         messages=messages_shown(visit, urgent),
         unresolved=[write.unresolved() for write in unresolved],
@@ -118,18 +117,11 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     )
 
 
-def _ended(
-    visit: Visit, me: str | None, gone: list[Reservation]
-) -> tuple[list[Reservation], list[Reservation]]:
+def _ended(visit: Visit, gone: list[Reservation]) -> tuple[list[Reservation], list[Reservation]]:
     """The reservations that their holder released, and those that it lost."""
-    named = visit.writes.being_released(me)
-    released: list[Reservation] = []
-    lost: list[Reservation] = []
-    for reservation in sorted(gone):
-        if promise := promises.one(visit, reservation.agent, reservation.id):
-            (released if promise.released or reservation.id in named else lost).append(
-                promise.reservation
-            )
+    ended = tracked.now_known(visit, sorted(gone))
+    lost = [each.reservation for each in tracked.lost_among(visit, ended)]
+    released = [each.reservation for each in ended if each.reservation not in lost]
     return released[-_ENDED_IN_FULL:], lost
 
 

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Reservation
 from agent_mail_adapter.backends.shapes import ZONE_STEP
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.project import naming, sessions
 from agent_mail_adapter.state.tables import Table
 
@@ -42,9 +44,9 @@ def _note(visit: Visit, agent: Profile, why: Gone | None) -> Gone | None:
     return why
 
 
-def is_running(visit: Visit, agent: Profile) -> bool:
-    session = sessions.named(visit, agent.name)
-    return session is not None and sessions.is_running(session)
+def has_ended(site: Site, agent: str) -> bool:
+    """Whether the agent's client is gone. Of one that no hook has seen, nothing would show that."""
+    return bool(sessions.named(site, agent)) and not sessions.running_as(site, agent)
 
 
 def why_gone(visit: Visit, agent: Profile) -> Gone | None:
@@ -70,22 +72,22 @@ def present(visit: Visit) -> list[Profile]:
 
 
 def in_view(visit: Visit, reservations: Sequence[Reservation]) -> list[Profile]:
-    """One that is gone matters for as long as it holds something."""
-    holders = {reservation.agent.lower() for reservation in reservations}
+    """The agents that are present, and those that are gone but still hold something."""
+    holders = {name_key(reservation.agent) for reservation in reservations}
     agents = visit.roster().agents
-    return [each for each in agents if each.name.lower() in holders or not why_gone(visit, each)]
+    return [each for each in agents if name_key(each.name) in holders or not why_gone(visit, each)]
 
 
 def registered_again(visit: Visit, agent: Profile) -> None:
     if visit.state[_ABSENCES].get(agent=agent.name) or sessions.named(visit, agent.name):
-        if is_running(visit, agent):
+        if sessions.running_as(visit, agent.name):
             visit.state[_ABSENCES].delete(agent=agent.name)
         else:
             _note(visit, agent, None)
 
 
 def retire(visit: Visit, agent: Profile) -> None:
-    """Needs the turn, and a profile that was read during it."""
+    """Mark the agent as retired. Needs the turn, and a profile that was read during it."""
     why_not = "Registering it again would make another agent."
     if not naming.would_double(visit, agent):
         profile = (agent.program, agent.model, f"{RETIRED} {agent.task}".rstrip())

@@ -1,26 +1,19 @@
 """Freezing one root, one mode and one ledger for a repository."""
 
 import os
-import re
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from typing import Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
-
-from agent_mail_adapter.backends.access import token_saved_in
 from agent_mail_adapter.backends.connect import already_owned, open_backend, require_one_mode
 from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.engine.site import Site, site_of
 from agent_mail_adapter.engine.visit import enter
-from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
-from agent_mail_adapter.models.receipt import Plain
-from agent_mail_adapter.models.request import AbsolutePath, Flag, Option, Request, Seconds, Variable
+from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import clones, root_evidence
+from agent_mail_adapter.project import repositories, root_evidence
 from agent_mail_adapter.project.other_ledgers import spellings
 from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.state.bindings import Binding
@@ -41,81 +34,8 @@ _FROZEN = (
 )
 
 
-def _endpoint(url: str) -> str:
-    # First, because the parser's own errors quote what they cannot read.
-    if re.search("[@?#]", url):
-        raise ValueError("must have no login, query or fragment; name a token with --token-env")
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be an http or https URL, such as http://127.0.0.1:8765/mcp/")
-    if not re.fullmatch(r"[!-~]+", parts.netloc + parts.path):
-        raise ValueError("must be ASCII, without spaces")
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path or '/'}"
-
-
-def _prefix(prefix: str) -> str:
-    prefix = prefix.strip().removeprefix("./").removesuffix("**").strip("/")
-    if not all(re.fullmatch(r"\w[\w.+@-]*", part) for part in prefix.split("/")):
-        raise ValueError("must be a plain relative folder, such as frontend")
-    return prefix
-
-
-def _not_a_token(path: object) -> object:
-    """The usual error would quote it."""
-    if isinstance(path, str) and not os.path.isabs(path):
-        raise ValueError("must be the absolute path of a file, and not the token")
-    return path
-
-
-class BindRequest(Request):
-    storage_root: Annotated[AbsolutePath, Option(metavar="DIR")] = Field(
-        description="Agent Mail's storage root."
-    )
-    url: Annotated[Annotated[Plain, AfterValidator(_endpoint)] | None, Option(metavar="URL")] = (
-        Field(None, description="The server's MCP endpoint.")
-    )
-    am: Annotated[AbsolutePath | None, Option(metavar="PATH")] = Field(
-        None, description="The `am` executable, in place of a server."
-    )
-    token_env: Annotated[Variable | None, Option(metavar="VAR")] = Field(
-        None, description="The variable that holds the bearer token. Only its name is stored."
-    )
-    token_file: Annotated[
-        Annotated[AbsolutePath, BeforeValidator(_not_a_token)] | None, Option(metavar="FILE")
-    ] = Field(None, description="A file with the token alone, or the server's .env.")
-    allow_plain_token: Flag = Field(False, description="Let the token go over http off loopback.")
-    ca_file: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
-        None, description="Certificates to trust for https, in place of the system's."
-    )
-    database: Annotated[AbsolutePath | None, Option(metavar="FILE")] = Field(
-        None, description="The SQLite file, where the server does not show it."
-    )
-    project_key: Annotated[AbsolutePath | None, Option(metavar="KEY")] = Field(
-        None, description="The ledger to use, where it is not this repository's own path."
-    )
-    prefix: Annotated[
-        Annotated[Plain, Field(max_length=128), AfterValidator(_prefix)] | None,
-        Option(metavar="DIR"),
-    ] = Field(None, description="This repository's folder on a ledger that several share.")
-    idle_seconds: Annotated[Seconds | None, Option("--idle-limit", "D")] = Field(
-        None, description="The server's idle sweep limit, if it is not the default 30m."
-    )
-
-    @model_validator(mode="after")
-    def _one_backend(self) -> Self:
-        if (self.url is None) == (self.am is None):
-            raise ValueError("give either url or am")
-        if self.am and (
-            self.token_env or self.token_file or self.ca_file or self.allow_plain_token
-        ):
-            raise ValueError("token_env, token_file, allow_plain_token and ca_file go with url")
-        if self.prefix and not self.project_key:
-            raise ValueError("prefix needs the project_key that the repositories share")
-        return self
-
-
-def bind(call: Call, request: BindRequest) -> Verdict:
-    wanted, repository = draft(request), Repository(request.project)
+def bind(call: Call, repository: Repository, wanted: Binding) -> Verdict:
+    """Bind the repository as wanted, or confirm that it is bound so."""
     with bindings.editing(call.home, call.deadline) as bound:
         existing = bindings.find(bound, repository)
         if existing and not same_folder(existing.storage_root, wanted.storage_root):
@@ -139,37 +59,6 @@ def bind(call: Call, request: BindRequest) -> Verdict:
         code=ledger,
         binding=binding.info(ledger),
         agents=receipt_parts.agents(project.agents),
-    )
-
-
-def draft(request: BindRequest) -> Binding:
-    """The binding as asked for, before the server has been consulted."""
-    if os.path.isfile(request.storage_root):
-        raise invalid("storage_root", f"{request.storage_root} is a file, not a folder")
-    if request.ca_file and not os.path.isfile(request.ca_file):
-        raise invalid("ca_file", f"{request.ca_file} is not a file")
-    if request.token_file:
-        token_saved_in(request.token_file)
-    repository = repository_at(request.project)
-    return Binding(
-        repository=repository.identity,
-        checkout=repository.main,
-        project_key=(request.project_key or "").rstrip("/"),
-        storage_root=os.path.realpath(request.storage_root),
-        mode="mcp" if request.url else "cli",
-        database=request.database and os.path.realpath(request.database),
-        **request.model_dump(
-            include={
-                "url",
-                "am",
-                "token_env",
-                "token_file",
-                "allow_plain_token",
-                "ca_file",
-                "prefix",
-            }
-        ),
-        idle_seconds=request.idle_seconds,
     )
 
 
@@ -294,7 +183,7 @@ def _slug_taken(call: Call, key: str, other_key: str) -> Verdict:
 def _refuse_second_ledger(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
     for other in others:
         is_near = other.storage_root == wanted.storage_root and os.path.isdir(other.checkout)
-        if is_near and clones.share_a_remote(wanted.checkout, other.checkout, call.deadline):
+        if is_near and repositories.share_a_remote(wanted.checkout, other.checkout, call.deadline):
             prefix = f" {call.named('prefix')} {other.prefix}" if other.prefix else ""
             option = call.named("project_key")
             raise refused(
@@ -309,8 +198,8 @@ def _are_clones(call: Call, one: Binding, other: Binding) -> bool:
     checkouts = (one.checkout, other.checkout, call.deadline)
     # The parts of one product often start from one template, and so from one commit.
     return one.prefix == other.prefix and (
-        clones.share_a_remote(*checkouts)
-        or (not one.prefix and clones.share_a_first_commit(*checkouts))
+        repositories.share_a_remote(*checkouts)
+        or (not one.prefix and repositories.share_a_first_commit(*checkouts))
     )
 
 

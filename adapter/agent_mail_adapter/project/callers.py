@@ -12,7 +12,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.request import Label, Request
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.project.identity import RegisterRequest, register
+from agent_mail_adapter.project.identity import Registration, register
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
 
@@ -30,7 +30,7 @@ def name_session(visit: Visit, request: SessionRequest) -> Verdict:
             visit.call.agent = name
             verdict = ok(f"{visit.me().name} was registered already.")
         else:
-            verdict = register(visit, _registration(visit, request, session, name))
+            verdict = register(visit, _registration(visit, session, name))
         sessions.change(visit, session.key, name=visit.call.agent, is_registered=True)
     return verdict
 
@@ -40,17 +40,13 @@ def _writer_here(visit: Visit, session: Session) -> str | None:
     return writer if writer and sessions.is_free_for(visit, writer, session) else None
 
 
-def _registration(
-    visit: Visit, request: Request, session: Session, name: str | None
-) -> RegisterRequest:
+def _registration(visit: Visit, session: Session, name: str | None) -> Registration:
     parent = sessions.load(visit, session.parent)
     role = f"Sub-agent of {parent.name or 'another agent'}" if parent else "Agent"
     # The digest tells this registration from others, should its reply be lost.
     digest = hashlib.sha256(session.key.encode()).hexdigest()[:8]
-    return RegisterRequest(
-        project=request.project,
+    return Registration(
         agent=name,
-        generate_name=not name,
         program=CLIENTS[session.client].program,
         model=session.model,
         task=f"{role} in {visit.repository.top[-1000:]!r} ({digest})",

@@ -7,12 +7,14 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.project.submodules import GIT_SECONDS, checkouts
+from agent_mail_adapter.project.repositories import GIT_SECONDS, checkouts
 from agent_mail_adapter.state.repository import Repository, git, same_folder
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 MARK = "# Installed by `ama-admin guard-install`; remove it with `ama-admin guard-uninstall`."
 _END = "# Lines of your own may follow. Checksum of those above: "
@@ -244,14 +246,28 @@ def _coming_faults(checkout: Repository) -> Iterator[Fault]:
         yield Fault(f"Lefthook will move the guard aside in {top} when its file changes.")
 
 
-def guard_check(repository: Repository) -> Check:
-    """Having no guard is no fault. Having one that git does not run, in any checkout, is."""
+class GuardState(NamedTuple):
+    result: Literal["passed", "failed"]
+    detail: str
+    remedy: str | None = None
+
+    def shown(self) -> "typed.Check":
+        return {
+            "name": "guard",
+            "result": self.result,
+            "detail": self.detail,
+            "remedy": self.remedy,
+        }
+
+
+def guard_check(repository: Repository) -> GuardState:
+    """Check that git runs the guard in every checkout. Having no guard is no fault."""
     if repository.common_dir is None:
-        return Check(name="guard", result="passed", detail="Not installed: this is not in git.")
+        return GuardState("passed", "Not installed: this is not in git.")
     installed = installed_hooks(repository)
     wanted = [hook for hook in STAGES if hook in {*installed, *guarded_hooks(repository.top)}]
     if not wanted:
-        return Check(name="guard", result="passed", detail="Not installed.")
+        return GuardState("passed", "Not installed.")
     faults: list[Fault] = []
     for checkout in checkouts(repository):
         found = guarded_hooks(checkout.top)
@@ -261,11 +277,11 @@ def guard_check(repository: Repository) -> Check:
         detail = printable(" ".join(fault.detail for fault in faults))
         remedies = sorted(dict.fromkeys(fault.remedy for fault in faults), key=_REINSTALL.__eq__)
         remedy = printable(" ".join(remedies))
-        return Check(name="guard", result="failed", detail=detail, remedy=remedy)
+        return GuardState("failed", detail, remedy)
     detail = f"Checks each {' and '.join(STAGES[hook] for hook in wanted)}."
     if setting := weakened_by():
         detail += f" {setting} is set here, so it stops nothing."
-    return Check(name="guard", result="passed", detail=detail)
+    return GuardState("passed", detail)
 
 
 def is_bypassed() -> bool:

@@ -1,13 +1,9 @@
 """Registering under exactly the name that was asked for, and taking over an agent's token."""
 
-import os
 import re
 from contextlib import suppress
-from typing import Annotated, ClassVar, Self
+from typing import NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
-
-from agent_mail_adapter.backends.access import token_in
 from agent_mail_adapter.backends.protocol import (
     RETIRED,
     NameRefused,
@@ -18,76 +14,29 @@ from agent_mail_adapter.backends.protocol import (
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
 from agent_mail_adapter.engine.write_log import is_overdue
-from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.models.receipt import Plain, Value
-from agent_mail_adapter.models.request import (
-    AbsolutePath,
-    AgentRequest,
-    Flag,
-    Label,
-    Option,
-    Request,
-    Variable,
-    one_line,
-)
-from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import absence, naming
 from agent_mail_adapter.project.naming import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
 from agent_mail_adapter.state.writes import Write
 
 
-def _not_the_mark(task: str) -> str:
-    if task.startswith(RETIRED):
-        raise ValueError(f"must not start with {RETIRED}, which `ama retire` puts there")
-    return task
+class Registration(NamedTuple):
+    """What an agent asks to be registered as."""
+
+    agent: str | None
+    """None lets the server pick a name."""
+    program: str
+    model: str
+    task: str | None = None
+    """None keeps the task that the agent has."""
+    worktree: str | None = None
 
 
-def _not_a_person(program: str) -> str:
-    if program == absence.PERSON:
-        raise ValueError("is kept for people, who write with `ama post`")
-    return program
-
-
-Task = Annotated[
-    Plain, Field(max_length=2048), AfterValidator(one_line), AfterValidator(_not_the_mark)
-]
-Program = Annotated[Label, AfterValidator(_not_a_person)]
-
-
-def _from_here(path: object) -> object:
-    return os.path.join(os.getcwd(), path) if path and isinstance(path, str | os.PathLike) else path
-
-
-Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
-
-
-class ProfileTerms(Value):
-    program: Annotated[Program, Option(metavar="P")] = Field(description="Such as claude-code.")
-    model: Annotated[Label, Option(metavar="M")] = Field(description="Such as opus.")
-    task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
-    worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
-        None, description="Where it writes, for hooks without AGENT_NAME."
-    )
-
-
-class RegisterRequest(ProfileTerms, Request):
-    needs_a_name: ClassVar[bool] = True
-
-    generate_name: Flag = Field(False, description="Let the server pick one.")
-
-    @model_validator(mode="after")
-    def _named_or_generated(self) -> Self:
-        if (self.agent is not None) == self.generate_name:
-            raise ValueError("give either agent or generate_name")
-        return self
-
-
-def register(visit: Visit, request: RegisterRequest) -> Verdict:
-    worktree = request.worktree and named_worktree(visit, request.worktree)
+def register(visit: Visit, asked: Registration) -> Verdict:
+    worktree = asked.worktree and named_worktree(visit, asked.worktree)
     with visit.writes.turn():
-        made = _from_lost_reply(visit, request) or _register(visit, request)
+        made = _from_lost_reply(visit, asked) or _register(visit, asked)
     visit.call.agent = made.name
     absence.registered_again(visit, made)
     where = ""
@@ -95,13 +44,6 @@ def register(visit: Visit, request: RegisterRequest) -> Verdict:
         earlier = record_writer(visit, worktree, made.name)
         where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
     return ok(f"{made.name} is registered{where}.", agents=receipt_parts.agents([made]))
-
-
-def register_person(visit: Visit, project: str, person: str) -> None:
-    """Under a generated name, since most servers take no other."""
-    profile = {"program": absence.PERSON, "model": "none", "task": person}
-    request = RegisterRequest(project=project, generate_name=True, program="-", model="-")
-    register(visit, request.model_copy(update=profile))
 
 
 def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
@@ -119,12 +61,12 @@ def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
     )
 
 
-def _register(visit: Visit, request: RegisterRequest) -> Profile:
-    name, roster = request.agent, visit.roster()
+def _register(visit: Visit, asked: Registration) -> Profile:
+    name, roster = asked.agent, visit.roster()
     existing = roster.agent(name) if name else None
-    task = existing.task if existing and request.task is None else request.task or ""
+    task = existing.task if existing and asked.task is None else asked.task or ""
     task = task.removeprefix(RETIRED).lstrip() if task.startswith(RETIRED) else task
-    profile = (request.program, request.model, task)
+    profile = (asked.program, asked.model, task)
     if name:
         refuse_stand_in(roster, name)
     if existing and existing.program == absence.PERSON:
@@ -200,17 +142,17 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
         )
 
 
-def _from_lost_reply(visit: Visit, request: RegisterRequest) -> Profile | None:
+def _from_lost_reply(visit: Visit, asked: Registration) -> Profile | None:
     """The agent that an unanswered try made, so that this try makes no second one."""
-    for write in visit.writes.in_state("unknown", agent=request.agent or ""):
+    for write in visit.writes.in_state("unknown", agent=asked.agent or ""):
         if write.operation != "register":
             continue
-        if write.detail["known"] is None or visit.roster().agent(request.agent or ""):
+        if write.detail["known"] is None or visit.roster().agent(asked.agent or ""):
             visit.writes.settle(write, "done")
-        elif write.detail["profile"] == [request.program, request.model, request.task or ""]:
+        elif write.detail["profile"] == [asked.program, asked.model, asked.task or ""]:
             if made := _newcomer(visit, write):
                 visit.writes.settle(write, "done")
-                return _usable(visit, _as_asked(visit, request.agent, made))
+                return _usable(visit, _as_asked(visit, asked.agent, made))
             if not is_overdue(write):
                 raise visit.writes.still_unknown(write)
             visit.writes.settle(write, "failed")
@@ -240,35 +182,6 @@ def _newcomer(visit: Visit, write: Write) -> Profile | None:
     return new[0] if len(new) == 1 else None
 
 
-class AgentsRequest(Request):
-    all: Flag = Field(False, description="Also gone agents, and people.")
-
-
-def agents(visit: Visit, request: AgentsRequest) -> Verdict:
-    everyone = sorted(visit.roster().agents, key=lambda agent: -agent.active)
-    gone = {agent: why for agent in everyone if (why := absence.why_gone(visit, agent))}
-    team = [agent for agent in everyone if agent not in gone and agent.program != absence.PERSON]
-    names = f": {listed((agent.name for agent in team), 10)}" if team else ""
-    verdict = ok(
-        f"The project has {counted(len(team), 'agent')}{names}.",
-        agents=receipt_parts.agents(everyone if request.all else team),
-    )
-    if gone and request.all:
-        verdict.fields["absent"] = [
-            {"agent": agent.name, "why": why, "last_active_at": moment(agent.active)}
-            for agent, why in gone.items()
-        ]
-    elif gone:
-        verdict.summary += f" {visit.call.named('all')} also lists {len(gone)} retired or ended."
-    return verdict
-
-
-class AgentTokenRequest(AgentRequest):
-    token_env: Annotated[Variable, Option(metavar="VAR")] = Field(
-        description="The variable that holds the token which the server gave this agent."
-    )
-
-
 def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
     """Reads as the agent with this token. The stored one stays as it is."""
     try:
@@ -283,8 +196,8 @@ def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
     return True
 
 
-def agent_token(visit: Visit, request: AgentTokenRequest) -> Verdict:
-    token = token_in(request.token_env)
+def agent_token(visit: Visit, token: str) -> Verdict:
+    """Keep the token of an agent that another client registered, unless it proves wrong."""
     name = visit.me().name
     if not _is_let_in(visit, name, token):
         return refused(

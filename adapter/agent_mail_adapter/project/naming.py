@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Draft, NotSent, Profile, Rejected
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.state.tables import State, Table
 
@@ -105,7 +106,7 @@ def _has_notes(visit: Visit, agent: Profile) -> bool:
 
 def learn(visit: Visit, asked: str, made: str) -> bool:
     """Take note of how the server answered a name, and say whether it kept it."""
-    if made.lower() == asked.lower():
+    if same_name(made, asked):
         if visit.state[_RULES].get() != _Rule(keeps_names=True):
             visit.state[_RULES].put(_Rule(keeps_names=True))
         return True

@@ -1,17 +1,14 @@
 """Checking paths against the ledger, without taking anything."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
-
-from pydantic import Field, model_validator
+from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
-from agent_mail_adapter.models.request import MAX_PATHS, Flag, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.reservations import handover, promises
+from agent_mail_adapter.reservations import handover, tracked
 from agent_mail_adapter.reservations.idle_sweep import (
     idle_limit_is_unread,
     idle_sweep_at,
@@ -64,43 +61,6 @@ class Checked(NamedTuple):
         )
 
 
-class CheckRequest(Request):
-    needs_a_name: ClassVar[bool] = True
-
-    paths: Annotated[tuple[Pattern, ...], Option(metavar="PATH", positional=True)] = Field(
-        (), max_length=MAX_PATHS, description="Git pathspecs, relative to the project."
-    )
-    require: Requirement | None = Field(
-        None,
-        description="held (the default): wholly inside your reservations. "
-        "unclaimed (the default when staged): no other agent holds it exclusively.",
-    )
-    staged: Flag = Field(False, description="Check the files staged in git, in place of paths.")
-    stop_if_behind: Flag = Field(
-        False, description="Refuse if your worktree lacks an earlier holder's work."
-    )
-
-    @model_validator(mode="after")
-    def _paths_or_staged(self) -> Self:
-        if bool(self.paths) == self.staged:
-            raise ValueError("give either paths or staged")
-        return self
-
-
-def check(visit: Visit, request: CheckRequest) -> Verdict:
-    require = request.require or ("unclaimed" if request.staged else "held")
-    if require == "held" and request.agent is None:
-        raise invalid("agent", "is required to check what it holds")
-    paths = visit.paths.of_files(_staged_files(visit)) if request.staged else visit.paths.asked
-    verdict = check_paths(visit, paths, require).verdict(visit)
-    if request.stop_if_behind and verdict.outcome is Outcome.OK:
-        handover.stop_if_behind(visit, paths)
-        return verdict
-    if verdict.outcome is Outcome.CONFLICT:
-        return verdict
-    return handover.told(visit, handover.find(visit, paths), verdict)
-
-
 def check_files(
     visit: Visit, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
 ) -> Checked:
@@ -108,7 +68,7 @@ def check_files(
     return check_paths(visit, visit.paths.of_files(files, removed), require)
 
 
-def _staged_files(visit: Visit) -> list[str]:
+def staged_files(visit: Visit) -> list[str]:
     if visit.repository.common_dir is None:
         raise invalid("staged", "needs a git repository")
     from agent_mail_adapter.project.git_changes import Changes
@@ -120,17 +80,13 @@ def check_paths(visit: Visit, paths: Sequence[str], require: Requirement) -> Che
     """Check paths that are spelled as on the ledger."""
     if require == "held" or visit.roster().agent(visit.call.agent or ""):
         name = visit.me().name
-        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(promises.of(visit, name)))
+        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, name)))
     me = visit.call.agent
 
     def deciding(ledger: Ledger) -> list[Reservation]:
-        found = (reservation for path in paths for reservation, _ in ledger.overlapping(path))
-        reservations = [each for each in found if each.of(me) or each.exclusive]
-        return (
-            reservations
-            if require == "held" or any(not each.of(me) for each in reservations)
-            else []
-        )
+        rivals = [c.reservation for path in paths for c in ledger.rivals(path, me, exclusive=False)]
+        own = (each for path in paths for each, _ in ledger.overlapping(path) if each.of(me))
+        return [*rivals, *own] if rivals or require == "held" else []
 
     ledger = look(visit, deciding)
     clashes = [clash for path in paths for clash in ledger.in_the_way(path, me, exclusive=False)]

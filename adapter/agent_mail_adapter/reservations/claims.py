@@ -1,24 +1,16 @@
 """Claim on edit: a file that an agent edits is reserved for it, until that agent ends.
 
-A claim is a loan, so one that the agent then reserves in its own right is not given back. Each run
-of a session borrows for itself, so the end of one takes nothing from the next with the same name.
+A claim is borrowed, so one that the agent then reserves in its own right is not given back. Each
+run of a session borrows for itself, so the end of one takes nothing from the next of its name.
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from agent_mail_adapter.backends.protocol import Reservation
-from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.receipt import Conflict, Receipt
-from agent_mail_adapter.models.request import MAX_PATHS
-from agent_mail_adapter.project import sessions
-from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations import borrowers, tracked
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.reservations.loan_steps import GIVE_BACK
 from agent_mail_adapter.state.repository import Repository, git
 
 REASON = "Claimed on edit"
@@ -28,9 +20,12 @@ _SHARE_LEFT_AT_RENEWAL = 3 / 4
 
 def _runs(visit: Visit, reservation: Reservation) -> set[str]:
     """Those that have claimed it."""
-    promise = promises.one(visit, reservation.agent, reservation.id)
-    borrowers = promise.borrowers if promise else ()
-    return {each.removeprefix(_BORROWER) for each in borrowers if each.startswith(_BORROWER)}
+    names = borrowers.of(visit, reservation)
+    return {each.removeprefix(_BORROWER) for each in names if each.startswith(_BORROWER)}
+
+
+def borrower_of(run: str) -> str:
+    return _BORROWER + run
 
 
 def is_claim(visit: Visit, reservation: Reservation) -> bool:
@@ -48,12 +43,9 @@ def due(visit: Visit, names: Sequence[str], seconds: int, run: str) -> list[str]
         runs = _runs(visit, reservation)
         return not runs or (run in runs and reservation.expires > old)
 
-    def is_held(path: str) -> bool:
-        own = (each for each, _ in ledger.overlapping(path) if each.of(me))
-        lasting = filter(lasts, own)
-        return ledger.pattern_set(each for each in lasting if not ledger.beating(each)).covers(path)
-
-    wanted = [name for name, path in zip(names, paths, strict=True) if not is_held(path)]
+    wanted = [
+        name for name, path in zip(names, paths, strict=True) if not ledger.holds(me, path, lasts)
+    ]
     return _not_ignored(visit, wanted)
 
 
@@ -78,30 +70,10 @@ def _ignored(visit: Visit, top: str, paths: list[str]) -> list[str]:
     return os.fsdecode(listed).split("\0")
 
 
-def give_back(visit: Visit, agent: str, spared_run: str | None) -> None:
-    """Release the agent's claims, by id."""
+def by_run(visit: Visit, agent: str) -> dict[str, list[int]]:
+    """The ids of the agent's claims, for each run that made some."""
     claimed: dict[str, list[int]] = {}
-    for promise in promises.promised(visit, agent):
-        for run in _runs(visit, promise.reservation) - {spared_run}:
-            claimed.setdefault(run, []).append(promise.reservation.id)
-    for run, ids in claimed.items():
-        for at in range(0, len(ids), MAX_PATHS):
-            as_borrower(visit, GIVE_BACK, agent, run, {"ids": ids[at : at + MAX_PATHS]})
-
-
-def free_the_dead(visit: Visit, conflict: Verdict) -> bool:
-    """A client that was killed has ended too, though no hook said so. Not for use in a turn."""
-    conflicts = map(Conflict.model_validate, conflict.fields.get("conflicts") or ())
-    holders = dict.fromkeys(each.reservation.agent for each in conflicts)
-    known = (name for name in holders if sessions.named(visit, name))
-    dead = [name for name in known if not sessions.running_as(visit, name)]
-    for name in dead:
-        give_back(visit, name, None)
-    return bool(dead)
-
-
-def as_borrower(
-    visit: Visit, operation: Operation[Any], agent: str, run: str, fields: Mapping[str, object]
-) -> Receipt:
-    who = {"project": visit.repository.top, "agent": agent, "borrower": _BORROWER + run}
-    return execute(operation, {**who, **fields}, home=visit.call.home, deadline=visit.call.deadline)
+    for each in tracked.held(visit, agent):
+        for run in _runs(visit, each.reservation):
+            claimed.setdefault(run, []).append(each.reservation.id)
+    return claimed

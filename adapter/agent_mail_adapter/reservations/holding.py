@@ -5,38 +5,41 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import Annotated, Any, Self, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Self, TypeVar, Unpack
 
 from pydantic import Field, model_validator
 
-from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.cancelling import IS_CANCELLED
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import Backoff, another_visit
-from agent_mail_adapter.engine.run import Names, execute, record, validated
+from agent_mail_adapter.engine.run import Names, record, run_step, validated
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation, Waiting
-from agent_mail_adapter.models.request import Option, Patterns, Seconds
+from agent_mail_adapter.models.request import Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.sessions import site_at
-from agent_mail_adapter.reservations import evictions, notices
-from agent_mail_adapter.reservations.borrowing import BORROW
-from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
+from agent_mail_adapter.reservations import notices
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active, sweepable_at
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.reservations.loan_steps import GIVE_BACK, PROLONG
-from agent_mail_adapter.reservations.reserve import ReserveRequest
+from agent_mail_adapter.reservations.operations import (
+    RENEW_BORROWED,
+    RenewRequest,
+    ReserveRequest,
+    giving_back_for,
+    release_of,
+    reserving_for,
+)
 
 NOTICE_SECONDS = 4.0
 """Work is told to stop this long before the expiry, so that it has stopped by then."""
 _SHORTEST_RENEWAL = 60
 _LOOKS_PER_IDLE_LIMIT = 5
 _CLOCK_CHECK_SECONDS = 0.5
-_TERMS = {"paths", "ttl_seconds", "exclusive", "reason", "wait_seconds", "stop_if_behind"}
 _SIGNS_OF_LOSS = ("mailbox_changed", "not_registered")
+
+_Request = TypeVar("_Request", bound=Request)
 
 
 class HoldRequest(ReserveRequest):
@@ -82,6 +85,7 @@ class Holding:
         self._refusal: Verdict | None = None
         self._started: float | None = None
         self._loss: Verdict | None = None
+        self._gone: Sequence[Reservation] = ()
         self._finished = threading.Event()
         self._calling = threading.RLock()
         self._losing = threading.Lock()
@@ -116,10 +120,9 @@ class Holding:
                 self._refusal = refusal
                 return False
             request = self._request
-            terms = request.model_dump(include=_TERMS)
-            outside = IS_CANCELLED.set(lambda: self._finished.is_set() or is_given_up())
-            taken = self._step(BORROW, **terms, withdraw_if_beaten=True)
-            IS_CANCELLED.reset(outside)
+            step = reserving_for(self._borrower, lambda: self._finished.is_set() or is_given_up())
+            terms: ReserveRequest = request.model_copy(update={"withdraw_if_beaten": True})
+            taken = self._step(step, terms)
             if taken.outcome is not Outcome.OK:
                 self._refusal = _verdict_of(taken)
                 return False
@@ -155,32 +158,33 @@ class Holding:
                 )
             return self.receipt
 
-    def _step(self, operation: Operation[Any], **fields: object) -> Receipt:
-        common = self._request.model_dump(include={"project", "agent", "timeout_seconds"})
-        receipt = execute(
-            operation, common | {"borrower": self._borrower} | fields, home=self._home
-        )
-        # A day of renewals is in the journal, and would swamp a receipt.
-        if operation is not PROLONG:
-            self._steps.append(receipt)
-        return receipt
+    def _step(self, operation: Operation[_Request], request: _Request) -> Receipt:
+        self._steps.append(run_step(operation, request, home=self._home, deadline=None))
+        return self._steps[-1]
 
     def _recorded(self, verdict: Verdict, **fields: Unpack[Fields]) -> Receipt:
+        summary = verdict.summary
         if self._steps:
             fields |= {"project": self._steps[0].project, "agent": self._steps[0].agent}
-        whole = Verdict(verdict.outcome, verdict.code, verdict.summary, **verdict.fields | fields)
-        lost: Any = whole.fields.get("lost")
-        if lost:
-            whole.fields["lost"] = [each.model_dump(exclude_none=True) for each in lost]
-            # The loss must be told, with or without a note.
-            with (
-                suppress(Verdict, OSError, sqlite3.Error),
-                site_at(self._request.project, self._home) as site,
-            ):
-                evictions.explain(site, whole)
+        if self._gone:
+            evictions = self._evictions()
+            notes = {each.id: {"note": each.note} for each in evictions}
+            fields["lost"] = [
+                each.model_copy(update={"ttl_seconds": 0, **notes.get(each.id, {})})
+                for each in self._gone
+            ]
+            summary += notices.spoken_evictions(evictions)
+        whole = Verdict(verdict.outcome, verdict.code, summary, **verdict.fields | fields)
         return record(
             self._operation, whole, home=self._home, started=self._started, names=self._names
         )
+
+    def _evictions(self) -> list[notices.Eviction]:
+        try:
+            with site_at(self._request.project, self._home) as site:
+                return notices.evictions_among(site, ((r.id, r.agent, r.path) for r in self._gone))
+        except (Verdict, OSError, sqlite3.Error):  # The loss must be told, with or without a note.
+            return []
 
     def _note_ends(self, reservations: Iterable[Reservation]) -> None:
         self._ends = self._ends | {
@@ -209,10 +213,13 @@ class Holding:
             letting_go.daemon = True
             letting_go.start()
 
-    def _lose(self, code: Code, cause: str, **fields: Unpack[Fields]) -> None:
+    def _lose(
+        self, code: Code, cause: str, gone: Sequence[Reservation] = (), **fields: Unpack[Fields]
+    ) -> None:
         with self._losing:
             if self._loss or self._finished.is_set():
                 return
+            self._gone = gone
             self._loss = Verdict(Outcome.NOT_HELD, code, f"{cause} during the work.", **fields)
         self.lost.set()
 
@@ -239,25 +246,21 @@ class Holding:
                 keep_active(visit)
                 ledger = look(visit, lambda ledger: (r for r in ledger.reservations if r.id in ids))
                 held = [each for each in ledger.reservations if each.id in ids]
-                reservations = receipt_parts.reservations(visit, held)
                 self.waiting = tuple(map(Waiting.model_validate, notices.waiting_for(visit, held)))
-                idle = idle_seconds(visit)
-                self._swept = time.time() + visit.me().counted_active + idle - visit.backend.now()
-                self._longest_pause = idle / _LOOKS_PER_IDLE_LIMIT
+                ahead = time.time() - visit.backend.now()
+                self._swept = sweepable_at(visit, visit.me()) + ahead
+                self._longest_pause = idle_seconds(visit) / _LOOKS_PER_IDLE_LIMIT
         except Exception as failure:  # Whatever it was, the reservation stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:
                 self._lose("lease_lost", "The reservation was lost", observed=[failure.summary])
             return self._loss is not None
-        live = [Reservation.model_validate(reservation) for reservation in reservations]
-        self._note_ends(live)
-        if gone := self._missing_from(live):
-            self._lose("lease_lost", _lost(gone), lost=gone)
+        self._ends = self._ends | {each.id: each.expires + ahead for each in held}
+        if gone := self._missing_from({each.id for each in held}):
+            self._lose("lease_lost", _lost(gone), gone)
         return True
 
-    def _missing_from(self, live: Iterable[Reservation]) -> list[Reservation]:
-        ids = {reservation.id for reservation in live}
-        gone = (reservation for reservation in self.reservations if reservation.id not in ids)
-        return [reservation.model_copy(update={"ttl_seconds": 0}) for reservation in gone]
+    def _missing_from(self, ids: set[int]) -> list[Reservation]:
+        return [each for each in self.reservations if each.id not in ids]
 
     def _renew_if_due(self) -> None:
         if not self._request.renew_up_to_seconds:
@@ -267,7 +270,12 @@ class Holding:
         with self._calling:
             if due and not self._finished.is_set():
                 seconds = max(_SHORTEST_RENEWAL, math.ceil(min(half, last - min(due.values()))))
-                renewed = self._step(PROLONG, ids=list(due), extend_seconds=seconds)
+                caller = self._request.model_dump(include=set(Request.model_fields))
+                request = RenewRequest.model_construct(
+                    **caller, ids=tuple(due), extend_seconds=seconds
+                )
+                # Not among the steps: a day of renewals is in the journal, and would swamp them.
+                renewed = run_step(RENEW_BORROWED, request, home=self._home, deadline=None)
                 if renewed.outcome is Outcome.OK:
                     self._note_ends(renewed.reservations)
 
@@ -285,18 +293,18 @@ class Holding:
         to_release = [id_ for id_ in taken.made if id_ not in withdrawn]
         if self._refusal and not to_release:
             return self._refusal
-        last = self._step(
-            GIVE_BACK, ids=[*to_release, *(reservation.id for reservation in self.reservations)]
-        )
+        relied_on = [*to_release, *(each.id for each in self.reservations)]
+        last = self._step(giving_back_for(self._borrower), release_of(self._request, relied_on))
         left = last.left
         fields["released"] = (*taken.released, *last.released)
         if last.outcome is Outcome.OK:
             fields["left"] = left
             done = listed(reservation.id for reservation in last.released) or "nothing"
             closing = f"Released {done}; {counted(len(left), 'reservation')} left."
-            if not verdict and (gone := self._missing_from((*last.released, *left))):
+            lasted = {each.id for each in (*last.released, *left)}
+            if not verdict and (gone := self._missing_from(lasted)):
                 cause = f"{_lost(gone)} before the work was over."
-                verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause, lost=gone)
+                verdict, self._gone = Verdict(Outcome.NOT_HELD, "lease_lost", cause), gone
             if not verdict and last.code == "already_released":
                 cause = "One of the reservations was lost before the work was over."
                 verdict = Verdict(Outcome.NOT_HELD, "lease_lost", cause)

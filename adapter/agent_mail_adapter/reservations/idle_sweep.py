@@ -1,10 +1,11 @@
-"""Keeping agents out of the server's idle sweep: the caller, and all that this host made promises.
+"""Keeping agents out of the server's idle sweep: the caller, and all who reserved on this host.
 
 Listing, reserving and sending each make the server sweep the reservations of idle agents. So before
-any of them, each idle agent that this host promised a reservation is registered again, unchanged.
+any of them, each idle agent whose reservation this host tracks is registered again, unchanged.
 """
 
 import os
+import sqlite3
 import time
 from collections.abc import Container
 from contextlib import suppress
@@ -18,17 +19,23 @@ from agent_mail_adapter.backends.protocol import (
     Rejected,
     Reservation,
 )
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import moment
-from agent_mail_adapter.project import naming
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project import absence, naming
 from agent_mail_adapter.project.naming import not_refreshed, write_note
-from agent_mail_adapter.reservations import promises
+from agent_mail_adapter.reservations import tracked
 from agent_mail_adapter.reservations.ledger import LISTING
+from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.repository import Repository
 
 DEFAULT_GRACE_SECONDS = 900.0
 _CAUTIOUS_REFRESH_SECONDS = 1.0
 _SHARE_OF_THE_LIMIT = 2 / 3
+_ROUNDS_PER_IDLE_LIMIT = 6
 _HELD_NOTHING_AT = Cached("held nothing", float)
 
 
@@ -77,12 +84,12 @@ def _is_active(visit: Visit, within: float) -> bool:
 
 
 def register_again(visit: Visit, agent: Profile) -> Profile:
-    """With the same profile, which is the one harmless way to count as active. Needs the turn."""
-    if agent.counted_active + idle_seconds(visit) < visit.backend.now():
+    """Register an agent unchanged, the one harmless way to count as active. Needs the turn."""
+    if sweepable_at(visit, agent) < visit.backend.now():
         # A sweep may have come already, and this would hide the one sign of it.
         visit.state.cache(LISTING, None)
-        held = promises.promised(visit, agent.name)
-        promises.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
+        held = tracked.held(visit, agent.name)
+        tracked.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
     with visit.writing("refresh", {} if agent.name == visit.call.agent else {"of": agent.name}):
         profile = (agent.program, agent.model, agent.task, agent.attachments)
         made = visit.backend.register(agent.name, *profile)
@@ -119,7 +126,7 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     has_noted = is_recent(naming.last_note_of(visit.state, name))
     if _is_active(visit, patience) or (not visit.backend.times_are_sound() and has_noted):
         return
-    if not holding and not promises.promised(visit, name):
+    if not holding and not tracked.held(visit, name):
         if is_recent(visit.state.cached(_HELD_NOTHING_AT, name)):
             return
         if not any(
@@ -130,14 +137,14 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     write_note(visit)
 
 
-def swept_if_idle(visit: Visit) -> float:
-    """The earliest that the server can sweep the caller's reservations."""
-    return visit.me().counted_active + idle_seconds(visit)
+def sweepable_at(visit: Visit, agent: Profile) -> float:
+    """The earliest that the server can sweep this agent's reservations."""
+    return agent.counted_active + idle_seconds(visit)
 
 
 def idle_sweep_at(visit: Visit, held: list[Reservation]) -> datetime | None:
     """When these reservations go if the caller stays idle, unless they expire first."""
-    swept = swept_if_idle(visit)
+    swept = sweepable_at(visit, visit.me())
     return moment(swept) if any(reservation.expires > swept for reservation in held) else None
 
 
@@ -145,11 +152,12 @@ def active_until(visit: Visit, reservation: Reservation, *, by_itself: bool = Fa
     """When the server stops counting this reservation's holder as active, or would without this
     host."""
     holder = visit.roster().agent(reservation.agent)
-    active = holder and (holder.active if by_itself else holder.counted_active)
+    if holder and by_itself:
+        holder = holder._replace(kept=0)
     grace = visit.backend.idle_limits().grace
     touched = max(reservation.touched or 0, _last_edit(visit, reservation) if by_itself else 0)
     return max(
-        active + idle_seconds(visit) if active else 0,
+        sweepable_at(visit, holder) if holder else 0,
         touched + (DEFAULT_GRACE_SECONDS if grace is None else grace),
     )
 
@@ -170,12 +178,11 @@ def _last_edit(visit: Visit, reservation: Reservation) -> float:
 def _at_risk(visit: Visit, only: Container[str] | None) -> set[str]:
     since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
     idle = (agent.name for agent in visit.roster().agents if agent.counted_active < since)
-    return {
-        name for name in idle if (only is None or name in only) and promises.promised(visit, name)
-    }
+    return {name for name in idle if (only is None or name in only) and tracked.held(visit, name)}
 
 
-def keep_promises(visit: Visit, only: Container[str] | None = None) -> None:
+def keep_holders_active(visit: Visit, only: Container[str] | None = None) -> None:
+    """Register again each holder that is near the idle limit."""
     if not _at_risk(visit, only):
         return
     with visit.writes.turn():
@@ -205,3 +212,26 @@ def _keep(visit: Visit, agent: Profile) -> None:
     visit.call.not_observed.append(
         f"That the idle sweep spares the reservations of {agent.name}. {why}"
     )
+
+
+def keep_all(home: str) -> tuple[float, bool]:
+    """Make one of the resident's rounds, which keep holders active while no call does.
+
+    Return the seconds until the next round, and whether a live agent holds something.
+    """
+    bound, shortest, is_any_held = bindings.load(home), DEFAULT_IDLE_SECONDS, False
+    for binding in {binding.mailbox: binding for binding in bound}.values():
+        call = Call("resident", home)
+        with call.cleanup, suppress(Verdict, OSError, sqlite3.Error):  # The next round tries again.
+            site = Site(call, Repository(binding.checkout), binding, bound)
+            live = {
+                name
+                for name in tracked.holders(site, time.time())
+                if not absence.has_ended(site, name)
+            }
+            is_any_held = is_any_held or bool(live)
+            visit = enter(site)
+            shortest = min(shortest, idle_seconds(visit))
+            if live:
+                keep_holders_active(visit, live)
+    return shortest / _ROUNDS_PER_IDLE_LIMIT, is_any_held

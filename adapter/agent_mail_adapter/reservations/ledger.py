@@ -9,6 +9,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Instant, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
+from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.cache import Cached
 
 if TYPE_CHECKING:
@@ -75,6 +76,11 @@ class Ledger:
 
     def of(self, agent: str | None) -> list[Reservation]:
         return [reservation for reservation in self.reservations if reservation.of(agent)]
+
+    def lacks(self, reservations: Iterable[Reservation]) -> list[Reservation]:
+        """Those of these reservations that have ended."""
+        live = {each.identity for each in self.reservations}
+        return [each for each in reservations if each.identity not in live]
 
     def pattern_set(self, reservations: Iterable[Reservation]) -> "PatternSet":
         from agent_mail_adapter.patterns import PatternSet
@@ -172,6 +178,10 @@ class Ledger:
 
     def same(self, path: str) -> list[Reservation]:
         return [self.reservations[index] for index in self._patterns.same(path)]
+
+
+def spoken(reservations: Iterable[Reservation]) -> str:
+    return listed(f"{each.path} (id {each.id})" for each in reservations)
 
 
 def conflict(

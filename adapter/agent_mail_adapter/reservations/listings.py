@@ -1,23 +1,32 @@
 """Looking at the live reservations. An answer reflects every operation that finished before the
 call began, so a remembered listing is used only while the backend shows that nothing changed."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Rejected, Reservation
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.clock import Instant, happened_since, instant
-from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.models.clock import Deadline, Instant, happened_since, instant
+from agent_mail_adapter.models.outcome import Verdict, degraded
 from agent_mail_adapter.project import other_ledgers
-from agent_mail_adapter.reservations import promises
-from agent_mail_adapter.reservations.idle_sweep import active_until, idle_seconds, keep_promises
+from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations.idle_sweep import (
+    active_until,
+    idle_seconds,
+    keep_holders_active,
+    sweepable_at,
+)
 from agent_mail_adapter.reservations.ledger import LISTING, Ledger, Listing
-from agent_mail_adapter.reservations.listers import turn_to_list
-from agent_mail_adapter.reservations.promises import Promise
+from agent_mail_adapter.reservations.tracked import Tracked
+from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.places import Places
 
 _EXPIRY_MARGIN = 3.0
-
+_LONGEST_PATIENCE = 5.0
+_SHARE_OF_THE_TIME = 1 / 3
+_PROMPT_ANSWER = 0.3
 Deciding = Callable[[Ledger], Iterable[Reservation]]
 
 
@@ -70,42 +79,31 @@ def _kept(
 def listing(visit: Visit, *, ended_too: bool = False) -> list[Reservation]:
     """The bound ledger's reservations. This is the one way to list, as listing makes the server
     sweep."""
-    keep_promises(visit)
-    known = [
-        each for agent in visit.roster().agents for each in promises.promised(visit, agent.name)
-    ]
+    keep_holders_active(visit)
+    known = [each for agent in visit.roster().agents for each in tracked.held(visit, agent.name)]
     reservations = visit.backend.reservations(ended_too=ended_too)
     if not ended_too:
         _note_fates(visit, known, reservations)
     return reservations
 
 
-def _note_fates(visit: Visit, known: list[Promise], reservations: list[Reservation]) -> None:
-    live = {reservation.identity: reservation for reservation in reservations}
-    releasing = visit.writes.being_released()
-
-    def as_seen(promise: Promise) -> Promise:
-        if reservation := live.get(promise.reservation.identity):
-            holder = (
-                visit.roster().agent(reservation.agent)
-                if reservation.of(visit.call.agent)
-                else None
-            )
-            until = holder.counted_active + idle_seconds(visit) if holder else promise.unswept_until
-            return promise._replace(unswept_until=until)
-        is_lost = (
-            promise.reservation.id not in releasing
-            and promise.reservation.expires > visit.backend.now()
+def _note_fates(visit: Visit, known: list[Tracked], reservations: list[Reservation]) -> None:
+    """Record which were lost, and for how long the caller's live ones are safe from the sweep."""
+    live = {each.identity for each in reservations}
+    tracked.note_losses(visit, (each for each in known if each.reservation.identity not in live))
+    if me := visit.roster().agent(visit.call.agent or ""):
+        own = (e for e in known if e.reservation.of(me.name) and e.reservation.identity in live)
+        tracked.replace(
+            visit, [(e, e._replace(unswept_until=sweepable_at(visit, me))) for e in own]
         )
-        return promise._replace(loss="seen") if is_lost else promise
-
-    promises.replace(visit, [(promise, as_seen(promise)) for promise in known])
 
 
 def fresh_look(visit: Visit) -> Ledger:
-    """By a listing that begins from now on, this call's or another's."""
+    """Get the ledger by a listing that begins from now on, this call's or another's."""
     since = instant()
-    keep_promises(visit)  # Not in the turn to list, for which the writer before may be waiting.
+    keep_holders_active(
+        visit
+    )  # Not in the turn to list, for which the writer before may be waiting.
     return _listed(visit, since, lambda: None)
 
 
@@ -115,7 +113,7 @@ def look(visit: Visit, deciding: Deciding) -> Ledger:
     # A writer must also see the writes of the turns before its own, and a later look its own.
     is_first = visit.live_ids is None and not (visit.call.turns or visit.call.wrote)
     since = visit.began if is_first else instant()
-    keep_promises(visit)  # Also for the write that may follow.
+    keep_holders_active(visit)  # Also for the write that may follow.
     first = visit.state.cached(LISTING)
 
     def still_good(kept: Listing | None) -> Ledger | None:
@@ -163,7 +161,7 @@ def _listed(visit: Visit, since: Instant, otherwise: Callable[[], Ledger | None]
     visit.roster()  # This proves the mailbox, and that the server lets this caller in.
     if shared := _begun_since(visit, since):
         return shared
-    with turn_to_list(visit):
+    with _turn_to_list(visit):
         return _begun_since(visit, since) or otherwise() or _list(visit)
 
 
@@ -176,8 +174,8 @@ def _begun_since(visit: Visit, since: Instant) -> Ledger | None:
         return None
     reservations = kept.reservations
     visit.live_ids = {reservation.id for reservation in reservations}
-    # The lister noted each loss. A promise that it did not see may be newer than its listing.
-    own = promises.promised(visit, visit.call.agent or "")
+    # The lister noted each loss. A reservation that it did not see may be newer than its listing.
+    own = tracked.held(visit, visit.call.agent or "")
     _note_fates(
         visit, [each for each in own if each.reservation.id in visit.live_ids], reservations
     )
@@ -219,3 +217,29 @@ def _are_surely_live(
         )
         and not archive.shows_an_end(*place, ledger.reservations, within=idle_seconds(visit))
     )
+
+
+@contextmanager
+def _turn_to_list(visit: Visit) -> Iterator[None]:
+    """Wait for this host's listing that is under way, unless it seems stuck.
+
+    A server runs listings one after another, so ten at once make the last caller wait for all ten.
+    """
+    call, subject = visit.call, f"listing {visit.binding.mailbox}"
+    with ExitStack() as held:
+        while True:
+            seconds = min(call.deadline.remaining() * _SHARE_OF_THE_TIME, _LONGEST_PATIENCE)
+            try:
+                held.enter_context(locks.turn(call.home, subject, Deadline(seconds)))
+                break
+            except Verdict:
+                if not _is_sweeping(visit):
+                    break
+        yield
+
+
+def _is_sweeping(visit: Visit) -> bool:
+    """Whether a sweep holds up every request, so that one more listing would add to the wait."""
+    asked = time.monotonic()
+    visit.reread_roster()
+    return time.monotonic() - asked > _PROMPT_ANSWER

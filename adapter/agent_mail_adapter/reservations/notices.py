@@ -1,27 +1,119 @@
-"""Telling a holder that others wait for what it holds."""
+"""What a holder is told without asking: what it has lost, and who waits for what it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.models.outcome import Outcome, Verdict
+from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project.told import untold
-from agent_mail_adapter.reservations import losses, promises
+from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations.idle_sweep import sweepable_at
+from agent_mail_adapter.reservations.ledger import spoken
+from agent_mail_adapter.reservations.listings import fresh_look
+from agent_mail_adapter.reservations.queue import shown, waiters, wanted_by
+from agent_mail_adapter.reservations.tracked import Tracked
 from agent_mail_adapter.state.places import Place, Places
+from agent_mail_adapter.state.tables import Table
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 
+_OUT_OF_TOUCH = (Outcome.UNAVAILABLE, Outcome.DEGRADED, Outcome.OWNERSHIP_CONFLICT, Outcome.INVALID)
+
 _HeldUp = list[tuple[Place, list[Reservation]]]
+
+
+class Eviction(NamedTuple):
+    """An operator's note on an evicted reservation, kept for its holder to find under `lost`."""
+
+    id: int
+    agent: str
+    path: str
+    note: str
+
+
+_EVICTIONS = Table("evictions", Eviction)
+
+
+def note_eviction(site: Site, reservations: Iterable[Reservation], note: str | None) -> None:
+    for each in reservations:
+        if note is None:
+            site.state[_EVICTIONS].delete(id=each.id)
+        else:
+            site.state[_EVICTIONS].put(Eviction(*each.identity, note))
+
+
+def evictions_among(site: Site, identities: Iterable[tuple[int, str, str]]) -> list[Eviction]:
+    rows = site.state[_EVICTIONS]
+    return [e for id_, agent, path in identities for e in rows.all(id=id_, agent=agent, path=path)]
+
+
+def spoken_evictions(evictions: Sequence[Eviction]) -> str:
+    """A sentence for each note, each after a space."""
+    by_note: dict[str, list[str]] = {}
+    for each in evictions:
+        by_note.setdefault(each.note, []).append(f"{each.path} (id {each.id})")
+    return "".join(
+        f" An operator evicted {evictions[0].agent} from {listed(evicted)}, with the note "
+        f"{quoted(note)}; stop editing there, as another agent may have taken over."
+        for note, evicted in by_note.items()
+    )
+
+
+def _is_in_doubt(visit: Visit, held: list[Tracked]) -> bool:
+    if visit.live_ids is not None and any(
+        each.reservation.id not in visit.live_ids for each in held
+    ):
+        return True
+    now, until = visit.backend.now(), min(each.unswept_until for each in held)
+    me = visit.first_roster and visit.first_roster.agent(held[0].reservation.agent)
+    was_idle = me and sweepable_at(visit, me) < now and visit.live_ids is None
+    return until < now or bool(was_idle)
+
+
+def _untold_losses(visit: Visit) -> list[Reservation]:
+    """The caller's reservations that ended before their time. From now on they count as told."""
+    agent = visit.call.agent or ""
+    held = tracked.held(visit, agent)
+    if held and not visit.spares_listing and _is_in_doubt(visit, held):
+        with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
+            fresh_look(visit)
+    lost = [each for each in tracked.unreleased(visit, agent) if each.loss == "seen"]
+    tracked.replace(visit, [(each, each._replace(loss="told")) for each in lost])
+    return [each.reservation for each in lost]
+
+
+def _spoken_losses(visit: Visit, new: list[Reservation], known: Sequence[Reservation] = ()) -> str:
+    """Sentences on the new losses, and on the evictions among all, each after a space."""
+    evictions = evictions_among(visit, (each.identity for each in (*known, *new)))
+    if not (others := [each for each in new if all(each.id != e.id for e in evictions)]):
+        return spoken_evictions(evictions)
+    return (
+        f" {visit.call.agent} has lost {spoken(others)} to the idle sweep or a release from "
+        "elsewhere; edit only under a new reservation, and read the files again first."
+        f"{spoken_evictions(evictions)}"
+    )
+
+
+def of_losses(visit: Visit) -> str:
+    """What the caller has lost and not been told of, or nothing."""
+    return _spoken_losses(visit, _untold_losses(visit)).strip()
+
+
+def shown_as_lost(visit: Visit, lost: list[Reservation]) -> "list[typed.Reservation]":
+    """Make the `lost` of a call's own answer, so that `tell` does not repeat it as news."""
+    visit.losses_shown = lost
+    return receipt_parts.reservations(visit, lost, ended=True)
 
 
 def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> _HeldUp:
     """Each waiter that some of these reservations keep waiting, with those."""
-    from agent_mail_adapter.reservations.queue import wanted_by
 
     def blocks(each: Reservation, place: Place) -> bool:
         return not each.of(place.agent) and bool(
@@ -38,7 +130,7 @@ def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
     agent, live = visit.call.agent, visit.live_ids
     if not agent or not (places := Places(visit.state).present()):
         return [], []
-    held = (promise.reservation for promise in promises.promised(visit, agent))
+    held = (entry.reservation for entry in tracked.held(visit, agent))
     return places, _held_up(visit, places, [r for r in held if live is None or r.id in live])
 
 
@@ -47,20 +139,28 @@ def _spoken(held_up: _HeldUp) -> str:
     held = dict.fromkeys(each for _, blocking in held_up for each in blocking)
     return (
         f"{listed(names)} {'waits' if len(names) == 1 else 'wait'} for your "
-        f"{listed(f'{each.path} (id {each.id})' for each in held)}; release what you are done with."
+        f"{spoken(held)}; release what you are done with."
     )
 
 
 def waiting_for(visit: Visit, held: Sequence[Reservation]) -> "list[typed.Waiting]":
-    from agent_mail_adapter.reservations.queue import shown, waiters
-
     places = waiters(visit)
     return shown((place for place, _ in _held_up(visit, places, held)), places)
 
 
 def tell(visit: Visit, verdict: Verdict) -> None:
     """Add to a receipt what its caller has lost, and who waits for it."""
-    losses.tell(visit, verdict)
+    if visit.call.agent and verdict.outcome not in _OUT_OF_TOUCH:
+        known = visit.losses_shown
+        new = [e for e in _untold_losses(visit) if all(e.id != other.id for other in known)]
+        verdict.summary += _spoken_losses(visit, new, known)
+        if lost := [*known, *new]:
+            parts = receipt_parts.reservations(visit, lost, ended=True)
+            notes = {e.id: e.note for e in evictions_among(visit, (r.identity for r in lost))}
+            verdict.fields["lost"] = [
+                {**each, "note": notes[each["id"]]} if each["id"] in notes else each
+                for each in parts
+            ]
     tell_of_waiters(visit, verdict)
 
 
@@ -68,11 +168,8 @@ def tell_of_waiters(visit: Visit, verdict: Verdict) -> None:
     with suppress(TimeoutError):  # The call's own answer stands.
         places, held_up = _behind_the_caller(visit)
         if held_up and verdict.code != "deadlock":
-            from agent_mail_adapter.reservations.queue import shown
-
             verdict.summary += f" {_spoken(held_up)}"
-            if not verdict.fields.get("waiting"):
-                verdict.fields["waiting"] = shown((place for place, _ in held_up), places)
+            verdict.fields.setdefault("waiting", shown((place for place, _ in held_up), places))
 
 
 def news(visit: Visit) -> str:

@@ -1,25 +1,273 @@
-"""The operations that reserve, check and release paths."""
+"""The operations that reserve, check and release paths: their requests, and their receipts."""
 
-from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
-from agent_mail_adapter.reservations.by_id import (
-    ForceReleaseRequest,
-    ReleaseRequest,
-    RenewRequest,
-    ReservationsRequest,
-    force_release,
-    release,
-    renew,
-    reservations,
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
 )
-from agent_mail_adapter.reservations.check import CheckRequest, check
-from agent_mail_adapter.reservations.reserve import ReserveRequest, reserve
-from agent_mail_adapter.reservations.takeover import RegisterRequest, register
-from agent_mail_adapter.reservations.waits import WaitFreeRequest, wait_free
+
+from agent_mail_adapter.backends.protocol import RETIRED
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.cancelling import is_cancelled
+from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
+from agent_mail_adapter.engine.run import run_step, validated
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.outcome import Verdict, invalid, ok
+from agent_mail_adapter.models.receipt import Plain, Receipt, Value
+from agent_mail_adapter.models.request import (
+    MAX_PATHS,
+    AbsolutePath,
+    AgentRequest,
+    Flag,
+    Id,
+    Ids,
+    Label,
+    Name,
+    Option,
+    Pattern,
+    Patterns,
+    Reason,
+    Request,
+    Seconds,
+    TtlSeconds,
+    WaitRequest,
+    one_line,
+)
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.project import absence
+from agent_mail_adapter.project.identity import Registration
+from agent_mail_adapter.reservations import claims, handover, notices, takeover
+from agent_mail_adapter.reservations.check import Requirement, check_paths, staged_files
+from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.release import force_release, give_back, release
+from agent_mail_adapter.reservations.renew import renew
+from agent_mail_adapter.reservations.reserve import Terms, reserve, verdict_of
+from agent_mail_adapter.reservations.waiting import reserve_in_turn, wait_free
+
+
+def _not_the_mark(task: str) -> str:
+    if task.startswith(RETIRED):
+        raise ValueError(f"must not start with {RETIRED}, which `ama retire` puts there")
+    return task
+
+
+def _not_a_person(program: str) -> str:
+    if program == absence.PERSON:
+        raise ValueError("is kept for people, who write with `ama post`")
+    return program
+
+
+Task = Annotated[
+    Plain, Field(max_length=2048), AfterValidator(one_line), AfterValidator(_not_the_mark)
+]
+Program = Annotated[Label, AfterValidator(_not_a_person)]
+
+
+def _from_here(path: object) -> object:
+    return os.path.join(os.getcwd(), path) if path and isinstance(path, str | os.PathLike) else path
+
+
+Folder = Annotated[AbsolutePath, BeforeValidator(_from_here)]
+
+
+class ProfileTerms(Value):
+    program: Annotated[Program, Option(metavar="P")] = Field(description="Such as claude-code.")
+    model: Annotated[Label, Option(metavar="M")] = Field(description="Such as opus.")
+    task: Task | None = Field(None, description="What it works on. Left out, the old one stays.")
+    worktree: Annotated[Folder | None, Option(metavar="DIR")] = Field(
+        None, description="Where it writes, for hooks without AGENT_NAME."
+    )
+
+
+class RegisterRequest(ProfileTerms, Request):
+    generate_name: Flag = Field(False, description="Let the server pick one.")
+    take_over: Flag = Field(False, description="Even if it is at work elsewhere.")
+
+    @model_validator(mode="after")
+    def _named_or_generated(self) -> Self:
+        if (self.agent is not None) == self.generate_name:
+            raise ValueError("give either agent or generate_name")
+        return self
+
+
+class ReserveTerms(Value):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    ttl_seconds: Annotated[TtlSeconds, Option("--ttl", "D")] = Field(
+        description="How long to hold them: 60 s to 24 h."
+    )
+    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
+        description="Exclusive for writing; shared keeps only writers out."
+    )
+    reason: Reason = Field(description="Why, such as the issue id.")
+    withdraw_if_beaten: Flag = Field(
+        False, description="Release the reservations that this call made if it loses a race."
+    )
+    stop_if_behind: Flag = Field(
+        False, description="Reserve nothing if your worktree lacks an earlier holder's work."
+    )
+
+
+class ReserveRequest(ReserveTerms, AgentRequest):
+    wait_seconds: Annotated[Seconds | None, Option("--wait", "D")] = Field(
+        None, description="Wait in turn for at most this long. Without it, nothing waits."
+    )
+
+
+class CheckRequest(Request):
+    paths: Annotated[tuple[Pattern, ...], Option(metavar="PATH", positional=True)] = Field(
+        (), max_length=MAX_PATHS, description="Git pathspecs, relative to the project."
+    )
+    require: Requirement | None = Field(
+        None,
+        description="held (the default): wholly inside your reservations. "
+        "unclaimed (the default when staged): no other agent holds it exclusively.",
+    )
+    staged: Flag = Field(False, description="Check the files staged in git, in place of paths.")
+    stop_if_behind: Flag = Field(
+        False, description="Refuse if your worktree lacks an earlier holder's work."
+    )
+
+    @model_validator(mode="after")
+    def _paths_or_staged(self) -> Self:
+        if bool(self.paths) == self.staged:
+            raise ValueError("give either paths or staged")
+        return self
+
+
+class ReservationsRequest(Request):
+    pass
+
+
+class Selection(Value):
+    ids: Annotated[Ids, Option("--id", "N")] = Field(description="Ids of your reservations.")
+
+
+class ReleaseTerms(Value):
+    paths: Annotated[tuple[Pattern, ...], Option("--path", "PATTERN")] = Field(
+        (), max_length=MAX_PATHS, description="All of yours within these."
+    )
+    reasons: Annotated[tuple[Reason, ...], Option("--reason", "TEXT")] = Field(
+        (), max_length=MAX_PATHS, description="All of yours with these."
+    )
+    ids: Annotated[tuple[Id, ...], Option("--id", "N")] = Field(
+        (), max_length=MAX_PATHS, validate_default=True, description="Ids of your reservations."
+    )
+
+    @field_validator("ids")
+    @classmethod
+    def _names_something(cls, ids: tuple[int, ...], others: ValidationInfo) -> tuple[int, ...]:
+        if not ids and others.data.get("paths") == others.data.get("reasons") == ():
+            raise ValueError("is required, unless a path or a reason is given")
+        return ids
+
+
+class ReleaseRequest(ReleaseTerms, AgentRequest):
+    pass
+
+
+class RenewRequest(Selection, AgentRequest):
+    extend_seconds: Annotated[TtlSeconds, Option("--extend", "D")] = Field(
+        description="Time to add to the present expiry: at least 60 s."
+    )
+
+
+class ForceReleaseRequest(AgentRequest):
+    id: Annotated[Id, Option(metavar="N")] = Field(description="The reservation's id.")
+    holder: Annotated[Name, Option(metavar="NAME")] = Field(description="Who you expect holds it.")
+    note: Reason = Field(description="Why, for the holder and the journal.")
+
+
+class WaitFreeRequest(WaitRequest):
+    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
+        description="Git pathspecs, relative to the project."
+    )
+    shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
+
+
+def _register(visit: Visit, request: RegisterRequest) -> Verdict:
+    asked = Registration(
+        request.agent, request.program, request.model, request.task, request.worktree
+    )
+    return takeover.register(visit, asked, take_over=request.take_over)
+
+
+def _reserve(
+    visit: Visit,
+    request: ReserveRequest,
+    borrower: str | None = None,
+    is_given_up: Callable[[], bool] = is_cancelled,
+) -> Verdict:
+    terms = Terms(
+        visit.paths.asked,
+        request.ttl_seconds,
+        request.exclusive,
+        request.reason,
+        request.withdraw_if_beaten,
+        request.stop_if_behind,
+        borrower,
+    )
+    if not request.wait_seconds:
+        return verdict_of(visit, terms, reserve(visit, terms))
+
+    def undo(ids: Sequence[int]) -> None:
+        run_step(RELEASE, release_of(request, ids), home=visit.call.home, deadline=None)
+
+    return reserve_in_turn(visit, terms, request.wait_seconds, is_given_up, undo, free_the_dead)
+
+
+def _check(visit: Visit, request: CheckRequest) -> Verdict:
+    require = request.require or ("unclaimed" if request.staged else "held")
+    if require == "held" and request.agent is None:
+        raise invalid("agent", "is required to check what it holds")
+    paths = visit.paths.of_files(staged_files(visit)) if request.staged else visit.paths.asked
+    checked = check_paths(visit, paths, require)
+    verdict = checked.verdict(visit)
+    if request.stop_if_behind and checked.passes:
+        handover.stop_if_behind(visit, paths)
+    elif not checked.clashes:
+        return handover.told(visit, handover.find(visit, paths), verdict)
+    return verdict
+
+
+def _list(visit: Visit, request: ReservationsRequest) -> Verdict:
+    live = look(visit, lambda ledger: ledger.reservations).reservations
+    return ok(
+        f"The project has {counted(len(live), 'live reservation')}.",
+        reservations=receipt_parts.reservations(visit, live),
+    )
+
+
+def _renew(visit: Visit, request: RenewRequest, *, is_borrowed: bool = False) -> Verdict:
+    return renew(visit, request.ids, request.extend_seconds, is_borrowed=is_borrowed)
+
+
+def _release(visit: Visit, request: ReleaseRequest) -> Verdict:
+    return release(visit, request.ids, visit.paths.asked, request.reasons)
+
+
+def _force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
+    return force_release(visit, request.id, request.holder, request.note)
+
+
+def _wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
+    return wait_free(site, site.paths.asked, not request.shared, request.for_seconds, free_the_dead)
+
 
 REGISTER = Operation(
     "register",
     RegisterRequest,
-    OnVisit(register),
+    OnVisit(_register),
     "Register an agent under exactly this name, or a generated one.",
     "ama register --agent BlueLake --program claude-code --model opus",
     effect="add",
@@ -29,7 +277,7 @@ REGISTER = Operation(
 RESERVE = Operation(
     "reserve",
     ReserveRequest,
-    OnVisit(reserve),
+    OnVisit(_reserve),
     "Reserve paths, unless another agent's reservation overlaps them.",
     "ama reserve 'src/auth/**' --ttl 1h --exclusive --reason bd-42",
     effect="add",
@@ -39,10 +287,19 @@ RESERVE = Operation(
 RELEASE = Operation(
     "release",
     ReleaseRequest,
-    OnVisit(release),
+    OnVisit(_release),
     "Release your reservations, by id, path or reason.",
     "ama release --id 1",
     is_repeatable=True,
+    tool="default",
+)
+RENEW = Operation(
+    "renew",
+    RenewRequest,
+    OnVisit(_renew),
+    "Extend your reservations, by id.",
+    "ama renew --id 1 --extend 30m",
+    effect="add",
     tool="default",
 )
 
@@ -52,7 +309,7 @@ OPERATIONS = (
     Operation(
         "check",
         CheckRequest,
-        OnVisit(check),
+        OnVisit(_check),
         "Check that you hold these paths, or that nobody else does.",
         "ama check src/auth/login.py",
         effect="read",
@@ -62,27 +319,19 @@ OPERATIONS = (
     Operation(
         "reservations",
         ReservationsRequest,
-        OnVisit(reservations),
+        OnVisit(_list),
         "List the project's live reservations.",
         "ama reservations",
         effect="read",
         agent="incidental",
         tool="default",
     ),
-    Operation(
-        "renew",
-        RenewRequest,
-        OnVisit(renew),
-        "Extend your reservations, by id.",
-        "ama renew --id 1 --extend 30m",
-        effect="add",
-        tool="default",
-    ),
+    RENEW,
     RELEASE,
     Operation(
         "force-release",
         ForceReleaseRequest,
-        OnVisit(force_release),
+        OnVisit(_force_release),
         "Release the reservation of an agent that the server counts as idle.",
         "ama force-release --id 2 --holder GreenCastle --note 'Silent for an hour'",
         is_repeatable=True,
@@ -90,10 +339,68 @@ OPERATIONS = (
     Operation(
         "wait free",
         WaitFreeRequest,
-        OnSite(wait_free),
+        OnSite(_wait_free),
         "Wait, for a bounded time, until no other agent holds these paths. It takes nothing.",
         "ama wait free 'src/auth/**' --for 5m",
         effect="read",
         tool="default",
     ),
 )
+
+
+# The steps of work that borrows reservations. Each has a receipt of its own.
+RENEW_BORROWED = RENEW._replace(handler=OnVisit(partial(_renew, is_borrowed=True)))
+
+
+def reserving_for(
+    borrower: str, is_given_up: Callable[[], bool] = is_cancelled
+) -> Operation[ReserveRequest]:
+    handler = partial(_reserve, borrower=borrower, is_given_up=is_given_up)
+    return RESERVE._replace(handler=OnVisit(handler, notices.tell_of_waiters))
+
+
+def giving_back_for(borrower: str) -> Operation[ReleaseRequest]:
+    def handler(visit: Visit, request: ReleaseRequest) -> Verdict:
+        return give_back(visit, borrower, request.ids)
+
+    return RELEASE._replace(handler=OnVisit(handler))
+
+
+def release_of(request: AgentRequest, ids: Iterable[int]) -> ReleaseRequest:
+    """Make the request by which the same caller releases these ids."""
+    caller = request.model_dump(include=set(AgentRequest.model_fields))
+    return ReleaseRequest.model_construct(**caller, ids=tuple(dict.fromkeys(ids)))
+
+
+def claim(visit: Visit, patterns: Sequence[str], seconds: int, run: str) -> Receipt:
+    """Reserve files that the caller edits, until this run of its session ends."""
+    caller = {"project": visit.repository.top, "agent": visit.me().name}
+    terms = {"ttl_seconds": seconds, "exclusive": True, "reason": claims.REASON}
+    request = validated(
+        ReserveRequest, {**caller, **terms, "paths": patterns, "withdraw_if_beaten": True}
+    )
+    step = reserving_for(claims.borrower_of(run))
+    return run_step(step, request, home=visit.call.home, deadline=visit.call.deadline)
+
+
+def give_back_claims(visit: Visit, agent: str, spared_run: str | None) -> None:
+    """Release the agent's claims, except those of one run."""
+    call, caller = (
+        visit.call,
+        AgentRequest.model_construct(project=visit.repository.top, agent=agent),
+    )
+    for run, ids in claims.by_run(visit, agent).items():
+        for at in range(0, len(ids), MAX_PATHS) if run != spared_run else ():
+            step, request = (
+                giving_back_for(claims.borrower_of(run)),
+                release_of(caller, ids[at : at + MAX_PATHS]),
+            )
+            run_step(step, request, home=call.home, deadline=call.deadline)
+
+
+def free_the_dead(visit: Visit, holders: Iterable[str]) -> bool:
+    """Release the claims of those holders whose client no longer runs. Not for use in a turn."""
+    dead = [name for name in dict.fromkeys(holders) if absence.has_ended(visit, name)]
+    for name in dead:
+        give_back_claims(visit, name, None)
+    return bool(dead)

@@ -16,14 +16,47 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment, spoken_time
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.standing import Standing, standing_of
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, cannot_share, conflict, wins
 from agent_mail_adapter.state.places import Place, Places
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
+
+
+class Holdings(NamedTuple):
+    """What an agent already has of the paths that it asks for, and who is in its way."""
+
+    held: dict[str, Reservation]
+    other_kind: list[Reservation]
+    """The caller's own reservations for these paths, with the other exclusivity."""
+    clashes: list[Clash]
+
+
+def holdings_of(ledger: Ledger, wish: Place, until: float) -> Holdings:
+    """Compare the ledger with a wish to hold some paths until this time."""
+    found, agent, exclusive = Holdings({}, [], []), wish.agent, wish.exclusive
+
+    def covering(path: str) -> Reservation | None:
+        own = (each for each, _ in ledger.overlapping(path) if each.exclusive == exclusive)
+        lasting = (each for each in own if each.expires >= until)
+        return next((each for each in lasting if ledger.holds(agent, path, each.__eq__)), None)
+
+    for path in wish.paths:
+        own = [each for each in ledger.same(path) if each.of(agent)]
+        mine = next((each for each in own if each.exclusive == exclusive), None)
+        rivals = ledger.rivals(path, agent, exclusive=exclusive)
+        if rivals and not own:
+            # A new reservation would lose to them, but an older one may give all that is asked.
+            mine = covering(path)
+        if mine:
+            found.held[path] = mine
+        else:
+            found.other_kind.extend(own)
+        found.clashes.extend(each for each in rivals if not mine or wins(each.reservation, mine))
+    return found
 
 
 class Link(NamedTuple):
@@ -34,15 +67,20 @@ class Link(NamedTuple):
 
 
 class Position(NamedTuple):
-    standing: Standing
+    """Where one wish stands, among the reservations and the earlier waiters."""
+
+    holdings: Holdings
     clashes: list[Clash]
-    """Those of the standing, and what makes the server withhold a path."""
+    """Those of the holdings, and what makes the server withhold a path."""
     ahead: list[tuple[Place, str]]
     """Each earlier waiter that goes first, with a path of the caller's that it wants."""
     cycle: list[Link]
     passes: list[Link]
     """The waits for the caller, by which it may go before earlier waiters."""
     earlier: list[Place]
+
+    def holders(self) -> list[str]:
+        return [clash.reservation.agent for clash in self.clashes]
 
     def is_blocked(self) -> bool:
         return bool(self.clashes or self.ahead)
@@ -56,18 +94,14 @@ def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bo
     """The first of these paths that cannot be had along with what the waiter wants."""
     from agent_mail_adapter.patterns import PatternSet
 
-    if not (exclusive or place.exclusive):
+    if not cannot_share(exclusive, place.exclusive):
         return None
     wanted = PatternSet(place.paths, visit.paths.tree(), roots=visit.paths.roots)
     return next(filter(wanted.overlapping, paths), None)
 
 
-def _is_of(place: Place, agent: str) -> bool:
-    return place.agent.lower() == agent.lower()
-
-
 class Queue:
-    """As one caller finds it. A caller that has no place yet comes last."""
+    """The queue as one caller finds it. A caller that has no place yet comes last."""
 
     def __init__(self, visit: Visit, own: Place) -> None:
         self._visit, self._own = visit, own
@@ -89,33 +123,34 @@ class Queue:
         position = self.position(ledger)
         obstacles = (link.obstacle for link in (*position.cycle, *position.passes))
         return [
-            *position.standing.reservations(),
+            *position.holdings.held.values(),
+            *position.holdings.other_kind,
             *(clash.reservation for clash in position.clashes),
             *(each for each in obstacles if isinstance(each, Reservation)),
         ]
 
-    def _standing(self, ledger: Ledger, place: Place) -> Standing:
+    def _holdings(self, ledger: Ledger, place: Place) -> Holdings:
         agent, exclusive = place.agent, place.exclusive
         if place.ttl_seconds:
             until = self._visit.backend.now() + place.ttl_seconds
-            return standing_of(ledger, agent, place.paths, exclusive, until)
+            return holdings_of(ledger, place, until)
         clashes = [
             clash
             for path in place.paths
             for clash in ledger.in_the_way(path, agent, exclusive=exclusive)
         ]
-        return Standing({}, [], clashes)
+        return Holdings({}, [], clashes)
 
     def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> Position:
         if place.id in self._positions:
             return self._positions[place.id]
-        standing = self._standing(ledger, place)
+        holdings = self._holdings(ledger, place)
         withholding = (each for each in ledger.reservations if each.id in place.withheld_by)
-        clashes = standing.clashes or [Clash(place.paths[0], each, None) for each in withholding]
-        missing = [path for path in place.paths if path not in standing.held]
-        position = Position(standing, clashes, [], [], [], earlier)
+        clashes = holdings.clashes or [Clash(place.paths[0], each, None) for each in withholding]
+        missing = [path for path in place.paths if path not in holdings.held]
+        position = Position(holdings, clashes, [], [], [], earlier)
         for other in earlier:
-            if not other.ttl_seconds or _is_of(other, place.agent):
+            if not other.ttl_seconds or same_name(other.agent, place.agent):
                 continue
             if path := wanted_by(self._visit, other, missing, exclusive=place.exclusive):
                 if chain := self._chain(ledger, [other], place.agent, earlier):
@@ -184,10 +219,11 @@ def _spoken(link: Link) -> str:
 def refusal(
     visit: Visit, position: Position, advice: str, *, is_waiting: bool, **fields: Unpack[Fields]
 ) -> Verdict:
-    """For a caller that is blocked. `advice` is for one that a holder blocks."""
+    """Tell a blocked caller what is in its way. `advice` is for one that a holder blocks."""
     ahead = [place for place, _ in position.ahead]
     in_cycle = [link.waiter for link in position.cycle[1:]]
-    fields["waiting"] = shown(in_cycle or ahead, position.earlier) or None
+    if others := in_cycle or ahead:
+        fields["waiting"] = shown(others, position.earlier)
     names = listed(dict.fromkeys(place.agent for place in ahead))
     if not position.clashes:
         first, path = position.ahead[0]
@@ -199,7 +235,7 @@ def refusal(
             "wait in turn, or take other work.",
             **fields,
         )
-    code: Code = "overlap" if position.standing.clashes else "withheld"
+    code: Code = "overlap" if position.holdings.clashes else "withheld"
     if position.cycle:
         code = "deadlock" if is_waiting else code
         advice = (

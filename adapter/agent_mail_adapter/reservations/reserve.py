@@ -1,10 +1,7 @@
 """Reserving: look, write, look again, and the lowest id wins."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Annotated
-
-from pydantic import Field
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Objection, Reservation
 from agent_mail_adapter.engine import receipt_parts
@@ -20,24 +17,13 @@ from agent_mail_adapter.models.outcome import (
     ok,
     refused,
 )
-from agent_mail_adapter.models.receipt import Value
-from agent_mail_adapter.models.request import (
-    AgentRequest,
-    Flag,
-    Option,
-    Patterns,
-    Reason,
-    Seconds,
-    TtlSeconds,
-)
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail, without_repeated_folders
-from agent_mail_adapter.reservations import handover, loans, promises, selecting, writes
+from agent_mail_adapter.reservations import borrowers, handover, selecting, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
-from agent_mail_adapter.reservations.queue import Queue, refusal
-from agent_mail_adapter.reservations.standing import Standing, standing_of
-from agent_mail_adapter.reservations.waiting import Waiter, in_turn
+from agent_mail_adapter.reservations.queue import Holdings, Position, Queue, holdings_of, refusal
+from agent_mail_adapter.reservations.waiter import Waiter
 from agent_mail_adapter.reservations.writes import report_renewals
 from agent_mail_adapter.state.places import Place
 
@@ -46,33 +32,89 @@ _EXTENSION_STEP = 30
 _MAX_STORED_PATTERN = 512
 
 
-class ReserveTerms(Value):
-    paths: Annotated[Patterns, Option(metavar="PATH", positional=True)] = Field(
-        description="Git pathspecs, relative to the project."
-    )
-    ttl_seconds: Annotated[TtlSeconds, Option("--ttl", "D")] = Field(
-        description="How long to hold them: 60 s to 24 h."
-    )
-    exclusive: Annotated[Flag, Option(opposite="--shared")] = Field(
-        description="Exclusive for writing; shared keeps only writers out."
-    )
-    reason: Reason = Field(description="Why, such as the issue id.")
-    withdraw_if_beaten: Flag = Field(
-        False, description="Release the reservations that this call made if it loses a race."
-    )
-    stop_if_behind: Flag = Field(
-        False, description="Reserve nothing if your worktree lacks an earlier holder's work."
-    )
+class Terms(NamedTuple):
+    """What a caller asks to reserve. The paths are spelled as on the ledger."""
+
+    paths: list[str]
+    ttl_seconds: int
+    exclusive: bool
+    reason: str
+    withdraw_if_beaten: bool = False
+    stop_if_behind: bool = False
+    borrower: str | None = None
+    """The piece of work that the paths are for, unless the agent asks in its own right."""
 
 
-class ReserveRequest(ReserveTerms, AgentRequest):
-    wait_seconds: Annotated[Seconds | None, Option("--wait", "D")] = Field(
-        None, description="Wait in turn for at most this long. Without it, nothing waits."
+class Granted(NamedTuple):
+    """The caller holds every path for the time asked."""
+
+    paths: list[str]
+    held: list[Reservation]
+    made: list[Reservation]
+    is_extended: bool
+
+
+class Blocked(NamedTuple):
+    """Nothing was written, as a holder or an earlier waiter is in the way."""
+
+    position: Position
+    is_waiting: bool
+    left: list[Reservation]
+
+    def holders(self) -> list[str]:
+        return self.position.holders()
+
+
+class Beaten(NamedTuple):
+    """The write lost a race, or the server withheld some paths."""
+
+    clashes: list[Clash]
+    withheld: list[str]
+    made: list[Reservation]
+    withdrawn: list[Reservation] | None
+    """None unless a withdrawal was tried."""
+    left: list[Reservation]
+
+    def holders(self) -> list[str]:
+        return [clash.reservation.agent for clash in self.clashes]
+
+
+class Failed(NamedTuple):
+    """The call was refused, or the ledger does not show all that it asked for."""
+
+    cause: Verdict
+    made: Sequence[Reservation] = ()
+    left: list[Reservation] | None = None
+    """None unless part of the write may have stuck."""
+
+
+Result = Granted | Blocked | Beaten | Failed
+
+
+def made_and_kept(result: Result) -> list[Reservation]:
+    if isinstance(result, Blocked):
+        return []
+    withdrawn = result.withdrawn or () if isinstance(result, Beaten) else ()
+    return [each for each in result.made if each not in withdrawn]
+
+
+def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
+    """Try once to reserve the paths. A waiter keeps all of them or none."""
+    terms = terms._replace(
+        paths=_storable(visit, terms.paths),
+        withdraw_if_beaten=terms.withdraw_if_beaten or bool(waiter),
     )
+    with visit.writes.turn():
+        result = _try(visit, terms, waiter)
+        if terms.borrower:
+            borrowers.begin(visit, terms.borrower, made_and_kept(result))
+        if terms.borrower and isinstance(result, Granted):
+            earlier = (each for each in result.held if each not in result.made)
+            borrowers.join(visit, terms.borrower, earlier, terms.ttl_seconds)
+    return result
 
 
-def _storable_paths(visit: Visit) -> list[str]:
-    paths = visit.paths.asked
+def _storable(visit: Visit, paths: list[str]) -> list[str]:
     if any(len(path) > _MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
     paths = without_repeated_folders(paths, visit.paths.tree())
@@ -81,195 +123,127 @@ def _storable_paths(visit: Visit) -> list[str]:
     return paths
 
 
-def reserve(visit: Visit, request: ReserveRequest) -> Verdict:
-    return in_turn(visit, request, request.wait_seconds, take)
-
-
-def take(
-    visit: Visit,
-    request: ReserveRequest,
-    waiter: Waiter | None,
-    keep: Callable[[Verdict], None] | None = None,
-) -> Verdict:
-    """One try. `keep` gets the answer during the turn, which ends before git is asked."""
-    paths = _storable_paths(visit)
-    with visit.writes.turn():
-        answer = _write(visit, request, paths, waiter)
-        if keep:
-            keep(answer if isinstance(answer, Verdict) else answer())
-    if isinstance(answer, Verdict):
-        return answer
-    # First, so that the time that git takes is not counted as time left.
-    finding = handover.find(visit, () if request.stop_if_behind else paths)
-    return handover.told(visit, finding, answer())
-
-
-def _write(
-    visit: Visit, request: ReserveRequest, paths: list[str], waiter: Waiter | None
-) -> Verdict | Callable[[], Verdict]:
-    """What went wrong, or what tells of the grant. A waiter keeps all of the paths or none."""
-    withdraw = request.withdraw_if_beaten or bool(waiter)
-    me, exclusive = visit.me().name, request.exclusive
+def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
+    me, paths = visit.me().name, terms.paths
     keep_active(visit)
-    until = visit.backend.now() + request.ttl_seconds
-
-    def standing(ledger: Ledger) -> Standing:
-        return standing_of(ledger, me, paths, exclusive, until)
-
-    wish = Place(me, paths, exclusive, request.ttl_seconds, request.reason)
+    until = visit.backend.now() + terms.ttl_seconds
+    wish = Place(me, paths, terms.exclusive, terms.ttl_seconds, terms.reason)
     queue = Queue(visit, waiter.place_for(wish) if waiter else wish)
     ledger, unknown = writes.look_before_writing(visit, queue.deciding)
     position = queue.position(ledger)
-    before = position.standing
-    held_ids = {reservation.id for reservation in before.held.values()}
+    before = position.holdings
+    held = list(before.held.values())
+    held_ids = {each.id for each in held}
     missing = [path for path in paths if path not in before.held]
     # No wait mends a reservation of the other kind.
     if position.is_blocked() and not (before.other_kind and (waiter or not before.clashes)):
-        advice = "nothing was written, so ask the holder, wait, or take other work"
         if waiter:
             waiter.stand(wish, position)
-            advice = "nothing is reserved for you"
-        left = receipt_parts.reservations(visit, ledger.of(me)) if before.held else None
-        return refusal(visit, position, advice, is_waiting=bool(waiter), left=left)
+        return Blocked(position, bool(waiter), ledger.of(me))
     if before.other_kind:
-        return refused(
+        cause = refused(
             "other_exclusivity",
-            f"You already hold {listed(reservation.path for reservation in before.other_kind)} "
-            f"as {'shared' if exclusive else 'exclusive'}; release that first.",
+            f"You already hold {listed(each.path for each in before.other_kind)} "
+            f"as {'shared' if terms.exclusive else 'exclusive'}; release that first.",
             reservations=receipt_parts.reservations(visit, before.other_kind),
         )
+        return Failed(cause)
     for write in unknown:
         if write.reservation_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
-            return visit.writes.still_unknown(write)
-
-    if request.stop_if_behind:
+            return Failed(visit.writes.still_unknown(write))
+    if terms.stop_if_behind:
         try:
             handover.stop_if_behind(visit, paths)
         except Verdict as stop:  # An answer, so a wait's receipt has all that goes with it.
-            return stop
+            return Failed(stop)
+
     if waiter:
         waiter.begin_writing(visit, wish)
     handover.note(visit, paths)
-    promises.remember(visit, before.held.values())  # Another host may have made them.
-    loans.make_own(visit, before.held.values())
-    if not isinstance(request, loans.Borrower):
-        selecting.note_reason(visit, before.held.values(), request.reason)
+    tracked.remember(visit, held)  # Another host may have made them.
+    if not terms.borrower:
+        borrowers.make_own(visit, held)
+        selecting.note_reason(visit, held, terms.reason)
     if missing:
-        terms = (request.ttl_seconds, exclusive, request.reason)
-        ledger, failure, objections = writes.add(visit, ledger, missing, *terms)
-        after = standing(ledger)
-        made = [
-            reservation for reservation in after.held.values() if reservation.id not in held_ids
-        ]
-        if after.clashes:
-            return _beaten(visit, ledger, after.clashes, made, withdraw)
-        if withheld := [each for each in objections if each.path in {*paths} - {*after.held}]:
-            return _withheld(visit, ledger, withheld, made, withdraw)
+        ledger, failure, objections = writes.add(
+            visit, ledger, missing, terms.ttl_seconds, terms.exclusive, terms.reason
+        )
+        after = holdings_of(ledger, wish, until)
+        made = [each for each in after.held.values() if each.id not in held_ids]
+        withheld = [each for each in objections if each.path in {*paths} - {*after.held}]
+        if after.clashes or withheld:
+            return _beaten(visit, terms, ledger, after.clashes, withheld, made)
         if len(after.held) < len(paths):
             return _incomplete(visit, ledger, made, failure)
         # A rival that is listed overlaps only by the server's looser reading. One that is not
         # has gone since, if the listing is known to be whole.
         is_listed = all(any(map(each.names, ledger.reservations)) for each in objections)
         if not is_listed and not visit.backend.capabilities.lists_are_whole:
-            return _unexplained(visit, ledger, made)
-    ledger = _top_up(visit, ledger, list(before.held.values()), request.ttl_seconds)
-    held = list(standing(ledger).held.values())
+            return Failed(_unexplained(), made, ledger.of(me))
+    ledger = _top_up(visit, ledger, held, terms.ttl_seconds)
     if held_ids:
         report_renewals(visit, held_ids)
-    return partial(_granted, visit, request, ledger, held, list(before.held.values()), len(paths))
+    return _granted(visit, terms, ledger, holdings_of(ledger, wish, until), held)
 
 
-def _leftovers(
-    visit: Visit, ledger: Ledger, made: list[Reservation], withdraw: bool
-) -> tuple[str, Fields]:
-    """What became of the reservations that a call made before it met a conflict."""
-    fields: Fields = {"made": [reservation.id for reservation in made]}
-    fate = "reservations stay until you release them" if made else "paths were not reserved"
-    if withdraw and made:
+def _beaten(
+    visit: Visit,
+    terms: Terms,
+    ledger: Ledger,
+    clashes: list[Clash],
+    objections: list[Objection],
+    made: list[Reservation],
+) -> Beaten:
+    """Withdraw what was made, if the caller asked for that. A lost race outranks an objection."""
+    withheld = [] if clashes else list(dict.fromkeys(each.path for each in objections))
+    clashes = clashes or [
+        Clash(each.path, rival, None)
+        for each in objections
+        for rival in filter(each.names, ledger.reservations)
+    ]
+    withdrawn = None
+    if terms.withdraw_if_beaten and made:
         try:
             ledger, *_ = writes.remove(visit, ledger, made)
         except Verdict as failure:  # The conflict stands all the same.
             visit.call.not_observed.append(f"The withdrawal of its reservations. {failure.summary}")
-        withdrawn = writes.gone_from(ledger, made)
-        fields["released"] = receipt_parts.reservations(visit, withdrawn, ended=True)
-        if len(withdrawn) == len(made):
-            fate = "reservations were withdrawn"
-    return fate, fields | {"left": receipt_parts.reservations(visit, ledger.of(visit.call.agent))}
-
-
-def _beaten(
-    visit: Visit, ledger: Ledger, clashes: list[Clash], made: list[Reservation], withdraw: bool
-) -> Verdict:
-    fate, fields = _leftovers(visit, ledger, made, withdraw)
-    return conflict(
-        visit, "beaten", clashes, f"it won a race with this call, whose {fate}", **fields
-    )
-
-
-def _withheld(
-    visit: Visit,
-    ledger: Ledger,
-    objections: list[Objection],
-    made: list[Reservation],
-    withdraw: bool,
-) -> Verdict:
-    rivals = [
-        (each.path, reservation)
-        for each in objections
-        for reservation in ledger.reservations
-        if each.names(reservation)
-    ]
-    fate, fields = _leftovers(visit, ledger, made, withdraw)
-    fields["conflicts"] = [
-        receipt_parts.conflict(visit, path, reservation, None) for path, reservation in rivals
-    ]
-    return Verdict(
-        Outcome.CONFLICT,
-        "withheld",
-        f"The server would not reserve {listed(dict.fromkeys(each.path for each in objections))}, "
-        "as it sees a conflict with "
-        f"{listed(reservation.path for _, reservation in rivals) or 'a reservation'}; this call's "
-        f"{fate}.",
-        **fields,
-    )
+        withdrawn = ledger.lacks(made)
+    return Beaten(clashes, withheld, made, withdrawn, ledger.of(visit.call.agent))
 
 
 def _incomplete(
     visit: Visit, ledger: Ledger, made: list[Reservation], failure: Verdict | None
-) -> Verdict:
+) -> Failed:
     if failure and not made:
         harmful = [each for each in ledger.failing_the_server() if not each.of(visit.call.agent)]
         if harmful and failure.outcome is Outcome.REFUSED:
-            return degraded(
+            failure = degraded(
                 "pattern_fails_server",
                 f"Nothing was reserved, because the server fails on {harmful[0].agent}'s pattern "
                 f"{harmful[0].path}; ask that agent to release it and to escape its brackets.",
                 observed=[failure.summary],
             )
-        return failure
+        return Failed(failure)
     rest = (
         "looks for the rest, which may still land"
         if visit.call.unresolved
         else "adds only the rest"
     )
-    return degraded(
+    cause = degraded(
         "partly_reserved",
         "Not every path is reserved; the reservations that landed are in left, and the same call "
         f"again {rest}.",
-        made=[reservation.id for reservation in made],
-        left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         observed=[failure.summary] if failure else [],
         not_observed=["A live reservation for each path."],
     )
+    return Failed(cause, made, ledger.of(visit.call.agent))
 
 
-def _unexplained(visit: Visit, ledger: Ledger, made: list[Reservation]) -> Verdict:
+def _unexplained() -> Verdict:
     return degraded(
         "conflict_unexplained",
         "The server reported a conflict that its listing does not show; the reservations that it "
         "made are in left, so release them or ask the other agents before editing.",
-        made=[reservation.id for reservation in made],
-        left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
         not_observed=["The reservation that the server found in the way."],
     )
 
@@ -290,26 +264,66 @@ def _top_up(visit: Visit, ledger: Ledger, held: list[Reservation], ttl: int) -> 
 
 
 def _granted(
-    visit: Visit,
-    request: ReserveRequest,
-    ledger: Ledger,
-    held: list[Reservation],
-    held_before: list[Reservation],
-    wanted: int,
-) -> Verdict:
-    is_whole, held = len(held) == wanted, list(dict.fromkeys(held))
-    old_expiry = {reservation.id: reservation.expires for reservation in held_before}
-    made = [reservation.id for reservation in held if reservation.id not in old_expiry]
-    shortest = visit.backend.now() + request.ttl_seconds - _TTL_TOLERANCE
-    if not is_whole or any(reservation.expires < shortest for reservation in held):
-        return degraded(
+    visit: Visit, terms: Terms, ledger: Ledger, now: Holdings, held_before: list[Reservation]
+) -> Granted | Failed:
+    held = list(dict.fromkeys(now.held.values()))
+    old_expiry = {each.id: each.expires for each in held_before}
+    made = [each for each in held if each.id not in old_expiry]
+    shortest = visit.backend.now() + terms.ttl_seconds - _TTL_TOLERANCE
+    if len(now.held) < len(terms.paths) or any(each.expires < shortest for each in held):
+        cause = degraded(
             "ttl_not_granted",
             "The server does not show every path held for the TTL asked; see left.",
-            made=made,
-            left=receipt_parts.reservations(visit, ledger.of(visit.call.agent)),
             not_observed=["Each path held for the TTL asked."],
         )
-    extended = any(each.expires > old_expiry.get(each.id, each.expires) for each in held)
+        return Failed(cause, made, ledger.of(visit.call.agent))
+    is_extended = any(each.expires > old_expiry.get(each.id, each.expires) for each in held)
+    return Granted(terms.paths, held, made, is_extended)
+
+
+def verdict_of(visit: Visit, terms: Terms, result: Result) -> Verdict:
+    """Word a result for its receipt. For a grant this asks git, so it is not for use in a turn."""
+    if isinstance(result, Granted):
+        # First, so that the time that git takes is not counted as time left.
+        finding = handover.find(visit, () if terms.stop_if_behind else result.paths)
+        return handover.told(visit, finding, _verdict_of_grant(visit, terms, result))
+    left = None if result.left is None else receipt_parts.reservations(visit, result.left)
+    if isinstance(result, Blocked):
+        advice = (
+            "nothing is reserved for you"
+            if result.is_waiting
+            else "nothing was written, so ask the holder, wait, or take other work"
+        )
+        left = left if result.position.holdings.held else None
+        return refusal(visit, result.position, advice, is_waiting=result.is_waiting, left=left)
+    verdict = result.cause if isinstance(result, Failed) else _verdict_of_defeat(visit, result)
+    if left is not None:
+        verdict.fields |= {"made": [each.id for each in result.made], "left": left}
+    return verdict
+
+
+def _verdict_of_defeat(visit: Visit, result: Beaten) -> Verdict:
+    fields: Fields = {}
+    fate = "reservations stay until you release them" if result.made else "paths were not reserved"
+    if result.withdrawn is not None:
+        fields["released"] = receipt_parts.reservations(visit, result.withdrawn, ended=True)
+        fate = fate if made_and_kept(result) else "reservations were withdrawn"
+    if not result.withheld:
+        advice = f"it won a race with this call, whose {fate}"
+        return conflict(visit, "beaten", result.clashes, advice, **fields)
+    fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in result.clashes]
+    rivals = listed(clash.reservation.path for clash in result.clashes) or "a reservation"
+    return Verdict(
+        Outcome.CONFLICT,
+        "withheld",
+        f"The server would not reserve {listed(result.withheld)}, as it sees a conflict with "
+        f"{rivals}; this call's {fate}.",
+        **fields,
+    )
+
+
+def _verdict_of_grant(visit: Visit, terms: Terms, result: Granted) -> Verdict:
+    held, extended, made = result.held, result.is_extended, [each.id for each in result.made]
     code: Code | None = "extended" if extended else None if made else "already_held"
     rule = visit.backend.capabilities.conflict_rule
     blocking = [
@@ -317,7 +331,7 @@ def _granted(
     ]
     summary = (
         f"{visit.call.agent} holds {listed(reservation.path for reservation in held)} "
-        f"({'exclusive' if request.exclusive else 'shared'}; id "
+        f"({'exclusive' if terms.exclusive else 'shared'}; id "
         f"{listed(each.id for each in held)}) for "
         f"{spoken_span(min(each.expires for each in held) - visit.backend.now())}"
         f"{', after extending what it already held' if extended else ''}"

@@ -1,4 +1,4 @@
-"""From the paths and reasons that a release names to the caller's ids. Nothing wider is taken."""
+"""Finding the reservations that a call names by id, path or reason. Nothing wider is taken."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +10,9 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import PatternError, PatternSet
-from agent_mail_adapter.reservations import promises
-from agent_mail_adapter.reservations.ledger import Ledger
+from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations.ledger import Ledger, spoken
+from agent_mail_adapter.reservations.listings import listing
 
 
 def _plain(reason: str) -> str:
@@ -19,9 +20,9 @@ def _plain(reason: str) -> str:
 
 
 def _later_reasons(visit: Visit, reservation: Reservation) -> tuple[str, ...]:
-    promise = promises.one(visit, reservation.agent, reservation.id)
-    is_same = promise and promise.reservation.identity == reservation.identity
-    return promise.later_reasons if promise and is_same else ()
+    entry = tracked.one(visit, reservation.agent, reservation.id)
+    is_same = entry and entry.reservation.identity == reservation.identity
+    return entry.later_reasons if entry and is_same else ()
 
 
 def _has_reason(visit: Visit, reason: str, reservation: Reservation) -> bool:
@@ -29,11 +30,11 @@ def _has_reason(visit: Visit, reason: str, reservation: Reservation) -> bool:
 
 
 def note_reason(visit: Visit, held: Iterable[Reservation], reason: str) -> None:
-    """The server keeps the first reason of what is reserved again, such as that of a claim."""
+    """Record a further reason, as the server keeps the first of what is reserved again."""
     for each in held:
         if not _has_reason(visit, reason, each):
             reasons = (*_later_reasons(visit, each), _plain(reason))
-            promises.amend(visit, each.id, later_reasons=reasons)
+            tracked.amend(visit, each.id, later_reasons=reasons)
 
 
 def _lies_in(patterns: PatternSet, reservation: Reservation) -> bool:
@@ -44,8 +45,13 @@ def _lies_in(patterns: PatternSet, reservation: Reservation) -> bool:
     return bool(forms) and all(map(patterns.covers, forms))
 
 
-def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]:
-    """A path or reason that names only ended reservations gives the last, so a repeat is `ok`."""
+def ids_named(
+    visit: Visit, ledger: Ledger, paths: Sequence[str], reasons: Sequence[str]
+) -> list[int]:
+    """The ids of the caller's reservations within these paths or with these reasons.
+
+    A path or reason that names only ended reservations gives the last, so a repeat is `ok`.
+    """
     me = visit.me().name
     mine = ledger.of(me)
 
@@ -53,7 +59,7 @@ def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]
         return partial(_lies_in, PatternSet(paths, visit.paths.tree(), roots=visit.paths.roots))
 
     def last_ended(what: str, matches: Callable[[Reservation], bool]) -> Reservation:
-        ended = (promise.reservation for promise in reversed(promises.of(visit, me)))
+        ended = (entry.reservation for entry in reversed(tracked.of(visit, me)))
         if found := next(filter(matches, ended), None):
             return found
         raise refused(
@@ -62,7 +68,6 @@ def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]
             left=receipt_parts.reservations(visit, mine),
         )
 
-    paths = visit.paths.asked
     # All at once, as braces spread one reservation's pattern over several.
     named = list(filter(within(*paths), mine)) if paths else []
     for path in paths:
@@ -70,7 +75,7 @@ def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]
         if set(touched) & set(named):
             continue
         if touched:
-            wider = listed(f"{each.path} (id {each.id})" for each in touched)
+            wider = spoken(touched)
             raise refused(
                 "wider_reservation",
                 f"{me} holds {path} by {wider}, which covers more, and a reservation is released "
@@ -82,3 +87,35 @@ def ids_named(visit: Visit, ledger: Ledger, reasons: Sequence[str]) -> list[int]
         matches = partial(_has_reason, visit, reason)
         named += list(filter(matches, mine)) or [last_ended(f"with the reason {reason!r}", matches)]
     return sorted({each.id for each in named})
+
+
+def live_and_ended(
+    visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str
+) -> tuple[list[Reservation], list[Reservation]]:
+    """The holder's live and ended reservations with these ids. Any other id refuses the whole
+    call."""
+    live = {reservation.id: reservation for reservation in ledger.reservations}
+    remembered = (tracked.one(visit, holder, id_) for id_ in ids if id_ not in live)
+    known = live | {entry.reservation.id: entry.reservation for entry in remembered if entry}
+    if not known.keys() >= set(ids):
+        known = {
+            reservation.id: reservation for reservation in listing(visit, ended_too=True)
+        } | known
+    if strange := [id_ for id_ in ids if id_ not in known]:
+        raise refused(
+            "unknown_reservation",
+            f"This project has no reservation {listed(strange)}; nothing was changed.",
+        )
+    if others := [known[id_] for id_ in ids if not known[id_].of(holder)]:
+        raise refused(
+            "not_yours" if holder == visit.call.agent else "other_holder",
+            f"Reservation {others[0].id} is {others[0].agent}'s, not {holder}'s; nothing was "
+            "changed.",
+            reservations=receipt_parts.reservations(
+                visit, (each for each in others if each.id in live)
+            ),
+        )
+    named = [known[id_] for id_ in ids]
+    return [each for each in named if each.id in live], [
+        each for each in named if each.id not in live
+    ]

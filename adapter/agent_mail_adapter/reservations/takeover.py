@@ -7,22 +7,18 @@ allowed and reported, and those that show a second agent are refused.
 import os
 from typing import NamedTuple
 
-from pydantic import Field
-
 from agent_mail_adapter.backends.protocol import Profile
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Verdict, refused
-from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.project import absence, identity, naming, sessions
+from agent_mail_adapter.project.identity import Registration
 from agent_mail_adapter.project.worktrees import named_worktree
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
+from agent_mail_adapter.reservations.ledger import spoken
+from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state.tables import Table
-
-
-class RegisterRequest(identity.RegisterRequest):
-    take_over: Flag = Field(False, description="Even if it is at work elsewhere.")
 
 
 class _Seat(NamedTuple):
@@ -49,10 +45,10 @@ class _Rival(NamedTuple):
     is_certain: bool
 
 
-def _rival(visit: Visit, request: RegisterRequest, agent: Profile, seat: _Seat) -> _Rival | None:
+def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _Rival | None:
     if absence.why_gone(visit, agent):
         return None
-    if (session := sessions.named(visit, agent.name)) and sessions.is_running(session):
+    if session := sessions.running_as(visit, agent.name):
         caller = sessions.of_shell(visit)
         if caller and caller.process == session.process:
             return None
@@ -69,42 +65,37 @@ def _rival(visit: Visit, request: RegisterRequest, agent: Profile, seat: _Seat) 
     else:
         return None
 
-    from agent_mail_adapter.reservations.by_id import spoken
-    from agent_mail_adapter.reservations.listings import look
-
     if held := look(visit, lambda ledger: ledger.of(agent.name)).of(agent.name):
-        asked = (request.program, request.model, request.task or agent.task)
-        is_other = is_from_here or asked != (agent.program, agent.model, agent.task)
+        profile = (asked.program, asked.model, asked.task or agent.task)
+        is_other = is_from_here or profile != (agent.program, agent.model, agent.task)
         return _Rival(f"was registered {where}, and holds {spoken(held)}", bool(is_other))
     idle = max(0, visit.backend.now() - agent.active)
     if idle < idle_seconds(visit):
-        is_other = not is_from_here and request.program != agent.program
+        is_other = not is_from_here and asked.program != agent.program
         return _Rival(f"was registered {where}, and active {spoken_span(idle)} ago", is_other)
     return None
 
 
-def register(visit: Visit, request: RegisterRequest) -> Verdict:
-    worktree = request.worktree and named_worktree(visit, request.worktree)
-    seat = _Seat(
-        request.agent or "", visit.repository.top, worktree, request.program, request.model
-    )
+def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
+    worktree = asked.worktree and named_worktree(visit, asked.worktree)
+    seat = _Seat(asked.agent or "", visit.repository.top, worktree, asked.program, asked.model)
     with visit.writes.turn():
-        agent = visit.roster().agent(request.agent or "")
+        agent = visit.roster().agent(asked.agent or "")
         is_own_retry = any(
             write.operation == "register"
-            for write in visit.writes.in_state("unknown", agent=request.agent or "")
+            for write in visit.writes.in_state("unknown", agent=asked.agent or "")
         )
         rival = None
         if agent and agent.program not in (STAND_IN, absence.PERSON) and not is_own_retry:
-            rival = _rival(visit, request, agent, seat)
-        if agent and rival and rival.is_certain and not request.take_over:
+            rival = _rival(visit, asked, agent, seat)
+        if agent and rival and rival.is_certain and not take_over:
             return refused(
                 "name_at_work",
                 f"{agent.name} {rival.signs}, so nothing was registered; choose another name, or "
                 f"give {visit.call.named('take_over')} if that was you and has stopped.",
                 agents=receipt_parts.agents([agent]),
             )
-        verdict = identity.register(visit, request)
+        verdict = identity.register(visit, asked)
         visit.state[_SEATS].put(seat._replace(agent=visit.call.agent or ""))
     if rival:
         verdict.code = "name_shared"

@@ -1,192 +1,171 @@
-"""Waiting in turn: keeping a place in the queue, and trying again when that is worth a look."""
+"""Bounded waits, for mail or for paths. Running out of time reports the state as it is."""
 
-import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from agent_mail_adapter.engine.cancelling import IS_CANCELLED, undo_if_unheard, uninterrupted
-from agent_mail_adapter.engine.operation import OnVisit, Operation
-from agent_mail_adapter.engine.polling import NAP, last_answer
-from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.cancelling import undo_if_unheard
+from agent_mail_adapter.engine.polling import Rest, last_answer
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.reservations import claims, saved_places
-from agent_mail_adapter.reservations.by_id import ReleaseRequest, release
-from agent_mail_adapter.reservations.queue import Position
-from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.locks import sleep_through
-from agent_mail_adapter.state.places import Place, Places
+from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.reservations import notices, tracked
+from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
+from agent_mail_adapter.reservations.ledger import Ledger
+from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.queue import Queue, refusal
+from agent_mail_adapter.reservations.reserve import (
+    Beaten,
+    Blocked,
+    Failed,
+    Result,
+    Terms,
+    made_and_kept,
+    reserve,
+    verdict_of,
+)
+from agent_mail_adapter.reservations.waiter import Waiter
+from agent_mail_adapter.state.places import Place
 
-_Request = TypeVar("_Request", bound=Request)
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
-_PROBE_SECONDS = 0.5
-_LOST_RACES = ("beaten", "withheld")
+_REFRESHES_PER_IDLE_LIMIT = 6
 
-
-class Waiter:
-    """One call's place. It is taken at the first refusal, and left when the block ends."""
-
-    def __init__(self, site: Site, request: Request, seconds: float) -> None:
-        self._site = site
-        self._call, self._places = site.call, Places(site.state)
-        self._timeout, self._until = request.timeout_seconds, time.time() + seconds
-        self._place: Place | None = None
-        self._presence, self._vacating = ExitStack(), ExitStack()
-        self._sleep: Callable[[float], bool] = sleep_through
-        self._next_probe = 0.0
-        self._is_behind = False
-        self.writing = ExitStack()
-        """Keeps signals off a try that has begun to write."""
-        self.served: Place | None = None
-        """What the present try has begun to reserve."""
-
-    def __enter__(self) -> Self:
-        self._outer_nap = NAP.set(self._nap)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        NAP.reset(self._outer_nap)
-        self.leave()
-
-    def leave(self) -> None:
-        self._place, self._sleep = None, sleep_through
-        self._presence.close()
-        self._vacating.close()
-
-    def save_place(self, seconds: float) -> None:
-        """For the same call again, if it comes within these seconds."""
-        if self._place:
-            self._places.show_life(self._place.id, seconds)
-            self._places.store(self._place._replace(until=time.time() + seconds))
-            self._vacating.pop_all()
-            saved = saved_places.Saved(self._place, self._presence.pop_all(), self._sleep)
-            saved_places.save(self._site, saved, seconds)
-
-    def place_for(self, wish: Place) -> Place:
-        if self._place is None and (saved := saved_places.resume(self._site, wish)):
-            place, self._presence, self._sleep = saved
-            self._vacating.callback(self._places.vacate, place.id)
-            self._place = place._replace(
-                ttl_seconds=wish.ttl_seconds, reason=wish.reason, until=self._until
-            )
-            self._places.store(self._place)
-            self._places.show_life(place.id, 2 * self._timeout)
-        return self._place or wish
-
-    def begin_looking(self) -> None:
-        self.served = None
-        if self._place:
-            self._places.show_life(self._place.id, 2 * self._timeout)
-
-    def begin_writing(self, visit: Visit, wish: Place) -> None:
-        """A write that is cut short would leave the caller not knowing what it holds."""
-        self.served = wish
-        self.writing.enter_context(uninterrupted())
-        visit.call.deadline.restart(self._timeout)
-
-    def stand(self, wish: Place, position: Position) -> None:
-        if not position.cycle:
-            held = dict.fromkeys(clash.reservation for clash in position.clashes)
-            ahead = tuple(place.id for place, _ in position.ahead)
-            self._note(wish, holders=tuple((each.id, each.agent) for each in held), ahead=ahead)
-            if wish.ttl_seconds:  # It looked in this host's turn, so it has seen what rang.
-                self._sleep(0)
-
-    def stand_again(self, wish: Place, lost_race: Verdict) -> None:
-        conflicts: Any = lost_race.fields.get("conflicts") or ()
-        holders = {each["reservation"]["id"]: each["reservation"]["agent"] for each in conflicts}
-        withheld_by = tuple(holders) if lost_race.code == "withheld" else ()
-        self._note(wish, holders=tuple(holders.items()), ahead=(), withheld_by=withheld_by)
-
-    def _note(self, wish: Place, **obstacles: Any) -> None:
-        if self._place is None:
-            place = wish._replace(id=os.urandom(8).hex(), since=time.time(), until=self._until)
-            self._vacating.callback(self._places.vacate, place.id)
-            self._sleep = self._presence.enter_context(self._places.kept(place.id))
-            self._places.show_life(place.id, self._timeout)
-            with transaction(self._call.database()):
-                self._place = place._replace(order=self._places.next_order(), **obstacles)
-                self._places.store(self._place)
-        elif (place := self._place._replace(**obstacles)) != self._place:
-            self._place = place
-            self._places.store(place)
-        self._is_behind = bool(self._place.ahead)
-
-    def _nap(self, seconds: float) -> bool:
-        if self._place and time.monotonic() >= self._next_probe:
-            self._next_probe = time.monotonic() + _PROBE_SECONDS
-            self._places.show_life(self._place.id)
-            # A waiter that is killed rings no bell.
-            if self._is_behind and not any(map(self._places.is_present, self._place.ahead)):
-                self._is_behind = False
-                return True
-        return self._sleep(seconds)
+OnConflict = Callable[[Visit, list[str]], object]
+"""Gets the holders that were in the way of a look, once the turn is over."""
 
 
-def is_over(verdict: Verdict) -> bool:
+def wait(
+    site: Site,
+    seconds: float,
+    ask: Callable[[Visit], Verdict],
+    is_over: Callable[[Verdict], bool],
+    waiter: Waiter | None = None,
+) -> Verdict:
+    """Ask until the answer ends the wait, and keep the caller's reservations alive meanwhile."""
+    next_refresh = time.monotonic()
+
+    def ask_and_stay_active(visit: Visit) -> Verdict:
+        nonlocal next_refresh
+        now = time.monotonic()
+        if now >= next_refresh and tracked.held(visit, site.call.agent or ""):
+            keep_active(visit)
+            next_refresh = now + idle_seconds(visit) / _REFRESHES_PER_IDLE_LIMIT
+        return ask(visit)
+
+    rest = Rest(waiter.nap) if waiter else Rest()
+    verdict = last_answer(site, seconds, ask_and_stay_active, is_over, rest)
+    with suppress(Verdict, TimeoutError):
+        notices.tell(enter(site), verdict)
+    return verdict
+
+
+def _is_over(verdict: Verdict) -> bool:
     return verdict.outcome is not Outcome.CONFLICT or verdict.code == "deadlock"
 
 
-def in_turn(
-    visit: Visit,
-    request: _Request,
-    seconds: float | None,
-    take: Callable[[Visit, _Request, Waiter | None], Verdict],
+def wait_free(
+    site: Site, paths: list[str], exclusive: bool, seconds: float, on_conflict: OnConflict
 ) -> Verdict:
-    """Try to reserve once, or for as many seconds as the caller will wait."""
-    if not seconds:
-        return take(visit, request, None)
-    call, waiter = visit.call, Waiter(visit, request, seconds)
+    """Wait until no other agent is in the way, and take nothing.
+
+    A named caller has a place, so that it is shown and woken, but it holds nobody up.
+    """
+    agent, waiter = site.call.agent, Waiter(site, seconds)
+
+    def ask(visit: Visit) -> Verdict:
+        waiter.begin_looking()
+        known = visit.roster().agent(agent or "")
+        wish = Place(known.name if known else agent or "", paths, exclusive)
+        queue = Queue(visit, waiter.place_for(wish))
+
+        def deciding(ledger: Ledger) -> list[Reservation]:
+            overlaps = (each for path in paths for each, _ in ledger.overlapping(path))
+            return [*overlaps, *queue.deciding(ledger)]
+
+        position = queue.position(look(visit, deciding))
+        if position.is_blocked():
+            if agent:
+                waiter.stand(wish, position)
+            advice = "ask the holder, or take other work"
+            verdict = refusal(visit, position, advice, is_waiting=True)
+            on_conflict(visit, position.holders())
+            return verdict
+        return ok(
+            f"No other agent holds {listed(paths)}{'' if exclusive else ' exclusively'}; "
+            "nothing was taken, so reserve before editing."
+        )
+
+    with waiter:
+        return wait(site, seconds, ask, _is_over, waiter)
+
+
+def reserve_in_turn(
+    visit: Visit,
+    terms: Terms,
+    seconds: float,
+    is_given_up: Callable[[], bool],
+    undo: Callable[[Sequence[int]], object],
+    on_conflict: OnConflict,
+) -> Verdict:
+    """Try to reserve until it is the caller's turn, or the seconds are over.
+
+    `undo` gets the ids that were made for a caller that left before it could hear of them.
+    """
+    call, waiter = visit.call, Waiter(visit, seconds)
     made: list[int] = []
-    withdrawn: list[Any] = []
+    withdrawn: list[typed.Reservation] = []
+
+    def attempt(there: Visit) -> tuple[Result, Verdict]:
+        try:
+            result = reserve(there, terms, waiter)
+            made.extend(each.id for each in made_and_kept(result))
+            return result, verdict_of(there, terms, result)
+        except Verdict as failure:
+            if not waiter.served:
+                raise
+            return Failed(failure), failure
+        finally:
+            if waiter.served:
+                call.wrote = call.wrote or there.call.wrote
+                call.unresolved |= there.call.unresolved
 
     def ask(there: Visit) -> Verdict:
-        there.paths.asked = visit.paths.asked
         waiter.begin_looking()
         with waiter.writing:
-            try:
-                verdict = take(there, request, waiter)
-            except Verdict as failure:
-                if not waiter.served:
-                    raise
-                verdict = failure
-            finally:
-                if waiter.served:
-                    call.wrote = call.wrote or there.call.wrote
-                    call.unresolved |= there.call.unresolved
-            withdrawn.extend(verdict.fields.get("released") or ())
-            gone = {each["id"] for each in withdrawn}
-            made.extend(id_ for id_ in verdict.fields.get("made") or () if id_ not in gone)
+            result, verdict = attempt(there)
+            if isinstance(result, Beaten):
+                withdrawn.extend(
+                    receipt_parts.reservations(there, result.withdrawn or (), ended=True)
+                )
             if must_end(verdict):
                 waiter.leave()
                 call.unresolved |= there.call.unresolved
                 call.observed += there.call.observed
                 call.not_observed += there.call.not_observed
-            elif waiter.served and verdict.code in _LOST_RACES:
-                waiter.stand_again(waiter.served, verdict)
-        if not must_end(verdict):
-            claims.free_the_dead(there, verdict)
+                return verdict
+            if waiter.served and isinstance(result, Beaten):
+                waiter.stand_behind(
+                    waiter.served, result.clashes, is_withheld=bool(result.withheld)
+                )
+        if isinstance(result, Blocked | Beaten):
+            on_conflict(there, result.holders())
         return verdict
 
     def must_end(verdict: Verdict) -> bool:
         """Also when a withdrawal failed, as the caller must hear of what is left."""
-        return is_over(verdict) or bool(made or call.unresolved)
+        return _is_over(verdict) or bool(made or call.unresolved)
 
-    def give_back() -> None:
-        if made:
-            fields = request.model_dump(include={"project", "agent", "timeout_seconds"})
-            step = Operation("release", ReleaseRequest, OnVisit(release))
-            execute(step, fields | {"ids": made}, home=call.home)
-
-    undo_if_unheard(call, give_back)
+    undo_if_unheard(call, lambda: made and undo(made))
     with waiter:
-        verdict = last_answer(visit, seconds, ask, must_end)
-        if (saved_for := saved_places.SAVED_FOR.get()) and not IS_CANCELLED.get()():
-            waiter.save_place(saved_for)
+        verdict = last_answer(visit, seconds, ask, must_end, Rest(waiter.nap, is_given_up))
+        if call.keeps_place_for and not is_given_up():
+            waiter.save_place(call.keeps_place_for)
     if withdrawn:
         verdict.fields["released"] = withdrawn
     return verdict

@@ -7,8 +7,8 @@ from agent_mail_adapter.backends.protocol import Objection, Rejected, Reservatio
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.reservations import handover, promises
-from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, swept_if_idle
+from agent_mail_adapter.reservations import handover, tracked
+from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, sweepable_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
 from agent_mail_adapter.state.writes import Write
@@ -42,7 +42,7 @@ def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
     if write.operation == "reserve":
         paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
         made = [each for each in ledger.of(write.agent) if each.id > last_id and each.path in paths]
-        promises.remember(visit, made)
+        tracked.remember(visit, made)
         return {reservation.path for reservation in made} == paths
     before = [Reservation(*fields) for fields in write.detail["leases"]]
     same = {old.identity for old in before}
@@ -53,10 +53,10 @@ def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
     }
     if write.operation == "renew":
         renewed = [live[old.id] for old in before if old.id in live]
-        promises.remember(visit, renewed)
+        tracked.remember(visit, renewed)
         return all(live[old.id].expires > old.expires + 1 for old in before if old.id in live)
     gone = [reservation for reservation in before if reservation.id not in live]
-    promises.remember(visit, gone, released=write.operation == "release")
+    tracked.remember(visit, gone, released=write.operation == "release")
     return len(gone) == len(before)
 
 
@@ -125,7 +125,7 @@ def add(
     def send() -> list[Reservation] | None:
         nonlocal objections
         made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
-        promises.remember(visit, made, unswept_until=swept_if_idle(visit))
+        tracked.remember(visit, made, unswept_until=sweepable_at(visit, visit.me()))
         whole = sorted(reservation.path for reservation in made) == sorted(paths)
         is_foreseen = all(any(map(each.names, ledger.reservations)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
@@ -149,7 +149,7 @@ def extend(
         renewed = [
             reservation._replace(expires=expiries[reservation.id]) for reservation in reservations
         ]
-        promises.remember(visit, renewed, unswept_until=swept_if_idle(visit))
+        tracked.remember(visit, renewed, unswept_until=sweepable_at(visit, visit.me()))
         return renewed
 
     return _write(visit, ledger, "renew", {"leases": reservations, "seconds": seconds}, send)
@@ -170,14 +170,9 @@ def remove(
         if count != len(reservations):
             missed = len(reservations) - count if visit.backend.capabilities.counts_releases else 0
             return None
-        promises.remember(visit, reservations, released=True)
+        tracked.remember(visit, reservations, released=True)
         return list(reservations)
 
     after, failure = _write(visit, ledger, "release", {"leases": reservations}, send)
-    promises.remember(visit, gone_from(after, reservations), released=missed < len(reservations))
+    tracked.remember(visit, after.lacks(reservations), released=missed < len(reservations))
     return after, failure, missed
-
-
-def gone_from(ledger: Ledger, reservations: Iterable[Reservation]) -> list[Reservation]:
-    live = {reservation.identity for reservation in ledger.reservations}
-    return [reservation for reservation in reservations if reservation.identity not in live]

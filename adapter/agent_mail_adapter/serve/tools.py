@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from mcp import types
 
 import agent_mail_adapter.hosted_email.results  # noqa: F401  (it has the marks of `email`)
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid
 from agent_mail_adapter.models.receipt import AUTHORED, FOREIGN, Receipt, rewritten
 from agent_mail_adapter.models.request import seconds
 from agent_mail_adapter.project.sessions import SESSION_ARGUMENT
-from agent_mail_adapter.reservations.saved_places import SAVED_FOR
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA, Schema, input_schema
 from agent_mail_adapter.serve.naming import Caller
 from agent_mail_adapter.serve.offer import tool_name
@@ -126,11 +126,13 @@ class Tool:
                 self.operation.name, objection, reads_journal=self.operation.reads_journal
             )
         cut = _too_long(fields) if self._terms.is_brief else []
-        outside = SAVED_FOR.set(PLACE_SAVED_FOR if cut else 0)
-        try:
-            receipt = execute(self.operation, fields | dict.fromkeys(cut, LONGEST_WAIT))
-        finally:
-            SAVED_FOR.reset(outside)
+
+        def handler(call: Call, request: Any) -> Verdict:
+            call.keeps_place_for = PLACE_SAVED_FOR if cut else 0
+            return self.operation.handler(call, request)
+
+        shortened = fields | dict.fromkeys(cut, LONGEST_WAIT)
+        receipt = execute(self.operation._replace(handler=handler), shortened)
         # A call that made reservations and could not withdraw them has not merely run out.
         is_over = receipt.code == "deadlock" or {*receipt.made} - {r.id for r in receipt.released}
         if cut and receipt.outcome in _STILL_WAITING and not is_over:

@@ -59,10 +59,10 @@ FOR_GOOD = (
 EXPIRED = {
     "evictions": _older(30),
     "grants": _older(30),
-    "promises": f"""({_older(1)} AND {_older(1, "expires")}) OR (scope, agent, id) IN (
+    "tracked": f"""({_older(1)} AND {_older(1, "expires")}) OR (scope, agent, id) IN (
         SELECT scope, agent, id FROM (
             SELECT *, row_number() OVER (PARTITION BY scope, agent ORDER BY written DESC) AS n
-            FROM promises WHERE released OR loss = 'told')
+            FROM tracked WHERE released OR loss = 'told')
         WHERE n > {ENDED_PER_AGENT})""",
     "recent_edits": _older(7),
     "sessions": f"(process IS NULL AND {_older(90, 'seen')}) OR {_older(365)}",

@@ -45,7 +45,7 @@ def _promise(kinds: dict[str, dict[str, Any]], stored: list[Any]) -> Row:
     id_, path, agent, *_ = reservation = _padded(reservation, *[None] * 7, "")
     reasons = kinds.get("also reserved for", {}).get(repr((id_, agent, path)), [])
     loan = kinds.get("loan", {}).get(str(id_), [[], 0])
-    return "promises", *reservation, *facts, reasons, *loan
+    return "tracked", *reservation, *facts, reasons, *loan
 
 
 def _ledger_facts(kinds: dict[str, dict[str, Any]]) -> Iterator[Row]:

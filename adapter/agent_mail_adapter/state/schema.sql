@@ -105,16 +105,16 @@ CREATE TABLE stays (
     common_dir TEXT, stamp TEXT, prefix TEXT, branch TEXT, since REAL, last_held REAL,
     patterns TEXT, commits TEXT, marks TEXT, PRIMARY KEY (scope, id));
 
--- reservations/promises.py
-CREATE TABLE promises (
+-- reservations/tracked.py
+CREATE TABLE tracked (
     scope TEXT, written REAL, id INTEGER, path TEXT, agent TEXT COLLATE NOCASE, "exclusive" INTEGER,
     reason TEXT, expires REAL, touched REAL, respelled TEXT, released INTEGER, unswept_until REAL,
     loss TEXT, later_reasons TEXT, borrowers TEXT, borrowed_until REAL,
     PRIMARY KEY (scope, agent, id)
 ) WITHOUT ROWID;
-CREATE INDEX open_promises ON promises (scope, released, agent);
+CREATE INDEX unreleased ON tracked (scope, released, agent);
 
--- reservations/evictions.py
+-- reservations/notices.py
 CREATE TABLE evictions (
     scope TEXT, written REAL, id INTEGER, agent TEXT COLLATE NOCASE, path TEXT, note TEXT,
     PRIMARY KEY (scope, id)

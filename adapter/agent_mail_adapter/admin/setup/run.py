@@ -32,9 +32,9 @@ from agent_mail_adapter.models.request import (
     Seconds,
     TtlSeconds,
 )
-from agent_mail_adapter.project.bind import BindRequest, bind
 from agent_mail_adapter.project.clients import client_parts
 from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
 from agent_mail_adapter.state import bindings, setups
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import same_folder
@@ -188,7 +188,7 @@ class _Work:
         call, whole, file = self.call, self.call.deadline, afresh(self._saved_token)
         call.deadline = Deadline(min(DEFAULT_TIMEOUT, whole.remaining()))
         try:
-            bind(call, self.wanted)
+            bind_as_asked(call, self.wanted)
         except BaseException:
             if file:
                 written, file.text = file.text, file.before

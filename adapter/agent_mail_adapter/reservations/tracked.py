@@ -10,7 +10,9 @@ from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
 
-class Promise(NamedTuple):
+class Tracked(NamedTuple):
+    """A reservation, with what only this host knows of it."""
+
     reservation: Reservation
     released: bool
     unswept_until: float = 0
@@ -23,7 +25,7 @@ class Promise(NamedTuple):
     """The latest expiry that the borrowers account for. A later one was asked for elsewhere."""
 
 
-_PROMISES = Table("promises", Promise)
+_TRACKED = Table("tracked", Tracked)
 
 
 def remember(
@@ -33,10 +35,10 @@ def remember(
     released: bool = False,
     unswept_until: float = 0,
 ) -> None:
-    def promise(reservation: Reservation) -> Promise:
+    def updated(reservation: Reservation) -> Tracked:
         before = one(visit, reservation.agent, reservation.id)
         if not before or before.reservation.identity != reservation.identity:
-            return Promise(reservation, released, unswept_until)
+            return Tracked(reservation, released, unswept_until)
         is_same = before.reservation == reservation and not (unswept_until or released)
         until = before.unswept_until if is_same else unswept_until
         return before._replace(
@@ -45,38 +47,38 @@ def remember(
 
     if given := list(reservations):
         with transaction(visit.call.database()):
-            visit.state[_PROMISES].put_all(map(promise, given))
+            visit.state[_TRACKED].put_all(map(updated, given))
 
 
 def amend(visit: Visit, reservation_id: int, **facts: Any) -> None:
     """Change what is known of one of the caller's reservations."""
     with transaction(visit.call.database()):
-        if promise := one(visit, visit.call.agent or "", reservation_id):
-            visit.state[_PROMISES].put(promise._replace(**facts))
+        if known := one(visit, visit.call.agent or "", reservation_id):
+            visit.state[_TRACKED].put(known._replace(**facts))
 
 
-def replace(visit: Visit, changed: Iterable[tuple[Promise, Promise]]) -> None:
+def replace(visit: Visit, changed: Iterable[tuple[Tracked, Tracked]]) -> None:
     """Store the second of each pair, unless another call has changed the first meanwhile."""
     if pairs := [(old, new) for old, new in changed if old != new]:
         with transaction(visit.call.database()):
             for old, new in pairs:
                 if one(visit, old.reservation.agent, old.reservation.id) == old:
-                    visit.state[_PROMISES].put(new)
+                    visit.state[_TRACKED].put(new)
 
 
-def one(visit: Visit, agent: str, reservation_id: int) -> Promise | None:
-    return visit.state[_PROMISES].get(agent=agent, id=reservation_id)
+def one(visit: Visit, agent: str, reservation_id: int) -> Tracked | None:
+    return visit.state[_TRACKED].get(agent=agent, id=reservation_id)
 
 
-def of(visit: Visit, agent: str) -> list[Promise]:
-    return sorted(visit.state[_PROMISES].all(agent=agent))
+def of(visit: Visit, agent: str) -> list[Tracked]:
+    return sorted(visit.state[_TRACKED].all(agent=agent))
 
 
-def unreleased(site: Site, agent: str) -> list[Promise]:
-    return sorted(site.state[_PROMISES].all(released=False, agent=agent))
+def unreleased(site: Site, agent: str) -> list[Tracked]:
+    return sorted(site.state[_TRACKED].all(released=False, agent=agent))
 
 
-def promised(visit: Visit, agent: str) -> list[Promise]:
+def held(visit: Visit, agent: str) -> list[Tracked]:
     """Those that the agent has reason to believe it still holds."""
     found = unreleased(visit, agent)
     return [
@@ -84,7 +86,23 @@ def promised(visit: Visit, agent: str) -> list[Promise]:
     ]
 
 
+def lost_among(visit: Visit, ended: Iterable[Tracked]) -> list[Tracked]:
+    """Those of these ended reservations that their holder did not release."""
+    releasing = visit.writes.being_released()
+    return [each for each in ended if not (each.released or each.reservation.id in releasing)]
+
+
+def note_losses(visit: Visit, ended: Iterable[Tracked]) -> None:
+    """Mark those that were lost before their time, for their holder's next call to tell."""
+    early = [e for e in ended if not e.loss and e.reservation.expires > visit.backend.now()]
+    replace(visit, [(each, each._replace(loss="seen")) for each in lost_among(visit, early)])
+
+
+def now_known(visit: Visit, reservations: Iterable[Reservation]) -> list[Tracked]:
+    return [known for each in reservations if (known := one(visit, each.agent, each.id))]
+
+
 def holders(site: Site, now: float) -> set[str]:
-    """The agents that have a promise open."""
-    found = site.state[_PROMISES].all(released=False)
+    """The agents that have reason to believe that they hold something."""
+    found = site.state[_TRACKED].all(released=False)
     return {p.reservation.agent for p in found if not p.loss and p.reservation.expires > now}

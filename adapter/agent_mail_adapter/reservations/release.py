@@ -1,0 +1,182 @@
+"""Releasing reservations: one's own, those that work borrowed, and those of an idle agent."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from agent_mail_adapter.backends.protocol import HolderActive, Reservation, Unknown
+from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.clock import spoken_time
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
+from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.reservations import borrowers, tracked, writes
+from agent_mail_adapter.reservations.idle_sweep import (
+    active_until,
+    sweepable_at,
+)
+from agent_mail_adapter.reservations.ledger import Ledger, spoken
+from agent_mail_adapter.reservations.listings import fresh_look, look, recall
+from agent_mail_adapter.reservations.selecting import ids_named, live_and_ended
+from agent_mail_adapter.reservations.writes import (
+    settle_reservation_writes,
+)
+from agent_mail_adapter.state.writes import Write
+
+
+def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
+    """How any kind of release ends when the ledger shows some of it not done."""
+    verdict = failure or degraded("not_released", "The server still lists what it released.")
+    verdict.fields |= fields
+    return verdict
+
+
+def _look_before_releasing(
+    visit: Visit, ids: Collection[int], *, must_see_the_rest: bool
+) -> tuple[Ledger, list[Write]]:
+    """Look as before any write, unless what this host last knew will do.
+
+    The server says how many it released, so reservations that this host knows need no listing,
+    which can take longer than the whole call may.
+    """
+    deciding = partial(_deciding, visit, set(ids))
+    known = [entry.reservation for entry in tracked.held(visit, visit.me().name)]
+    named = [reservation for reservation in known if reservation.id in ids]
+    if must_see_the_rest or len(named) < len(set(ids)) or not _reply_will_do(visit, named):
+        return writes.look_before_writing(visit, deciding)
+    ledger = recall(visit, deciding) or Ledger(visit, known, None, 0, is_confirmed=False)
+    visit.spares_listing = True
+    return ledger, []
+
+
+def _reply_will_do(visit: Visit, named: list[Reservation]) -> bool:
+    """Whether a count will do, which does not say which of several had been swept."""
+    return (
+        visit.backend.capabilities.counts_releases
+        and not writes.open_reservation_writes(visit, visit.call.agent)
+        and (len(named) == 1 or all(_is_unswept(visit, each) for each in named))
+    )
+
+
+def _is_unswept(visit: Visit, reservation: Reservation) -> bool:
+    known = tracked.one(visit, reservation.agent, reservation.id)
+    until = min(known.unswept_until, sweepable_at(visit, visit.me())) if known else 0
+    return until > visit.backend.now() + visit.call.deadline.remaining()
+
+
+def _deciding(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
+    """What is left, and what may have been swept. The reply shows whether the rest was live."""
+    mine = ledger.of(visit.call.agent)
+    sure = {each.id for each in mine if each.id in ids and _is_unswept(visit, each)}
+    at_stake = (ids | {reservation.id for reservation in mine}) - sure
+    return [reservation for reservation in ledger.reservations if reservation.id in at_stake]
+
+
+def give_back(visit: Visit, borrower: str, ids: Sequence[int]) -> Verdict:
+    """Release those of these reservations on which nothing but this borrower's work rests."""
+    with visit.writes.turn():
+        last, me = borrowers.leave(visit, borrower, ids), visit.me().name
+        left = look(visit, lambda ledger: [] if last else ledger.of(me)).of(me)
+        owned = {e.id for e in left if e.id in last and borrowers.is_outgrown(last[e.id], e)}
+        if due := [id_ for id_ in last if id_ not in owned]:
+            # The work must learn whether all that it rested on has lasted.
+            return release(visit, due, must_see_the_rest=True)
+    return ok(
+        f"{me}: nothing was this work's to release; {counted(len(left), 'reservation')} left.",
+        released=[],
+        left=receipt_parts.reservations(visit, left),
+    )
+
+
+def release(
+    visit: Visit,
+    ids: Sequence[int],
+    paths: Sequence[str] = (),
+    reasons: Sequence[str] = (),
+    *,
+    must_see_the_rest: bool = False,
+) -> Verdict:
+    """Release the caller's reservations that these ids, paths or reasons name."""
+    with visit.writes.turn():
+        me = visit.me().name
+        # Another host may have made some that a path or a reason takes in.
+        must_see = must_see_the_rest or bool(paths or reasons)
+        ledger, unknown = _look_before_releasing(visit, ids, must_see_the_rest=must_see)
+        ids = [*ids, *ids_named(visit, ledger, paths, reasons)]
+        live, ended = live_and_ended(visit, ledger, list(dict.fromkeys(ids)), me)
+        failure, missed = None, 0
+        if live:
+            # Unlike other writes, a release by id does no harm if an earlier try lands too.
+            ledger, failure, missed = writes.remove(visit, ledger, live)
+            settle_reservation_writes(
+                visit, ledger, [w for w in unknown if w.operation == "release"]
+            )
+    released = gone = ledger.lacks(live)
+    if missed == len(live):
+        released, ended = [], [*ended, *gone]
+    elif missed:
+        visit.call.not_observed.append(
+            f"Which {missed} of these had ended before the release came."
+        )
+    left = ledger.of(me)
+    if not ledger.is_confirmed:
+        visit.call.not_observed.append(
+            "That left is complete and still live: it is what this host last knew, as the release "
+            "did not wait for a listing; `ama status` will show it."
+        )
+    fields: Fields = {
+        "released": receipt_parts.reservations(visit, released, ended=True),
+        "left": receipt_parts.reservations(visit, left),
+    }
+    if len(gone) < len(live):
+        return still_listed(failure, fields)
+    done = [f"released {spoken(released)}"] if released else []
+    done += [f"{spoken(ended)} had already ended"] if ended else []
+    return ok(
+        f"{me}: {'; '.join(done)}; {counted(len(left), 'reservation')} left.",
+        code="already_released" if ended or missed else None,
+        **fields,
+    )
+
+
+def _is_only_kept(visit: Visit, reservation: Reservation) -> bool:
+    """Whether the server would count the holder as idle, had this host not kept it active."""
+    holder = visit.roster().agent(reservation.agent)
+    is_kept = holder is not None and bool(holder.kept)
+    return is_kept and active_until(visit, reservation, by_itself=True) < visit.backend.now()
+
+
+def force_release(visit: Visit, id_: int, holder: str, note: str) -> Verdict:
+    """Release the reservation of an agent that the server counts as idle."""
+    me, failure = visit.me().name, None
+    with visit.writes.turn():
+        ledger = fresh_look(visit)
+        live, ended = live_and_ended(visit, ledger, [id_], holder)
+        if live:
+            try:
+                with visit.writing("force-release", {"leases": live, "note": note}):
+                    if _is_only_kept(visit, live[0]):
+                        visit.backend.release(live[0].agent, [id_])
+                    else:
+                        visit.backend.force_release(me, id_, note)
+            except HolderActive:
+                until = min(active_until(visit, live[0], by_itself=True), live[0].expires)
+                return refused(
+                    "holder_active",
+                    f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
+                    "ask it to release, or, if it is dead or hung, ask an operator for `ama-admin "
+                    "evict`.",
+                    reservations=receipt_parts.reservations(visit, live),
+                )
+            except Unknown as error:
+                failure = error
+            ledger = fresh_look(visit)
+            settle_reservation_writes(visit, ledger, list(visit.call.unresolved.values()))
+    if ledger.lacks(live) != live:
+        return still_listed(failure, {})
+    return ok(
+        f"Reservation {id_} of {holder} "
+        f"{'was released' if live else 'has already ended: released, expired or swept'}.",
+        code=None if live else "already_released",
+        released=receipt_parts.reservations(visit, live or ended, ended=True),
+        left=receipt_parts.reservations(visit, ledger.of(me)),
+    )
