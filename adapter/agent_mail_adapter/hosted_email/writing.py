@@ -16,7 +16,7 @@ from agent_mail_adapter.hosted_email.results import (
 )
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import Body, Label, Option, Subject
-from agent_mail_adapter.overview import abandon as giving_up
+from agent_mail_adapter.overview import operations as overview
 
 if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service
@@ -68,7 +68,7 @@ class ReplyRequest(_Letter):
     message: Annotated[ServiceId, Option(metavar="ID")] = Field(description="The email to answer.")
 
 
-class AbandonRequest(InboxRequest, giving_up.AbandonRequest):
+class AbandonRequest(InboxRequest, overview.AbandonRequest):
     @model_validator(mode="after")
     def _one_selector(self) -> Self:
         """A key belongs to the inbox here, so it needs no agent."""

@@ -7,18 +7,15 @@ owes that is known to be complete.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.mail.lookup import message_in
 from agent_mail_adapter.mail.recipients import Received
+from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import AgentRequest, Id, Option, Thread
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.writes import Write
 
@@ -28,11 +25,6 @@ if TYPE_CHECKING:
 _WHOLE_VIEW = 1_000_000
 _LARGEST_SAFE_VIEW = 1000
 _SENDER = Cached("sender", str)
-
-
-class AckRequest(AgentRequest):
-    thread: Annotated[Thread, Option(metavar="T")] = Field(description="The message's thread.")
-    message: Annotated[Id, Option(metavar="N")] = Field(description="The message's id.")
 
 
 def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
@@ -50,12 +42,12 @@ def _told_by_the_server(visit: Visit, agent: str, mail: Mail) -> bool | None:
     """Whether the agent has acknowledged, where the server shows that of a single message."""
     if (named := recipients.as_told(visit, mail.id)) is None:
         return None
-    own = [each.has_acknowledged for each in named if each.name.lower() == agent.lower()]
+    own = [each.has_acknowledged for each in named if same_name(each.name, agent)]
     return all(own) if own else None
 
 
 def _require_reach(visit: Visit, agent: str, owed: list[Mail], absent: Iterable[Received]) -> None:
-    """A list that may be cut speaks only for the mail that it reaches back to."""
+    """Refuse to take absence as proof where the list may be cut before the message."""
     oldest = min((mail.created for mail in owed), default=math.inf)
     beyond = (each for each in absent if each.mail.created <= oldest)
     deepest = max(beyond, key=lambda each: each.newer, default=None)
@@ -82,7 +74,7 @@ def unacknowledged(visit: Visit, agent: str, messages: Sequence[Mail]) -> list[M
             _require_reach(visit, agent, owed, found.values())
         for mail in (mail for mail in rest.values() if mail.id not in found):
             named = addressees(recipients.as_remembered(visit, mail))
-            if sure and agent.lower() not in named:
+            if sure and name_key(agent) not in named:
                 raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
             raise degraded(
                 "proof_incomplete",
@@ -101,7 +93,7 @@ def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
     try:
         if not (me := visit.roster().agent(visit.call.agent)):
             return {}
-        own = {id_ for id_, mail in asking.items() if me.name.lower() in addressees(mail)}
+        own = {id_ for id_, mail in asking.items() if name_key(me.name) in addressees(mail)}
         if unsure := {id_ for id_, mail in asking.items() if mail.to is None}:
             found, sure = recipients.received(visit, me.name, unsure)
             own |= found.keys()
@@ -117,13 +109,17 @@ def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
 
 
 def addressees(mail: Mail) -> dict[str, str]:
-    return {name.lower(): name for name in (*(mail.to or ()), *mail.cc)}
+    return {name_key(name): name for name in (*(mail.to or ()), *mail.cc)}
+
+
+def shown(mail: Mail, recipient: str) -> "typed.Pending":
+    return {"message": mail.id, "recipient": recipient, "thread": mail.thread}
 
 
 def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.Pending]":
     by_recipient: dict[str, tuple[str, dict[int, Mail]]] = {}
     for mail, name in pairs:
-        by_recipient.setdefault(name.lower(), (name, {}))[1][mail.id] = mail
+        by_recipient.setdefault(name_key(name), (name, {}))[1][mail.id] = mail
     pending: list[tuple[int, str]] = []
     for name, messages in by_recipient.values():
         try:
@@ -132,7 +128,9 @@ def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[type
             known = (
                 addressees(recipients.as_remembered(visit, mail)) for mail in messages.values()
             )
-            if not any(name.lower() in names for names in known) and not visit.roster().agent(name):
+            if not any(name_key(name) in names for names in known) and not visit.roster().agent(
+                name
+            ):
                 raise refused("not_a_recipient", f"{name} is not in this project.") from None
             raise degraded(
                 error.code if error.code == "agent_token_needed" else "proof_incomplete",
@@ -147,13 +145,30 @@ def known_sender(visit: Visit, mail: Mail) -> str | None:
 
 
 def sender_of(visit: Visit, mail: Mail) -> str:
-    """The list of unacknowledged mail may leave the sender out."""
+    """Find the sender, which the list of unacknowledged mail may leave out."""
     sender = known_sender(visit, mail)
     if sender is None:
         full = visit.backend.message(mail.id, mail.thread)
         sender = full.sender if full else ""
         visit.state.cache(_SENDER, sender, recipients.identity(mail))
     return sender
+
+
+def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
+    """Read one message, and refuse an id that is not on this thread."""
+    mail = visit.backend.message(message_id, thread)
+    if mail is None and thread == str(message_id):
+        # A contact request from another project cannot be read by its id, but starts a thread.
+        mail = next(
+            (m for m in visit.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
+        )
+    if mail is None:
+        raise refused("unknown_message", f"This project has no message {message_id}.")
+    if mail.thread != thread:
+        raise refused(
+            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
+        )
+    return mail
 
 
 def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mail]:
@@ -184,9 +199,9 @@ class Ack(Intent[Visit]):
         return earlier == self
 
 
-def ack(visit: Visit, request: AckRequest) -> Verdict:
+def ack(visit: Visit, thread: str, message: int) -> Verdict:
     me = visit.me().name
-    mail = message_in(visit, request.thread, request.message)
+    mail = message_in(visit, thread, message)
     visit.backend.discover()  # Now, so that an `Unknown` below is the write's own.
     with visit.writes.turn():
         try:
@@ -200,5 +215,5 @@ def ack(visit: Visit, request: AckRequest) -> Verdict:
     recipients.note_read(visit, me, [mail])
     return ok(
         f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
-        acknowledged=[{"message": mail.id, "recipient": me, "thread": mail.thread}],
+        acknowledged=[shown(mail, me)],
     )

@@ -11,7 +11,7 @@ from agent_mail_adapter.mail import consent, finding, recipients
 from agent_mail_adapter.mail.finding import Parts, Send
 from agent_mail_adapter.models.clock import moment, spoken_span
 from agent_mail_adapter.models.names import name_key, same_name
-from agent_mail_adapter.models.outcome import Verdict, invalid, refused
+from agent_mail_adapter.models.outcome import invalid, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import absence, sessions
 from agent_mail_adapter.project.other_projects import Party, leads_elsewhere, parties, real_sender
@@ -135,8 +135,13 @@ def to_everyone(visit: Visit, draft: Draft, key: str | None) -> Draft:
     return draft._replace(to=names)
 
 
-def tell_of_absent(visit: Visit, verdict: Verdict, names: Iterable[tuple[Visit, str]]) -> Verdict:
-    """Add the recipients that may never answer. Each name comes with the visit to its project."""
+class Absent(NamedTuple):
+    shown: "list[typed.Absence] | None"
+    warning: str
+
+
+def absent_among(visit: Visit, names: Iterable[tuple[Visit, str]]) -> Absent:
+    """The recipients that may never answer. Each name comes with the visit to its project."""
     absent: list[typed.Absence] = []
     phrases = []
     for place, name in dict.fromkeys(names):
@@ -154,7 +159,5 @@ def tell_of_absent(visit: Visit, verdict: Verdict, names: Iterable[tuple[Visit, 
             )
             state = _WORDS[gone] if gone else f"has been idle for {spoken_span(idle)}"
             phrases.append(f"{address} {state}")
-    if absent:
-        verdict.fields["absent"] = absent
-        verdict.summary += f" An answer may never come: {listed(phrases)}."
-    return verdict
+    warning = f" An answer may never come: {listed(phrases)}." if phrases else ""
+    return Absent(absent or None, warning)

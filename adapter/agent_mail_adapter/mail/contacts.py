@@ -1,18 +1,15 @@
 """Asking for contact, answering, and choosing who may write."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-
-from pydantic import BeforeValidator, Field, model_validator
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import consent
 from agent_mail_adapter.mail.consent import Answer, Standing
-from agent_mail_adapter.models.clock import DAY, moment
+from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
-from agent_mail_adapter.models.request import Address, AgentRequest, Flag, Option, Reason, seconds
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.other_projects import Party, parties
 from agent_mail_adapter.reservations.idle_sweep import keep_holders_active
@@ -20,52 +17,6 @@ from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
-
-
-def _policy_word(value: Any) -> Any:
-    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
-
-
-LinkSeconds = Annotated[
-    int, Field(ge=60, le=365 * DAY), BeforeValidator(lambda value: round(seconds(value)))
-]
-Policy = Annotated[
-    Literal["open", "auto", "contacts_only", "block_all"], BeforeValidator(_policy_word)
-]
-
-
-class ContactRequest(AgentRequest):
-    to: Annotated[Address, Option(metavar="NAME[@PROJECT]")] = Field(
-        description="Whom you want to write to."
-    )
-    reason: Reason = Field(description="Why. The other agent reads it.")
-    ttl_seconds: Annotated[LinkSeconds, Option("--ttl", "D")] = Field(
-        description="How long the request stands, such as 7d."
-    )
-
-
-class RespondRequest(AgentRequest):
-    requester: Annotated[Address, Option("--from", "NAME[@PROJECT]")] = Field(
-        description="Who asked."
-    )
-    accept: Annotated[Flag, Option(opposite="--deny")] = Field(description="Let it write to you.")
-    ttl_seconds: Annotated[LinkSeconds | None, Option("--ttl", "D")] = Field(
-        None, description="How long an approval lasts, such as 30d. Required to accept."
-    )
-
-    @model_validator(mode="after")
-    def _only_approvals_expire(self) -> Self:
-        if self.accept != (self.ttl_seconds is not None):
-            raise ValueError("accepting needs a ttl, such as 30d, and denying takes none")
-        return self
-
-
-class ListRequest(AgentRequest):
-    pass
-
-
-class PolicyRequest(AgentRequest):
-    policy: Annotated[Policy, Option(positional=True)] = Field(description="Who may write to you.")
 
 
 def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Contact":
@@ -152,8 +103,8 @@ class SetPolicy(Intent[Visit]):
         return True
 
 
-def request(visit: Visit, request: ContactRequest) -> Verdict:
-    me, target = _other(visit, "to", request.to)
+def request(visit: Visit, to: str, reason: str, ttl: int) -> Verdict:
+    me, target = _other(visit, "to", to)
     name = target.seen_from(visit.binding.project_key)
     with visit.writes.turn():
         found = _standing(visit, me, target)
@@ -165,7 +116,7 @@ def request(visit: Visit, request: ContactRequest) -> Verdict:
             return visit.writes.still_unknown(attempt)
         is_new = not _shows_request(found)
         if is_new:
-            found = _ask(visit, me, target, request)
+            found = _ask(visit, me, target, reason, ttl)
     contacts = [_shown(visit, me, name, found)]
     if found.status == "approved":
         return ok(f"{name} has approved {me.name}.", code="already_approved", contacts=contacts)
@@ -178,14 +129,14 @@ def request(visit: Visit, request: ContactRequest) -> Verdict:
     )
 
 
-def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Standing:
+def _ask(visit: Visit, me: Party, target: Party, reason: str, ttl: int) -> Standing:
     keep_holders_active(visit.elsewhere(target.project))  # The request is a message there.
-    server, reason = visit.backend.contacts(), consent.signed(request.reason, me, target)
+    server, reason = visit.backend.contacts(), consent.signed(reason, me, target)
     failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
     try:
         with visit.writing(Ask(target.address)) as attempt:
             whom = (me.name, target.name, target.project.key)
-            server.request(*whom, reason, request.ttl_seconds)
+            server.request(*whom, reason, ttl)
     except (Unknown, Rejected) as error:
         failure = error
         visit.call.not_observed.append(f"That {target.name} was told of the request.")
@@ -196,27 +147,27 @@ def _ask(visit: Visit, me: Party, target: Party, request: ContactRequest) -> Sta
     return found
 
 
-def respond(visit: Visit, request: RespondRequest) -> Verdict:
-    me, asker = _other(visit, "requester", request.requester)
+def respond(visit: Visit, requester: str, accept: bool, ttl: int | None) -> Verdict:
+    me, asker = _other(visit, "requester", requester)
     name, server = asker.seen_from(visit.binding.project_key), visit.backend.contacts()
     with visit.writes.turn():
         links = consent.links_of(visit.elsewhere(asker.project), asker.name)
         asked = consent.candidates(links, asker, me)[0]
-        if request.accept and not asked:
+        if accept and not asked:
             return _accept_unasked(visit, asker, me)
-        if not request.accept:  # Kept first: it must hold even if the server never hears of it.
+        if not accept:  # Kept first: it must hold even if the server never hears of it.
             consent.keep_answer(visit, asker, me, Answer(False, visit.backend.now()))
-        with visit.writing(Respond(asker.address, request.accept)):
+        with visit.writing(Respond(asker.address, accept)):
             whom = (me.name, asker.name, asker.project.key)
-            stored = server.respond(*whom, request.accept, request.ttl_seconds)
+            stored = server.respond(*whom, accept, ttl)
         if stored:
-            consent.keep_answer(visit, asker, me, Answer(request.accept, visit.backend.now()))
+            consent.keep_answer(visit, asker, me, Answer(accept, visit.backend.now()))
         found = _standing(visit, asker, me)
     contacts = [_shown(visit, asker, me.name, found)]
-    if found.status != ("approved" if request.accept else "denied"):
+    if found.status != ("approved" if accept else "denied"):
         summary = f"The server took the answer, but {name}'s link is {found.status}."
         return degraded("not_observed", summary, contacts=contacts)
-    if request.accept:
+    if accept:
         back = "; to write back, ask it in turn" if asker.project.key != me.project.key else ""
         return ok(f"{name} may now write to {me.name}{back}.", contacts=contacts)
     if stored:
@@ -238,7 +189,7 @@ def _accept_unasked(visit: Visit, asker: Party, me: Party) -> Verdict:
     return ok(f"{name} is no longer denied, and may ask for contact.", code="denial_lifted")
 
 
-def list_(visit: Visit, request: ListRequest) -> Verdict:
+def list_(visit: Visit) -> Verdict:
     visit.backend.contacts()
     me = consent.caller(visit)
     links, contacts = consent.links_of(visit, me.name), []
@@ -265,22 +216,22 @@ def list_(visit: Visit, request: ListRequest) -> Verdict:
     )
 
 
-def policy(visit: Visit, request: PolicyRequest) -> Verdict:
+def set_policy(visit: Visit, policy: str) -> Verdict:
     server, me = visit.backend.contacts(), consent.caller(visit)
-    with visit.writing(SetPolicy(request.policy)):
+    with visit.writing(SetPolicy(policy)):
         # Kept first: the reply may be lost, and no later look can tell.
         before = consent.policy_of(visit, me)
-        consent.keep_policy(visit, me, request.policy)
+        consent.keep_policy(visit, me, policy)
         try:
-            stored = server.set_policy(me.name, request.policy)
+            stored = server.set_policy(me.name, policy)
         except (NotSent, Rejected) as failure:
             if failure.code == "server_error":  # It may have come after the policy was stored.
                 raise Unknown(failure.code, failure.summary) from None
             consent.keep_policy(visit, me, before)
             raise
         consent.keep_policy(visit, me, stored)
-    if stored != request.policy:
-        return degraded("policy_replaced", f"The server stored {stored}, not {request.policy}.")
+    if stored != policy:
+        return degraded("policy_replaced", f"The server stored {stored}, not {policy}.")
     return ok(
         f"{me.name}'s contact policy is {stored}.",
         not_observed=["That senders on other hosts keep to it: the server shows it to nobody."],

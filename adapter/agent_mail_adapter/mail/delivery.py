@@ -1,59 +1,121 @@
-"""The one way for a message to go. A send whose reply was lost is looked for, not repeated."""
+"""Sends, answers and posts. A send whose reply was lost is looked for, not repeated."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends import contents
-from agent_mail_adapter.backends.protocol import Blocked, Draft, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import Blocked, Draft, NotSent, Rejected, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt
-from agent_mail_adapter.mail import addressing, consent, finding, recipients, stand_ins
+from agent_mail_adapter.mail import acks, addressing, consent, finding, recipients, stand_ins
 from agent_mail_adapter.mail.addressing import Envelope
 from agent_mail_adapter.mail.finding import Copies, Send
-from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
+from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import naming
+from agent_mail_adapter.project import identity, naming
+from agent_mail_adapter.project.absence import PERSON
 from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.ledger import Clash, conflict
 from agent_mail_adapter.reservations.listings import listing
+from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
+MAX_SUBJECT = 200
 
-def send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
+
+def send(visit: Visit, draft: Draft, key: str | None) -> Verdict:
+    """Send the draft once. One without `to` goes to the whole team."""
+    with _minding_earlier_tries(visit, draft), visit.writes.turn():
+        addressed = draft if draft.to else addressing.to_everyone(visit, draft, key)
+        return _send_once(visit, addressed, key)
+
+
+def reply(visit: Visit, message: int, draft: Draft, key: str | None) -> Verdict:
+    """Send the draft under the message's subject. The server's reply tool would read images."""
+    with _minding_earlier_tries(visit, draft):
+        visit.roster()  # This proves the mailbox.
+        subject = acks.message_in(visit, draft.thread, message).subject
+    subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+    return send(visit, draft._replace(subject=subject[:MAX_SUBJECT]), key)
+
+
+def signed(person: str, subject: str) -> str:
+    """Put a person's name into the subject, where every client shows it."""
+    return f"From {person} (a person): {subject}"
+
+
+def post(visit: Visit, person: str, draft: Draft, key: str | None) -> Verdict:
+    """Send a person's message from a mailbox of the person's own.
+
+    The servers' own way, their web page, asks no acknowledgement and fails on one of them.
+    """
     with visit.writes.turn():
-        me = visit.me().name  # An unregistered sender is the first thing to say.
-        visit.backend.discover()  # Now, and not inside a transaction.
-        draft = draft._replace(key_mark=key and contents.mark_of(me, draft.thread, key))
-        envelope = Envelope(visit, draft)
-        meant = envelope.as_meant()
-        content = finding.fingerprint(meant)
-        if write := visit.writes.earlier_try(me, key, content):
-            earlier = Attempt(write, Send.stored_in(write))
-            if key and earlier.intent.content != content:
-                raise finding.key_reused(key)
-            return _outcome_of(visit, earlier, envelope, key)
-        if key and (found := finding.under_key(visit, meant, key, envelope.parts())):
-            finding.note_thread(visit, draft.thread, envelope.abroad)
-            if found.keys() != envelope.projects.keys():
-                return _partly(visit, envelope, found)
-            finding.claim(visit, key, found, _intent(visit, envelope))
-            return _delivered(visit, envelope, found, again=True)
+        mailboxes = (agent for agent in visit.roster().agents if agent.program == PERSON)
+        own = [each for each in mailboxes if each.task.casefold() == person.casefold()]
+        if own:
+            visit.call.agent = min(own, key=lambda each: each.created).name
+        else:
+            # Under a generated name, since most servers take no other.
+            identity.register(visit, identity.Registration(None, PERSON, "none", person))
+            visit.reread_roster()
+        verdict = send(visit, draft._replace(subject=signed(visit.me().task, draft.subject)), key)
+    visit.call.observed.append(
+        f"Answers go to {visit.call.agent}, the mailbox of {person}; `ama thread "
+        f"{draft.thread}` shows them."
+    )
+    return verdict
 
-        if not envelope.is_checked:  # The server would create a mistyped recipient.
-            envelope = Envelope(visit, draft, must_exist=True)
-        _refuse_images(visit, draft)
-        consent.require(visit, envelope.everyone)
-        stand_ins.prepare(visit, envelope.abroad)
+
+@contextmanager
+def _minding_earlier_tries(visit: Visit, draft: Draft) -> Iterator[None]:
+    """Turn `unavailable`, which says that nothing happened, into an earlier try's unknown fate."""
+    try:
+        yield
+    except NotSent as failure:
+        if failure.outcome is Outcome.UNAVAILABLE:
+            for attempt in visit.writes.attempts(Send, visit.call.agent):
+                same_text = attempt.intent.content["text"] == digest(draft.body)
+                if attempt.write.thread == draft.thread and same_text:
+                    visit.call.observed.append(failure.summary)
+                    raise visit.writes.still_unknown(attempt) from None
+        raise
+
+
+def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
+    me = visit.me().name  # An unregistered sender is the first thing to say.
+    visit.backend.discover()  # Now, and not inside a transaction.
+    draft = draft._replace(key_mark=key and contents.mark_of(me, draft.thread, key))
+    envelope = Envelope(visit, draft)
+    meant = envelope.as_meant()
+    content = finding.fingerprint(meant)
+    if write := visit.writes.earlier_try(me, key, content):
+        earlier = Attempt(write, Send.stored_in(write))
+        if key and earlier.intent.content != content:
+            raise finding.key_reused(key)
+        return _outcome_of(visit, earlier, envelope, key)
+    if key and (found := finding.under_key(visit, meant, key, envelope.parts())):
         finding.note_thread(visit, draft.thread, envelope.abroad)
-        try:
-            return _deliver(visit, envelope, key)
-        finally:
-            _label_stand_ins(visit, envelope)
+        if found.keys() != envelope.projects.keys():
+            return _partly(visit, envelope, found)
+        finding.claim(visit, key, found, _intent(visit, envelope))
+        return _delivered(visit, envelope, found, again=True)
+
+    if not envelope.is_checked:  # The server would create a mistyped recipient.
+        envelope = Envelope(visit, draft, must_exist=True)
+    _refuse_images(visit, draft)
+    consent.require(visit, envelope.everyone)
+    stand_ins.prepare(visit, envelope.abroad)
+    finding.note_thread(visit, draft.thread, envelope.abroad)
+    try:
+        return _deliver(visit, envelope, key)
+    finally:
+        _label_stand_ins(visit, envelope)
 
 
 def _refuse_images(visit: Visit, draft: Draft) -> None:
@@ -187,16 +249,20 @@ def _delivered(visit: Visit, envelope: Envelope, found: Copies, *, again: bool) 
     else:
         messages, what = [receipt_parts.message(first)], f"message {first.id}"
         whom = f" to {listed(party.name for party in envelope.everyone)}"
-    fields: Fields = {"message": messages[0], "messages": messages if len(found) > 1 else None}
     if again:
         summary = f"This was already sent as {what}, and was not sent again."
     else:
         gate = "; `gate` will show when it is acknowledged" if first.ack_required else ""
         summary = f"Sent {what}{whom} on thread {first.thread}{gate}."
-    verdict = ok(summary, code="already_sent" if again else None, **fields)
     places = {key: visit.elsewhere(project) for key, project in envelope.projects.items()}
-    return addressing.tell_of_absent(
-        visit, verdict, ((places[p.project.key], p.name) for p in envelope.everyone)
+    names = ((places[party.project.key], party.name) for party in envelope.everyone)
+    absent = addressing.absent_among(visit, names)
+    return ok(
+        summary + absent.warning,
+        code="already_sent" if again else None,
+        message=messages[0],
+        messages=messages if len(found) > 1 else None,
+        absent=absent.shown,
     )
 
 

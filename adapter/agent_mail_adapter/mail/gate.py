@@ -1,53 +1,29 @@
 """The gate: whether everything that a thread asks for is acknowledged, in any project."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
-
-from pydantic import BeforeValidator, Field
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import addressing, consent, finding, recipients
-from agent_mail_adapter.mail.acks import addressees, pending_among, whole_thread
-from agent_mail_adapter.mail.lookup import message_in
+from agent_mail_adapter.mail.acks import addressees, message_in, pending_among, whole_thread
+from agent_mail_adapter.mail.pending import visited
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.receipt import Value
-from agent_mail_adapter.models.request import Address, Id, Option, Request, Thread
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.other_projects import Party, other_projects, project_at
+from agent_mail_adapter.reservations.waiting import wait
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 
-class Expectation(Value):
-    message: Id
-    recipient: Address
+class Expected(NamedTuple):
+    """An acknowledgement that the caller names."""
 
-
-def _pair(value: Any) -> Any:
-    if not isinstance(value, str | tuple):
-        return value
-    parts = value.split(":", 1) if isinstance(value, str) else value
-    if len(parts) != 2:
-        raise ValueError("must be a message id and a name, as in 3:GreenCastle")
-    return {"message": parts[0], "recipient": parts[1]}
-
-
-class GateTerms(Value):
-    thread: Annotated[Thread, Option(metavar="T")] = Field(description="The thread id.")
-    expect: Annotated[
-        tuple[Annotated[Expectation, BeforeValidator(_pair, Expectation | str)], ...],
-        Option(metavar="N:NAME"),
-    ] = Field(
-        (),
-        max_length=1000,
-        description="Only these message and recipient pairs; NAME may be NAME@/abs/project.",
-    )
-
-
-class GateRequest(GateTerms, Request):
-    pass
+    message: int
+    recipient: str
 
 
 class Owed(NamedTuple):
@@ -65,12 +41,25 @@ class Owed(NamedTuple):
 
 def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
     pending = {
-        (pair["message"], str(pair["recipient"]).lower())
+        (pair["message"], name_key(pair["recipient"]))
         for place in dict.fromkeys(entry.place for entry in owed)
         for pair in pending_among(place, [entry[1:] for entry in owed if entry.place is place])
     }
-    found = {(entry.mail.id, entry.recipient.lower()): entry.shown(visit) for entry in owed}
+    found = {(entry.mail.id, name_key(entry.recipient)): entry.shown(visit) for entry in owed}
     return [found[pair] for pair in sorted(found) if pair in pending]
+
+
+def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:
+    """Whether anyone may have asked for an acknowledgement on this thread of another project."""
+    try:
+        messages, whole = visit.elsewhere(project).backend.thread(thread, bodies=False)
+    except Rejected as error:
+        raise degraded(
+            "proof_incomplete",
+            f"Thread {thread} cannot be read in {project.key}, where mail from here may wait; "
+            f"`gate` can check pairs with --expect. {error.summary}",
+        ) from None
+    return not whole or any(mail.ack_required for mail in messages)
 
 
 def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
@@ -83,10 +72,7 @@ def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[st
         others, is_all = other_projects(visit)
         if not is_all:  # Then only some agent's link can lead to a hidden project.
             senders = senders | {agent.name for agent in visit.roster().agents}
-        if others:
-            from agent_mail_adapter.mail.awaited import may_be_asked
-
-            keys |= {project.key for project in others if may_be_asked(visit, project, thread)}
+        keys |= {project.key for project in others if _may_be_asked(visit, project, thread)}
     for name in senders:
         try:
             for link in consent.links_if_any(visit, name):
@@ -112,16 +98,14 @@ def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
         *filter(None, [visit.call.agent]),
         *(m.sender for m in (*not_journaled, *unaddressed)),
     }
-    if keys := _projects_written_to(visit, thread, senders):
-        from agent_mail_adapter.mail import awaited
-
-        for place in awaited.visited(visit, keys):
-            for mail in recipients.with_recipients(place.there, awaited.asking(place, thread)):
-                asking.append((place.there, mail))
-                # The fork keeps a copy without recipients, just before the one that has them.
-                own = (place.senders[mail.sender], mail.subject)
-                twins = [m for m in unaddressed if (m.sender, m.subject) == own and m.id < mail.id]
-                unaddressed = [m for m in unaddressed if m not in twins[-1:]]
+    for there, real_names in visited(visit, _projects_written_to(visit, thread, senders)):
+        sent = [m for m in whole_thread(there, thread) if m.ack_required and m.sender in real_names]
+        for mail in recipients.with_recipients(there, sent):
+            asking.append((there, mail))
+            # The fork keeps a copy without recipients, just before the one that has them.
+            own = (real_names[mail.sender], mail.subject)
+            twins = [m for m in unaddressed if (m.sender, m.subject) == own and m.id < mail.id]
+            unaddressed = [m for m in unaddressed if m not in twins[-1:]]
     if unaddressed:
         raise degraded(
             "recipients_unknown",
@@ -131,16 +115,16 @@ def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     return [Owed(place, mail, name) for place, mail in asking for name in addressees(mail).values()]
 
 
-def _expected(visit: Visit, request: GateRequest) -> list[Owed]:
+def _expected(visit: Visit, thread: str, expect: Sequence[Expected]) -> list[Owed]:
     places = {"": visit}
     messages: dict[tuple[str, int], Mail] = {}
     owed = []
-    for pair in request.expect:
+    for pair in expect:
         name, _, path = pair.recipient.partition("@")
         if path not in places:
             places[path] = visit.elsewhere(project_at(visit, path))
         if (path, pair.message) not in messages:
-            messages[path, pair.message] = message_in(places[path], request.thread, pair.message)
+            messages[path, pair.message] = message_in(places[path], thread, pair.message)
         owed.append(Owed(places[path], messages[path, pair.message], name))
     if plain := sorted(mail.id for mail in messages.values() if not mail.ack_required):
         raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
@@ -156,19 +140,29 @@ def _all_owed(visit: Visit, thread: str) -> list[Owed]:
     raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
 
 
-def gate(visit: Visit, request: GateRequest) -> Verdict:
+def gate(visit: Visit, thread: str, expect: Sequence[Expected]) -> Verdict:
     visit.verify_mailbox()
-    owed = _expected(visit, request) if request.expect else _all_owed(visit, request.thread)
+    owed = _expected(visit, thread, expect) if expect else _all_owed(visit, thread)
     if pending := pending_in(visit, owed):
         waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
-        summary = (
-            f"Thread {request.thread} still waits for {waiting}; ask again later, or do other work."
-        )
-        verdict = Verdict(Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending)
+        summary = f"Thread {thread} still waits for {waiting}; ask again later, or do other work."
         awaited = ((each.place, each.recipient) for each in owed if each.shown(visit) in pending)
-        return addressing.tell_of_absent(visit, verdict, awaited)
+        absent = addressing.absent_among(visit, awaited)
+        summary += absent.warning
+        return Verdict(
+            Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending, absent=absent.shown
+        )
     return ok(
-        f"Thread {request.thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
-        f"{' among those named' if request.expect else ''}.",
+        f"Thread {thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
+        f"{' among those named' if expect else ''}.",
         acknowledged=[entry.shown(visit) for entry in owed],
+    )
+
+
+def wait_ack(site: Site, seconds: float, thread: str, expect: Sequence[Expected]) -> Verdict:
+    return wait(
+        site,
+        seconds,
+        lambda visit: gate(visit, thread, expect),
+        lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
     )

@@ -1,53 +1,51 @@
-"""Reading and searching mail."""
+"""Reads, searches and waits for mail."""
 
 import re
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import AfterValidator, Field
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import acks, recipients
-from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok
-from agent_mail_adapter.models.receipt import Plain
-from agent_mail_adapter.models.request import AgentRequest, Flag, Option, Request, Thread, one_line
+from agent_mail_adapter.mail import acks, read_state, recipients
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.absence import PERSON
 from agent_mail_adapter.project.naming import NOTES
+from agent_mail_adapter.reservations.waiting import wait
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.mail.read_state import Unread
     from agent_mail_adapter.models import typed
 
-Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
 _TERM = re.compile(r'"[^"]*"\*?|((?:subject|body):)?([^\s"()]+?)(\*?)(?=[\s"()]|$)', re.IGNORECASE)
+# More than one, because messages sent together need not be listed in the order of their ids.
+_NEWEST_MAIL = 10
 
 
-class ThreadRequest(Request):
-    thread: Annotated[Thread, Option(metavar="T", positional=True)] = Field(
-        description="The thread id."
-    )
+class Wanted(NamedTuple):
+    """Which messages of an inbox to show, and whether to mark them read."""
+
+    thread: str | None
+    urgent: bool
+    unread: bool
+    mark_read: bool
+    after: int | None
+    limit: int
 
 
-class InboxRequest(AgentRequest):
-    thread: Annotated[Thread | None, Option(metavar="T")] = Field(
-        None, description="Only this thread."
-    )
-    urgent: Flag = Field(False, description="Only high and urgent mail.")
-    unread: Flag = Field(False, description="Only unread mail.")
-    mark_read: Flag = Field(False, description="Mark what is shown as read.")
-    after: Annotated[int | None, Option(metavar="N")] = Field(
-        None, ge=0, description="Only higher ids, oldest first."
-    )
-    limit: Limit = Field(100, description="At most this many.")
+class _Page(NamedTuple):
+    messages: list[Mail]
+    has_more: bool
+    is_cut: bool
+    """Whether the server hides older mail that would belong on this page."""
+    is_surely_unread: bool
 
 
 def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
-    """Mail from another project shows its real sender, where the roster has been read."""
+    """Shape messages for a receipt, with their real senders where the roster has been read."""
     messages = [recipients.as_remembered(visit, mail) for mail in messages]
     acknowledged = acks.by_the_caller(visit, messages)
     shown = []
@@ -63,113 +61,129 @@ def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Messag
     return shown
 
 
-def thread(visit: Visit, request: ThreadRequest) -> Verdict:
+def thread(visit: Visit, thread: str) -> Verdict:
     visit.roster()  # This proves the mailbox, and names senders from other projects.
-    messages, whole = visit.backend.thread(request.thread, bodies=True)
+    messages, whole = visit.backend.thread(thread, bodies=True)
     count, found = counted(len(messages), "message"), messages_shown(visit, messages)
     if not whole:
         return degraded(
             "thread_incomplete",
-            f"The server shows {count} of thread {request.thread}, and may hide more.",
+            f"The server shows {count} of thread {thread}, and may hide more.",
             messages=found,
             not_observed=["The rest of the thread."],
         )
-    return ok(f"Thread {request.thread} has {count}.", messages=found)
+    return ok(f"Thread {thread} has {count}.", messages=found)
 
 
-def inbox(visit: Visit, request: InboxRequest) -> Verdict:
-    me = visit.me().name
-    if not (request.unread or request.mark_read):
-        return _matching(visit, request)[0]
+def inbox(visit: Visit, wanted: Wanted) -> Verdict:
+    return _shown_and_marked(visit, wanted, _page(visit, wanted))
 
-    from agent_mail_adapter.mail import read_state
 
-    if request.mark_read:
+def _page(visit: Visit, wanted: Wanted) -> _Page:
+    me, after, limit = visit.me().name, wanted.after, wanted.limit
+    if wanted.mark_read:
         read_state.require_marking(visit)
-    unread = read_state.unread(visit, me) if request.unread else None
-    verdict, chosen = _matching(visit, request, unread)
-    shown: list[Any] = list(verdict.fields["messages"] or ())
-    if unread and unread.is_exact:
-        for message in shown:
-            message["read"] = False
-    elif unread and chosen:
-        verdict.code = verdict.code or "maybe_read"
-        verdict.summary += " Some may have been read through another host or client."
-        visit.call.not_observed.append("Which of these are unread: the server does not show it.")
-    if not (request.mark_read and chosen):
-        return verdict
-    marked, failure = read_state.mark(visit, me, chosen)
-    for message in shown:
-        message.pop("read", None)
-        message |= {"read": True} if message["id"] in marked else {}
-    verdict.summary += f" Marked {len(marked)} read."
-    if failure:
-        verdict = degraded("not_marked", f"{verdict.summary} {failure.summary}", **verdict.fields)
-        visit.call.not_observed.append("That the rest are marked read.")
-    return verdict
-
-
-def _matching(
-    visit: Visit, request: InboxRequest, unread: "Unread | None" = None
-) -> tuple[Verdict, list[Mail]]:
-    me, after, limit = visit.me().name, request.after, request.limit
-    pages = recipients.inbox_pages(visit, me, bodies=True, urgent=request.urgent, first=limit + 1)
+    unread = read_state.unread(visit, me) if wanted.unread else None
+    pages = recipients.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=limit + 1)
     is_bounded = unread is not None and unread.is_all
     is_empty = unread is not None and is_bounded and not unread.ids
-    wanted: list[Mail] = []
+    matching: list[Mail] = []
     complete = is_empty
     for page, whole in () if is_empty else pages:
-        wanted = sorted(
+        matching = sorted(
             mail
             for mail in page
             if mail.id > (after or 0)
             and (unread is None or mail.id in unread.ids)
-            and request.thread in (None, mail.thread)
-            and (request.thread or (mail.thread, mail.sender) != (NOTES, me))
+            and wanted.thread in (None, mail.thread)
+            and (wanted.thread or (mail.thread, mail.sender) != (NOTES, me))
         )
         complete = whole or (after is not None and page[-1].id <= after)
         if unread and is_bounded:
             complete = complete or unread.ids <= {mail.id for mail in page}
-        if complete or (after is None and len(wanted) > limit):
+        if complete or (after is None and len(matching) > limit):
             break
     # With `after`, the oldest come first, so that paging by id skips nothing.
-    chosen = wanted[-limit:] if after is None else wanted[:limit]
-    return _page_of(visit, request, chosen, complete, len(wanted)), chosen
-
-
-def _page_of(
-    visit: Visit, request: InboxRequest, chosen: list[Mail], complete: bool, matching: int
-) -> Verdict:
-    me, after, limit = visit.me().name, request.after, request.limit
-    found = messages_shown(visit, chosen)
-    summary = f"{me} has {counted(len(chosen), 'matching message')}"
-    if complete and matching <= limit:
-        return ok(f"{summary}.", messages=found)
-    if complete or (after is None and len(chosen) == limit):
-        more = "there may be older ones"
-        if after is not None:
-            more = f"go on with {visit.call.named('after')} {chosen[-1].id}"
-        return ok(f"{summary} shown; {more}.", code="more_mail", messages=found)
-    return degraded(
-        "inbox_incomplete",
-        f"{summary} among the newest, which is all that the server shows; read the thread or "
-        "search for older ones.",
-        messages=found,
-        not_observed=["Mail older than the server's inbox cap."],
+    chosen = matching[-limit:] if after is None else matching[:limit]
+    return _Page(
+        chosen,
+        has_more=not complete or len(matching) > limit,
+        is_cut=not complete and (after is not None or len(chosen) < limit),
+        is_surely_unread=bool(unread and unread.is_exact),
     )
+
+
+def _shown_and_marked(visit: Visit, wanted: Wanted, page: _Page) -> Verdict:
+    me, shown = visit.me().name, messages_shown(visit, page.messages)
+    summary = f"{me} has {counted(len(shown), 'matching message')}"
+    code: Code | None = None
+    if page.is_cut:
+        code = "inbox_incomplete"
+        summary += (
+            " among the newest, which is all that the server shows; read the thread or search for "
+            "older ones"
+        )
+    elif page.has_more:
+        code, more = "more_mail", "there may be older ones"
+        if wanted.after is not None:
+            more = f"go on with {visit.call.named('after')} {page.messages[-1].id}"
+        summary += f" shown; {more}"
+    summary += "."
+    if shown and wanted.unread and not page.is_surely_unread:
+        code = code or "maybe_read"
+        summary += " Some may have been read through another host or client."
+        visit.call.not_observed.append("Which of these are unread: the server does not show it.")
+    failure = None
+    if shown and wanted.mark_read:
+        marked, failure = read_state.mark(visit, me, page.messages)
+        summary += f" Marked {len(marked)} read."
+        for message in shown:
+            if message["id"] in marked:
+                message["read"] = True
+    elif page.is_surely_unread:
+        for message in shown:
+            message["read"] = False
+    if failure:
+        code, summary = "not_marked", f"{summary} {failure.summary}"
+        visit.call.not_observed.append("That the rest are marked read.")
+    outcome = Outcome.DEGRADED if failure or page.is_cut else Outcome.OK
+    return Verdict(outcome, code, summary, messages=shown, not_observed=_hidden(page))
+
+
+def _hidden(page: _Page) -> list[str]:
+    return ["Mail older than the server's inbox cap."] if page.is_cut else []
+
+
+def wait_mail(site: Site, seconds: float, wanted: Wanted) -> Verdict:
+    already_read: list[Mail] | None = None
+
+    def ask(visit: Visit) -> Verdict:
+        nonlocal already_read
+        me = visit.me().name
+        newest = visit.backend.inbox(me, _NEWEST_MAIL, bodies=False)
+        if newest != already_read:
+            page = _page(visit, wanted)
+            if found := page.messages:
+                verdict = _shown_and_marked(visit, wanted, page)
+                if verdict.code is None:
+                    verdict.summary = (
+                        f"{me} has {counted(len(found), 'matching message')}; to wait for later "
+                        f"mail, give --after {found[-1].id}."
+                    )
+                return verdict
+            if already_read is None:
+                site.call.not_observed += _hidden(page)
+            already_read = newest
+        summary = f"No matching mail has arrived for {me}."
+        return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
+
+    return wait(site, seconds, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)
 
 
 def names_thread(reason: str, thread: str) -> bool:
-    """`bd-4` is named by `[bd-4] auth` and `Fix bd-4.`, but not by `bd-42` or `bd-4.1`."""
+    """Whether a reason names the thread: `[bd-4] auth` names `bd-4`, but `bd-4.1` does not."""
     whole = rf"(?<![\w-])(?<!\w\.){re.escape(thread)}(?![._-]*\w)"
     return re.search(whole, reason, re.IGNORECASE) is not None
-
-
-class SearchRequest(Request):
-    query: Annotated[Plain, AfterValidator(one_line), Option(metavar="QUERY", positional=True)] = (
-        Field(min_length=1, max_length=1024, description="Plain terms, or FTS5 syntax.")
-    )
-    limit: Limit = Field(50, description="At most this many, best match first.")
 
 
 def _syntax_error(query: str) -> str | None:
@@ -200,12 +214,12 @@ def fts_query(query: str) -> str:
     return quoted
 
 
-def search(visit: Visit, request: SearchRequest) -> Verdict:
-    query = fts_query(request.query)
+def search(visit: Visit, query: str, limit: int) -> Verdict:
+    query = fts_query(query)
     visit.verify_mailbox()
-    found = visit.backend.search(query, request.limit + 1)
-    more = len(found) > request.limit
-    found = found[: request.limit]
+    found = visit.backend.search(query, limit + 1)
+    more = len(found) > limit
+    found = found[:limit]
     return ok(
         f"Found {counted(len(found), 'message')}{'; there are more' if more else ''}.",
         code="more_mail" if more else None,

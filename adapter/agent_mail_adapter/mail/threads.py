@@ -2,25 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from pydantic import Field
-
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Rejected
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.mail.reading import Limit
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.naming import NOTES
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
-
-
-class ThreadsRequest(Request):
-    limit: Limit = Field(50, description="At most this many, the most recently active first.")
 
 
 def _gathered(visit: Visit) -> tuple[dict[str, list[tuple[Mail, str]]], list[str]]:
@@ -58,10 +50,10 @@ def _shown(visit: Visit, deliveries: list[tuple[Mail, str]]) -> "typed.ThreadInf
     }
 
 
-def threads(visit: Visit, request: ThreadsRequest) -> Verdict:
+def threads(visit: Visit, limit: int) -> Verdict:
     by_thread, unread = _gathered(visit)
     newest = sorted(by_thread.values(), key=lambda each: -max(mail.id for mail, _ in each))
-    shown = [_shown(visit, deliveries) for deliveries in newest[: request.limit]]
+    shown = [_shown(visit, deliveries) for deliveries in newest[:limit]]
     count = counted(len(newest), "thread")
     if unread:
         return degraded(

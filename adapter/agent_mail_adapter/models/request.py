@@ -141,6 +141,7 @@ Id = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_not_boolean)]
 Ids = Annotated[
     tuple[Id, ...], Field(min_length=1, max_length=MAX_PATHS), AfterValidator(_distinct)
 ]
+Limit = Annotated[int, Field(ge=1, le=1000), Option(metavar="N")]
 Flag = StrictBool
 Seconds = Annotated[float, Field(gt=0, le=DAY), BeforeValidator(seconds)]
 TtlSeconds = Annotated[int, Field(ge=60, le=DAY), BeforeValidator(_whole_seconds)]

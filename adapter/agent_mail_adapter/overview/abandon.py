@@ -1,51 +1,33 @@
 """Giving up on a write whose fate is unknown."""
 
 from contextlib import suppress
-from typing import Annotated, Self
-
-from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import Attempt
 from agent_mail_adapter.mail import finding
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
-from agent_mail_adapter.models.request import Id, Label, Option, Request
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.state.writes import Write
 
 
-class AbandonRequest(Request):
-    write: Annotated[Id | None, Option(metavar="N")] = Field(
-        None, description="The write's id, from `unresolved`."
-    )
-    key: Annotated[Label | None, Option(metavar="K")] = Field(None, description="The send's key.")
-
-    @model_validator(mode="after")
-    def _one_selector(self) -> Self:
-        if (self.write is None) == (self.key is None):
-            raise ValueError("give either write or key")
-        if self.key and not self.agent:
-            raise ValueError("a key belongs to its sender, so give agent too")
-        return self
-
-
-def abandon(site: Site, request: AbandonRequest) -> Verdict:
-    # A registration that asked for a generated name has no agent yet.
-    owners = ("", (request.agent or "").lower())
+def abandon(site: Site, write_id: int | None, key: str | None) -> Verdict:
+    agent = site.call.agent
     with site.writes.turn():
         for write in site.writes.in_state("unknown"):
-            named = write.id == request.write or (request.key and write.key == request.key)
-            if named and write.agent.lower() in owners:
+            named = write.id == write_id or (key and write.key == key)
+            # A registration that asked for a generated name has no agent yet.
+            if named and (not write.agent or same_name(write.agent, agent)):
                 return _give_up(site, write)
-            if write.id == request.write:
+            if write.id == write_id:
                 return refused(
                     "nothing_to_abandon",
                     f"Write {write.id} is {write.agent}'s, and only that agent can give it up.",
                 )
     unnamed = f"Without {site.call.named('agent')}, there is"
-    whose = f"{request.agent} has" if request.agent else unnamed
+    whose = f"{agent} has" if agent else unnamed
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 
 

@@ -12,9 +12,7 @@ from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
-from agent_mail_adapter.mail.gate import GateTerms
-from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD
-from agent_mail_adapter.mail.send import SendTerms
+from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD, GateTerms, SendTerms
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
 from agent_mail_adapter.models.request import MAX_PATHS, Ids, Label, Name, Request, Thread

@@ -1,16 +1,53 @@
 """The operations that span several subjects, apart from `coordinate`."""
 
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
 from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
-from agent_mail_adapter.overview.abandon import AbandonRequest, abandon
+from agent_mail_adapter.models.request import AgentRequest, Flag, Id, Label, Option, Request, Thread
+from agent_mail_adapter.overview.abandon import abandon
 from agent_mail_adapter.overview.doctor import DoctorRequest, doctor
-from agent_mail_adapter.overview.pickup import PickupRequest, pickup
-from agent_mail_adapter.overview.retire import RetireRequest, retire
-from agent_mail_adapter.overview.status import StatusRequest, status
+from agent_mail_adapter.overview.pickup import pickup
+from agent_mail_adapter.overview.retire import retire_agent
+from agent_mail_adapter.overview.status import status
+
+
+class StatusRequest(Request):
+    full: Flag = Field(
+        False, description="Also list released reservations, and more lost ones and urgent mail."
+    )
+
+
+class AbandonRequest(Request):
+    write: Annotated[Id | None, Option(metavar="N")] = Field(
+        None, description="The write's id, from `unresolved`."
+    )
+    key: Annotated[Label | None, Option(metavar="K")] = Field(None, description="The send's key.")
+
+    @model_validator(mode="after")
+    def _one_selector(self) -> Self:
+        if (self.write is None) == (self.key is None):
+            raise ValueError("give either write or key")
+        if self.key and not self.agent:
+            raise ValueError("a key belongs to its sender, so give agent too")
+        return self
+
+
+class RetireRequest(AgentRequest):
+    pass
+
+
+class PickupRequest(Request):
+    thread: Annotated[Thread, Option(metavar="T", positional=True)] = Field(
+        description="The thread id."
+    )
+
 
 STATUS = Operation(
     "status",
     StatusRequest,
-    OnSite(status),
+    OnSite[StatusRequest](lambda site, asked: status(site, is_full=asked.full)),
     "Show what an agent needs after a restart, or the whole project without --agent.",
     "ama status",
     effect="read",
@@ -31,7 +68,7 @@ OPERATIONS = (
     Operation(
         "abandon",
         AbandonRequest,
-        OnSite(abandon),
+        OnSite[AbandonRequest](lambda site, asked: abandon(site, asked.write, asked.key)),
         "Give up on a write whose fate is unknown, so that it may be made again.",
         "ama abandon --key bd-42-start",
         is_repeatable=True,
@@ -40,14 +77,14 @@ OPERATIONS = (
     Operation(
         "retire",
         RetireRequest,
-        OnVisit(retire),
+        OnVisit[RetireRequest](lambda visit, _: retire_agent(visit, visit.me().name)),
         "Leave the team, until you register again. It releases nothing.",
         "ama retire",
     ),
     Operation(
         "pickup",
         PickupRequest,
-        OnVisit(pickup),
+        OnVisit[PickupRequest](lambda visit, asked: pickup(visit, asked.thread)),
         "Read a thread with its summary, participants, pending acknowledgements and reservations.",
         "ama pickup bd-42",
         effect="read",

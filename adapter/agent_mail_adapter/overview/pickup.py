@@ -4,18 +4,14 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import acks, gate, recipients
-from agent_mail_adapter.mail.reading import ThreadRequest, messages_shown, names_thread
+from agent_mail_adapter.mail.reading import messages_shown, names_thread
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations.listings import look
 
 
-class PickupRequest(ThreadRequest):
-    pass
-
-
-def pickup(visit: Visit, request: PickupRequest) -> Verdict:
-    thread, summarise = request.thread, visit.backend.thread_summaries()
+def pickup(visit: Visit, thread: str) -> Verdict:
+    summarise = visit.backend.thread_summaries()
     roster = visit.roster()
     messages = recipients.with_recipients(visit, acks.whole_thread(visit, thread, bodies=True))
 

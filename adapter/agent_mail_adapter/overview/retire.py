@@ -2,21 +2,12 @@
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail.acks import owed_by
+from agent_mail_adapter.mail import acks
 from agent_mail_adapter.models.outcome import Fields, Verdict, ok
-from agent_mail_adapter.models.request import AgentRequest
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import look
-
-
-class RetireRequest(AgentRequest):
-    pass
-
-
-def retire(visit: Visit, request: RetireRequest) -> Verdict:
-    return retire_agent(visit, visit.me().name)
 
 
 def retire_agent(visit: Visit, name: str) -> Verdict:
@@ -39,13 +30,11 @@ def retire_agent(visit: Visit, name: str) -> Verdict:
         remedy = "`ama release`" if is_own else "`ama-admin evict`"
         summary += f" It still holds {spoken(held)}, until {remedy} or expiry."
     try:
-        owed, _ = owed_by(visit, name)
+        owed, _ = acks.owed_by(visit, name)
     except Verdict as failure:
         visit.call.not_observed.append(f"What {name} still owes. {failure.summary}")
     else:
-        fields["owed" if is_own else "pending"] = [
-            {"message": mail.id, "recipient": name, "thread": mail.thread} for mail in sorted(owed)
-        ]
+        fields["owed" if is_own else "pending"] = [acks.shown(mail, name) for mail in sorted(owed)]
         if owed:
             summary += f" It still owes {counted(len(owed), 'acknowledgement')}."
     return ok(summary, code="already_retired" if is_repeat else None, **fields)

@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pydantic import Field
-
-from agent_mail_adapter.backends.protocol import Mail, Rejected, Reservation, Unsupported
+from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import is_overdue
-from agent_mail_adapter.mail import finding, recipients
-from agent_mail_adapter.mail.acks import owed_by
-from agent_mail_adapter.mail.asked import Asked
+from agent_mail_adapter.mail import pending, recipients
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.request import Flag, Request
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.project import absence
@@ -31,23 +26,16 @@ from agent_mail_adapter.reservations.writes import (
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.models import typed
+    pass
 
 _URGENT_SHOWN, _URGENT_IN_FULL = 5, 20
 _LOST_SHOWN, _ENDED_IN_FULL = 5, 50
-_OUTBOX_PAGE = 100
 
 
-class StatusRequest(Request):
-    full: Flag = Field(
-        False, description="Also list released reservations, and more lost ones and urgent mail."
-    )
-
-
-def status(site: Site, request: StatusRequest) -> Verdict:
+def status(site: Site, *, is_full: bool) -> Verdict:
     try:
         visit = enter(site)
-        verdict = _status(visit, visit.me().name if request.agent else None, request.full)
+        verdict = _status(visit, visit.me().name if site.call.agent else None, is_full)
     except Verdict:
         unknown = site.writes.in_state("unknown", agent=site.call.agent)
         site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
@@ -69,8 +57,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     }
     held = [reservation for reservation in reservations if reservation not in beaten]
     released, lost = _ended(visit, ledger.lacks(known))
-    unread: dict[str, Verdict] = {}
-    owed, awaited = _acknowledgements(visit, me, unread)
+    owed, awaited, unread = pending.acknowledgements(visit, me)
     urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
     waiters = queue.waiters(visit)
     lost_shown = lost[-(_ENDED_IN_FULL if is_full else _LOST_SHOWN) :]
@@ -161,65 +148,6 @@ def _is_open(visit: Visit, write: Write) -> bool:
         visit.writes.settle(write, "failed")
         return False
     return not is_overdue(write)
-
-
-def _may_owe(visit: Visit, agent: str, me: str) -> bool:
-    """Whether the caller may have asked this agent for an acknowledgement."""
-    try:
-        outbox = visit.backend.outbox(me, _OUTBOX_PAGE)
-    except (Rejected, Unsupported):
-        return True
-    asked = (name for m in outbox if m.ack_required for name in (*(m.to or ()), *m.cc))
-    return len(outbox) == _OUTBOX_PAGE or agent in asked
-
-
-def _acknowledgements(
-    visit: Visit, me: str | None, unread: dict[str, Verdict]
-) -> "tuple[list[typed.Pending], list[typed.Pending]]":
-    """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
-    owed: list[typed.Pending] = []
-    awaited: list[typed.Pending] = []
-    complete = True
-    asked = Asked(visit, me) if me else None
-    found: list[tuple[str, Mail]] = []
-    for agent in visit.roster().agents:
-        if asked and agent.name != me and asked.surely_not(agent.name):
-            continue
-        try:
-            messages, whole = owed_by(visit, agent.name)
-        except (Rejected, Unsupported) as refusal:
-            if me is None or me == agent.name or _may_owe(visit, agent.name, me):
-                unread[agent.name] = refusal
-            continue
-        complete = complete and whole
-        found += [(agent.name, mail) for mail in sorted(messages)]
-    own = asked.among([mail for _, mail in found]) if asked else None
-    for name, mail in found:
-        pair: typed.Pending = {"message": mail.id, "recipient": name, "thread": mail.thread}
-        if name == me:
-            owed.append(pair)
-        if own is None or mail.id in own:
-            awaited.append(pair)
-    if not complete:
-        visit.call.not_observed.append(
-            "Acknowledgements owed for mail beyond the server's page size."
-        )
-    return owed, awaited + _awaited_abroad(visit, me)
-
-
-def _awaited_abroad(visit: Visit, me: str | None) -> "list[typed.Pending]":
-    keys = finding.projects_written_to(visit)
-    if not keys:
-        return []
-    from agent_mail_adapter.mail import awaited
-
-    try:
-        return awaited.pending(visit, keys, me)
-    except Verdict as failure:
-        visit.call.not_observed.append(
-            f"Acknowledgements awaited from other projects. {failure.summary}"
-        )
-        return []
 
 
 def _urgent_mail(

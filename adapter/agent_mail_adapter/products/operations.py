@@ -6,9 +6,18 @@ from pydantic import Field
 
 from agent_mail_adapter.engine.operation import OnVisit, Operation
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail.reading import Limit, SearchRequest, fts_query
+from agent_mail_adapter.mail.operations import SearchRequest
+from agent_mail_adapter.mail.reading import fts_query
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.request import AgentRequest, Flag, Name, Option, Request, TtlSeconds
+from agent_mail_adapter.models.request import (
+    AgentRequest,
+    Flag,
+    Limit,
+    Name,
+    Option,
+    Request,
+    TtlSeconds,
+)
 from agent_mail_adapter.products import products, slots
 
 _ABOUT = "The product's name or uid."

@@ -1,0 +1,170 @@
+"""Lists the acknowledgements that an agent owes and awaits, here and in other projects."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from agent_mail_adapter.backends.protocol import Mail, Rejected, Unsupported
+from agent_mail_adapter.engine.visit import Visit, stands_for
+from agent_mail_adapter.mail import acks, finding, stand_ins
+from agent_mail_adapter.mail.acks import addressees, known_sender, owed_by, sender_of
+from agent_mail_adapter.mail.recipients import identity
+from agent_mail_adapter.models.names import name_key
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project.other_projects import project_at
+from agent_mail_adapter.state.cache import Cached
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
+
+_OUTBOX_PAGE = 100
+_FEW = 4
+_IS_SENDER = Cached("is sender", dict[str, bool])
+
+
+class _SentMail:
+    """Tells what one agent sent, without a request for each agent and each message.
+
+    The outbox costs the server about as much for each message as a request does. So no more of it
+    is read than the requests that it can spare.
+    """
+
+    def __init__(self, visit: Visit, sender: str) -> None:
+        self._visit, self._sender = visit, sender
+        self._sent = self._whole_outbox(len(visit.roster().agents))
+        asking = (mail for mail in self._sent or () if mail.ack_required)
+        self._asked = {name for mail in asking for name in addressees(mail)}
+
+    def _whole_outbox(self, spared_requests: int) -> list[Mail] | None:
+        if spared_requests < _FEW or not self._visit.backend.capabilities.lists_are_whole:
+            return None
+        try:
+            page = self._visit.backend.outbox(self._sender, spared_requests)
+        except (Rejected, Unsupported):
+            return None
+        return page if len(page) < spared_requests else None
+
+    def never_asked(self, agent: str) -> bool:
+        return self._sent is not None and name_key(agent) not in self._asked
+
+    def among(self, messages: Sequence[Mail]) -> set[int]:
+        """The ids of those that the sender sent."""
+        visit, sender = self._visit, self._sender
+        if self._sent is not None:
+            return {mail.id for mail in messages} & {mail.id for mail in self._sent}
+        known = visit.state.cached(_IS_SENDER, sender) or {}
+        unknown = {
+            mail.id: identity(mail)
+            for mail in messages
+            if not known_sender(visit, mail) and identity(mail) not in known
+        }
+        if (sent := self._whole_outbox(len(unknown))) is not None:
+            ids = {mail.id for mail in sent}
+            known |= {name: id_ in ids for id_, name in unknown.items()}
+            visit.state.cache(_IS_SENDER, known, sender)
+
+        def is_own(mail: Mail) -> bool:
+            answer = known.get(identity(mail))
+            return sender_of(visit, mail) == sender if answer is None else answer
+
+        return {mail.id for mail in messages if is_own(mail)}
+
+
+class Visited(NamedTuple):
+    there: Visit
+    senders: dict[str, str]
+    """This project's agents, by the names of their stand-ins there."""
+
+
+def visited(visit: Visit, keys: Iterable[str]) -> Iterator[Visited]:
+    """Those of the projects that this one has written to."""
+    for key in sorted(set(keys) - {visit.binding.project_key}):
+        project = project_at(visit, key)
+        # A label outlives its sender's registration here.
+        labels = {
+            a.name: (stands_for(project, a.name) or "").partition("@") for a in project.agents
+        }
+        senders = {
+            name: real
+            for name, (real, _, home) in labels.items()
+            if home == visit.binding.project_key
+        }
+        senders |= {
+            stand_ins.name_in(visit, agent.name, project): agent.name
+            for agent in visit.roster().agents
+            if stand_ins.is_for(visit, agent.name, project)
+        }
+        if senders:
+            yield Visited(visit.elsewhere(project), senders)
+
+
+def _may_owe(visit: Visit, agent: str, me: str) -> bool:
+    """Whether the caller may have asked this agent for an acknowledgement."""
+    try:
+        outbox = visit.backend.outbox(me, _OUTBOX_PAGE)
+    except (Rejected, Unsupported):
+        return True
+    asked = (name for m in outbox if m.ack_required for name in (*(m.to or ()), *m.cc))
+    return len(outbox) == _OUTBOX_PAGE or agent in asked
+
+
+class Acknowledgements(NamedTuple):
+    owed: "list[typed.Pending]"
+    awaited: "list[typed.Pending]"
+    unreadable: dict[str, Verdict]
+    """The agents whose debts could not be read, with the cause."""
+
+
+def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
+    """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
+    owed: list[typed.Pending] = []
+    awaited: list[typed.Pending] = []
+    unreadable: dict[str, Verdict] = {}
+    complete = True
+    sent = _SentMail(visit, me) if me else None
+    found: list[tuple[str, Mail]] = []
+    for agent in visit.roster().agents:
+        if sent and agent.name != me and sent.never_asked(agent.name):
+            continue
+        try:
+            messages, whole = owed_by(visit, agent.name)
+        except (Rejected, Unsupported) as refusal:
+            if me is None or me == agent.name or _may_owe(visit, agent.name, me):
+                unreadable[agent.name] = refusal
+            continue
+        complete = complete and whole
+        found += [(agent.name, mail) for mail in sorted(messages)]
+    own = sent.among([mail for _, mail in found]) if sent else None
+    for name, mail in found:
+        pair = acks.shown(mail, name)
+        if name == me:
+            owed.append(pair)
+        if own is None or mail.id in own:
+            awaited.append(pair)
+    if not complete:
+        visit.call.not_observed.append(
+            "Acknowledgements owed for mail beyond the server's page size."
+        )
+    try:
+        awaited += _awaited_abroad(visit, me)
+    except Verdict as failure:
+        visit.call.not_observed.append(
+            f"Acknowledgements awaited from other projects. {failure.summary}"
+        )
+    return Acknowledgements(owed, awaited, unreadable)
+
+
+def _awaited_abroad(visit: Visit, sender: str | None) -> "list[typed.Pending]":
+    found: list[typed.Pending] = []
+    for there, senders in visited(visit, finding.projects_written_to(visit)):
+        for agent in there.roster().agents:
+            owed, whole = owed_by(there, agent.name)
+            address = f"{agent.name}@{there.roster().key}"
+            if not whole:
+                visit.call.not_observed.append(
+                    f"What {address} owes beyond the server's page size."
+                )
+            for mail in sorted(owed):
+                real = senders.get(sender_of(there, mail))
+                if real and sender in (None, real):
+                    found.append(acks.shown(mail, address))
+    return found
