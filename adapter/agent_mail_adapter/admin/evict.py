@@ -46,7 +46,7 @@ def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, 
     handover.note_release(visit, live)
     notices.note_eviction(visit, live, note)  # First, so that no call finds the loss without it.
     try:
-        with visit.writing("force-release", {"leases": live, "note": note}):
+        with visit.writing(writes.ForceRelease(live, note)):
             visit.backend.release(live[0].agent, [each.id for each in live])
     except (Unknown, Rejected) as error:
         failure = error
@@ -68,7 +68,7 @@ def _evict(visit: Visit, terms: EvictTerms) -> Verdict:
         if live:
             ledger, failure = _release(visit, live, terms.note)
         gone = ledger.lacks(live)
-        writes.settle_reservation_writes(visit, ledger, writes.open_reservation_writes(visit, ""))
+        writes.settle(visit, ledger, writes.unknown_of(visit, ""))
         tracked.note_losses(visit, tracked.now_known(visit, gone))
     rest = ledger.of(holder)
     fields: Fields = {

@@ -16,12 +16,10 @@ def retire_agent(visit: Visit, name: str) -> Verdict:
         held = look(visit, lambda ledger: ledger.of(name)).of(name)
         agent = visit.reread_roster().agent(name)  # An older profile could undo a newer one.
         assert agent
+        visit.settle_unknown(visit.writes.attempts(absence.Retire, None))
         is_repeat = absence.why_gone(visit, agent) == "retired"
         if not is_repeat:
             absence.retire(visit, agent)
-        for write in visit.writes.in_state("unknown"):
-            if write.operation == "retire" and write.detail["of"] == name:
-                visit.writes.settle(write, "done")
     summary = f"{name} {'was retired already' if is_repeat else 'is retired'}"
     summary += "; `ama register` brings it back."
     shown = receipt_parts.reservations(visit, held)

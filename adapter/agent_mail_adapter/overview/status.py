@@ -7,22 +7,16 @@ from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.engine.write_log import is_overdue
 from agent_mail_adapter.mail import pending, recipients
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.project import absence
-from agent_mail_adapter.reservations import notices, queue, tracked
+from agent_mail_adapter.reservations import notices, queue, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
-from agent_mail_adapter.reservations.writes import (
-    RESERVATION_WRITES,
-    open_reservation_writes,
-    settle_reservation_writes,
-)
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
@@ -117,37 +111,23 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
     if visit.writes.in_state("unknown", agent=me):
         # With the turn in hand, an unknown write is not merely one that is under way.
         with visit.writes.turn():
-            others = visit.writes.in_state("unknown", agent=me)
+            on_ledger = writes.unknown_of(visit, me)
+            ids = {each.write.id for each in on_ledger}
+            others = [w for w in visit.writes.in_state("unknown", agent=me) if w.id not in ids]
             unknown = unknown_writes.settle(visit, others)
             visit.call.observed += (
                 f"Send {write.id} landed as message {write.message}."
                 for write in map(visit.writes.current, others)
                 if write.message
             )
-            others = [w for w in others if not unknown_writes.kind_named(w.operation)]  # type: ignore[arg-type]
-            unknown += [
-                w for w in others if w.operation not in RESERVATION_WRITES and _is_open(visit, w)
-            ]
-            if reservation_writes := open_reservation_writes(visit, me):
+            if on_ledger:  # One listing shows them all.
                 ledger = fresh_look(visit)
-                return ledger, sorted(
-                    unknown + settle_reservation_writes(visit, ledger, reservation_writes)
-                )
+                unknown += [each.write for each in writes.settle(visit, ledger, on_ledger)]
+                return ledger, sorted(unknown)
     ledger = look(
         visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.reservations
     )
     return ledger, sorted(unknown)
-
-
-def _is_open(visit: Visit, write: Write) -> bool:
-    agent = visit.roster().agent(write.agent)
-    if agent and [agent.program, agent.model, agent.task] == write.detail.get("profile"):
-        visit.writes.settle(write, "done")
-        return False
-    if write.operation == "refresh" or (write.operation != "register" and is_overdue(write)):
-        visit.writes.settle(write, "failed")
-        return False
-    return not is_overdue(write)
 
 
 def _urgent_mail(

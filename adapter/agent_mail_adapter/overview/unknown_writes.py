@@ -7,11 +7,27 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
 from agent_mail_adapter.mail import acks, contacts, finding, read_state, stand_ins
 from agent_mail_adapter.products import products, slots
+from agent_mail_adapter.project import absence, identity, naming
+from agent_mail_adapter.reservations.writes import ForceRelease, Release, Renew, Reserve
 from agent_mail_adapter.state.writes import Write
 
 
-def kind_named(name: WriteName) -> type[Intent[Visit]] | None:
+def kind_named(name: WriteName) -> type[Intent[Visit]]:
     match name:
+        case "register":
+            return identity.Register
+        case "refresh":
+            return naming.Refresh
+        case "retire":
+            return absence.Retire
+        case "reserve":
+            return Reserve
+        case "renew":
+            return Renew
+        case "release":
+            return Release
+        case "force-release":
+            return ForceRelease
         case "send":
             return finding.Send
         case "label":
@@ -36,11 +52,10 @@ def kind_named(name: WriteName) -> type[Intent[Visit]] | None:
             return slots.SlotRenew
         case "slot release":
             return slots.SlotRelease
-    return None
 
 
 def settle(visit: Visit, writes: Iterable[Write]) -> list[Write]:
     """Look for these writes, and return those that stay unknown. Needs the turn."""
     kinds = ((write, kind_named(cast(WriteName, write.operation))) for write in writes)
-    attempts = [Attempt(write, kind.stored_in(write)) for write, kind in kinds if kind]
+    attempts = [Attempt(write, kind.stored_in(write)) for write, kind in kinds]
     return [attempt.write for attempt in visit.settle_unknown(attempts)]

@@ -5,15 +5,18 @@ No tested server can retire an agent, so its task gets a mark, which every host 
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import RETIRED, Profile, Rejected, Reservation
 from agent_mail_adapter.backends.shapes import ZONE_STEP
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.project import naming, sessions
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.state.writes import Write
 
 Gone = Literal["retired", "ended"]
 PERSON = "person"
@@ -86,13 +89,30 @@ def registered_again(visit: Visit, agent: Profile) -> None:
             _note(visit, agent, None)
 
 
+@dataclass
+class Retire(Intent[Visit]):
+    operation = "retire"
+    doubled_by = ()
+    lapses = "when_overdue"
+
+    of: str
+    profile: tuple[str, str, str]
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        agent = visit.roster().agent(self.of)
+        return agent is not None and agent.is_retired
+
+    def replaces(self, earlier: "Retire") -> bool:
+        return earlier.of == self.of
+
+
 def retire(visit: Visit, agent: Profile) -> None:
     """Mark the agent as retired. Needs the turn, and a profile that was read during it."""
     why_not = "Registering it again would make another agent."
     if not naming.would_double(visit, agent):
         profile = (agent.program, agent.model, f"{RETIRED} {agent.task}".rstrip())
         try:
-            with visit.writing("retire", {"of": agent.name, "profile": profile}):
+            with visit.writing(Retire(agent.name, profile)):
                 made = visit.backend.register(agent.name, *profile, agent.attachments)
         except Rejected as failure:
             why_not = failure.summary

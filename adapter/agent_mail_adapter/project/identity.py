@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import (
@@ -13,7 +14,7 @@ from agent_mail_adapter.backends.protocol import (
 )
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
-from agent_mail_adapter.engine.write_log import is_overdue
+from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.project import absence, naming
 from agent_mail_adapter.project.naming import write_note
@@ -31,6 +32,39 @@ class Registration(NamedTuple):
     task: str | None = None
     """None keeps the task that the agent has."""
     worktree: str | None = None
+
+
+@dataclass
+class Register(Intent[Visit]):
+    operation = "register"
+    doubled_by = ("register",)
+    lapses = "when_overdue"
+
+    profile: tuple[str, str, str]
+    known: list[str] | None
+    """The agents from before, unless it registers one of them again."""
+
+    def newcomers(self, visit: Visit) -> list[Profile]:
+        """The new agents with this profile that no answered registration accounts for."""
+        return [
+            agent
+            for agent in visit.roster().agents
+            if self.known is not None
+            and agent.name not in self.known
+            and (agent.program, agent.model, agent.task) == self.profile
+            and not naming.was_registered_here(visit.state, agent.name)
+        ]
+
+    def landed(self, visit: Visit, write: Write) -> bool | None:
+        if agent := visit.roster().agent(write.agent):
+            return (agent.program, agent.model, agent.task) == self.profile
+        found = self.newcomers(visit)
+        return None if found[1:] else bool(found)
+
+
+def unreported(visit: Visit, agent: str | None) -> list[Attempt[Register]]:
+    """The earlier tries for this name, or for a generated one, that no receipt has reported."""
+    return visit.writes.attempts(Register, agent or "", ("unknown", "landed"))
 
 
 def register(visit: Visit, asked: Registration) -> Verdict:
@@ -81,7 +115,7 @@ def _register(visit: Visit, asked: Registration) -> Profile:
     known = None if existing else [agent.name for agent in roster.agents]
     attachments = existing.attachments if existing else "auto"
     try:
-        with visit.writing("register", {"profile": profile, "known": known}):
+        with visit.writing(Register(profile, known)):
             made = visit.backend.register(
                 existing.name if existing else name, *profile, attachments
             )
@@ -144,18 +178,18 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
 
 def _from_lost_reply(visit: Visit, asked: Registration) -> Profile | None:
     """The agent that an unanswered try made, so that this try makes no second one."""
-    for write in visit.writes.in_state("unknown", agent=asked.agent or ""):
-        if write.operation != "register":
-            continue
-        if write.detail["known"] is None or visit.roster().agent(asked.agent or ""):
+    for attempt in unreported(visit, asked.agent):
+        write, intent = attempt
+        if intent.known is None or visit.roster().agent(asked.agent or ""):
             visit.writes.settle(write, "done")
-        elif write.detail["profile"] == [asked.program, asked.model, asked.task or ""]:
-            if made := _newcomer(visit, write):
+        elif intent.profile == (asked.program, asked.model, asked.task or ""):
+            if len(made := intent.newcomers(visit)) == 1:
                 visit.writes.settle(write, "done")
-                return _usable(visit, _as_asked(visit, asked.agent, made))
-            if not is_overdue(write):
-                raise visit.writes.still_unknown(write)
-            visit.writes.settle(write, "failed")
+                return _usable(visit, _as_asked(visit, asked.agent, made[0]))
+            if write.state == "landed":
+                visit.writes.settle(write, "done")
+            elif visit.settle_unknown([attempt]):
+                raise visit.writes.still_unknown(attempt)
     return None
 
 
@@ -168,18 +202,6 @@ def _usable(visit: Visit, made: Profile) -> Profile:
             agents=receipt_parts.agents([made]),
         )
     return made
-
-
-def _newcomer(visit: Visit, write: Write) -> Profile | None:
-    """The one new agent with this write's profile that no answered registration accounts for."""
-    new = [
-        agent
-        for agent in visit.roster().agents
-        if agent.name not in write.detail["known"]
-        and [agent.program, agent.model, agent.task] == write.detail["profile"]
-        and not naming.was_registered_here(visit.state, agent.name)
-    ]
-    return new[0] if len(new) == 1 else None
 
 
 def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:

@@ -5,13 +5,16 @@ where this host can see it, and is otherwise learned from the first agent too ma
 """
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Draft, NotSent, Profile, Rejected
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.state.tables import State, Table
+from agent_mail_adapter.state.writes import Write
 
 SETTING = "AGENT_NAME_ENFORCEMENT_MODE"
 ALWAYS_AUTO = f"{SETTING}=always_auto"
@@ -116,6 +119,23 @@ def learn(visit: Visit, asked: str, made: str) -> bool:
     return False
 
 
+@dataclass
+class Refresh(Intent[Visit]):
+    """A sign of an agent's activity: registering it again, or a note. A repeat does no harm."""
+
+    operation = "refresh"
+    doubled_by = ()
+    lapses = "at_once"
+
+    of: str | None = None
+    """The agent, unless it is the caller."""
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        agent = visit.roster().agent(self.of or write.agent)
+        started = write.started + visit.backend.now() - time.time()
+        return agent is not None and agent.counted_active >= started
+
+
 _NOTE = "This note keeps the server from ending my reservations as idle. It needs no answer."
 
 
@@ -124,8 +144,8 @@ def write_note(visit: Visit) -> None:
     name = visit.me().name
     note = Draft(NOTES, (name,), (), "Still at work", _NOTE, "low", False)
     try:
-        with visit.writing("refresh", {}) as write:
-            delivery = visit.backend.send(name, note, f"{visit.call.id}-{write.id}")
+        with visit.writing(Refresh()) as attempt:
+            delivery = visit.backend.send(name, note, f"{visit.call.id}-{attempt.write.id}")
     except Rejected as failure:
         not_refreshed(visit, failure.summary)
         return

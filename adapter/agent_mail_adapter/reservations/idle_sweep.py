@@ -90,7 +90,7 @@ def register_again(visit: Visit, agent: Profile) -> Profile:
         visit.state.cache(LISTING, None)
         held = tracked.held(visit, agent.name)
         tracked.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
-    with visit.writing("refresh", {} if agent.name == visit.call.agent else {"of": agent.name}):
+    with visit.writing(naming.Refresh(None if agent.name == visit.call.agent else agent.name)):
         profile = (agent.program, agent.model, agent.task, agent.attachments)
         made = visit.backend.register(agent.name, *profile)
     naming.learn(visit, agent.name, made.name)

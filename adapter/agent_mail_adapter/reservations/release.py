@@ -17,10 +17,6 @@ from agent_mail_adapter.reservations.idle_sweep import (
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look, look, recall
 from agent_mail_adapter.reservations.selecting import ids_named, live_and_ended
-from agent_mail_adapter.reservations.writes import (
-    settle_reservation_writes,
-)
-from agent_mail_adapter.state.writes import Write
 
 
 def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
@@ -32,7 +28,7 @@ def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
 
 def _look_before_releasing(
     visit: Visit, ids: Collection[int], *, must_see_the_rest: bool
-) -> tuple[Ledger, list[Write]]:
+) -> tuple[Ledger, writes.Attempts]:
     """Look as before any write, unless what this host last knew will do.
 
     The server says how many it released, so reservations that this host knows need no listing,
@@ -52,7 +48,7 @@ def _reply_will_do(visit: Visit, named: list[Reservation]) -> bool:
     """Whether a count will do, which does not say which of several had been swept."""
     return (
         visit.backend.capabilities.counts_releases
-        and not writes.open_reservation_writes(visit, visit.call.agent)
+        and not writes.unknown_of(visit, visit.call.agent)
         and (len(named) == 1 or all(_is_unswept(visit, each) for each in named))
     )
 
@@ -107,9 +103,8 @@ def release(
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
             ledger, failure, missed = writes.remove(visit, ledger, live)
-            settle_reservation_writes(
-                visit, ledger, [w for w in unknown if w.operation == "release"]
-            )
+            releases = [each for each in unknown if isinstance(each.intent, writes.Release)]
+            writes.settle(visit, ledger, releases)
     released = gone = ledger.lacks(live)
     if missed == len(live):
         released, ended = [], [*ended, *gone]
@@ -153,7 +148,7 @@ def force_release(visit: Visit, id_: int, holder: str, note: str) -> Verdict:
         live, ended = live_and_ended(visit, ledger, [id_], holder)
         if live:
             try:
-                with visit.writing("force-release", {"leases": live, "note": note}):
+                with visit.writing(writes.ForceRelease(live, note)):
                     if _is_only_kept(visit, live[0]):
                         visit.backend.release(live[0].agent, [id_])
                     else:
@@ -170,7 +165,7 @@ def force_release(visit: Visit, id_: int, holder: str, note: str) -> Verdict:
             except Unknown as error:
                 failure = error
             ledger = fresh_look(visit)
-            settle_reservation_writes(visit, ledger, list(visit.call.unresolved.values()))
+            writes.settle(visit, ledger, writes.unknown_of(visit, me))
     if ledger.lacks(live) != live:
         return still_listed(failure, {})
     return ok(

@@ -65,13 +65,13 @@ def renew(visit: Visit, named: Sequence[int], seconds: int, *, is_borrowed: bool
             advice = "yours came later and holds nothing, so nothing was renewed"
             left = receipt_parts.reservations(visit, ledger.of(me))
             return conflict(visit, "beaten", clashes, advice, left=left)
-        for write in unknown:
-            if write.reservation_ids() & ids:
-                return visit.writes.still_unknown(write)
+        for earlier in unknown:
+            if earlier.intent.touches(ids):
+                return visit.writes.still_unknown(earlier)
         if not is_borrowed:
             borrowers.make_own(visit, live)
-        for write in report_renewals(visit, ids):
-            if write.reservation_ids() == ids and write.detail["seconds"] == seconds:
+        for renewal in report_renewals(visit, ids):
+            if renewal.ids() == ids and renewal.seconds == seconds:
                 return _renewed(visit, live, "already_renewed")
         if any(_too_long(visit, reservation, seconds) for reservation in live):
             return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")

@@ -148,9 +148,9 @@ def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
             reservations=receipt_parts.reservations(visit, before.other_kind),
         )
         return Failed(cause)
-    for write in unknown:
-        if write.reservation_ids() & held_ids or set(write.detail.get("paths", ())) & set(missing):
-            return Failed(visit.writes.still_unknown(write))
+    for earlier in unknown:
+        if earlier.intent.touches(held_ids, missing):
+            return Failed(visit.writes.still_unknown(earlier))
     if terms.stop_if_behind:
         try:
             handover.stop_if_behind(visit, paths)

@@ -1,103 +1,157 @@
-"""The three writes to the ledger, what each is then seen to have done, and their recovery."""
+"""The writes to the ledger, and how a listing shows what each has done."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 from agent_mail_adapter.backends.protocol import Objection, Rejected, Reservation, Unknown
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.engine.write_log import is_overdue
+from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.reservations import handover, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_limit_is_unread, sweepable_at
 from agent_mail_adapter.reservations.ledger import Ledger
-from agent_mail_adapter.reservations.listings import after_write, fresh_look, look
+from agent_mail_adapter.reservations.listings import Deciding, after_write, fresh_look, look
 from agent_mail_adapter.state.writes import Write
 
-RESERVATION_WRITES = ("reserve", "renew", "release", "force-release")
+
+class LedgerWrite(Intent[Visit]):
+    """A write whose effect a listing shows."""
+
+    doubled_by: ClassVar[tuple[str, ...]] = ()
+    lapses = "when_overdue"
+    outlives_errors = True
+
+    @abstractmethod
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+        """Whether the ledger shows all of the write. The part that it shows is remembered."""
+
+    @abstractmethod
+    def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
+        """Whether it is about one of these reservations, or asks for one of these paths."""
+
+    def landed(self, visit: Visit, write: Write) -> bool:
+        return self.shown_by(visit, fresh_look(visit), write)
 
 
-def open_reservation_writes(visit: Visit, agent: str | None) -> list[Write]:
-    return [
-        w
-        for w in visit.writes.in_state("unknown", agent=agent)
-        if w.operation in RESERVATION_WRITES
-    ]
+@dataclass
+class Reserve(LedgerWrite):
+    operation = "reserve"
 
+    paths: list[str]
+    last_id: int
+    ttl_seconds: int
+    exclusive: bool
+    reason: str
 
-def settle_reservation_writes(visit: Visit, ledger: Ledger, writes: list[Write]) -> list[Write]:
-    """Settle what a fresh ledger shows, and return the writes that are still unknown."""
-    unknown = []
-    for write in writes:
-        if has_landed(visit, ledger, write):
-            visit.writes.settle(write, "landed" if write.operation == "renew" else "done")
-        elif is_overdue(write):
-            visit.writes.settle(write, "failed")
-        else:
-            unknown.append(write)
-    return unknown
-
-
-def has_landed(visit: Visit, ledger: Ledger, write: Write) -> bool:
-    """Whether the ledger shows all of the write. The part that it shows is remembered."""
-    if write.operation == "reserve":
-        paths, last_id = set(write.detail["paths"]), write.detail["last_id"]
-        made = [each for each in ledger.of(write.agent) if each.id > last_id and each.path in paths]
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+        made = [r for r in ledger.of(write.agent) if r.id > self.last_id and r.path in self.paths]
         tracked.remember(visit, made)
-        return {reservation.path for reservation in made} == paths
-    before = [Reservation(*fields) for fields in write.detail["leases"]]
-    same = {old.identity for old in before}
-    live = {
-        reservation.id: reservation
-        for reservation in ledger.reservations
-        if reservation.identity in same
-    }
-    if write.operation == "renew":
-        renewed = [live[old.id] for old in before if old.id in live]
-        tracked.remember(visit, renewed)
-        return all(live[old.id].expires > old.expires + 1 for old in before if old.id in live)
-    gone = [reservation for reservation in before if reservation.id not in live]
-    tracked.remember(visit, gone, released=write.operation == "release")
-    return len(gone) == len(before)
+        return {each.path for each in made} == set(self.paths)
+
+    def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
+        return not set(paths).isdisjoint(self.paths)
 
 
-def unreported_renewals(visit: Visit, ids: set[int]) -> list[Write]:
-    landed = visit.writes.in_state("landed", agent=visit.call.agent)
-    return [w for w in landed if w.operation == "renew" and w.reservation_ids() & ids]
+@dataclass
+class _ById(LedgerWrite):
+    leases: list[Reservation]
+
+    def ids(self) -> set[int]:
+        return {each.id for each in self.leases}
+
+    def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
+        return not ids.isdisjoint(self.ids())
 
 
-def report_renewals(visit: Visit, ids: set[int]) -> list[Write]:
+@dataclass
+class Renew(_ById):
+    operation = "renew"
+    doubled_by = ("renew",)
+
+    seconds: int
+
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+        before = {each.identity: each.expires for each in self.leases}
+        live = [each for each in ledger.reservations if each.identity in before]
+        tracked.remember(visit, live)
+        return all(each.expires > before[each.identity] + 1 for each in live)
+
+
+@dataclass
+class Release(_ById):
+    operation = "release"
+
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+        tracked.remember(visit, gone := ledger.lacks(self.leases), released=True)
+        return gone == self.leases
+
+
+@dataclass
+class ForceRelease(_ById):
+    """The release of another agent's reservations, by an agent or an operator."""
+
+    operation = "force-release"
+    outlives_errors = False
+
+    note: str
+
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+        tracked.remember(visit, gone := ledger.lacks(self.leases))
+        return gone == self.leases
+
+
+Attempts = list[Attempt[LedgerWrite]]
+
+
+def unknown_of(visit: Visit, agent: str | None) -> Attempts:
+    """The agent's writes to the ledger whose fate is unknown, or everybody's, oldest first."""
+    kinds = (Reserve, Renew, Release, ForceRelease)
+    found = (each for kind in kinds for each in visit.writes.attempts(kind, agent))
+    return sorted(found, key=lambda each: each.write.id)
+
+
+def settle(visit: Visit, ledger: Ledger, attempts: Attempts) -> Attempts:
+    """Settle what a fresh ledger shows, and return the writes that are still unknown."""
+    return visit.writes.look_for(attempts, lambda a: a.intent.shown_by(visit, ledger, a.write))
+
+
+def unreported_renewals(visit: Visit, ids: set[int]) -> list[Attempt[Renew]]:
+    landed = visit.writes.attempts(Renew, visit.call.agent, ("landed",))
+    return [each for each in landed if each.intent.touches(ids)]
+
+
+def report_renewals(visit: Visit, ids: set[int]) -> list[Renew]:
     """The landed renewals of these reservations that the caller has not heard of, and now will."""
     renewals = unreported_renewals(visit, ids)
-    for write in renewals:
-        visit.writes.settle(write, "done")
-    return renewals
+    for each in renewals:
+        visit.writes.finish(each)
+    return [each.intent for each in renewals]
 
 
-def look_before_writing(
-    visit: Visit, deciding: Callable[[Ledger], Iterable[Reservation]]
-) -> tuple[Ledger, list[Write]]:
+def look_before_writing(visit: Visit, deciding: Deciding) -> tuple[Ledger, Attempts]:
     """The ledger, and the caller's earlier writes that it leaves unknown."""
-    if earlier := open_reservation_writes(visit, visit.call.agent):
+    if earlier := unknown_of(visit, visit.call.agent):
         ledger = fresh_look(visit)
-        return ledger, settle_reservation_writes(visit, ledger, earlier)
+        return ledger, settle(visit, ledger, earlier)
     return look(visit, deciding), []
 
 
 def _write(
-    visit: Visit,
-    ledger: Ledger,
-    tool: str,
-    detail: dict[str, Any],
-    send: Callable[[], list[Reservation] | None],
+    visit: Visit, ledger: Ledger, intent: LedgerWrite, send: Callable[[], list[Reservation] | None]
 ) -> tuple[Ledger, Verdict | None]:
-    """`send` gives the reservations as written, or None if its reply is no proof. A failure is
-    returned, not raised, because only the ledger can say how much of the write stuck."""
-    failure = None
+    """Make a write, and return the ledger after it, with the server's failure if there was one.
+
+    `send` gives the reservations as written, or None if its reply is no proof. A failure is not
+    raised, because only the ledger can say how much of the write stuck.
+    """
+    tool, failure = intent.operation, None
     try:
-        with visit.writing(tool, detail, may_stick=True) as write:
+        with visit.writing(intent) as attempt:
             written = send()
-            if tool == "renew":  # Until the caller is told, a repeat must not add the time again.
-                visit.writes.settle(write, "landed" if written else "unknown")
+            if intent.doubled_by:  # Until the caller is told, a repeat must not add the time again.
+                visit.writes.settle(attempt.write, "landed" if written else "unknown")
     except (Unknown, Rejected) as error:
         failure, written = error, None
     try:
@@ -109,17 +163,17 @@ def _write(
         visit.call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
         cause = failure or second
         raise Unknown(cause.code or "unverified", cause.summary) from None
-    if not failure or has_landed(visit, after, write):
-        visit.writes.settle(write, "done")
+    if not failure or intent.shown_by(visit, after, attempt.write):
+        visit.writes.finish(attempt)
     elif isinstance(failure, Rejected):
-        visit.writes.settle(write, "failed")
+        visit.writes.settle(attempt.write, "failed")
     return after, failure
 
 
 def add(
     visit: Visit, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
 ) -> tuple[Ledger, Verdict | None, list[Objection]]:
-    """Also gives the conflicts that the server reported."""
+    """Reserve paths. This also gives the conflicts that the server reported."""
     objections: list[Objection] = []
 
     def send() -> list[Reservation] | None:
@@ -131,9 +185,8 @@ def add(
         # The second look is also the chance to read the server's sweep settings.
         return made if whole and is_foreseen and not idle_limit_is_unread(visit) else None
 
-    terms = {"ttl_seconds": ttl, "exclusive": exclusive, "reason": reason}
-    detail = {"paths": paths, "last_id": ledger.last_id, **terms}
-    after, failure = _write(visit, ledger, "reserve", detail, send)
+    intent = Reserve(list(paths), ledger.last_id, ttl, exclusive, reason)
+    after, failure = _write(visit, ledger, intent, send)
     return after, failure, objections
 
 
@@ -152,13 +205,13 @@ def extend(
         tracked.remember(visit, renewed, unswept_until=sweepable_at(visit, visit.me()))
         return renewed
 
-    return _write(visit, ledger, "renew", {"leases": reservations, "seconds": seconds}, send)
+    return _write(visit, ledger, Renew(list(reservations), seconds), send)
 
 
 def remove(
     visit: Visit, ledger: Ledger, reservations: Sequence[Reservation]
 ) -> tuple[Ledger, Verdict | None, int]:
-    """Also says how many of them the server found ended already."""
+    """Release reservations. This also says how many of them the server found ended already."""
     missed = 0
     handover.note_release(visit, reservations)
 
@@ -173,6 +226,6 @@ def remove(
         tracked.remember(visit, reservations, released=True)
         return list(reservations)
 
-    after, failure = _write(visit, ledger, "release", {"leases": reservations}, send)
+    after, failure = _write(visit, ledger, Release(list(reservations)), send)
     tracked.remember(visit, after.lacks(reservations), released=missed < len(reservations))
     return after, failure, missed

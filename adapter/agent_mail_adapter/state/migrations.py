@@ -40,7 +40,7 @@ def _padded(given: list[Any], *defaults: Any) -> list[Any]:
     return [*given, *defaults[len(given) :]]
 
 
-def _promise(kinds: dict[str, dict[str, Any]], stored: list[Any]) -> Row:
+def _tracked(kinds: dict[str, dict[str, Any]], stored: list[Any]) -> Row:
     reservation, *facts = _padded(stored, None, False, 0, None)
     id_, path, agent, *_ = reservation = _padded(reservation, *[None] * 7, "")
     reasons = kinds.get("also reserved for", {}).get(repr((id_, agent, path)), [])
@@ -60,7 +60,7 @@ def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) ->
     """Today's rows for one value of format 1. What was only a cache has none."""
     match kind:
         case _ if kind.startswith("holdings:"):
-            return [_promise(kinds, value)]
+            return [_tracked(kinds, value)]
         case _ if kind.startswith("message read by "):
             agent = kind.removeprefix("message read by ")
             return [("read_marks", agent, int(name), value["of"])] if value["fact"] else []
@@ -149,12 +149,24 @@ def _scrub_tokens(connection: sqlite3.Connection, home: str) -> None:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
+def _pad_leases(connection: sqlite3.Connection) -> None:
+    """Give the reservations in writes that are still open all of today's fields."""
+    query = "SELECT id, detail FROM writes WHERE state IN ('unknown', 'landed')"
+    for id_, stored in connection.execute(query).fetchall():
+        if "leases" in (detail := json.loads(stored)):
+            detail["leases"] = [_padded(each, *[None] * 7, "") for each in detail["leases"]]
+            connection.execute(
+                "UPDATE writes SET detail = ? WHERE id = ?", (json.dumps(detail), id_)
+            )
+
+
 def _from_format_1(connection: sqlite3.Connection, home: str) -> None:
     """Releases 0.1.0 and 0.2.0 kept all but entries and writes as JSON in one table, `memory`."""
     _scrub_tokens(connection, home)
     connection.execute("BEGIN IMMEDIATE")
     _move_tokens(connection, home)  # A program of the old release may still be running.
     _create_tables(connection)
+    _pad_leases(connection)
     scopes: dict[str, dict[str, dict[str, Any]]] = {}
     for scope, kind, name, value in connection.execute("SELECT * FROM memory"):
         scopes.setdefault(scope, {}).setdefault(kind, {})[name] = json.loads(value)

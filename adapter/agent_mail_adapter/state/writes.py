@@ -44,9 +44,6 @@ class Write(NamedTuple):
     thread: str | None
     message: int | None
 
-    def reservation_ids(self) -> set[int]:
-        return {reservation[0] for reservation in self.detail.get("leases", ())}
-
     def unresolved(self) -> "typed.UnresolvedWrite":
         return {
             "id": self.id,
@@ -119,7 +116,7 @@ class Writes:
     def being_released(self, agent: str | None = None) -> set[int]:
         """The ids in releases that are under way, which have not marked their reservations yet."""
         releases = (w for w in self.in_state("unknown", agent=agent) if w.operation == "release")
-        return {id_ for write in releases for id_ in write.reservation_ids()}
+        return {id_ for write in releases for id_, *_ in write.detail["leases"]}
 
     def with_key(self, agent: str, key: str) -> Write | None:
         """The write that this key stands for; a failed or abandoned one has freed its key."""
