@@ -7,7 +7,7 @@ import shutil
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.admin.setup import server as finding
 from agent_mail_adapter.backends.ownership import python_servers
-from agent_mail_adapter.project.clients import protection
+from agent_mail_adapter.coding_clients import claude, protection
 from tests.admin.support import files, with_operator
 from tests.support.team import Team
 
@@ -33,7 +33,7 @@ class User:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HOME", str(self.home))
         monkeypatch.setenv("PATH", str(self.bin))
-        monkeypatch.setattr(protection, "_MANAGED_CLAUDE", str(folder / "managed.json"))
+        monkeypatch.setattr(claude, "_MANAGED", str(folder / "managed.json"))
         monkeypatch.setattr(finding, "python_servers", self._own_servers)
         monkeypatch.setattr(terminal, "ask", nobody_there)
 

@@ -9,8 +9,8 @@ import tomllib
 import pytest
 
 from agent_mail_adapter import Client
+from agent_mail_adapter.coding_clients import settings_files
 from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.project.clients import settings_files
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import ALL, User
 from tests.admin.support import AMA_ADMIN, KEY_VARIABLE, files

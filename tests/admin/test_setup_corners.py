@@ -11,8 +11,8 @@ import pytest
 from agent_mail_adapter.admin.setup import server as finding
 from agent_mail_adapter.admin.setup.user_files import UserFile
 from agent_mail_adapter.backends.ownership import Secret, Server
+from agent_mail_adapter.coding_clients import installation, protection
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.clients import installation, protection
 from agent_mail_adapter.state import bindings
 from tests.admin.setup_support import ALL, User
 from tests.support.team import ends
@@ -169,9 +169,21 @@ def test_the_guard_is_seen_from_gemini_clis_shell(user, monkeypatch):
     assert "guard" not in [check.name for check in ends(user.set_up("gemini")).checks]
 
 
+def test_doctor_notices_a_broken_shell_reader(shared_servers, tmp_path, monkeypatch):
+    user = User(shared_servers("upstream"), tmp_path, monkeypatch)
+    ends(user.set_up("claude"))
+    (tmp_path / "tree_sitter_bash.py").write_text("raise ImportError('gone')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    check = user.doctor("claude")
+    assert check.result == "failed"
+    assert "reader of shell commands is broken" in check.detail
+
+
 def test_each_client_costs_one_firing(user, monkeypatch):
     fired = []
-    monkeypatch.setattr(protection.Protection, "_fire", lambda self, *_: fired.append(self.client))
+    monkeypatch.setattr(
+        protection.Protection, "_fire", lambda self, *_: fired.append(self.client.name)
+    )
     ends(user.set_up(*ALL))
     assert fired == ALL
 

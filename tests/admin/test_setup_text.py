@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent_mail_adapter.admin.setup.json_text import JsonText
 from agent_mail_adapter.admin.setup.toml_text import TomlText
-from agent_mail_adapter.project.clients.settings_files import at, parsed
+from agent_mail_adapter.coding_clients.settings_files import at, parsed
 
 ENTRY = {"command": 'C:\\Zoë "B"\\ama', "args": ["serve"], "env": {"A": "//$b"}}
 GAPS = st.sampled_from(["", "", " ", "\n", "\r\n\t", "\n\n  ", ' // a, "b}\n', "/* ], */"])

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.state import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from tests.support.team import AMA
 
 EVENTS = {"claude": "PreToolUse", "codex": "PreToolUse", "gemini": "BeforeTool"}
@@ -26,6 +27,13 @@ def edit(client, cwd, path):
         return event(client, "write_file", cwd, file_path=str(path), content="b")
     whole = os.path.join(cwd, path)
     return event(client, "Edit", cwd, file_path=whole, old_string="a", new_string="b")
+
+
+def edits_in(given, client):
+    parsed = CLIENTS[client].parse({"hook_event_name": EVENTS[client]} | given)
+    if parsed.fault:
+        raise parsed.fault
+    return parsed.edits
 
 
 def reason_in(client, output):

@@ -1,10 +1,13 @@
 """Which files each event shape is about."""
 
+import subprocess
+import sys
+
 import pytest
 
-from agent_mail_adapter.hooks.events import Edit, edits_in
+from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.models.outcome import Verdict
-from tests.hooks.firing import event, patch
+from tests.hooks.firing import edits_in, event, patch
 
 
 @pytest.mark.parametrize(
@@ -66,3 +69,10 @@ def test_a_tool_that_edits_nothing_has_no_files():
 def test_an_unreadable_event_is_invalid(client, given, cause):
     with pytest.raises(Verdict, match=cause):
         edits_in(given, client)
+
+
+def test_what_every_hook_loads_is_light():
+    code = "import sys, agent_mail_adapter.hooks.supervisor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"pydantic", "sqlite3", "subprocess", "tomllib", "shutil", "tree_sitter"}
+    assert not {*heavy, "agent_mail_adapter.patterns"} & set(loaded)

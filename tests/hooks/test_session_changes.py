@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_mail_adapter.hooks import news
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.hooks import moments, news
 from agent_mail_adapter.hooks.firing import Firing
-from agent_mail_adapter.hooks.session_hook import answer
 from agent_mail_adapter.state import setups
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.hooks.sessions import Session, set_up
@@ -30,8 +30,10 @@ def team(one_team, shared_resident):
 def fire_here(team, name, fired=None, **fields):
     """In this process, where a test can step in."""
     event = {"hook_event_name": name, "session_id": "s1", "cwd": team.key} | fields
-    home, report = str(team.home), lambda **_: None
-    return answer(Firing("claude", event, home, setups.load(home), report, fired or time.time()))
+    home, client, facts = str(team.home), CLIENTS["claude"], {}
+    parsed, chosen = client.parse(event), setups.load(home)
+    moments.handle(Firing(client, parsed, home, chosen, facts.update, fired or time.time()))
+    return facts.get("output")
 
 
 def test_first_edits_at_the_same_time_make_one_agent(team):

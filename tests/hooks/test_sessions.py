@@ -211,6 +211,19 @@ def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_s
         assert "gone" in outside.edit(team.repo / "README.md")
 
 
+def test_a_broken_shell_reader_denies_commands_only_in_a_set_up_repository(one_team, tmp_path):
+    team, other = one_team, make_repo(one_team.folder / "shop-notes")
+    set_up(team)
+    (tmp_path / "tree_sitter_bash.py").write_text("raise ImportError('gone')")
+    with Session(team, "s1", PYTHONPATH=str(tmp_path)) as inside:
+        assert "gone" in inside.before_shell("echo x > src/a.py")["permissionDecisionReason"]
+        assert inside.edit("src/a.py") is None
+    with Session(team, "s2", folder=other, PYTHONPATH=str(tmp_path)) as outside:
+        denied = outside.before_shell(f"echo x > {team.repo}/src/a.py")
+        assert "gone" in denied["permissionDecisionReason"]
+        assert outside.before_shell("echo x > a.py") == {}
+
+
 def test_a_receipt_from_a_sandbox_names_that_cause(shared_servers, tmp_path):
     server = shared_servers("upstream")
     with faults.FaultProxy(server.url) as proxy:

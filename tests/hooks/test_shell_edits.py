@@ -249,6 +249,25 @@ def test_huge_commands(name, tmp_path):
     assert edits == [ShellEdit(str(tmp_path / "a"))]
 
 
+@pytest.mark.parametrize("reader", ["grep -l", "sed -n"])
+def test_a_loop_over_many_files_is_not_multiplied_by_its_globs(reader, tmp_path, monkeypatch):
+    for folder in ("src", "tests"):
+        (tmp_path / folder).mkdir()
+        for number in range(1_500):
+            (tmp_path / folder / f"{number}.py").touch()
+    listings, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
+    command = f'for f in src/*.py; do {reader} "$f" tests/*.py; done; rm src/7.p[y]'
+    edits = edits_in_command(command, str(tmp_path))
+    assert edits == [ShellEdit(str(tmp_path / "src/7.py"), removes=True)]
+    assert len(listings) < (3 if reader == "grep -l" else 1_500)
+
+
+def test_a_write_after_a_loop_of_too_many_turns_counts(tmp_path):
+    command = "for i in {1..999}; do for j in {1..999}; do :; done; done; : > a"
+    assert edits_in_command(command, str(tmp_path)) == [ShellEdit(str(tmp_path / "a"))]
+
+
 def test_garbage_never_raises(shop):
     chance = random.Random(0)
     pieces = [*" ".join(WRITES).split(), *"\n\0\ud800'\"`(){}<>\\"]

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from agent_mail_adapter.admin import hook_scripts
-from agent_mail_adapter.hooks import events
+from agent_mail_adapter.coding_clients import events
 from agent_mail_adapter.hooks.settings import command_line
 from agent_mail_adapter.patterns import PatternError, PatternSet, Tree, normalise, spelling, windows
-from tests.hooks.firing import event, reason_in
+from tests.hooks.firing import edits_in, event, reason_in
 from tests.support.team import ends, hold
 
 ROOTS = [r"C:\Users\Zoë B\shop", r"C:\Users\Zoë B\shop\trees\fix", r"\\nas\code\shop"]
@@ -96,7 +96,7 @@ def test_elsewhere_a_windows_path_is_never_stored(one_team):
     [(r"D:\x", "/c/shop/a.py"), ("/c/shop", "a.py"), (r"D:\x", r"\\?\C:\shop\a.py")],
 )
 def test_an_edit_is_found_under_any_spelling(on_windows, cwd, path):
-    [edit] = events.edits_in(event("claude", "Write", cwd, file_path=path), "claude")
+    [edit] = edits_in(event("claude", "Write", cwd, file_path=path), "claude")
     assert ntpath.normpath(edit.path) == r"C:\shop\a.py"
 
 

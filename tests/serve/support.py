@@ -9,8 +9,8 @@ from anyio.from_thread import start_blocking_portal
 from jsonschema import validate
 from mcp import Client, StdioServerParameters
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository

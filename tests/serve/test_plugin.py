@@ -2,7 +2,7 @@
 
 import json
 
-from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.coding_clients import CLIENTS
 from tests.support.team import CHECKOUT
 
 
@@ -11,5 +11,5 @@ def test_the_plugin_has_a_hook_for_each_of_claudes_events():
     hook = {"type": "command", "command": "ama hook event --client claude", "timeout": 30}
     hooks = {event: [{"hooks": [hook]}] for event in claude.events}
     tools = (*claude.edit_tools, claude.shell_tool, claude.ama_tools)
-    hooks[claude.event("before")][0]["matcher"] = "|".join(tools)
+    hooks[claude.event_name("before")][0]["matcher"] = "|".join(tools)
     assert json.loads((CHECKOUT / ".claude-plugin/plugin.json").read_text())["hooks"] == hooks

@@ -2,7 +2,7 @@ import json
 import re
 import shutil
 
-from agent_mail_adapter.project.clients import codex_hooks
+from agent_mail_adapter.coding_clients.codex import listed_by
 from tests.admin.setup_support import User
 from tests.admin.support import KEY, KEY_VARIABLE
 from tests.support.team import ends
@@ -21,7 +21,7 @@ def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, m
     (user.bin / "node").symlink_to(node)
 
     def listed():
-        return codex_hooks.listed_by(str(codex), str(user.repo), 60)["hooks"]
+        return listed_by(str(codex), str(user.repo), 60)["hooks"]
 
     ends(user.set_up("codex"), "ok", "awaits_approval")
     receipt = ends(user.team.client(timeout=120).doctor(), "degraded", "awaits_approval")

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
-from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
 from agent_mail_adapter.cli.leaving import leave
@@ -140,7 +139,7 @@ def run_process(
 
 
 def _is_firing(arguments: Sequence[str]) -> bool:
-    """Whether a line of `ama hook` judges an edit. In doubt it does, and so fails closed."""
+    """Tell whether a line of `ama hook` judges an edit. In doubt it does, and so fails closed."""
     if "settings" in arguments[:1]:
         return False
     if _HELP.isdisjoint(arguments):
@@ -165,28 +164,18 @@ def report_death() -> NoReturn:
     leave(show(record(name or "ama", verdict, reads_journal=reads_journal), sys.argv[1:]))
 
 
-def _leave_out_plugins() -> None:
-    """Pydantic's search for plugins reads the metadata of every installed package. Even when it is
-    turned off, its module loads `importlib.metadata`, which is a tenth of a cold call."""
-    if os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__") == "__all__":
-        loader = ModuleType("pydantic.plugin._loader")
-        vars(loader)["get_plugins"] = tuple
-        sys.modules.setdefault(loader.__name__, loader)
-
-
 def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
-    """The arguments are the input and the seconds that went to a resident which did not answer."""
+    """Run `ama`. A resident that did not answer took `read_already`, and `waited` seconds."""
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
-        _leave_out_plugins()
+        # Pydantic's search for plugins reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
-        from agent_mail_adapter.hooks import standard_input
         from agent_mail_adapter.hooks.supervisor import supervise
 
-        standard_input.read_already += read_already
         gc.disable()
-        supervise(rest, waited)
+        supervise(rest, read_already, waited)
     if first == ["serve"] and not rest:  # As clients start it in every folder.
         from agent_mail_adapter.serve.idle import serve_if_idle
 

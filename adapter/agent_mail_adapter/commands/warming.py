@@ -25,7 +25,7 @@ def load() -> None:
     from agent_mail_adapter.backends.mcp import backend  # noqa: F401
     from agent_mail_adapter.commands import main  # noqa: F401
     from agent_mail_adapter.engine import checkouts  # noqa: F401
-    from agent_mail_adapter.hooks import command, guard, session_edits, session_hook  # noqa: F401
+    from agent_mail_adapter.hooks import command, guard, judge, moments  # noqa: F401
     from agent_mail_adapter.hooks import shell_edits, supervisor  # noqa: F401
     from agent_mail_adapter.state import process_table  # noqa: F401
 

@@ -42,7 +42,6 @@ _CAUSES = {
     "tuple_type": "must be a list",
     "model_type": "must be an object",
 }
-_SANDBOX_VARIABLES = ("SANDBOX_RUNTIME", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
 _WHOLE_REQUEST = "request"
 # After these words, as in "one project", a field's name is a plain noun.
 _MENTION = r"(?<!\ba )(?<!\bone )(?<!\bits )(?<![.-])\b\w+"
@@ -208,9 +207,13 @@ def _conclude(
 
 def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
     """Name a client's sandbox as the cause of a read-only state folder or a silent server."""
-    if call.wrote or not any(map(os.environ.get, _SANDBOX_VARIABLES)):
+    if call.wrote or (os.access(call.home, os.W_OK) and receipt.code != "unreachable"):
         return receipt
-    if os.access(call.home, os.W_OK) and receipt.code != "unreachable":
+    from agent_mail_adapter.coding_clients import CLIENTS
+
+    if not any(
+        os.environ.get(name) for each in CLIENTS.values() for name in each.sandbox_variables
+    ):
         return receipt
     summary = (
         "This shell runs in the coding client's sandbox, which keeps `ama` from its state folder "

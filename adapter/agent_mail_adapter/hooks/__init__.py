@@ -1,1 +1,1 @@
-"""`ama hook`: the edit hook of Claude Code, Codex and Gemini CLI."""
+"""The hooks that coding clients run at each step of an agent, and the git guard."""

@@ -1,22 +1,52 @@
-"""One firing of the hook, from its command line and its event to a journaled receipt."""
+"""The command lines of `ama hook` and `ama hook event`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
 
 from agent_mail_adapter.cli.arguments import Parser
 from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.run import execute, record
-from agent_mail_adapter.engine.site import repository_at, site_of
-from agent_mail_adapter.hooks.events import edits_in
-from agent_mail_adapter.hooks.judge import HookRequest, JournaledEdit, files_of, judge
-from agent_mail_adapter.hooks.reasons import reason_for
-from agent_mail_adapter.hooks.standard_input import read_event
+from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
+from agent_mail_adapter.engine.run import record, validated
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Required
+from agent_mail_adapter.hooks.reasons import reason_for_failure
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.models.request import Option, Request, Seconds
+from agent_mail_adapter.reservations.check import Requirement
+
+if TYPE_CHECKING:
+    _ClientWithHooks = str
+else:
+    _ClientWithHooks = Literal[*(name for name, each in CLIENTS.items() if each.project_settings)]
+
+
+class HookRequest(Request):
+    client: _ClientWithHooks = Field(description="Whose event this reads.")
+    require: Requirement = Field(
+        description="held: the agent must hold the file. "
+        "unclaimed: no other agent may hold it exclusively."
+    )
+    timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
+        DEFAULT_SECONDS, description="Deny after this long. Keep it under the client's own limit."
+    )
+
+
+class Options:
+    """A line of `ama hook --require`."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments, self._parser = arguments, parser(HOOK)
+
+    def read(self) -> tuple[CodingClient, Required]:
+        given = validated(HookRequest, with_environment(self._parser.fields(self._arguments)))
+        required = Required(given.project, given.agent, given.require, given.timeout_seconds)
+        return CLIENTS[given.client], required
+
+    def denial_for(self, mistake: Verdict) -> str:
+        """Journal what is wrong with the line or its event, and word the denial."""
+        return reason_for_failure(record(HOOK.name, mistake, names=self._parser.names))
 
 
 def parser(command: Command) -> Parser:
@@ -29,52 +59,9 @@ def parser(command: Command) -> Parser:
 
 
 def main(command: Command, arguments: Sequence[str]) -> int:
-    """Only a request for help comes this way; `ama` gives every firing to the supervisor."""
+    """Show the help. `ama` gives every firing to the supervisor instead."""
     parser(command).parse_args(["--help"])
     return 0
-
-
-def decide(arguments: Sequence[str], report: Callable[..., None]) -> str | None:
-    """The reason to deny the edit, if there is one."""
-    checkout, patterns, was_read = "", list[str](), False
-
-    def event() -> dict[str, Any]:
-        nonlocal was_read
-        report(reading=True)
-        was_read = True
-        found = read_event()
-        report(reading=False)
-        # The denial must suit the client that is asking, even where --client is wrong.
-        asking = (
-            n for n, c in CLIENTS.items() if c.event("before") == found.get("hook_event_name")
-        )
-        if client := next(asking, None):
-            report(client=client)
-        return found
-
-    def handle(call: Call, request: HookRequest) -> Verdict:
-        nonlocal checkout, patterns
-        report(seconds=request.timeout_seconds)
-        given = event()
-        edits = edits_in(given, request.client)
-        site = edits and site_of(call, repository_at(request.project))
-        files = files_of(site, edits, request.require) if site else {}
-        call.request = JournaledEdit.of(request, files)
-        verdict, checkout, patterns = judge(call, request, files, given.get("cwd"))
-        return verdict
-
-    try:
-        line = parser(HOOK)
-        fields = with_environment(line.fields(arguments))
-        receipt = execute(Operation(HOOK.name, HookRequest, handle), fields, names=line.names)
-    except Verdict as usage_error:
-        receipt = record("hook", usage_error)
-    reason = reason_for(receipt, patterns, checkout=checkout)
-    if not was_read:
-        report(reason=reason)
-        with suppress(Verdict, OSError):
-            event()
-    return reason
 
 
 HOOK = Command(

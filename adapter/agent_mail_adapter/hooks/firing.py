@@ -1,62 +1,99 @@
-"""One event of a client's session, in a repository that was set up."""
+"""One firing of the hook, and what its work tells the process that watches it."""
 
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, Unpack
 
-from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.coding_clients import CodingClient
+from agent_mail_adapter.coding_clients.events import Edit, Event
 from agent_mail_adapter.hooks.visited import Visited
-from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import invalid
-from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.setups import Setup
 
+if TYPE_CHECKING:
+    from agent_mail_adapter.engine.site import Site
+    from agent_mail_adapter.project.sessions import Session
 
-class Firing:
-    def __init__(
-        self,
-        client: str,
-        event: dict[str, Any],
-        home: str,
-        chosen: Sequence[Setup],
-        report: Callable[..., None],
-        fired: float,
-    ) -> None:
-        self.client_name, self.client, self.event = client, CLIENTS[client], event
-        self.home, self.chosen, self.report, self.fired = home, chosen, report, fired
-        self.folder = str(event.get("cwd") or os.getcwd())
-        self.has_conflict = False
-        self.moment = self.client.events[event["hook_event_name"]]
-        self.visited = Visited(home, client, event.get("session_id"))
+DEFAULT_SECONDS = 20.0
+"""An edit that is not judged by then is denied."""
 
-    def _key(self, field: str) -> str:
-        if not re.fullmatch(sessions.ID, str(self.event.get(field) or "")):
-            raise invalid("event", f"has no usable {field}")
-        return f"{self.client_name}:{self.event[field]}"
+
+class Facts(TypedDict, total=False):
+    """What the answer to the client is made from. A later report replaces an earlier one."""
+
+    client: str | None
+    """In whose form to deny."""
+    seconds: float
+    guards: bool
+    """The tool is denied unless the work ends well."""
+    is_reading: bool
+    outlives: bool
+    """The work goes on after the client has had its answer."""
+    denial: str
+    output: str | None
+    """Any other answer, in the client's form."""
+    unreadable: str
+    """Why there is no event."""
+    failure: str | None
+    """How the work ended: None if it ended well."""
+
+
+class Report(Protocol):
+    def __call__(self, **facts: Unpack[Facts]) -> None: ...
+
+
+class Required(NamedTuple):
+    """The options of `ama hook --require`, which stand in for a set-up and a session."""
+
+    project: str
+    agent: str | None
+    require: Literal["held", "unclaimed"]
+    seconds: float
+
+
+class Firing(NamedTuple):
+    client: CodingClient
+    event: Event
+    home: str
+    chosen: Sequence[Setup]
+    """The repositories that are set up for this client."""
+    report: Report
+    fired: float
+    """When the client started the hook."""
+    required: Required | None = None
 
     @property
-    def key(self) -> str:
-        return self._key("agent_id" if self.event.get("agent_id") else "session_id")
+    def visited(self) -> Visited:
+        return Visited(self.home, self.client.name, self.event.session)
 
-    def session_in(self, site: Site) -> Session:
-        key, parent = self.key, self._key("session_id") if self.event.get("agent_id") else None
-        start = str(self.event.get("source") or "startup") if self.moment == "start" else ""
+    def session_in(self, site: "Site") -> "Session":
+        """Note that the event's session works in this repository, and return it."""
+        from agent_mail_adapter.project import sessions
+
+        session = sessions.of_event(site, self.client, self.event)
         self.visited.add(site.repository)
-        model = " ".join(printable(str(self.event.get("model") or "")).split())[:128] or "unknown"
-        session = sessions.noted(site, key, parent, model, start)
-        if model not in ("unknown", session.model):
-            session = sessions.change(site, key, model=model)
         return session
 
-    @contextmanager
-    def site_at(self, top: str, seconds: float) -> Iterator[Site]:
-        call = Call("hook", self.home)
-        call.deadline = Deadline(seconds)
-        with call.cleanup:
-            yield site_of(call, repository_at(top))
+    def worktrees(self) -> list[str]:
+        """List one worktree of each repository that the session works in, the current one first."""
+        return self.visited.places(self.chosen, self.event.folder)
+
+    def projects_of(self, edits: Sequence[Edit]) -> list[str]:
+        """List one worktree of each repository that must judge these edits."""
+        if self.required:
+            return [self.required.project]
+        paths = (path for edit in edits for path in (edit.path, os.path.realpath(edit.path)))
+        folders = [self.event.folder] if self.event.fault else map(os.path.dirname, paths)
+        tops: dict[str, str] = {}
+        for folder in dict.fromkeys(folders):
+            if found := setups.around(self.chosen, folder):
+                tops.setdefault(found[0].repository, found[1])
+        return list(tops.values())
+
+
+def unchecked(cause: str) -> str:
+    """Word the reason for a denial that is about the hook, and not about a reservation."""
+    return (
+        f"This edit is blocked because its reservations could not be checked. {cause} "
+        "Do not make the edit another way; if this stays so, tell the user."
+    )

@@ -10,28 +10,31 @@ from collections.abc import Sequence
 from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.parts import hook_entry, shell_line, shell_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import repository_at
-from agent_mail_adapter.hooks.command import parser
-from agent_mail_adapter.hooks.judge import HookRequest
+from agent_mail_adapter.hooks.command import HookRequest, parser
+from agent_mail_adapter.hooks.firing import unchecked
 from agent_mail_adapter.models.outcome import Verdict, ok
-from agent_mail_adapter.project.clients.hook_commands import shell_line, shell_of
-from agent_mail_adapter.project.clients.records import CLIENTS, denial, unchecked
 
 _CLIENT_PATIENCE_SECONDS = 10
 
 
-def command_line(client: str, words: Sequence[str], home: str | None) -> str:
-    """Where the shell allows it, an `ama` that does not run denies the edit."""
-    line = shell_line(client, words, home)
-    last_resort = denial(CLIENTS[client], unchecked("ama did not run."))
+def command_line(name: str, words: Sequence[str], home: str | None) -> str:
+    """Quote the hook's command. Where the shell allows it, an `ama` that does not run denies."""
+    client = CLIENTS[name]
+    line, last_resort = (
+        shell_line(client, words, home),
+        client.denial(unchecked("ama did not run.")),
+    )
     return f"{line} || echo {shlex.quote(last_resort)}" if shell_of(client) == "sh" else line
 
 
 def _command_line(call: Call, request: HookRequest) -> str:
-    """Absolute throughout, because a client's PATH and variables need not be this shell's."""
+    """Spell out the whole command, as a client's PATH and variables need not be this shell's."""
     is_script = os.path.basename(sys.argv[0]) in ("ama", "ama.exe")
     module = [sys.executable, "-P", "-m", "agent_mail_adapter"]
     words = [os.path.abspath(sys.argv[0])] if is_script else module
@@ -46,15 +49,10 @@ def _command_line(call: Call, request: HookRequest) -> str:
 def print_settings(call: Call, request: HookRequest) -> Verdict:
     client = CLIENTS[request.client]
     seconds = math.ceil(request.timeout_seconds) + _CLIENT_PATIENCE_SECONDS
-    hook = {
-        "type": "command",
-        "command": _command_line(call, request),
-        "timeout": seconds * client.timeout_units_per_second,
-        **dict(client.more_settings),
-    }
+    hook = {**hook_entry(client, _command_line(call, request), seconds), **client.failing_closed}
     entry = {"matcher": f"^({'|'.join(client.edit_tools)})$", "hooks": [hook]}
-    print(json.dumps({"hooks": {client.event("before"): [entry]}}, indent=2), flush=True)
-    approval = f", then {client.last_step}" if client.last_step else ""
+    print(json.dumps({"hooks": {client.event_name("before"): [entry]}}, indent=2), flush=True)
+    approval = f", then {client.approval_step}" if client.approval_step else ""
     return ok(f"Merge these settings into {client.project_settings}{approval}.")
 
 

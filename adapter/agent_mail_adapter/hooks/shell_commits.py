@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
 from agent_mail_adapter.hooks.shell_programs import UNKNOWN, Arguments, GitCall
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.clients.records import DEFAULT_SECONDS
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import guarded_hooks, is_bypassed, only_warns
 from agent_mail_adapter.state import setups

@@ -6,15 +6,15 @@ whole list, so words are read from the source, and lists are flattened before th
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import islice
-from typing import Any
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from agent_mail_adapter.hooks.patches import patched
+from agent_mail_adapter.coding_clients.events import patched
 from agent_mail_adapter.hooks.shell_programs import (
     MAX_NAMES,
     PROGRAMS,
@@ -27,8 +27,10 @@ from agent_mail_adapter.hooks.shell_programs import (
 from agent_mail_adapter.hooks.shell_words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
 
 MAX_DEPTH = 40
-MAX_STEPS = 5_000
+MAX_STEPS = 10_000
 """How many statements are followed, counting each turn of a loop."""
+MAX_SECONDS = 3.0
+"""For how much of the processor's time a command is followed."""
 MAX_WORD_LENGTH = 8_192
 MAX_PARSED_BYTES = 256 << 10
 """Heredocs do not count."""
@@ -45,6 +47,14 @@ _PIECE = re.compile(
 _SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _BREAK = "\4"
+_SHARE_FOR_LOOPS = 2 / 3
+_FOLDER_CHANGES = ("cd", "pushd", "popd")
+_SHELLS = ("bash", "sh", "zsh", "dash")
+_PATCHES = ("apply_patch", "applypatch")
+_SETTERS = ("read", "mapfile", "readarray", "getopts", "let")
+_FOLLOWED = {*PROGRAMS, *WRAPPERS, *_FOLDER_CHANGES, *_SHELLS, *_PATCHES, *_SETTERS}
+_FOLLOWED |= {"eval", "printf"}
+"""The arguments of any other program do not matter, and so are not expanded."""
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
@@ -54,29 +64,28 @@ _Stage = tuple[Node, list[Node]]
 """A command of a pipeline, with the redirections that follow it."""
 
 
-def followed(event: Mapping[str, Any]) -> Disk:
-    """What the event's command would do."""
-    given = event.get("tool_input")
-    if not isinstance(given, dict) or not isinstance(given.get("command"), str):
-        return Disk(UNKNOWN, {}, {}, [])
-    folder = os.path.join(str(event.get("cwd") or os.getcwd()), str(given.get("dir_path") or ""))
-    return _after(given["command"], os.path.normpath(folder))
-
-
-def edits_in_event(event: Mapping[str, Any]) -> list[ShellEdit]:
-    return list(followed(event).edits)
+def followed(command: str, folder: str) -> Disk:
+    """Follow a command. A part that cannot be judged does nothing; the other parts still count."""
+    disk = Disk(UNKNOWN, {}, {}, [])
+    variables = {"HOME": os.path.expanduser("~"), "PWD": disk.path(folder)}
+    _Shell(disk, variables).run(command)
+    return disk
 
 
 def edits_in_command(command: str, folder: str) -> list[ShellEdit]:
-    """With absolute paths. A part that cannot be judged gives none; the other parts still count."""
-    return list(_after(command, folder).edits)
+    """List what a command plainly writes, with absolute paths."""
+    return list(followed(command, folder).edits)
 
 
-def _after(command: str, folder: str) -> Disk:
-    disk = Disk(UNKNOWN, {}, {}, [])
-    variables = {"HOME": os.path.expanduser("~"), "PWD": disk.path(folder)}
-    _Shell(disk, variables, iter(range(MAX_STEPS))).run(command)
-    return disk
+class _Allowance:
+    """The steps and the time that one command may take, however its loops and globs multiply."""
+
+    def __init__(self) -> None:
+        self.steps, self._began = 0, time.thread_time()
+
+    def used(self) -> float:
+        """Return the share that is gone."""
+        return max(self.steps / MAX_STEPS, (time.thread_time() - self._began) / MAX_SECONDS)
 
 
 def _parse(source: bytes) -> Node:
@@ -158,6 +167,10 @@ class _Script:
         return [self.source[start:end].decode(errors="surrogateescape") for start, end in spans]
 
 
+def _program(word: str) -> str:
+    return os.path.basename(word).removesuffix(".exe")
+
+
 def _pipelines(node: Node) -> list[tuple[str, list[_Stage]]]:
     """Each with the operator before it."""
     pipelines: list[tuple[str, list[_Stage]]] = [("", [])]
@@ -182,8 +195,8 @@ class _Shell:
 
     script: _Script
 
-    def __init__(self, disk: Disk, variables: dict[str, str], steps: Iterator[int]) -> None:
-        self.shared, self.variables, self.steps = disk, variables, steps
+    def __init__(self, disk: Disk, variables: dict[str, str]) -> None:
+        self.shared, self.variables, self.allowance = disk, variables, _Allowance()
         self.functions: dict[str, tuple[_Script, Node]] = {}
         self.depth = 0
 
@@ -223,7 +236,8 @@ class _Shell:
         self.script = outer
 
     def follow(self, node: Node, redirects: list[Node] | None = None) -> None:
-        if self.depth >= MAX_DEPTH or next(self.steps, None) is None:
+        self.allowance.steps += 1
+        if self.depth >= MAX_DEPTH or self.allowance.used() > 1:
             self.variables = {}
             return
         self.depth += 1
@@ -313,8 +327,12 @@ class _Shell:
             self._substitutions(value)
         if name and body:
             for word in self._expand(self.script.words(values)) if values else [UNKNOWN]:
-                self.variables[self.script.text(name)] = word
+                # One last turn stands for the rest, so that what follows the loop is still read.
+                is_last = self.allowance.used() > _SHARE_FOR_LOOPS
+                self.variables[self.script.text(name)] = UNKNOWN if is_last else word
                 self.follow(body)
+                if is_last:
+                    break
 
     def _substitutions(self, node: Node) -> None:
         waiting = [node]
@@ -372,7 +390,7 @@ class _Shell:
         for word in typed:
             is_plain = len(word) > MAX_WORD_LENGTH or "$(" in word or "`" in word
             for one in [word] if is_plain else islice(expand_braces(word), MAX_WORDS):
-                if len(words) > MAX_NAMES:
+                if len(words) > MAX_NAMES or self.allowance.used() > 1:
                     return [*words, UNKNOWN]
                 fields = [field for field in self._unquote(one).split(_BREAK) if field]
                 for field in fields or ([""] if re.search("['\"]", one) else []):
@@ -425,7 +443,9 @@ class _Shell:
             (assignments if child.type == "variable_assignment" else parts).append(child)
         typed = self.script.words(parts)
         # Globs are expanded before a redirection makes its file.
-        words = self._expand(typed)
+        words = self._expand(typed[:1])
+        if not words or _program(words[0]) in _FOLLOWED:
+            words += self._expand(typed[1:])
         more, given = self._redirect([*own, *redirects])
         words += self._expand(more)
         if not typed:
@@ -439,27 +459,25 @@ class _Shell:
     def _call(self, words: list[str], given: str | None) -> None:
         if not words:
             return
-        name, rest = os.path.basename(words[0]).removesuffix(".exe"), words[1:]
+        name, rest = _program(words[0]), words[1:]
         if "/" in words[0] and not re.match(r"(?:/.*)?/s?bin/|.*:/", words[0]):
             return  # A script of the project, whatever its name.
         if name in PROGRAMS:
             PROGRAMS[name](self.disk, rest)
         elif name in WRAPPERS:
             self._unwrap(name, rest, given)
-        elif name in ("cd", "pushd", "popd"):
+        elif name in _FOLDER_CHANGES:
             self._change_folder(name, rest)
-        elif name in ("bash", "sh", "zsh", "dash"):
+        elif name in _SHELLS:
             self._inner_shell(rest, given)
-        elif name in ("apply_patch", "applypatch"):
+        elif name in _PATCHES:
             for path, removes in patched(rest[0] if rest else given or ""):
                 self.disk.write(path, removes=removes)
         elif name == "eval":
             self.run(command := " ".join(rest))
             if UNKNOWN in command:
                 self.variables = {}
-        elif name in ("read", "mapfile", "readarray", "getopts", "let") or (
-            name == "printf" and rest[:1] == ["-v"]
-        ):
+        elif name in _SETTERS or (name == "printf" and rest[:1] == ["-v"]):
             self.variables.update({re.split(r"\W", word)[0]: UNKNOWN for word in rest})
 
     def _unwrap(self, name: str, words: list[str], given: str | None) -> None:

@@ -18,7 +18,7 @@ _KEPT_SECONDS = 30 * 86_400
 
 
 class Visited:
-    def __init__(self, home: str, client: str, session_id: object) -> None:
+    def __init__(self, home: str, client: str, session_id: str) -> None:
         self._folder = os.path.join(home, "sessions")
         self._session = f"{client}:{session_id}"
         self._path = os.path.join(self._folder, f"{zlib.crc32(ascii(self._session).encode()):08x}")

@@ -15,6 +15,10 @@ from agent_mail_adapter.backends.capabilities import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.base import Off
+from agent_mail_adapter.coding_clients.parts import is_installed
+from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
@@ -24,9 +28,6 @@ from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import other_ledgers, root_evidence
-from agent_mail_adapter.project.clients.client_parts import is_installed
-from agent_mail_adapter.project.clients.protection import Off, Protection
-from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state import bindings, database, setups, tokens, unfinished
@@ -319,7 +320,8 @@ def check_guard(exam: Exam) -> str:
 
 def check_client(client: str, exam: Exam) -> str:
     try:
-        return Protection(client, exam.repository, exam.call.home, exam.call.deadline).examine()
+        call = exam.call
+        return Protection(CLIENTS[client], exam.repository, call.home, call.deadline).examine()
     except Off as off:
         raise Fault(off.code, off.cause, off.remedy) from None
 
@@ -387,7 +389,7 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
             remedy=f"`ama-admin setup --client {client}` turns its protection on.",
         )
         for client, record in CLIENTS.items()
-        if client not in set_up and is_installed(client)
+        if client not in set_up and is_installed(record)
     ]
     fields: Fields = {"checks": [*checks.values(), *unprotected], "binding": info}
     if failures:

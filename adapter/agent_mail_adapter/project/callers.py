@@ -1,17 +1,16 @@
 """The name of the running agent that makes a call. It is registered at its first need."""
 
 import hashlib
-from typing import ClassVar
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.operation import OnVisit, Operation
-from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.request import Label, Request
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.identity import Registration, register
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
@@ -54,17 +53,17 @@ def _registration(visit: Visit, session: Session, name: str | None) -> Registrat
 
 
 def register_session(session: Session, project: str, home: str, deadline: Deadline | None) -> str:
-    """Its name, which the server then has. The registration has a receipt of its own."""
-    fields = {"project": project, "session": session.key}
+    """See that the server has the session's agent, and return its name. This is journaled."""
+    request = SessionRequest.model_construct(project=project, session=session.key)
     step = Operation("register", SessionRequest, OnVisit(name_session))
-    receipt = execute(step, fields, home=home, deadline=deadline)
+    receipt = run_step(step, request, home=home, deadline=deadline)
     if receipt.outcome is not Outcome.OK or not receipt.agent:
         raise Verdict(receipt.outcome, receipt.code, receipt.summary)
     return receipt.agent
 
 
 class WhoamiRequest(Request):
-    needs_a_name: ClassVar[bool] = True
+    pass
 
 
 def whoami(visit: Visit, request: WhoamiRequest) -> Verdict:

@@ -12,17 +12,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
+from agent_mail_adapter.coding_clients.events import Event
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.project.clients.records import CLIENTS
+from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
 _SHELL_MARK = "# ama:"
-ID = r"[\w.@+-]{1,100}"
-"""Of a session. It must be harmless in the comment of a command."""
-SESSION_ARGUMENT = "ama_session"
-"""OpenCode's plugin adds this to the arguments of each call of an `ama serve` tool."""
+_ID = r"[\w.@+-]{1,100}"
+"""A session's id. It must be harmless in the comment of a command."""
 
 
 class Session(NamedTuple):
@@ -46,7 +47,7 @@ class Session(NamedTuple):
 
     @property
     def run(self) -> str:
-        """Differs after a resume."""
+        """An id of this run of the session, which differs after a resume."""
         return f"{zlib.crc32(f'{self.key} {self.process}'.encode()):08x}"
 
 
@@ -61,7 +62,7 @@ _TOOL_USES = Table("tool_uses", _ToolUse)
 
 @contextmanager
 def site_at(project: str, home: str) -> Iterator[Site]:
-    """For finding out who calls, which is part of no receipt."""
+    """Open a site for finding out who calls, which is part of no receipt."""
     call = Call("whoami", home)
     with call.cleanup:
         yield site_of(call, repository_at(project))
@@ -104,13 +105,35 @@ def running_as(site: Site, agent: str) -> Session | None:
 
 
 def is_free_for(site: Site, agent: str, session: Session) -> bool:
-    """One exported `AGENT_NAME` must not make two running agents one."""
+    """Tell whether no other running session has this name, as one `AGENT_NAME` could give it."""
     other = running_as(site, agent)
     return other is None or other.key == session.key
 
 
-def noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
-    """The session of the hook that this process is. `start` is how it starts, if it does now."""
+def _key(client: CodingClient, id_: str, field: str) -> str:
+    if not re.fullmatch(_ID, id_):
+        raise invalid("event", f"has no usable {field}")
+    return f"{client.name}:{id_}"
+
+
+def key_of(client: CodingClient, event: Event) -> str:
+    """Return the key of the agent or sub-agent that an event is about."""
+    if event.sub_agent:
+        return _key(client, event.sub_agent, "agent_id")
+    return _key(client, event.session, "session_id")
+
+
+def of_event(site: Site, client: CodingClient, event: Event) -> Session:
+    """Note the session whose hook this process is, and return it."""
+    key = key_of(client, event)
+    parent = _key(client, event.session, "session_id") if event.sub_agent else None
+    model = " ".join(printable(event.model).split())[:128] or "unknown"
+    session = _noted(site, key, parent, model, event.start)
+    return session if model in ("unknown", session.model) else change(site, key, model=model)
+
+
+def _noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
+    """Store a session that is new or runs again. `start` is how it starts, if it does now."""
     known = load(site, key)
     if known and known.process and not start:
         return known
@@ -141,18 +164,18 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
             is_registered=session.is_registered and name == session.name,
         )
         if parent:
-            children = noted(site, parent, None, model).children
+            children = _noted(site, parent, None, model).children
             change(site, parent, children=tuple(dict.fromkeys((*children, key))))
     return session
 
 
 def end(site: Site, session: Session) -> None:
-    """Its name stays, for a resume."""
+    """Mark a session as ended. Its name stays, for a resume."""
     change(site, session.key, process=None, children=(), seen=time.time())
 
 
 def marked(command: str, session: Session) -> str:
-    """With a comment, because a variable in front would spoil the user's rules for commands."""
+    """Name the session in a comment, as a variable would spoil the user's rules for commands."""
     mark = f"{_SHELL_MARK}{session.key}"
     # At the end, it could become part of a heredoc or of a continued line.
     is_open = "\n" in command or command.endswith("\\")
@@ -164,13 +187,15 @@ def note_tool_use(site: Site, session: Session, tool_use: str) -> None:
 
 
 def of_shell(site: Site) -> Session | None:
-    """The session whose shell started this process."""
-    keys = (f"{name}:{os.environ.get(client.id_variable)}" for name, client in CLIENTS.items())
+    """Find the session whose shell started this process."""
+    around = [client for client in CLIENTS.values() if client.shell_variable in os.environ]
+    keys = (f"{client.name}:{os.environ[client.shell_variable]}" for client in around)
     found = [session for key in keys if (session := load(site, key))]
     # After `/clear` a shell can still have the id of a session that has ended.
     current = [each for each in found if each.process]
     # A client that another one started has the variables of both.
-    if len(current) == 1 and not current[0].children and "GEMINI_CLI" not in os.environ:
+    are_all_named = all(client.shell_variable_is_session for client in around)
+    if len(current) == 1 and not current[0].children and are_all_named:
         return current[0]
     nearest = _nearest(site)
     if nearest and not nearest.parent:
@@ -178,13 +203,20 @@ def of_shell(site: Site) -> Session | None:
     return nearest or next(iter(current or found), None)
 
 
-def of_tool_call(site: Site, meta: Mapping[str, object], argument: object) -> Session | None:
-    """The session that called a tool of this `ama serve`, which sub-agents may share."""
-    if tool_use := site.state[_TOOL_USES].get(id=str(meta.get("claudecode/toolUseId"))):
-        site.state[_TOOL_USES].delete(id=tool_use.id)
-    keys = (tool_use.session if tool_use else None, f"codex:{meta.get('threadId')}")
-    found = (load(site, key) for key in (*keys, f"opencode:{argument}"))
-    return next(filter(None, found), None) or _nearest(site)
+def of_tool_call(
+    site: Site, meta: Mapping[str, object], arguments: Mapping[str, object]
+) -> Session | None:
+    """Find the session that called a tool of this `ama serve`, which sub-agents may share."""
+    for client in CLIENTS.values():
+        if not (id_ := client.caller(meta, arguments)):
+            continue
+        key = f"{client.name}:{id_}"
+        if client.calls_name_tool_use and (use := site.state[_TOOL_USES].get(id=str(id_))):
+            site.state[_TOOL_USES].delete(id=use.id)
+            key = use.session
+        if session := load(site, key):
+            return session
+    return _nearest(site)
 
 
 def _nearest(site: Site) -> Session | None:
@@ -193,7 +225,7 @@ def _nearest(site: Site) -> Session | None:
     for process, command in process_table.ancestors():
         if session := _latest(site.state[_SESSIONS].all(process=process, parent=None)):
             return session
-        marks = re.findall(rf"{_SHELL_MARK}(\w+:{ID})", command)
+        marks = re.findall(rf"{_SHELL_MARK}(\w+:{_ID})", command)
         if marks and (session := load(site, marks[-1])):
             return session
     return None

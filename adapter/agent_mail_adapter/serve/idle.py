@@ -1,6 +1,6 @@
 """The server of a folder that was not set up: it has no tools and no instructions.
 
-Clients start `ama serve` in every folder, and Codex waits for its answer. So this loads neither the
+Clients start `ama serve` in every folder, and some wait for its answer. So this loads neither the
 SDK nor pydantic, and writes nothing.
 """
 
@@ -10,12 +10,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.serve.place import set_up_worktree
 
 _NOT_SET_UP = "No project was given, and `ama-admin setup` was not run for this folder."
-# Gemini CLI reports a server that offers nothing as broken. No model sees a prompt unasked.
-_NEEDS_A_PROMPT = "gemini-cli-mcp-client"
+# For a client that takes an empty server for broken. No model sees a prompt unasked.
 _PROMPT = {"name": "ama-setup", "description": "Agent Mail is off here. Ask how to turn it on."}
 _QUESTION = "Read `ama-admin setup --help`, and tell me what to run to set up this repository."
 _PARSE_ERROR, _NO_SUCH_METHOD = -32700, -32601
@@ -29,7 +29,7 @@ def serve_if_idle() -> bool:
         if set_up_worktree():
             return False
         cause = _NOT_SET_UP
-    except (Verdict, OSError) as failure:  # Failing would keep Codex from starting anywhere.
+    except (Verdict, OSError) as failure:  # Failing would keep a client from starting anywhere.
         cause = str(failure)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         print(f"ama serve offers no tools. {cause}", file=sys.stderr, flush=True)
@@ -40,7 +40,8 @@ def serve_if_idle() -> bool:
 
 
 def _welcome(hello: dict[str, Any]) -> dict[str, Any]:
-    prompts: dict[str, Any] = {"prompts": {}} if _NEEDS_A_PROMPT in str(hello) else {}
+    needs_a_prompt = any(client.needs_a_prompt(hello) for client in CLIENTS.values())
+    prompts: dict[str, Any] = {"prompts": {}} if needs_a_prompt else {}
     return {
         "protocolVersion": hello.get("protocolVersion"),  # This little is the same in each.
         "capabilities": {"tools": {}, **prompts},

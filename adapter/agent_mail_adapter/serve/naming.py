@@ -11,18 +11,18 @@ from agent_mail_adapter.project import sessions
 
 
 class Caller:
-    """Of one call. With neither a fixed agent nor a known session, it may give any name."""
+    """Who makes one call. Without a fixed agent or a known session, it may give any name."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
         self._session: sessions.Session | None = None
         self.name: str | None = settings.get("agent")
 
-    def identify(self, meta: Mapping[str, object], session_argument: object) -> None:
-        """This registers nobody, so that a call that is turned away leaves no agent behind."""
+    def identify(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> None:
+        """Find who calls. It registers nobody, so a call that is turned away leaves no agent."""
 
         def find(site: Site) -> sessions.Session | None:
-            self._session = sessions.of_tool_call(site, meta, session_argument)
+            self._session = sessions.of_tool_call(site, meta, arguments)
             return self._session
 
         self.name = with_caller(self._settings, find=find).get("agent")

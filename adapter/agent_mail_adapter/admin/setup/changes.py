@@ -11,17 +11,21 @@ from typing import Any, TypeVar
 from agent_mail_adapter.admin.setup.json_text import JsonText
 from agent_mail_adapter.admin.setup.toml_text import TomlText
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
+from agent_mail_adapter.coding_clients import (
+    CLIENTS,
+    CodingClient,
+    installation,
+    parts,
+    settings_files,
+)
+from agent_mail_adapter.coding_clients.base import SKILL, Kind, Part
+from agent_mail_adapter.coding_clients.installation import Mark
+from agent_mail_adapter.coding_clients.settings_files import BOM, Syntax, Unusable, at
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
-from agent_mail_adapter.project.clients import client_parts, installation, settings_files
-from agent_mail_adapter.project.clients.client_parts import Kind, Part
-from agent_mail_adapter.project.clients.installation import Mark
-from agent_mail_adapter.project.clients.records import CLIENTS
-from agent_mail_adapter.project.clients.settings_files import BOM, Syntax, Unusable, at
 from agent_mail_adapter.state.journal import digest
 
 _NO_FILE = "no file"
-_APPROVALS = ("trust", "default_tools_approval_mode")
 _ATTEMPTS = 5
 _T = TypeVar("_T")
 _NAMES: dict[Kind, str] = {
@@ -60,17 +64,11 @@ class Changes:
         self.theirs: list[str] = []
         """A sentence on each entry or file that is the user's own, and stays."""
 
-    def install(self, client: str, program: Sequence[str], tokens: Sequence[str]) -> None:
+    def install(self, coding: CodingClient, program: Sequence[str], tokens: Sequence[str]) -> None:
+        client, places = coding.name, coding.places()
         self.record.programs[client] = list(program)
-        places = client_parts.places_of(client)
-        server = client_parts.server_part(client, program, self.home, tokens)
-        parts = [*client_parts.hook_parts(client, program, self.home), server]
-        parts += [client_parts.wait_part()] if client == "codex" else []
-        parts += client_parts.skill_parts(client)
-        parts = [] if client_parts.has_plugin(client) else parts
-        if client == "claude":
-            parts.append(client_parts.permission_part(client))
-        wanted = {_place(_mark(client, part)) for part in parts}
+        own_parts = parts.wanted(coding, program, self.home, tokens)
+        wanted = {_place(_mark(client, part)) for part in own_parts}
 
         def is_outdated(mark: Mark) -> bool:
             # Another folder is another profile of the same client, which keeps its parts.
@@ -79,13 +77,13 @@ class Changes:
 
         self._remove(client, is_outdated)
         has_server = True
-        for kind, grouped in groupby(parts, lambda part: part.kind):
+        for kind, grouped in groupby(own_parts, lambda part: part.kind):
             group = list(grouped)
             if kind in ("permission", "wait") and not has_server:
                 continue  # It would be for some other server.
             where = places.skill if kind == "skill" else group[0].file
             verb = "update" if self._marks(kind, group[0].file) else "add"
-            touch = f"{verb} the {_NAMES[kind]} for {CLIENTS[client].title} in {where}."
+            touch = f"{verb} the {_NAMES[kind]} for {coding.title} in {where}."
             is_done = False
             with self._together(client, kind, where, touch):
                 for part in group:
@@ -191,7 +189,7 @@ class Changes:
     def _put_entry(self, client: str, part: Part, editor: Any, has: Any, is_known: bool) -> bool:
         """Whether the entry is now set-up's."""
         if part.kind == "hook":
-            own = client_parts.own_hooks(has, client, self.home)
+            own = parts.own_hooks(has, CLIENTS[client], self.home)
             if own and part.value in has:
                 return True
             if own and len(has[own[0][0]]["hooks"]) == 1:
@@ -199,7 +197,7 @@ class Changes:
                 return True
             if own:  # The user's own hooks share its group, and keep their matcher.
                 editor.remove([*part.keys, own[0][0], "hooks", own[0][1]])
-            # Last, because Codex ties each approval to a place in the list.
+            # Last, because a client may tie each approval to a place in the list.
             editor.append(part.keys, part.value)
         elif part.kind == "permission":
             if isinstance(has, list) and part.value in has:
@@ -210,7 +208,8 @@ class Changes:
         elif part.kind == "wait":
             return is_known and bool(has == part.value)
         elif is_known and self._is_own_server(has):
-            if (merged := _merged(has, part.value)) != has:
+            merged = _merged(has, part.value) | CLIENTS[client].users_choices(has, part.value)
+            if merged != has:
                 editor.put(part.keys, merged)
         elif has == part.value:
             return False
@@ -219,7 +218,7 @@ class Changes:
         return True
 
     def _is_own_server(self, entry: Any) -> bool:
-        return bool(client_parts.state_folder_of(entry) == self.home)
+        return bool(parts.state_folder_of(entry) == self.home)
 
     def _remove(self, client: str, is_unwanted: Callable[[Mark], bool]) -> None:
         marks = [m for m in reversed(self.record.marks) if m.client == client and is_unwanted(m)]
@@ -244,16 +243,18 @@ class Changes:
                 self.theirs.append(f"{mark.file} has changes of yours, and stays.")
             return
         with self._editing(mark.file, mark.syntax) as (editor, settings):
-            has = at(settings, mark.keys)
-            is_own_wait = mark.kind == "wait" and has == client_parts.wait_part().value
+            client, has = CLIENTS[mark.client], at(settings, mark.keys)
+            is_own_wait = mark.kind == "wait" and any(
+                (part.kind, part.value) == ("wait", has) for part in client.server_extras()
+            )
             if is_own_wait or (mark.kind == "server" and self._is_own_server(has)):
                 editor.remove(mark.keys)
             elif mark.kind == "permission" and isinstance(has, list) and mark.content in has:
                 editor.remove([*mark.keys, has.index(mark.content)])
             elif mark.kind == "hook":
-                for group, place in reversed(client_parts.own_hooks(has, mark.client, self.home)):
-                    # An empty group keeps later ones in their places, and so approved in Codex.
-                    holds_a_place = mark.client == "codex" and group < len(has) - 1
+                for group, place in reversed(parts.own_hooks(has, client, self.home)):
+                    # An empty group keeps later ones in their places, and so approved.
+                    holds_a_place = client.approval_step and group < len(has) - 1
                     stays = holds_a_place or len(has[group]["hooks"]) > 1
                     editor.remove([*mark.keys, group, *(("hooks", place) if stays else ())])
                     del has[group]["hooks"][place]
@@ -269,18 +270,12 @@ def _place(mark: Mark) -> tuple[str, ...]:
 
 
 def _shown(mark: Mark) -> str:
-    folders = (each for each in Path(mark.file).parents if each.name == client_parts.SKILL)
+    folders = (each for each in Path(mark.file).parents if each.name == SKILL)
     return str(next(folders)) if mark.kind == "skill" else mark.file
 
 
 def _merged(has: Any, wanted: Any) -> Any:
-    """What the user added to set-up's entry stays, and so does an approval taken back."""
+    """Bring an entry up to date, keeping what the user added to it."""
     if not (isinstance(has, dict) and isinstance(wanted, dict)):
         return wanted
-    merged = has | {key: _merged(has.get(key), value) for key, value in wanted.items()}
-    merged |= {key: has[key] for key in _APPROVALS if key in has}
-    if isinstance(has.get("env_vars"), list):
-        merged["env_vars"] = has["env_vars"] + [
-            name for name in wanted.get("env_vars", ()) if name not in has["env_vars"]
-        ]
-    return merged
+    return has | {key: _merged(has.get(key), value) for key, value in wanted.items()}

@@ -8,24 +8,29 @@ from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.admin.operations import GRANTED
 from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import titles
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.base import Off
+from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.project.clients.protection import Off, Protection
 from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
 _GUARD_LIMITS = (
-    "It cannot reach the server from inside Claude Code's or Codex's sandbox, and so stops commits "
-    "made there; in Gemini CLI's shell, which runs no git hooks, only a plain commit is checked."
+    "It cannot reach the server from inside the sandboxes of "
+    f"{titles(name for name, each in CLIENTS.items() if each.sandbox_variables)}, and so stops "
+    "commits made there; in the shell of "
+    f"{titles(name for name, each in CLIENTS.items() if not each.runs_git_hooks)}, which runs no "
+    "git hooks, only a plain commit is checked."
 )
 
 
 def _lacks_guard(repository: Repository) -> bool:
-    """In Gemini CLI's shell git knows no hooks, so the scripts count too."""
+    """Look for the guard. Its scripts count too, as in some clients' shells git knows no hooks."""
     return not (
         guard_state.installed_scripts(repository) or guard_state.guarded_hooks(repository.top)
     )
@@ -77,11 +82,10 @@ def left_alone(changes: Changes) -> list[Check]:
 
 
 def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> list[Check]:
-    steps = []
-    if "gemini" in clients and is_changed:
-        detail = "Gemini CLI starts MCP servers only in a folder that you trust."
-        steps.append(_check("trust", "unknown", detail, "Trust this folder when Gemini CLI asks."))
+    steps: list[Check] = []
     if is_changed:
+        own = (step for client in clients for step in CLIENTS[client].steps_after_set_up)
+        steps += (_check(step.name, "unknown", step.detail, step.remedy) for step in own)
         detail = "A client reads its settings when it starts."
         steps.append(_check("restart", "unknown", detail, "Restart the clients that are running."))
     if _lacks_guard(repository):
@@ -100,7 +104,7 @@ def verdict(
     checks, off = [], dict[str, Off]()
     for client in clients:
         try:
-            seen = Protection(client, repository, call.home, call.deadline).examine()
+            seen = Protection(CLIENTS[client], repository, call.home, call.deadline).examine()
             checks.append(_check(client, "passed", seen))
         except Off as why:
             off[client] = why

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.project.clients.settings_files import (
+from agent_mail_adapter.coding_clients.settings_files import (
     Keys,
     Unusable,
     plain_json,

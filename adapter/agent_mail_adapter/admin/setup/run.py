@@ -16,6 +16,8 @@ from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
@@ -32,8 +34,6 @@ from agent_mail_adapter.models.request import (
     Seconds,
     TtlSeconds,
 )
-from agent_mail_adapter.project.clients import client_parts
-from agent_mail_adapter.project.clients.records import CLIENTS
 from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
 from agent_mail_adapter.state import bindings, setups
 from agent_mail_adapter.state.locks import turn
@@ -75,7 +75,7 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
 
 
 def _program(recorded: Sequence[str] | None) -> list[str]:
-    """The `ama` of this installation. It keeps its spelling, since Codex approves the text."""
+    """Find this installation's `ama`. It keeps its spelling, as an approval is of the text."""
     is_script = os.path.basename(sys.argv[0]).startswith("ama-admin")
     folders = [os.path.dirname(os.path.abspath(sys.argv[0]))] if is_script else []
     found = shutil.which("ama", path=os.pathsep.join([*folders, sysconfig.get_path("scripts")]))
@@ -113,7 +113,7 @@ class _Work:
     def _clients(self) -> Sequence[str]:
         earlier = self.earlier.clients if self.earlier else ()
         clients = self.request.clients or in_order(
-            [*earlier, *filter(client_parts.is_installed, CLIENTS)]
+            [*earlier, *(name for name, client in CLIENTS.items() if is_installed(client))]
         )
         if not clients:
             raise refused(
@@ -140,7 +140,7 @@ class _Work:
             ]
             names = [b.token_env for b in bound if b.repository in served] + [self.wanted.token_env]
             program = _program(changes.record.programs.get(client))
-            changes.install(client, program, sorted({name for name in names if name}))
+            changes.install(CLIENTS[client], program, sorted({name for name in names if name}))
         return changes
 
     def token_file(self) -> UserFile | None:

@@ -2,13 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agent_mail_adapter.admin.plan import Terms
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.request import Option, lowered
-from agent_mail_adapter.project.clients.records import CLIENTS, ClientName
+
+if TYPE_CHECKING:
+    ClientName = str
+else:
+    ClientName = Literal[*CLIENTS]
 
 
 def _each_lowered(names: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomlkit
 
-from agent_mail_adapter.project.clients.settings_files import Keys, Unusable, at
+from agent_mail_adapter.coding_clients.settings_files import Keys, Unusable, at
 
 _LEAD = "lead"
 

@@ -6,9 +6,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from agent_mail_adapter.coding_clients import settings_files
+from agent_mail_adapter.coding_clients.settings_files import Unusable
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.clients import settings_files
-from agent_mail_adapter.project.clients.settings_files import Unusable
 from agent_mail_adapter.state.repository import Repository, git
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.project.clients.client_parts import Kind
-from agent_mail_adapter.project.clients.settings_files import Syntax
+from agent_mail_adapter.coding_clients.base import Kind
+from agent_mail_adapter.coding_clients.settings_files import Syntax
 from agent_mail_adapter.state import documents
 
 FORMAT = 1
@@ -42,6 +42,6 @@ def load(home: str) -> Installation:
 
 
 def store(home: str, record: Installation) -> None:
-    """The caller holds the turn for `setups.FILE`."""
+    """Write the record. The caller holds the turn for `setups.FILE`."""
     marks = [mark._asdict() for mark in record.marks]
     documents.write(home, FILE, FORMAT, **vars(record) | {"marks": marks})

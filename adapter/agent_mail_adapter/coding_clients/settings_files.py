@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -12,8 +11,8 @@ Keys = Sequence[str | int]
 
 BOM = "\ufeff"
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*(?s:.*?)\*/")
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_COMMENT = rf"({_STRING})|//[^\r\n]*|/\*(?s:.*?)\*/"
+_LAST_COMMA = rf"({_STRING})|,(?=\s*[\]}}])"
 
 
 class Unusable(Exception):
@@ -32,12 +31,12 @@ def text_of(path: str) -> str | None:
         raise Unusable(f"cannot be read ({error.strerror})") from None
 
 
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
+def _blanked(pattern: str, text: str) -> str:
+    return re.sub(pattern, lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
 
 
 def without_comments(text: str) -> str:
-    """Every other character keeps its place."""
+    """Blank out the comments, so that every other character keeps its place."""
     return _blanked(_COMMENT, text)
 
 
@@ -51,6 +50,8 @@ def parsed(text: str, syntax: Syntax) -> dict[str, Any]:
     text = text.removeprefix(BOM)
     try:
         if syntax == "toml":
+            import tomllib  # Every hook loads this module, and none reads TOML.
+
             return tomllib.loads(text)
         if syntax != "json":
             text = plain_json(text) if syntax == "jsonc" else without_comments(text)
@@ -73,7 +74,7 @@ def read(path: str, syntax: Syntax) -> dict[str, Any]:
 
 
 def at(content: Any, keys: Keys) -> Any:
-    """None where there is nothing."""
+    """Follow the keys, and return None where there is nothing."""
     for key in keys:
         if isinstance(key, int):
             content = content[key] if isinstance(content, list) and key < len(content) else None

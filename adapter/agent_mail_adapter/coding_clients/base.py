@@ -1,0 +1,295 @@
+"""What a coding client's module must say: its settings, events, answers and diagnosis.
+
+The defaults are the form of hooks that most clients share. A member without a default is abstract,
+so mypy refuses a client that lacks it.
+"""
+
+import json
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from agent_mail_adapter.coding_clients.events import (
+    CHECK,
+    Edit,
+    Event,
+    Moment,
+    RawEvent,
+    ToolKind,
+    text_in,
+)
+from agent_mail_adapter.coding_clients.settings_files import Syntax, at
+from agent_mail_adapter.models.outcome import Code, Verdict, invalid
+from agent_mail_adapter.state.repository import Repository
+
+SERVER = "ama"
+SKILL = "agent-mail"
+SET_UP_AGAIN = "Run `ama-admin setup` again."
+USUAL_EVENTS: dict[str, Moment] = {
+    "SessionStart": "start",
+    "UserPromptSubmit": "prompt",
+    "PreToolUse": "before",
+    "PostToolUse": "after",
+    "Stop": "stop",
+    "SubagentStop": "sub-agent stop",
+    "SessionEnd": "end",
+}
+
+Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill"]
+Settings = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """One thing that set-up puts into a client's settings."""
+
+    kind: Kind
+    file: str
+    value: Any
+    """An entry in settings, or the text of a whole file."""
+    keys: Sequence[str] = ()
+    """Lead to the entry, or to the list that has a hook or a permission."""
+    syntax: Syntax = "json"
+
+
+class Places(NamedTuple):
+    """A client's files at the user's level, where alone hooks fire in every folder."""
+
+    folder: str
+    hooks: str
+    servers: str
+    skill: str
+    syntax: Syntax = "json"
+    """Of the JSON files."""
+
+
+class Step(NamedTuple):
+    """Something that a person may have to do after set-up."""
+
+    name: str
+    detail: str
+    remedy: str
+
+
+class Off(Exception):
+    """Why a client does not run its hooks."""
+
+    def __init__(
+        self, cause: str, remedy: str = SET_UP_AGAIN, code: Code = "protection_off"
+    ) -> None:
+        self.cause, self.remedy, self.code = cause, remedy, code
+
+
+class CodingClient(Protocol):
+    name: str
+    """As typed after `--client`. It is also the client's command."""
+    title: str
+    program: str
+    """As its agents are registered."""
+
+    # Settings
+
+    project_settings: str
+    """Where `ama hook settings` belong. It is empty for a client without hook commands."""
+    windows_shell: Literal["sh", "cmd", "powershell"] = "sh"
+    timeout_units_per_second: int = 1
+    failing_closed: Mapping[str, str] = {}
+    """What makes the client block a tool whose hook fails."""
+    approval_step: str = ""
+    """How a person approves a hook, if one must. An approval is for a place in the list."""
+    steps_after_set_up: Sequence[Step] = ()
+
+    @abstractmethod
+    def places(self) -> Places:
+        """Find the user's settings."""
+
+    @abstractmethod
+    def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
+        """Build the entry that starts `ama serve`. `tokens` name the variables that it needs."""
+
+    def server_extras(self) -> list[Part]:
+        """List the other settings that the MCP server needs."""
+        return []
+
+    def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
+        """Pick the values of the server's entry that a new set-up must not put back."""
+        return {}
+
+    def hook_script(self, command: Sequence[str], home: str) -> str | None:
+        """Write the plugin that runs the hook, for a client without hook commands."""
+        return None
+
+    def has_plugin(self) -> bool:
+        """Tell whether a plugin from a marketplace brings the hooks, the server and the skill."""
+        return False
+
+    # Events
+
+    events: Mapping[str, Moment]
+    edit_tools: Sequence[str]
+    shell_tool: str
+    ama_tools: str
+    """A regular expression for the names of the tools of `ama serve`."""
+    runs_git_hooks: bool = True
+
+    def event_name(self, moment: Moment) -> str:
+        return next(name for name, meaning in self.events.items() if meaning == moment)
+
+    @abstractmethod
+    def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
+        """Find the files that one of the `edit_tools` is about to change."""
+
+    def changed_files(self, raw: RawEvent) -> list[str]:
+        """Find the files that the client saw change while a tool ran."""
+        return []
+
+    def parse(self, raw: RawEvent) -> Event:
+        """Turn what the client sent into an event. What is wrong with it is the event's `fault`."""
+
+        def text(*keys: str) -> str:
+            return str(at(raw, keys) or "")
+
+        name, tool, given = text("hook_event_name"), text("tool_name"), raw.get("tool_input")
+        moment, kind, folder = self.events.get(name), self._kind(tool), text("cwd") or os.getcwd()
+        command = at(given, ["command"])
+        event = Event(
+            name=name,
+            moment=moment,
+            session=text("session_id"),
+            sub_agent=text("agent_id"),
+            folder=folder,
+            model=text("model"),
+            start=(text("source") or "startup") if moment == "start" else "",
+            tool=kind,
+            tool_name=tool,
+            tool_use=text("tool_use_id"),
+            tool_input=given if isinstance(given, dict) else {},
+            command=command if kind == "shell" and isinstance(command, str) else "",
+            command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
+            changed=self.changed_files(raw),
+            was_kept=bool(raw.get("stop_hook_active")),
+            is_check=bool(raw.get(CHECK)),
+        )
+        try:
+            return event._replace(edits=self._edits_before(raw)) if moment == "before" else event
+        except Verdict as fault:
+            return event._replace(fault=fault)
+
+    def _kind(self, tool: str) -> ToolKind:
+        if tool in self.edit_tools:
+            return "edit"
+        if tool == self.shell_tool:
+            return "shell"
+        return "ama" if re.fullmatch(self.ama_tools, tool) else "other"
+
+    def _edits_before(self, raw: RawEvent) -> list[Edit]:
+        if (tool := text_in(raw, "tool_name")) in self.edit_tools:
+            return self.edits(tool, raw)
+        if any(tool in other.edit_tools for other in CLIENTS.values()):
+            cause = f"has the tool {tool}, which --client {self.name} does not have"
+            raise invalid("event", cause)
+        return []
+
+    # Answers. A client ignores one that has a key too many.
+
+    def denial(self, reason: str) -> str:
+        """Word the answer that blocks a tool."""
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return hook_output(self.event_name("before"), **decision)
+
+    def context(self, event: Event, text: str) -> str:
+        """Word the answer that tells the model something."""
+        return hook_output(event.name, additionalContext=text)
+
+    def keep_working(self, reason: str) -> str:
+        """Word the answer that keeps an agent from stopping."""
+        return json.dumps({"decision": "block", "reason": reason})
+
+    def marked_command(self, event: Event, command: str) -> str | None:
+        """Word the answer that runs this command, which names a sub-agent, in place of its own.
+
+        None where a sub-agent's shell needs no such mark, or cannot be given one.
+        """
+        return None
+
+    # Whose shell, and whose call of an MCP tool
+
+    shell_variable: str
+    """The client sets it in an agent's shell."""
+    shell_variable_is_session: bool = True
+    """Otherwise only the client's process tells the session."""
+    sandbox_variables: Sequence[str] = ()
+    """One is set in a sandbox that keeps `ama` from its state folder."""
+    own_arguments: Sequence[str] = ()
+    """The client adds these to the arguments of an MCP tool."""
+    calls_name_tool_use: bool = False
+    """`caller` gives the id of a tool's use, which a hook has seen, and not a session's."""
+
+    @abstractmethod
+    def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
+        """Return the session's id that a call of an MCP tool carries, or None."""
+
+    def needs_a_prompt(self, hello: Mapping[str, object]) -> bool:
+        """Tell whether this greeting is the client's, and it takes an empty server for broken."""
+        return False
+
+    # Diagnosis
+
+    def settings_in(self, repository: Repository) -> list[str]:
+        """List the settings files that apply in a repository, each outranking those after it."""
+        if not self.project_settings:
+            return []
+        return [os.path.join(repository.top, self.project_settings), self.places().hooks]
+
+    @abstractmethod
+    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
+        """Raise `Off` if the content of `settings_in` turns off the hook with this command."""
+
+    def require_approved(self, folder: str, command: str, seconds: float) -> None:
+        """Raise `Off` if the client will not run this hook until a person allows it."""
+        return
+
+
+CLIENTS: dict[str, CodingClient] = {}
+
+
+def register(client: CodingClient) -> None:
+    CLIENTS[client.name] = client
+
+
+def hook_output(event_name: str, **fields: object) -> str:
+    return json.dumps({"hookSpecificOutput": {"hookEventName": event_name, **fields}})
+
+
+def user_folder(variable: str = "", *usual: str) -> str:
+    """Return the folder that a variable names, or else the usual one below the user's home."""
+    folder = os.environ.get(variable) or os.path.join("~", *usual)
+    return os.path.abspath(os.path.expanduser(folder))
+
+
+def skill_in(folder: str) -> str:
+    return os.path.join(folder, "skills", SKILL)
+
+
+def shared_skill() -> str:
+    """Return the skill's place in the folder that several clients read."""
+    return skill_in(user_folder("", ".agents"))
+
+
+def server_entry(command: Sequence[str], home: str) -> Settings:
+    """Build an MCP server's entry in the usual form."""
+    return {"command": command[0], "args": [*command[1:]], "env": {"AMA_HOME": home}}
+
+
+def turned_off(file: str, *keys: str) -> Off:
+    return Off(f"`{'.'.join(keys)}` in {file} turns the hooks off.", "Take that setting out.")
+
+
+def require_switch(levels: Mapping[str, Settings], *keys: str, off: bool) -> None:
+    """Raise `Off` if the highest level that has this setting gives it the value `off`."""
+    for file, settings in levels.items():
+        if (value := at(settings, keys)) is off:
+            raise turned_off(file, *keys)
+        if value is not None:
+            return

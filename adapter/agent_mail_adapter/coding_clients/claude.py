@@ -1,0 +1,88 @@
+"""Claude Code."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.coding_clients import base, settings_files
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
+from agent_mail_adapter.coding_clients.settings_files import Unusable, at
+from agent_mail_adapter.state.repository import Repository
+
+_PLUGIN = "agent-mail"
+_PLUGIN_ID = f"{_PLUGIN}@agent-mail-adapter"
+"""Another marketplace may have a plugin of the same name."""
+_PLUGIN_SWITCH = ("enabledPlugins", _PLUGIN_ID)
+_MANAGED = {
+    "darwin": "/Library/Application Support/ClaudeCode/managed-settings.json",
+    "win32": r"C:\Program Files\ClaudeCode\managed-settings.json",
+}.get(sys.platform, "/etc/claude-code/managed-settings.json")
+
+
+class ClaudeCode(CodingClient):
+    name = "claude"
+    title = "Claude Code"
+    program = "claude-code"
+    project_settings = ".claude/settings.json"
+    failing_closed = {"onFailure": "block"}
+    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after"}
+    edit_tools = ("Edit", "Write", "MultiEdit", "NotebookEdit")
+    shell_tool = "Bash"
+    ama_tools = "mcp__(plugin_.*_)?ama__.*"
+    shell_variable = "CLAUDE_CODE_SESSION_ID"
+    sandbox_variables = ("SANDBOX_RUNTIME",)
+    calls_name_tool_use = True
+
+    def places(self) -> Places:
+        folder = base.user_folder("CLAUDE_CONFIG_DIR", ".claude")
+        servers = os.path.join(base.user_folder("CLAUDE_CONFIG_DIR"), ".claude.json")
+        return Places(folder, os.path.join(folder, "settings.json"), servers, base.skill_in(folder))
+
+    def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
+        entry = {"type": "stdio", **base.server_entry(command, home)}
+        return Part("server", self.places().servers, entry, ("mcpServers", SERVER))
+
+    def server_extras(self) -> list[Part]:
+        tools = f"mcp__plugin_{_PLUGIN}_{SERVER}" if self.has_plugin() else f"mcp__{SERVER}"
+        return [Part("permission", self.places().hooks, tools, ("permissions", "allow"))]
+
+    def has_plugin(self) -> bool:
+        places = self.places()
+        # Settings that came from another machine may enable it without its being installed.
+        record = os.path.join(places.folder, "plugins", "installed_plugins.json")
+        with suppress(Unusable):
+            if at(settings_files.read(places.hooks, "json"), _PLUGIN_SWITCH):
+                return bool(at(settings_files.read(record, "json"), ("plugins", _PLUGIN_ID)))
+        return False
+
+    def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
+        field = "notebook_path" if tool == "NotebookEdit" else "file_path"
+        return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]
+
+    def changed_files(self, raw: RawEvent) -> list[str]:
+        changed = at(raw, ("tool_response", "bashEditDiff", "changedFiles"))
+        paths = changed if isinstance(changed, list) else ()
+        return [path for path in paths if isinstance(path, str) and os.path.isabs(path)]
+
+    def marked_command(self, event: Event, command: str) -> str:
+        return base.hook_output(event.name, updatedInput={**event.tool_input, "command": command})
+
+    def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
+        return meta.get("claudecode/toolUseId")
+
+    def settings_in(self, repository: Repository) -> list[str]:
+        tops = (repository.top, repository.main)
+        local = [os.path.join(top, ".claude", "settings.local.json") for top in tops]
+        return [_MANAGED, *local, *super().settings_in(repository)]
+
+    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
+        base.require_switch(levels, "disableAllHooks", off=True)
+        if self.has_plugin():
+            base.require_switch(levels, *_PLUGIN_SWITCH, off=False)
+        if at(levels.get(_MANAGED), ["allowManagedHooksOnly"]):
+            raise base.turned_off(_MANAGED, "allowManagedHooksOnly")
+
+
+base.register(ClaudeCode())

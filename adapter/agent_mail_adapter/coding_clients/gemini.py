@@ -1,0 +1,105 @@
+"""Gemini CLI."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.coding_clients import base
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.events import Edit, RawEvent, absolute, text_in
+from agent_mail_adapter.coding_clients.settings_files import at
+from agent_mail_adapter.models.outcome import invalid
+
+
+class GeminiCli(CodingClient):
+    name = "gemini"
+    title = "Gemini CLI"
+    program = "gemini-cli"
+    project_settings = ".gemini/settings.json"
+    windows_shell = "powershell"
+    timeout_units_per_second = 1000
+    steps_after_set_up = (
+        base.Step(
+            "trust",
+            "Gemini CLI starts MCP servers only in a folder that you trust.",
+            "Trust this folder when Gemini CLI asks.",
+        ),
+    )
+    events = {
+        "SessionStart": "start",
+        "BeforeAgent": "prompt",
+        "BeforeTool": "before",
+        "AfterTool": "after",
+        "AfterAgent": "stop",
+        "SessionEnd": "end",
+    }
+    edit_tools = ("write_file", "replace")
+    shell_tool = "run_shell_command"
+    ama_tools = "mcp_ama_.*"
+    runs_git_hooks = False
+    shell_variable = "GEMINI_CLI"
+    shell_variable_is_session = False
+    own_arguments = ("wait_for_previous",)
+
+    def places(self) -> Places:
+        home = base.user_folder("GEMINI_CLI_HOME")
+        folder = os.path.join(home, ".gemini")
+        settings = os.path.join(folder, "settings.json")
+        skill = base.shared_skill() if home == base.user_folder() else base.skill_in(folder)
+        return Places(folder, settings, settings, skill, "json with comments")
+
+    def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
+        places, entry = self.places(), base.server_entry(command, home)
+        entry["trust"] = True
+        entry["env"] |= {name: f"${name}" for name in tokens}
+        return Part("server", places.servers, entry, ("mcpServers", SERVER), places.syntax)
+
+    def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
+        return {"trust": entry["trust"]} if "trust" in entry else {}
+
+    def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
+        path = text_in(raw.get("tool_input"), "file_path")
+        given, written = absolute(raw, path), _as_written(raw, path)
+        if tool == "replace" and not os.path.isabs(path) and not os.path.exists(given):
+            cause = "does not exist, so the client may pick another file; give an absolute path"
+            raise invalid("file_path", f"{path} {cause}")
+        return [Edit(written), *([Edit(given, is_likely=False)] if given != written else [])]
+
+    def denial(self, reason: str) -> str:
+        return json.dumps({"decision": "deny", "reason": reason})
+
+    def keep_working(self, reason: str) -> str:
+        return self.denial(reason)
+
+    def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> None:
+        return None
+
+    def needs_a_prompt(self, hello: Mapping[str, object]) -> bool:
+        return "gemini-cli-mcp-client" in str(hello)
+
+    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
+        base.require_switch(levels, "hooksConfig", "enabled", off=False)
+        for file, settings in levels.items():
+            disabled = at(settings, ("hooksConfig", "disabled"))
+            if isinstance(disabled, list) and command in disabled:
+                raise base.turned_off(file, "hooksConfig", "disabled")
+
+
+def _as_written(raw: RawEvent, path: str) -> str:
+    """Drop a leading `@` and decode `%61`, as the client does after the hook has seen the name."""
+    first = re.split(r"[\\/]", path)[0]
+    if first.startswith("@") and not os.path.exists(absolute(raw, path if first == "@" else first)):
+        path = path[1:].lstrip("\\/") or path
+    whole = absolute(raw, path)
+    # It decodes all of the path or nothing.
+    if "%" in whole and not re.search("%(?![0-9A-Fa-f]{2})", plain := os.path.normpath(whole)):
+        from urllib.parse import unquote
+
+        with suppress(UnicodeDecodeError):
+            return absolute(raw, unquote(plain, errors="strict"))
+    return whole
+
+
+base.register(GeminiCli())

@@ -1,0 +1,74 @@
+"""OpenCode. It has no hook commands, so the plugin `opencode.js` turns its calls into events."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from agent_mail_adapter.coding_clients import base, settings_files
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.events import (
+    Edit,
+    RawEvent,
+    absolute,
+    edits_of_patch,
+    text_in,
+)
+from agent_mail_adapter.coding_clients.settings_files import Unusable, at
+
+_SESSION_ARGUMENT = "ama_session"
+"""The plugin adds this to the arguments of each call of an `ama serve` tool."""
+_HOOK_LITERAL = r"(?<=/\* hook \*/ )\{.*\}(?=;)"
+
+
+class OpenCode(CodingClient):
+    name = "opencode"
+    title = "OpenCode"
+    program = "opencode"
+    project_settings = ""
+    events = base.USUAL_EVENTS
+    edit_tools = ("Edit", "Write", "apply_patch")
+    shell_tool = "Bash"
+    ama_tools = "ama_.*"
+    shell_variable = "AMA_OPENCODE_SESSION"
+    own_arguments = (_SESSION_ARGUMENT,)
+
+    def places(self) -> Places:
+        folder = os.path.join(base.user_folder("XDG_CONFIG_HOME", ".config"), "opencode")
+        plugin = os.path.join(folder, "plugins", "agent-mail.js")
+        return Places(folder, plugin, _settings_file(folder), base.shared_skill(), "jsonc")
+
+    def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
+        entry = {"type": "local", "command": [*command], "environment": {"AMA_HOME": home}}
+        return Part("server", self.places().servers, entry, ("mcp", SERVER), "jsonc")
+
+    def hook_script(self, command: Sequence[str], home: str) -> str:
+        literal = json.dumps({"command": command, "env": {"AMA_HOME": home}})
+        with open(os.path.join(os.path.dirname(__file__), "opencode.js"), encoding="utf-8") as file:
+            return re.sub(_HOOK_LITERAL, lambda _: literal, file.read(), count=1)
+
+    def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
+        if tool == "apply_patch":
+            return edits_of_patch(raw)
+        return [Edit(absolute(raw, text_in(raw.get("tool_input"), "file_path")))]
+
+    def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
+        return arguments.get(_SESSION_ARGUMENT)
+
+    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
+        """Accept any settings, as none turns a plugin off."""
+
+
+def _settings_file(folder: str) -> str:
+    """Choose among the files that OpenCode merges: first the one that has the server."""
+    names = ("opencode.json", "opencode.jsonc", "config.json")
+    files = [os.path.join(folder, name) for name in names]
+    for file in files:
+        with suppress(Unusable):
+            if at(settings_files.read(file, "jsonc"), ("mcp", SERVER)):
+                return file
+    return next(filter(os.path.exists, files), files[0])
+
+
+base.register(OpenCode())

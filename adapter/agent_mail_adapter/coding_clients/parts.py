@@ -1,0 +1,126 @@
+"""What set-up puts into any client's settings, and a hook's command as its shell must get it."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agent_mail_adapter.coding_clients.base import SKILL, CodingClient, Part
+from agent_mail_adapter.coding_clients.settings_files import at
+from agent_mail_adapter.patterns import windows
+
+HOOK_SECONDS = 30
+_LAST_HOOK_SECONDS = 3  # Some clients allow no more.
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def is_installed(client: CodingClient) -> bool:
+    """Look for the client's program, or its folder, which is all that an editor's extension has."""
+    return bool(shutil.which(client.name)) or os.path.isdir(client.places().folder)
+
+
+def wanted(
+    client: CodingClient, program: Sequence[str], home: str, tokens: Sequence[str]
+) -> list[Part]:
+    """List all that set-up writes for a client. `program` starts `ama`."""
+    if client.has_plugin():
+        return client.server_extras()
+    server = server_part(client, program, home, tokens)
+    return [*hook_parts(client, program, home), server, *client.server_extras(), *_skill(client)]
+
+
+def server_part(
+    client: CodingClient, program: Sequence[str], home: str, tokens: Sequence[str] = ()
+) -> Part:
+    return client.server_part([*program, "serve"], home, tokens)
+
+
+def state_folder_of(entry: Any) -> Any:
+    """Return the state folder that an MCP server's entry names."""
+    return at(entry, ("env", "AMA_HOME")) or at(entry, ("environment", "AMA_HOME"))
+
+
+def _skill(client: CodingClient) -> list[Part]:
+    # A wheel has the skill inside the package, and a checkout at its top.
+    source = next(filter(Path.is_dir, (top / "skill" for top in (_PACKAGE, _PACKAGE.parents[1]))))
+    folder = Path(client.places().skill)
+    return [
+        Part("skill", str(folder / file.relative_to(source / SKILL)), file.read_text("utf-8"))
+        for file in sorted((source / SKILL).rglob("*"))
+        if file.is_file()
+    ]
+
+
+def hook_words(client: CodingClient, program: Sequence[str]) -> list[str]:
+    return [*program, "hook", "event", "--client", client.name]
+
+
+def hook_entry(client: CodingClient, command: str, seconds: int) -> dict[str, object]:
+    timeout = seconds * client.timeout_units_per_second
+    return {"type": "command", "command": command, "timeout": timeout}
+
+
+def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[Part]:
+    places, words = client.places(), hook_words(client, program)
+    if script := client.hook_script(words, home):
+        return [Part("plugin", places.hooks, script)]
+    parts, command = [], shell_line(client, words, home)
+    tools = "|".join([*client.edit_tools, client.shell_tool, client.ama_tools])
+    for event, moment in client.events.items():
+        hook = hook_entry(client, command, _LAST_HOOK_SECONDS if moment == "end" else HOOK_SECONDS)
+        matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
+        group = {**matcher, "hooks": [hook]}
+        parts.append(Part("hook", places.hooks, group, ("hooks", event), places.syntax))
+    return parts
+
+
+def own_hooks(groups: Any, client: CodingClient, home: str) -> list[tuple[int, int]]:
+    """Find the group and place of each hook for this state folder, whichever `ama` it runs."""
+    start, _, end = shell_line(client, hook_words(client, ["PROGRAM"]), home).rpartition("PROGRAM")
+    return [
+        (group, place)
+        for group, place, command in commands_in(groups)
+        if command.startswith(start) and command.endswith(end)
+    ]
+
+
+def commands_in(groups: Any) -> Iterator[tuple[int, int, str]]:
+    for group, entry in enumerate(groups if isinstance(groups, list) else ()):
+        hooks = at(entry, ["hooks"])
+        for place, hook in enumerate(hooks if isinstance(hooks, list) else ()):
+            if isinstance(command := at(hook, ["command"]), str):
+                yield group, place, command
+
+
+def shell_of(client: CodingClient) -> str:
+    return client.windows_shell if windows.IS_HOST else "sh"
+
+
+def shell_line(client: CodingClient, words: Sequence[str], home: str | None) -> str:
+    """Quote a command for the client's shell, with `home` as AMA_HOME if there is one."""
+    if windows.IS_HOST:  # Git Bash drops a bare backslash, and Windows takes either separator.
+        words = [word.replace("\\", "/") for word in words]
+        home = home and home.replace("\\", "/")
+    quoting = {"sh": _for_sh, "powershell": _for_powershell, "cmd": _for_cmd}
+    return quoting[shell_of(client)](words, home)
+
+
+def _for_sh(words: Sequence[str], home: str | None) -> str:
+    return (f"AMA_HOME={shlex.quote(home)} " if home else "") + shlex.join(words)
+
+
+def _for_powershell(words: Sequence[str], home: str | None) -> str:
+    def quoted(word: str) -> str:
+        # Curly quotes end a string too.
+        return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+
+    setting = f"$env:AMA_HOME = {quoted(home)}; " if home else ""
+    return f"{setting}& {' '.join(map(quoted, words))}"
+
+
+def _for_cmd(words: Sequence[str], home: str | None) -> str:
+    setting = f'set "AMA_HOME={home}" && ' if home else ""
+    return setting + " ".join(w if re.fullmatch(r"[\w./:-]+", w) else f'"{w}"' for w in words)

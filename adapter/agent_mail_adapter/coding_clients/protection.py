@@ -1,0 +1,157 @@
+"""Whether a client that was set up really runs its hooks in a repository."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from agent_mail_adapter.coding_clients import installation, parts, settings_files
+from agent_mail_adapter.coding_clients.base import SET_UP_AGAIN, CodingClient, Off, Part, Settings
+from agent_mail_adapter.coding_clients.events import CHECK
+from agent_mail_adapter.coding_clients.parts import HOOK_SECONDS, shell_line, shell_of
+from agent_mail_adapter.coding_clients.settings_files import Unusable, at
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.state.repository import Repository, same_folder
+
+_OLDER_HOOK = re.compile(r"\bhook\b.*--client\b.*--require\b|\bhook\b.*--require\b.*--client\b")
+
+
+class Protection:
+    def __init__(
+        self, client: CodingClient, repository: Repository, home: str, deadline: Deadline
+    ) -> None:
+        self.client, self.repository, self.home, self.deadline = client, repository, home, deadline
+        self.places, self.before_tool = client.places(), client.event_name("before")
+
+    def examine(self) -> str:
+        """Say what was seen, or raise `Off`."""
+        client = self.client
+        program = installation.load(self.home).programs.get(client.name)
+        if by_plugin := client.has_plugin():
+            program = ["ama"]
+            self._require_no_second_set()
+        if not program:
+            raise Off("Set-up has not installed its hooks.")
+        if not shutil.which(program[0]):
+            remedy = "Put it on the PATH, where the plugin looks." if by_plugin else SET_UP_AGAIN
+            raise Off(f"The program {program[0]} is not there.", remedy)
+        if not by_plugin:
+            self._require_current(parts.hook_parts(client, program, self.home))
+        words, levels = parts.hook_words(client, program), self._levels()
+        command = shell_line(client, words, self.home)
+        client.require_enabled(levels, command)
+        self._require_no_older_hook(levels)
+        # Every hook has the same command, so one firing stands for all.
+        self._fire(words, None if by_plugin else self.home)
+        if not by_plugin:
+            self._require_server(program)
+        client.require_approved(self.repository.top, command, self._seconds())
+        source = "the plugin" if by_plugin else self.places.hooks
+        hooks = f"all {len(client.events)} hooks of {source}"
+        return f"Protection is on: {hooks} run one command, which fired and answered."
+
+    def _seconds(self) -> float:
+        return min(HOOK_SECONDS, self.deadline.remaining())
+
+    def _read(self, file: str, syntax: settings_files.Syntax) -> dict[str, Any]:
+        try:
+            return settings_files.read(file, syntax)
+        except Unusable as why:
+            raise Off(f"{file} {why}.", "Mend it, and run `ama-admin setup` again.") from None
+
+    def _require_no_second_set(self) -> None:
+        groups = at(self._read(self.places.hooks, "json"), ("hooks", self.before_tool))
+        if parts.own_hooks(groups, self.client, self.home):
+            raise Off(f"The plugin and {self.places.hooks} both have the hooks, which fire twice.")
+
+    def _require_current(self, hooks: Sequence[Part]) -> None:
+        file = self.places.hooks
+        if hooks[0].kind == "plugin":
+            with suppress(Unusable):
+                if settings_files.text_of(file) == hooks[0].value:
+                    return
+            raise Off(f"{file} is missing, or is not the current plugin.")
+        settings = self._read(file, self.places.syntax)
+        lists = ((part, at(settings, part.keys)) for part in hooks)
+        if stale := [
+            p.keys[-1] for p, has in lists if not (isinstance(has, list) and p.value in has)
+        ]:
+            raise Off(f"{file} lacks the current hook for {listed(stale, 10)}.")
+
+    def _require_server(self, program: Sequence[str]) -> None:
+        part = parts.server_part(self.client, program, self.home)
+        if (entry := at(self._read(part.file, part.syntax), part.keys)) is None:
+            raise Off(f"The hooks fire, but {part.file} lacks the MCP server `ama`.")
+        folder = parts.state_folder_of(entry)
+        if isinstance(folder, str) and not same_folder(folder, self.home):
+            raise Off(
+                f"The hooks fire, but the MCP server `ama` in {part.file} uses the state folder "
+                f"{folder}, not {self.home}.",
+                "Use one state folder (AMA_HOME) for all of a client's repositories.",
+            )
+        is_current = all(at(entry, [key]) == part.value.get(key) for key in ("command", "args"))
+        marks = installation.load(self.home).marks
+        if not is_current and any((m.kind, m.file) == (part.kind, part.file) for m in marks):
+            raise Off(f"The hooks fire, but the MCP server `ama` in {part.file} is not current.")
+        command = at(entry, ("command", 0)) or at(entry, ["command"])
+        if folder and not shutil.which(str(command)):
+            raise Off(
+                f"The hooks fire, but the MCP server `ama` in {part.file} runs a program that is "
+                "not there.",
+                f"Take that server out of {part.file}. {SET_UP_AGAIN}",
+            )
+
+    def _levels(self) -> dict[str, Settings]:
+        """Read the settings that apply here, each outranking those after it."""
+        levels = {}
+        for file in self.client.settings_in(self.repository):
+            with suppress(Unusable):  # Then the client takes nothing from it either.
+                levels[file] = settings_files.read(file, self.places.syntax)
+        return levels
+
+    def _require_no_older_hook(self, levels: Mapping[str, Settings]) -> None:
+        for file, settings in levels.items():
+            groups = at(settings, ("hooks", self.before_tool))
+            if any(_OLDER_HOOK.search(found[2]) for found in parts.commands_in(groups)):
+                raise Off(
+                    f"{file} has an `ama hook --require` hook, which does not know the agents' "
+                    "own names and would deny their edits.",
+                    f"Take that hook out of {file}.",
+                )
+
+    def _fire(self, words: list[str], home: str | None) -> None:
+        event = self.before_tool
+        line, shell = shell_line(self.client, words, home), shell_of(self.client)
+        command: str | list[str] = line if shell == "cmd" else [shell, "-c", line]
+        env = None
+        if not self.client.project_settings:  # A plugin runs the hook, and uses no shell.
+            command, env = words, os.environ | {"AMA_HOME": self.home}
+        check = {"hook_event_name": event, "cwd": self.repository.top, CHECK: True}
+        try:
+            done = subprocess.run(
+                command,
+                shell=isinstance(command, str),
+                input=json.dumps(check).encode(),
+                capture_output=True,
+                cwd=self.repository.top,
+                env=env,
+                timeout=self._seconds(),
+            )
+        except subprocess.TimeoutExpired:
+            raise Off(f"The {event} hook did not answer in time.", "Call again.") from None
+        except OSError as error:
+            raise Off(f"The {event} hook cannot be started ({error}).") from None
+        answer = None
+        with suppress(ValueError):
+            answer = json.loads(done.stdout)
+        if cause := at(answer, ["cause"]):
+            remedy = "Mend that; `ama doctor` checks the server."
+            raise Off(f"The {event} hook fires, but will deny edits: {cause}", remedy)
+        if at(answer, [CHECK]) != "passed":
+            said = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            raise Off(f"The {event} hook gave no answer ({listed(said) or 'nor any error'}).")

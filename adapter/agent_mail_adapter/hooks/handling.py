@@ -1,0 +1,200 @@
+"""The one path of an event: it is read, parsed, found to concern us or not, and handled.
+
+Clients fire the hook in every folder, so nothing heavy loads until an event concerns a repository
+that was set up. `ama hook --require` takes the same path, with its options in place of a set-up.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
+from agent_mail_adapter.coding_clients.events import CHECK, Edit
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing, Report
+from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import state_home
+from agent_mail_adapter.state.repository import Repository, git
+
+MAX_EVENT_BYTES = 64 << 20
+_LAST_HOOK_SECONDS = 2.0
+
+
+class Line(NamedTuple):
+    """How the hook was started."""
+
+    arguments: Sequence[str]
+    set_up_client: CodingClient | None
+    """That of `ama hook event`."""
+    read_already: bytes
+    """The start of standard input."""
+    fired: float
+
+
+def handle(line: Line, report: Report) -> None:
+    """Handle the event on standard input, and report what the client is to be told."""
+    client = line.set_up_client
+    firing = _of_set_up(client, line, report) if client else _of_options(line, report)
+    if not firing:
+        return
+    event = firing.event
+    if event.is_check and not firing.required:
+        report(guards=False)
+        report(output=_check(firing))
+        return
+    may_edit = event.moment == "before" and (event.tool in ("edit", "shell") or bool(event.fault))
+    report(guards=bool(firing.required) or (may_edit and _is_inside(firing)))
+    edits, committed = _planned(firing) if may_edit else ([], [])
+    guards = bool(firing.projects_of([*edits, *committed]))
+    report(guards=guards)
+    if not (guards or (event.moment and firing.worktrees())):
+        return
+    if event.moment == "end":  # A client gives its last hook a second or two.
+        report(seconds=_LAST_HOOK_SECONDS, outlives=True)
+
+    from agent_mail_adapter.hooks import moments
+
+    if event.moment == "before":
+        moments.before_tool(firing, edits, committed)
+    else:
+        moments.handle(firing)
+
+
+def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | None:
+    home = state_home()
+    try:
+        chosen = [setup for setup in setups.load(home) if client.name in setup.clients]
+        with suppress(OSError):  # The folder may be gone.
+            report(guards=bool(setups.around(chosen, os.getcwd())))
+        raw = read_event(line, report)
+    except (Verdict, OSError) as error:
+        report(unreadable=str(error))
+        return None
+    return Firing(client, client.parse(raw), home, chosen, report, line.fired) if chosen else None
+
+
+def _of_options(line: Line, report: Report) -> Firing | None:
+    """Make the firing of `ama hook --require`, which denies for any mistake."""
+    from agent_mail_adapter.hooks.command import Options
+
+    def read() -> dict[str, Any]:
+        raw = read_event(line, report)
+        # The denial must suit the client that is asking, even where --client is wrong.
+        name = raw.get("hook_event_name")
+        asking = [each.name for each in CLIENTS.values() if each.event_name("before") == name]
+        if asking and not (client and client.name in asking):
+            report(client=asking[0])
+        return raw
+
+    options, client = Options(line.arguments), None
+    try:
+        client, required = options.read()
+        report(client=client.name, seconds=required.seconds)
+        before = client.event_name("before")
+        event = client.parse({"hook_event_name": before} | read())
+        if event.name != before:
+            raise invalid("event", f"is not the {before} that --client {client.name} expects")
+    except Verdict as mistake:
+        report(denial=options.denial_for(mistake))
+        if not client:
+            with suppress(Verdict, OSError):
+                read()
+        return None
+    except KeyboardInterrupt:  # The watcher denies; this puts it in the journal.
+        options.denial_for(degraded("interrupted", "The hook was stopped before it had an event."))
+        raise
+    return Firing(client, event, state_home(), (), report, line.fired, required)
+
+
+def read_event(line: Line, report: Report) -> dict[str, Any]:
+    if os.isatty(0):
+        raise invalid("event", "is read from standard input; see `ama hook settings --help`")
+    report(is_reading=True)
+    with open(0, "rb", closefd=False) as stream:
+        content = line.read_already + stream.read(MAX_EVENT_BYTES + 1)
+    report(is_reading=False)
+    if len(content) > MAX_EVENT_BYTES:
+        raise invalid("event", "is over the 64 MiB that an event may have")
+    try:
+        event = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise invalid("event", f"is not JSON ({error})") from None
+    if not isinstance(event, dict):
+        raise invalid("event", "must be one JSON object")
+    return event
+
+
+def _check(firing: Firing) -> str:
+    """Answer the event of set-up and `doctor`, by trying all that judging an edit needs."""
+    try:
+        from agent_mail_adapter.hooks.shell_edits import edits_in_command
+
+        if not edits_in_command(": > new.ama-check", firing.event.folder):
+            raise ValueError("it does not see a plain write")
+    except Exception as error:
+        cause: str | None = f"The reader of shell commands is broken ({error!r}); reinstall `ama`."
+    else:
+        from agent_mail_adapter.hooks.moments import server_failure
+
+        cause = server_failure(firing)
+    return json.dumps({CHECK: "failed", "cause": cause} if cause else {CHECK: "passed"})
+
+
+def _tops(firing: Firing) -> list[str]:
+    return [top for setup in firing.chosen for top in Repository(setup.repository).worktrees()]
+
+
+def _is_inside(firing: Firing) -> bool:
+    """Tell whether the tool runs in a repository that was set up, or its command names one."""
+    event = firing.event
+    if any(setups.around(firing.chosen, each) for each in {event.folder, event.command_folder}):
+        return True
+    named = (top for top in _tops(firing) if top in event.command) if event.command else ()
+    return any(re.search(rf"{re.escape(top)}(?![\w.-])", event.command) for top in named)
+
+
+def _may_lead_inside(firing: Firing) -> bool:
+    """Tell whether a shell command is worth reading."""
+    event = firing.event
+    if firing.worktrees() or setups.around(firing.chosen, event.command_folder):
+        return True
+    return any(os.path.basename(top) in event.command for top in _tops(firing))
+
+
+def _planned(firing: Firing) -> tuple[Sequence[Edit], Sequence[Edit]]:
+    """Find the edits that the tool is about to make, and those that it commits past the guard."""
+    event = firing.event
+    if firing.required or not (event.command and _may_lead_inside(firing)):
+        return event.edits, []
+    from agent_mail_adapter.hooks.shell_edits import followed
+
+    disk, edits = followed(event.command, event.command_folder), []
+    for edit in disk.edits:
+        if not edit.whole_folder:
+            edits.append(Edit(edit.path, edit.removes))
+        elif not os.path.isdir(edit.path):  # A new folder may lie in one that is held.
+            edits.append(Edit(edit.path, removes=True, is_likely=False))
+        elif setups.around(firing.chosen, edit.path):
+            edits += _edits_below(edit.path, edit.restored_from)
+    if firing.client.runs_git_hooks or all(call.action != "commit" for call in disk.git_calls):
+        return edits, []
+    from agent_mail_adapter.hooks.shell_commits import committed
+
+    paths = committed(disk.git_calls, firing.chosen)
+    return edits, [Edit(path, removes=True, is_likely=False) for path in paths]
+
+
+def _edits_below(folder: str, restored_from: str | None) -> list[Edit]:
+    """List a folder's files, as `**/*.py` would be in the way of any folder as a whole."""
+    asked = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    if restored_from is not None:
+        source = filter(None, [restored_from])
+        asked = ["diff", "-z", "--name-only", "--relative", "--end-of-options", *source, "--", "."]
+    try:
+        names = os.fsdecode(git(folder, "--no-optional-locks", *asked, timeout=DEFAULT_SECONDS))
+    except OSError:  # As for a folder that is not there. What cannot be judged passes.
+        return []
+    return [Edit(os.path.join(folder, name), removes=True) for name in names.split("\0") if name]

@@ -1,1 +1,0 @@
-"""The coding clients: how they differ, and what set-up has put into their settings."""
