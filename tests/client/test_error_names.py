@@ -1,7 +1,6 @@
 """A summary names what the caller typed, and `errors` keeps the schema's names."""
 
 import json
-from contextvars import copy_context
 
 import anyio
 import pytest
@@ -51,6 +50,9 @@ def named(receipt):
             "request",
         ),
         ("ama hook settings --client vi --require held", "--client: ", "client"),
+        ("ama audit export --limit 1 --after 1", "request: --limit would skip", "request"),
+        ("ama abandon", "request: give either --write or --key", "request"),
+        ("ama sandbox --keep=", "--keep: must name a folder", "keep"),
         ("ama serve --timeout x", "--timeout: ", "timeout_seconds"),
         ("ama-admin restore --destroy /absent", "--from: is required", "backup"),
     ],
@@ -74,9 +76,8 @@ def test_a_request_file_keeps_the_schemas_names(tmp_path, capfd):
 
 
 def test_a_commands_options_do_not_name_the_fields_of_what_it_runs():
-    context = copy_context()
-    context.run(dispatch, ["serve", "--timeout", "x"])
-    receipt = context.run(execute, OPERATIONS["status"], {"project": "shop"})
+    dispatch(["serve", "--timeout", "x"])
+    receipt = execute(OPERATIONS["status"], {"project": "shop"})
     assert named(receipt) == ("project", "project")
 
 

@@ -10,19 +10,20 @@ from agent_mail_adapter.models.codes import CODES, CODES_BY_SUBJECT
 SOURCE = Path(agent_mail_adapter.__file__).parent
 CHECKOUT = Path(__file__).parents[2]
 FOR_NO_CALL = ("codes", "typed")
-IMPORTS = [
+PRELUDE = [
     "from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused",
     "from agent_mail_adapter.models.receipt import Pending",
     "from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation",
-    "from agent_mail_adapter.models.request import Request",
-    "from agent_mail_adapter.overview.status import StatusRequest, status",
+    "from agent_mail_adapter.models.request import AgentRequest, Request",
+    "from agent_mail_adapter.engine.site import Site",
+    'def status(site: Site, request: AgentRequest) -> Verdict: return ok("Done.")',
 ]
 RIGHT = [
     'ok("Done.", code="extended", made=[1], observed=["Seen."])',
     'refused("not_bound", "No.", pending=[{"message": 1, "recipient": "BlueLake"}])',
     'degraded("timeout", "Late.", pending=[Pending(message=1, recipient="BlueLake")])',
     'Verdict(Outcome.CONFLICT, "overlap", "Held.", conflicts=None)',
-    'Operation("status", StatusRequest, OnSite(status))',
+    'Operation("status", AgentRequest, OnSite(status))',
 ]
 WRONG = [
     'ok("Done.", code="extnded")',
@@ -38,14 +39,15 @@ WRONG = [
     'ok("Done.", pending=[{"message": 1, "recipient": "BlueLake", "tread": "bd-1"}])',
     'ok("Done.", checks=[Pending(message=1, recipient="BlueLake")])',
     'Operation("status", Request, OnSite(status))',
-    'Operation("status", StatusRequest, status)',
-    '(Operation("status", StatusRequest, OnSite(status)), Operation("a", Request, OnSite(status)))',
+    'Operation("status", AgentRequest, status)',
+    'Operation("status", AgentRequest, OnVisit(status))',
+    '(Operation("status", AgentRequest, OnSite(status)), Operation("a", Request, OnSite(status)))',
 ]
 
 
 def test_an_unknown_code_a_wrong_field_and_a_wrong_handler_fail_mypy(tmp_path):
     calls = tmp_path / "calls.py"
-    lines = [*IMPORTS, *RIGHT, *WRONG]
+    lines = [*PRELUDE, *RIGHT, *WRONG]
     calls.write_text("\n".join(lines))
     mypy = [sys.executable, "-m", "mypy", calls]
     report = subprocess.run(mypy, cwd=CHECKOUT, capture_output=True, text=True).stdout

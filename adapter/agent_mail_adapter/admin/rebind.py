@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import Site, repository_at
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
-from agent_mail_adapter.models.request import Option, Request
+from agent_mail_adapter.models.request import FieldsDisagree, Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.bind import check_ownership, establish
 from agent_mail_adapter.project.guard_state import installed_scripts
@@ -48,7 +48,7 @@ class RebindTerms(BindRequest, Terms):
     @model_validator(mode="after")
     def _one_backend(self) -> Self:
         if self.url and self.am:
-            raise ValueError("give url or am, not both")
+            raise FieldsDisagree("give $url or $am, not both")
         return self
 
     def site(self, call: Call) -> Site:
@@ -63,9 +63,7 @@ def _wanted(site: Site, terms: RebindTerms) -> Binding:
     kept = options - {"database"} - set(_OF_A_URL if terms.am else ("am",) if terms.url else ())
     given = {name: value for name, value in terms.model_dump(include=options).items() if value}
     fields = {name: getattr(old, name) for name in kept} | given | {"project": terms.project}
-    request = validated(BindRequest, fields)
-    assert isinstance(request, BindRequest)
-    wanted = draft(request)
+    wanted = draft(validated(BindRequest, fields, site.call.names))
     # A server shows its own database; `am` is told.
     if wanted.am and not wanted.database and wanted.storage_root == old.storage_root:
         return wanted._replace(database=old.database)

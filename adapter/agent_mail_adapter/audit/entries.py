@@ -22,6 +22,7 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Entry
 from agent_mail_adapter.models.request import (
     MAX_PATHS,
+    FieldsDisagree,
     Flag,
     Name,
     Option,
@@ -77,9 +78,9 @@ class EntryFilter(Request):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.since and self.until and self.since > self.until:
-            raise ValueError("since must not be later than until")
+            raise FieldsDisagree("$since must not be later than $until")
         if self.path and self.all_projects:
-            raise ValueError("path belongs to one project, so it cannot go with all_projects")
+            raise FieldsDisagree("$path belongs to one project, so it cannot go with $all_projects")
         return self
 
 

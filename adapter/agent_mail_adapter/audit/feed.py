@@ -17,7 +17,7 @@ from agent_mail_adapter.engine.run import record, run_step, validated
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.models.request import Flag, Option
+from agent_mail_adapter.models.request import FieldsDisagree, Flag, Option
 from agent_mail_adapter.state import database, journal, moved, origin
 from agent_mail_adapter.state.journal import Exported
 
@@ -38,7 +38,7 @@ class ExportRequest(EntryFilter):
     @model_validator(mode="after")
     def _skips_nothing(self) -> Self:
         if self.limit and self.after is not None:
-            raise ValueError("limit would skip entries, so it cannot go with after")
+            raise FieldsDisagree("$limit would skip entries, so it cannot go with $after")
         return self
 
 
@@ -58,7 +58,7 @@ class Feed:
         self._request: ExportRequest | Verdict
         self._deadline: Deadline | None = None
         try:
-            self._request = validated(ExportRequest, fields)
+            self._request = validated(ExportRequest, fields, names)
             if is_one_call:
                 self._deadline = Deadline(self._request.timeout_seconds)
         except Verdict as objection:

@@ -25,7 +25,7 @@ class Call:
         self.id = os.urandom(12).hex()
         self.operation = operation
         self.home = home
-        self._names = names or {}
+        self.names = names or {}
         self.cleanup = ExitStack()
         """Closed after the receipt is journaled."""
         self.request: Request | None = None
@@ -54,7 +54,7 @@ class Call:
 
     def named(self, field: str) -> str:
         """A field of the request, as this caller would type it."""
-        return self._names.get(field, field)
+        return self.names.get(field, field)
 
     def database(self) -> sqlite3.Connection:
         if self._database is None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
@@ -22,12 +21,11 @@ from agent_mail_adapter.models.receipt import (
     PRIVATE,
     RECEIPT_SCHEMA,
     Conflict,
-    FieldError,
     Receipt,
     Value,
     rewritten,
 )
-from agent_mail_adapter.models.request import Request
+from agent_mail_adapter.models.request import FieldsDisagree, Request
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
@@ -43,8 +41,6 @@ _CAUSES = {
     "model_type": "must be an object",
 }
 _WHOLE_REQUEST = "request"
-# After these words, as in "one project", a field's name is a plain noun.
-_MENTION = r"(?<!\ba )(?<!\bone )(?<!\bits )(?<![.-])\b\w+"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -65,10 +61,10 @@ def execute(
     """Validate and run one operation. `deadline` lets it run inside a larger call."""
 
     def work(call: Call) -> Verdict:
-        return _handled(call, operation, validated(operation.request, fields), deadline)
+        return _handled(call, operation, validated(operation.request, fields, names), deadline)
 
     call = Call(operation.name, state_home(home), names)
-    return _conclude(call, work, names or {}, reads_journal=operation.reads_journal)
+    return _conclude(call, work, reads_journal=operation.reads_journal)
 
 
 def run_step(
@@ -87,7 +83,6 @@ def run_step(
     return _conclude(
         call,
         lambda _: _handled(call, operation, request, deadline),
-        names or {},
         reads_journal=operation.reads_journal,
     )
 
@@ -116,21 +111,19 @@ def record(
     reads_journal: bool = False,
 ) -> Receipt:
     """Journal the receipt of a call that ended in a front end, such as a usage error."""
-    call = Call(printable(operation), state_home(home))
-    return _conclude(call, lambda _: verdict, names or {}, started, reads_journal)
+    call = Call(printable(operation), state_home(home), names)
+    return _conclude(call, lambda _: verdict, started, reads_journal)
 
 
-def _as_typed(error: FieldError, names: Names) -> str:
-    if error.field == _WHOLE_REQUEST:  # A rule between fields, which names them in its cause.
-        cause = re.sub(_MENTION, lambda word: names.get(word[0], word[0]), error.cause)
-        return f"{error.field}: {cause}"
-    field, *inside = error.field.split(".")
+def _as_typed(path: str, cause: str, names: Names) -> str:
+    """Word one error, with its field as the caller typed it."""
+    field, *inside = path.split(".")
     if field not in names:
-        return f"{error.field}: {error.cause}"
-    if (names[field], error.cause) == ("--project", _CAUSES["missing"]):
+        return f"{path}: {cause}"
+    if (names[field], cause) == ("--project", _CAUSES["missing"]):
         return "--project: is required, as `ama-admin setup` has not been run in this folder"
     which = f" (value {int(inside[0]) + 1})" if inside and inside[0].isdecimal() else ""
-    return f"{names[field]}{which}: {error.cause}"
+    return f"{names[field]}{which}: {cause}"
 
 
 def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
@@ -138,12 +131,15 @@ def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
     if not (receipt.errors and names):
         return receipt
     said = listed(printable(f"{error.field}: {error.cause}") for error in receipt.errors)
-    typed = listed(_as_typed(error, names) for error in receipt.errors)
+    typed = listed(_as_typed(error.field, error.cause, names) for error in receipt.errors)
     summary = receipt.summary.replace(said, typed)
     return receipt.model_copy(update={"summary": printable(summary)})
 
 
-def validated(model: type[_Request], fields: Mapping[str, Any]) -> _Request:
+def validated(
+    model: type[_Request], fields: Mapping[str, Any], names: Names | None = None
+) -> _Request:
+    """Build the request, or raise `invalid`. `names` word a broken rule between fields."""
     try:
         return model.model_validate(fields)
     except ValidationError as failure:
@@ -159,6 +155,9 @@ def validated(model: type[_Request], fields: Mapping[str, Any]) -> _Request:
     verdict = invalid("", "")
     verdict.summary = listed(f"{field}: {cause}" for field, cause in causes.items())
     verdict.fields["errors"] = [{"field": f, "cause": c} for f, c in causes.items()]
+    rule = errors[0].get("ctx", {}).get("error")
+    if isinstance(rule, FieldsDisagree) and not errors[0]["loc"]:  # It is then the only error.
+        verdict.summary = f"{_WHOLE_REQUEST}: {rule.spelled(names or {})}"
     raise verdict
 
 
@@ -180,7 +179,6 @@ def _require_variables(call: Call, request: Request) -> None:
 def _conclude(
     call: Call,
     work: Callable[[Call], Verdict],
-    names: Names,
     started: float | None = None,
     reads_journal: bool = False,
 ) -> Receipt:
@@ -195,7 +193,7 @@ def _conclude(
                 verdict = work(call)
             except Verdict as raised:
                 verdict = raised
-            receipt = _in_callers_words(_receipt(call, verdict, started), names)
+            receipt = _in_callers_words(_receipt(call, verdict, started), call.names)
         except KeyboardInterrupt as interruption:
             verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
             receipt = kept(_receipt(call, verdict, started))

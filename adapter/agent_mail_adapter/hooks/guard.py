@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -40,9 +40,6 @@ _SANDBOXED = (
 
 
 class GuardRequest(Request):
-    needs_a_name: ClassVar[bool] = True
-    """A session without one would pass for the worktree's writer."""
-
     stage: Annotated[Literal["commit", "push"], Option(positional=True)] = Field(
         description="A push reads git's pre-push lines from standard input."
     )
@@ -165,6 +162,7 @@ def _checked(fields: dict[str, Any], names: Names) -> Receipt:
         places = [{"project": os.getcwd()}]
     for place in places:
         try:
+            # A session without a name would pass for the worktree's writer.
             named = with_caller(place | fields, "optional" if fields["bypass"] else "needed")
         except Verdict as failure:
             return record(row.name, failure)

@@ -15,7 +15,7 @@ from agent_mail_adapter.hosted_email.results import (
     ServiceId,
 )
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.request import Body, Label, Option, Subject
+from agent_mail_adapter.models.request import Body, FieldsDisagree, Label, Option, Subject
 from agent_mail_adapter.overview import operations as overview
 
 if TYPE_CHECKING:
@@ -41,7 +41,9 @@ class _Letter(InboxRequest):
     @model_validator(mode="after")
     def _few_enough(self) -> Self:
         if len(self.to) + len(self.cc) + len(self.bcc) > MAX_RECIPIENTS:
-            raise ValueError(f"to, cc and bcc may have at most {MAX_RECIPIENTS} addresses together")
+            raise FieldsDisagree(
+                f"$to, $cc and $bcc may have at most {MAX_RECIPIENTS} addresses together"
+            )
         return self
 
     @field_serializer("html")
@@ -73,7 +75,7 @@ class AbandonRequest(InboxRequest, overview.AbandonRequest):
     def _one_selector(self) -> Self:
         """A key belongs to the inbox here, so it needs no agent."""
         if (self.write is None) == (self.key is None):
-            raise ValueError("give either write or key")
+            raise FieldsDisagree("give either $write or $key")
         return self
 
 

@@ -25,6 +25,7 @@ from agent_mail_adapter.models.request import (
     Address,
     AgentRequest,
     Body,
+    FieldsDisagree,
     Flag,
     Id,
     Label,
@@ -78,16 +79,16 @@ class _Letter(Value):
     def _each_recipient_once(self) -> Self:
         names = (*self.to, *self.cc)
         if len(_distinct_names(names)) < len(names):
-            raise ValueError("a name may be in to or in cc, not in both")
+            raise FieldsDisagree("a name may be in $to or in $cc, not in both")
         if len(names) > MAX_RECIPIENTS:
-            raise ValueError(f"to and cc may have at most {MAX_RECIPIENTS} names together")
+            raise FieldsDisagree(f"$to and $cc may have at most {MAX_RECIPIENTS} names together")
         return self
 
     @model_validator(mode="after")
     def _room_for_the_mark(self) -> Self:
         mark = self.key and contents.mark_of("", self.thread, self.key)
         if (excess := len(contents.as_stored(self.body, mark).encode()) - MAX_BODY_BYTES) > 0:
-            raise ValueError(f"body is {excess} bytes over 1 MiB, counting its key mark")
+            raise FieldsDisagree(f"$body is {excess} bytes over 1 MiB, counting its key mark")
         return self
 
     def draft(self, subject: str = "") -> Draft:
@@ -120,7 +121,9 @@ class PostRequest(SendTerms, Request):
     @model_validator(mode="after")
     def _room_for_the_name(self) -> Self:
         if (excess := len(delivery.signed(self.by, self.subject)) - delivery.MAX_SUBJECT) > 0:
-            raise ValueError(f"subject is {excess} characters too long, with your name before it")
+            raise FieldsDisagree(
+                f"$subject is {excess} characters too long, with your name before it"
+            )
         return self
 
 

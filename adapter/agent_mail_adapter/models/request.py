@@ -3,7 +3,9 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from datetime import timedelta
+from string import Template
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
@@ -34,6 +36,19 @@ class Option(NamedTuple):
     """The flag that sets a boolean to false."""
     from_file: str = ""
     """The flag that reads the value from a file."""
+
+
+class FieldsDisagree(ValueError):
+    """A broken rule between fields. Its cause writes each field that it names as `$field`."""
+
+    def __init__(self, cause: str) -> None:
+        self._cause = Template(cause)
+        super().__init__(self.spelled({}))
+
+    def spelled(self, names: Mapping[str, str]) -> str:
+        """Return the cause, with these names for its fields."""
+        fields = self._cause.get_identifiers()
+        return self._cause.substitute({field: names.get(field, field) for field in fields})
 
 
 def seconds(value: Any) -> Any:

@@ -15,7 +15,15 @@ from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD, GateTerms, SendTerms
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
-from agent_mail_adapter.models.request import MAX_PATHS, Ids, Label, Name, Request, Thread
+from agent_mail_adapter.models.request import (
+    MAX_PATHS,
+    FieldsDisagree,
+    Ids,
+    Label,
+    Name,
+    Request,
+    Thread,
+)
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.notices import tell
@@ -94,9 +102,9 @@ class CoordinateRequest(Request):
     def _caller_is_a_writer(self) -> Self:
         writers = {name.lower() for name in self.writers}
         if self.caller is None:
-            raise ValueError("name the caller in identity.agent or agent")
+            raise FieldsDisagree("name the caller in identity.agent or $agent")
         if self.agent and self.agent.lower() != self.caller.lower():
-            raise ValueError("agent and identity.agent name different callers")
+            raise FieldsDisagree("$agent and identity.agent name different callers")
         if len(writers) < len(self.writers):
             raise ValueError("writers must be distinct names")
         if writers and self.caller.lower() not in writers:

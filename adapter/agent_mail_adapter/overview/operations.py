@@ -5,7 +5,16 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
-from agent_mail_adapter.models.request import AgentRequest, Flag, Id, Label, Option, Request, Thread
+from agent_mail_adapter.models.request import (
+    AgentRequest,
+    FieldsDisagree,
+    Flag,
+    Id,
+    Label,
+    Option,
+    Request,
+    Thread,
+)
 from agent_mail_adapter.overview.abandon import abandon
 from agent_mail_adapter.overview.doctor import DoctorRequest, doctor
 from agent_mail_adapter.overview.pickup import pickup
@@ -28,9 +37,9 @@ class AbandonRequest(Request):
     @model_validator(mode="after")
     def _one_selector(self) -> Self:
         if (self.write is None) == (self.key is None):
-            raise ValueError("give either write or key")
+            raise FieldsDisagree("give either $write or $key")
         if self.key and not self.agent:
-            raise ValueError("a key belongs to its sender, so give agent too")
+            raise FieldsDisagree("a key belongs to its sender, so give $agent too")
         return self
 
 

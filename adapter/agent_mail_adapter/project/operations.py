@@ -19,6 +19,7 @@ from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import (
     AbsolutePath,
     AgentRequest,
+    FieldsDisagree,
     Flag,
     Option,
     Request,
@@ -97,13 +98,15 @@ class BindRequest(Request):
     @model_validator(mode="after")
     def _one_backend(self) -> Self:
         if (self.url is None) == (self.am is None):
-            raise ValueError("give either url or am")
+            raise FieldsDisagree("give either $url or $am")
         if self.am and (
             self.token_env or self.token_file or self.ca_file or self.allow_plain_token
         ):
-            raise ValueError("token_env, token_file, allow_plain_token and ca_file go with url")
+            raise FieldsDisagree(
+                "$token_env, $token_file, $allow_plain_token and $ca_file go with $url"
+            )
         if self.prefix and not self.project_key:
-            raise ValueError("prefix needs the project_key that the repositories share")
+            raise FieldsDisagree("$prefix needs the $project_key that the repositories share")
         return self
 
 

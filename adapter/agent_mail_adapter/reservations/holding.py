@@ -17,7 +17,7 @@ from agent_mail_adapter.engine.run import Names, record, run_step, validated
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation, Waiting
-from agent_mail_adapter.models.request import Option, Patterns, Request, Seconds
+from agent_mail_adapter.models.request import FieldsDisagree, Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project.sessions import site_at
 from agent_mail_adapter.reservations import notices
@@ -56,7 +56,7 @@ class HoldRequest(ReserveRequest):
     @model_validator(mode="after")
     def _bound_is_past_the_ttl(self) -> Self:
         if self.renew_up_to_seconds and self.renew_up_to_seconds <= self.ttl_seconds:
-            raise ValueError("renew_up_to_seconds must be longer than ttl_seconds")
+            raise FieldsDisagree("$renew_up_to_seconds must be longer than $ttl_seconds")
         return self
 
 
@@ -115,7 +115,7 @@ class Holding:
                 return False
             self._started = time.time()
             try:
-                self._request = validated(HoldRequest, self._fields)
+                self._request = validated(HoldRequest, self._fields, self._names)
             except Verdict as refusal:
                 self._refusal = refusal
                 return False

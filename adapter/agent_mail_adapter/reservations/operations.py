@@ -27,6 +27,7 @@ from agent_mail_adapter.models.request import (
     MAX_PATHS,
     AbsolutePath,
     AgentRequest,
+    FieldsDisagree,
     Flag,
     Id,
     Ids,
@@ -95,7 +96,7 @@ class RegisterRequest(ProfileTerms, Request):
     @model_validator(mode="after")
     def _named_or_generated(self) -> Self:
         if (self.agent is not None) == self.generate_name:
-            raise ValueError("give either agent or generate_name")
+            raise FieldsDisagree("give either $agent or $generate_name")
         return self
 
 
@@ -141,7 +142,7 @@ class CheckRequest(Request):
     @model_validator(mode="after")
     def _paths_or_staged(self) -> Self:
         if bool(self.paths) == self.staged:
-            raise ValueError("give either paths or staged")
+            raise FieldsDisagree("give either $paths or $staged")
         return self
 
 

@@ -28,6 +28,7 @@ from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import (
     DEFAULT_TIMEOUT,
     AbsolutePath,
+    FieldsDisagree,
     Flag,
     Option,
     Request,
@@ -61,16 +62,16 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
     @model_validator(mode="after")
     def _one_backend(self) -> Self:
         if self.url and self.am:
-            raise ValueError("give url or am, not both")
+            raise FieldsDisagree("give $url or $am, not both")
         if self.claim_on_edit and self.no_claim_on_edit:
-            raise ValueError("give claim_on_edit or no_claim_on_edit, not both")
+            raise FieldsDisagree("give $claim_on_edit or $no_claim_on_edit, not both")
         others = [
             n
             for n in (*sorted(_OF_BIND), "claim_on_edit", "no_claim_on_edit", "resident")
             if getattr(self, n)
         ]
         if self.undo and others:
-            raise ValueError(f"undo does not go with {others[0]}")
+            raise FieldsDisagree(f"$undo does not go with ${others[0]}")
         return self
 
 
@@ -104,9 +105,8 @@ class _Work:
         }
         may_ask = not (request.yes or request.preview)
         self.found = server.find(call, given, self.binding, bound, may_ask)
-        wanted = validated(BindRequest, self.found.fields | {"project": request.project})
-        assert isinstance(wanted, BindRequest)
-        self.wanted = wanted
+        fields = self.found.fields | {"project": request.project}
+        self.wanted = validated(BindRequest, fields, call.names)
         kept = self.earlier.claim_seconds if self.earlier and not request.no_claim_on_edit else None
         self.claim_seconds = request.claim_on_edit or kept
 

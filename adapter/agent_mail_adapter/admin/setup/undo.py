@@ -15,7 +15,7 @@ from agent_mail_adapter.admin.setup.terms import ClientTerms, titles
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
-from agent_mail_adapter.models.request import Flag
+from agent_mail_adapter.models.request import FieldsDisagree, Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.guard_state import installed_scripts
 from agent_mail_adapter.state import setups
@@ -30,7 +30,7 @@ class UndoTerms(ClientTerms, UnbindTerms):
     @model_validator(mode="after")
     def _only_undo(self) -> Self:
         if not self.undo:
-            raise ValueError("setup needs a grant only with undo")
+            raise FieldsDisagree("setup needs a grant only with $undo")
         return self
 
 
