@@ -16,6 +16,8 @@ PRELUDE = [
     "from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation",
     "from agent_mail_adapter.models.request import AgentRequest, Request",
     "from agent_mail_adapter.engine.site import Site",
+    "from agent_mail_adapter.engine.visit import Visit",
+    'def agents(visit: Visit, request: Request) -> Verdict: return ok("Done.")',
     'def status(site: Site, request: AgentRequest) -> Verdict: return ok("Done.")',
 ]
 RIGHT = [
@@ -24,6 +26,7 @@ RIGHT = [
     'degraded("timeout", "Late.", pending=[Pending(message=1, recipient="BlueLake")])',
     'Verdict(Outcome.CONFLICT, "overlap", "Held.", conflicts=None)',
     'Operation("status", AgentRequest, OnSite(status))',
+    'Operation("agents", Request, OnVisit(agents))',
 ]
 WRONG = [
     'ok("Done.", code="extnded")',
@@ -40,7 +43,7 @@ WRONG = [
     'ok("Done.", checks=[Pending(message=1, recipient="BlueLake")])',
     'Operation("status", Request, OnSite(status))',
     'Operation("status", AgentRequest, status)',
-    'Operation("status", AgentRequest, OnVisit(status))',
+    'Operation("agents", Request, OnSite(agents))',
     '(Operation("status", AgentRequest, OnSite(status)), Operation("a", Request, OnSite(status)))',
 ]
 
