@@ -206,6 +206,17 @@ def test_a_late_registration_with_a_generated_name_makes_one_agent(proxied, prox
     assert [row["name"] for row in proxied.rows("agents")] == [name]
 
 
+def test_a_generated_name_that_status_found_is_given_to_the_repeat(proxied, proxy):
+    def register():
+        return proxied.client().register(program="pytest", model="late", generate_name=True)
+
+    proxy.inject(REGISTER, drop_reply)
+    ends(register(), "degraded")
+    assert ends(proxied.client().status()).unresolved == ()
+    name = ends(register()).agent
+    assert [row["name"] for row in proxied.rows("agents", "model = 'late'")] == [name]
+
+
 def test_a_lost_reply_to_a_replaced_name_makes_one_agent(faulty):
     team, proxy = faulty
     proxy.inject(REGISTER, drop_reply)

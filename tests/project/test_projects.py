@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from agent_mail_adapter.state import bindings
 from tests.support import over_am
 from tests.support.servers import RealServer, git, make_repo
 from tests.support.team import Team, ends, hold
@@ -130,7 +131,7 @@ def test_a_default_server_outside_utc_with_a_token(tmp_path, monkeypatch):
 
 def test_state_from_a_newer_release_is_left_alone(one_team):
     path = one_team.home / "bindings.json"
-    newer = json.dumps(json.loads(path.read_text()) | {"format": 2})
+    newer = json.dumps(json.loads(path.read_text()) | {"format": bindings.FORMAT + 1})
     path.write_text(newer)
     ends(one_team.client().bind(**one_team.binding), "refused", "newer_state")
     assert path.read_text() == newer

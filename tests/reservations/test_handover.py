@@ -12,6 +12,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import handover, operations
+from agent_mail_adapter.state import cleanup
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places
@@ -424,8 +425,10 @@ def test_the_record_is_bounded(office, blue, monkeypatch):
         assert [stay.branch for stay in stays.load(visit)] == ["task5", "task4", "task3"]
         handover.note(visit, [f"other{number}" for number in range(9)])
         assert [len(stay.patterns) for stay in stays.load(visit)] == [5]
-        monkeypatch.setattr(stays, "KEPT_SECONDS", 0)
+        visit.call.database().execute("UPDATE stays SET last_held = 0")
         handover.note(visit, ["last"])
+        monkeypatch.setattr(cleanup, "ENTRIES_BETWEEN", 0)
+        cleanup.run_if_due(visit.call.database(), visit.call.cache)
         assert visit.call.database().execute("SELECT count(*) FROM stays").fetchone() == (1,)
 
 

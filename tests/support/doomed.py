@@ -64,7 +64,8 @@ def _call(fatal_step, client, operation, fields):
                 result.raise_for_outcome()
                 reach(step + 1)
                 os._exit(0)  # From here on the call has finished, and a repeat is a new call.
-            if step is not None:
+            only_forgets = function.__name__ == "set" and arguments[-1] is None
+            if step is not None and not only_forgets:
                 reach(step + 1)
             return result
 

@@ -7,8 +7,8 @@ import pytest
 from tests.admin.support import KEY_VARIABLE, dump, files
 from tests.audit.report.support import data_in
 from tests.hooks.guard.support import passes, stopped
-from tests.support.faults import SEND, expiry, postpone
-from tests.support.proxy import FaultProxy
+from tests.support.faults import LISTING, RENEW, SEND, expiry, postpone
+from tests.support.proxy import FaultProxy, drop_reply, drop_request
 from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, Team, ends
 from tests.upgrade.installation import FREE, HELD, PACKAGE, RELEASES, TERMS, Host, released_source
@@ -49,13 +49,21 @@ def test_all_that_the_release_made_works_after_a_reinstall(installation, tmp_pat
         # Only now, because a backup or restore is refused while the bound URL answers.
         proxy = proxying.enter_context(FaultProxy(server.url))
         ends(host.granted("rebind", "--storage-root", root, "--url", proxy.url))
+
+        def lose_reply_and_listing(exchange):
+            proxy.inject(LISTING, drop_request)
+            drop_reply(exchange)
+
         land = postpone(proxy, SEND)
         [unknown] = ends(host.send("late"), "degraded").unresolved
+        proxy.inject(RENEW, lose_reply_and_listing)
+        ends(host.ama("renew", "--id", spare.id, "--extend", "7m"), "degraded")
 
         installation.install(CHECKOUT)
 
         status = ends(host.ama("status"))
         assert [write.id for write in status.unresolved] == [unknown.id]
+        ends(host.ama("renew", "--id", spare.id, "--extend", "7m"), code="already_renewed")
         ends(host.ama("doctor"))
         assert_leases_are_held_and_kept(host, kept, spare)
         assert_nothing_is_sent_again(host, proxy, sent, land)

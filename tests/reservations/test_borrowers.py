@@ -2,6 +2,8 @@
 
 import pytest
 
+from agent_mail_adapter import OutcomeError
+from agent_mail_adapter.models.request import MAX_PATHS
 from tests.support.team import ends, hold
 
 HELD = [("BlueLake", "new.py")]
@@ -40,3 +42,18 @@ def test_the_last_of_two_runs_gives_the_lease_back(team, first_ends_first):
     blocks[late].__exit__(None, None, None)
     assert team.live() == []
     assert [row.path for row in holdings[late].receipt.released] == ["new.py"]
+
+
+def test_work_that_was_refused_keeps_nothing_from_being_given_back(one_team):
+    blue = one_team.blue
+    shared = blue.holding(["new.py"], ttl="10m", exclusive=False, reason="bd-2")
+    with work(blue), pytest.raises(OutcomeError, match="as exclusive"), shared:
+        pytest.fail("the block ran")
+    assert one_team.live() == []
+
+
+def test_work_on_more_than_half_the_most_paths_is_given_back(one_team):
+    paths = [f"lib/{number}.py" for number in range(MAX_PATHS // 2 + 1)]
+    with one_team.blue.holding(paths, ttl="10m", exclusive=True, reason="bd-1") as held:
+        pass
+    assert (len(held.receipt.released), one_team.live()) == (len(paths), [])
