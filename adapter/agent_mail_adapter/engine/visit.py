@@ -1,8 +1,8 @@
 """One call's connection to one project on the server, and what it has seen there."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any, NamedTuple, TypeVar, overload
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import (
@@ -19,7 +19,6 @@ from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.state import unfinished
 from agent_mail_adapter.state.tables import Table
-from agent_mail_adapter.state.writes import Write
 
 _Kind = TypeVar("_Kind", bound=Intent["Visit"])
 _SAME_MOMENT = 0.001
@@ -143,26 +142,8 @@ class Visit(Site):
         self.call.agent = profile.name
         return profile
 
-    @overload
-    def writing(
-        self, intent: _Kind, /, *, key: str | None = None, thread: str | None = None
-    ) -> AbstractContextManager[Attempt[_Kind]]: ...
-    @overload
-    def writing(
-        self,
-        intent: str,
-        detail: dict[str, Any],
-        /,
-        *,
-        key: str | None = None,
-        thread: str | None = None,
-        may_stick: bool = False,
-    ) -> AbstractContextManager[Write]: ...
-    def writing(self, intent: Any, /, *detail: Any, **terms: Any) -> Any:
-        return (self._untyped if detail else self._typed)(intent, *detail, **terms)
-
     @contextmanager
-    def _typed(
+    def writing(
         self, intent: _Kind, *, key: str | None = None, thread: str | None = None
     ) -> Iterator[Attempt[_Kind]]:
         """Make a write to the server in this block: in turn, and journaled first.
@@ -191,31 +172,6 @@ class Visit(Site):
     def settle_unknown(self, attempts: Iterable[Attempt[_Kind]]) -> list[Attempt[_Kind]]:
         """Look for these writes, and return those that stay unknown. Needs the turn."""
         return self.writes.look_for(attempts, lambda each: each.intent.landed(self, each.write))
-
-    @contextmanager
-    def _untyped(
-        self,
-        operation: str,
-        detail: dict[str, Any],
-        *,
-        key: str | None = None,
-        thread: str | None = None,
-        may_stick: bool = False,
-    ) -> Iterator[Write]:
-        """Every write to the server is made in this block: in turn, and journaled first."""
-        # Before the intent: a failure here must not pass for a write of unknown fate.
-        self.backend.discover()
-        with self.writes.turn():
-            if self.writes.queued_at():  # A restore may have had the turn, and been killed.
-                unfinished.require_none(self.binding.storage_root)
-            context: dict[str, Any] = {"call": self.call.id, "project": self.binding.project_key}
-            write = self.writes.begin(
-                operation, self.call.agent or "", detail, key=key, thread=thread, **context
-            )
-            with self.writes.sending(write, may_stick=may_stick):
-                yield write
-            if write.id in self.call.unresolved:
-                self.writes.settle(write, "done")
 
 
 def enter(site: Site) -> Visit:

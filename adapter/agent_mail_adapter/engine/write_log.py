@@ -7,7 +7,7 @@ the one loop that turns what is seen into a state of `state/writes.py`.
 import sqlite3
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import (
     Any,
@@ -94,15 +94,9 @@ class Attempt(NamedTuple, Generic[_Kind]):
 class WriteLog(Writes):
     """One call's access to the writes of a mailbox. Writers to one `place` take turns."""
 
-    def __init__(
-        self,
-        call: Call,
-        mailbox: str,
-        place: str,
-        doubled_by_a_repeat: Collection[str] = ("send", "reply", "renew"),
-    ) -> None:
+    def __init__(self, call: Call, mailbox: str, place: str) -> None:
         super().__init__(call.database(), mailbox)
-        self._call, self._place, self._doubled = call, place, doubled_by_a_repeat
+        self._call, self._place = call, place
         self._awaiting_receipt: list[Write] = []
 
     @contextmanager
@@ -160,10 +154,7 @@ class WriteLog(Writes):
             raise
 
     def settle(self, write: Write, state: State, message: int | None = None) -> None:
-        doubles = self._call.operation in self._doubled and write.operation in self._doubled
-        if state == "done" and doubles and not write.key:
-            state = "landed"
-            self._awaiting_receipt.append(write)
+        """Store the write's state, and take it out of what the receipt calls unresolved."""
         self.move(write, state, message)
         self._call.unresolved.pop(write.id, None)
 
@@ -198,7 +189,7 @@ class WriteLog(Writes):
                 continue
             if landed:
                 self.settle(write, "landed" if intent.doubled_by else "done")
-            elif intent.lapses == "never" or (intent.lapses != "at_once" and not is_overdue(write)):
+            elif not _has_lapsed(attempt):
                 unknown.append(attempt)
             elif landed is None:
                 self._call.not_observed.append(f"Whether {name} landed: no read shows it.")
@@ -207,19 +198,21 @@ class WriteLog(Writes):
                 self.settle(write, "failed")
         return unknown
 
-    def still_unknown(self, attempt: Attempt[Intent[Any]] | Write) -> Verdict:
+    def still_unknown(self, attempt: Attempt[Intent[Any]]) -> Verdict:
         """The answer to a call that would repeat this write."""
-        write = attempt if isinstance(attempt, Write) else attempt.write
+        write, intent = attempt
         self._call.unresolved[write.id] = write
         lapse = f" (it lapses at {spoken_time(write.started + SETTLE_SECONDS)})"
         return degraded(
             "write_unknown",
             f"An earlier {write.operation} got no reply and may still land, so it was not "
-            f"repeated; call again later{'' if write.operation == 'send' else lapse}, or give up "
+            f"repeated; call again later{'' if intent.lapses == 'never' else lapse}, or give up "
             f"on it with `ama abandon --write {write.id}`.",
             not_observed=[f"The effect of {write.operation} {write.id} on the server."],
         )
 
 
-def is_overdue(write: Write) -> bool:
-    return time.time() > write.started + SETTLE_SECONDS
+def _has_lapsed(attempt: Attempt[Intent[Any]]) -> bool:
+    write, intent = attempt
+    is_overdue = time.time() > write.started + SETTLE_SECONDS
+    return intent.lapses == "at_once" or (intent.lapses == "when_overdue" and is_overdue)
