@@ -266,8 +266,15 @@ def test_the_git_guard_stops_a_commit_through_it(served, faulty):
     assert "pydantic" not in done.stderr
 
 
-def test_a_cold_command_does_not_load_the_search_for_plugins():
-    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    loaded = subprocess.run([*AMA, "agents"], env=env, capture_output=True, text=True).stderr
-    assert "pydantic" in loaded
-    assert "importlib.metadata" not in loaded
+def test_a_cold_command_loads_no_plugin_of_pydantic(tmp_path, monkeypatch):
+    package = tmp_path / "loud-1.dist-info"
+    package.mkdir()
+    (package / "entry_points.txt").write_text("[pydantic]\nloud = loud:plugin\n")
+    (tmp_path / "loud.py").write_text("import os; os._exit(99)")
+    monkeypatch.delenv("PYDANTIC_DISABLE_PLUGINS", raising=False)
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "AMA_HOME": str(tmp_path / "home")}
+
+    def status(**more):
+        return subprocess.run([*AMA, "agents"], env=env | more, capture_output=True).returncode
+
+    assert (status(), status(PYDANTIC_DISABLE_PLUGINS="another")) == (64, 99)

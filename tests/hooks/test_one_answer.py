@@ -43,7 +43,8 @@ def fire(monkeypatch):
         monkeypatch.setattr(handling, "read_event", lambda *_: given)
         options = ["--client", client, "--require", require, "--project", team.key]
         facts = {}
-        handling.handle(handling.Line([*options, "--agent", agent], None, b"", 0), facts.update)
+        line = handling.Line([*options, "--agent", agent], None, b"", 0)
+        handling.work_for(line, facts.update)(facts.update)
         return facts.get("denial")
 
     return reason

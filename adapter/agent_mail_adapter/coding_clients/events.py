@@ -58,6 +58,11 @@ class Event(NamedTuple):
     fault: Verdict | None = None
     """Why the edits cannot be told."""
 
+    @property
+    def may_edit(self) -> bool:
+        """Whether a tool is about to run that may change files."""
+        return self.moment == "before" and (self.tool in ("edit", "shell") or bool(self.fault))
+
 
 def text_in(holder: object, name: str) -> str:
     """Return a field that must be text."""

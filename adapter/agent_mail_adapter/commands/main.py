@@ -172,9 +172,9 @@ def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
+        gc.disable()
         from agent_mail_adapter.hooks.supervisor import supervise
 
-        gc.disable()
         supervise(rest, read_already, waited)
     if first == ["serve"] and not rest:  # As clients start it in every folder.
         from agent_mail_adapter.serve.idle import serve_if_idle

@@ -7,7 +7,7 @@ that was set up. `ama hook --require` takes the same path, with its options in p
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,23 +34,37 @@ class Line(NamedTuple):
     fired: float
 
 
-def handle(line: Line, report: Report) -> None:
-    """Handle the event on standard input, and report what the client is to be told."""
-    client = line.set_up_client
-    firing = _of_set_up(client, line, report) if client else _of_options(line, report)
+Work = Callable[[Report], None]
+
+
+def work_for(line: Line, report: Report) -> Work | None:
+    """Take the light first steps. Return the rest of the work, unless the event is none of ours."""
+    if not line.set_up_client:
+        return lambda report: _handle(_of_options(line, report))
+    if not (firing := _of_set_up(line.set_up_client, line, report)):
+        return None
+    event = firing.event
+    if event.is_check:
+        report(guards=False)
+        return lambda report: report(output=_check(firing))
+    if not event.may_edit:
+        report(guards=False)
+    is_aimed = event.may_edit and bool(firing.projects_of(event.edits))
+    if not (is_aimed or _may_lead_inside(firing) or (event.moment and firing.worktrees())):
+        return None
+    report(guards=is_aimed or (event.may_edit and _is_inside(firing)))
+    return lambda report: _handle(firing._replace(report=report))
+
+
+def _handle(firing: Firing | None) -> None:
+    """Handle an event, and report what the client is to be told."""
     if not firing:
         return
-    event = firing.event
-    if event.is_check and not firing.required:
-        report(guards=False)
-        report(output=_check(firing))
-        return
-    may_edit = event.moment == "before" and (event.tool in ("edit", "shell") or bool(event.fault))
-    report(guards=bool(firing.required) or (may_edit and _is_inside(firing)))
-    edits, committed = _planned(firing) if may_edit else ([], [])
+    event, report = firing.event, firing.report
+    edits, committed = _planned(firing)
     guards = bool(firing.projects_of([*edits, *committed]))
     report(guards=guards)
-    if not (guards or (event.moment and firing.worktrees())):
+    if not (guards or firing.worktrees()):
         return
     if event.moment == "end":  # A client gives its last hook a second or two.
         report(seconds=_LAST_HOOK_SECONDS, outlives=True)
@@ -157,9 +171,11 @@ def _is_inside(firing: Firing) -> bool:
 
 
 def _may_lead_inside(firing: Firing) -> bool:
-    """Tell whether a shell command is worth reading."""
+    """Tell whether a shell command from elsewhere may lead into a repository that was set up."""
     event = firing.event
-    if firing.worktrees() or setups.around(firing.chosen, event.command_folder):
+    if not (event.may_edit and event.command):
+        return False
+    if setups.around(firing.chosen, event.command_folder):
         return True
     return any(os.path.basename(top) in event.command for top in _tops(firing))
 
@@ -167,7 +183,7 @@ def _may_lead_inside(firing: Firing) -> bool:
 def _planned(firing: Firing) -> tuple[Sequence[Edit], Sequence[Edit]]:
     """Find the edits that the tool is about to make, and those that it commits past the guard."""
     event = firing.event
-    if firing.required or not (event.command and _may_lead_inside(firing)):
+    if firing.required or not (event.may_edit and event.command):
         return event.edits, []
     from agent_mail_adapter.hooks.shell_edits import followed
 

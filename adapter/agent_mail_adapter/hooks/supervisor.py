@@ -1,7 +1,8 @@
 """Answering the client in time, whatever becomes of the hook's work.
 
-A client lets the edit through when its hook crashes or is slow. So the work, from reading the event
-on, runs in a process of its own. This one watches it, and denies an edit that was not passed.
+A client lets the edit through when its hook crashes or is slow. So this thread only watches, and
+denies an edit that was not passed. A second thread reads the event and sees whether it concerns us,
+which is all that most firings need. All other work runs in a process of its own.
 """
 
 import json
@@ -12,13 +13,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn, Unpack
 
 from agent_mail_adapter.cli.leaving import leave
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Facts, Report, unchecked
-from agent_mail_adapter.hooks.handling import Line, handle
+from agent_mail_adapter.hooks.handling import Line, Work, work_for
 
 _OVERTIME_SECONDS = 0.5
 _JOURNAL_SECONDS = 0.5
@@ -27,8 +27,6 @@ _LEAST_SECONDS = 3.0
 _TICK_SECONDS = 0.1
 _BLOCKING_STATUS = 2
 _CAN_FORK = hasattr(os, "fork")
-
-_Work = Callable[[Report], None]
 
 
 def supervise(arguments: Sequence[str], read_already: bytes = b"", waited: float = 0) -> NoReturn:
@@ -40,7 +38,7 @@ def supervise(arguments: Sequence[str], read_already: bytes = b"", waited: float
     with suppress(ValueError, IndexError):  # The work reads it properly, once it has loaded.
         facts["seconds"] = min(DEFAULT_SECONDS, float(words[words.index("--timeout") + 1]))
     line = Line(arguments, set_up_client, read_already, time.time() - waited)
-    failure = _watch(partial(handle, line), facts, waited)
+    failure = _watch(line, facts, waited)
 
     if reason := facts.get("denial") or (facts["guards"] and failure and unchecked(failure)):
         _deny(facts["client"], reason)
@@ -64,22 +62,34 @@ def _deny(client: str | None, reason: str) -> NoReturn:
     leave(_BLOCKING_STATUS)
 
 
-def _watch(work: _Work, facts: Facts, waited: float) -> str | None:
-    """Run the work apart, and gather its reports into `facts`. Return why it failed, if it did."""
+def _watch(line: Line, facts: Facts, waited: float) -> str | None:
+    """Have the event handled, and gather the reports into `facts`. Return why it failed, if so."""
     began, worker, listener = time.monotonic(), None, None
-    try:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        reading, writing = os.pipe()
-        worker = _start(work, writing)
-        listener = threading.Thread(target=_listen, args=(reading, facts), daemon=True)
-        listener.start()
-        while listener.is_alive():
+    rest: list[Work | None] = []
+
+    def note(**reported: Unpack[Facts]) -> None:
+        facts.update(reported)
+
+    def wait_for(thread: threading.Thread) -> None:
+        while thread.is_alive():
             seconds = facts["seconds"]
             left = max(seconds - waited, min(seconds, _LEAST_SECONDS))
             if time.monotonic() > began + left + _OVERTIME_SECONDS:
-                why = ", because standard input did not end" if facts.get("is_reading") else ""
-                return f"The hook did not finish within {seconds:g} s{why}."
-            listener.join(_TICK_SECONDS)
+                raise TimeoutError
+            thread.join(_TICK_SECONDS)
+
+    try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        wait_for(_thread(lambda: _attempt(lambda _: rest.append(work_for(line, note)), note)))
+        if rest and (work := rest[0]):
+            facts["failure"] = "The hook's check died."  # Until it reports how it ended.
+            reading, writing = os.pipe()
+            worker = _start(work, writing)
+            listener = _thread(lambda: _listen(reading, facts))
+            wait_for(listener)
+    except TimeoutError:
+        why = ", because standard input did not end" if facts.get("is_reading") else ""
+        return f"The hook did not finish within {facts['seconds']:g} s{why}."
     except BaseException as error:
         return f"The hook was stopped: {error!r}."
     finally:
@@ -87,7 +97,13 @@ def _watch(work: _Work, facts: Facts, waited: float) -> str | None:
             os.kill(worker, signal.SIGTERM)
             listener.join(_JOURNAL_SECONDS)
             os.kill(worker, signal.SIGKILL)
-    return facts.get("failure", "The hook's check died.")
+    return facts["failure"]
+
+
+def _thread(job: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=job, daemon=True)
+    thread.start()
+    return thread
 
 
 def _listen(pipe: int, facts: Facts) -> None:
@@ -96,10 +112,10 @@ def _listen(pipe: int, facts: Facts) -> None:
             facts.update(json.loads(line))
 
 
-def _start(work: _Work, pipe: int) -> int | None:
+def _start(work: Work, pipe: int) -> int | None:
     """Start the work, and return its process if it has one."""
     if not _CAN_FORK:
-        threading.Thread(target=_run, args=(work, pipe), daemon=True).start()
+        _thread(lambda: _run(work, pipe))
         return None
     if worker := os.fork():
         os.close(pipe)
@@ -111,7 +127,7 @@ def _start(work: _Work, pipe: int) -> int | None:
         os._exit(0)
 
 
-def _run(work: _Work, pipe: int) -> None:
+def _run(work: Work, pipe: int) -> None:
     with open(pipe, "wb") as reports:
 
         def report(**facts: Unpack[Facts]) -> None:
@@ -120,14 +136,19 @@ def _run(work: _Work, pipe: int) -> None:
             reports.write(json.dumps(facts).encode() + b"\n")
             reports.flush()
 
-        try:
-            work(report)
-        except KeyboardInterrupt:
-            pass
-        except BaseException as error:
-            report(failure=f"The hook has a bug or a broken installation: {error!r}.")
-        else:
-            report(failure=None)
+        _attempt(work, report)
+
+
+def _attempt(work: Work, report: Report) -> None:
+    """Do the work, and report how it ended."""
+    try:
+        work(report)
+    except KeyboardInterrupt:
+        report(failure="The hook was stopped.")
+    except BaseException as error:
+        report(failure=f"The hook has a bug or a broken installation: {error!r}.")
+    else:
+        report(failure=None)
 
 
 def _leave_the_client() -> None:

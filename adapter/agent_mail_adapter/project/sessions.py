@@ -128,11 +128,11 @@ def of_event(site: Site, client: CodingClient, event: Event) -> Session:
     key = key_of(client, event)
     parent = _key(client, event.session, "session_id") if event.sub_agent else None
     model = " ".join(printable(event.model).split())[:128] or "unknown"
-    session = _noted(site, key, parent, model, event.start)
+    session = noted(site, key, parent, model, event.start)
     return session if model in ("unknown", session.model) else change(site, key, model=model)
 
 
-def _noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
+def noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
     """Store a session that is new or runs again. `start` is how it starts, if it does now."""
     known = load(site, key)
     if known and known.process and not start:
@@ -164,7 +164,7 @@ def _noted(site: Site, key: str, parent: str | None, model: str, start: str = ""
             is_registered=session.is_registered and name == session.name,
         )
         if parent:
-            children = _noted(site, parent, None, model).children
+            children = noted(site, parent, None, model).children
             change(site, parent, children=tuple(dict.fromkeys((*children, key))))
     return session
 
