@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 from agent_mail_adapter.engine import run
-from agent_mail_adapter.models.codes import CODES
 from tests.support import other_servers
+from tests.support.codes import CODES
 from tests.support.proxy import FaultProxy
 from tests.support.scripted import PROFILES, Scripted
 from tests.support.servers import KINDS, RealServer
@@ -87,13 +87,13 @@ def valid_receipts(monkeypatch):
     yield
     for receipt in receipts:
         receipt_validator().validate(json.loads(receipt.to_json()))
-        assert receipt.code in (None, *CODES), "Add it to models/codes.py."
+        assert receipt.code in (None, *CODES), "Add it to docs/codes.md."
         assert receipt.code != "internal_error", receipt.summary
         if receipt.code:
-            outcomes = set(CODES[receipt.code].outcomes.split())
+            outcomes = set(CODES[receipt.code])
             if outcomes - {"ok", "skipped"}:  # A failure that ends a larger call keeps its code.
                 outcomes.add("degraded")
-            assert receipt.outcome in outcomes, f"Mend models/codes.py: {receipt.to_json()}"
+            assert receipt.outcome in outcomes, f"Mend docs/codes.md: {receipt.to_json()}"
 
 
 @pytest.fixture(scope="session")

@@ -269,11 +269,6 @@ def test_a_token_file_is_read_as_people_save_it(locked_server, tmp_path, monkeyp
         ends(client.agents(), "refused", "no_token")
 
 
-def test_a_binding_without_a_token_file_is_stored_as_the_first_release_reads_it(one_team):
-    [stored] = json.loads((one_team.home / bindings.FILE).read_text())["bindings"]
-    assert "token_file" not in stored
-
-
 def test_doctor_names_each_way_in_which_protection_is_off(user):
     (user.home / ".gemini").mkdir()
     assert "not set up here: Gemini CLI" in ends(user.team.client().doctor()).summary

@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import agent_mail_adapter
-from agent_mail_adapter.models.codes import CODES, CODES_BY_SUBJECT
+from agent_mail_adapter.models.outcome import Outcome
+from tests.support.codes import CODES, ROWS
 
 SOURCE = Path(agent_mail_adapter.__file__).parent
 CHECKOUT = Path(__file__).parents[2]
-FOR_NO_CALL = ("codes", "typed")
+FOR_NO_CALL = ("typed",)
 PRELUDE = [
     "from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused",
     "from agent_mail_adapter.models.receipt import Pending",
@@ -59,7 +60,8 @@ def test_an_unknown_code_a_wrong_field_and_a_wrong_handler_fail_mypy(tmp_path):
 
 
 def test_every_code_is_in_the_table_once_and_is_used():
-    assert len(CODES) == sum(map(len, CODES_BY_SUBJECT.values()))
+    assert len(CODES) == len(ROWS)
+    assert set().union(*CODES.values()) <= set(Outcome)
     strings = {
         node.value
         for path in SOURCE.rglob("*.py")
@@ -70,7 +72,7 @@ def test_every_code_is_in_the_table_once_and_is_used():
     assert CODES.keys() - strings == set()
 
 
-def test_no_operation_loads_the_table_or_the_types():
+def test_no_operation_loads_the_types():
     load = (
         "import sys; from agent_mail_adapter.table import OPERATIONS\n"
         "list(OPERATIONS.values())\n"

@@ -79,3 +79,15 @@ def test_what_a_call_forgets_after_the_cache_was_deleted_is_gone_for_the_others(
         assert slow.state("m").cached(kind) == "stale"
         slow.state("m").cache(kind, None)
         assert other.state("m").cached(kind) is None
+
+
+def test_a_loss_waits_for_a_holder_that_comes_back_days_later(one_team):
+    team = one_team
+    [lost] = ends(hold(team.blue, "README.md")).reservations
+    team.plain("release_file_reservations", agent_name="BlueLake")
+    ends(team.green.reservations())
+    with closing(sqlite3.connect(team.home / database.FILE)) as connection, connection:
+        connection.execute("UPDATE tracked SET written = written - 3e5, expires = expires - 3e5")
+        connection.execute("DELETE FROM last_cleanup")
+    ends(team.green.agents())
+    assert [each.id for each in ends(team.blue.agents()).lost] == [lost.id]

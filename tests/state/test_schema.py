@@ -19,13 +19,13 @@ from tests.support.team import CHECKOUT
 
 SCHEMA = Path(database.__file__).with_name("schema.sql").read_text("utf-8")
 OWN_QUERIES = {"entries", "writes"}
-FORMATS = {2: "d4fc0fabfe7d"}
+FORMATS = {2: "b7bcb2fd22ff"}
 
 
 @pytest.fixture
 def columns(tmp_path):
     with closing(database.connect(str(tmp_path))) as connection:
-        names = re.findall(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", SCHEMA)
+        names = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
         query = "SELECT name FROM pragma_table_info(?)"
         return {name: [row[0] for row in connection.execute(query, [name])] for name in names}
 
@@ -88,3 +88,12 @@ def test_any_name_of_a_file_comes_back_as_it_was(tmp_path, top):
         assert rows.get(top=top) == rows.get(agent="bluelake") == writer
         assert rows.get(top=f"/{top}".upper()) is None
         assert call.state("another")[Table("worktree_writers", Writer)].all() == []
+
+
+@pytest.mark.parametrize(
+    "table, column", [("sessions", "name"), ("sessions", "process"), ("tracked", "released")]
+)
+def test_a_frequent_search_does_not_read_all_of_a_mailbox(tmp_path, table, column):
+    with closing(database.connect(str(tmp_path))) as connection:
+        query = f"EXPLAIN QUERY PLAN SELECT * FROM {table} WHERE scope IS ? AND {column} IS ?"
+        assert f"{column}=?" in connection.execute(query, ("m", 0)).fetchone()[-1]

@@ -60,7 +60,8 @@ class _SentMail:
         if (sent := self._whole_outbox(len(unknown))) is not None:
             ids = {mail.id for mail in sent}
             known |= {name: id_ in ids for id_, name in unknown.items()}
-            visit.state.cache(_IS_SENDER, known, sender)
+            still_owed = known.keys() & set(map(identity, messages))
+            visit.state.cache(_IS_SENDER, {name: known[name] for name in still_owed}, sender)
 
         def is_own(mail: Mail) -> bool:
             answer = known.get(identity(mail))

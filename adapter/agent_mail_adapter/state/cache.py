@@ -70,9 +70,9 @@ class Cache:
     def _run(self, query: str, *values: object) -> list[Any]:
         try:
             return self._connected().execute(query, values).fetchall()
-        except (sqlite3.Error, FileNotFoundError):
+        except (sqlite3.Error, OSError):
             self.close()
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.remove(self._path)
             return []
 

@@ -26,7 +26,6 @@ def _older(days: int, column: str = "written") -> str:
 WITH_THE_MAILBOX = (
     "absences",
     "activity_notes",
-    "broadcasts",
     "folder_globs",
     "kept_active",
     "ledger_facts",
@@ -40,13 +39,11 @@ WITH_THE_MAILBOX = (
     "sent_copies",
     "threads_abroad",
     "unlabelled_stand_ins",
-    "worktree_writers",
 )
 # The audit record, which only `ama-admin prune` shortens, and what must never be forgotten.
 FOR_GOOD = (
     "contact_answers",
     "contact_policies",
-    "emails",
     "entries",
     "last_cleanup",
     "prune_drafts",
@@ -57,13 +54,17 @@ FOR_GOOD = (
 )
 # The rows that a clean-up deletes. A time that is on the server's clock never decides alone.
 EXPIRED = {
+    "broadcasts": _older(30),
+    "emails": "write NOT IN (SELECT id FROM writes)",
     "evictions": _older(30),
     "grants": _older(30),
-    "tracked": f"""({_older(1)} AND {_older(1, "expires")}) OR (scope, agent, id) IN (
-        SELECT scope, agent, id FROM (
-            SELECT *, row_number() OVER (PARTITION BY scope, agent ORDER BY written DESC) AS n
-            FROM tracked WHERE released OR loss = 'told')
-        WHERE n > {ENDED_PER_AGENT})""",
+    # A loss that its holder has yet to hear of waits as long as an operator's note on it.
+    "tracked": f"""{_older(30)}
+        OR (loss IS NOT 'seen' AND {_older(1)} AND {_older(1, "expires")})
+        OR rowid IN (SELECT ended FROM (
+            SELECT rowid AS ended, row_number() OVER (
+                PARTITION BY scope, agent ORDER BY written DESC, id DESC) AS place
+            FROM tracked WHERE released OR loss = 'told') WHERE place > {ENDED_PER_AGENT})""",
     "recent_edits": _older(7),
     "sessions": f"(process IS NULL AND {_older(90, 'seen')}) OR {_older(365)}",
     "slots": f"{_older(1)} AND {_older(1, 'expires')}",
@@ -71,6 +72,7 @@ EXPIRED = {
     "told": _older(30),
     "tool_uses": _older(1),
     "waiters": _older(1, "until"),
+    "worktree_writers": _older(365),
     # A send, and any write with a key, stays, so that it is never made twice. So do the newest
     # rows, which keeps an id from being given out again.
     "writes": f"""key IS NULL AND message IS NULL AND state NOT IN ('unknown', 'landed')

@@ -1,11 +1,12 @@
 """Brings the journal of each released format to today's. No other code reads an old format.
 
 A migration changes the file in one transaction, so a kill at any step leaves the old format whole.
-It names columns and positions itself, because the records of the rest of the code move on.
+It writes the tables of today's `schema.sql`, and so changes along with that.
 """
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -19,18 +20,24 @@ Row = tuple[Any, ...]
 
 
 def _create_tables(connection: sqlite3.Connection) -> None:
-    """Run `schema.sql` within the caller's transaction, which `executescript` would end."""
+    """Run `schema.sql` within the caller's transaction, which `executescript` would end. What
+    exists already is left as it is."""
     with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as file:
         for statement in file.read().split(";\n"):
-            connection.execute(statement)
+            connection.execute(re.sub("CREATE (TABLE|INDEX)", r"\g<0> IF NOT EXISTS", statement))
+
+
+def _is_retired(mailbox: str) -> bool:
+    return bool(re.fullmatch(r"\w+ until \w+", mailbox))
 
 
 def _move_tokens(connection: sqlite3.Connection, home: str) -> None:
     """They are safe in their own file before they leave this one."""
     source = "FROM memory WHERE kind = 'registration_token'"
-    if rows := connection.execute(f"SELECT mailbox, name, value {source}").fetchall():
+    query = f"SELECT mailbox, name, value {source}"
+    if rows := connection.execute(query).fetchall():
         with tokens.editing(home) as kept:
-            for mailbox, agent, token in rows:
+            for mailbox, agent, token in (row for row in rows if not _is_retired(row[0])):
                 kept.setdefault(mailbox, {})[agent.lower()] = json.loads(token)
         connection.execute(f"DELETE {source}")
 
@@ -57,7 +64,8 @@ def _ledger_facts(kinds: dict[str, dict[str, Any]]) -> Iterator[Row]:
 
 
 def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) -> list[Row]:
-    """Today's rows for one value of format 1. What was only a cache has none."""
+    """Today's rows for one value of format 1. What was only a cache has none, nor have the
+    `recipients` of 0.1.0, which cannot be told from those of a message before a restore."""
     match kind:
         case _ if kind.startswith("holdings:"):
             return [_tracked(kinds, value)]
@@ -169,7 +177,8 @@ def _from_format_1(connection: sqlite3.Connection, home: str) -> None:
     _pad_leases(connection)
     scopes: dict[str, dict[str, dict[str, Any]]] = {}
     for scope, kind, name, value in connection.execute("SELECT * FROM memory"):
-        scopes.setdefault(scope, {}).setdefault(kind, {})[name] = json.loads(value)
+        if not _is_retired(scope):
+            scopes.setdefault(scope, {}).setdefault(kind, {})[name] = json.loads(value)
     now = time.time()
     for scope, kinds in scopes.items():
         values = ((kind, *pair) for kind, named in kinds.items() for pair in named.items())

@@ -1,20 +1,21 @@
 -- Every table of journal.sqlite3. A change to one raises FORMAT in database.py.
 -- `scope` names the mailbox that a row is about, unless the comment says otherwise, and `written`
 -- is when the row was last stored. Each comment names the one module that uses the table.
--- cleanup.py says how long rows are kept.
+-- cleanup.py says how long rows are kept. A table with an index of its own has row ids, as SQLite
+-- would otherwise prefer its primary key.
 
 -- state/journal.py
-CREATE TABLE IF NOT EXISTS entries (
+CREATE TABLE entries (
     seq INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL, hash TEXT NOT NULL);
 
 -- state/writes.py
-CREATE TABLE IF NOT EXISTS writes (
+CREATE TABLE writes (
     id INTEGER PRIMARY KEY, mailbox TEXT NOT NULL, agent TEXT NOT NULL COLLATE NOCASE,
     operation TEXT NOT NULL, state TEXT NOT NULL, started REAL NOT NULL, detail TEXT NOT NULL,
     key TEXT, thread TEXT, message INTEGER);
-CREATE INDEX IF NOT EXISTS open_writes ON writes (mailbox, state);
-CREATE INDEX IF NOT EXISTS keyed_writes ON writes (mailbox, agent, key) WHERE key IS NOT NULL;
-CREATE INDEX IF NOT EXISTS sent_writes ON writes (mailbox, message) WHERE message IS NOT NULL;
+CREATE INDEX open_writes ON writes (mailbox, state);
+CREATE INDEX keyed_writes ON writes (mailbox, agent, key) WHERE key IS NOT NULL;
+CREATE INDEX sent_writes ON writes (mailbox, message) WHERE message IS NOT NULL;
 CREATE INDEX passing_writes ON writes (id) WHERE key IS NULL AND message IS NULL;
 
 -- state/moved.py, for the whole host
@@ -80,8 +81,7 @@ CREATE TABLE absences (
 CREATE TABLE sessions (
     scope TEXT, written REAL, key TEXT COLLATE NOCASE, parent TEXT, process TEXT, model TEXT,
     seen REAL, inherited TEXT, name TEXT COLLATE NOCASE, is_registered INTEGER, children TEXT,
-    started REAL, PRIMARY KEY (scope, key)
-) WITHOUT ROWID;
+    started REAL, PRIMARY KEY (scope, key));
 CREATE INDEX sessions_by_name ON sessions (scope, name);
 CREATE INDEX sessions_by_process ON sessions (scope, process);
 CREATE TABLE tool_uses (
@@ -110,8 +110,7 @@ CREATE TABLE tracked (
     scope TEXT, written REAL, id INTEGER, path TEXT, agent TEXT COLLATE NOCASE, "exclusive" INTEGER,
     reason TEXT, expires REAL, touched REAL, respelled TEXT, released INTEGER, unswept_until REAL,
     loss TEXT, later_reasons TEXT, borrowers TEXT, borrowed_until REAL,
-    PRIMARY KEY (scope, agent, id)
-) WITHOUT ROWID;
+    PRIMARY KEY (scope, agent, id));
 CREATE INDEX unreleased ON tracked (scope, released, agent);
 
 -- reservations/notices.py
