@@ -81,3 +81,16 @@ def test_no_operation_loads_the_types():
     loaded = subprocess.check_output([sys.executable, "-c", load], text=True).split()
     assert "agent_mail_adapter.models.outcome" in loaded
     assert not {f"agent_mail_adapter.models.{name}" for name in FOR_NO_CALL} & set(loaded)
+
+
+def test_the_rules_load_no_pydantic():
+    subjects = "backends coding_clients mail patterns products project reservations state"
+    edges = ("operations", "holding", "callers")
+    files = (path for name in subjects.split() for path in (SOURCE / name).rglob("*.py"))
+    rules = [path.relative_to(SOURCE.parent) for path in files if path.stem not in edges]
+    load = "".join(f"import {'.'.join(path.with_suffix('').parts)}\n" for path in rules)
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{load}import sys; print(*sys.modules)"]
+    )
+    assert b"agent_mail_adapter.reservations.reserve" in loaded
+    assert b"pydantic" not in loaded
