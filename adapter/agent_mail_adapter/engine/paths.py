@@ -8,7 +8,7 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from agent_mail_adapter.models.clock import Deadline
@@ -17,7 +17,7 @@ from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import Repository
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.patterns import Files, Tree
+    from agent_mail_adapter.patterns import Files, PatternSet, Tree
 
 
 class Paths:
@@ -46,6 +46,11 @@ class Paths:
             ignore_case = self._repository.ignores_case(self._deadline.remaining())
             self._tree = Tree(root, ignore_case=ignore_case, mounts=mounts, files=self._files)
         return self._tree
+
+    def pattern_set(self, patterns: Iterable[str]) -> "PatternSet":
+        from agent_mail_adapter.patterns import PatternSet
+
+        return PatternSet(list(patterns), self.tree(), roots=self.roots)
 
     def _files(self, directory: str) -> "Files":
         clones = self._clones() if directory == self._repository.top else ()

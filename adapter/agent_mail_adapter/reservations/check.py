@@ -85,14 +85,14 @@ def check_paths(visit: Visit, paths: Sequence[str], require: Requirement) -> Che
 
     def deciding(ledger: Ledger) -> list[Reservation]:
         rivals = [c.reservation for path in paths for c in ledger.rivals(path, me, exclusive=False)]
-        own = (each for path in paths for each, _ in ledger.overlapping(path) if each.of(me))
+        own = (each for each in ledger.touching(*paths) if each.of(me))
         return [*rivals, *own] if rivals or require == "held" else []
 
     ledger = look(visit, deciding)
     clashes = [clash for path in paths for clash in ledger.in_the_way(path, me, exclusive=False)]
     wanted = paths if require == "held" else ()
     not_held = [path for path in wanted if not ledger.holds(me, path)]
-    own = (each for path in not_held for each, _ in ledger.overlapping(path) if each.of(me))
+    own = (each for each in ledger.touching(*not_held) if each.of(me))
     witnessed = (each for path in wanted for each, witness in ledger.overlapping(path) if witness)
     held = [each for each in dict.fromkeys(witnessed) if each.of(me) and not ledger.beating(each)]
     checked = Checked(paths, require, clashes, not_held, any(map(ledger.beating, own)), held)

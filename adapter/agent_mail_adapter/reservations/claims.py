@@ -36,7 +36,7 @@ def due(visit: Visit, names: Sequence[str], seconds: int, run: str) -> list[str]
     """Those of these files that the caller does not hold, or holds by a claim that is getting
     old or is an earlier run's."""
     me, paths = visit.me().name, visit.paths.of_files(names)
-    ledger = look(visit, lambda now: (each for path in paths for each, _ in now.overlapping(path)))
+    ledger = look(visit, lambda now: now.touching(*paths))
     old = visit.backend.now() + seconds * _SHARE_LEFT_AT_RENEWAL
 
     def lasts(reservation: Reservation) -> bool:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.patterns import PatternSet, literal
+from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.project.history.missing_work import Comparison, Holder, Work
 from agent_mail_adapter.project.history.reflogs import Worktree
@@ -32,12 +32,9 @@ def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
 def _holders(
     visit: Visit, paths: Sequence[str], near: Iterable[tuple[Stay, list[str]]]
 ) -> list[Holder]:
-    def pattern_set(patterns: Sequence[str]) -> PatternSet:
-        return PatternSet(patterns, visit.paths.tree(), roots=visit.paths.roots)
-
     candidates = list(near)
     patterns = list({pattern for _, own in candidates for pattern in own})
-    held, asked = pattern_set(patterns), pattern_set(paths)
+    held, asked = visit.paths.pattern_set(patterns), visit.paths.pattern_set(paths)
     overlapping = {patterns[index] for path in paths for index, _ in held.overlapping(path)}
 
     @cache

@@ -244,8 +244,7 @@ class Holding:
         try:
             with another_visit(call, request.project, request.agent, deadline) as visit:
                 keep_active(visit)
-                ledger = look(visit, lambda ledger: (r for r in ledger.reservations if r.id in ids))
-                held = [each for each in ledger.reservations if each.id in ids]
+                held = look(visit, lambda ledger: ledger.with_ids(ids)).with_ids(ids)
                 self.waiting = tuple(map(Waiting.model_validate, notices.waiting_for(visit, held)))
                 ahead = time.time() - visit.backend.now()
                 self._swept = sweepable_at(visit, visit.me()) + ahead

@@ -1,6 +1,6 @@
 """The live reservations, and which of them are in the way of a path."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -82,18 +82,15 @@ class Ledger:
         live = {each.identity for each in self.reservations}
         return [each for each in reservations if each.identity not in live]
 
-    def pattern_set(self, reservations: Iterable[Reservation]) -> "PatternSet":
-        from agent_mail_adapter.patterns import PatternSet
+    def with_ids(self, ids: Container[int]) -> list[Reservation]:
+        return [each for each in self.reservations if each.id in ids]
 
-        return PatternSet(
-            [reservation.path for reservation in reservations],
-            self._visit.paths.tree(),
-            roots=self._visit.paths.roots,
-        )
+    def _pattern_set(self, reservations: Iterable[Reservation]) -> "PatternSet":
+        return self._visit.paths.pattern_set(each.path for each in reservations)
 
     @cached_property
     def _patterns(self) -> "PatternSet":
-        return self.pattern_set(self.reservations)
+        return self._pattern_set(self.reservations)
 
     def overlapping(self, path: str) -> list[tuple[Reservation, str | None]]:
         """Each reservation that overlaps the path, by id, with a witness where there is one."""
@@ -103,12 +100,19 @@ class Ledger:
             self._overlaps[key] = [(self.reservations[index], witness) for index, witness in found]
         return self._overlaps[key]
 
+    def touching(self, *paths: str) -> list[Reservation]:
+        return [each for path in paths for each, _ in self.overlapping(path)]
+
+    def lies_in(self, patterns: "PatternSet", reservation: Reservation) -> bool:
+        forms = self._forms(reservation)
+        return bool(forms) and all(map(patterns.covers, forms))
+
     def holds(
         self, agent: str | None, path: str, counts: Callable[[Reservation], bool] = lambda _: True
     ) -> bool:
         """Whether the path lies wholly in the agent's reservations that count and lost no race."""
-        own = (each for each, _ in self.overlapping(path) if each.of(agent) and counts(each))
-        return self.pattern_set(each for each in own if not self.beating(each)).covers(path)
+        own = (each for each in self.touching(path) if each.of(agent) and counts(each))
+        return self._pattern_set(each for each in own if not self.beating(each)).covers(path)
 
     def rivals(self, path: str, agent: str | None, *, exclusive: bool) -> list[Clash]:
         """The other agents' reservations that cannot share the path with this agent."""
@@ -120,15 +124,14 @@ class Ledger:
 
         One that lost a race counts too, except where it lost to this agent.
         """
-        overlaps = (each for each, _ in self.overlapping(path))
-        own = [each for each in overlaps if each.of(agent) and (each.exclusive or not exclusive)]
+        own = [r for r in self.touching(path) if r.of(agent) and (r.exclusive or not exclusive)]
 
         def lost_to_agent(rival: Reservation) -> bool:
             earlier = [reservation for reservation in own if wins(reservation, rival)]
             if not earlier:
                 return False
-            held, forms = self.pattern_set(earlier), self._forms(rival)
-            return held.covers(path) or (bool(forms) and all(map(held.covers, forms)))
+            held = self._pattern_set(earlier)
+            return held.covers(path) or self.lies_in(held, rival)
 
         rivals = self.rivals(path, agent, exclusive=exclusive)
         return [clash for clash in rivals if not lost_to_agent(clash.reservation)]
@@ -143,11 +146,7 @@ class Ledger:
         from agent_mail_adapter.patterns import fails_server
 
         rule = self._visit.backend.capabilities.conflict_rule
-        return [
-            reservation
-            for reservation in self.reservations
-            if fails_server(reservation.path, server=rule)
-        ]
+        return [each for each in self.reservations if fails_server(each.path, server=rule)]
 
     def _forms(self, reservation: Reservation) -> list[str]:
         from agent_mail_adapter.patterns import PatternError

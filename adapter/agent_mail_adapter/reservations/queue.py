@@ -40,7 +40,7 @@ def holdings_of(ledger: Ledger, wish: Place, until: float) -> Holdings:
     found, agent, exclusive = Holdings({}, [], []), wish.agent, wish.exclusive
 
     def covering(path: str) -> Reservation | None:
-        own = (each for each, _ in ledger.overlapping(path) if each.exclusive == exclusive)
+        own = (each for each in ledger.touching(path) if each.exclusive == exclusive)
         lasting = (each for each in own if each.expires >= until)
         return next((each for each in lasting if ledger.holds(agent, path, each.__eq__)), None)
 
@@ -92,12 +92,9 @@ def waiters(site: Site) -> list[Place]:
 
 def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bool) -> str | None:
     """The first of these paths that cannot be had along with what the waiter wants."""
-    from agent_mail_adapter.patterns import PatternSet
-
     if not cannot_share(exclusive, place.exclusive):
         return None
-    wanted = PatternSet(place.paths, visit.paths.tree(), roots=visit.paths.roots)
-    return next(filter(wanted.overlapping, paths), None)
+    return next(filter(visit.paths.pattern_set(place.paths).overlapping, paths), None)
 
 
 class Queue:
@@ -145,7 +142,7 @@ class Queue:
         if place.id in self._positions:
             return self._positions[place.id]
         holdings = self._holdings(ledger, place)
-        withholding = (each for each in ledger.reservations if each.id in place.withheld_by)
+        withholding = ledger.with_ids(place.withheld_by)
         clashes = holdings.clashes or [Clash(place.paths[0], each, None) for each in withholding]
         missing = [path for path in place.paths if path not in holdings.held]
         position = Position(holdings, clashes, [], [], [], earlier)

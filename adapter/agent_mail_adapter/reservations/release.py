@@ -10,10 +10,7 @@ from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.reservations import borrowers, tracked, writes
-from agent_mail_adapter.reservations.idle_sweep import (
-    active_until,
-    sweepable_at,
-)
+from agent_mail_adapter.reservations.idle_sweep import active_until, sweepable_at
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look, look, recall
 from agent_mail_adapter.reservations.selecting import ids_named, live_and_ended
@@ -63,8 +60,7 @@ def _deciding(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
     """What is left, and what may have been swept. The reply shows whether the rest was live."""
     mine = ledger.of(visit.call.agent)
     sure = {each.id for each in mine if each.id in ids and _is_unswept(visit, each)}
-    at_stake = (ids | {reservation.id for reservation in mine}) - sure
-    return [reservation for reservation in ledger.reservations if reservation.id in at_stake]
+    return ledger.with_ids((ids | {each.id for each in mine}) - sure)
 
 
 def give_back(visit: Visit, borrower: str, ids: Sequence[int]) -> Verdict:

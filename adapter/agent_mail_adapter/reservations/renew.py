@@ -13,10 +13,7 @@ from agent_mail_adapter.reservations import borrowers, notices, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Ledger, conflict, spoken
 from agent_mail_adapter.reservations.selecting import live_and_ended
-from agent_mail_adapter.reservations.writes import (
-    report_renewals,
-    unreported_renewals,
-)
+from agent_mail_adapter.reservations.writes import report_renewals, unreported_renewals
 
 
 def _not_held(visit: Visit, ended: list[Reservation]) -> Verdict:
@@ -38,7 +35,7 @@ def _deciding_a_renewal(
 ) -> list[Reservation]:
     """The reply to renewing one reservation shows whether it was live. Several are all or
     nothing."""
-    named = [reservation for reservation in ledger.reservations if reservation.id in ids]
+    named = ledger.with_ids(ids)
     will_be_sent = not unreported_renewals(visit, ids) and not any(
         not each.of(visit.call.agent) or ledger.beating(each) or _too_long(visit, each, seconds)
         for each in named

@@ -9,7 +9,6 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.patterns import PatternError, PatternSet
 from agent_mail_adapter.reservations import tracked
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import listing
@@ -37,14 +36,6 @@ def note_reason(visit: Visit, held: Iterable[Reservation], reason: str) -> None:
             tracked.amend(visit, each.id, later_reasons=reasons)
 
 
-def _lies_in(patterns: PatternSet, reservation: Reservation) -> bool:
-    try:
-        forms = patterns.forms(reservation.path)
-    except PatternError:
-        return False
-    return bool(forms) and all(map(patterns.covers, forms))
-
-
 def ids_named(
     visit: Visit, ledger: Ledger, paths: Sequence[str], reasons: Sequence[str]
 ) -> list[int]:
@@ -56,7 +47,7 @@ def ids_named(
     mine = ledger.of(me)
 
     def within(*paths: str) -> Callable[[Reservation], bool]:
-        return partial(_lies_in, PatternSet(paths, visit.paths.tree(), roots=visit.paths.roots))
+        return partial(ledger.lies_in, visit.paths.pattern_set(paths))
 
     def last_ended(what: str, matches: Callable[[Reservation], bool]) -> Reservation:
         ended = (entry.reservation for entry in reversed(tracked.of(visit, me)))
@@ -71,7 +62,7 @@ def ids_named(
     # All at once, as braces spread one reservation's pattern over several.
     named = list(filter(within(*paths), mine)) if paths else []
     for path in paths:
-        touched = [each for each, _ in ledger.overlapping(path) if each.of(me)]
+        touched = [each for each in ledger.touching(path) if each.of(me)]
         if set(touched) & set(named):
             continue
         if touched:
@@ -98,9 +89,7 @@ def live_and_ended(
     remembered = (tracked.one(visit, holder, id_) for id_ in ids if id_ not in live)
     known = live | {entry.reservation.id: entry.reservation for entry in remembered if entry}
     if not known.keys() >= set(ids):
-        known = {
-            reservation.id: reservation for reservation in listing(visit, ended_too=True)
-        } | known
+        known = {each.id: each for each in listing(visit, ended_too=True)} | known
     if strange := [id_ for id_ in ids if id_ not in known]:
         raise refused(
             "unknown_reservation",
@@ -115,7 +104,4 @@ def live_and_ended(
                 visit, (each for each in others if each.id in live)
             ),
         )
-    named = [known[id_] for id_ in ids]
-    return [each for each in named if each.id in live], [
-        each for each in named if each.id not in live
-    ]
+    return [live[id_] for id_ in ids if id_ in live], [known[id_] for id_ in ids if id_ not in live]

@@ -24,6 +24,10 @@ class Tracked(NamedTuple):
     borrowed_until: float = 0
     """The latest expiry that the borrowers account for. A later one was asked for elsewhere."""
 
+    def is_due_to_last(self, now: float) -> bool:
+        """Whether its holder has reason to believe that it still holds it."""
+        return not (self.released or self.loss) and self.reservation.expires > now
+
 
 _TRACKED = Table("tracked", Tracked)
 
@@ -79,11 +83,7 @@ def unreleased(site: Site, agent: str) -> list[Tracked]:
 
 
 def held(visit: Visit, agent: str) -> list[Tracked]:
-    """Those that the agent has reason to believe it still holds."""
-    found = unreleased(visit, agent)
-    return [
-        each for each in found if not each.loss and each.reservation.expires > visit.backend.now()
-    ]
+    return [each for each in unreleased(visit, agent) if each.is_due_to_last(visit.backend.now())]
 
 
 def lost_among(visit: Visit, ended: Iterable[Tracked]) -> list[Tracked]:
@@ -94,7 +94,7 @@ def lost_among(visit: Visit, ended: Iterable[Tracked]) -> list[Tracked]:
 
 def note_losses(visit: Visit, ended: Iterable[Tracked]) -> None:
     """Mark those that were lost before their time, for their holder's next call to tell."""
-    early = [e for e in ended if not e.loss and e.reservation.expires > visit.backend.now()]
+    early = [e for e in ended if e.is_due_to_last(visit.backend.now())]
     replace(visit, [(each, each._replace(loss="seen")) for each in lost_among(visit, early)])
 
 
@@ -105,4 +105,4 @@ def now_known(visit: Visit, reservations: Iterable[Reservation]) -> list[Tracked
 def holders(site: Site, now: float) -> set[str]:
     """The agents that have reason to believe that they hold something."""
     found = site.state[_TRACKED].all(released=False)
-    return {p.reservation.agent for p in found if not p.loss and p.reservation.expires > now}
+    return {each.reservation.agent for each in found if each.is_due_to_last(now)}

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.cancelling import undo_if_unheard
 from agent_mail_adapter.engine.polling import Rest, last_answer
@@ -15,7 +14,6 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import notices, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
-from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.queue import Queue, refusal
 from agent_mail_adapter.reservations.reserve import (
@@ -83,12 +81,8 @@ def wait_free(
         known = visit.roster().agent(agent or "")
         wish = Place(known.name if known else agent or "", paths, exclusive)
         queue = Queue(visit, waiter.place_for(wish))
-
-        def deciding(ledger: Ledger) -> list[Reservation]:
-            overlaps = (each for path in paths for each, _ in ledger.overlapping(path))
-            return [*overlaps, *queue.deciding(ledger)]
-
-        position = queue.position(look(visit, deciding))
+        ledger = look(visit, lambda now: [*now.touching(*paths), *queue.deciding(now)])
+        position = queue.position(ledger)
         if position.is_blocked():
             if agent:
                 waiter.stand(wish, position)

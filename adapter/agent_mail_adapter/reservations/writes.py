@@ -194,14 +194,10 @@ def extend(
     visit: Visit, ledger: Ledger, reservations: Sequence[Reservation], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
     def send() -> list[Reservation] | None:
-        expiries = visit.backend.renew(
-            visit.me().name, [reservation.id for reservation in reservations], seconds
-        )
-        if expiries.keys() != {reservation.id for reservation in reservations}:
+        expiries = visit.backend.renew(visit.me().name, [each.id for each in reservations], seconds)
+        if expiries.keys() != {each.id for each in reservations}:
             return None
-        renewed = [
-            reservation._replace(expires=expiries[reservation.id]) for reservation in reservations
-        ]
+        renewed = [each._replace(expires=expiries[each.id]) for each in reservations]
         tracked.remember(visit, renewed, unswept_until=sweepable_at(visit, visit.me()))
         return renewed
 
@@ -217,9 +213,7 @@ def remove(
 
     def send() -> list[Reservation] | None:
         nonlocal missed
-        count = visit.backend.release(
-            visit.me().name, [reservation.id for reservation in reservations]
-        )
+        count = visit.backend.release(visit.me().name, [each.id for each in reservations])
         if count != len(reservations):
             missed = len(reservations) - count if visit.backend.capabilities.counts_releases else 0
             return None
