@@ -17,6 +17,7 @@ from tests.support.faults import (
     postpone,
 )
 from tests.support.proxy import after, drop_reply, drop_request, rewrite
+from tests.support.servers import git
 from tests.support.team import ends, hold, say
 
 pytestmark = pytest.mark.other_servers
@@ -232,3 +233,15 @@ def test_status_settles_a_registration_that_landed(faulty):
     proxy.inject(REGISTER, drop_reply)
     ends(team.client("RedStone").register(program="pytest", model="none"), "degraded")
     assert ends(team.client("RedStone").status()).unresolved == ()
+
+
+def test_a_registration_that_status_found_does_not_let_another_take_the_name(faulty, tmp_path):
+    team, proxy = faulty
+    red = team.client("RedStone")
+    proxy.inject(REGISTER, drop_reply)
+    ends(red.register(program="pytest", model="none"), "degraded")
+    ends(red.status())
+    ends(hold(red, "new.py"))
+    git(team.repo, "worktree", "add", "--quiet", str(tmp_path / "side"))
+    other = team.client("RedStone", project=tmp_path / "side")
+    ends(other.register(program="codex", model="none"), "refused", "name_at_work")

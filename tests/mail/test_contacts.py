@@ -119,7 +119,7 @@ def states(team, operation):
 
 
 @pytest.mark.parametrize(("old", "new"), [("open", "block_all"), ("block_all", "open")])
-def test_a_policy_whose_reply_was_lost_holds_and_is_never_called_failed(
+def test_a_policy_whose_reply_was_lost_loosens_nothing_and_is_never_called_failed(
     faulty, monkeypatch, old, new
 ):
     team, proxy = faulty
@@ -135,8 +135,30 @@ def test_a_policy_whose_reply_was_lost_holds_and_is_never_called_failed(
     assert states(team, "contact policy") == ["done", "abandoned"]
     # The server itself lets a message pass that asks for an acknowledgement.
     sent = say(team.blue, "GreenCastle", ack_required=True)
-    assert sent.code == ("contact_blocked" if new == "block_all" else None)
-    assert len(team.messages()) == (new == "open")
+    assert sent.code == "contact_blocked"  # Nothing shows which of the two the server has.
+    assert team.messages() == []
+    ends(team.green.call("contact policy", policy="open"))
+    ends(say(team.blue, "GreenCastle", ack_required=True))
+
+
+def test_an_earlier_answer_does_not_pass_for_a_lost_one(faulty):
+    team, proxy = faulty
+    ends(ask(team.blue, "GreenCastle"))
+    ends(answer(team.green, "BlueLake"))
+    proxy.inject("respond_contact", drop_request)
+    [write] = ends(answer(team.green, "BlueLake"), "degraded").unresolved
+    assert "Gave up" in ends(team.green.abandon(write=write.id)).summary
+
+
+def test_a_write_that_can_no_longer_be_looked_for_is_given_up(faulty, monkeypatch):
+    team, proxy = faulty
+    proxy.inject("request_contact", drop_request)
+    ends(ask(team.blue, "GreenCastle"), "degraded")
+    [green] = team.rows("agents", "name = 'GreenCastle'")
+    team.server.execute("DELETE FROM agents WHERE id = ?", green["id"])
+    monkeypatch.setattr(write_log, "SETTLE_SECONDS", 0)
+    assert ends(team.blue.status()).unresolved == ()
+    assert states(team, "contact request") == ["abandoned"]
 
 
 def test_a_policy_that_was_stored_before_an_error_holds(faulty):

@@ -18,6 +18,7 @@ from agent_mail_adapter.engine.paths import Paths, normalised
 from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import Deadline, moment
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Entry
 from agent_mail_adapter.models.request import (
@@ -170,7 +171,7 @@ class Selection:
         if (
             not (wanted.since or at) <= at <= (wanted.until or at)
             or wanted.outcome not in (None, told.get("outcome"))
-            or (wanted.agent and wanted.agent.lower() != told.get("agent", "").lower())
+            or (wanted.agent and not same_name(wanted.agent, told.get("agent")))
             or not (wanted.all_projects or self._in_project(content))
         ):
             return None

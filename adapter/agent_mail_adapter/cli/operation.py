@@ -10,6 +10,7 @@ from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, invalid
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.state.repository import same_folder
@@ -74,6 +75,6 @@ def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     project, agent = (str(request.get(name, options.get(name))) for name in ("project", "agent"))
     if not same_folder(project, options.get("project", project)):
         raise invalid("project", "differs from the project in the file")
-    if agent.lower() != options.get("agent", agent).lower():
+    if not same_name(agent, options.get("agent", agent)):
         raise invalid("agent", "differs from the agent in the file")
     return request | options

@@ -1,5 +1,6 @@
 """One call's connection to one project on the server, and what it has seen there."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -126,6 +127,9 @@ class Visit(Site):
 
     def note_kept(self, before: Profile, after: Profile) -> None:
         self.state[_KEPT_ACTIVE].put(_KeptActive(before.name, before.active, after.active))
+
+    def by_server_clock(self, moment: float) -> float:
+        return moment + self.backend.now() - time.time()
 
     def me(self) -> Profile:
         profile = self.roster().agent(self.call.agent or "")

@@ -21,7 +21,7 @@ from typing import (
     get_type_hints,
 )
 
-from agent_mail_adapter.backends.protocol import NotSent, Rejected
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Instant, instant, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded
@@ -181,18 +181,24 @@ class WriteLog(Writes):
         for attempt in attempts:
             write, intent = attempt
             name = f"{write.operation} {write.id}"
+            landed, why = None, ": no read shows it."
             try:
                 landed = look(attempt)
             except Verdict as failure:
-                self._call.not_observed.append(f"Whether {name} landed. {failure.summary}")
-                unknown.append(attempt)
-                continue
+                why = f". {failure.summary}"
+                is_passing = (
+                    isinstance(failure, NotSent | Unknown) and failure.code != "unsupported"
+                )
+                if is_passing or not _has_lapsed(attempt):
+                    self._call.not_observed.append(f"Whether {name} landed{why}")
+                    unknown.append(attempt)
+                    continue
             if landed:
                 self.settle(write, "landed" if intent.doubled_by else "done")
             elif not _has_lapsed(attempt):
                 unknown.append(attempt)
             elif landed is None:
-                self._call.not_observed.append(f"Whether {name} landed: no read shows it.")
+                self._call.not_observed.append(f"Whether {name} landed{why}")
                 self.settle(write, "abandoned")
             else:
                 self.settle(write, "failed")

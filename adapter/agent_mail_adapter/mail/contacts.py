@@ -78,7 +78,8 @@ class Respond(Intent[Visit]):
         links = consent.links_of(visit.elsewhere(asker.project), asker.name)
         asked = consent.candidates(links, asker, me)[0]
         wanted = "approved" if self.accept else "blocked"
-        times = [link.updated for link in asked if link.status == wanted]
+        since = visit.by_server_clock(write.started)
+        times = [link.updated for link in asked if link.status == wanted and link.updated >= since]
         kept = consent.answer_to(visit, asker, me)
         if times and self.accept and not (kept and kept.at > max(times)):
             consent.keep_answer(visit, asker, me, Answer(True, max(times)))
@@ -216,12 +217,15 @@ def list_(visit: Visit) -> Verdict:
     )
 
 
+_BY_STRICTNESS = ("open", "auto", "contacts_only", "block_all")
+
+
 def set_policy(visit: Visit, policy: str) -> Verdict:
     server, me = visit.backend.contacts(), consent.caller(visit)
     with visit.writing(SetPolicy(policy)):
-        # Kept first: the reply may be lost, and no later look can tell.
+        # The reply may be lost, and no later look can tell, so until then the stricter one holds.
         before = consent.policy_of(visit, me)
-        consent.keep_policy(visit, me, policy)
+        consent.keep_policy(visit, me, max(policy, before or policy, key=_BY_STRICTNESS.index))
         try:
             stored = server.set_policy(me.name, policy)
         except (NotSent, Rejected) as failure:

@@ -33,8 +33,11 @@ def abandon(site: Site, write_id: int | None, key: str | None) -> Verdict:
 
 def _landed(visit: Visit, write: Write) -> Verdict:
     if write.message is None:
-        return ok(f"The {write.operation} {write.id} landed, so nothing was given up.")
-    copies = finding.copies_of(visit, Attempt(write, finding.Send.stored_in(write)))
+        again = " The same call again gives its result." if write.state == "landed" else ""
+        return ok(f"The {write.operation} {write.id} landed, so nothing was given up.{again}")
+    copies = {}
+    with suppress(Verdict):  # It is known to have landed all the same.
+        copies = finding.copies_of(visit, Attempt(write, finding.Send.stored_in(write)))
     shown = (receipt_parts.message(finding.addressed(visit, *copy)) for copy in copies.items())
     summary = f"Send {write.id} landed as message {write.message}, so nothing was given up."
     return ok(summary, code="already_sent", message=next(shown, None))

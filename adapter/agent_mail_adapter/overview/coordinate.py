@@ -13,6 +13,7 @@ from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD, GateTerms, SendTerms
+from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt, Value
 from agent_mail_adapter.models.request import (
@@ -100,14 +101,14 @@ class CoordinateRequest(Request):
 
     @model_validator(mode="after")
     def _caller_is_a_writer(self) -> Self:
-        writers = {name.lower() for name in self.writers}
+        writers = set(map(name_key, self.writers))
         if self.caller is None:
             raise FieldsDisagree("name the caller in identity.agent or $agent")
-        if self.agent and self.agent.lower() != self.caller.lower():
+        if self.agent and not same_name(self.agent, self.caller):
             raise FieldsDisagree("$agent and identity.agent name different callers")
         if len(writers) < len(self.writers):
             raise ValueError("writers must be distinct names")
-        if writers and self.caller.lower() not in writers:
+        if writers and name_key(self.caller) not in writers:
             raise ValueError(f"writers must include the caller, {self.caller}")
         steps = (
             self.identity,

@@ -1,7 +1,6 @@
 """All that an agent needs after a restart. It reports what is there, and infers nothing."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.engine import receipt_parts
@@ -18,9 +17,6 @@ from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
 from agent_mail_adapter.state.writes import Write
-
-if TYPE_CHECKING:
-    pass
 
 _URGENT_SHOWN, _URGENT_IN_FULL = 5, 20
 _LOST_SHOWN, _ENDED_IN_FULL = 5, 50

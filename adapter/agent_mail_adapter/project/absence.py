@@ -3,7 +3,6 @@
 No tested server can retire an agent, so its task gets a mark, which every host and client sees.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -65,7 +64,7 @@ def why_gone(visit: Visit, agent: Profile) -> Gone | None:
     if seen and seen.session_seen == session.seen:
         return known
     # Whoever used the name after the session's end is at work. A kill leaves no time of its own.
-    ended = session.seen + visit.backend.now() - time.time()
+    ended = visit.by_server_clock(session.seen)
     is_used = session.process is None and visit.backend.times_are_sound() and agent.active > ended
     return _note(visit, agent, None if is_used else "ended")
 

@@ -62,7 +62,7 @@ class Register(Intent[Visit]):
         return None if found[1:] else bool(found)
 
 
-def unreported(visit: Visit, agent: str | None) -> list[Attempt[Register]]:
+def _unreported(visit: Visit, agent: str | None) -> list[Attempt[Register]]:
     """The earlier tries for this name, or for a generated one, that no receipt has reported."""
     return visit.writes.attempts(Register, agent or "", ("unknown", "landed"))
 
@@ -178,7 +178,7 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
 
 def _from_lost_reply(visit: Visit, asked: Registration) -> Profile | None:
     """The agent that an unanswered try made, so that this try makes no second one."""
-    for attempt in unreported(visit, asked.agent):
+    for attempt in _unreported(visit, asked.agent):
         write, intent = attempt
         if intent.known is None or visit.roster().agent(asked.agent or ""):
             visit.writes.settle(write, "done")

@@ -132,7 +132,7 @@ class Refresh(Intent[Visit]):
 
     def landed(self, visit: Visit, write: Write) -> bool:
         agent = visit.roster().agent(self.of or write.agent)
-        started = write.started + visit.backend.now() - time.time()
+        started = visit.by_server_clock(write.started)
         return agent is not None and agent.counted_active >= started
 
 

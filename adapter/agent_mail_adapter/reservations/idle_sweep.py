@@ -172,7 +172,7 @@ def _last_edit(visit: Visit, reservation: Reservation) -> float:
         for name in (".", *files):
             with suppress(OSError):
                 latest = max(latest, os.stat(os.path.join(folder, name)).st_mtime)
-    return latest and latest + visit.backend.now() - time.time()
+    return latest and visit.by_server_clock(latest)
 
 
 def _at_risk(visit: Visit, only: Container[str] | None) -> set[str]:

@@ -81,7 +81,7 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
     seat = _Seat(asked.agent or "", visit.repository.top, worktree, asked.program, asked.model)
     with visit.writes.turn():
         agent = visit.roster().agent(asked.agent or "")
-        is_own_retry = identity.unreported(visit, asked.agent)
+        is_own_retry = visit.writes.attempts(identity.Register, asked.agent or "")
         rival = None
         if agent and agent.program not in (STAND_IN, absence.PERSON) and not is_own_retry:
             rival = _rival(visit, asked, agent, seat)

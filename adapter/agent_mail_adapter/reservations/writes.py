@@ -24,14 +24,14 @@ class LedgerWrite(Intent[Visit]):
     outlives_errors = True
 
     @abstractmethod
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool | None:
         """Whether the ledger shows all of the write. The part that it shows is remembered."""
 
     @abstractmethod
     def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
         """Whether it is about one of these reservations, or asks for one of these paths."""
 
-    def landed(self, visit: Visit, write: Write) -> bool:
+    def landed(self, visit: Visit, write: Write) -> bool | None:
         return self.shown_by(visit, fresh_look(visit), write)
 
 
@@ -72,11 +72,11 @@ class Renew(_ById):
 
     seconds: int
 
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool | None:
         before = {each.identity: each.expires for each in self.leases}
         live = [each for each in ledger.reservations if each.identity in before]
         tracked.remember(visit, live)
-        return all(each.expires > before[each.identity] + 1 for each in live)
+        return all(each.expires > before[each.identity] + 1 for each in live) if live else None
 
 
 @dataclass

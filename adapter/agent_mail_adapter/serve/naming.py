@@ -6,6 +6,7 @@ from typing import Any
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.project import sessions
 
@@ -47,5 +48,5 @@ def _names_another(given: Mapping[str, Any], agent: str) -> bool:
     identity = given.get("identity")
     names = [given.get("agent"), identity.get("agent") if isinstance(identity, dict) else None]
     return bool(given.get("generate_name")) or any(
-        str(name).strip().lower() != agent.lower() for name in names if name is not None
+        not same_name(str(name).strip(), agent) for name in names if name is not None
     )

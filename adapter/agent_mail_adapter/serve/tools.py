@@ -16,6 +16,7 @@ from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid
 from agent_mail_adapter.models.receipt import AUTHORED, FOREIGN, Receipt, rewritten
 from agent_mail_adapter.models.request import seconds
@@ -49,12 +50,12 @@ _SAVED = f" Your place in the queue is kept for {PLACE_SAVED_FOR} s."
 
 def marked(receipt: Receipt) -> dict[str, Any]:
     """Return the receipt's content, with a mark before each text that somebody else wrote."""
-    caller = (receipt.agent or "").lower()
+    caller = name_key(receipt.agent or "")
     operation = OPERATIONS.get(receipt.operation)
     prefix = EMAIL_MARK if operation and operation.tool == "email" else AGENT_MARK
 
     def mark(text: str, marks: frozenset[str], record: dict[str, Any]) -> str:
-        author = str(record.get("agent") or record.get("name") or "").lower()
+        author = name_key(str(record.get("agent") or record.get("name") or ""))
         is_own = caller and author == caller
         is_foreign = FOREIGN in marks or (AUTHORED in marks and not is_own)
         return prefix + text if text and is_foreign else text

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.locks import turn
 
@@ -33,13 +34,13 @@ def editing(home: str) -> Iterator[Tokens]:
 
 
 def of(home: str, mailbox: str, agent: str) -> str | None:
-    return _load(home).get(mailbox, {}).get(agent.lower())
+    return _load(home).get(mailbox, {}).get(name_key(agent))
 
 
 def keep(home: str, mailbox: str, agent: str, token: str) -> None:
     if token != of(home, mailbox, agent):
         with editing(home) as tokens:
-            tokens.setdefault(mailbox, {})[agent.lower()] = token
+            tokens.setdefault(mailbox, {})[name_key(agent)] = token
 
 
 def forget(home: str, mailbox: str) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agent_mail_adapter.backends.shapes import ZONE_STEP
+from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.receipt import Pending, Receipt, Reservation
 
 # `released`, `force_released` and `evicted` happened at the time given. `released_by`, `lost` and
@@ -90,7 +91,7 @@ class Reservations:
             yield reservation
 
     def _reservation(self, ledger: str, receipt: Receipt, row: Reservation) -> Span:
-        key = (ledger, row.id, row.agent.lower(), row.path)
+        key = (ledger, row.id, name_key(row.agent), row.path)
         known = self._all.get(key)
         is_over = known and known.end in _CERTAIN and known.ended < receipt.started_at.timestamp()
         if is_over and row.id in receipt.made:  # A restored mailbox gives its ids out again.
@@ -140,11 +141,11 @@ class Reservations:
         everyone |= has_own and receipt.operation == "status" and not receipt.agent
         if not (everyone or has_own):
             return ()
-        caller, began = (receipt.agent or "").lower(), receipt.started_at.timestamp()
+        caller, began = receipt.agent, receipt.started_at.timestamp()
         return [
             reservation
             for reservation in self._live[ledger] - shown
-            if reservation.start < began and (everyone or reservation.agent.lower() == caller)
+            if reservation.start < began and (everyone or same_name(reservation.agent, caller))
         ]
 
 
@@ -202,7 +203,7 @@ class Messages:
             terms = (mail.thread, mail.sender, mail.subject, mail.importance, mail.ack_required)
             created = mail.created_at.timestamp()
             first = Message(mail.id, receipt.project, *terms, created, [seq])
-            identity = (mail.id, mail.sender.lower(), mail.subject, f"{created % ZONE_STEP:.3f}")
+            identity = (mail.id, name_key(mail.sender), mail.subject, f"{created % ZONE_STEP:.3f}")
             message = self._by_id[ledger, mail.id] = self._all.setdefault(identity, first)
             reader = [receipt.agent] if receipt.operation == "inbox" and receipt.agent else []
             message.to = list(dict.fromkeys((*message.to, *mail.to, *mail.cc, *reader)))
@@ -225,7 +226,7 @@ class Messages:
         message = self._by_id.get((ledger, pair.message))
         if not message or (pair.thread or message.thread).lower() != message.thread.lower():
             self._unplaced[ledger, pair.message].append((pair, ack))
-        elif all(known.recipient.lower() != ack.recipient.lower() for known in message.acks):
+        elif all(not same_name(known.recipient, ack.recipient) for known in message.acks):
             message.acks.append(ack)
 
     def __iter__(self) -> Iterator[Message]:

@@ -14,6 +14,7 @@ from agent_mail_adapter.audit.report.lifetimes import Message, Messages, Reserva
 from agent_mail_adapter.audit.report.paths import path_filter
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.reservations import claims
 
@@ -169,7 +170,7 @@ class Timeline:
     def _passes(self, about: Subjects) -> bool:
         agent, thread = self._wanted.agent, self._wanted.thread
         return (
-            (not agent or agent.lower() in about["agents"])
+            (not agent or name_key(agent) in about["agents"])
             and (not thread or thread.lower() in about["threads"])
             and (not self._overlaps or any(map(self._overlaps, about["paths"])))
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import DAY
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.project.history import reflogs
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.state.database import transaction
@@ -103,10 +104,10 @@ def _to_continue(
     stays: Iterable[Stay], agent: str, worktree: Worktree, starts: Collection[str]
 ) -> Stay | None:
     """None once another has held these paths in the worktree: a commit is the last holder's."""
-    here, is_near = (agent.lower(), worktree.branch()), near_to(starts)
+    here, is_near = (name_key(agent), worktree.branch()), near_to(starts)
     for stay in stays:
         if stay.worktree.is_same(worktree):
-            if (stay.agent.lower(), stay.branch) == here:
+            if (name_key(stay.agent), stay.branch) == here:
                 return stay
             if stay.near(is_near):
                 break
