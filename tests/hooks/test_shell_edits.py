@@ -264,7 +264,9 @@ def test_a_loop_over_many_files_is_not_multiplied_by_its_globs(reader, tmp_path,
 
 
 def test_a_write_after_a_loop_of_too_many_turns_counts(tmp_path):
-    command = "for i in {1..999}; do for j in {1..999}; do :; done; done; : > a"
+    command = (
+        "for i in {1..999}; do for j in {1..999}; do :; done; done; for f in a; do : > $f; done"
+    )
     assert edits_in_command(command, str(tmp_path)) == [ShellEdit(str(tmp_path / "a"))]
 
 

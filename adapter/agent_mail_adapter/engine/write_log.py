@@ -21,7 +21,7 @@ from typing import (
     get_type_hints,
 )
 
-from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown, Unsupported
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Instant, instant, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded
@@ -186,10 +186,8 @@ class WriteLog(Writes):
                 landed = look(attempt)
             except Verdict as failure:
                 why = f". {failure.summary}"
-                is_passing = (
-                    isinstance(failure, NotSent | Unknown) and failure.code != "unsupported"
-                )
-                if is_passing or not _has_lapsed(attempt):
+                is_outage = isinstance(failure, NotSent | Unknown)
+                if (is_outage and not isinstance(failure, Unsupported)) or not _has_lapsed(attempt):
                     self._call.not_observed.append(f"Whether {name} landed{why}")
                     unknown.append(attempt)
                     continue

@@ -12,7 +12,7 @@ from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Required
 from agent_mail_adapter.hooks.reasons import reason_for_failure
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.outcome import Fields, Verdict
 from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.reservations.check import Requirement
 
@@ -38,14 +38,17 @@ class Options:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments, self._parser = arguments, parser(HOOK)
+        self._caller: Fields = {}
 
     def read(self) -> tuple[CodingClient, Required]:
         given = validated(HookRequest, with_environment(self._parser.fields(self._arguments)))
+        self._caller = {"project": given.project, "agent": given.agent}
         required = Required(given.project, given.agent, given.require, given.timeout_seconds)
         return CLIENTS[given.client], required
 
     def denial_for(self, mistake: Verdict) -> str:
         """Journal what is wrong with the line or its event, and word the denial."""
+        mistake.fields |= self._caller
         return reason_for_failure(record(HOOK.name, mistake, names=self._parser.names))
 
 

@@ -144,12 +144,15 @@ def read_event(line: Line, report: Report) -> dict[str, Any]:
 def _check(firing: Firing) -> str:
     """Answer the event of set-up and `doctor`, by trying all that judging an edit needs."""
     try:
+        from agent_mail_adapter.hooks import judge, shell_commits  # noqa: F401
         from agent_mail_adapter.hooks.shell_edits import edits_in_command
 
         if not edits_in_command(": > new.ama-check", firing.event.folder):
             raise ValueError("it does not see a plain write")
     except Exception as error:
-        cause: str | None = f"The reader of shell commands is broken ({error!r}); reinstall `ama`."
+        cause: str | None = (
+            f"The judge or the reader of shell commands is broken ({error!r}); reinstall `ama`."
+        )
     else:
         from agent_mail_adapter.hooks.moments import server_failure
 
@@ -166,8 +169,11 @@ def _is_inside(firing: Firing) -> bool:
     event = firing.event
     if any(setups.around(firing.chosen, each) for each in {event.folder, event.command_folder}):
         return True
-    named = (top for top in _tops(firing) if top in event.command) if event.command else ()
-    return any(re.search(rf"{re.escape(top)}(?![\w.-])", event.command) for top in named)
+    home, names = os.path.expanduser("~"), []
+    for top in _tops(firing) if event.command else ():
+        names += [top, os.path.relpath(top, event.command_folder)]
+        names += [f"~{top.removeprefix(home)}"] if top.startswith(home + os.sep) else []
+    return any(re.search(rf"(?<![\w./-]){re.escape(n)}(?![\w.-])", event.command) for n in names)
 
 
 def _may_lead_inside(firing: Firing) -> bool:

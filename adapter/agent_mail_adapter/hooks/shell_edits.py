@@ -326,9 +326,10 @@ class _Shell:
         for value in values:
             self._substitutions(value)
         if name and body:
+            limit = 1 - (1 - self.allowance.used()) * (1 - _SHARE_FOR_LOOPS)
             for word in self._expand(self.script.words(values)) if values else [UNKNOWN]:
                 # One last turn stands for the rest, so that what follows the loop is still read.
-                is_last = self.allowance.used() > _SHARE_FOR_LOOPS
+                is_last = self.allowance.used() > limit
                 self.variables[self.script.text(name)] = UNKNOWN if is_last else word
                 self.follow(body)
                 if is_last:

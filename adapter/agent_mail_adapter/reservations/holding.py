@@ -122,7 +122,8 @@ class Holding:
             request = self._request
             step = reserving_for(self._borrower, lambda: self._finished.is_set() or is_given_up())
             asked = request.model_dump(include=set(ReserveRequest.model_fields))
-            terms = ReserveRequest.model_construct(**asked | {"withdraw_if_beaten": True})
+            asked["withdraw_if_beaten"] = True
+            terms = ReserveRequest.model_construct(**asked)
             taken = self._step(step, terms)
             if taken.outcome is not Outcome.OK:
                 self._refusal = _verdict_of(taken)
