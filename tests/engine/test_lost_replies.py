@@ -207,7 +207,9 @@ def test_a_late_registration_with_a_generated_name_makes_one_agent(proxied, prox
     assert [row["name"] for row in proxied.rows("agents")] == [name]
 
 
-def test_a_generated_name_that_status_found_is_given_to_the_repeat(proxied, proxy):
+def test_a_generated_name_that_status_found_is_given_to_the_repeat(faulty):
+    proxied, proxy = faulty
+
     def register():
         return proxied.client().register(program="pytest", model="late", generate_name=True)
 
@@ -245,3 +247,4 @@ def test_a_registration_that_status_found_does_not_let_another_take_the_name(fau
     git(team.repo, "worktree", "add", "--quiet", str(tmp_path / "side"))
     other = team.client("RedStone", project=tmp_path / "side")
     ends(other.register(program="codex", model="none"), "refused", "name_at_work")
+    ends(red.register(program="pytest", model="none"), code=None)

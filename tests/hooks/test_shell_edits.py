@@ -270,6 +270,11 @@ def test_a_write_after_a_loop_of_too_many_turns_counts(tmp_path):
     assert edits_in_command(command, str(tmp_path)) == [ShellEdit(str(tmp_path / "a"))]
 
 
+def test_a_write_after_many_such_loops_counts(tmp_path):
+    command = "for i in {1..999}; do for j in {1..999}; do :; done; done;" * 5 + ": > a"
+    assert edits_in_command(command, str(tmp_path)) == [ShellEdit(str(tmp_path / "a"))]
+
+
 def test_garbage_never_raises(shop):
     chance = random.Random(0)
     pieces = [*" ".join(WRITES).split(), *"\n\0\ud800'\"`(){}<>\\"]

@@ -62,7 +62,7 @@ def test_a_program_gets_a_line_at_each_change_and_the_board_shows_waiters(
             steps.pop(0)()
 
         monkeypatch.setattr("agent_mail_adapter.cli.board._sleep_while_read", between_looks)
-        assert watch({"project": team.repo}, []) == 0
+        assert watch(team.client().status, []) == 0
     first, second = map(parsed_receipt, capfd.readouterr().out.splitlines())
     assert (first.waiting, [each.agent for each in second.waiting]) == ((), ["GreenCastle"])
     screen = io.StringIO()

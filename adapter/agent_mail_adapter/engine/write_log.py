@@ -186,7 +186,7 @@ class WriteLog(Writes):
                 landed = look(attempt)
             except Verdict as failure:
                 why = f". {failure.summary}"
-                is_outage = isinstance(failure, NotSent | Unknown)
+                is_outage = isinstance(failure, NotSent | Unknown) or failure.code == "server_error"
                 if (is_outage and not isinstance(failure, Unsupported)) or not _has_lapsed(attempt):
                     self._call.not_observed.append(f"Whether {name} landed{why}")
                     unknown.append(attempt)

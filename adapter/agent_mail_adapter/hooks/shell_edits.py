@@ -47,6 +47,7 @@ _PIECE = re.compile(
 _SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _BREAK = "\4"
+_SHARE_FOR_ALL_LOOPS = 0.95
 _SHARE_FOR_LOOPS = 2 / 3
 _FOLDER_CHANGES = ("cd", "pushd", "popd")
 _SHELLS = ("bash", "sh", "zsh", "dash")
@@ -326,7 +327,8 @@ class _Shell:
         for value in values:
             self._substitutions(value)
         if name and body:
-            limit = 1 - (1 - self.allowance.used()) * (1 - _SHARE_FOR_LOOPS)
+            left = 1 - self.allowance.used()
+            limit = min(_SHARE_FOR_ALL_LOOPS, 1 - left * (1 - _SHARE_FOR_LOOPS))
             for word in self._expand(self.script.words(values)) if values else [UNKNOWN]:
                 # One last turn stands for the rest, so that what follows the loop is still read.
                 is_last = self.allowance.used() > limit

@@ -17,6 +17,7 @@ from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
+_CLOCK_SLACK = 5.0
 
 
 def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Contact":
@@ -79,7 +80,10 @@ class Respond(Intent[Visit]):
         asked = consent.candidates(links, asker, me)[0]
         wanted = "approved" if self.accept else "blocked"
         since = visit.by_server_clock(write.started)
-        times = [link.updated for link in asked if link.status == wanted and link.updated >= since]
+        answered = [link.updated for link in asked if link.status == wanted]
+        times = [moment for moment in answered if moment >= since]
+        if not times and any(moment >= since - _CLOCK_SLACK for moment in answered):
+            return None
         kept = consent.answer_to(visit, asker, me)
         if times and self.accept and not (kept and kept.at > max(times)):
             consent.keep_answer(visit, asker, me, Answer(True, max(times)))
@@ -225,7 +229,7 @@ def set_policy(visit: Visit, policy: str) -> Verdict:
     with visit.writing(SetPolicy(policy)):
         # The reply may be lost, and no later look can tell, so until then the stricter one holds.
         before = consent.policy_of(visit, me)
-        consent.keep_policy(visit, me, max(policy, before or policy, key=_BY_STRICTNESS.index))
+        consent.keep_policy(visit, me, max(policy, before or "auto", key=_BY_STRICTNESS.index))
         try:
             stored = server.set_policy(me.name, policy)
         except (NotSent, Rejected) as failure:

@@ -55,8 +55,10 @@ def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _R
         return _Rival(f"is the name of a running {session.client} session on this host", True)
 
     before = visit.state[_SEATS].get(agent=agent.name)
-    is_from_here = naming.was_registered_here(visit.state, agent.name) and (
-        before is None or (before.program, before.model) == (agent.program, agent.model)
+    is_from_here = (
+        (before.program, before.model) == (agent.program, agent.model)
+        if before
+        else naming.was_registered_here(visit.state, agent.name)
     )
     if not is_from_here:
         where = "through another host or client"
@@ -92,6 +94,8 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
                 f"give {visit.call.named('take_over')} if that was you and has stopped.",
                 agents=receipt_parts.agents([agent]),
             )
+        if asked.agent and not agent:  # The reply may be lost, and the name is then still ours.
+            visit.state[_SEATS].put(seat)
         verdict = identity.register(visit, asked)
         visit.state[_SEATS].put(seat._replace(agent=visit.call.agent or ""))
     if rival:
