@@ -84,7 +84,7 @@ def test_no_operation_loads_the_types():
 
 
 def test_the_rules_load_no_pydantic():
-    subjects = "backends coding_clients mail patterns products project reservations state"
+    subjects = "backends coding_clients mail patterns products project reservations state work"
     edges = ("operations", "holding", "callers")
     files = (path for name in subjects.split() for path in (SOURCE / name).rglob("*.py"))
     rules = [path.relative_to(SOURCE.parent) for path in files if path.stem not in edges]

@@ -76,9 +76,13 @@ def _latest(sessions: Iterable[Session]) -> Session | None:
     return max(sessions, key=lambda session: session.started, default=None)
 
 
+def all_named(site: Site, agent: str) -> list[Session]:
+    return site.state[_SESSIONS].all(name=agent)
+
+
 def named(site: Site, agent: str) -> Session | None:
     """The session on this host that has this name, or else the last one that had it."""
-    found = site.state[_SESSIONS].all(name=agent)
+    found = all_named(site, agent)
     return _latest(filter(is_running, found) if found[1:] else ()) or _latest(found)
 
 

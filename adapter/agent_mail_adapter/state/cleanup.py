@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import DAY
-from agent_mail_adapter.state import journal, tokens
+from agent_mail_adapter.state import copies, journal, tokens
 from agent_mail_adapter.state.cache import Cache
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import HOST, Rows, Table
@@ -15,6 +15,7 @@ ENTRIES_BETWEEN = 200
 ENDED_PER_AGENT = 200
 _RECENT_WRITES = 200
 _CACHE_DAYS = 7
+SAVED_BYTES = 500 << 20
 
 
 def _older(days: int, column: str = "written") -> str:
@@ -54,6 +55,7 @@ FOR_GOOD = (
 )
 # The rows that a clean-up deletes. A time that is on the server's clock never decides alone.
 EXPIRED = {
+    "activity": _older(90),
     "broadcasts": _older(30),
     "emails": "write NOT IN (SELECT id FROM writes)",
     "evictions": _older(30),
@@ -65,13 +67,22 @@ EXPIRED = {
             SELECT rowid AS ended, row_number() OVER (
                 PARTITION BY scope, agent ORDER BY written DESC, id DESC) AS place
             FROM tracked WHERE released OR loss = 'told') WHERE place > {ENDED_PER_AGENT})""",
+    "notices": _older(30),
     "recent_edits": _older(7),
+    # The latest copy of work that is still uncommitted never goes, nor a lost one for room.
+    "saved": f"""(fate = 'lost' AND {_older(30)}) OR fate IN ('replaced', 'committed') AND (
+        {_older(14)} OR id IN (SELECT id FROM (
+            SELECT id, sum(size) OVER (ORDER BY fate IN ('current', 'lost') DESC, at DESC) AS total
+            FROM saved) WHERE total > {SAVED_BYTES}))""",
     "sessions": f"(process IS NULL AND {_older(90, 'seen')}) OR {_older(365)}",
     "slots": f"{_older(1)} AND {_older(1, 'expires')}",
     "stays": _older(14, "last_held"),
+    "steps": _older(1),
     "told": _older(30),
     "tool_uses": _older(1),
     "waiters": _older(1, "until"),
+    "watched_files": _older(365),
+    "work": _older(365),
     "worktree_writers": _older(365),
     # A send, and any write with a key, stays, so that it is never made twice. So do the newest
     # rows, which keeps an id from being given out again.
@@ -98,9 +109,15 @@ def run_if_due(connection: sqlite3.Connection, cache: Cache) -> None:
         with transaction(connection):
             for table, condition in EXPIRED.items():
                 connection.execute(f"DELETE FROM {table} WHERE {condition}", {"now": now})
+            copies.remove_unused(connection, cache.home)
             rows.put(_Cleanup(entry, now))
         if last:
             cache.forget_before(now - _CACHE_DAYS * DAY)
+
+
+def make_due(connection: sqlite3.Connection) -> None:
+    """Have the present call clean up when it ends."""
+    Rows(connection, _LAST, HOST).put(_Cleanup(0, 0))
 
 
 def forget_mailbox(connection: sqlite3.Connection, cache: Cache, mailbox: str, why: str) -> None:

@@ -97,6 +97,15 @@ def client_above() -> str:
     return "0 0 unseen"
 
 
+def command_of(identity: str) -> str | None:
+    """Return a process's command line, if it can be seen."""
+    with suppress(ValueError, *UNREADABLE):
+        process = psutil.Process(int(identity.partition(" ")[0]))
+        if _identity(process) == identity:
+            return " ".join(process.cmdline())
+    return None
+
+
 def has_ended(identity: str) -> bool:
     """Only where this process can see that."""
     pid, _, namespace = identity.split(" ")

@@ -105,6 +105,41 @@ CREATE TABLE stays (
     common_dir TEXT, stamp TEXT, prefix TEXT, branch TEXT, since REAL, last_held REAL,
     patterns TEXT, commits TEXT, marks TEXT, PRIMARY KEY (scope, id));
 
+-- work/agents.py
+CREATE TABLE activity (
+    scope TEXT, written REAL, session TEXT, root TEXT, process TEXT, is_shared INTEGER, until REAL,
+    claims INTEGER, stands_back INTEGER, PRIMARY KEY (scope, session));
+CREATE INDEX activity_by_root ON activity (scope, root);
+CREATE INDEX activity_by_process ON activity (scope, process);
+
+-- work/steps.py
+CREATE TABLE steps (
+    scope TEXT, written REAL, session TEXT, id TEXT, asked REAL, began REAL, files TEXT,
+    worktrees TEXT, PRIMARY KEY (scope, session, id));
+
+-- work/records.py
+CREATE TABLE watched_files (
+    scope TEXT, written REAL, worktree TEXT, path TEXT, stamp TEXT, digest TEXT,
+    PRIMARY KEY (scope, worktree, path)
+) WITHOUT ROWID;
+CREATE TABLE work (
+    scope TEXT, written REAL, worktree TEXT, path TEXT, session TEXT, digest TEXT, before TEXT,
+    base TEXT, since REAL, claimed REAL, told TEXT, PRIMARY KEY (scope, worktree, path, session));
+CREATE INDEX work_by_session ON work (scope, session);
+
+-- work/notices.py
+CREATE TABLE notices (
+    scope TEXT, written REAL, session TEXT, worktree TEXT, path TEXT, kind TEXT, other TEXT,
+    copy INTEGER, PRIMARY KEY (scope, session, worktree, path, kind, other)
+) WITHOUT ROWID;
+
+-- work/saved.py, for the whole host
+CREATE TABLE saved (
+    scope TEXT, written REAL, id INTEGER PRIMARY KEY AUTOINCREMENT, repository TEXT, worktree TEXT,
+    path TEXT, session TEXT, agent TEXT COLLATE NOCASE, at REAL, size INTEGER, mode INTEGER,
+    digest TEXT, fate TEXT);
+CREATE INDEX saved_by_file ON saved (scope, worktree, path);
+
 -- reservations/tracked.py
 CREATE TABLE tracked (
     scope TEXT, written REAL, id INTEGER, path TEXT, agent TEXT COLLATE NOCASE, "exclusive" INTEGER,

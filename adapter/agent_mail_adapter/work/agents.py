@@ -1,0 +1,158 @@
+"""Which agents are at work, and who answers for the work of one that is not.
+
+An agent here is a session's key, since a session has work before the server has given it a name.
+"""
+
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
+
+LAPSE_SECONDS = 300.0
+NOBODY = ""
+"""The author of a change that no agent was seen to make."""
+
+
+class _Activity(NamedTuple):
+    session: str
+    root: str
+    """The session that the person started: this one, or its parent."""
+    process: str | None
+    """The client's, also after the session's end."""
+    is_shared: bool
+    """That process serves several terminals, so its sessions do not follow one another."""
+    until: float
+    claims: bool
+    stands_back: bool = False
+
+
+_ACTIVITY = Table("activity", _Activity)
+
+
+def note_event(
+    site: Site,
+    session: Session,
+    *,
+    is_working: bool,
+    claims: bool,
+    shares_process: Callable[[str], bool],
+) -> None:
+    """Note a sign of a session. `claims` is what was chosen at set-up."""
+    rows = site.state[_ACTIVITY]
+    with transaction(site.state.connection):
+        known = rows.get(session=session.key)
+        if not known or known.process != session.process:
+            from agent_mail_adapter.state import process_table
+
+            command = process_table.command_of(session.process or "")
+            is_shared = command is None or shares_process(command)
+            root = session.parent or session.key
+            known = _Activity(session.key, root, session.process, is_shared, 0, claims)
+            if not (is_shared or session.parent):
+                # The turn of the session before it may have been cut short without an event.
+                rows.put_all(each._replace(until=0) for each in rows.all(process=session.process))
+        until = time.time() + LAPSE_SECONDS if is_working else known.until
+        rows.put(known._replace(until=until, claims=claims))
+
+
+def end_turn(site: Site, key: str) -> list[str]:
+    """Count an agent as idle, and return it with its sub-agents, which are idle too.
+
+    A sub-agent that is stopped fires no event, and one that goes on is at work again at its next.
+    """
+    rows = site.state[_ACTIVITY]
+    with transaction(site.state.connection):
+        family = rows.all(root=key) or rows.all(session=key)
+        rows.put_all(each._replace(until=0) for each in family if each.until)
+    return [each.session for each in family]
+
+
+def stand_back(site: Site, key: str, *, stands_back: bool = True) -> None:
+    """Suspend the claims of an agent whose wait would never end, or take them up again."""
+    rows = site.state[_ACTIVITY]
+    if rows.get(session=key, stands_back=not stands_back):
+        with transaction(site.state.connection):
+            rows.put_all(each._replace(stands_back=stands_back) for each in rows.all(session=key))
+
+
+class Agents:
+    """This host's agents at one moment. Each fact is looked up once."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._rows, self._now = site, site.state[_ACTIVITY], time.time()
+        self._session = cache(lambda key: sessions.load(site, key))
+        self._activity = cache(lambda key: self._rows.get(session=key))
+        self.is_at_work = cache(self._is_at_work)
+        self.owner = cache(self._owner)
+
+    def named(self, name: str | None) -> str | None:
+        """Find the agent that has this name, if a hook has seen it."""
+        session = sessions.named(self._site, name) if name else None
+        return session.key if session else None
+
+    def name(self, key: str) -> str | None:
+        session = self._session(key)
+        return session.name if session else None
+
+    def spoken(self, key: str) -> str:
+        return self.name(key) or "an agent that has no name yet"
+
+    def has_ended(self, key: str) -> bool:
+        session = self._session(key)
+        return session is None or not sessions.is_running(session)
+
+    def _is_at_work(self, key: str) -> bool:
+        activity = self._activity(key)
+        is_recent = activity and 0 < activity.until - self._now <= 2 * LAPSE_SECONDS
+        return bool(is_recent) and not self.has_ended(key)
+
+    def claims_until(self, key: str) -> float:
+        """Return when the agent's claims lapse without another event, or zero if it has none."""
+        activity = self._activity(key)
+        if activity and activity.claims and not activity.stands_back and self.is_at_work(key):
+            return activity.until
+        return 0
+
+    def claiming(self) -> list[str]:
+        """List the agents that can have claims."""
+        recent = (each.session for each in self._rows.all() if each.until > self._now)
+        return [key for key in recent if self.claims_until(key)]
+
+    def _peers(self, key: str) -> list[Session]:
+        """List the sessions of the same terminal or of the same name."""
+        session, activity = self._session(key), self._activity(key)
+        is_alone = activity and not activity.is_shared
+        same = self._rows.all(process=activity.process) if activity and is_alone else ()
+        namesakes = sessions.all_named(self._site, session.name) if session and session.name else ()
+        return [*filter(None, map(self._session, {each.root for each in same})), *namesakes]
+
+    def _owner(self, key: str) -> str:
+        """Find who answers for an agent's work now: itself, its parent or its successor."""
+        session = self._session(key)
+        if session is None or self.is_at_work(key):
+            return key
+        if session.parent:
+            return self.owner(session.parent)
+        later = [each for each in self._peers(key) if each.started > session.started]
+        heir = max(later, key=lambda each: each.started, default=None)
+        return self.owner(heir.key) if heir and not heir.parent else key
+
+    def answered_for_by(self, key: str) -> list[str]:
+        """List the agents whose `owner` this one is, itself included."""
+        roots = {key, *(each.key for each in self._peers(key))}
+        family = (each.session for root in roots for each in self._rows.all(root=root))
+        return [each for each in {*roots, *family} if self.owner(each) == key]
+
+    def are_kin(self, one: str | None, other: str) -> bool:
+        """Tell whether two agents are one, or a parent and its sub-agent."""
+        if one is None:
+            return False
+        one, other = self.owner(one), self.owner(other)
+        parents = [(each := self._session(key)) and each.parent for key in (one, other)]
+        return one == other or parents[0] == other or parents[1] == one

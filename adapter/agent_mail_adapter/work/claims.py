@@ -1,0 +1,105 @@
+"""Claims, and whose work a command would take. Each answer comes from a look at the disk."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project.told import untold
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.work import records, saved, watching
+from agent_mail_adapter.work.agents import NOBODY, Agents
+from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.steps import OpenSteps
+
+FIRST_ID = 10**9
+"""Above any id that a server gives, so a reservation always counts as the earlier."""
+
+
+class Claim(NamedTuple):
+    file: File
+    session: str
+    agent: str
+    until: float
+    """When it lapses without another event, by this host's clock."""
+
+    @property
+    def id(self) -> int:
+        return FIRST_ID + zlib.crc32(os.fsencode(self.file.absolute)) % FIRST_ID
+
+
+class Part(NamedTuple):
+    """An agent's uncommitted part in a file."""
+
+    file: File
+    session: str
+    digest: str
+
+
+def _refresh(site: Site, files: Iterable[File]) -> None:
+    with suppress(OSError, Verdict):  # Where git cannot show more, the last look stands.
+        watching.refresh(site, files)
+
+
+def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:
+    """List the claims on these files, or on any file of this host's checkouts."""
+    if files is None:
+        authors = (each for key in agents.claiming() for each in agents.answered_for_by(key))
+        files = {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
+    _refresh(site, files := sorted(set(files)))
+    steps = OpenSteps(site, agents)
+    found = ((f, records.claimant(f, records.work_on(site, f), agents, steps)) for f in files)
+    return [Claim(file, held[0], agents.spoken(held[0]), held[1]) for file, held in found if held]
+
+
+def against(agents: Agents, claims: Iterable[Claim], name: str | None) -> list[Claim]:
+    """Pick the claims that stop the agent with this name."""
+    key = agents.named(name)
+    return [claim for claim in claims if not agents.are_kin(key, claim.session)]
+
+
+def end(site: Site, claims: Iterable[Claim]) -> None:
+    """End claims until their agents edit the files again. The work and its copies stay."""
+    with transaction(site.state.connection):
+        for claim in claims:
+            authors = records.work_on(site, claim.file)
+            records.keep(site, (work._replace(claimed=0) for work in authors))
+
+
+def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[File]) -> list[Part]:
+    """List the work in these files that is neither this agent's nor its kin's."""
+    _refresh(site, files)
+    parts = []
+    for file in files:
+        authors = [each for each in records.work_on(site, file) if each.session != NOBODY]
+        # A change during two agents' commands has both as its authors.
+        own = {each.digest for each in authors if agents.are_kin(key, each.session)}
+        others = (each for each in authors if each.digest not in own and each.told != "lost")
+        parts += [Part(file, agents.owner(each.session), each.digest) for each in others]
+    return parts
+
+
+def stashed_parts(
+    site: Site, agents: Agents, key: str, versions: Iterable[tuple[File, str]]
+) -> list[Part]:
+    """List the work of others among the versions of files that a stash has."""
+    parts = []
+    for file, digest in versions:
+        authors = {copy.session for copy in saved.of_file(site, file, digest=digest)} - {NOBODY}
+        if not any(agents.are_kin(key, author) for author in authors):
+            parts += [Part(file, agents.owner(author), digest) for author in authors]
+    return parts
+
+
+def not_yet_warned(site: Site, who: str, deed: str, parts: Iterable[Part]) -> list[Part]:
+    """Pick the parts over which this deed has not been stopped yet. From now on it has."""
+
+    def subject(part: Part) -> str:
+        return hashlib.sha256(ascii((who, deed, part)).encode()).hexdigest()[:32]
+
+    by_subject = {subject(part): part for part in parts}
+    return [by_subject[each] for each in untold(site.state, by_subject)]

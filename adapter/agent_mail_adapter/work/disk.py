@@ -1,0 +1,197 @@
+"""What the disk and git show of a checkout's files. Nothing here writes to a repository."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.state.repository import Repository, git
+
+LARGEST_FILE = 10 << 20
+_MOST_PATHSPECS = 200
+_CLOCK_TICK = 0.02
+"""A file's times come from a clock that can lag this much."""
+_MERGING = (
+    *("MERGE_HEAD", "MERGE_MSG", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
+    *("rebase-merge", "rebase-apply"),
+)
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
+
+
+class File(NamedTuple):
+    worktree: str
+    path: str
+    """Relative to the worktree, also for a file in a submodule."""
+
+    @property
+    def absolute(self) -> str:
+        return os.path.join(self.worktree, *self.path.split("/"))
+
+
+class Change(NamedTuple):
+    """How git sees a file that is not clean."""
+
+    base: str = ""
+    """The file's object in HEAD, if it is there."""
+    is_deleted: bool = False
+    is_merged: bool = False
+    """Git has staged it in a merge that is not finished."""
+    is_unmerged: bool = False
+
+
+class Content(NamedTuple):
+    digest: str = ""
+    """Empty for a file that is not there."""
+    data: bytes | None = None
+    """None if it is not there, or too large to save."""
+    mode: int = 0
+
+    @property
+    def is_too_large(self) -> bool:
+        return bool(self.digest) and self.data is None
+
+
+def content_of(file: File) -> Content:
+    """Read a file, or the text of a symbolic link."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = os.lstat(file.absolute)
+        if stat.S_ISLNK(found.st_mode):
+            data = os.fsencode(os.readlink(file.absolute))
+        elif not stat.S_ISREG(found.st_mode):
+            return Content()
+        elif found.st_size > LARGEST_FILE or not os.access(file.absolute, os.R_OK):
+            return Content(f"{found.st_size} bytes at {found.st_mtime_ns}")
+        else:
+            with open(file.absolute, "rb") as stream:
+                data = stream.read()
+        return Content(hashlib.sha256(data).hexdigest(), data, found.st_mode)
+    return Content()
+
+
+def _stamp(path: str) -> str | None:
+    """Return what differs after any change, or None while one could still keep the same times."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return "absent"
+    if abs(time.time() - found.st_ctime) < _CLOCK_TICK:
+        return None
+    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+
+
+def is_merging(repository: Repository) -> bool:
+    """Tell whether a merge, a rebase or one of their kin is under way."""
+    folder = repository.git_dir
+    return folder is not None and any(os.path.exists(f"{folder}/{name}") for name in _MERGING)
+
+
+class Checkout:
+    """One worktree with its submodules, during one look."""
+
+    def __init__(self, top: str, deadline: Deadline) -> None:
+        self.top, self._deadline = top, deadline
+        self._repository_at = cache(Repository)
+        self._index_stamp = cache(lambda git_dir: _stamp(f"{git_dir}/index"))
+        self._moved_at = cache(self._last_move)
+
+    def exists(self) -> bool:
+        return os.path.lexists(os.path.join(self.top, ".git"))
+
+    def _holder(self, file: File) -> tuple[Repository, str] | None:
+        """Find the innermost repository around a file, and the file's name in it."""
+        found = self._repository_at(os.path.dirname(file.absolute))
+        is_inside = found.git_dir and f"{found.top}{os.sep}".startswith(f"{self.top}{os.sep}")
+        if not (is_inside and file.absolute.startswith(found.top + os.sep)):
+            return None
+        return found, file.absolute[len(found.top) + 1 :].replace(os.sep, "/")
+
+    def _git(self, repository: Repository, *arguments: str, given: bytes = b"") -> bytes:
+        quiet = ("--no-optional-locks", "--literal-pathspecs")  # A lock would fail others' git.
+        timeout = self._deadline.remaining()
+        return git(repository.top, *quiet, *arguments, timeout=timeout, given=given)
+
+    def stamp(self, file: File) -> str | None:
+        """Return what differs when the file changes, or is committed."""
+        holder = self._holder(file)
+        parts = _stamp(file.absolute), self._index_stamp(holder and holder[0].git_dir)
+        return None if None in parts else str(parts)
+
+    def changes(self, files: Collection[File] | None = None) -> dict[File, Change]:
+        """Ask git which of these files, or of all, are not clean. Ignored ones never are."""
+        names: dict[str, list[str]] = {self.top: []} if files is None else {}
+        for repository, name in filter(None, map(self._holder, files or ())):
+            names.setdefault(repository.top, []).append(name)
+        found: dict[File, Change] = {}
+        for top, own in names.items():
+            pathspecs = own if len(own) <= _MOST_PATHSPECS else []
+            for file, change in self._status(self._repository_at(top), pathspecs):
+                # A file that was taken out of the index is listed again as untracked.
+                found[file] = change._replace(base=found.get(file, change).base)
+        return found if files is None else {file: found[file] for file in files if file in found}
+
+    def _status(self, repository: Repository, names: list[str]) -> Iterator[tuple[File, Change]]:
+        options = ("--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
+        listed = os.fsdecode(self._git(repository, "status", *options, "--", *names))
+        start, merging = repository.top[len(self.top) + 1 :], is_merging(repository)
+        for line in listed.split("\0"):
+            if line[:1] not in _FIELDS_BEFORE_PATH:
+                continue
+            kind, *facts, name = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
+            file = File(self.top, f"{start.replace(os.sep, '/')}/{name}".lstrip("/"))
+            if kind == "?":
+                if not name.endswith("/"):  # That is a repository of its own.
+                    yield file, Change()
+            elif facts[1].startswith("S"):
+                inner = self._repository_at(file.absolute)
+                yield from self._status(inner, []) if inner.top == file.absolute else ()
+            elif kind == "u":
+                yield file, Change(is_unmerged=True)
+            else:
+                base, states = facts[5] if facts[5].strip("0") else "", facts[0]
+                yield file, Change(base, "D" in states, merging and states.endswith("."))
+
+    def changed_at(self, file: File, *, is_new: bool) -> float:
+        """Return the latest that a file can have changed, gone, or come with a moved folder."""
+        path = file.absolute
+        while not os.path.lexists(path):
+            path = os.path.dirname(path)
+        with suppress(OSError):
+            changed = os.lstat(path).st_ctime
+            lag = _CLOCK_TICK / 2 if changed % 1 else 2  # Some file systems keep whole seconds.
+            return lag + max(changed, self._moved_at(os.path.dirname(path)) if is_new else 0)
+        return time.time()
+
+    def _last_move(self, folder: str) -> float:
+        if len(folder) <= len(self.top):
+            return 0
+        found = os.lstat(folder)
+        moved = found.st_ctime if found.st_ctime_ns != found.st_mtime_ns else 0
+        return max(moved, self._moved_at(os.path.dirname(folder)))
+
+    def object(self, file: File, object_id: str) -> bytes:
+        """Read a version of the file from git, or give nothing if git no longer has it."""
+        with suppress(OSError):
+            if object_id and (holder := self._holder(file)):
+                return self._git(holder[0], "cat-file", "blob", object_id)
+        return b""
+
+    def has_committed(self, file: File, data: bytes, since: float) -> bool:
+        """Tell whether some branch has gained a commit with this content."""
+        with suppress(OSError):
+            if holder := self._holder(file):
+                repository, name = holder
+                blob = self._git(repository, "hash-object", "--stdin", f"--path={name}", given=data)
+                search = (f"--find-object={blob.decode().strip()}", f"--since=@{int(since) - 60}")
+                asked = ("log", "-1", "--format=%H", "--no-ext-diff", "--branches", "HEAD", *search)
+                return bool(self._git(repository, *asked, "--").strip())
+        return False
+
+    def is_ignored(self, file: File) -> bool:
+        asked = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--")
+        holder = self._holder(file)
+        return holder is not None and bool(self._git(holder[0], *asked, holder[1]))

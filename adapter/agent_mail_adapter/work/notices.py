@@ -1,0 +1,89 @@
+"""What agents have yet to hear about changes to their work, and their changes to others'."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.wording import listed, quoted
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.work.agents import NOBODY, Agents
+from agent_mail_adapter.work.disk import LARGEST_FILE, File
+
+MOST_NEW_FILES = 200
+_MOST_NAMED = 5
+
+Kind = Literal["lost", "you_lost", "may_have_lost", "changed", "you_changed", "large", "many"]
+_WORDS: dict[Kind, str] = {
+    "lost": "Your uncommitted changes to {files} were overwritten or removed {by}.",
+    "you_lost": "You overwrote or removed {whose} in {files}.",
+    "may_have_lost": "While your command ran, {whose} in {files} were overwritten or removed.",
+    "changed": "{files} changed {by}. Your lines are still there; read before you edit again.",
+    "you_changed": "{files} also has {whose}, which are still there.",
+    "large": f"No copy of {{files}} was saved: the limit is {LARGEST_FILE >> 20} MiB for a file.",
+    "many": f"One step made over {MOST_NEW_FILES} new files, such as {{files}}. They are neither "
+    "saved nor claimed; commit them, or have git ignore them.",
+}
+
+
+class Notice(NamedTuple):
+    session: str
+    """Who is to hear it."""
+    file: File
+    kind: Kind
+    other: str = NOBODY
+    """The agent that made the change, or whose work it was."""
+    copy: int | None = None
+    """The id of the saved copy that has the lost work."""
+
+
+_NOTICES = Table("notices", Notice)
+
+
+def add(site: Site, *notices: Notice) -> None:
+    site.state[_NOTICES].put_all(each for each in notices if each.session != NOBODY)
+
+
+def withdraw(site: Site, session: str, file: File) -> None:
+    """Take back what an author has yet to hear of work that has come back."""
+    site.state[_NOTICES].delete(session=session, **file._asdict(), kind="lost")
+
+
+def take(site: Site, agents: Agents, key: str) -> str:
+    """Word all that an agent has yet to hear, which from now on counts as told."""
+    rows, found = site.state[_NOTICES], list[Notice]()
+    for session in agents.answered_for_by(key):
+        if rows.get(session=session):
+            with transaction(site.state.connection):  # Parallel tools fire hooks at one time.
+                found += rows.all(session=session)
+                rows.delete(session=session)
+
+    def subject(notice: Notice) -> tuple[int, str]:
+        return list(_WORDS).index(notice.kind), notice.other
+
+    groups = (list(group) for _, group in groupby(sorted(found, key=subject), subject))
+    return "\n".join(_worded(site, agents, group) for group in groups)
+
+
+def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
+    def shown(notice: Notice) -> str:
+        file = notice.file
+        name = quoted(file.path if file.worktree == site.repository.top else file.absolute)
+        return f"{name} (saved copy {notice.copy})" if notice.copy else name
+
+    kind, other = group[0].kind, group[0].other
+    name = agents.spoken(other)
+    text = _WORDS[kind].format(
+        files=listed(map(shown, group), _MOST_NAMED),
+        by=f"by {name}" if other else "by a person, a program or a command that ran meanwhile",
+        whose=f"{name}'s uncommitted changes" if other else "uncommitted changes of no agent",
+    )
+    if not (ids := [notice.copy for notice in group if notice.copy]):
+        return text
+    rest = ", and `saved list` has them all" if len(group) > _MOST_NAMED else ""
+    unless = "Unless that was meant" if kind == "lost" else "If you did not mean that"
+    return (
+        f"{text} {unless}, the `ama` tool `saved_restore`, or `ama saved restore --id {ids[0]}`, "
+        f"puts a copy back and first saves what is there{rest}."
+    )

@@ -1,0 +1,99 @@
+"""The record of uncommitted work, and the claim that follows from it.
+
+A file is *watched* from the first change that matters until git calls it clean. Its row has the
+version that was last seen, and it has a row of *work* for each author. Nothing else is stored: a
+claim is worked out when it is needed, so there is none to release or to leak.
+
+    what is seen                        the record                      who is told
+    a change by its author              the author's version is new     nobody
+    a change by another agent           it is an author too, and the    both
+                                        latest unless the file is
+                                        claimed
+    a change that only reformats        no new author                   both
+    a change that may be a person's     saved, and claimed by nobody    the authors
+    a saved version that comes back     its author's again              the other authors
+    git's own merge                     no new author                   the authors
+    the file is clean                   the rows go                     authors whose lines are gone
+"""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.steps import OpenSteps
+
+
+class Watched(NamedTuple):
+    file: File
+    stamp: str | None
+    digest: str
+
+
+class Work(NamedTuple):
+    """One author's uncommitted change to one file."""
+
+    file: File
+    session: str
+    digest: str
+    """Of the author's latest version."""
+    before: str | None
+    """The digest of the uncommitted version that the author began with, if it began with one."""
+    base: str
+    """The file's object in HEAD at that time."""
+    since: float
+    claimed: float
+    """When it last became the latest author, or zero."""
+    told: Literal["changed", "lost"] | None = None
+    """What the author has been told since its latest version."""
+
+
+_WATCHED = Table("watched_files", Watched)
+_WORK = Table("work", Work)
+
+
+def watched(site: Site, **where: object) -> list[Watched]:
+    return site.state[_WATCHED].all(**where)
+
+
+def work(site: Site, **where: object) -> list[Work]:
+    return site.state[_WORK].all(**where)
+
+
+def work_on(site: Site, file: File) -> list[Work]:
+    return work(site, **file._asdict())
+
+
+def files_of(site: Site, authors: Iterable[str]) -> set[File]:
+    return {each.file for author in authors for each in work(site, session=author)}
+
+
+def watch(site: Site, seen: Watched) -> None:
+    site.state[_WATCHED].put(seen)
+
+
+def keep(site: Site, changed: Iterable[Work]) -> None:
+    site.state[_WORK].put_all(changed)
+
+
+def drop_author(site: Site, work: Work) -> None:
+    site.state[_WORK].delete(**work.file._asdict(), session=work.session)
+
+
+def drop(site: Site, file: File) -> None:
+    with transaction(site.state.connection):
+        site.state[_WATCHED].delete(**file._asdict())
+        site.state[_WORK].delete(**file._asdict())
+
+
+def claimant(
+    file: File, authors: Iterable[Work], agents: Agents, steps: OpenSteps
+) -> tuple[str, float] | None:
+    """Find who has the one claim on a file, and when it lapses without another event."""
+    latest = max(authors, key=lambda each: each.claimed, default=None)
+    if latest and latest.claimed and (until := agents.claims_until(agents.owner(latest.session))):
+        return agents.owner(latest.session), until
+    return steps.holder(file)

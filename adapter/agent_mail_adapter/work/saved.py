@@ -1,0 +1,91 @@
+"""The saved copies: each version of an agent's work, and what a command was about to discard."""
+
+import time
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.state import bindings, cleanup, copies
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.tables import HOST, Rows, Table
+from agent_mail_adapter.work.disk import Content, File
+
+_WORTH_A_CLEANUP = 1 << 20
+
+Fate = Literal["current", "lost", "replaced", "committed"]
+"""`current` is its author's latest version of a file that is not clean. `lost` was that, until
+somebody else took it away. `replaced` was given up by its own author."""
+
+
+class Copy(NamedTuple):
+    id: int
+    repository: str
+    """`Repository.identity`, which outlasts a worktree."""
+    file: File
+    session: str
+    agent: str | None
+    """The session's name, if it had one by then."""
+    at: float
+    size: int
+    mode: int
+    digest: str
+    fate: Fate
+
+
+_SAVED = Table("saved", Copy)
+
+
+def _rows(site: Site) -> Rows[Copy]:
+    return site.state.of(HOST)[_SAVED]
+
+
+def of_file(site: Site, file: File, **where: object) -> list[Copy]:
+    """List a file's copies, newest first."""
+    found = _rows(site).all(worktree=file.worktree, path=file.path, **where)
+    return sorted(found, key=lambda copy: -copy.at)
+
+
+def of_project(site: Site, **where: object) -> list[Copy]:
+    """List the copies from every checkout on the ledger, newest first."""
+    own = {binding.repository for binding in site.paths.sharers}
+    found = (copy for copy in _rows(site).all(**where) if copy.repository in own)
+    return sorted(found, key=lambda copy: -copy.at)
+
+
+def content(site: Site, digest: str) -> bytes | None:
+    return copies.read(site.call.home, digest) if digest else None
+
+
+def save(
+    site: Site, file: File, version: Content, session: str, name: str | None, fate: Fate
+) -> None:
+    """Save an author's version. One that is `current` replaces its author's earlier one."""
+    if version.data is None:
+        return
+    with transaction(site.state.connection):
+        if fate == "current":
+            set_fate(site, file, session, "replaced")
+        copies.write(site.call.home, version.digest, version.data)
+        same = of_file(site, file, session=session, digest=version.digest)
+        binding = bindings.find(site.paths.sharers, Repository(file.worktree)) or site.binding
+        facts = (session, name, time.time(), len(version.data), version.mode, version.digest, fate)
+        id_ = same[0].id if same else None  # SQLite gives a new one its id.
+        _rows(site).put(Copy._make((id_, binding.repository, file, *facts)))
+        if len(version.data) > _WORTH_A_CLEANUP:
+            cleanup.make_due(site.state.connection)
+
+
+def set_fate(site: Site, file: File, session: str, fate: Fate) -> Copy | None:
+    """Say what became of an author's current copy, and return that."""
+    current = of_file(site, file, session=session, fate="current")
+    _rows(site).put_all(copy._replace(fate=fate) for copy in current)
+    return next(iter(current), None)
+
+
+def forget(site: Site, chosen: Iterable[Copy]) -> None:
+    """Remove copies for good. Their content goes unless another copy has it too."""
+    with transaction(site.state.connection, durable=True):
+        for copy in chosen:
+            _rows(site).delete(id=copy.id)
+        copies.remove_unused(site.state.connection, site.call.home)
