@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.coding_clients.events import CHECK, Edit
-from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing, Report
+from agent_mail_adapter.hooks.firing import Firing, Report
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.home import state_home
-from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository
 
 MAX_EVENT_BYTES = 64 << 20
 _LAST_HOOK_SECONDS = 2.0
@@ -144,7 +144,7 @@ def read_event(line: Line, report: Report) -> dict[str, Any]:
 def _check(firing: Firing) -> str:
     """Answer the event of set-up and `doctor`, by trying all that judging an edit needs."""
     try:
-        from agent_mail_adapter.hooks import judge, shell_commits  # noqa: F401
+        from agent_mail_adapter.hooks import judge, shell_plan  # noqa: F401
         from agent_mail_adapter.hooks.shell_edits import edits_in_command
 
         if not edits_in_command(": > new.ama-check", firing.event.folder):
@@ -191,32 +191,9 @@ def _planned(firing: Firing) -> tuple[Sequence[Edit], Sequence[Edit]]:
     event = firing.event
     if firing.required or not (event.may_edit and event.command):
         return event.edits, []
-    from agent_mail_adapter.hooks.shell_edits import followed
+    from agent_mail_adapter.hooks.shell_plan import plan_of
 
-    disk, edits = followed(event.command, event.command_folder), []
-    for edit in disk.edits:
-        if not edit.whole_folder:
-            edits.append(Edit(edit.path, edit.removes))
-        elif not os.path.isdir(edit.path):  # A new folder may lie in one that is held.
-            edits.append(Edit(edit.path, removes=True, is_likely=False))
-        elif setups.around(firing.chosen, edit.path):
-            edits += _edits_below(edit.path, edit.restored_from)
-    if firing.client.runs_git_hooks or all(call.action != "commit" for call in disk.git_calls):
-        return edits, []
-    from agent_mail_adapter.hooks.shell_commits import committed
-
-    paths = committed(disk.git_calls, firing.chosen)
-    return edits, [Edit(path, removes=True, is_likely=False) for path in paths]
-
-
-def _edits_below(folder: str, restored_from: str | None) -> list[Edit]:
-    """List a folder's files, as `**/*.py` would be in the way of any folder as a whole."""
-    asked = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    if restored_from is not None:
-        source = filter(None, [restored_from])
-        asked = ["diff", "-z", "--name-only", "--relative", "--end-of-options", *source, "--", "."]
-    try:
-        names = os.fsdecode(git(folder, "--no-optional-locks", *asked, timeout=DEFAULT_SECONDS))
-    except OSError:  # As for a folder that is not there. What cannot be judged passes.
-        return []
-    return [Edit(os.path.join(folder, name), removes=True) for name in names.split("\0") if name]
+    plan = plan_of(event.command, event.command_folder, firing.chosen)
+    taken = [] if firing.client.runs_git_hooks else plan.taken
+    committed = [each.path for each in taken if each.how == "commit"]
+    return plan.edits, [Edit(path, removes=True, is_likely=False) for path in committed]
