@@ -54,7 +54,7 @@ def test_settings_keep_their_bytes_through_a_set_up_a_second_one_and_its_undoing
     assert user.files() == before
 
     ends(user.set_up(claim_on_edit="10m"), "ok", "awaits_approval")
-    assert setups.load(str(user.team.home)) == [(str(user.repo), ALL, 600, False, False)]
+    assert setups.load(str(user.team.home)) == [(str(user.repo), ALL, True, False, False, False)]
     claude = user.read(CLAUDE)
     assert claude["permissions"]["allow"] == ["Read", "mcp__ama"]
     assert claude["hooks"]["Stop"][0] == OWN_HOOK
@@ -77,7 +77,7 @@ def test_settings_keep_their_bytes_through_a_set_up_a_second_one_and_its_undoing
     ends(user.admin.setup(undo=True), "refused", "no_grant")
     ends(user.admin.preview("unbind"), "refused", "still_set_up")
     assert user.files() == installed
-    assert setups.load(str(user.team.home))[0].claim_seconds == 600
+    assert setups.load(str(user.team.home))[0].claims
     ends(user.undo())
     assert user.files() == before
     assert setups.load(str(user.team.home)) == []

@@ -40,7 +40,7 @@ def _silent(team, line, given=None, agent=""):
 
 def _set_up(team):
     """The command that a client's hooks would run."""
-    setups.store(str(team.home), [setups.Setup(team.key, ["claude"], _CLAIM_SECONDS)])
+    setups.store(str(team.home), [setups.Setup(team.key, ["claude"])])
     return [*AMA, "hook", "event", "--client", "claude"]
 
 

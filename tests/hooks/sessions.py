@@ -17,8 +17,8 @@ for line in sys.stdin:
 """
 
 
-def set_up(team, claim_seconds=None, *others):
-    chosen = [Setup(str(key), ["claude", "gemini"], claim_seconds) for key in (team.key, *others)]
+def set_up(team, *others, claims=True):
+    chosen = [Setup(str(key), ["claude", "gemini"], claims) for key in (team.key, *others)]
     setups.store(str(team.home), chosen)
 
 

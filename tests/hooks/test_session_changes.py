@@ -23,7 +23,7 @@ from tests.support.team import ends, hold, say
 @pytest.fixture
 def team(one_team, shared_resident):
     resident.share(shared_resident[0], one_team.home)
-    set_up(one_team, 600)
+    set_up(one_team)
     return one_team
 
 
@@ -91,7 +91,7 @@ def test_an_agent_is_followed_out_of_its_repositories(team):
     git(team.repo, "worktree", "add", "-q", str(worktree))
     there = team.client(project=yard)
     ends(there.bind(**team.binding))
-    set_up(team, 600, yard)
+    set_up(team, yard)
     with Session(team, "s1", folder=worktree) as session:
         assert session.edit("src/a.py") is session.edit(yard / "README.md") is None
         [(me, _)] = team.live()
@@ -179,7 +179,7 @@ def test_a_commit_in_a_shell_without_git_hooks_is_checked_before_it_runs(
     monkeypatch.setenv(KEY_VARIABLE, KEY)
     team = with_operator(shared_servers("upstream"), tmp_path)
     resident.share(shared_resident[0], team.home)
-    set_up(team, 600)
+    set_up(team)
     hold(team.green, "src")
     for name in ("src/a.py", "README.md"):
         (team.repo / name).write_text("new")

@@ -18,7 +18,7 @@ def names(team):
 
 
 def test_edits_are_claimed_and_only_claims_are_released_at_the_end(team):
-    set_up(team, 600)
+    set_up(team)
     (team.repo / ".gitignore").write_text("*.log\n")
     with Session(team, "s1", folder=team.repo / "src") as session:
         assert session.edit("a.py") is None
@@ -43,11 +43,11 @@ def test_edits_are_claimed_and_only_claims_are_released_at_the_end(team):
 
 def test_a_further_edit_keeps_a_claim(one_team):
     team = one_team
-    set_up(team, 100)
+    set_up(team)
     with Session(team, "s1") as session:
         session.edit("src/a.py")
         [before] = team.rows("file_reservations")
-        set_up(team, 3600)  # Now most of that time is gone.
+        set_up(team)  # Now most of that time is gone.
         session.edit("src/a.py")
         [after] = team.rows("file_reservations")
         assert after["expires_ts"] > before["expires_ts"]
@@ -57,7 +57,7 @@ def test_a_further_edit_keeps_a_claim(one_team):
 
 def test_the_claims_of_a_killed_client_give_way_but_its_own_reservations_do_not(one_team):
     team = one_team
-    set_up(team, 600)
+    set_up(team)
     with Session(team, "s2") as second:
         with Session(team, "s1") as first:
             first.edit("src/a.py")
@@ -70,7 +70,7 @@ def test_the_claims_of_a_killed_client_give_way_but_its_own_reservations_do_not(
 
 def test_a_given_name_is_for_the_agent_that_was_started_alone(one_team):
     team = one_team
-    set_up(team, 600)
+    set_up(team)
     with Session(team, "s1", AGENT_NAME="BlueLake") as first:
         assert first.edit("src/a.py") is None
         assert first.edit("docs/guide.md", sub="a1") is None
@@ -87,7 +87,7 @@ def test_a_given_name_is_for_the_agent_that_was_started_alone(one_team):
 
 def test_an_agent_that_only_reads_is_told_nothing_and_leaves_no_agent(one_team):
     team = one_team
-    set_up(team, 600)
+    set_up(team)
     with Session(team, "s1") as session:
         assert session.fire("SessionStart", source="startup") == {}
         assert session.shell("cat README.md")[1] == "# Shop\n"
@@ -98,7 +98,7 @@ def test_an_agent_that_only_reads_is_told_nothing_and_leaves_no_agent(one_team):
 
 
 def test_mail_and_a_loss_are_told_once_and_nothing_is_acknowledged(team):
-    set_up(team)
+    set_up(team, claims=False)
     with Session(team, "s1") as session:
         assert session.edit("src/a.py") is None
         assert team.live() == []
@@ -122,7 +122,7 @@ def test_mail_and_a_loss_are_told_once_and_nothing_is_acknowledged(team):
 
 def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(one_team):
     team = one_team
-    set_up(team)
+    set_up(team, claims=False)
     hold(team.green, "**/*.py")
     with Session(team, "s1") as session:
         assert "GreenCastle" in session.before_shell("rm -r src")["permissionDecisionReason"]
@@ -139,7 +139,7 @@ def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(o
 
 def test_a_claim_does_not_overtake_a_waiter_and_its_holder_is_told_of_one(one_team):
     team = one_team
-    set_up(team, 600)
+    set_up(team)
     with Session(team, "s1") as holder, Session(team, "s2") as late, ThreadPoolExecutor() as pool:
         holder.edit("src/a.py")
         waited = pool.submit(hold, team.green, "src/**", wait="1m")
@@ -153,7 +153,7 @@ def test_a_claim_does_not_overtake_a_waiter_and_its_holder_is_told_of_one(one_te
 
 def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
     team, other = one_team, one_team.folder / "other"
-    set_up(team, 600)
+    set_up(team)
     subprocess.run(["git", "worktree", "add", "-q", other], cwd=team.repo, check=True)
     with Session(team, "s1") as first, Session(team, "s2", folder=other) as second:
         first.edit("src/a.py")
@@ -167,7 +167,7 @@ def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
 
 def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(one_team):
     team, other = one_team, one_team.folder / "other"
-    set_up(team, 600)
+    set_up(team)
     git(team.repo, "worktree", "add", "-q", other)
     held = ends(hold(team.green, "src/a.py"))
     with Session(team, "s1", folder=other) as session:
@@ -183,7 +183,7 @@ def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(o
 
 def test_the_guard_knows_who_commits(one_team):
     team = one_team
-    set_up(team, 600)
+    set_up(team)
     with Session(team, "s1") as session:
         session.edit("src/a.py", sub="a1")
         (team.repo / "src/a.py").write_text("new")
@@ -197,7 +197,7 @@ def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_s
     other = make_repo(tmp_path / "other", {"a.py": ""})
     with faults.FaultProxy(server.url) as proxy:
         team = Team(server, tmp_path, url=proxy.url)
-        set_up(team, 600)
+        set_up(team)
         with Session(team, "s1") as session:
             assert session.edit("src/a.py") is None
     (tmp_path / "pydantic.py").write_text("raise ImportError('gone')")
@@ -213,7 +213,7 @@ def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_s
 
 def test_a_broken_shell_reader_denies_commands_only_in_a_set_up_repository(one_team, tmp_path):
     team, other = one_team, make_repo(one_team.folder / "shop-notes")
-    set_up(team)
+    set_up(team, claims=False)
     (tmp_path / "tree_sitter_bash.py").write_text("raise ImportError('gone')")
     with Session(team, "s1", PYTHONPATH=str(tmp_path)) as inside:
         assert "gone" in inside.before_shell("echo x > src/a.py")["permissionDecisionReason"]

@@ -18,6 +18,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state.repository import Repository, same_folder
 
+WITHOUT_CLAIMS = "two agents can edit one file, unless one of them has reserved it"
 _OLDER_HOOK = re.compile(r"\bhook\b.*--client\b.*--require\b|\bhook\b.*--require\b.*--client\b")
 
 

@@ -184,7 +184,7 @@ class _Judge:
 
     def _claim(self, visit: Visit, names: list[str], run: str) -> Obstacle | None:
         found = setups.around(self._firing.chosen, self._project)
-        seconds = found[0].claim_seconds if found else None
+        seconds = 600 if found and found[0].claims else None
         # Moving a large folder is checked, but would swamp the ledger.
         if not seconds or len(names) > MAX_PATHS:
             return None

@@ -17,8 +17,7 @@ def newer_state(path: str) -> Verdict:
 
 
 def read(home: str, name: str, version: int, parse: Callable[[Any], _T]) -> _T | None:
-    """The parsed file, or None if there is none yet. So far a new format has only added fields
-    with defaults, so `parse` takes the earlier ones too."""
+    """Read and parse a file, or give None if there is none. `parse` gets earlier formats too."""
     path = os.path.join(home, name)
     try:
         with open(path, "rb") as file:

@@ -1,7 +1,7 @@
-"""Brings the journal of each released format to today's. No other code reads an old format.
+"""Brings the state of each released format to today's. No other code reads an old format.
 
-A migration changes the file in one transaction, so a kill at any step leaves the old format whole.
-It writes the tables of today's `schema.sql`, and so changes along with that.
+The journal is changed in one transaction, so a kill at any step leaves the old format whole. Its
+migration writes the tables of today's `schema.sql`, and so changes along with that.
 """
 
 import json
@@ -188,6 +188,12 @@ def _from_format_1(connection: sqlite3.Connection, home: str) -> None:
             row = ("" if is_host else scope, now, *map(as_cell, cells))
             connection.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
     connection.execute("DROP TABLE memory")
+
+
+def setup_from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+    """Turn the time for which an edit reserved a file into whether there are claims."""
+    kept = {name: value for name, value in entry.items() if name != "claim_seconds"}
+    return kept | {"claims": bool(entry.get("claim_seconds"))}
 
 
 def _from_nothing(connection: sqlite3.Connection, home: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.repository import Repository, same_folder
 
-FORMAT = 1
+FORMAT = 2
 FILE = "setups.json"
 
 
@@ -19,16 +19,23 @@ class Setup(NamedTuple):
     repository: str
     """`Repository.identity`."""
     clients: Sequence[str]
-    claim_seconds: int | None = None
-    """For how long an edit reserves a free file. Without it, an edit reserves nothing."""
+    claims: bool = True
+    """An agent at work keeps others off the files that it has changed."""
     made_binding: bool = False
     """Set-up bound the repository, so undoing it unbinds."""
     resident: bool = False
+    declined_claims: bool = False
+    """The person turned claims off, so a later set-up leaves them off."""
 
 
 def load(home: str) -> list[Setup]:
     def parse(stored: Any) -> list[Setup]:
-        return [Setup(**entry) for entry in stored["setups"]]
+        entries = stored["setups"]
+        if stored["format"] == 1:
+            from agent_mail_adapter.state.migrations import setup_from_format_1
+
+            entries = map(setup_from_format_1, entries)
+        return [Setup(**entry) for entry in entries]
 
     return documents.read(home, FILE, FORMAT, parse) or []
 

@@ -18,12 +18,13 @@ from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.parts import is_installed
+from agent_mail_adapter.coding_clients.protection import WITHOUT_CLAIMS
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import repository_at
-from agent_mail_adapter.models.clock import Deadline, spoken_span
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import (
     DEFAULT_TIMEOUT,
@@ -36,7 +37,7 @@ from agent_mail_adapter.models.request import (
     TtlSeconds,
 )
 from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
-from agent_mail_adapter.state import bindings, setups
+from agent_mail_adapter.state import bindings, copies, setups
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.state.setups import Setup
@@ -107,8 +108,8 @@ class _Work:
         self.found = server.find(call, given, self.binding, bound, may_ask)
         fields = self.found.fields | {"project": request.project}
         self.wanted = validated(BindRequest, fields, call.names)
-        kept = self.earlier.claim_seconds if self.earlier and not request.no_claim_on_edit else None
-        self.claim_seconds = request.claim_on_edit or kept
+        declined = self.earlier and self.earlier.declined_claims and not request.claim_on_edit
+        self.claims = not (request.no_claim_on_edit or declined)
 
     def _clients(self) -> Sequence[str]:
         earlier = self.earlier.clients if self.earlier else ()
@@ -127,9 +128,8 @@ class _Work:
         clients = in_order([*self.clients, *(earlier.clients if earlier else ())])
         made_binding = not self.binding or bool(earlier and earlier.made_binding)
         keeps = self.request.resident or bool(earlier and earlier.resident)
-        return Setup(
-            self.repository.identity, list(clients), self.claim_seconds, made_binding, keeps
-        )
+        identity, claims = self.repository.identity, self.claims
+        return Setup(identity, list(clients), claims, made_binding, keeps, not claims)
 
     def changes(self) -> Changes:
         changes, bound = Changes(self.call.home, self.call.deadline), bindings.load(self.call.home)
@@ -169,12 +169,16 @@ class _Work:
         touches += changes.touches
         if new := [c for c in self.clients if not self.earlier or c not in self.earlier.clients]:
             touches.append(f"turn protection on for {titles(new)} in {self.repository.main}.")
-        if self.claim_seconds != (self.earlier.claim_seconds if self.earlier else None):
-            touches.append(
-                f"let an edit reserve a free file for {spoken_span(self.claim_seconds)}."
-                if self.claim_seconds
-                else "stop edits from reserving files."
-            )
+        if not self.earlier or self.claims != self.earlier.claims:
+            touches += [
+                "turn claims on: while an agent is at work, others cannot edit, discard or commit "
+                "the files that it has changed."
+                if self.claims
+                else f"turn claims off: {WITHOUT_CLAIMS}.",
+                "copy each version of agents' uncommitted work, and your own changes before an "
+                f"agent overwrites them, to {os.path.join(self.call.home, copies.FOLDER)}, which "
+                "only you can read. Files that git ignores are never copied.",
+            ]
         if self.request.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
             touches.append("start the resident, and let any later command start it again.")
         return touches
@@ -247,8 +251,6 @@ def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) 
     lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
     lines += [f"  - {shortened(touch)}" for touch in touches]
     lines += [check.detail for check in closing.left_alone(planned)]
-    if not work.claim_seconds:
-        lines.append("Agents will reserve files themselves; with --claim-on-edit 30m, edits do it.")
     unasked = refused(
         "needs_terminal",
         f"There is no terminal to ask at, so nothing was changed; {call.named('yes')} goes on "
