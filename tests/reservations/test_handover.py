@@ -11,7 +11,7 @@ from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.project.history import stays
-from agent_mail_adapter.reservations import handover, operations
+from agent_mail_adapter.reservations import handover
 from agent_mail_adapter.state import cleanup
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
@@ -396,10 +396,8 @@ def test_a_failure_of_git_is_said(office, blue, green):
     assert office.team.live() == []
 
 
-def test_a_claim_counts_and_an_edit_hears_of_each_piece_of_work_once(office, blue, green):
-    with blue.visit() as visit:
-        ends(operations.claim(visit, [FILE], 600, "run"))
-        operations.give_back_claims(visit, blue.agent, None)
+def test_an_edit_hears_of_each_piece_of_work_once(office, blue, green):
+    ends(blue.client.release(ends(hold(blue.client, FILE)).made))
 
     def news(desk):
         with desk.visit() as visit:

@@ -15,9 +15,7 @@ from agent_mail_adapter.engine import cancelling
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.run import Interrupted
-from agent_mail_adapter.hooks.judge import obstacle_to_claim
-from agent_mail_adapter.hooks.reasons import reason_for
-from agent_mail_adapter.reservations import notices, operations
+from agent_mail_adapter.reservations import notices
 from tests.reservations.test_wait import between_looks
 from tests.support import proxy as faults
 from tests.support.faults import RESERVE
@@ -73,10 +71,6 @@ def test_only_what_a_waiter_could_not_share_is_queued(one_team, waiters):
     ends(hold(red, "src/c.py"), "conflict", "queued_behind")
     ends(red.wait_free(["src/c.py"], for_=0.01), "conflict", "queued_behind")
     ends(hold(red, "src/b.py", wait="1h"), "refused", "other_exclusivity")
-    with visit_by(red) as visit:
-        claim = ends(operations.claim(visit, ["src/c.py"], 600, "run"), "conflict", "queued_behind")
-        obstacle = obstacle_to_claim(visit, claim)
-    assert "behind GreenCastle" in reason_for(obstacle, ["src/c.py"])
     ends(hold(team.other_host("RedStone"), "src/c.py"))  # The queue is this host's.
 
 

@@ -114,6 +114,11 @@ class Project(NamedTuple):
         return next((agent for agent in self.agents if same_name(agent.name, name)), None)
 
 
+FIRST_CLAIM_ID = 10**9
+"""Above any id that a server gives, so a reservation always counts as the earlier."""
+CLAIM_REASON = "Uncommitted work of an agent that is at work"
+
+
 class Reservation(NamedTuple):
     id: int
     path: str
@@ -129,6 +134,10 @@ class Reservation(NamedTuple):
     @property
     def stored(self) -> str:
         return self.respelled or self.path
+
+    @property
+    def is_claim(self) -> bool:
+        return self.id >= FIRST_CLAIM_ID
 
     @property
     def identity(self) -> tuple[int, str, str]:

@@ -17,18 +17,22 @@ def reservations(
     visit: Visit, reservations: Iterable[Reservation], *, ended: bool = False
 ) -> list[typed.Reservation]:
     now = visit.backend.now()
-    return [
-        {
+
+    def shown(reservation: Reservation) -> typed.Reservation:
+        part: typed.Reservation = {
             "id": reservation.id,
-            "path": reservation.path,
+            "path": _encodable(reservation.path),
             "agent": reservation.agent,
             "exclusive": reservation.exclusive,
             "reason": reservation.reason,
             "expires_at": moment(reservation.expires),
             "ttl_seconds": 0 if ended else max(0, round(reservation.expires - now)),
         }
-        for reservation in reservations
-    ]
+        if reservation.is_claim:
+            part["claim"] = True
+        return part
+
+    return [shown(reservation) for reservation in reservations]
 
 
 def conflict(

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
@@ -19,19 +18,15 @@ from agent_mail_adapter.hooks import news
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.reasons import Obstacle, reason_for, reason_for_failure
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
-from agent_mail_adapter.models.receipt import Omitted, Plain, Receipt
-from agent_mail_adapter.models.request import MAX_PATHS, Request
+from agent_mail_adapter.models.receipt import Omitted, Plain
+from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import listed, printable, quoted
 from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import checkout_of, writer_in
-from agent_mail_adapter.reservations import claims
 from agent_mail_adapter.reservations.check import Requirement, check_files
-from agent_mail_adapter.reservations.ledger import Clash
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.reservations.operations import claim, free_the_dead
-from agent_mail_adapter.state import setups
 
 _MOST_ADVISED = 20
 
@@ -132,16 +127,11 @@ class _Judge:
             return self._worst(call, files, name, session)
 
         try:
-            found = judged(session)
+            return judged(session)
         except Verdict as failure:
             if failure.code != "not_registered":
                 raise
             return judged(session._replace(is_registered=False))
-        clashes = found.obstacle.clashes if found and found.obstacle else ()
-        holders = dict.fromkeys(clash.reservation.agent for clash in clashes)
-        if holders and free_the_dead(enter(site), holders):
-            return judged(self._firing.session_in(site))
-        return found
 
     def _worst(
         self, call: Call, files: Files, agent: str | None, session: Session | None
@@ -173,39 +163,12 @@ class _Judge:
         if not checked.passes:
             obstacle = Obstacle(verdict, checked.clashes, visit.backend.now())
         elif session and (written := [name for name in names if names[name]]):
-            obstacle = self._claim(visit, written, session.run)
-            if not obstacle:
-                news.note_edit(visit, written)
+            news.note_edit(visit, written)
         if not obstacle:
             return _Finding(top, agent, verdict)
         folder = self._firing.event.folder
         patterns = [_pattern_for(visit, name, folder) for name in denied[:_MOST_ADVISED]]
         return _Finding(top, agent, obstacle.verdict, obstacle, patterns)
-
-    def _claim(self, visit: Visit, names: list[str], run: str) -> Obstacle | None:
-        found = setups.around(self._firing.chosen, self._project)
-        seconds = 600 if found and found[0].claims else None
-        # Moving a large folder is checked, but would swamp the ledger.
-        if not seconds or len(names) > MAX_PATHS:
-            return None
-        if not (due := claims.due(visit, names, seconds, run)):
-            return None
-        taken = claim(visit, [_pattern_for(visit, name, None) for name in due], seconds, run)
-        return None if taken.outcome is Outcome.OK else obstacle_to_claim(visit, taken)
-
-
-def obstacle_to_claim(visit: Visit, failed: Receipt) -> Obstacle:
-    """Say what kept a claim, which has a receipt of its own, from being made."""
-    conflicts, more = failed.conflicts, failed.more_conflicts
-    verdict = Verdict(failed.outcome, failed.code, failed.summary)
-    verdict.fields |= {"conflicts": conflicts or None, "more_conflicts": more}
-    clashes = []
-    for conflict in conflicts:
-        held = conflict.reservation
-        terms = held.exclusive, held.reason, held.expires_at.timestamp()
-        reservation = Reservation(held.id, held.path, held.agent, *terms)
-        clashes.append(Clash(conflict.path, reservation, None))
-    return Obstacle(verdict, clashes, visit.backend.now(), more.count if more else 0)
 
 
 def trampled(site: Site, session: Session, changed: Sequence[str]) -> str:

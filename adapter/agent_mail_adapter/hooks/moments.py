@@ -105,7 +105,7 @@ def _turn_ended(site: Site, firing: Firing) -> str | None:
 
 
 def _session_ended(site: Site, firing: Firing) -> None:
-    """End a session and its sub-agents, and release their claims."""
+    """End a session and its sub-agents."""
     with transaction(site.call.database()):
         if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
             return
@@ -116,13 +116,6 @@ def _session_ended(site: Site, firing: Firing) -> None:
                 sessions.end(site, member)
         else:
             firing.visited.add(site.repository)
-    if names := [member.name for member in family if member.name]:
-        from agent_mail_adapter.reservations.operations import give_back_claims
-
-        visit = enter(site)
-        for name in names:
-            successor = sessions.running_as(site, name)
-            give_back_claims(visit, name, successor.run if successor else None)
 
 
 def _name_the_caller(site: Site, firing: Firing) -> str | None:

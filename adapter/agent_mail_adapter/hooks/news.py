@@ -16,7 +16,7 @@ from agent_mail_adapter.models.request import NAME_PATTERN
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.project.told import untold
-from agent_mail_adapter.reservations import borrowers, claims, handover, notices, tracked
+from agent_mail_adapter.reservations import borrowers, handover, notices, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state.cache import Cached
@@ -185,8 +185,6 @@ def standing(visit: Visit) -> str:
     holds = f"You hold {_spoken(own)}." if own else "You hold no reservation."
     if visit.me().is_retired:
         holds += " You were retired; `ama register` brings you back."
-    if any(claims.is_claim(visit, each) for each in own):
-        holds += " Those that your edits made are released when you end."
     return " ".join([holds, *([_debts(owed)] if owed else [])])
 
 

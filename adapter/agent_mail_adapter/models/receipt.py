@@ -87,6 +87,7 @@ class Reservation(Value):
     expires_at: datetime
     ttl_seconds: int = Field(description="Time remaining, by the server's clock.")
     note: Foreign | None = Field(None, description="Under `lost`: why an operator evicted it.")
+    claim: bool | None = Field(None, description="True if it is a claim, which needs no release.")
 
 
 class Conflict(Value):

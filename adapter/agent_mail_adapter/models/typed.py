@@ -261,6 +261,7 @@ class Reservation(TypedDict):
     expires_at: datetime
     ttl_seconds: int
     note: NotRequired[str | None]
+    claim: NotRequired[bool | None]
 
 
 class Conflict(TypedDict):

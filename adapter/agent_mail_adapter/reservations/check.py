@@ -9,6 +9,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.reservations import handover, tracked
+from agent_mail_adapter.reservations.claimed import Claimed
 from agent_mail_adapter.reservations.idle_sweep import (
     idle_limit_is_unread,
     idle_sweep_at,
@@ -26,7 +27,7 @@ class Checked(NamedTuple):
     paths: Sequence[str]
     require: Requirement
     clashes: list[Clash]
-    """The other agents' reservations that are in the way."""
+    """The other agents' reservations, and their claims in this checkout, that are in the way."""
     not_held: list[str]
     lost_a_race: bool
     """Whether a path is not held because its reservation was beaten."""
@@ -65,7 +66,7 @@ def check_files(
     visit: Visit, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
 ) -> Checked:
     """Check concrete files, named relative to the repository. No character in them is special."""
-    return check_paths(visit, visit.paths.of_files(files, removed), require)
+    return check_paths(visit, visit.paths.of_files(files, removed), require, files)
 
 
 def staged_files(visit: Visit) -> list[str]:
@@ -76,8 +77,10 @@ def staged_files(visit: Visit) -> list[str]:
     return sorted(Changes(visit.repository.top, visit.call.deadline).staged())
 
 
-def check_paths(visit: Visit, paths: Sequence[str], require: Requirement) -> Checked:
-    """Check paths that are spelled as on the ledger."""
+def check_paths(
+    visit: Visit, paths: Sequence[str], require: Requirement, files: Sequence[str] | None = None
+) -> Checked:
+    """Check paths that are spelled as on the ledger. Given `files`, only their claims count."""
     if require == "held" or visit.roster().agent(visit.call.agent or ""):
         name = visit.me().name
         keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, name)))
@@ -90,6 +93,7 @@ def check_paths(visit: Visit, paths: Sequence[str], require: Requirement) -> Che
 
     ledger = look(visit, deciding)
     clashes = [clash for path in paths for clash in ledger.in_the_way(path, me, exclusive=False)]
+    clashes += Claimed(visit, visit.repository.top, files).in_the_way(ledger, paths, me)
     wanted = paths if require == "held" else ()
     not_held = [path for path in wanted if not ledger.holds(me, path)]
     own = (each for each in ledger.touching(*not_held) if each.of(me))

@@ -189,10 +189,11 @@ def conflict(
     first = clashes[0]
     more = f" (the first of {len(clashes)} conflicts)" if len(clashes) > 1 else ""
     fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in clashes]
-    return Verdict(
-        Outcome.CONFLICT,
-        code,
-        f"{first.reservation.agent} holds {first.reservation.path} until "
-        f"{spoken_time(first.reservation.expires)}, which overlaps {first.path}{more}; {advice}.",
-        **fields,
+    held = first.reservation
+    has = (
+        f"is at work and has a claim on {held.path}"
+        if held.is_claim
+        else f"holds {held.path} until {spoken_time(held.expires)}"
     )
+    summary = f"{held.agent} {has}, which overlaps {first.path}{more}; {advice}."
+    return Verdict(Outcome.CONFLICT, code, summary, **fields)

@@ -18,11 +18,11 @@ from agent_mail_adapter.backends.protocol import RETIRED
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.cancelling import is_cancelled
 from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
-from agent_mail_adapter.engine.run import run_step, validated
+from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok
-from agent_mail_adapter.models.receipt import Plain, Receipt, Value
+from agent_mail_adapter.models.receipt import Plain, Value
 from agent_mail_adapter.models.request import (
     MAX_PATHS,
     AbsolutePath,
@@ -46,7 +46,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.project.identity import Registration
-from agent_mail_adapter.reservations import claims, handover, notices, takeover
+from agent_mail_adapter.reservations import handover, notices, takeover
 from agent_mail_adapter.reservations.check import Requirement, check_paths, staged_files
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.release import force_release, give_back, release
@@ -224,7 +224,7 @@ def _reserve(
     def undo(ids: Sequence[int]) -> None:
         run_step(RELEASE, release_of(request, ids), home=visit.call.home, deadline=None)
 
-    return reserve_in_turn(visit, terms, request.wait_seconds, is_given_up, undo, free_the_dead)
+    return reserve_in_turn(visit, terms, request.wait_seconds, is_given_up, undo)
 
 
 def _check(visit: Visit, request: CheckRequest) -> Verdict:
@@ -262,7 +262,7 @@ def _force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
 
 
 def _wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
-    return wait_free(site, site.paths.asked, not request.shared, request.for_seconds, free_the_dead)
+    return wait_free(site, site.paths.asked, not request.shared, request.for_seconds)
 
 
 REGISTER = Operation(
@@ -371,37 +371,3 @@ def release_of(request: AgentRequest, ids: Iterable[int]) -> ReleaseRequest:
     """Make the request by which the same caller releases these ids."""
     caller = request.model_dump(include=set(AgentRequest.model_fields))
     return ReleaseRequest.model_construct(**caller, ids=tuple(dict.fromkeys(ids)))
-
-
-def claim(visit: Visit, patterns: Sequence[str], seconds: int, run: str) -> Receipt:
-    """Reserve files that the caller edits, until this run of its session ends."""
-    caller = {"project": visit.repository.top, "agent": visit.me().name}
-    terms = {"ttl_seconds": seconds, "exclusive": True, "reason": claims.REASON}
-    request = validated(
-        ReserveRequest, {**caller, **terms, "paths": patterns, "withdraw_if_beaten": True}
-    )
-    step = reserving_for(claims.borrower_of(run))
-    return run_step(step, request, home=visit.call.home, deadline=visit.call.deadline)
-
-
-def give_back_claims(visit: Visit, agent: str, spared_run: str | None) -> None:
-    """Release the agent's claims, except those of one run."""
-    call, caller = (
-        visit.call,
-        AgentRequest.model_construct(project=visit.repository.top, agent=agent),
-    )
-    for run, ids in claims.by_run(visit, agent).items():
-        for at in range(0, len(ids), MAX_PATHS) if run != spared_run else ():
-            step, request = (
-                giving_back_for(claims.borrower_of(run)),
-                release_of(caller, ids[at : at + MAX_PATHS]),
-            )
-            run_step(step, request, home=call.home, deadline=call.deadline)
-
-
-def free_the_dead(visit: Visit, holders: Iterable[str]) -> bool:
-    """Release the claims of those holders whose client no longer runs. Not for use in a turn."""
-    dead = [name for name in dict.fromkeys(holders) if absence.has_ended(visit, name)]
-    for name in dead:
-        give_back_claims(visit, name, None)
-    return bool(dead)

@@ -79,9 +79,6 @@ class Position(NamedTuple):
     """The waits for the caller, by which it may go before earlier waiters."""
     earlier: list[Place]
 
-    def holders(self) -> list[str]:
-        return [clash.reservation.agent for clash in self.clashes]
-
     def is_blocked(self) -> bool:
         return bool(self.clashes or self.ahead)
 

@@ -61,9 +61,6 @@ class Blocked(NamedTuple):
     is_waiting: bool
     left: list[Reservation]
 
-    def holders(self) -> list[str]:
-        return self.position.holders()
-
 
 class Beaten(NamedTuple):
     """The write lost a race, or the server withheld some paths."""
@@ -74,9 +71,6 @@ class Beaten(NamedTuple):
     withdrawn: list[Reservation] | None
     """None unless a withdrawal was tried."""
     left: list[Reservation]
-
-    def holders(self) -> list[str]:
-        return [clash.reservation.agent for clash in self.clashes]
 
 
 class Failed(NamedTuple):

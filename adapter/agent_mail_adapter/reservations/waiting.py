@@ -18,7 +18,6 @@ from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.queue import Queue, refusal
 from agent_mail_adapter.reservations.reserve import (
     Beaten,
-    Blocked,
     Failed,
     Result,
     Terms,
@@ -33,9 +32,6 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 _REFRESHES_PER_IDLE_LIMIT = 6
-
-OnConflict = Callable[[Visit, list[str]], object]
-"""Gets the holders that were in the way of a look, once the turn is over."""
 
 
 def wait(
@@ -67,9 +63,7 @@ def _is_over(verdict: Verdict) -> bool:
     return verdict.outcome is not Outcome.CONFLICT or verdict.code == "deadlock"
 
 
-def wait_free(
-    site: Site, paths: list[str], exclusive: bool, seconds: float, on_conflict: OnConflict
-) -> Verdict:
+def wait_free(site: Site, paths: list[str], exclusive: bool, seconds: float) -> Verdict:
     """Wait until no other agent is in the way, and take nothing.
 
     A named caller has a place, so that it is shown and woken, but it holds nobody up.
@@ -87,9 +81,7 @@ def wait_free(
             if agent:
                 waiter.stand(wish, position)
             advice = "ask the holder, or take other work"
-            verdict = refusal(visit, position, advice, is_waiting=True)
-            on_conflict(visit, position.holders())
-            return verdict
+            return refusal(visit, position, advice, is_waiting=True)
         return ok(
             f"No other agent holds {listed(paths)}{'' if exclusive else ' exclusively'}; "
             "nothing was taken, so reserve before editing."
@@ -105,7 +97,6 @@ def reserve_in_turn(
     seconds: float,
     is_given_up: Callable[[], bool],
     undo: Callable[[Sequence[int]], object],
-    on_conflict: OnConflict,
 ) -> Verdict:
     """Try to reserve until it is the caller's turn, or the seconds are over.
 
@@ -147,8 +138,6 @@ def reserve_in_turn(
                 waiter.stand_behind(
                     waiter.served, result.clashes, is_withheld=bool(result.withheld)
                 )
-        if isinstance(result, Blocked | Beaten):
-            on_conflict(there, result.holders())
         return verdict
 
     def must_end(verdict: Verdict) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.told import untold
@@ -15,9 +16,6 @@ from agent_mail_adapter.work import records, saved, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File
 from agent_mail_adapter.work.steps import OpenSteps
-
-FIRST_ID = 10**9
-"""Above any id that a server gives, so a reservation always counts as the earlier."""
 
 
 class Claim(NamedTuple):
@@ -29,7 +27,7 @@ class Claim(NamedTuple):
 
     @property
     def id(self) -> int:
-        return FIRST_ID + zlib.crc32(os.fsencode(self.file.absolute)) % FIRST_ID
+        return FIRST_CLAIM_ID + zlib.crc32(os.fsencode(self.file.absolute)) % FIRST_CLAIM_ID
 
 
 class Part(NamedTuple):
@@ -45,12 +43,15 @@ def _refresh(site: Site, files: Iterable[File]) -> None:
         watching.refresh(site, files)
 
 
+def candidates(site: Site, agents: Agents) -> set[File]:
+    """Find the files that can have a claim, without looking at the disk."""
+    authors = (each for key in agents.claiming() for each in agents.answered_for_by(key))
+    return {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
+
+
 def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:
     """List the claims on these files, or on any file of this host's checkouts."""
-    if files is None:
-        authors = (each for key in agents.claiming() for each in agents.answered_for_by(key))
-        files = {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
-    _refresh(site, files := sorted(set(files)))
+    _refresh(site, files := sorted(candidates(site, agents) if files is None else set(files)))
     steps = OpenSteps(site, agents)
     found = ((f, records.claimant(f, records.work_on(site, f), agents, steps)) for f in files)
     return [Claim(file, held[0], agents.spoken(held[0]), held[1]) for file, held in found if held]
