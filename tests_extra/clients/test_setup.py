@@ -25,7 +25,7 @@ def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, m
 
     ends(user.set_up("codex"), "ok", "awaits_approval")
     receipt = ends(user.team.client(timeout=120).doctor(), "degraded", "awaits_approval")
-    assert "approve 7 hooks" in receipt.checks[-1].detail
+    assert "approve 8 hooks" in receipt.checks[-1].detail
 
     hooks = user.read(".codex/hooks.json")
     hooks["hooks"]["Stop"].append({"hooks": [{"type": "command", "command": "true"}]})

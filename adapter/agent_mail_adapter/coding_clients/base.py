@@ -7,6 +7,7 @@ so mypy refuses a client that lacks it.
 import json
 import os
 import re
+import zlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
@@ -127,10 +128,14 @@ class CodingClient(Protocol):
     # Events
 
     events: Mapping[str, Moment]
+    final_stops: Sequence[str] = ()
+    """The events that end a turn and take no reminder."""
     edit_tools: Sequence[str]
     shell_tool: str
     ama_tools: str
     """A regular expression for the names of the tools of `ama serve`."""
+    mcp_tools: str = "mcp__.*"
+    """A regular expression for the names of every MCP server's tools."""
     runs_git_hooks: bool = True
 
     def event_name(self, moment: Moment) -> str:
@@ -163,12 +168,12 @@ class CodingClient(Protocol):
             start=(text("source") or "startup") if moment == "start" else "",
             tool=kind,
             tool_name=tool,
-            tool_use=text("tool_use_id"),
+            tool_use=text("tool_use_id") or (_digest(tool, given) if tool else ""),
             tool_input=given if isinstance(given, dict) else {},
             command=command if kind == "shell" and isinstance(command, str) else "",
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
             changed=self.changed_files(raw),
-            was_kept=bool(raw.get("stop_hook_active")),
+            was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
             is_check=bool(raw.get(CHECK)),
         )
         try:
@@ -181,7 +186,9 @@ class CodingClient(Protocol):
             return "edit"
         if tool == self.shell_tool:
             return "shell"
-        return "ama" if re.fullmatch(self.ama_tools, tool) else "other"
+        if re.fullmatch(self.ama_tools, tool):
+            return "ama"
+        return "mcp" if re.fullmatch(self.mcp_tools, tool) else "other"
 
     def _edits_before(self, raw: RawEvent) -> list[Edit]:
         if (tool := text_in(raw, "tool_name")) in self.edit_tools:
@@ -230,6 +237,10 @@ class CodingClient(Protocol):
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         """Return the session's id that a call of an MCP tool carries, or None."""
 
+    def shares_process(self, command_line: str) -> bool:
+        """Tell whether the client's process with this command line serves several terminals."""
+        return False
+
     def needs_a_prompt(self, hello: Mapping[str, object]) -> bool:
         """Tell whether this greeting is the client's, and it takes an empty server for broken."""
         return False
@@ -256,6 +267,11 @@ CLIENTS: dict[str, CodingClient] = {}
 
 def register(client: CodingClient) -> None:
     CLIENTS[client.name] = client
+
+
+def _digest(tool: str, given: object) -> str:
+    """Make an id for a use of a tool, where the client gives none."""
+    return f"{zlib.crc32(json.dumps([tool, given], sort_keys=True).encode()):08x}"
 
 
 def hook_output(event_name: str, **fields: object) -> str:

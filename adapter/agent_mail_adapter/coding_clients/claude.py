@@ -27,7 +27,8 @@ class ClaudeCode(CodingClient):
     program = "claude-code"
     project_settings = ".claude/settings.json"
     failing_closed = {"onFailure": "block"}
-    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after"}
+    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "StopFailure": "stop"}
+    final_stops = ("StopFailure",)
     edit_tools = ("Edit", "Write", "MultiEdit", "NotebookEdit")
     shell_tool = "Bash"
     ama_tools = "mcp__(plugin_.*_)?ama__.*"

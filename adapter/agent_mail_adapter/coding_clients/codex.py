@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,8 @@ class Codex(CodingClient):
     project_settings = ".codex/hooks.json"
     windows_shell = "cmd"
     approval_step = "approve it in /hooks"
-    events = base.USUAL_EVENTS
+    events = base.USUAL_EVENTS | {"Interrupt": "stop"}
+    final_stops = ("Interrupt",)
     edit_tools = ("apply_patch",)
     shell_tool = "Bash"
     ama_tools = "mcp__ama__.*"
@@ -58,6 +60,9 @@ class Codex(CodingClient):
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return meta.get("threadId")
+
+    def shares_process(self, command_line: str) -> bool:
+        return bool(re.search(r" app-server( |$)", command_line))
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         """Leave it to `require_approved`, which asks Codex itself."""

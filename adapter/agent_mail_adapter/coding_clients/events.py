@@ -9,8 +9,8 @@ from agent_mail_adapter.models.outcome import Verdict, invalid
 
 Moment = Literal["start", "prompt", "before", "after", "stop", "sub-agent stop", "end"]
 """What an event means. `before` and `after` are around a tool, and `stop` ends a turn."""
-ToolKind = Literal["edit", "shell", "ama", "other"]
-"""`ama` is a tool of `ama serve`."""
+ToolKind = Literal["edit", "shell", "ama", "mcp", "other"]
+"""`ama` is a tool of `ama serve`, and `mcp` one of any other MCP server."""
 RawEvent = Mapping[str, Any]
 """As the client sent it."""
 
@@ -43,6 +43,7 @@ class Event(NamedTuple):
     tool: ToolKind
     tool_name: str
     tool_use: str
+    """The same before and after one use of a tool."""
     tool_input: RawEvent
     """Only for the client's own module, which may have to give it back."""
     command: str
@@ -51,7 +52,7 @@ class Event(NamedTuple):
     changed: Sequence[str]
     """The files that the client saw change while the tool ran."""
     was_kept: bool
-    """A hook has kept the agent from stopping already."""
+    """The agent cannot be kept from stopping, or a hook has done that already."""
     is_check: bool
     edits: Sequence[Edit] = ()
     """What an edit tool is about to change."""

@@ -38,6 +38,7 @@ class GeminiCli(CodingClient):
     edit_tools = ("write_file", "replace")
     shell_tool = "run_shell_command"
     ama_tools = "mcp_ama_.*"
+    mcp_tools = "mcp_.*"
     runs_git_hooks = False
     shell_variable = "GEMINI_CLI"
     shell_variable_is_session = False

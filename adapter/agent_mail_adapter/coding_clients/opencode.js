@@ -27,8 +27,11 @@ function asTool(tool, args, directory) {
   if (tool === "write") return ["Write", { file_path: args.filePath }];
   if (tool === "apply_patch") return [tool, { command: args.patchText }];
   if (tool === "bash") return ["Bash", { command: args.command, dir_path: resolve(directory, args.workdir ?? ".") }];
-  return tool.startsWith("ama_") ? [tool, {}] : null;
+  return [tool, {}];
 }
+
+// An MCP server's tools are named SERVER_TOOL.
+const mayWrite = (name) => ["Edit", "Write", "Bash"].includes(name) || name.includes("_");
 
 export const AgentMail = async ({ directory, client }) => {
   const parents = new Map();
@@ -75,6 +78,11 @@ export const AgentMail = async ({ directory, client }) => {
         if (parentID) parents.set(id, parentID);
       } else if (type === "session.compacted") {
         started.set(properties.sessionID, begin(properties.sessionID, "compact"));
+      } else if (type === "session.idle" && started.has(properties.sessionID)) {
+        // OpenCode waits for no event, so the session's next hook waits for this one.
+        const id = properties.sessionID;
+        const stop = () => send(id, parents.has(id) ? "SubagentStop" : "Stop", { stop_hook_active: true });
+        started.set(id, started.get(id).then(stop));
       }
     },
 
@@ -92,11 +100,11 @@ export const AgentMail = async ({ directory, client }) => {
       if (standings.has(sessionID)) system.push(standings.get(sessionID));
     },
 
-    async "tool.execute.before"({ tool, sessionID }, { args }) {
-      const found = asTool(tool, args, directory);
-      if (!found) return;
+    async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
+      const [tool_name, tool_input] = asTool(tool, args, directory);
+      if (!mayWrite(tool_name)) return;
       await seen(sessionID);
-      const answer = await send(sessionID, "PreToolUse", { tool_name: found[0], tool_input: found[1] });
+      const answer = await send(sessionID, "PreToolUse", { tool_name, tool_input, tool_use_id: callID });
       const reason = answer.hookSpecificOutput?.permissionDecisionReason;
       if (reason) throw new Error(reason);
       if (tool.startsWith("ama_")) args.ama_session = sessionID;
@@ -106,17 +114,17 @@ export const AgentMail = async ({ directory, client }) => {
       if (sessionID) env.AMA_OPENCODE_SESSION = sessionID;
     },
 
-    async "tool.execute.after"({ tool, sessionID }, result) {
-      // A sub-agent has ended when its task returns. OpenCode cannot keep it for a reminder.
-      const child = tool === "task" && result.metadata?.sessionId;
-      if (parents.has(child)) await send(child, "SubagentStop", { stop_hook_active: true });
-      const text = await told(sessionID, "PostToolUse", { tool_name: tool });
+    async "tool.execute.after"({ tool, sessionID, callID, args }, result) {
+      if (tool === "task") await started.get(result.metadata?.sessionId); // The sub-agent's end.
+      const [tool_name, tool_input] = asTool(tool, args ?? {}, directory);
+      const text = await told(sessionID, "PostToolUse", { tool_name, tool_input, tool_use_id: callID });
       if (!text) return;
       if (Array.isArray(result.content)) result.content.push({ type: "text", text });
       else result.output += `\n\n${text}`;
     },
 
     async dispose() {
+      await Promise.all(started.values());
       const roots = [...started.keys()].filter((id) => !parents.has(id));
       await Promise.all(roots.map((id) => send(id, "SessionEnd")));
     },

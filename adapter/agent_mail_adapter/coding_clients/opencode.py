@@ -31,6 +31,7 @@ class OpenCode(CodingClient):
     edit_tools = ("Edit", "Write", "apply_patch")
     shell_tool = "Bash"
     ama_tools = "ama_.*"
+    mcp_tools = ".+_.+"
     shell_variable = "AMA_OPENCODE_SESSION"
     own_arguments = (_SESSION_ARGUMENT,)
 
@@ -55,6 +56,9 @@ class OpenCode(CodingClient):
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return arguments.get(_SESSION_ARGUMENT)
+
+    def shares_process(self, command_line: str) -> bool:
+        return bool(re.search(r"opencode(\.exe)? (serve|web)( |$)", command_line))
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         """Accept any settings, as none turns a plugin off."""

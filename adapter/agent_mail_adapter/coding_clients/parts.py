@@ -68,7 +68,7 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[
     if script := client.hook_script(words, home):
         return [Part("plugin", places.hooks, script)]
     parts, command = [], shell_line(client, words, home)
-    tools = "|".join([*client.edit_tools, client.shell_tool, client.ama_tools])
+    tools = "|".join([*client.edit_tools, client.shell_tool, client.mcp_tools])
     for event, moment in client.events.items():
         hook = hook_entry(client, command, _LAST_HOOK_SECONDS if moment == "end" else HOOK_SECONDS)
         matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
