@@ -100,6 +100,13 @@ def _overview() -> _Operations:
     return _with_notices(operations.OPERATIONS)
 
 
+@OPERATIONS.loads("saved list", "saved restore", "saved forget")
+def _saved_copies() -> _Operations:
+    from agent_mail_adapter.overview import saved_copies
+
+    return saved_copies.OPERATIONS
+
+
 @OPERATIONS.loads("audit list", "audit verify")
 def _audit() -> _Operations:
     from agent_mail_adapter.audit import operations

@@ -53,10 +53,11 @@ def test_every_tool_has_a_plain_schema_and_all_four_hints():
         return {name for name in DEFAULT_TOOLS if tools[name]["annotations"][hint]}
 
     reads = {"status", "check", "reservations", "thread", "gate"}
-    reads |= {"agents", "wait_free"}
+    reads |= {"agents", "wait_free", "saved_list"}
     assert having("readOnlyHint") == reads
-    assert having("destructiveHint") == {"release", "abandon"}
-    assert having("idempotentHint") == reads | {"whoami", "reserve", "release", "ack", "abandon"}
+    assert having("destructiveHint") == {"release", "abandon", "saved_restore"}
+    repeatable = {"whoami", "reserve", "release", "ack", "abandon", "saved_restore"}
+    assert having("idempotentHint") == reads | repeatable
 
 
 def test_without_a_fixed_agent_the_caller_names_itself():

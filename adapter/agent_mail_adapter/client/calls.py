@@ -26,6 +26,7 @@ ARGUMENTS: Names = {
     "idle_seconds": "idle_limit",
     "renew_up_to_seconds": "renew_up_to",
     "timeout_seconds": "timeout",
+    "to_file": "to",
     "ttl_seconds": "ttl",
     "wait_seconds": "wait",
 }

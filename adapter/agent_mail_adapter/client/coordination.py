@@ -286,3 +286,17 @@ class Coordination(Calls[Result]):
     def abandon(self, *, write: int | None = None, key: str | None = None) -> Result:
         """Give up on a write whose fate is unknown, so that it may be made again."""
         return self._call("abandon", write=write, key=key)
+
+    def saved_list(
+        self, *, paths: Sequence[Path] = (), by: str | None = None, limit: int | None = None
+    ) -> Result:
+        """List the saved copies of uncommitted work, newest first. It needs no server."""
+        return self._call("saved list", paths=paths or None, by=by, limit=limit)
+
+    def saved_restore(self, *, id: int, to: Path | None = None) -> Result:
+        """Put a saved copy back, as an edit that first saves what is there."""
+        return self._call("saved restore", id=id, to_file=to)
+
+    def saved_forget(self, *, ids: Sequence[int] = (), paths: Sequence[Path] = ()) -> Result:
+        """Remove saved copies for good, with their files' other copies of the same content."""
+        return self._call("saved forget", ids=ids or None, paths=paths or None)

@@ -109,6 +109,17 @@ class Behind(Value):
     )
 
 
+class SavedCopy(Value):
+    """One version of a file, as it was on disk before it was committed."""
+
+    id: int
+    path: Plain
+    worktree: Plain
+    agent: Plain | None = Field(None, description="Its author, if that is an agent with a name.")
+    at: datetime
+    size: int = Field(description="In bytes.")
+
+
 class Waiting(Value):
     """An agent on this host that waits for paths."""
 
@@ -317,6 +328,7 @@ class Receipt(Value):
     idle_sweep_at: datetime | None = Field(
         None, description="When an idle holder's reservations go."
     )
+    saved: tuple[SavedCopy, ...] = Field((), description="Saved copies, newest first.")
     message: Message | None = None
     messages: tuple[Message, ...] = ()
     threads: tuple[ThreadInfo, ...] = ()

@@ -44,6 +44,7 @@ Code = Literal[
     "bodies_not_shown",
     "branch_changed",
     "bypassed",
+    "cannot_restore",
     "clone_is_bound",
     "conflict_unexplained",
     "contact_blocked",
@@ -215,6 +216,7 @@ Code = Literal[
     "slug_collision",
     "split_ledgers",
     "state_exposed",
+    "still_saved",
     "still_set_up",
     "thread_incomplete",
     "timeout",
@@ -224,6 +226,7 @@ Code = Literal[
     "ttl_too_long",
     "unauthorized",
     "undone",
+    "unknown_copy",
     "unknown_grant",
     "unknown_message",
     "unknown_product",
@@ -277,6 +280,15 @@ class Behind(TypedDict):
     branch: NotRequired[str | None]
     uncommitted: bool
     worktree: NotRequired[str | None]
+
+
+class SavedCopy(TypedDict):
+    id: int
+    path: str
+    worktree: str
+    agent: NotRequired[str | None]
+    at: datetime
+    size: int
 
 
 class Waiting(TypedDict):
@@ -451,6 +463,7 @@ class Fields(TypedDict, total=False):
     lost: Sequence[Reservation | receipt.Reservation] | None
     left: Sequence[Reservation | receipt.Reservation] | None
     idle_sweep_at: datetime | None
+    saved: Sequence[SavedCopy | receipt.SavedCopy] | None
     message: Message | receipt.Message | None
     messages: Sequence[Message | receipt.Message] | None
     threads: Sequence[ThreadInfo | receipt.ThreadInfo] | None

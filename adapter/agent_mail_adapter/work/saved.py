@@ -1,7 +1,7 @@
 """The saved copies: each version of an agent's work, and what a command was about to discard."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
@@ -51,6 +51,11 @@ def of_project(site: Site, **where: object) -> list[Copy]:
     own = {binding.repository for binding in site.paths.sharers}
     found = (copy for copy in _rows(site).all(**where) if copy.repository in own)
     return sorted(found, key=lambda copy: -copy.at)
+
+
+def with_content(site: Site, digests: Collection[str]) -> list[Copy]:
+    """List the copies on this host that have one of these digests."""
+    return [copy for copy in _rows(site).all() if copy.digest in digests]
 
 
 def content(site: Site, digest: str) -> bytes | None:

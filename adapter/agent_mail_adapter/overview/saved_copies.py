@@ -1,0 +1,204 @@
+"""The operations that list, restore and forget saved copies."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agent_mail_adapter.engine.omissions import MOST_LISTED
+from agent_mail_adapter.engine.operation import OnSite, Operation
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.names import same_name
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
+from agent_mail_adapter.models.receipt import SavedCopy
+from agent_mail_adapter.models.request import (
+    AbsolutePath,
+    FieldsDisagree,
+    Id,
+    Ids,
+    Limit,
+    Name,
+    Option,
+    Patterns,
+    Request,
+)
+from agent_mail_adapter.models.wording import listed, printable, quoted
+from agent_mail_adapter.overview import restoring
+from agent_mail_adapter.patterns import Entry
+from agent_mail_adapter.work import records, saved, watching
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.saved import Copy
+
+
+def _from_here(path: object) -> object:
+    if not isinstance(path, str | os.PathLike):
+        return path
+    path = os.path.expanduser(path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _names_a_file(path: str) -> str:
+    if os.path.basename(path) in ("", ".", ".."):
+        raise ValueError("must name a file, not a folder")
+    return path
+
+
+_Paths = Annotated[Patterns, Option("--path", "P")]
+_Output = Annotated[AbsolutePath, BeforeValidator(_from_here), AfterValidator(_names_a_file)]
+
+
+class SavedListRequest(Request):
+    paths: _Paths = Field((), description="Only these files.")
+    by: Annotated[Name | None, Option(metavar="NAME")] = Field(
+        None, description="Only this agent's work."
+    )
+    limit: Limit = Field(MOST_LISTED, description="The most to list.")
+
+
+class SavedRestoreRequest(Request):
+    id: Annotated[Id, Option(metavar="N")] = Field(description="The copy's id.")
+    to_file: Annotated[_Output | None, Option("--to", "FILE")] = Field(
+        None, description="Write it here. Outside a checkout, the file must be new."
+    )
+
+
+class SavedForgetRequest(Request):
+    ids: Annotated[Ids, Option("--id", "N")] = Field((), description="The copies' ids.")
+    paths: _Paths = Field((), description="Every copy of the files that these patterns cover.")
+
+    @model_validator(mode="after")
+    def _names_some(self) -> Self:
+        if not (self.ids or self.paths):
+            raise FieldsDisagree("give $ids or $paths")
+        return self
+
+
+def _shown(site: Site, copies: Iterable[Copy]) -> list[SavedCopy]:
+    agents = Agents(site)
+    return [
+        SavedCopy(
+            id=copy.id,
+            path=printable(copy.file.path),
+            worktree=printable(copy.file.worktree),
+            agent=agents.name(copy.session) or copy.agent,
+            at=moment(copy.at),
+            size=copy.size,
+        )
+        for copy in copies
+    ]
+
+
+def _counted(copies: Sequence[Copy]) -> str:
+    return f"{len(copies):,} saved {'copy' if len(copies) == 1 else 'copies'}"
+
+
+def _by_pattern(site: Site, copies: Sequence[Copy]) -> dict[str, set[Copy]]:
+    """Find the copies that each of the request's patterns covers."""
+    if not site.paths.asked:
+        return {}
+    prefixes = {each.repository: f"{each.prefix or ''}/" for each in site.paths.sharers}
+    by_name: dict[str, list[Copy]] = {}
+    for copy in copies:
+        name = f"{prefixes[copy.repository]}{copy.file.path}".lstrip("/")
+        by_name.setdefault(name, []).append(copy)
+    files, groups = site.paths.pattern_set(map(Entry, by_name)), list(by_name.values())
+    return {
+        pattern: {copy for index, _ in files.overlapping(pattern) for copy in groups[index]}
+        for pattern in site.paths.asked
+    }
+
+
+def _with_id(site: Site, id_: int) -> Copy:
+    if not (found := saved.of_project(site, id=id_)):
+        summary = f"This project has no saved copy {id_}; `ama saved list` shows those it has."
+        raise refused("unknown_copy", summary)
+    return found[0]
+
+
+def list_copies(site: Site, request: SavedListRequest) -> Verdict:
+    try:
+        watching.refresh(site, [each.file for each in records.watched(site)])
+    except (OSError, Verdict) as error:
+        site.call.not_observed.append(printable(f"Changes since the last look ({error})."))
+    found = saved.of_project(site)
+    if request.paths:
+        covered = set[Copy]().union(*_by_pattern(site, found).values())
+        found = [copy for copy in found if copy in covered]
+    if by := request.by:
+        present = Agents(site).name
+        found = [
+            c for c in found if any(same_name(n or "", by) for n in (c.agent, present(c.session)))
+        ]
+    summary = f"Found {_counted(found)}"
+    if len(found) > request.limit:
+        narrower = f"{site.call.named('paths')} or {site.call.named('by')}"
+        summary += f", of which the newest {request.limit} are listed; narrow it with {narrower}"
+    return ok(f"{summary}.", saved=_shown(site, found[: request.limit]) or None)
+
+
+def restore_copy(site: Site, request: SavedRestoreRequest) -> Verdict:
+    copy = _with_id(site, request.id)
+    file, replaced = restoring.restore(site, copy, request.to_file)
+    name = quoted(file.path if file.worktree == site.repository.top else file.absolute)
+    kept = f" What was there is saved copy {replaced.id}." if replaced else ""
+    return ok(f"{name} now holds saved copy {copy.id}.{kept}", saved=_shown(site, [copy]))
+
+
+def forget_copies(site: Site, request: SavedForgetRequest) -> Verdict:
+    copies = saved.of_project(site)
+    named = {_with_id(site, id_) for id_ in request.ids}
+    for pattern, covered in _by_pattern(site, copies).items():
+        if not covered:
+            summary = f"No saved copy is of {quoted(pattern)}, so nothing was removed."
+            raise refused("unknown_copy", summary)
+        named |= covered
+    versions = {(copy.repository, copy.file.path, copy.digest) for copy in named}
+    chosen = [c for c in copies if (c.repository, c.file.path, c.digest) in versions]
+    saved.forget(site, chosen)
+    left = {
+        digest for digest in {c.digest for c in chosen} if saved.content(site, digest) is not None
+    }
+    shown, summary = _shown(site, chosen[:MOST_LISTED]), f"Removed {_counted(chosen)}"
+    if not left:
+        return ok(f"{summary}, and the content is gone from the state folder.", saved=shown)
+    if not (others := saved.with_content(site, left)):
+        return degraded(
+            "local_failure", f"{summary}, but the content is still in {site.call.home}."
+        )
+    where = listed(f"{copy.id} of {quoted(copy.file.absolute)}" for copy in others)
+    summary += f", but the same content is still in saved copy {where}."
+    return ok(summary, code="still_saved", saved=shown)
+
+
+OPERATIONS = (
+    Operation(
+        "saved list",
+        SavedListRequest,
+        OnSite(list_copies),
+        "List saved copies of uncommitted work.",
+        "ama saved list --path src/auth.py",
+        effect="read",
+        agent="incidental",
+        tool="default",
+    ),
+    Operation(
+        "saved restore",
+        SavedRestoreRequest,
+        OnSite(restore_copy),
+        "Put a saved copy back, saving what is there.",
+        "ama saved restore --id 7",
+        is_repeatable=True,
+        agent="needed",
+        tool="default",
+    ),
+    Operation(
+        "saved forget",
+        SavedForgetRequest,
+        OnSite(forget_copies),
+        "Remove saved copies for good.",
+        "ama saved forget --path secrets.txt",
+        agent="incidental",
+    ),
+)
