@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from agent_mail_adapter.hooks.shell_edits import edits_in_command
+from agent_mail_adapter.hooks.shell_plan import plan_of
 from agent_mail_adapter.hooks.shell_programs import ShellEdit
+from agent_mail_adapter.state.setups import Setup
 
 FILES = ["a", "b", "x.py", "y.py", ".h.py", "s p", "é", "d/a", "d/b", "d/e/a", "docs/a"]
 WRITES = r"""
@@ -93,6 +95,11 @@ bash -c "echo $RANDOM > a"
 while read -r line; do echo "$line"; done < a > b
 case x in x) rm a;; esac
 [ -f a ] && rm a
+eval "$(echo A=1)"; cd d; rm a
+cd d/e; cd "$(git rev-parse --show-toplevel)" && rm a
+cd d; top=`git rev-parse --show-toplevel`; rm $top/b
+shopt -s globstar; rm **/a
+shopt -s globstar; sed -i s/o/n/ d/**/[ab] **/*.py
 """.strip().splitlines()
 READS = r"""
 cat a 2>&1 >/dev/null >&2 3>&-
@@ -174,6 +181,9 @@ def changed_as_foretold(command, root):
         (root / "link").symlink_to("a")
         (root / "dlink").symlink_to("d/e")
     edits = edits_in_command(command, str(root))
+    if command.startswith("git "):  # Only git can tell what a pathspec matches.
+        plan = plan_of(command, str(root), [Setup(str(root), [])])
+        edits = [ShellEdit(edit.path, edit.removes) for edit in plan.edits]
     edits = [e if e.removes else e._replace(path=os.path.realpath(e.path)) for e in edits]
     before = snapshot(root)
     bash(command, root)
@@ -197,6 +207,12 @@ def test_writes(command, shop):
 @pytest.mark.parametrize("command", READS)
 def test_reads(command, shop):
     assert not changed_as_foretold(command, shop)
+
+
+@pytest.mark.parametrize("quote", ["'", '"'])
+def test_a_long_inner_command(quote, shop):
+    command = f"bash -c {quote}cat <<E >a⏎{'some text⏎' * 3_000}E⏎rm b{quote}"
+    assert len(changed_as_foretold(command, shop)) == 2
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -223,6 +239,7 @@ def test_combinations(seed, shop):
         "rm @; if z; then cd d; fi; rm b",
         'mv @ "$X" "$Y"',
         "F=b; read F; rm $F @",
+        'F=b; eval "$(z)"; rm $F @; eval "cd $X"; rm b',
         "echo b | xargs rm; ./rm b; rm @",
         "sudo -u root sed -i '' s/o/n/ @",
         "apply_patch <<'E'\n*** Begin Patch\n*** Delete File: @\n*** End Patch\nE",
@@ -284,6 +301,6 @@ def test_garbage_never_raises(shop):
 
 
 def test_imports_nothing_heavy():
-    code = "import sys, agent_mail_adapter.hooks.shell_edits; print(*sys.modules)"
+    code = "import sys, agent_mail_adapter.hooks.shell_plan; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "agent_mail_adapter.engine"} & set(loaded)

@@ -25,6 +25,7 @@ from agent_mail_adapter.hooks.shell_programs import (
     ShellEdit,
 )
 from agent_mail_adapter.hooks.shell_words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
+from agent_mail_adapter.state.repository import Repository
 
 MAX_DEPTH = 40
 MAX_STEPS = 10_000
@@ -32,6 +33,7 @@ MAX_STEPS = 10_000
 MAX_SECONDS = 3.0
 """For how much of the processor's time a command is followed."""
 MAX_WORD_LENGTH = 8_192
+"""For the value of a variable, and for a word whose braces are expanded."""
 MAX_PARSED_BYTES = 256 << 10
 """Heredocs do not count."""
 
@@ -41,6 +43,7 @@ _LINE_END = re.compile(rb"(?<!\\)\n")
 _PIECE = re.compile(
     r"""'(?P<single>[^']*)'|\$'(?P<ansi>(?:[^'\\]|\\.)*)'|(?P<quote>")|\\(?P<escaped>.)"""
     r"|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}|(?P<pwd>\$\(pwd\)|`pwd`)"
+    r"|(?P<top>(?:\$\(|`)git rev-parse --show-toplevel(?: 2> ?/dev/null)?[)`])"
     r"|(?P<unknown>`|\$[\w({\[@*#?$!-]|[<>]?\()|.",
     re.DOTALL | re.ASCII,
 )
@@ -67,8 +70,9 @@ _Stage = tuple[Node, list[Node]]
 
 def followed(command: str, folder: str) -> Disk:
     """Follow a command. A part that cannot be judged does nothing; the other parts still count."""
-    disk = Disk(UNKNOWN, {}, {}, [])
+    disk = Disk(UNKNOWN, {}, {}, [], {})
     variables = {"HOME": os.path.expanduser("~"), "PWD": disk.path(folder)}
+    disk.inside(folder)
     _Shell(disk, variables).run(command)
     return disk
 
@@ -360,13 +364,13 @@ class _Shell:
                 self.variables[re.split(r"\W", word)[0]] = UNKNOWN
 
     def _unquote(self, word: str, *, splits: bool = True) -> str:
-        if len(word) > MAX_WORD_LENGTH:
-            return UNKNOWN
         text, is_quoted = "", False
         at = 1 if word == "~" or word.startswith("~/") else 0
         if word.startswith("~"):
             text = self.variables.get("HOME", UNKNOWN) if at else UNKNOWN
         while piece := _PIECE.match(word, at):
+            if len(text) > MAX_PARSED_BYTES:
+                return UNKNOWN
             kind, at = piece.lastgroup, piece.end()
             value = piece[kind or 0]
             if is_quoted and (kind in ("single", "ansi") or piece[0] in ("(", "<(", ">(")):
@@ -378,8 +382,10 @@ class _Shell:
             elif kind == "escaped":
                 if value != "\n":
                     text += piece[0] if is_quoted and value not in '$`"\\' else value
-            elif kind in ("name", "braced", "pwd"):
-                value = self.variables.get("PWD" if kind == "pwd" else value, UNKNOWN)
+            elif kind in ("name", "braced", "pwd", "top"):
+                value = self.variables.get("PWD" if kind in ("pwd", "top") else value, UNKNOWN)
+                if kind == "top" and UNKNOWN not in value:
+                    value = found.top if (found := Repository(value)).git_dir else UNKNOWN
                 if splits and not is_quoted:
                     value = re.sub("[ \t\n]+", _BREAK, value).translate(MARK)
                     value = UNKNOWN if "IFS" in self.variables else value
@@ -478,10 +484,13 @@ class _Shell:
                 self.disk.write(path, removes=removes)
         elif name == "eval":
             self.run(command := " ".join(rest))
-            if UNKNOWN in command:
-                self.variables = {}
+            if UNKNOWN in command:  # Such code sets up an environment, and stays in its folder.
+                self._keep_only_folders()
         elif name in _SETTERS or (name == "printf" and rest[:1] == ["-v"]):
             self.variables.update({re.split(r"\W", word)[0]: UNKNOWN for word in rest})
+
+    def _keep_only_folders(self) -> None:
+        self.variables = {name: self.variables.get(name, UNKNOWN) for name in ("HOME", "PWD")}
 
     def _unwrap(self, name: str, words: list[str], given: str | None) -> None:
         wrapper = WRAPPERS[name]
@@ -507,9 +516,7 @@ class _Shell:
             return
         if given and not arguments.has("n"):
             with self.subshell():
-                self.variables = {
-                    name: self.variables.get(name, UNKNOWN) for name in ("HOME", "PWD")
-                }
+                self._keep_only_folders()
                 self.functions = {}
                 self.run(given)
 

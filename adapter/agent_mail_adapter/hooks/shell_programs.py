@@ -3,8 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -23,14 +21,20 @@ class ShellEdit(NamedTuple):
     """The name itself is taken away or replaced, so a symbolic link is not followed."""
     whole_folder: bool = False
     """Everything below it is affected."""
-    restored_from: str | None = None
-    """For a folder: only what differs from this revision is, or from the index if it is empty."""
 
 
 class GitCall(NamedTuple):
     folder: str
     action: str
     words: list[str]
+    settings: list[str]
+    """The values of its `-c` options."""
+
+
+class Removal(NamedTuple):
+    """A step after which the content of a file, or of all below a folder, is gone."""
+
+    path: str
 
 
 class Disk(NamedTuple):
@@ -40,7 +44,10 @@ class Disk(NamedTuple):
     edits: dict[ShellEdit, None]
     made: dict[str, bool]
     """Whether each new name is a folder."""
-    git_calls: list[GitCall]
+    steps: list[GitCall | Removal]
+    """What may take uncommitted changes, in order."""
+    folders: dict[str, None]
+    """Those that the command has entered."""
 
     def path(self, word: str) -> str:
         """Absolute, or UNKNOWN."""
@@ -55,7 +62,10 @@ class Disk(NamedTuple):
         return os.path.normpath(whole)
 
     def inside(self, word: str) -> "Disk":
-        return self._replace(folder=self.path(word) if self.is_folder(word) else UNKNOWN)
+        if not self.is_folder(word):
+            return self._replace(folder=UNKNOWN)
+        self.folders[folder := self.path(word)] = None
+        return self._replace(folder=folder)
 
     def exists(self, word: str) -> bool:
         return (path := self.path(word)) in self.made or os.path.lexists(path)
@@ -85,6 +95,14 @@ class Disk(NamedTuple):
             self.edits[ShellEdit(path, removes, whole_folder)] = None
             self.made[path] = whole_folder
 
+    def wipe(self, word: str, *, removes: bool = True, whole_folder: bool = False) -> None:
+        """Write so that nothing is left of what was there."""
+        self.write(word, removes=removes, whole_folder=whole_folder)
+        path = self.path(word)
+        if ShellEdit(path, removes, whole_folder) in self.edits and os.path.lexists(path):
+            folder, name = os.path.split(path) if removes and not whole_folder else (path, "")
+            self.steps.append(Removal(os.path.normpath(f"{os.path.realpath(folder)}/{name}")))
+
 
 def _is_device(path: str) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
@@ -97,7 +115,7 @@ class Arguments:
         self, words: list[str], valued: str = "", attached: str = "", *, in_order: bool = False
     ) -> None:
         """`valued` options take a value; `attached` ones only the rest of their own word."""
-        self.options: dict[str, str] = {}
+        self.options: list[tuple[str, str]] = []
         self.operands: list[str] = []
         self.before_dashes: int | None = None
         takes_value, rest = valued.split(), iter(words)
@@ -107,22 +125,26 @@ class Arguments:
                 self.operands += rest
             elif word.startswith("--"):
                 name, equals, value = word[2:].partition("=")
-                self.options[name] = next(rest, "") if name in takes_value and not equals else value
+                is_apart = name in takes_value and not equals
+                self.options.append((name, next(rest, "") if is_apart else value))
             elif word.startswith("-") and word != "-":
                 for end, letter in enumerate(word[1:], 2):
                     if letter in takes_value or letter in attached:
-                        self.options[letter] = word[end:] or (
-                            "" if letter in attached else next(rest, "")
-                        )
+                        value = word[end:] or ("" if letter in attached else next(rest, ""))
+                        self.options.append((letter, value))
                         break
-                    self.options[letter] = ""
+                    self.options.append((letter, ""))
             else:
                 self.operands += [word, *rest] if in_order else [word]
         if self.has("help version"):
-            self.options, self.operands = {}, []
+            self.options, self.operands = [("help", "")], []
+
+    def values(self, names: str) -> list[str]:
+        wanted = names.split()
+        return [value for name, value in self.options if name in wanted]
 
     def value(self, names: str) -> str | None:
-        return next((self.options[name] for name in names.split() if name in self.options), None)
+        return next(reversed(self.values(names)), None)
 
     def has(self, names: str) -> bool:
         return self.value(names) is not None
@@ -151,7 +173,7 @@ def _sed(disk: Disk, words: list[str]) -> None:
 def _perl(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, "e E I", "iMmFCDdx", in_order=True)
     if given.has("i") and given.has("p n a F") and not given.has("c v h"):
-        _in_place(disk, given.operands[0 if given.has("e E") else 1 :], given.options["i"])
+        _in_place(disk, given.operands[0 if given.has("e E") else 1 :], given.values("i")[-1])
 
 
 def _each(disk: Disk, words: list[str], valued: str = "") -> None:
@@ -165,7 +187,7 @@ def _remove(disk: Disk, words: list[str]) -> None:
     given = Arguments(words)
     for name in filter(disk.exists, given.operands):
         is_whole = given.has("r R recursive") and disk.is_tree(name)
-        disk.write(name, removes=True, whole_folder=is_whole)
+        disk.wipe(name, whole_folder=is_whole)
 
 
 def _mkdir(disk: Disk, words: list[str]) -> None:
@@ -215,7 +237,7 @@ def _copy(disk: Disk, words: list[str]) -> None:
             targets = [f"{target}/{name}" for name in disk.files_below(source)]
         for name in targets:
             if not (_keeps_existing(given) and disk.exists(name)):
-                disk.write(name, removes=given.has("remove-destination"))
+                disk.wipe(name, removes=given.has("remove-destination"))
 
 
 def _move(disk: Disk, words: list[str]) -> None:
@@ -224,7 +246,7 @@ def _move(disk: Disk, words: list[str]) -> None:
         if not (_keeps_existing(given) and disk.exists(target)):
             is_whole = disk.is_tree(source)
             disk.write(source, removes=True, whole_folder=is_whole)
-            disk.write(target, removes=True, whole_folder=is_whole)
+            (disk.write if is_whole else disk.wipe)(target, removes=True, whole_folder=is_whole)
 
 
 def _install(disk: Disk, words: list[str]) -> None:
@@ -233,7 +255,7 @@ def _install(disk: Disk, words: list[str]) -> None:
         _mkdir(disk, ["--", *given.operands])
         return
     for _, target in _placed(disk, given):
-        disk.write(target, removes=True)
+        disk.wipe(target)
 
 
 def _link(disk: Disk, words: list[str]) -> None:
@@ -242,7 +264,7 @@ def _link(disk: Disk, words: list[str]) -> None:
         given.operands.append(".")
     for _, target in _placed(disk, given, into_links=not given.has("n h no-dereference")):
         if given.has("f force") or not disk.exists(target):
-            disk.write(target, removes=True)
+            disk.wipe(target)
 
 
 def _dd(disk: Disk, words: list[str]) -> None:
@@ -267,82 +289,21 @@ def _patch(disk: Disk, words: list[str]) -> None:
         disk.write(file, removes=True)
 
 
-def _git_top(disk: Disk) -> str:
-    folder = disk.folder
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == (folder := os.path.dirname(folder)):
-            return UNKNOWN
-    return folder
-
-
-def _text_of(path: str) -> str:
-    with suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8") as file:
-                return file.read().strip()
-    return ""
-
-
-def _is_revision(disk: Disk, name: str) -> bool:
-    """`git checkout docs` switches to a branch of that name, even beside a folder `docs`."""
-    if {".", "..", ""} & set(name.split("/")):
-        return False
-    top = _git_top(disk)
-    store = os.path.join(top, _text_of(f"{top}/.git").removeprefix("gitdir: ") or ".git")
-    store = os.path.join(store, _text_of(f"{store}/commondir"))
-    packed = _text_of(f"{store}/packed-refs") + "\n"
-    return any(
-        os.path.isfile(f"{store}/refs/{kind}/{name}") or f" refs/{kind}/{name}\n" in packed
-        for kind in ("heads", "tags")
-    )
-
-
-def _pathspecs(
-    disk: Disk, specs: list[str], source: str | None, *, takes_folders: bool = True
-) -> None:
-    if any(spec.startswith((":!", ":^", ":(")) for spec in specs):
-        return
-    for spec in specs:
-        if spec.startswith(":/"):
-            spec = f"{_git_top(disk)}/{spec[2:]}"
-        if (wildcard := re.search(r"[*?\[]", spec)) and not disk.exists(spec):
-            start = spec.rfind("/", 0, wildcard.start()) + 1
-            for name in disk.files_below(spec[:start] or "."):
-                if ".git" not in name.split(os.sep) and fnmatchcase(name, spec[start:]):
-                    disk.write(spec[:start] + name, removes=True)
-        elif source is not None and disk.is_tree(spec):
-            disk.edits[ShellEdit(disk.path(spec), True, True, source)] = None
-        else:
-            disk.write(spec, removes=True, whole_folder=takes_folders and disk.is_tree(spec))
-
-
 def _git(disk: Disk, words: list[str]) -> None:
+    settings = []
     while words and words[0].startswith("-"):
         if words[0] == "-C" and words[1:]:
             disk = disk.inside(words[1])
-        elif words[0] not in ("-c", "-P", "--no-pager", "--no-optional-locks"):
+        elif words[0] == "-c":
+            settings += words[1:2]
+        elif words[0] not in ("-P", "--no-pager", "--no-optional-locks"):
             return
         words = words[2 if words[0] in ("-C", "-c") else 1 :]
-    action, given = words[:1], Arguments(words[1:], "s b B source orphan conflict")
-    paths = given.operands
-    if action and disk.folder != UNKNOWN:
-        disk.git_calls.append(GitCall(disk.folder, action[0], words[1:]))
-    if given.has("h n dry-run p patch pathspec-from-file"):
-        return
-    if action == ["mv"]:
-        _move(disk, ["--", *paths])
-    elif action == ["rm"] and not given.has("cached"):
-        _pathspecs(disk, paths, None, takes_folders=given.has("r"))
-    elif action == ["restore"] and (given.has("W worktree") or not given.has("S staged")):
-        _pathspecs(
-            disk, paths, given.value("s source") or ("HEAD" if given.has("S staged") else "")
-        )
-    elif action == ["checkout"] and paths and not given.has("b B t d orphan track detach"):
-        if given.before_dashes is not None:
-            _pathspecs(disk, paths[given.before_dashes :], paths[0] if given.before_dashes else "")
-        else:
-            is_path = disk.exists(paths[0]) and not _is_revision(disk, paths[0])
-            _pathspecs(disk, paths[0 if is_path else 1 :], "" if is_path else paths[0])
+    if words[:1] == ["mv"]:
+        if not (given := Arguments(words[1:])).has("h n dry-run"):
+            _move(disk, [*([] if given.has("f force") else ["-n"]), "--", *given.operands])
+    elif words and disk.folder != UNKNOWN:
+        disk.steps.append(GitCall(disk.folder, words[0], words[1:], settings))
 
 
 PROGRAMS: dict[str, Callable[[Disk, list[str]], None]] = {

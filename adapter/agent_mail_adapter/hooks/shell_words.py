@@ -1,4 +1,4 @@
-"""Expanding the braces and globs of a shell word, as bash would."""
+"""Expanding the braces and globs of a shell word, as bash would, and `**/` as zsh would."""
 
 import os
 import re
@@ -49,12 +49,25 @@ def _sequence(text: str) -> list[str]:
     return [chr(number) if found[1].isalpha() else str(number).zfill(width) for number in numbers]
 
 
+def _folders_from(disk: Disk, start: str) -> Iterator[str]:
+    """List a folder and all below it, without hidden and linked ones."""
+    if (top := disk.path(start or ".")) != UNKNOWN:
+        for folder, inner, _ in os.walk(top):
+            inner[:] = [name for name in inner if not name.startswith(".")]
+            yield start if folder == top else f"{start}{os.path.relpath(folder, top)}/"
+
+
 def expand_glob(disk: Disk, marked: str) -> list[str]:
     plain = marked.translate(UNMARK)
     if plain == marked or UNKNOWN in marked:
         return [plain]
     found, left = [""], MAX_NAMES
-    for part in marked.split("/"):
+    parts = marked.split("/")
+    for number, part in enumerate(parts, 1):
+        if part == "\1\1" and number < len(parts):
+            below = (folder for start in found for folder in _folders_from(disk, start))
+            found = list(dict.fromkeys(islice(below, MAX_NAMES)))
+            continue
         if part == part.translate(UNMARK):
             found = [f"{start}{part}/" for start in found]
             continue
@@ -68,4 +81,6 @@ def expand_glob(disk: Disk, marked: str) -> list[str]:
                         matches.append(f"{start}{entry.name}/")
         found = matches
     exists = disk.is_folder if plain.endswith("/") else disk.exists
-    return sorted(name[:-1] for name in found if exists(name[:-1])) or [plain if left else UNKNOWN]
+    return sorted(name[:-1] for name in found if name and exists(name[:-1])) or [
+        plain if left else UNKNOWN
+    ]
