@@ -98,7 +98,7 @@ def test_every_command_of_the_skill(new_server, tmp_path, monkeypatch, has_hooks
     assert not beforehand
     assert git(team.repo, "log", "-1", "--format=%s").strip() == "Rename login"
     assert team.acknowledged(2) == {"BlueLake"}
-    assert team.live() == ([] if has_hooks else [("BlueLake", "src/cart/**")])
+    assert team.live() == []
 
 
 def test_the_skill_is_short_and_named_for_its_folder():
