@@ -343,3 +343,34 @@ def test_the_resident_runs_only_from_a_set_up_that_asks_until_its_undoing(user):
         assert "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary
     finally:
         ama("resident", "stop")
+
+
+def test_claims_are_on_unless_declined_and_set_up_says_what_that_means(user):
+    def has_claims():
+        return setups.load(str(user.team.home))[0].claims
+
+    store = str(user.team.home / "saved")
+    plan = " ".join(ends(user.admin.preview("setup", clients=["claude"])).observed)
+    assert "turn claims on: while an agent is at work" in plan and store in plan
+    summary = ends(user.set_up("claude")).summary
+    assert has_claims() and "Protection is on" in summary and store in summary
+    assert "Protection is on" in user.doctor("claude").detail
+
+    for choice in ({"no_claim_on_edit": True}, {}):
+        summary = ends(user.set_up("claude", **choice)).summary
+        for said in (summary, user.doctor("claude").detail):
+            assert "two agents can edit one file" in said and "Protection is on" not in said
+        assert not has_claims()
+    line = ["setup", "--project", user.repo, "--claim-on-edit", "--client", "claude", "--yes"]
+    subprocess.run([*AMA_ADMIN, *line], check=True, capture_output=True)
+    assert has_claims()
+
+
+@pytest.mark.parametrize("seconds", [1800, None])
+def test_a_set_up_of_format_1_keeps_its_choice_until_the_next_one(user, seconds):
+    home, repo = str(user.team.home), str(user.repo)
+    entry = {"repository": repo, "clients": ["claude"], "claim_seconds": seconds, "resident": True}
+    (user.team.home / setups.FILE).write_text(json.dumps({"format": 1, "setups": [entry]}))
+    assert setups.load(home) == [setups.Setup(repo, ["claude"], bool(seconds), resident=True)]
+    ends(user.set_up("claude"))
+    assert setups.load(home) == [setups.Setup(repo, ["claude"], True, resident=True)]

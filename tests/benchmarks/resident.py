@@ -19,7 +19,6 @@ from tests.support.resident import running
 from tests.support.servers import KINDS
 from tests.support.team import AMA, ends, hold
 
-_CLAIM_SECONDS = 1800
 _AGENTS, _FILES = 20, 10
 _PAUSE = 0.3
 """An agent's calls are seconds apart, in which the resident gets its next worker ready."""

@@ -37,6 +37,7 @@ class Admin:
         *,
         clients: Sequence[str] | None = None,
         claim_on_edit: Duration | None = None,
+        no_claim_on_edit: bool = False,
         resident: bool = False,
         yes: bool = False,
         undo: bool = False,
@@ -46,8 +47,10 @@ class Admin:
         """Bind the repository, and protect the agents of each coding client in it.
 
         `binding` are fields of `bind`; what is left out is found. Only `undo` needs a grant.
+        Claims are on unless `no_claim_on_edit` was given; any `claim_on_edit` turns them back on.
         """
-        choices = {"clients": clients, "claim_on_edit": claim_on_edit, "resident": resident}
+        claims = {"claim_on_edit": claim_on_edit, "no_claim_on_edit": no_claim_on_edit}
+        choices = {"clients": clients, "resident": resident, **claims}
         return self.call("setup", **choices, yes=yes, undo=undo, grant=grant, **binding)
 
     def set_key(self, *, key_env: str) -> Receipt:

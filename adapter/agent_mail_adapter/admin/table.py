@@ -13,7 +13,7 @@ SETUP = Operation(
     SetupRequest,
     set_up,
     "Bind this repository, and protect the agents of each coding client in it.",
-    "ama-admin setup --claim-on-edit 30m",
+    "ama-admin setup",
 )
 GRANT_SETUP = granting("setup", UndoTerms, plan_undo, "--undo", "setup --undo")
 _SET_KEY = Operation(

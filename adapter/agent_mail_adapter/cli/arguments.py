@@ -162,6 +162,10 @@ def _add_field(
         parser.add_argument(
             option.flag, dest=name, nargs="+", action="extend", metavar=metavar, help=text
         )
+    elif option.alone:
+        parser.add_argument(
+            option.flag, dest=name, nargs="?", const=option.alone, metavar=metavar, help=text
+        )
     else:
         parser.add_argument(option.flag, dest=name, metavar=metavar, help=text)
     if option.opposite:

@@ -16,10 +16,16 @@ from agent_mail_adapter.coding_clients.parts import HOOK_SECONDS, shell_line, sh
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository, same_folder
 
-WITHOUT_CLAIMS = "two agents can edit one file, unless one of them has reserved it"
 _OLDER_HOOK = re.compile(r"\bhook\b.*--client\b.*--require\b|\bhook\b.*--require\b.*--client\b")
+
+
+def meaning_of_claims(are_on: bool) -> str:
+    if are_on:
+        return "while an agent is at work, others in its checkout are kept off the files it changed"
+    return "two agents can edit one file, unless one of them has reserved it"
 
 
 class Protection:
@@ -54,7 +60,14 @@ class Protection:
         client.require_approved(self.repository.top, command, self._seconds())
         source = "the plugin" if by_plugin else self.places.hooks
         hooks = f"all {len(client.events)} hooks of {source}"
-        return f"Protection is on: {hooks} run one command, which fired and answered."
+        seen = f"{hooks} run one command, which fired and answered."
+        found = setups.around(setups.load(self.home), self.repository.top)
+        if found and found[0].claims:
+            return f"Protection is on: {seen}"
+        return (
+            f"Claims are off, so {meaning_of_claims(False)}; `ama-admin setup --claim-on-edit` "
+            f"turns them on. Otherwise {seen}"
+        )
 
     def _seconds(self) -> float:
         return min(HOOK_SECONDS, self.deadline.remaining())

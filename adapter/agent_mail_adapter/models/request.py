@@ -36,6 +36,8 @@ class Option(NamedTuple):
     """The flag that sets a boolean to false."""
     from_file: str = ""
     """The flag that reads the value from a file."""
+    alone: str = ""
+    """The value that the flag stands for when it is given none."""
 
 
 class FieldsDisagree(ValueError):

@@ -57,7 +57,7 @@ def _kept_instructions(server: Sandbox, as_json: bool) -> str:
 Agent Mail is running at {server.url}, with the storage root {server.storage_root}.
 In another terminal, in your repository:
 
-  ama-admin setup --claim-on-edit 30m
+  ama-admin setup
 
 Ctrl-C ends the server and keeps its data. While it is down, agents cannot edit in a repository
 that is set up. This starts it again, on the same port:

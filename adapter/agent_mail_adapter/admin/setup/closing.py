@@ -1,6 +1,7 @@
 """How set-up ends: the offer of the git guard, the checks, and the steps left for a person."""
 
 import getpass
+import os
 import shlex
 from collections.abc import Sequence
 
@@ -10,13 +11,14 @@ from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import titles
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.base import Off
-from agent_mail_adapter.coding_clients.protection import Protection
+from agent_mail_adapter.coding_clients.protection import Protection, meaning_of_claims
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.state import copies
 from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
@@ -99,7 +101,13 @@ def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> 
 
 
 def verdict(
-    call: Call, repository: Repository, clients: Sequence[str], changes: Changes, is_changed: bool
+    call: Call,
+    repository: Repository,
+    clients: Sequence[str],
+    changes: Changes,
+    *,
+    is_changed: bool,
+    claims: bool,
 ) -> Verdict:
     checks, off = [], dict[str, Off]()
     for client in clients:
@@ -119,8 +127,9 @@ def verdict(
 
     waiting = [client for client, why in off.items() if why.code == "awaits_approval"]
     broken = [client for client in off if client not in waiting]
+    is_on = "Protection is on for {}." if claims else "The hooks are on for {}."
     states = {
-        "Protection is on for {}.": [client for client in clients if client not in off],
+        is_on: [client for client in clients if client not in off],
         "{} is protected only once you approve its hooks.": waiting,
         "The check failed for {}.": broken,
     }
@@ -132,5 +141,9 @@ def verdict(
         sentences = [f"The set-up of {repository.main} is not complete."]
         call.not_observed.append("That every client has its hooks, its MCP server and the skill.")
     sentences += [text.format(titles(those)) for text, those in states.items() if those]
+    sentences += [
+        f"Claims are {'on' if claims else 'off'}: {meaning_of_claims(claims)}.",
+        f"Uncommitted work is copied to {os.path.join(call.home, copies.FOLDER)} as it is made.",
+    ]
     binding = call.binding.info() if call.binding else None
     return Verdict(outcome, code, " ".join(sentences), binding=binding, checks=checks)

@@ -18,7 +18,7 @@ from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.parts import is_installed
-from agent_mail_adapter.coding_clients.protection import WITHOUT_CLAIMS
+from agent_mail_adapter.coding_clients.protection import meaning_of_claims
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
@@ -49,10 +49,12 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
     storage_root: Annotated[AbsolutePath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
         None, description="Agent Mail's storage root, where this host does not show it."
     )
-    claim_on_edit: Annotated[TtlSeconds | None, Option(metavar="TTL")] = Field(
-        None, description="Let an edit reserve a free file for this long."
+    claim_on_edit: Annotated[TtlSeconds | None, Option(metavar="TTL", alone="30m")] = Field(
+        None, description="Turn claims back on. A TTL may be given, and has no effect."
     )
-    no_claim_on_edit: Flag = Field(False, description="Turn that off again.")
+    no_claim_on_edit: Flag = Field(
+        False, description="Turn claims off, which lets two agents edit one file."
+    )
     resident: Flag = Field(False, description="Keep the resident running, which makes hooks quick.")
     yes: Flag = Field(False, description="Go on without asking, if nothing is ambiguous.")
     undo: Flag = Field(False, description="Take the set-up back. Only this needs a grant.")
@@ -171,10 +173,7 @@ class _Work:
             touches.append(f"turn protection on for {titles(new)} in {self.repository.main}.")
         if not self.earlier or self.claims != self.earlier.claims:
             touches += [
-                "turn claims on: while an agent is at work, others cannot edit, discard or commit "
-                "the files that it has changed."
-                if self.claims
-                else f"turn claims off: {WITHOUT_CLAIMS}.",
+                f"turn claims {'on' if self.claims else 'off'}: {meaning_of_claims(self.claims)}.",
                 "copy each version of agents' uncommitted work, and your own changes before an "
                 f"agent overwrites them, to {os.path.join(self.call.home, copies.FOLDER)}, which "
                 "only you can read. Files that git ignores are never copied.",
@@ -244,7 +243,9 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     if asks:
         with suppress(Verdict):  # The receipt says whether there is a guard.
             closing.offer_guard(call, work.repository)
-    return closing.verdict(call, work.repository, work.clients, changes, is_changed=bool(touches))
+    return closing.verdict(
+        call, work.repository, work.clients, changes, is_changed=bool(touches), claims=work.claims
+    )
 
 
 def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
