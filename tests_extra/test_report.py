@@ -11,7 +11,7 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from agent_mail_adapter.backends.protocol import CLAIM_REASON
+from agent_mail_adapter.audit.report.timeline import RESERVED_BY_AN_EDIT
 from agent_mail_adapter.patterns import PatternSet, Tree, normalise
 from agent_mail_adapter.state import database
 from agent_mail_adapter.state.home import state_home
@@ -255,7 +255,8 @@ def test_an_empty_journal(opened, project):
 def hard_night(project):
     hung, day = lease(1, "RedStone", path="db/**"), 86400
     claims = [
-        lease(n, ttl=day, path=f"src/{n}.py") | {"reason": CLAIM_REASON} for n in range(10, 310)
+        lease(n, ttl=day, path=f"src/{n}.py") | {"reason": RESERVED_BY_AN_EDIT}
+        for n in range(10, 310)
     ]
     clash = {"outcome": "conflict", "conflicts": [{"path": "db/a.sql", "reservation": hung}]}
     mail = {"id": 1, "thread": "bd-1", "sender": "BlueLake", "to": ["RedStone"], "subject": "Hi"}
@@ -281,7 +282,7 @@ def hard_night(project):
 def test_it_opens_on_what_needs_a_person(opened, project):
     page = opened(hard_night(project))
     for topic, text in {
-        "held": f"BlueLake · 300 reservations{CLAIM_REASON}",
+        "held": f"BlueLake · 300 reservations{RESERVED_BY_AN_EDIT}",
         "lost": "Taken from its holder by an operator",
         "expired": "BlueLake · src/**",
         "unacknowledged": "RedStone · 1 message",

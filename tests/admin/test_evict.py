@@ -1,10 +1,13 @@
 import pytest
 
 from agent_mail_adapter import OutcomeError
+from agent_mail_adapter.work import saved
+from agent_mail_adapter.work.disk import File
 from tests.admin.support import ama_admin, with_operator
 from tests.support.servers import KINDS
 from tests.support.team import ends, hold
 from tests.support.waiters import Waiters
+from tests.support.workers import Worker
 
 NOTE = "Hung for ten minutes"
 
@@ -70,3 +73,21 @@ def test_coordinate_passes_on_a_loss_and_status_drops_a_gone_agent(keyed):
     told = ends(blue.coordinate({"writers": ["BlueLake", "GreenCastle"], "reserve": step}))
     assert [(each.path, each.note) for each in told.lost] == [("a", "Hung")]
     assert "in lost" in told.summary
+
+
+def test_evicting_ends_a_claim_and_keeps_the_work(keyed):
+    blue = Worker(keyed.blue).write("src/a.py")
+    [claim] = ends(keyed.blue.status()).reservations
+    terms = {"holder": "bluelake", "ids": [claim.id], "note": NOTE}
+    wrong = terms | {"holder": keyed.green.agent}
+    ends(keyed.admin.grant("evict", by="operator", **wrong), "refused", "other_holder")
+    [ended] = ends(keyed.admin.do("evict", **terms), "ok", None).released
+    assert (ended.id, ended.claim) == (claim.id, True)
+    ends(keyed.green.check(["src/a.py"], require="unclaimed"))
+    with blue.site() as site:
+        assert [copy.session for copy in saved.of_file(site, File(keyed.key, "src/a.py"))] == [
+            blue.key
+        ]
+    ends(keyed.admin.do("evict", **terms), "ok", "already_released")
+    blue.write("src/a.py")
+    ends(keyed.green.check(["src/a.py"], require="unclaimed"), "conflict")

@@ -13,7 +13,7 @@ from agent_mail_adapter.state import database, tokens
 from tests.admin.support import KEY, KEY_VARIABLE
 from tests.hooks.sessions import Session
 from tests.support import doomed
-from tests.support.faults import together, until
+from tests.support.faults import together
 from tests.support.servers import git
 from tests.support.team import CHECKOUT, Team, ends
 from tests.upgrade.installation import FREE, HELD, LETTER, TERMS, Host, released_source
@@ -85,7 +85,12 @@ def test_a_team_at_work_goes_on_after_the_upgrade(
         assert session.ama("whoami").agent == name
         assert (name, HELD) in team.live()
         session.fire("SessionEnd")
-        until(lambda: (name, HELD) not in team.live())
+
+    # What an edit reserved under that release is a plain reservation, which lasts until it expires.
+    [old] = (each for each in ends(host.ama("reservations")).reservations if each.agent == name)
+    assert (old.path, old.reason, old.claim) == (HELD, "Claimed on edit", None)
+    ends(host.ama("release", "--id", old.id, agent=name))
+    assert (name, HELD) not in team.live()
 
     assert tokens.of(str(team.home), mailbox_of(team), "bluelake") == TOKEN
     assert TOKEN.encode() not in journal_bytes(team.home)

@@ -119,6 +119,10 @@ FIRST_CLAIM_ID = 10**9
 CLAIM_REASON = "Uncommitted work of an agent that is at work"
 
 
+def shows_a_claim(exclusive: bool, reason: str) -> bool:
+    return not exclusive and reason == CLAIM_REASON
+
+
 class Reservation(NamedTuple):
     id: int
     path: str
@@ -137,7 +141,8 @@ class Reservation(NamedTuple):
 
     @property
     def is_claim(self) -> bool:
-        return self.id >= FIRST_CLAIM_ID
+        """Whether it is one of this host's claims, or a row by which some host shows one."""
+        return self.id >= FIRST_CLAIM_ID or shows_a_claim(self.exclusive, self.reason)
 
     @property
     def identity(self) -> tuple[int, str, str]:

@@ -81,6 +81,8 @@ def headline(receipt: Receipt) -> Text:
 
 
 def _kind(reservation: Reservation) -> str:
+    if reservation.claim:
+        return "claim"
     return "exclusive" if reservation.exclusive else "shared"
 
 
@@ -105,9 +107,18 @@ def reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
 def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
     return table(
         "Conflicts",
-        ("asked", "held", "by", "id", "time left", "reason", "both cover"),
+        ("asked", "held", "by", "id", "kind", "time left", "reason", "both cover"),
         (
-            (c.path, r.path, r.agent, r.id, spoken_span(r.ttl_seconds), r.reason, c.witness)
+            (
+                c.path,
+                r.path,
+                r.agent,
+                r.id,
+                _kind(r),
+                spoken_span(r.ttl_seconds),
+                r.reason,
+                c.witness,
+            )
             for c, r in ((conflict, conflict.reservation) for conflict in conflicts)
         ),
     )

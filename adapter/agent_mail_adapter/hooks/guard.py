@@ -16,12 +16,12 @@ from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
-from agent_mail_adapter.engine.site import repository_at, site_of
+from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
-from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
 from agent_mail_adapter.project.repositories import superprojects
@@ -30,6 +30,9 @@ from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.home import state_home
 from agent_mail_adapter.state.repository import Repository, same_folder
+from agent_mail_adapter.work import claims
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.disk import File
 
 _UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) (\S+) ([0-9a-f]{40,64})")
 _CONFLICTS_SHOWN = 20
@@ -71,8 +74,36 @@ def guard(call: Call, request: GuardRequest) -> Verdict:
         return ok(f"This {request.stage} changes no file.")
     changes.forget_repository()
     visit = enter(site_of(call, repository))
-    call.agent = call.agent or writer_in(visit, repository.top)
-    return check_files(visit, sorted(prefix + file for file in files), "unclaimed").verdict(visit)
+    agent, names = call.agent, sorted(prefix + file for file in files)
+    call.agent = agent or writer_in(visit, repository.top)
+    checked = check_files(visit, names, "unclaimed")
+    if request.stage == "push" or not agent:
+        reserved = [clash for clash in checked.clashes if not clash.reservation.is_claim]
+        checked = checked._replace(clashes=reserved)
+    if checked.passes and request.stage == "commit":
+        return _taking_of_work(visit, agent, names) or checked.verdict(visit)
+    return checked.verdict(visit)
+
+
+def _taking_of_work(site: Site, agent: str | None, names: list[str]) -> Verdict | None:
+    """Stop an agent once, or warn a person, if the commit has other agents' work."""
+    agents = Agents(site)
+    key = agents.named(agent)
+    files = [File(site.repository.top, name) for name in names]
+    parts = claims.others_parts(site, agents, key, files)
+    if agent:
+        parts = claims.not_yet_warned(site, key or agent, "commit", parts)
+    if not parts:
+        return None
+    paths: dict[str, list[str]] = {}
+    for part in parts:
+        paths.setdefault(agents.spoken(part.session), []).append(printable(part.file.path))
+    whose = "; ".join(f"{name} in {listed(dict.fromkeys(own))}" for name, own in paths.items())
+    takes = f"This commit takes the uncommitted work of {whose}."
+    if not agent:
+        return ok(takes, code="others_work")
+    advice = "Commit only your own files, or, if you mean to take it, run the same commit again."
+    return Verdict(Outcome.CONFLICT, "others_work", f"{takes} {advice}")
 
 
 @cache
@@ -129,7 +160,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     receipt = _checked(fields, line.names)
     if not as_hook:
         show(receipt, arguments)
-    elif receipt.outcome is not Outcome.OK:
+    elif receipt.outcome is not Outcome.OK or receipt.code == "others_work":
         print(_explanation(receipt, warn), file=sys.stderr)
     return 0 if warn else receipt.outcome.exit_status
 
@@ -160,6 +191,7 @@ def _checked(fields: dict[str, Any], names: Names) -> Receipt:
             failure = degraded("local_failure", f"This host failed the call ({error}).")
             return record(row.name, error if isinstance(error, Verdict) else failure, names=names)
         places = [{"project": os.getcwd()}]
+    warning = None
     for place in places:
         try:
             # A session without a name would pass for the worktree's writer.
@@ -168,17 +200,22 @@ def _checked(fields: dict[str, Any], names: Names) -> Receipt:
             return record(row.name, failure)
         receipt = execute(row, named, names=names)
         if receipt.outcome is not Outcome.OK:
-            break
-    return receipt
+            return receipt
+        warning = receipt if receipt.code == "others_work" else warning
+    return warning or receipt
 
 
 def _explanation(receipt: Receipt, warn: bool) -> str:
-    action = "warning" if warn or receipt.outcome is Outcome.SKIPPED else "stopped"
+    action = "warning" if warn or receipt.outcome in (Outcome.OK, Outcome.SKIPPED) else "stopped"
     summary = _SANDBOXED if receipt.code == "sandboxed" else receipt.summary
-    lines = [f"ama guard: {action} ({receipt.outcome}): {summary}"]
+    outcome = "" if receipt.outcome is Outcome.OK else f" ({receipt.outcome})"
+    lines = [f"ama guard: {action}{outcome}: {summary}"]
     for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
         held = conflict.reservation
-        lines.append(f"  {conflict.path}: {held.agent} holds {held.path} ({held.reason})")
+        has = "is working on it" if held.claim else f"holds {held.path} ({held.reason})"
+        lines.append(f"  {conflict.path}: {held.agent} {has}")
+    if any(conflict.reservation.claim for conflict in receipt.conflicts):
+        lines.append("Commit only your own files, with `git commit -- FILE...`.")
     if receipt.conflicts and not receipt.agent:
         lines.append("AGENT_NAME is not set, so every reservation counts as another agent's.")
     return printable("\n".join(lines))

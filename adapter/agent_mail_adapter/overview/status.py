@@ -12,7 +12,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.project import absence
-from agent_mail_adapter.reservations import notices, queue, tracked, writes
+from agent_mail_adapter.reservations import claimed, notices, queue, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
@@ -46,6 +46,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         if (rivals := ledger.beating(reservation))
     }
     held = [reservation for reservation in reservations if reservation not in beaten]
+    claims = [each for each in claimed.everywhere(visit, ledger) if not me or each.of(me)]
     released, lost = _ended(visit, ledger.lacks(known))
     owed, awaited, unread = pending.acknowledgements(visit, me)
     urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
@@ -57,6 +58,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         )
     parts = [
         f"{counted(len(held), 'reservation')} held",
+        *([counted(len(claims), "claim")] if claims else []),
         *([f"{len(beaten)} beaten (see conflicts)"] if beaten else []),
         f"{len(lost)} lost{f' (the newest {len(lost_shown)} shown)' if lost != lost_shown else ''}",
         *([f"{len(waiters)} waiting for paths"] if waiters else []),
@@ -76,7 +78,7 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
         cause.code if cause else None,
         summary,
         agents=receipt_parts.agents([visit.me()] if me else absence.in_view(visit, reservations)),
-        reservations=receipt_parts.reservations(visit, held),
+        reservations=receipt_parts.reservations(visit, [*held, *claims]),
         conflicts=[
             receipt_parts.conflict(visit, *each) for lost_to in beaten.values() for each in lost_to
         ]
@@ -120,9 +122,7 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
                 ledger = fresh_look(visit)
                 unknown += [each.write for each in writes.settle(visit, ledger, on_ledger)]
                 return ledger, sorted(unknown)
-    ledger = look(
-        visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.reservations
-    )
+    ledger = look(visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.rows)
     return ledger, sorted(unknown)
 
 

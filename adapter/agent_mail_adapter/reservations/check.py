@@ -15,8 +15,9 @@ from agent_mail_adapter.reservations.idle_sweep import (
     idle_sweep_at,
     keep_active,
 )
-from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict, ways_on
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.shown_claims import note_other_hosts
 
 Requirement = Literal["held", "unclaimed"]
 
@@ -40,7 +41,7 @@ class Checked(NamedTuple):
     def verdict(self, visit: Visit) -> Verdict:
         me, paths = visit.call.agent, self.paths
         if self.clashes:
-            advice = "do not edit it, but ask the holder, wait, or take other work"
+            advice = f"do not edit it, but {ways_on(visit, self.clashes)}"
             return conflict(visit, "overlap", self.clashes, advice)
         if self.not_held:
             advice = (
@@ -85,6 +86,7 @@ def check_paths(
         name = visit.me().name
         keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, name)))
     me = visit.call.agent
+    note_other_hosts(visit)
 
     def deciding(ledger: Ledger) -> list[Reservation]:
         rivals = [c.reservation for path in paths for c in ledger.rivals(path, me, exclusive=False)]

@@ -1,13 +1,14 @@
-"""This host's claims in the shape of reservations, and which of them are in an agent's way."""
+"""Claims in the shape of reservations, and which of them are in an agent's way."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import CLAIM_REASON, Reservation
+from agent_mail_adapter.backends.protocol import CLAIM_REASON, FIRST_CLAIM_ID, Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations.ledger import Clash, Ledger
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
@@ -32,55 +33,87 @@ def patterns_of(site: Site, files: Iterable[File]) -> list[str]:
     return [start(file.worktree) + as_typed(file.path) for file in files]
 
 
+def as_rows(visit: Visit, found: Sequence[Claim]) -> list[Reservation]:
+    paths, until = patterns_of(visit, (claim.file for claim in found)), visit.by_server_clock
+    return [
+        Reservation(claim.id, path, claim.agent, True, CLAIM_REASON, until(claim.until))
+        for claim, path in zip(found, paths, strict=True)
+    ]
+
+
+def with_ids(site: Site, ids: Collection[int]) -> list[Claim]:
+    """List this host's claims that have these ids. It asks no server."""
+    if not any(id_ >= FIRST_CLAIM_ID for id_ in ids):
+        return []
+    agents = Agents(site)
+    files = (file for file in claims.candidates(site, agents) if claims.id_of(file) in ids)
+    return claims.current(site, agents, files)
+
+
+def of_other_hosts(visit: Visit, ledger: Ledger) -> list[Reservation]:
+    """List the claims that other hosts show. Of this host's agents, the work itself says more."""
+    return [row for row in ledger.shown_claims if not sessions.all_named(visit, row.agent)]
+
+
+def everywhere(visit: Visit, ledger: Ledger) -> list[Reservation]:
+    """List the claims in all of this host's checkouts, and those that other hosts show."""
+    own = as_rows(visit, claims.current(visit, Agents(visit)))
+    return [*of_other_hosts(visit, ledger), *own]
+
+
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
 class Claimed:
-    """The claims at one moment: all of this host's, or those in a checkout or on files there."""
+    """The claims at one moment: all, or those in one checkout, or those on some files there."""
 
     def __init__(
         self, visit: Visit, worktree: str | None = None, names: Sequence[str] | None = None
     ) -> None:
-        self._visit, self._agents = visit, Agents(visit)
-        files = [
-            f for f in claims.candidates(visit, self._agents) if worktree in (None, f.worktree)
-        ]
+        self._visit, self._agents, self._worktree = visit, Agents(visit), worktree
+        found = claims.candidates(visit, self._agents)
+        self._files = sorted(file for file in found if worktree in (None, file.worktree))
         if names is not None:
             # The patterns decide whether another spelling is the same file in this repository.
             wanted = set(map(_folded, names))
-            files = [file for file in files if _folded(file.path) in wanted]
-        self._claims = claims.current(visit, self._agents, files) if files else []
-
-    @cached_property
-    def by_row(self) -> dict[Reservation, Claim]:
-        paths = patterns_of(self._visit, (claim.file for claim in self._claims))
-        until = self._visit.by_server_clock
-        return {
-            Reservation(claim.id, path, claim.agent, True, CLAIM_REASON, until(claim.until)): claim
-            for claim, path in zip(self._claims, paths, strict=True)
-        }
-
-    @cached_property
-    def rows(self) -> list[Reservation]:
-        return list(self.by_row) if self._claims else []
+            self._files = [file for file in self._files if _folded(file.path) in wanted]
 
     @cached_property
     def _patterns(self) -> "PatternSet":
-        return self._visit.paths.pattern_set(row.path for row in self.rows)
+        return self._visit.paths.pattern_set(patterns_of(self._visit, self._files))
 
-    def in_the_way(self, ledger: Ledger, paths: Iterable[str], agent: str | None) -> list[Clash]:
+    def may_have(self, agent: str) -> bool:
+        key = self._agents.named(agent) if self._files else None
+        return bool(key and self._agents.claims_until(key))
+
+    def in_the_way(self, ledger: Ledger, paths: Sequence[str], agent: str | None) -> list[Clash]:
         """List the claims that stop an agent. None does on a file that it holds exclusively."""
-        if not (stopping := set(claims.against(self._agents, self._claims, agent))):
-            return []
-        return [
-            Clash(path, row, witness)
-            for path in paths
+
+        def is_held(path: str) -> bool:
+            return ledger.holds(agent, path, lambda own: own.exclusive)
+
+        clashes = [*self._elsewhere(ledger, paths, agent), *self._here(paths, agent)]
+        return [c for c in clashes if not (is_held(c.path) or is_held(c.reservation.path))]
+
+    def _here(self, paths: Sequence[str], agent: str | None) -> list[Clash]:
+        met = [
+            (path, self._files[index], witness)
+            for path in (paths if self._files else ())
             for index, witness in self._patterns.overlapping(path)
-            if self.by_row[row := self.rows[index]] in stopping
-            if not any(ledger.holds(agent, each, _is_exclusive) for each in (path, row.path))
         ]
+        if not met:
+            return []
+        found = claims.current(self._visit, self._agents, (file for _, file, _ in met))
+        stopping = claims.against(self._agents, found, agent)
+        rows = dict(zip((c.file for c in stopping), as_rows(self._visit, stopping), strict=True))
+        return [Clash(path, rows[file], witness) for path, file, witness in met if file in rows]
 
-
-def _is_exclusive(reservation: Reservation) -> bool:
-    return reservation.exclusive
+    def _elsewhere(self, ledger: Ledger, paths: Sequence[str], agent: str | None) -> list[Clash]:
+        shown = () if self._worktree else of_other_hosts(self._visit, ledger)
+        if not (rows := [row for row in shown if not row.of(agent)]):
+            return []
+        patterns = self._visit.paths.pattern_set(row.path for row in rows)
+        return [
+            Clash(p, rows[at], witness) for p in paths for at, witness in patterns.overlapping(p)
+        ]

@@ -10,6 +10,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Instant, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.project import absence
 from agent_mail_adapter.state.cache import Cached
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Listing(NamedTuple):
 
 
 LISTING = Cached("listing", Listing)
+MAX_STORED_PATTERN = 512
 
 
 class Clash(NamedTuple):
@@ -58,14 +60,17 @@ class Ledger:
     def __init__(
         self,
         visit: Visit,
-        reservations: list[Reservation],
+        rows: list[Reservation],
         mark: Mark | None,
         last_id: int,
         *,
         is_confirmed: bool = True,
     ) -> None:
         self._visit = visit
-        self.reservations = reservations
+        self.rows = rows
+        """All that the server lists."""
+        self.reservations = [row for row in rows if not row.is_claim]
+        self.shown_claims = [row for row in rows if row.is_claim]
         self.mark = mark
         self.last_id = last_id
         """Every reservation up to this id was made before the listing was taken."""
@@ -79,11 +84,11 @@ class Ledger:
 
     def lacks(self, reservations: Iterable[Reservation]) -> list[Reservation]:
         """Those of these reservations that have ended."""
-        live = {each.identity for each in self.reservations}
+        live = {each.identity for each in self.rows}
         return [each for each in reservations if each.identity not in live]
 
     def with_ids(self, ids: Container[int]) -> list[Reservation]:
-        return [each for each in self.reservations if each.id in ids]
+        return [each for each in self.rows if each.id in ids]
 
     def _pattern_set(self, reservations: Iterable[Reservation]) -> "PatternSet":
         return self._visit.paths.pattern_set(each.path for each in reservations)
@@ -181,6 +186,22 @@ class Ledger:
 
 def spoken(reservations: Iterable[Reservation]) -> str:
     return listed(f"{each.path} (id {each.id})" for each in reservations)
+
+
+def has_left(visit: Visit, holder: str) -> bool:
+    profile = visit.roster().agent(holder)
+    return bool(profile and absence.why_gone(visit, profile))
+
+
+def ways_on(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = False) -> str:
+    """Say what a blocked caller can do. A holder that has ended neither answers nor releases."""
+    holders = dict.fromkeys(c.reservation.agent for c in clashes if not c.reservation.is_claim)
+    if gone := [name for name in holders if has_left(visit, name)]:
+        return (
+            f"take other work, or tell the user, who can run `ama-admin evict`, as {listed(gone)} "
+            f"{'has' if len(gone) == 1 else 'have'} ended"
+        )
+    return f"ask the holder, {'' if has_waited else 'wait, '}or take other work"
 
 
 def conflict(

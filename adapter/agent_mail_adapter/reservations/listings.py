@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import Rejected, Reservation
+from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Rejected, Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline, Instant, happened_since, instant
 from agent_mail_adapter.models.outcome import Verdict, degraded
@@ -40,7 +40,7 @@ def after_write(
     unbroken = tool == "reserve" and ids == next_ids
     alone = tool == "reserve" and not unbroken
     mark = ledger.mark and visit.backend.advance(ledger.mark, tool, written, alone=alone)
-    reservations = [reservation for reservation in ledger.reservations if reservation.id not in ids]
+    reservations = [reservation for reservation in ledger.rows if reservation.id not in ids]
     if not mark and not (unbroken and visit.backend.capabilities.ids_rise_by_one):
         visit.state.cache(LISTING, None)
         if not (visit.spares_listing and tool == "release"):
@@ -64,14 +64,15 @@ def _kept(
     visit: Visit, ledger: Ledger, unswept: dict[str, float], began: Instant | None = None
 ) -> Ledger:
     """`began` is given for a listing as the server sent it, which waiting calls can share."""
-    visit.live_ids = {reservation.id for reservation in ledger.reservations}
-    Places(visit.state).wake_the_freed(visit.live_ids)
+    visit.live_ids = live = {reservation.id for reservation in ledger.rows}
+    # No listing shows the end of a claim, for which a waiter looks by itself.
+    Places(visit.state).wake_the_freed(lambda id_: id_ in live or id_ >= FIRST_CLAIM_ID)
     if not (ledger.mark or began):
         visit.state.cache(LISTING, None)
         return ledger
     unswept = {str(id_): unswept.get(str(id_), 0) for id_ in visit.live_ids}
     places = other_ledgers.places(visit)
-    kept = Listing(ledger.reservations, ledger.mark, ledger.last_id, began, unswept, places)
+    kept = Listing(ledger.rows, ledger.mark, ledger.last_id, began, unswept, places)
     visit.state.cache(LISTING, kept)
     return ledger
 
@@ -153,7 +154,7 @@ def _unchanged(visit: Visit, kept: Listing | None) -> Ledger | None:
 def _confirm(visit: Visit, ledger: Ledger, deciding: Deciding, kept: Listing | None) -> bool:
     if not (kept and _are_surely_live(visit, list(deciding(ledger)), ledger, kept.unswept)):
         return False
-    visit.live_ids = {reservation.id for reservation in ledger.reservations}
+    visit.live_ids = {reservation.id for reservation in ledger.rows}
     return True
 
 
@@ -215,7 +216,7 @@ def _are_surely_live(
             min(unswept[str(reservation.id)], active_until(visit, reservation)) > now
             for reservation in reservations
         )
-        and not archive.shows_an_end(*place, ledger.reservations, within=idle_seconds(visit))
+        and not archive.shows_an_end(*place, ledger.rows, within=idle_seconds(visit))
     )
 
 

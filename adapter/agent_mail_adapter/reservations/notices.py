@@ -8,10 +8,11 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project.told import untold
-from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations import claimed, tracked
 from agent_mail_adapter.reservations.idle_sweep import sweepable_at
 from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import fresh_look
@@ -116,6 +117,8 @@ def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> 
     """Each waiter that some of these reservations keep waiting, with those."""
 
     def blocks(each: Reservation, place: Place) -> bool:
+        if each.is_claim:
+            return each.id in dict(place.holders)
         return not each.of(place.agent) and bool(
             each.id in place.withheld_by
             or wanted_by(visit, place, [each.path], exclusive=each.exclusive)
@@ -130,16 +133,23 @@ def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
     agent, live = visit.call.agent, visit.live_ids
     if not agent or not (places := Places(visit.state).present()):
         return [], []
-    held = (entry.reservation for entry in tracked.held(visit, agent))
-    return places, _held_up(visit, places, [r for r in held if live is None or r.id in live])
+    tracked_rows = (entry.reservation for entry in tracked.held(visit, agent))
+    held = [each for each in tracked_rows if live is None or each.id in live]
+    awaited = {id_ for place in places for id_, holder in place.holders if same_name(holder, agent)}
+    claims = claimed.as_rows(visit, claimed.with_ids(visit, awaited))
+    return places, _held_up(visit, places, [*held, *(each for each in claims if each.of(agent))])
 
 
 def _spoken(held_up: _HeldUp) -> str:
     names = dict.fromkeys(place.agent for place, _ in held_up)
     held = dict.fromkeys(each for _, blocking in held_up for each in blocking)
+    wanted = []
+    if claims := [each.path for each in held if each.is_claim]:
+        wanted.append(f"your claim on {listed(claims)}, which ends with your turn or a commit")
+    if reserved := [each for each in held if not each.is_claim]:
+        wanted.append(f"your {spoken(reserved)}; release what you are done with")
     return (
-        f"{listed(names)} {'waits' if len(names) == 1 else 'wait'} for your "
-        f"{spoken(held)}; release what you are done with."
+        f"{listed(names)} {'waits' if len(names) == 1 else 'wait'} for {', and for '.join(wanted)}."
     )
 
 

@@ -46,7 +46,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.project.identity import Registration
-from agent_mail_adapter.reservations import handover, notices, takeover
+from agent_mail_adapter.reservations import claimed, handover, notices, takeover
 from agent_mail_adapter.reservations.check import Requirement, check_paths, staged_files
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.release import force_release, give_back, release
@@ -242,10 +242,12 @@ def _check(visit: Visit, request: CheckRequest) -> Verdict:
 
 
 def _list(visit: Visit, request: ReservationsRequest) -> Verdict:
-    live = look(visit, lambda ledger: ledger.reservations).reservations
+    ledger = look(visit, lambda ledger: ledger.rows)
+    live, claims = ledger.reservations, claimed.everywhere(visit, ledger)
+    more = f" and {counted(len(claims), 'claim')}" if claims else ""
     return ok(
-        f"The project has {counted(len(live), 'live reservation')}.",
-        reservations=receipt_parts.reservations(visit, live),
+        f"The project has {counted(len(live), 'live reservation')}{more}.",
+        reservations=receipt_parts.reservations(visit, [*live, *claims]),
     )
 
 
@@ -321,7 +323,7 @@ OPERATIONS = (
         "reservations",
         ReservationsRequest,
         OnVisit(_list),
-        "List the project's live reservations.",
+        "List the project's live reservations and claims.",
         "ama reservations",
         effect="read",
         agent="incidental",

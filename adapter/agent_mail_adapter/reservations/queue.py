@@ -3,9 +3,10 @@
 A caller stands behind each earlier waiter that wants an overlapping path, unless that waiter is
 itself waiting for a reservation of the caller, directly or through others: the caller must be able
 to finish. So a place in the queue never closes a cycle. Only waiting for a holder can, and then the
-latest waiter in the cycle is the one that gives up.
+latest waiter in the cycle gives up: its claims if those are awaited, and otherwise its wait.
 
-A position rests on the ledger and on earlier places alone, so all callers work out the same ones.
+A position rests on the ledger, the claims and earlier places alone, so all callers work out the
+same ones.
 """
 
 from collections import deque
@@ -19,8 +20,10 @@ from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.reservations.claimed import Claimed
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, cannot_share, conflict, wins
 from agent_mail_adapter.state.places import Place, Places
+from agent_mail_adapter.work import agents
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -79,6 +82,10 @@ class Position(NamedTuple):
     """The waits for the caller, by which it may go before earlier waiters."""
     earlier: list[Place]
 
+    def cycle_ends_in_own_claim(self) -> bool:
+        last = self.cycle[-1].obstacle if self.cycle else None
+        return isinstance(last, Reservation) and last.is_claim
+
     def is_blocked(self) -> bool:
         return bool(self.clashes or self.ahead)
 
@@ -104,6 +111,7 @@ class Queue:
             for place in waiters(visit)
             if not own.order or (place.order, place.id) < (own.order, own.id)
         ]
+        self._claimed = Claimed(visit)
         self._ledger: Ledger | None = None
         self._positions: dict[str, Position] = {}
 
@@ -112,28 +120,38 @@ class Queue:
             self._ledger, self._positions = ledger, {}
         return self._position(ledger, self._own, self._earlier)
 
+    def stand_back(self) -> None:
+        """Suspend the caller's claims until its next edit."""
+        if key := agents.Agents(self._visit).named(self._own.agent):
+            agents.stand_back(self._visit, key)
+        self._claimed, self._ledger = Claimed(self._visit), None
+
     def deciding(self, ledger: Ledger) -> list[Reservation]:
         """The reservations that the caller's position rests on."""
         position = self.position(ledger)
         obstacles = (link.obstacle for link in (*position.cycle, *position.passes))
-        return [
+        rests_on = [
             *position.holdings.held.values(),
             *position.holdings.other_kind,
             *(clash.reservation for clash in position.clashes),
             *(each for each in obstacles if isinstance(each, Reservation)),
         ]
+        return ledger.with_ids({each.id for each in rests_on})
 
     def _holdings(self, ledger: Ledger, place: Place) -> Holdings:
         agent, exclusive = place.agent, place.exclusive
         if place.ttl_seconds:
             until = self._visit.backend.now() + place.ttl_seconds
-            return holdings_of(ledger, place, until)
+            found = holdings_of(ledger, place, until)
+            missing = [path for path in place.paths if path not in found.held]
+            found.clashes.extend(self._claimed.in_the_way(ledger, missing, agent))
+            return found
         clashes = [
             clash
             for path in place.paths
             for clash in ledger.in_the_way(path, agent, exclusive=exclusive)
         ]
-        return Holdings({}, [], clashes)
+        return Holdings({}, [], clashes + self._claimed.in_the_way(ledger, place.paths, agent))
 
     def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> Position:
         if place.id in self._positions:
@@ -162,8 +180,9 @@ class Queue:
     def _chain(
         self, ledger: Ledger, starts: list[Place], agent: str, among: list[Place]
     ) -> list[Link]:
-        """The shortest chain of waits from one of these places to a reservation of the agent."""
-        if not ledger.of(agent):  # As with most waiters, which keeps a long queue cheap.
+        """The shortest chain of waits from one of these places to what the agent has."""
+        # Most waiters have nothing, which keeps a long queue cheap.
+        if not (ledger.of(agent) or self._claimed.may_have(agent)):
             return []
         reached = {place.id for place in starts}
         chains: deque[tuple[Place, list[Link]]] = deque((place, []) for place in starts)
@@ -214,6 +233,8 @@ def refusal(
     visit: Visit, position: Position, advice: str, *, is_waiting: bool, **fields: Unpack[Fields]
 ) -> Verdict:
     """Tell a blocked caller what is in its way. `advice` is for one that a holder blocks."""
+    if position.cycle_ends_in_own_claim():  # A wait would end it, by suspending that claim.
+        position = position._replace(cycle=[])
     ahead = [place for place, _ in position.ahead]
     in_cycle = [link.waiter for link in position.cycle[1:]]
     if others := in_cycle or ahead:

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, ref
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.reservations import borrowers, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import active_until, sweepable_at
-from agent_mail_adapter.reservations.ledger import Ledger, spoken
+from agent_mail_adapter.reservations.ledger import Ledger, has_left, spoken
 from agent_mail_adapter.reservations.listings import fresh_look, look, recall
 from agent_mail_adapter.reservations.selecting import ids_named, live_and_ended
 
@@ -151,11 +151,15 @@ def force_release(visit: Visit, id_: int, holder: str, note: str) -> Verdict:
                         visit.backend.force_release(me, id_, note)
             except HolderActive:
                 until = min(active_until(visit, live[0], by_itself=True), live[0].expires)
+                ask = (
+                    ""
+                    if has_left(visit, holder)
+                    else "ask it to release, or, if it is dead or hung, "
+                )
                 return refused(
                     "holder_active",
                     f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
-                    "ask it to release, or, if it is dead or hung, ask an operator for `ama-admin "
-                    "evict`.",
+                    f"{ask}ask an operator for `ama-admin evict`.",
                     reservations=receipt_parts.reservations(visit, live),
                 )
             except Unknown as error:

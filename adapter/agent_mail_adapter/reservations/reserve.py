@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.protocol import Objection, Reservation
+from agent_mail_adapter.backends.protocol import Objection, Reservation, shows_a_claim
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_span
@@ -21,7 +21,13 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail, without_repeated_folders
 from agent_mail_adapter.reservations import borrowers, handover, selecting, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
-from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict
+from agent_mail_adapter.reservations.ledger import (
+    MAX_STORED_PATTERN,
+    Clash,
+    Ledger,
+    conflict,
+    ways_on,
+)
 from agent_mail_adapter.reservations.queue import Holdings, Position, Queue, holdings_of, refusal
 from agent_mail_adapter.reservations.waiter import Waiter
 from agent_mail_adapter.reservations.writes import report_renewals
@@ -29,7 +35,6 @@ from agent_mail_adapter.state.places import Place
 
 _TTL_TOLERANCE = 60
 _EXTENSION_STEP = 30
-_MAX_STORED_PATTERN = 512
 
 
 class Terms(NamedTuple):
@@ -94,6 +99,8 @@ def made_and_kept(result: Result) -> list[Reservation]:
 
 def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
     """Try once to reserve the paths. A waiter keeps all of them or none."""
+    if shows_a_claim(terms.exclusive, terms.reason):
+        raise invalid("reason", "is kept for claims; give another")
     terms = terms._replace(
         paths=_storable(visit, terms.paths),
         withdraw_if_beaten=terms.withdraw_if_beaten or bool(waiter),
@@ -109,7 +116,7 @@ def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
 
 
 def _storable(visit: Visit, paths: list[str]) -> list[str]:
-    if any(len(path) > _MAX_STORED_PATTERN for path in paths):
+    if any(len(path) > MAX_STORED_PATTERN for path in paths):
         raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
     paths = without_repeated_folders(paths, visit.paths.tree())
     if visit.paths.tree().ignore_case:
@@ -124,7 +131,7 @@ def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
     wish = Place(me, paths, terms.exclusive, terms.ttl_seconds, terms.reason)
     queue = Queue(visit, waiter.place_for(wish) if waiter else wish)
     ledger, unknown = writes.look_before_writing(visit, queue.deciding)
-    position = queue.position(ledger)
+    position = waiter.position_in(queue, ledger) if waiter else queue.position(ledger)
     before = position.holdings
     held = list(before.held.values())
     held_ids = {each.id for each in held}
@@ -171,7 +178,7 @@ def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
             return _incomplete(visit, ledger, made, failure)
         # A rival that is listed overlaps only by the server's looser reading. One that is not
         # has gone since, if the listing is known to be whole.
-        is_listed = all(any(map(each.names, ledger.reservations)) for each in objections)
+        is_listed = all(any(map(each.names, ledger.rows)) for each in objections)
         if not is_listed and not visit.backend.capabilities.lists_are_whole:
             return Failed(_unexplained(), made, ledger.of(me))
     ledger = _top_up(visit, ledger, held, terms.ttl_seconds)
@@ -193,7 +200,7 @@ def _beaten(
     clashes = clashes or [
         Clash(each.path, rival, None)
         for each in objections
-        for rival in filter(each.names, ledger.reservations)
+        for rival in filter(each.names, ledger.rows)
     ]
     withdrawn = None
     if terms.withdraw_if_beaten and made:
@@ -286,7 +293,7 @@ def verdict_of(visit: Visit, terms: Terms, result: Result) -> Verdict:
         advice = (
             "nothing is reserved for you"
             if result.is_waiting
-            else "nothing was written, so ask the holder, wait, or take other work"
+            else f"nothing was written, so {ways_on(visit, result.position.clashes)}"
         )
         left = left if result.position.holdings.held else None
         return refusal(visit, result.position, advice, is_waiting=result.is_waiting, left=left)

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import refused
@@ -85,6 +85,13 @@ def live_and_ended(
 ) -> tuple[list[Reservation], list[Reservation]]:
     """The holder's live and ended reservations with these ids. Any other id refuses the whole
     call."""
+    shown = {each.id for each in ledger.shown_claims}
+    if claims := [id_ for id_ in ids if id_ >= FIRST_CLAIM_ID or id_ in shown]:
+        raise refused(
+            "is_a_claim",
+            f"Id {claims[0]} is that of a claim, which ends by itself when its agent's turn does "
+            "or the file is committed; nothing was changed.",
+        )
     live = {reservation.id: reservation for reservation in ledger.reservations}
     remembered = (tracked.one(visit, holder, id_) for id_ in ids if id_ not in live)
     known = live | {entry.reservation.id: entry.reservation for entry in remembered if entry}

@@ -49,7 +49,7 @@ def remember(
             reservation=reservation, released=released, unswept_until=until, loss=None
         )
 
-    if given := list(reservations):
+    if given := [each for each in reservations if not each.is_claim]:
         with transaction(visit.call.database()):
             visit.state[_TRACKED].put_all(map(updated, given))
 

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
+from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.cancelling import uninterrupted
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.names import name_key
-from agent_mail_adapter.reservations.ledger import Clash
-from agent_mail_adapter.reservations.queue import Position
+from agent_mail_adapter.reservations import claimed
+from agent_mail_adapter.reservations.ledger import Clash, Ledger
+from agent_mail_adapter.reservations.queue import Position, Queue
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import sleep_through
 from agent_mail_adapter.state.places import Place, Places
@@ -66,6 +68,8 @@ class Waiter:
         self._sleep: Callable[[float], bool] = sleep_through
         self._next_probe = 0.0
         self._is_behind = False
+        self._claims: set[int] = set()
+        """The ids of this host's claims that were in the way of the last look."""
         self.writing = ExitStack()
         """Keeps signals off a try that has begun to write."""
         self.served: Place | None = None
@@ -116,6 +120,18 @@ class Waiter:
         self.writing.enter_context(uninterrupted())
         visit.call.deadline.restart(self._timeout)
 
+    def position_in(self, queue: Queue, ledger: Ledger) -> Position:
+        """Find the caller's position. Its own claims give way if they would close a deadlock."""
+        position = queue.position(ledger)
+        if not position.cycle_ends_in_own_claim():
+            return position
+        queue.stand_back()
+        self._call.observed.append(
+            f"{position.cycle[-1].waiter.agent} was waiting for a claim of yours, so your claims "
+            "are suspended until your next edit; read those files again first."
+        )
+        return queue.position(ledger)
+
     def stand(self, wish: Place, position: Position) -> None:
         """Keep a place behind what blocked a look."""
         if not position.cycle:
@@ -150,6 +166,7 @@ class Waiter:
             self._place = place
             self._places.store(place)
         self._is_behind = bool(self._place.ahead)
+        self._claims = {id_ for id_ in holders if id_ >= FIRST_CLAIM_ID}
 
     def nap(self, seconds: float) -> bool:
         """Sleep for a moment, and say whether there is cause to look at once."""
@@ -159,5 +176,9 @@ class Waiter:
             # A waiter that is killed rings no bell.
             if self._is_behind and not any(map(self._places.is_present, self._place.ahead)):
                 self._is_behind = False
+                return True
+            # Nor does a claim, which can end by a commit, a kill or the clock.
+            if self._claims and not claimed.with_ids(self._site, self._claims):
+                self._claims = set()
                 return True
         return self._sleep(seconds)

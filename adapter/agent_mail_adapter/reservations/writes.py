@@ -5,7 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from agent_mail_adapter.backends.protocol import Objection, Rejected, Reservation, Unknown
+from agent_mail_adapter.backends.protocol import (
+    Objection,
+    Rejected,
+    Reservation,
+    Unknown,
+    shows_a_claim,
+)
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.outcome import Verdict
@@ -45,13 +51,19 @@ class Reserve(LedgerWrite):
     exclusive: bool
     reason: str
 
+    def shows_claims(self) -> bool:
+        return shows_a_claim(self.exclusive, self.reason)
+
     def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
-        made = [r for r in ledger.of(write.agent) if r.id > self.last_id and r.path in self.paths]
+        rows = ledger.shown_claims if self.shows_claims() else ledger.reservations
+        made = [
+            r for r in rows if r.of(write.agent) and r.id > self.last_id and r.path in self.paths
+        ]
         tracked.remember(visit, made)
         return {each.path for each in made} == set(self.paths)
 
     def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
-        return not set(paths).isdisjoint(self.paths)
+        return not (self.shows_claims() or set(paths).isdisjoint(self.paths))
 
 
 @dataclass
@@ -181,7 +193,7 @@ def add(
         made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
         tracked.remember(visit, made, unswept_until=sweepable_at(visit, visit.me()))
         whole = sorted(reservation.path for reservation in made) == sorted(paths)
-        is_foreseen = all(any(map(each.names, ledger.reservations)) for each in objections)
+        is_foreseen = all(any(map(each.names, ledger.rows)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
         return made if whole and is_foreseen and not idle_limit_is_unread(visit) else None
 
@@ -209,7 +221,7 @@ def remove(
 ) -> tuple[Ledger, Verdict | None, int]:
     """Release reservations. This also says how many of them the server found ended already."""
     missed = 0
-    handover.note_release(visit, reservations)
+    handover.note_release(visit, [each for each in reservations if not each.is_claim])
 
     def send() -> list[Reservation] | None:
         nonlocal missed

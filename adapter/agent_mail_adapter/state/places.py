@@ -34,7 +34,7 @@ class Place(NamedTuple):
     until: float = 0
     # What was in the way at its last look:
     holders: tuple[tuple[int, str], ...] = ()
-    """The id and the agent of each reservation."""
+    """The id and the agent of each reservation or claim."""
     withheld_by: tuple[int, ...] = ()
     """Ids of reservations that only the server sees in the way."""
     ahead: tuple[str, ...] = ()
@@ -96,10 +96,10 @@ class Places:
         by = time.time() + next_within + _SILENCE
         os.utime(self._path(place_id), (by, by))
 
-    def wake_the_freed(self, live_ids: Collection[int]) -> None:
-        """Only those that can now go, so that a release costs the server few looks."""
+    def wake_the_freed(self, lasts: Callable[[int], bool]) -> None:
+        """Wake only those that can now go, so that a release costs the server few looks."""
         for place in self._stored():
-            if place.holders and not any(id_ in live_ids for id_, _ in place.holders):
+            if place.holders and not any(lasts(id_) for id_, _ in place.holders):
                 self._wake_if_first(place)
 
     def wake_those_behind(self, ended_ids: Collection[int]) -> None:

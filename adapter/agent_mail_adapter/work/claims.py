@@ -18,6 +18,11 @@ from agent_mail_adapter.work.disk import File
 from agent_mail_adapter.work.steps import OpenSteps
 
 
+def id_of(file: File) -> int:
+    """Give the id that any claim on this file has."""
+    return FIRST_CLAIM_ID + zlib.crc32(os.fsencode(file.absolute)) % FIRST_CLAIM_ID
+
+
 class Claim(NamedTuple):
     file: File
     session: str
@@ -27,7 +32,7 @@ class Claim(NamedTuple):
 
     @property
     def id(self) -> int:
-        return FIRST_CLAIM_ID + zlib.crc32(os.fsencode(self.file.absolute)) % FIRST_CLAIM_ID
+        return id_of(self.file)
 
 
 class Part(NamedTuple):

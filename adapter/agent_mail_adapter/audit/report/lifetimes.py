@@ -57,12 +57,12 @@ class Reservations:
         named = () if is_listing else (*receipt.reservations, *rivals)
         about = {row.id for row in named} | set(receipt.made)
         shown = set()
-        for row in (*receipt.reservations, *rivals, *receipt.left):
+        for row in _without_claims(*receipt.reservations, *rivals, *receipt.left):
             shown.add(reservation := self._reservation(ledger, receipt, row))
             self._saw(ledger, reservation, receipt, row)
             if row.id in about and seq not in reservation.entries[-1:]:
                 reservation.entries.append(seq)
-        for row in receipt.released:
+        for row in _without_claims(*receipt.released):
             reservation = self._reservation(ledger, receipt, row)
             if row.id in receipt.made:
                 reservation.made_here, reservation.beaten = True, True
@@ -147,6 +147,11 @@ class Reservations:
             for reservation in self._live[ledger] - shown
             if reservation.start < began and (everyone or same_name(reservation.agent, caller))
         ]
+
+
+def _without_claims(*rows: Reservation) -> list[Reservation]:
+    """Leave out claims, whose beginnings and ends no receipt records."""
+    return [row for row in rows if not row.claim]
 
 
 def _release_in(receipt: Receipt) -> End:

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 from agent_mail_adapter.audit.entries import EntryFilter, Found, PathRules, Selection
 from agent_mail_adapter.audit.report.lifetimes import Message, Messages, Reservations, Span
 from agent_mail_adapter.audit.report.paths import path_filter
-from agent_mail_adapter.backends.protocol import CLAIM_REASON
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.receipt import Receipt
+
+RESERVED_BY_AN_EDIT = "Claimed on edit"
+"""The reason that journals of version 0.2.0 have for each file that an agent edited."""
 
 _REASONS_REMEMBERED = 10_000
 _WORD_ONWARD = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z0-9][A-Za-z0-9._-]*))")
@@ -97,7 +99,7 @@ class Timeline:
 
     def content(self) -> dict[str, Any]:
         reservations = [
-            vars(reservation) | about | {"is_claim": reservation.reason == CLAIM_REASON}
+            vars(reservation) | about | {"is_claim": reservation.reason == RESERVED_BY_AN_EDIT}
             for reservation in self._reservations.at(self._now)
             if self._has_reservation(reservation)
             and self._passes(about := self._of_reservation(reservation))

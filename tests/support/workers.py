@@ -1,0 +1,55 @@
+"""Agents that are at work in this process, as their hooks would record it."""
+
+import time
+from contextlib import contextmanager
+
+from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.reservations import shown_claims
+from agent_mail_adapter.work import agents, steps, watching
+from agent_mail_adapter.work.disk import File
+
+
+class Worker:
+    def __init__(self, client, top=None, parent=None):
+        self.client, self.top = client, top or client.project
+        self.key = f"claude:{client.agent}"
+        now, above = time.time(), parent and parent.key
+        session = sessions.Session(self.key, above, "0 0 unseen", "none", now, started=now)
+        self.session = session._replace(name=client.agent, is_registered=True)
+        with self.site() as site:
+            sessions.store(site, self.session)
+
+    @contextmanager
+    def site(self):
+        with sessions.site_at(str(self.top), str(self.client.home)) as site:
+            site.call.agent = self.client.agent
+            yield site
+
+    def write(self, *names):
+        files = [File(str(self.top), name) for name in names]
+        with self.site() as site:
+            terms = {"is_working": True, "claims": True, "shares_process": lambda _: True}
+            agents.note_event(site, self.session, **terms)
+            step = steps.announce(site, self.key, "step", files, [])
+            steps.begin(site, step)
+            for file in files:
+                with open(file.absolute, "a") as stream:
+                    stream.write(f"A line by {self.client.agent}.\n")
+            watching.end_step(site, *steps.of(site, self.key))
+        return self
+
+    def end_turn(self):
+        with self.site() as site:
+            agents.end_turn(site, self.key)
+
+    def end(self):
+        with self.site() as site:
+            sessions.end(site, self.session)
+
+    def show_claims(self):
+        """Tell whether that was due."""
+        with self.site() as site:
+            if is_due := shown_claims.is_due(site, self.key):
+                shown_claims.bring_up_to_date(enter(site))
+        return is_due
