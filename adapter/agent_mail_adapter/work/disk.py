@@ -20,6 +20,8 @@ _MERGING = (
     *("MERGE_HEAD", "MERGE_MSG", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
     *("rebase-merge", "rebase-apply"),
 )
+_MOVING = ("index", "logs/HEAD", "reftable/tables.list")
+"""What git rewrites when it stages or commits. A commit can leave the index as its hooks saw it."""
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
@@ -96,7 +98,7 @@ class Checkout:
     def __init__(self, top: str, deadline: Deadline) -> None:
         self.top, self._deadline = top, deadline
         self._repository_at = cache(Repository)
-        self._index_stamp = cache(lambda git_dir: _stamp(f"{git_dir}/index"))
+        self._git_stamps = cache(lambda git_dir: [_stamp(f"{git_dir}/{n}") for n in _MOVING])
         self._moved_at = cache(self._last_move)
 
     def exists(self) -> bool:
@@ -118,7 +120,7 @@ class Checkout:
     def stamp(self, file: File) -> str | None:
         """Return what differs when the file changes, or is committed."""
         holder = self._holder(file)
-        parts = _stamp(file.absolute), self._index_stamp(holder and holder[0].git_dir)
+        parts = _stamp(file.absolute), *self._git_stamps(holder and holder[0].git_dir)
         return None if None in parts else str(parts)
 
     def changes(self, files: Collection[File] | None = None) -> dict[File, Change]:

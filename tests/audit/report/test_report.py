@@ -14,6 +14,7 @@ from agent_mail_adapter.state import database
 from agent_mail_adapter.state.writes import Writes
 from tests.audit.report.support import EVENING, data_in, drawn, journaled, lease, report
 from tests.support.team import ama, ends, hold, say
+from tests.support.workers import Worker
 
 TAKEN = (0, "reserve", {"reservations": [lease(1)], "made": [1]})
 ENDED = [lease(1, ttl=0)]
@@ -25,6 +26,16 @@ STEP |= {"summary": "", "started_at": EVENING, "finished_at": EVENING}
 def project(tmp_path):
     (tmp_path / "shop").mkdir()
     return tmp_path / "shop"
+
+
+def test_a_claim_is_a_rival_and_has_no_bar(one_team):
+    Worker(one_team.blue).write("src/a.py")
+    ends(hold(one_team.green, "src/**"), "conflict")
+    ends(one_team.blue.status())
+    data = drawn(one_team.repo)
+    [call] = (each for each in data["calls"] if each["kind"] == "conflict")
+    assert call["receipt"]["conflicts"][0]["reservation"]["claim"]
+    assert data["reservations"] == []
 
 
 def test_a_real_journal(one_team):
