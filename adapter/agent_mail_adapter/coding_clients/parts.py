@@ -70,7 +70,8 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[
     parts, command = [], shell_line(client, words, home)
     tools = "|".join([*client.edit_tools, client.shell_tool, client.mcp_tools])
     for event, moment in client.events.items():
-        hook = hook_entry(client, command, _LAST_HOOK_SECONDS if moment == "end" else HOOK_SECONDS)
+        is_brief = moment == "end" or event in client.final_stops
+        hook = hook_entry(client, command, _LAST_HOOK_SECONDS if is_brief else HOOK_SECONDS)
         matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
         group = {**matcher, "hooks": [hook]}
         parts.append(Part("hook", places.hooks, group, ("hooks", event), places.syntax))
