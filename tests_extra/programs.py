@@ -16,6 +16,7 @@ SYSTEM_PROGRAMS = {
     "ip": "iproute2",
     "npm": "npm",
     "socat": "socat",
+    "tmux": "tmux",
     "unshare": "util-linux",
     "zsh": "zsh",
 }

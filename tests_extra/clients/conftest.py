@@ -1,8 +1,11 @@
+from contextlib import closing
+
 import pytest
 
 from tests_extra import programs
 from tests_extra.clients.kinds import KINDS
 from tests_extra.clients.running import RealClient
+from tests_extra.clients.terminal import Desk
 
 
 @pytest.fixture
@@ -28,3 +31,10 @@ def clients(tmp_path):
 @pytest.fixture(params=KINDS)
 def client(request, clients):
     return clients(request.param)
+
+
+@pytest.fixture
+def desk(client):
+    """The client's terminals."""
+    with closing(Desk(client)) as made:
+        yield made

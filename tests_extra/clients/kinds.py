@@ -9,6 +9,9 @@ from tests_extra.clients import model_apis
 from tests_extra.clients.steps import Call, Compact, Edit, Mcp, Shell, Write
 
 PROMPT = "Do the task."
+ASKED = ".agents/asked.txt"
+"""At its prompt, each client asks before it edits this file, and before nothing else."""
+_CLAUDE_SANDBOX = {"enabled": True, "failIfUnavailable": True}
 
 
 def save(path, content):
@@ -16,11 +19,20 @@ def save(path, content):
     path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2) + "\n")
 
 
+def add_settings(path, settings):
+    save(path, (json.loads(path.read_text()) if path.exists() else {}) | settings)
+
+
 class Kind:
     sub_agent_ending = "done"
     folder_pattern: str  # Finds where the client tells the model that it works.
     session_pattern: str  # Finds the session's id in what the client prints.
     summary_words: str  # Only a request to summarise the conversation has them.
+    ready_words: str  # On the screen once it takes a prompt.
+    new_session = "/clear"
+
+    def environment_at_prompt(self, url):
+        return self.environment(url)
 
     def calls(self, step, request):
         match step:
@@ -49,11 +61,32 @@ class Kind:
 class Claude(Kind):
     name = "claude"
     folder_pattern = r"[Ww]orking directory: (/.*)"
+    ready_words = "mode on"
     summary_words = "Your task is to create a detailed summary"
     session_pattern = r'"session_id":\s*"([^"]+)"'
 
     def prepare(self, home, trusted):
         (home / ".claude").mkdir(exist_ok=True)
+
+    def prepare_prompt(self, home, trusted, url):
+        first_run = {
+            "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
+            "customApiKeyResponses": {"approved": ["dummy"]},
+            "projects": {str(folder): {"hasTrustDialogAccepted": True} for folder in trusted},
+        }
+        add_settings(home / ".claude.json", first_run)
+        rules = {"allow": ["Bash", "Edit", "Write", "mcp__files"], "ask": [f"Edit({ASKED})"]}
+        settings = {
+            "promptSuggestionEnabled": False,
+            "permissions": {"defaultMode": "default", **rules},
+            "sandbox": _CLAUDE_SANDBOX,
+        }
+        add_settings(home / ".claude/settings.json", settings)
+
+    def add_server(self, home, name, command):
+        server = {"command": command[0], "args": command[1:]}
+        add_settings(home / ".claude.json", {"mcpServers": {name: server}})
 
     def environment(self, url):
         return {
@@ -66,13 +99,12 @@ class Claude(Kind):
         }
 
     def arguments(self, url, *, resume, worktree, sandbox, unattended):
-        sandboxed = {"sandbox": {"enabled": True, "failIfUnavailable": True}}
         return [
             *("-p", PROMPT, "--output-format", "json"),
             *(["--dangerously-skip-permissions"] if unattended else []),
             *(["--resume", resume] if resume else []),
             *(["--worktree", "own"] if worktree else []),
-            *(["--settings", json.dumps(sandboxed)] if sandbox else []),
+            *(["--settings", json.dumps({"sandbox": _CLAUDE_SANDBOX})] if sandbox else []),
         ]
 
     def edit(self, path, old, new):
@@ -100,6 +132,8 @@ class Codex(Kind):
 
     name = "codex"
     folder_pattern = r"<cwd>(.*)</cwd>"
+    ready_words = "for shortcuts"
+    new_session = "/new"
     summary_words = "CONTEXT CHECKPOINT COMPACTION"
     session_pattern = r'"thread_id":\s*"([^"]+)"'
     settings = """\
@@ -120,6 +154,23 @@ wire_api = "responses"
             for folder in trusted
         )
         save(home / ".codex/config.toml", self.settings + projects)
+
+    def prepare_prompt(self, home, trusted, url):
+        # Not by `-c`, which turns off the shared background server that a person gets.
+        file, provider = home / ".codex/config.toml", "[model_providers.mock]\n"
+        save(file, file.read_text().replace(provider, f'{provider}base_url = "{url}/v1"\n'))
+
+    def add_server(self, home, name, command):
+        server = f"""
+[mcp_servers.{name}]
+command = {json.dumps(command[0])}
+args = {json.dumps(command[1:])}
+required = true
+default_tools_approval_mode = "approve"
+env_vars = ["AMA_HOME", "PYTHONPATH"]
+"""
+        file = home / ".codex/config.toml"
+        save(file, file.read_text() + server)
 
     def environment(self, url):
         return {"MOCK_KEY": "dummy"}
@@ -168,6 +219,7 @@ wire_api = "responses"
 class Gemini(Kind):
     name = "gemini"
     folder_pattern = r"Workspace Directories:\*\*\s+- (/.*)"
+    ready_words = "Type your message"
     summary_words = "<state_snapshot>"
     session_pattern = r'"session_id":\s*"([^"]+)"'
     sub_agent_ending = Call("complete_task", {"result": {"response": "done"}})
@@ -182,6 +234,27 @@ class Gemini(Kind):
         }
         save(home / ".gemini/settings.json", settings)
         save(home / ".gemini/trustedFolders.json", dict.fromkeys(map(str, trusted), "TRUST_FOLDER"))
+
+    def prepare_prompt(self, home, trusted, url):
+        add_settings(home / ".gemini/settings.json", {"model": {"name": "gemini-2.5-pro"}})
+        rules = f"""\
+[[rule]]
+toolName = "*"
+decision = "allow"
+allowRedirection = true
+priority = 1
+
+[[rule]]
+toolName = ["write_file", "replace"]
+argsPattern = "{ASKED}"
+decision = "ask_user"
+priority = 2
+"""
+        save(home / ".gemini/policies/tests.toml", rules)
+
+    def add_server(self, home, name, command):
+        server = {"command": command[0], "args": command[1:]}
+        add_settings(home / ".gemini/settings.json", {"mcpServers": {name: server}})
 
     def environment(self, url):
         return {
@@ -219,6 +292,8 @@ class Gemini(Kind):
 class OpenCode(Kind):
     name = "opencode"
     folder_pattern = r"Working directory: (/.*)"
+    ready_words = "Ask anything"
+    new_session = "/new"
     summary_words = "context summarization"
     session_pattern = r'"sessionID":\s*"([^"]+)"'
 
@@ -232,7 +307,18 @@ class OpenCode(Kind):
         # This takes the place of its list of all models, which is slow to load.
         save(home / ".cache/opencode/models.json", {})
 
-    def environment(self, url):
+    def prepare_prompt(self, home, trusted, url):
+        rules = {"edit": {"*": "allow", ASKED: "ask"}}
+        add_settings(home / ".config/opencode/opencode.json", {"permission": rules})
+
+    def add_server(self, home, name, command):
+        server = {"type": "local", "command": command}
+        add_settings(home / ".config/opencode/opencode.json", {"mcp": {name: server}})
+
+    def environment_at_prompt(self, url):
+        return self.environment(url, snapshot=True)
+
+    def environment(self, url, snapshot=False):
         provider = {
             "npm": "@ai-sdk/anthropic",
             "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"},
@@ -240,7 +326,7 @@ class OpenCode(Kind):
         }
         settings = {
             "model": "anthropic/claude-sonnet-4-5",
-            "snapshot": False,  # It would run git several times for each step.
+            "snapshot": snapshot,  # It runs git several times for each step.
             "provider": {"anthropic": provider},
         }
         unwanted = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")

@@ -1,4 +1,4 @@
-"""A scripted model on loopback, for one run of a client. It records what it is told."""
+"""A scripted model on loopback, for a client's run or its terminals. It records what it is told."""
 
 import http.server
 import itertools
@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections import deque
+from contextlib import suppress
 
 from tests_extra.clients import model_apis
 from tests_extra.clients.steps import Call, SubAgent
@@ -21,12 +22,17 @@ class Script:
         self.steps, self.ending = deque(steps), ending
         self.requests = []
 
+    @property
+    def told(self):
+        """Each distinct text that the model was sent."""
+        return "\n".join(dict.fromkeys(model_apis.texts(self.requests)))
+
 
 class Model:
     def __init__(self, client, steps):
         self.client = client
         self.main = Script(steps, "done")
-        self.sub_agents = {}
+        self.named = {}  # The scripts of sub-agents, and of turns at a prompt.
         self.compactions = 0
         self.errors = []
         self._calls = {}
@@ -39,11 +45,12 @@ class Model:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 kind, text = model.answer(self.path, body)
-                self.send_response(200)
-                self.send_header("Content-Type", kind)
-                self.send_header("Content-Length", str(len(text.encode())))
-                self.end_headers()
-                self.wfile.write(text.encode())
+                with suppress(ConnectionError):  # The client's turn was interrupted.
+                    self.send_response(200)
+                    self.send_header("Content-Type", kind)
+                    self.send_header("Content-Length", str(len(text.encode())))
+                    self.end_headers()
+                    self.wfile.write(text.encode())
 
         self._http = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._http.server_address[1]}"
@@ -55,7 +62,13 @@ class Model:
 
     @property
     def scripts(self):
-        return [self.main, *self.sub_agents.values()]
+        return [self.main, *self.named.values()]
+
+    def prompt_for(self, script):
+        """The prompt that makes an agent follow `script`."""
+        name = f"{next(_numbers):05}"
+        self.named[name] = script
+        return f"Follow SCRIPT:{name}"
 
     def answer(self, path, body):
         if "count" in path:
@@ -67,7 +80,7 @@ class Model:
         if not model_apis.offers_tools(body):  # A title, or a choice of model.
             return model_apis.reply(path, "ok", ident)
         names = re.findall(r"SCRIPT:(\d+)", " ".join(model_apis.prompts(body)))
-        script = self.sub_agents.get(names[-1], self.main) if names else self.main
+        script = self.named.get(names[-1], self.main) if names else self.main
         script.requests.append(body)
         try:
             step, action = self._next(script, body)
@@ -96,9 +109,8 @@ class Model:
     def _calls_for(self, step, body):
         if not isinstance(step, SubAgent):
             return self.client.calls(step, body)
-        name = str(next(_numbers))
-        self.sub_agents[name] = Script(step.steps, self.client.sub_agent_ending)
-        return self.client.sub_agent(f"Follow SCRIPT:{name}")
+        script = Script(step.steps, self.client.sub_agent_ending)
+        return self.client.sub_agent(self.prompt_for(script))
 
     def result(self, step):
         """What the client answered to the last call that `step` took."""

@@ -10,6 +10,8 @@ def _messages(body):
 
 
 def offers_tools(body):
+    if "format" in body.get("text", {}):  # Codex asks for a title, with tools that it won't run.
+        return False
     return bool(body.get("tools")) or '"additional_tools"' in json.dumps(body.get("input"))
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests_extra import programs
-from tests_extra.clients import isolated, model_apis
+from tests_extra.clients import isolated
 from tests_extra.clients.mock_model import Model
 from tests_extra.clients.steps import WAIT_SECONDS
 
@@ -24,6 +24,7 @@ class RealClient:
         assert isolated.is_isolated(), "Run these tests with `python3 scripts/test_extra.py`."
         self.kind, self.name, self.home = kind, kind.name, Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
+        self.trusted = trusted
         kind.prepare(self.home, trusted)
         self.env = programs.npm_environment(self.home) | {
             "PATH": os.pathsep.join(
@@ -128,11 +129,11 @@ class Run:
     @property
     def told(self):
         """Each distinct text that the main agent's model was sent."""
-        return _told(self.model.main)
+        return self.model.main.told
 
     @property
     def told_sub_agents(self):
-        return [_told(script) for script in self.model.sub_agents.values()]
+        return [script.told for script in self.model.named.values()]
 
     @property
     def compactions(self):
@@ -140,7 +141,3 @@ class Run:
 
     def result(self, step):
         return self.model.result(step)
-
-
-def _told(script):
-    return "\n".join(dict.fromkeys(model_apis.texts(script.requests)))

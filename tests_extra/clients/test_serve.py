@@ -3,33 +3,9 @@
 import json
 
 from tests.serve.support import set_up
-from tests_extra.clients.kinds import save
 from tests_extra.clients.steps import Mcp
 
 MOST_BYTES = {"claude": 550, "codex": 300, "gemini": 11_000, "opencode": 7200}
-CODEX = """
-[mcp_servers.ama]
-command = "ama"
-args = ["serve"]
-required = true
-default_tools_approval_mode = "approve"
-env_vars = ["AMA_HOME", "PYTHONPATH"]
-"""
-
-
-def install(client):
-    servers = {"mcpServers": {"ama": {"command": "ama", "args": ["serve"]}}}
-    if client.name == "claude":
-        save(client.home / ".claude.json", servers)
-    elif client.name == "codex":
-        file = client.home / ".codex/config.toml"
-        save(file, file.read_text() + CODEX)
-    elif client.name == "gemini":
-        file = client.home / ".gemini/settings.json"
-        save(file, json.loads(file.read_text()) | servers)
-    else:
-        local = {"mcp": {"ama": {"type": "local", "command": ["ama", "serve"]}}}
-        save(client.home / ".config/opencode/opencode.json", local)
 
 
 def size(run):
@@ -38,7 +14,7 @@ def size(run):
 
 def test_the_tools_come_with_the_set_up_and_are_small(client, one_team):
     team = one_team
-    install(client)
+    client.kind.add_server(client.home, "ama", ["ama", "serve"])
     before = client.run(team.repo, [])
     assert "wait_free" not in json.dumps(before.requests)
     assert "MCP issues" not in before.output  # As Gemini CLI says of a server that offers nothing.
