@@ -41,6 +41,7 @@ _RARE = (
 _PLAIN = (
     *("program", "model", "task", "generate_name", "ttl_seconds", "extend_seconds", "reason"),
     *("reasons", "thread", "to", "to_all", "ack_required", "importance", "mark_read", "write"),
+    "require",
 )
 LONGEST_WAIT = 45
 """Seconds. Some clients give up on a tool after a minute, and their model gets no receipt."""
