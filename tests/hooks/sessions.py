@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.setups import Setup
@@ -22,11 +25,22 @@ def set_up(team, *others, claims=True):
     setups.store(str(team.home), chosen)
 
 
+class Used(NamedTuple):
+    """What the model read of one use of a tool."""
+
+    denial: str = ""
+    told: str = ""
+
+
+QUIETLY = Used()
+
+
 class Session:
     """Of Claude Code. `sub="x"` makes a call come from its sub-agent x."""
 
     def __init__(self, team, id_, *, folder=None, launcher=(), program=AMA, **env):
         self.launcher, self.program = launcher, program
+        self.uses = count()
         self.id, self.folder = id_, str(folder or team.repo)
         env = os.environ | {"AMA_HOME": str(team.home), "CLAUDE_CODE_SESSION_ID": id_} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -36,8 +50,9 @@ class Session:
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
+        if self.process.returncode is None:
+            self.process.kill()
+            self.process.communicate()
 
     def run(self, command, given=""):
         order = {"args": command, "input": given, "cwd": self.folder}
@@ -65,6 +80,9 @@ class Session:
     def shell(self, command, sub=None):
         answer = self.before_shell(command, sub)
         assert "permissionDecision" not in answer, answer
+        return self._bash(command, answer)
+
+    def _bash(self, command, answer):
         command = answer.get("updatedInput", {"command": command})["command"]
         return self.run(
             ["bash", "-c", f'ama() {{ {" ".join(self.program)} "$@"; }}; {command}\nexit']
@@ -75,3 +93,40 @@ class Session:
 
     def news(self, **fields):
         return self.fire("PostToolUse", tool_name="Read", **fields).get("additionalContext")
+
+    def start(self, tool, given, sub=None):
+        """Fire the hook before a tool. Return its answer, and what fires the hook after it."""
+        use = {"tool_name": tool, "tool_input": given, "tool_use_id": f"use-{next(self.uses)}"}
+
+        def end():
+            return self.fire("PostToolUse", sub, **use).get("additionalContext", "")
+
+        return self.fire("PreToolUse", sub, **use), end
+
+    def write(self, path, text, sub=None):
+        """Use the edit tool from start to end."""
+        file = Path(self.folder, path)
+        answer, end = self.start("Write", {"file_path": str(file)}, sub)
+        if denial := answer.get("permissionDecisionReason"):
+            return Used(denial)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Used(told=end())
+
+    def do(self, command, sub=None, may_fail=False):
+        """Use the shell from start to end."""
+        answer, end = self.start("Bash", {"command": command}, sub)
+        if denial := answer.get("permissionDecisionReason"):
+            return Used(denial)
+        status, _, errors = self._bash(command, answer)
+        assert may_fail or not status, errors
+        return Used(told=end())
+
+    def prompt(self):
+        return self.fire("UserPromptSubmit").get("additionalContext", "")
+
+    def stop(self):
+        self.fire("Stop", stop_hook_active=True)
+
+    def name(self, sub=None):
+        return self.ama("whoami", sub).agent

@@ -22,7 +22,7 @@ def test_each_client_is_blocked_and_let_through(team, client):
         return fire(team, edit(client, team.repo, path), require, client=client)
 
     blocked = reason("src/auth/login.py", "unclaimed")
-    for told in ("GreenCastle", '"bd-7"', f"{held.expires_at:%H:%M:%S}", "--wait 5m"):
+    for told in ("GreenCastle", '"bd-7"', f"{held.expires_at:%H:%M:%S}", "--for 5m"):
         assert told in blocked
     assert "ama reserve src/a.py" in reason("src/a.py", "held")
     assert reason("docs/guide.md", "held") is None

@@ -12,8 +12,7 @@ from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.hooks import moments, news
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.state import setups
-from tests.admin.support import KEY, KEY_VARIABLE, with_operator
-from tests.hooks.sessions import Session, set_up
+from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import resident
 from tests.support.running import eventually
 from tests.support.servers import git, make_repo
@@ -44,21 +43,19 @@ def test_first_edits_at_the_same_time_make_one_agent(team):
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(edit, ["src/a.py", "src/a.py", "README.md"])) == [None] * 3
     assert len(team.rows("agents")) == 1
-    assert sorted(path for _, path in team.live()) == ["README.md", "src/a.py"]
 
 
 def test_one_process_has_one_session_under_a_given_name_until_it_is_cleared(team):
     with Session(team, "s1", AGENT_NAME="BlueLake") as client:
-        assert client.edit("src/a.py") is None
+        ends(client.ama("reserve src/a.py --ttl 10m --exclusive --reason bd-1"))
         assert "BlueLake holds" in client.edit("src/a.py", session_id="s2")
         told = client.fire("SessionStart", session_id="s3", source="clear")
         assert "you are BlueLake" in told["additionalContext"]
         assert client.edit("README.md", session_id="s3") is None
         client.fire("SessionEnd", reason="clear")
-        eventually(lambda: team.live() == [("BlueLake", "README.md")])
         with Session(team, "s1", AGENT_NAME="BlueLake") as resumed:
             resumed.fire("SessionStart", source="resume")
-            assert "BlueLake holds" in resumed.edit("README.md")
+            assert "BlueLake holds" in resumed.edit("src/a.py")
 
 
 def test_a_late_end_takes_nothing_from_the_resumed_session(team):
@@ -71,11 +68,10 @@ def test_a_late_end_takes_nothing_from_the_resumed_session(team):
         resumed.fire("SessionStart", source="resume")
         assert resumed.edit("src/a.py") is resumed.edit("docs/guide.md", sub="a1") is None
         fire_here(team, "SessionEnd", ended)
-        assert [path for _, path in team.live()] == ["src/a.py", "docs/guide.md"]
         assert "blocked by another" in other.edit("src/a.py")
         assert "blocked by another" in other.edit("docs/guide.md")
         resumed.fire("SessionEnd")
-        eventually(lambda: team.live() == [])
+        eventually(lambda: other.edit("src/a.py") is other.edit("docs/guide.md") is None)
 
 
 def test_a_launcher_is_not_taken_for_the_client(team):
@@ -93,16 +89,17 @@ def test_an_agent_is_followed_out_of_its_repositories(team):
     ends(there.bind(**team.binding))
     set_up(team, yard)
     with Session(team, "s1", folder=worktree) as session:
-        assert session.edit("src/a.py") is session.edit(yard / "README.md") is None
-        [(me, _)] = team.live()
+        assert session.write("src/a.py", "x") == session.write(yard / "README.md", "x") == QUIETLY
+        me = session.name()
         session.folder = str(team.folder)
         shutil.rmtree(worktree)
         team.plain_send(team.green, me, thread_id=None, ack_required=True)
         assert f"`--project {team.key}`: Mail for you" in session.news()
         assert "You owe 1" in session.fire("Stop")["reason"]
-        assert len(there.reservations().reservations) == 1
+        session.fire("UserPromptSubmit")
+        ends(there.check(["README.md"], require="unclaimed"), "conflict")
         session.fire("SessionEnd", cwd=str(worktree))
-        eventually(lambda: team.live() == [] and not there.reservations().reservations)
+        eventually(lambda: not there.check(["README.md"], require="unclaimed").conflicts)
     assert list((team.home / "sessions").iterdir()) == []
 
 
@@ -111,8 +108,7 @@ def test_mail_is_told_though_the_rest_of_the_look_runs_out_of_time(team, monkeyp
         raise TimeoutError
 
     with Session(team, "s1") as session:
-        session.edit("src/a.py")
-        say(team.green, team.live()[0][0])
+        say(team.green, session.name())
         monkeypatch.setattr(news, "_lost", too_slow)
         monkeypatch.setattr(news.notices, "news", too_slow)
         assert "Taking auth." in fire_here(team, "PostToolUse")
@@ -124,20 +120,12 @@ def test_odd_names_are_claimed_as_files_and_a_new_folder_is_checked(team):
     hold(team.green, "**/*.py", "docs")
     names = ["NOTICE", "[id].tsx", "a b/é.txt", "link"]
     with Session(team, "s1") as first, Session(team, "s2") as second:
-        assert first.before_shell("touch NOTICE '[id].tsx' 'a b/é.txt' link 'a\".log'") == {}
-        assert len(team.live()) == 2 + len(names)
+        command = "mkdir 'a b'; echo x | tee NOTICE '[id].tsx' 'a b/é.txt' link 'a\".log'"
+        assert first.do(command) == QUIETLY
         for name in (*names, "README.md"):
             assert "blocked by another" in second.edit(name), name
         assert second.edit("i.tsx") is None
         assert "GreenCastle" in first.before_shell("cp -r src docs/new")["permissionDecisionReason"]
-
-
-def test_a_submodules_files_are_the_projects_unless_it_ignores_them(team):
-    library = make_repo(team.folder / "lib", {"x.c": "", ".gitignore": "*.o\n"})
-    git(team.repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library))
-    with Session(team, "s1", folder=team.repo / "lib") as session:
-        assert session.before_shell("touch x.c new/x.o") == {}
-    assert [path for _, path in team.live()] == ["lib/x.c"]
 
 
 def test_a_sub_agents_commands_keep_their_meaning(team):
@@ -162,30 +150,21 @@ def test_an_edit_without_a_usable_session_is_denied_and_a_read_is_not(team):
 def test_a_second_session_does_not_commit_as_the_writer_of_the_worktree(team):
     ends(team.client("BlueLake").register(program="p", model="m", worktree=team.key))
     with Session(team, "s1") as writer, Session(team, "s2") as other:
-        writer.edit("src/a.py")
-        (team.repo / "src/a.py").write_text("new")
+        writer.write("src/a.py", "new")
         git(team.repo, "add", "-A")
         ends(other.ama("guard commit"), "conflict")
         assert ends(writer.ama("guard commit")).agent == "BlueLake"
 
 
-def test_a_commit_in_a_shell_without_git_hooks_is_checked_before_it_runs(
-    shared_servers, shared_resident, tmp_path, monkeypatch
-):
+def test_a_commit_in_a_shell_without_git_hooks_is_checked_before_it_runs(team):
     def stops(command):
         tool = {"tool_name": "run_shell_command", "tool_input": {"command": command}}
         return "GreenCastle" in json.dumps(session.fire("BeforeTool", client="gemini", **tool))
 
-    monkeypatch.setenv(KEY_VARIABLE, KEY)
-    team = with_operator(shared_servers("upstream"), tmp_path)
-    resident.share(shared_resident[0], team.home)
-    set_up(team)
     hold(team.green, "src")
     for name in ("src/a.py", "README.md"):
         (team.repo / name).write_text("new")
     with Session(team, "s1") as session:
-        assert not stops("git commit -am x")
-        ends(team.admin.do("guard-install"))
         assert stops("git commit -am x")
         assert stops("cd src && git add . && git commit -m \"$(cat <<'E'\nx\nE\n)\"")
         assert not stops("git add README.md && git commit -m src")

@@ -1,10 +1,10 @@
-"""Identities, claims and news. `tests_extra/clients` has the same through the real clients."""
+"""Identities and news. `tests_extra/clients` has the same through the real clients."""
 
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.hooks.sessions import Session, set_up
+from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.running import eventually
 from tests.support.servers import git, make_repo
@@ -17,14 +17,11 @@ def names(team):
     return [agent["name"] for agent in team.rows("agents")]
 
 
-def test_edits_are_claimed_and_only_claims_are_released_at_the_end(team):
+def test_an_agent_is_reminded_once_of_its_reservations_and_keeps_them_when_it_ends(team):
     set_up(team)
-    (team.repo / ".gitignore").write_text("*.log\n")
     with Session(team, "s1", folder=team.repo / "src") as session:
-        assert session.edit("a.py") is None
-        assert session.before_shell("echo x | tee new.py run.log ../README.md") == {}
+        assert session.write("a.py", "new") == QUIETLY
         [me] = names(team)
-        assert sorted(team.live()) == [(me, "README.md"), (me, "src/a.py"), (me, "src/new.py")]
         own = ends(session.ama(f"reserve :/README.md {TERMS}"))
         assert own.agent == me
 
@@ -33,39 +30,12 @@ def test_edits_are_claimed_and_only_claims_are_released_at_the_end(team):
         assert f"ama release --id {own.reservations[0].id}`" in reminder["reason"]
         assert session.fire("Stop") == {}
         assert session.fire("SessionEnd") == {}
-        eventually(lambda: team.live() == [(me, "README.md")])
     with Session(team, "s1") as resumed:
         told = resumed.fire("SessionStart", source="resume")["additionalContext"]
+    assert team.live() == [(me, "README.md")]
     assert me in told
     assert "README.md" in told
     assert "a.py" not in told
-
-
-def test_a_further_edit_keeps_a_claim(one_team):
-    team = one_team
-    set_up(team)
-    with Session(team, "s1") as session:
-        session.edit("src/a.py")
-        [before] = team.rows("file_reservations")
-        set_up(team)  # Now most of that time is gone.
-        session.edit("src/a.py")
-        [after] = team.rows("file_reservations")
-        assert after["expires_ts"] > before["expires_ts"]
-        session.fire("SessionEnd")
-    eventually(lambda: team.live() == [])
-
-
-def test_the_claims_of_a_killed_client_give_way_but_its_own_reservations_do_not(one_team):
-    team = one_team
-    set_up(team)
-    with Session(team, "s2") as second:
-        with Session(team, "s1") as first:
-            first.edit("src/a.py")
-            dead = ends(first.ama(f"reserve docs {TERMS}")).agent
-            assert dead in second.edit("src/a.py")
-        assert second.edit("src/a.py") is None
-        assert dead in second.edit("docs/guide.md")
-    assert team.live() == [(dead, "docs"), (names(team)[1], "src/a.py")]
 
 
 def test_a_given_name_is_for_the_agent_that_was_started_alone(one_team):
@@ -73,15 +43,11 @@ def test_a_given_name_is_for_the_agent_that_was_started_alone(one_team):
     set_up(team)
     with Session(team, "s1", AGENT_NAME="BlueLake") as first:
         assert first.edit("src/a.py") is None
-        assert first.edit("docs/guide.md", sub="a1") is None
-        child = first.ama("whoami", sub="a1").agent
-        assert team.live() == [("BlueLake", "src/a.py"), (child, "docs/guide.md")]
-        assert child != first.ama("whoami").agent == "BlueLake"
-        assert "BlueLake started you" in first.edit("src/a.py", sub="a1")
-        first.fire("SubagentStop", "a1")
-        assert team.live() == [("BlueLake", "src/a.py")]
+        assert first.name("a1") != first.name() == "BlueLake"
+        ends(first.ama(f"reserve docs {TERMS}"))
+        assert "BlueLake started you" in first.edit("docs/guide.md", sub="a1")
         with Session(team, "s2", AGENT_NAME="BlueLake") as second:
-            assert "BlueLake holds" in second.edit("src/a.py")
+            assert "BlueLake holds" in second.edit("docs/guide.md")
     assert len(names(team)) == 3
 
 
@@ -120,7 +86,7 @@ def test_mail_and_a_loss_are_told_once_and_nothing_is_acknowledged(team):
     assert team.server.sql(query, sent.message.id) == [{"read_ts": None, "ack_ts": None}]
 
 
-def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(one_team):
+def test_a_folder_is_judged_by_its_files(one_team):
     team = one_team
     set_up(team, claims=False)
     hold(team.green, "**/*.py")
@@ -131,23 +97,18 @@ def test_a_folder_is_judged_by_its_files_and_a_script_is_told_what_it_trampled(o
         assert (
             "src/a.py" in session.before_shell("git checkout HEAD -- .")["permissionDecisionReason"]
         )
-        changed = [str(team.repo / name) for name in ("src/a.py", "README.md")]
-        told = session.news(tool_response={"bashEditDiff": {"changedFiles": changed}})
-    assert 'GreenCastle holds "src/a.py"' in told
-    assert "README" not in told
 
 
-def test_a_claim_does_not_overtake_a_waiter_and_its_holder_is_told_of_one(one_team):
+def test_a_holder_is_told_once_of_a_waiter(one_team):
     team = one_team
     set_up(team)
-    with Session(team, "s1") as holder, Session(team, "s2") as late, ThreadPoolExecutor() as pool:
-        holder.edit("src/a.py")
+    with Session(team, "s1") as holder, ThreadPoolExecutor() as pool:
+        held = ends(holder.ama(f"reserve src/a.py {TERMS}"))
         waited = pool.submit(hold, team.green, "src/**", wait="1m")
         eventually(lambda: team.client().status().waiting)
-        assert "GreenCastle" in late.edit("src/auth/login.py")
         assert "GreenCastle" in holder.news()
         assert holder.news() is None
-        holder.fire("SessionEnd")
+        ends(holder.ama(f"release --id {held.reservations[0].id}"))
         ends(waited.result())
 
 
@@ -156,13 +117,9 @@ def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
     set_up(team)
     subprocess.run(["git", "worktree", "add", "-q", other], cwd=team.repo, check=True)
     with Session(team, "s1") as first, Session(team, "s2", folder=other) as second:
-        first.edit("src/a.py")
-        (team.repo / "src/a.py").write_text("work")
-        first.fire("SessionEnd")
-        eventually(lambda: team.live() == [])
-        assert second.edit("src/a.py") is None
-        assert names(team)[0] in second.news()
-        assert second.edit("src/a.py") is second.news() is None
+        first.write("src/a.py", "work")
+        assert names(team)[0] in second.write("src/a.py", "other work").told
+        assert second.write("src/a.py", "more") == QUIETLY
 
 
 def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(one_team):
@@ -176,20 +133,18 @@ def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(o
         (team.repo / "src/a.py").write_text("work")
         git(team.repo, "commit", "-qam", "Work")
         ends(team.green.release(held.made))
-        assert session.edit("src/a.py") is None
         git(other, "merge", "-q", "main")
-        assert session.news() is None
+        assert session.write("src/a.py", "more work") == QUIETLY
 
 
 def test_the_guard_knows_who_commits(one_team):
     team = one_team
     set_up(team)
     with Session(team, "s1") as session:
-        session.edit("src/a.py", sub="a1")
-        (team.repo / "src/a.py").write_text("new")
+        session.write("src/a.py", "new", sub="a1")
         subprocess.run(["git", "add", "-A"], cwd=team.repo, check=True)
         ends(session.ama("guard commit", sub="a1"))
-        ends(session.ama("guard commit"), "conflict")
+        ends(session.ama("guard commit", sub="a2"), "conflict")
 
 
 def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_servers, tmp_path):

@@ -9,9 +9,10 @@ import pytest
 
 from agent_mail_adapter.cli.render import rendered
 from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.hooks import tool_use
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.state import bindings, cleanup
-from agent_mail_adapter.work import agents, disk, notices, records, steps, watching
+from agent_mail_adapter.work import agents, disk, notices, records, steps
 from agent_mail_adapter.work.disk import File
 from tests.serve.support import served
 from tests.support.servers import git
@@ -43,7 +44,7 @@ def write(team, name, path, data, *, top=None, mode=None, stays=False):
                 stream.write(data)
         if mode:
             os.chmod(file.absolute, mode)
-        watching.end_step(site, *steps.of(site, key))
+        tool_use.end(site, key, "edit")
         if not stays:
             agents.end_turn(site, key)
     return ids(team)[0]
@@ -135,7 +136,7 @@ def test_a_restore_is_judged_as_an_edit_and_saves_what_it_replaces(one_team):
     with site_of(team) as site:
         told = notices.take(site, agents.Agents(site), "claude:GreenCastle")
         assert f"(saved copy {greens}) were overwritten or removed by RedStone" in told
-        assert steps.of(site, "claude:RedStone") == []
+        assert steps.of(site, session="claude:RedStone") == []
 
 
 @pytest.mark.parametrize("is_overlooked", [False, True])

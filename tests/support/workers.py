@@ -4,9 +4,10 @@ import time
 from contextlib import contextmanager
 
 from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.hooks import tool_use
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import shown_claims
-from agent_mail_adapter.work import agents, steps, watching
+from agent_mail_adapter.work import agents, steps
 from agent_mail_adapter.work.disk import File
 
 
@@ -36,7 +37,7 @@ class Worker:
             for file in files:
                 with open(file.absolute, "a") as stream:
                     stream.write(f"A line by {self.client.agent}.\n")
-            watching.end_step(site, *steps.of(site, self.key))
+            tool_use.end(site, self.key, "step")
         return self
 
     def end_turn(self):

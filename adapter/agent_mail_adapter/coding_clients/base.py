@@ -145,10 +145,6 @@ class CodingClient(Protocol):
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         """Find the files that one of the `edit_tools` is about to change."""
 
-    def changed_files(self, raw: RawEvent) -> list[str]:
-        """Find the files that the client saw change while a tool ran."""
-        return []
-
     def parse(self, raw: RawEvent) -> Event:
         """Turn what the client sent into an event. What is wrong with it is the event's `fault`."""
 
@@ -172,7 +168,6 @@ class CodingClient(Protocol):
             tool_input=given if isinstance(given, dict) else {},
             command=command if kind == "shell" and isinstance(command, str) else "",
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
-            changed=self.changed_files(raw),
             was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
             is_check=bool(raw.get(CHECK)),
         )

@@ -62,11 +62,6 @@ class ClaudeCode(CodingClient):
         field = "notebook_path" if tool == "NotebookEdit" else "file_path"
         return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]
 
-    def changed_files(self, raw: RawEvent) -> list[str]:
-        changed = at(raw, ("tool_response", "bashEditDiff", "changedFiles"))
-        paths = changed if isinstance(changed, list) else ()
-        return [path for path in paths if isinstance(path, str) and os.path.isabs(path)]
-
     def marked_command(self, event: Event, command: str) -> str:
         return base.hook_output(event.name, updatedInput={**event.tool_input, "command": command})
 

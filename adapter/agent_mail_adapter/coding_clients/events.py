@@ -49,8 +49,6 @@ class Event(NamedTuple):
     command: str
     """Of a shell tool."""
     command_folder: str
-    changed: Sequence[str]
-    """The files that the client saw change while the tool ran."""
     was_kept: bool
     """The agent cannot be kept from stopping, or a hook has done that already."""
     is_check: bool

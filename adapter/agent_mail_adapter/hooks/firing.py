@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, Unpa
 
 from agent_mail_adapter.coding_clients import CodingClient
 from agent_mail_adapter.coding_clients.events import Edit, Event
+from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.hooks.visited import Visited
 from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Facts(TypedDict, total=False):
     unreadable: str
     """Why there is no event."""
     failure: str | None
-    """How the work ended: None if it ended well."""
+    """How the work ended: None if it ended well. The client is answered at once."""
 
 
 class Report(Protocol):
@@ -69,14 +71,32 @@ class Firing(NamedTuple):
     def session_in(self, site: "Site") -> "Session":
         """Note that the event's session works in this repository, and return it."""
         from agent_mail_adapter.project import sessions
+        from agent_mail_adapter.work.agents import note_event
 
         session = sessions.of_event(site, self.client, self.event)
         self.visited.add(site.repository)
+        chosen = setups.around(self.chosen, site.repository.top)
+        note_event(
+            site,
+            session,
+            is_working=self.event.moment != "start",
+            claims=bool(chosen and chosen[0].claims),
+            shares_process=self.client.shares_process,
+        )
         return session
 
     def worktrees(self) -> list[str]:
         """List one worktree of each repository that the session works in, the current one first."""
         return self.visited.places(self.chosen, self.event.folder)
+
+    def worktrees_for(self, plan: Plan) -> list[str]:
+        """List those, and one of each other repository that a tool's plan leads into."""
+        inside = filter(None, (setups.around(self.chosen, folder) for folder in plan.folders))
+        tops = (*self.worktrees(), *(top for _, top in inside), *self.projects_of(plan.touched))
+        first: dict[str, str] = {}
+        for top in tops:
+            first.setdefault(Repository(top).identity, top)
+        return list(first.values())
 
     def projects_of(self, edits: Sequence[Edit]) -> list[str]:
         """List one worktree of each repository that must judge these edits."""

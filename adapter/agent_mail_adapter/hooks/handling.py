@@ -12,8 +12,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
-from agent_mail_adapter.coding_clients.events import CHECK, Edit
+from agent_mail_adapter.coding_clients.events import CHECK
 from agent_mail_adapter.hooks.firing import Firing, Report
+from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.home import state_home
@@ -61,10 +62,10 @@ def _handle(firing: Firing | None) -> None:
     if not firing:
         return
     event, report = firing.event, firing.report
-    edits, committed = _planned(firing)
-    guards = bool(firing.projects_of([*edits, *committed]))
+    plan = _planned(firing)
+    guards = bool(firing.projects_of(plan.touched))
     report(guards=guards)
-    if not (guards or firing.worktrees()):
+    if not firing.worktrees_for(plan):
         return
     if event.moment == "end":  # A client gives its last hook a second or two.
         report(seconds=_LAST_HOOK_SECONDS, outlives=True)
@@ -72,7 +73,7 @@ def _handle(firing: Firing | None) -> None:
     from agent_mail_adapter.hooks import moments
 
     if event.moment == "before":
-        moments.before_tool(firing, edits, committed)
+        moments.before_tool(firing, plan)
     else:
         moments.handle(firing)
 
@@ -186,14 +187,12 @@ def _may_lead_inside(firing: Firing) -> bool:
     return any(os.path.basename(top) in event.command for top in _tops(firing))
 
 
-def _planned(firing: Firing) -> tuple[Sequence[Edit], Sequence[Edit]]:
-    """Find the edits that the tool is about to make, and those that it commits past the guard."""
+def _planned(firing: Firing) -> Plan:
     event = firing.event
-    if firing.required or not (event.may_edit and event.command):
-        return event.edits, []
+    if firing.required or event.moment != "before":
+        return Plan(event.edits)
+    if not event.command:  # Nobody can tell what another MCP server writes.
+        return Plan(event.edits, folders=[event.folder] if event.tool == "mcp" else [])
     from agent_mail_adapter.hooks.shell_plan import plan_of
 
-    plan = plan_of(event.command, event.command_folder, firing.chosen)
-    taken = [] if firing.client.runs_git_hooks else plan.taken
-    committed = [each.path for each in taken if each.how == "commit"]
-    return plan.edits, [Edit(path, removes=True, is_likely=False) for path in committed]
+    return plan_of(event.command, event.command_folder, firing.chosen)

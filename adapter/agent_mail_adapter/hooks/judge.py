@@ -1,37 +1,39 @@
-"""Judging the edits of one tool: each file is checked under the checkout that it really lies in."""
+"""Judging one tool: each file is checked under the checkout that it really lies in."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.run import run_step
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.hooks import news
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.hooks import reasons
+from agent_mail_adapter.hooks.aim import Aim, aim_of
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
-from agent_mail_adapter.hooks.reasons import Obstacle, reason_for, reason_for_failure
+from agent_mail_adapter.hooks.plan import Deed, Plan
+from agent_mail_adapter.hooks.reasons import Asker
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Omitted, Plain
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.models.wording import listed, printable, quoted
+from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.project.worktrees import checkout_of, writer_in
-from agent_mail_adapter.reservations.check import Requirement, check_files
+from agent_mail_adapter.project.worktrees import writer_in
+from agent_mail_adapter.reservations.check import Checked, Requirement, check_files
+from agent_mail_adapter.reservations.ledger import has_left
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.work import claims, steps, watching
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.claims import Part
+from agent_mail_adapter.work.disk import File, by_worktree
 
 _MOST_ADVISED = 20
-
-Files = dict[str, dict[str, bool]]
-"""For each checkout, the relative names, and whether each is written or only checked."""
 
 
 class Denial(NamedTuple):
@@ -40,14 +42,10 @@ class Denial(NamedTuple):
 
 
 class _Finding(NamedTuple):
-    """What the check of one checkout found."""
-
-    checkout: str
     agent: str
     verdict: Verdict
-    obstacle: Obstacle | None = None
-    patterns: Sequence[str] = ()
-    """What the agent would have to reserve."""
+    reason: str | None = None
+    """What the model is to read, unless the tool passes."""
 
 
 class JournaledEdit(Request):
@@ -58,23 +56,23 @@ class JournaledEdit(Request):
     paths: tuple[Plain, ...] = ()
     more_paths: Omitted | None = None
 
-    def naming(self, files: Files) -> "JournaledEdit":
-        paths = tuple(printable(name) for names in files.values() for name in names)
+    def naming(self, aim: Aim) -> "JournaledEdit":
+        paths = tuple(printable(file.path) for file in aim.files)
         rest = Omitted.model_validate(omitted(cut)) if (cut := paths[MOST_LISTED:]) else None
         return self.model_copy(update={"paths": paths[:MOST_LISTED], "more_paths": rest})
 
 
-def denial_of(firing: Firing, edits: Sequence[Edit]) -> Denial | None:
-    """Judge the edits in each repository that they touch, and journal one receipt for each."""
-    denials = (_Judge(firing, project, edits).denial() for project in firing.projects_of(edits))
+def denial_of(firing: Firing, plan: Plan) -> Denial | None:
+    """Judge a plan in each repository that it touches, and journal one receipt for each."""
+    denials = (_Judge(firing, top, plan).denial() for top in firing.projects_of(plan.touched))
     return next(filter(None, denials), None)
 
 
 class _Judge:
-    """The judge of a tool's edits in one repository."""
+    """The judge of a tool's plan in one repository."""
 
-    def __init__(self, firing: Firing, project: str, edits: Sequence[Edit]) -> None:
-        self._firing, self._project, self._edits = firing, project, edits
+    def __init__(self, firing: Firing, project: str, plan: Plan) -> None:
+        self._firing, self._project, self._plan = firing, project, plan
         self._finding: _Finding | None = None
         self._parent: str | None = None
 
@@ -91,102 +89,123 @@ class _Judge:
         receipt = run_step(step, request, home=firing.home, deadline=None)
         if receipt.outcome is Outcome.OK:  # A pass that could not be journaled is none.
             return None
-        found, is_conflict = self._finding, receipt.outcome is Outcome.CONFLICT
-        if not (found and found.obstacle and (is_conflict or receipt.outcome is Outcome.NOT_HELD)):
-            return Denial(reason_for_failure(receipt))
-        options = ["--project", found.checkout, "--agent", found.agent] if required else []
-        reason = reason_for(found.obstacle, found.patterns, options=options, parent=self._parent)
-        return Denial(reason, is_conflict)
+        found = self._finding
+        if found and found.reason and receipt.outcome is found.verdict.outcome:
+            return Denial(found.reason, receipt.outcome is Outcome.CONFLICT)
+        return Denial(reasons.reason_for_failure(receipt))
 
     def _verdict(self, call: Call, request: JournaledEdit) -> Verdict:
         if self._firing.event.fault:
             raise self._firing.event.fault
-        if self._edits:
+        if self._plan.touched:
             site = site_of(call, repository_at(self._project))
-            files = files_of(site, self._edits)
-            call.request = request.naming(files)
+            aim = aim_of(site, self._plan)
+            call.request = request.naming(aim)
             if self._firing.required:
-                self._finding = self._worst(call, files, request.agent, None)
-            else:
-                self._finding = self._for_session(site, files)
+                self._finding = self._worst(call, aim, request.agent)
+            elif aim.files:
+                self._finding = self._for_session(site, aim)
         if not self._finding:
             return ok("The event edits no file of this project.", code="outside")
         call.agent = self._finding.agent
         return self._finding.verdict
 
-    def _for_session(self, site: Site, files: Files) -> _Finding | None:
-        call, session = site.call, self._firing.session_in(site)
+    def _for_session(self, site: Site, aim: Aim) -> _Finding | None:
+        call, event, session = site.call, self._firing.event, self._firing.session_in(site)
         self._parent = (parent := sessions.load(site, session.parent)) and parent.name
+        # Before the check, so that of two agents that want one file at once, one sees the other.
+        changed = aim.taken_by("discard", "stash", "unstash")
+        steps.announce(site, session.key, event.tool_use, aim.written, changed)
 
         def judged(session: Session) -> _Finding | None:
             name = session.name
-            if files and not session.is_registered:
+            if not session.is_registered:
                 from agent_mail_adapter.project.callers import register_session
 
                 name = register_session(session, self._project, call.home, call.deadline)
-            return self._worst(call, files, name, session)
+            return self._worst(call, aim, name)
 
         try:
-            return judged(session)
+            found = judged(session)
         except Verdict as failure:
             if failure.code != "not_registered":
                 raise
-            return judged(session._replace(is_registered=False))
+            found = judged(session._replace(is_registered=False))
+        if found and not found.reason and aim.taken:
+            watching.save_first(site, aim.taken_by("discard", "stash"))
+            return self._of_unclaimed_work(site, aim, session.key, found.agent) or found
+        return found
 
-    def _worst(
-        self, call: Call, files: Files, agent: str | None, session: Session | None
-    ) -> _Finding | None:
+    def _worst(self, call: Call, aim: Aim, agent: str | None) -> _Finding | None:
         """Check each checkout. A conflict counts most, and then the first other obstacle."""
         worst = None
-        for top, names in files.items():
+        for top, files in by_worktree(aim.files).items():
             with another_visit(call, top, agent) as visit:
                 visit.call.agent = agent or _writer(visit, top)
-                found = self._in_checkout(visit, top, names, session)
+                found = self._in_checkout(visit, aim, files)
             if found.verdict.outcome is Outcome.CONFLICT:
                 return found
-            worst = worst if worst and worst.obstacle else found
+            worst = worst if worst and worst.reason else found
         return worst
 
-    def _in_checkout(
-        self, visit: Visit, top: str, names: dict[str, bool], session: Session | None
-    ) -> _Finding:
+    def _in_checkout(self, visit: Visit, aim: Aim, files: Sequence[File]) -> _Finding:
         agent, required = visit.me().name, self._firing.required
-        groups: dict[Requirement, list[str]] = {}
-        for name, is_written in names.items():
-            need = required.require if required and is_written else "unclaimed"
-            groups.setdefault(need, []).append(name)
-        # A link is checked as itself, since its target is among the names too.
-        links = [name for name in names if os.path.islink(os.path.join(top, name))]
-        checks = [(check_files(visit, each, need, links), each) for need, each in groups.items()]
-        checked, denied = max(checks, key=lambda pair: (bool(pair[0].clashes), not pair[0].passes))
-        verdict, obstacle = checked.verdict(visit), None
-        if not checked.passes:
-            obstacle = Obstacle(verdict, checked.clashes, visit.backend.now())
-        elif session and (written := [name for name in names if names[name]]):
-            news.note_edit(visit, written)
-        if not obstacle:
-            return _Finding(top, agent, verdict)
+        groups: dict[Requirement, list[File]] = {}
+        for file in files:
+            need = required.require if required and aim.files[file] else "unclaimed"
+            groups.setdefault(need, []).append(file)
+        # A link is checked as itself, since its target is among the files too.
+        links = [file.path for file in files if os.path.islink(file.absolute)]
+        checks = [
+            (check_files(visit, [file.path for file in group], need, links), group)
+            for need, group in groups.items()
+        ]
+        checked, group = max(checks, key=lambda pair: (bool(pair[0].clashes), not pair[0].passes))
+        verdict = checked.verdict(visit)
+        reason = None if checked.passes else self._reason(visit, aim, checked, group, verdict)
+        return _Finding(agent, verdict, reason)
+
+    def _reason(
+        self, visit: Visit, aim: Aim, checked: Checked, files: Sequence[File], verdict: Verdict
+    ) -> str:
+        options = ["--project", visit.repository.top, "--agent", visit.me().name]
+        asker = Asker(options if self._firing.required else (), self._parent)
+        blocked = {clash.path for clash in checked.clashes} or set(checked.not_held)
+        denied = [file for file, path in zip(files, checked.paths, strict=True) if path in blocked]
         folder = self._firing.event.folder
-        patterns = [_pattern_for(visit, name, folder) for name in denied[:_MOST_ADVISED]]
-        return _Finding(top, agent, obstacle.verdict, obstacle, patterns)
+        patterns = [_pattern_for(visit, file.path, folder) for file in denied[:_MOST_ADVISED]]
+        if not checked.clashes:
+            return reasons.reason_to_reserve(verdict, patterns, asker)
+        deeds = {file: taken.how for file, taken in aim.taken if not aim.files[file]}
+        deed = next((deeds[file] for file in denied if file in deeds), None)
+        holders = {clash.reservation.agent for clash in checked.clashes}
+        ended = [name for name in holders if has_left(visit, name)]
+        now = visit.backend.now()
+        return reasons.reason_for_clashes(checked.clashes, now, deed, patterns, ended, asker)
 
+    def _of_unclaimed_work(self, site: Site, aim: Aim, key: str, agent: str) -> _Finding | None:
+        """Stop a git command that would take other agents' work, on which they have no claim."""
+        agents = Agents(site)
 
-def trampled(site: Site, session: Session, changed: Sequence[str]) -> str:
-    """Tell of other agents' files that the client saw change during a shell command."""
-    if not (names := files_of(site, [Edit(path) for path in changed]).get(site.repository.top)):
-        return ""
-    site.call.agent = session.name
-    holders: dict[str, list[str]] = {}
-    with suppress(Verdict, OSError):
-        for clash in check_files(enter(site), list(names), "unclaimed").clashes:
-            holders.setdefault(clash.reservation.agent, []).append(quoted(clash.path))
-    if not holders:
-        return ""
-    held = listed(f"{name} holds {listed(paths)}" for name, paths in holders.items())
-    return (
-        f"Files that another agent has reserved changed while your command ran: {held}. If your "
-        "command did that, change them no further, and tell the holder with `ama send`."
-    )
+        def stop(deed: Deed, parts: Sequence[Part], *, is_final: bool = False) -> _Finding:
+            work = ((agents.spoken(each.session), each.file.path) for each in parts)
+            verdict = Verdict(Outcome.CONFLICT, "others_work", reasons.taking(deed, work))
+            return _Finding(
+                agent, verdict, reasons.reason_for_taking(verdict, deed, is_final=is_final)
+            )
+
+        versions = [(file, taken.digest) for file, taken in aim.taken if taken.how == "unstash"]
+        stashed = claims.stashed_parts(site, agents, key, versions)
+        if wanted_back := [each for each in stashed if agents.claims_until(each.session)]:
+            return stop("unstash", wanted_back, is_final=True)
+        deeds: dict[Part, Deed] = dict.fromkeys(stashed, "unstash")
+        for deed in ("commit", "stash", "discard"):
+            deeds |= dict.fromkeys(claims.others_parts(site, agents, key, aim.taken_by(deed)), deed)
+        if new := claims.not_yet_warned(site, key, self._firing.event.command, deeds):
+            return stop(deeds[new[0]], new)
+        # The git guard must not stop this commit a second time.
+        claims.not_yet_warned(site, key, "commit", (p for p in deeds if deeds[p] == "commit"))
+        return None
 
 
 def _writer(visit: Visit, top: str) -> str:
@@ -200,30 +219,8 @@ def _writer(visit: Visit, top: str) -> str:
     return writer
 
 
-def _touched(edit: Edit) -> Iterator[tuple[str, bool]]:
-    """Yield each real path that an edit may change, and whether it is expected to write there."""
-    # A client may drop `x/..` before the system follows the link `x`, or not.
-    for path in dict.fromkeys((edit.path, os.path.normpath(edit.path))):
-        folder, name = os.path.split(path)
-        entry = os.path.normpath(os.path.join(os.path.realpath(folder), name))
-        target = entry if edit.removes else os.path.realpath(entry)
-        yield target, edit.is_likely
-        if target != entry:  # Saving by rename replaces the link itself.
-            yield entry, False
-
-
-def files_of(site: Site, edits: Sequence[Edit]) -> Files:
-    """Name the edited files that lie in a checkout on this ledger."""
-    files: Files = {}
-    for path, is_written in dict.fromkeys(pair for edit in edits for pair in _touched(edit)):
-        if top := checkout_of(site, os.path.dirname(path)):
-            names, name = files.setdefault(top, {}), os.path.relpath(path, top).replace(os.sep, "/")
-            names[name] = is_written or names.get(name, False)
-    return files
-
-
-def _pattern_for(visit: Visit, name: str, folder: str | None) -> str:
-    """Spell the pattern that a claim takes, or that a denial tells the agent to ask for."""
+def _pattern_for(visit: Visit, name: str, folder: str) -> str:
+    """Spell the pattern that a denial tells the agent to wait or ask for."""
     pattern, path = as_typed(name), visit.paths.on_ledger(name)
     if visit.paths.tree().exists(path):
         return pattern

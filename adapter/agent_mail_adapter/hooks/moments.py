@@ -3,25 +3,32 @@
 import shlex
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.hooks import news
+from agent_mail_adapter.hooks import news, tool_use
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
+from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.project.told import untold
+from agent_mail_adapter.reservations import shown_claims
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.work import steps
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.disk import File
 
 NEWS_SECONDS = 3.0
+_LOOK_SECONDS = 15.0
 _HUNG, _HUNG_SECONDS = Cached("news failed", float), 30.0
 _FAILURES = (Verdict, OSError, sqlite3.Error)
 
@@ -29,28 +36,24 @@ _Handler = Callable[[Site, Firing], str | None]
 """It acts in one repository, and returns what there is to say."""
 
 
-def before_tool(firing: Firing, edits: Sequence[Edit], committed: Sequence[Edit]) -> None:
-    """Deny a tool that would change or commit another agent's files, or else prepare its call."""
+def before_tool(firing: Firing, plan: Plan) -> None:
+    """Deny a tool that would change or take another agent's files, or else prepare its call."""
     from agent_mail_adapter.hooks.judge import denial_of
 
-    denial = denial_of(firing, edits)
-    if not denial and committed and (denial := denial_of(firing, committed)):
-        advice = "The git guard stops this commit; commit only your own files."
-        denial = denial._replace(reason=f"{advice} {denial.reason}")
+    denial = denial_of(firing, plan)
+    worktrees = [] if firing.required else firing.worktrees_for(plan)
     if not denial:
         firing.report(guards=False)
-        answers = _in_each(firing, firing.worktrees(), _name_the_caller)
-        firing.report(output=next(iter(answers.values()), None))
-        return
-    firing.report(denial=denial.reason)
-    if denial.is_conflict:  # No hook follows a denied tool, and the holder may be waiting.
-        mail = _in_each(firing, firing.worktrees()[:1], _mail)
-        firing.report(denial="\n".join([denial.reason, *mail.values()]))
+        _in_each(firing, worktrees, partial(_passed, plan))
+    else:  # No hook follows a denied tool, and the holder may be waiting.
+        firing.report(denial=denial.reason)
+        told = _in_each(firing, worktrees, _denied if denial.is_conflict else _forget_step)
+        firing.report(denial="\n".join([denial.reason, *told.values()]))
 
 
 def handle(firing: Firing) -> None:
     """Handle any moment but the one before a tool."""
-    client, event = firing.client, firing.event
+    client, event, worktrees = firing.client, firing.event, firing.worktrees()
 
     def tell(handler: _Handler) -> None:
         if text := _said(firing, handler):
@@ -67,11 +70,11 @@ def handle(firing: Firing) -> None:
             if reminder := _said(firing, _turn_ended):
                 firing.report(output=client.keep_working(reminder))
             elif event.moment == "sub-agent stop":
-                _in_each(firing, firing.worktrees(), _session_ended, DEFAULT_SECONDS)
+                _in_each(firing, worktrees, _session_ended)
         case "end":
-            worktrees = firing.worktrees()
             firing.visited.forget()
-            _in_each(firing, worktrees, _session_ended, DEFAULT_SECONDS)
+            _in_each(firing, worktrees, _session_ended)
+    _in_each(firing, worktrees, _show_claims)
 
 
 def _session_started(site: Site, firing: Firing) -> str | None:
@@ -84,24 +87,60 @@ def _session_started(site: Site, firing: Firing) -> str | None:
 
 
 def _prompted(site: Site, firing: Firing) -> str:
-    return _told(site, firing.session_in(site), news.recent)
+    tool_use.start_turn(site, sessions.key_of(firing.client, firing.event))
+    return _news(site, firing.session_in(site), {})
+
+
+def _passed(plan: Plan, site: Site, firing: Firing) -> None:
+    """Prepare a tool's call: `ama` is to know whose tool runs it, and the look who wrote."""
+    client, event, session = firing.client, firing.event, firing.session_in(site)
+    if event.tool == "ama" and client.calls_name_tool_use:
+        sessions.note_tool_use(site, session, event.tool_use)
+    if session.parent and event.command:
+        firing.report(output=client.marked_command(event, sessions.marked(event.command, session)))
+    tool_use.begin(site, session.key, event.tool_use, plan.folders)
+
+
+def _forget_step(site: Site, firing: Firing) -> None:
+    key = sessions.key_of(firing.client, firing.event)
+    steps.close(site, steps.announced(site, key, firing.event.tool_use))
+
+
+def _denied(site: Site, firing: Firing) -> str:
+    _forget_step(site, firing)
+    return _news(site, firing.session_in(site), {})
 
 
 def _after_tool(site: Site, firing: Firing) -> str:
-    session, texts = firing.session_in(site), []
-    if firing.event.changed:
-        from agent_mail_adapter.hooks.judge import trampled
+    session, made, unseen = firing.session_in(site), {}, ""
+    try:
+        made = tool_use.end(site, session.key, firing.event.tool_use)
+    except (OSError, Verdict) as failure:
+        if untold(site.state, [f"{session.key} could not see: {failure}"]):
+            unseen = printable(f"`ama` could not see what this tool changed, or save it: {failure}")
+    if made and not session.is_registered:  # Others are to hear whose work this is.
+        from agent_mail_adapter.project.callers import register_session
 
-        texts.append(trampled(site, session, firing.event.changed))
-    # Last, as nothing may fail once mail counts as told.
-    texts.append(_told(site, session, news.recent))
-    return "\n".join(filter(None, texts))
+        with suppress(*_FAILURES):
+            name = register_session(
+                session, site.repository.top, firing.home, Deadline(NEWS_SECONDS)
+            )
+            session = session._replace(name=name)
+    return "\n".join(filter(None, (unseen, _news(site, session, made))))
+
+
+def _news(site: Site, session: Session, made: Mapping[File, bool]) -> str:
+    """Tell what this host saw, which needs no server, and then what the server has."""
+    of_work = printable(tool_use.news_of_work(site, session.key))
+    return "\n".join(filter(None, (of_work, _told(site, session, partial(news.recent, made=made)))))
 
 
 def _turn_ended(site: Site, firing: Firing) -> str | None:
-    """Remind an agent, once, of what it would leave behind."""
-    session = sessions.load(site, sessions.key_of(firing.client, firing.event))
-    return _told(site, session, news.reminder) if session and not firing.event.was_kept else None
+    """Count an agent as idle, and remind it, once, of what it would leave behind."""
+    if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
+        return None
+    tool_use.stop_turn(site, session.key)
+    return None if firing.event.was_kept else _told(site, session, news.reminder)
 
 
 def _session_ended(site: Site, firing: Firing) -> None:
@@ -111,25 +150,22 @@ def _session_ended(site: Site, firing: Firing) -> None:
             return
         family = [*filter(None, (sessions.load(site, key) for key in session.children)), session]
         # This hook outlives its client, and the session may have been resumed meanwhile.
-        if not firing.fired < session.seen <= time.time():
-            for member in family:
-                sessions.end(site, member)
-        else:
+        if firing.fired < session.seen <= time.time():
             firing.visited.add(site.repository)
+            return
+        for member in family:
+            sessions.end(site, member)
+    tool_use.stop_turn(site, session.key)
 
 
-def _name_the_caller(site: Site, firing: Firing) -> str | None:
-    """See that `ama` will know whose tool runs it. Return the answer that this takes, if any."""
-    client, event, session = firing.client, firing.event, firing.session_in(site)
-    if event.tool == "ama" and client.calls_name_tool_use:
-        sessions.note_tool_use(site, session, event.tool_use)
-    if not (session.parent and event.command):
-        return None
-    return client.marked_command(event, sessions.marked(event.command, session))
-
-
-def _mail(site: Site, firing: Firing) -> str:
-    return _told(site, firing.session_in(site), news.from_the_server)
+def _show_claims(site: Site, firing: Firing) -> None:
+    """Show claims to other hosts. The client has its answer first, and never waits for this."""
+    key, agents = sessions.key_of(firing.client, firing.event), Agents(site)
+    for member in {key, *agents.answered_for_by(key)}:
+        if shown_claims.is_due(site, member):
+            firing.report(outlives=True, failure=None)
+            site.call.agent = agents.name(member)
+            shown_claims.bring_up_to_date(enter(site))
 
 
 def server_failure(firing: Firing) -> str | None:
@@ -150,13 +186,11 @@ def _site_at(firing: Firing, top: str, seconds: float) -> Iterator[Site]:
         yield site_of(call, repository_at(top))
 
 
-def _in_each(
-    firing: Firing, worktrees: list[str], handler: _Handler, seconds: float = NEWS_SECONDS
-) -> dict[str, str]:
+def _in_each(firing: Firing, worktrees: list[str], handler: _Handler) -> dict[str, str]:
     """Run a handler in each worktree, and return what it says there. One that fails is silent."""
     answers = {}
     for top in worktrees:
-        with suppress(*_FAILURES), _site_at(firing, top, seconds) as site:
+        with suppress(*_FAILURES), _site_at(firing, top, _LOOK_SECONDS) as site:
             if text := handler(site, firing):
                 answers[top] = text
     return answers
@@ -176,6 +210,7 @@ def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
     if not session.name or 0 <= time.time() - (site.state.cached(_HUNG) or 0) < _HUNG_SECONDS:
         return ""
     site.call.agent = session.name
+    site.call.deadline.restart(NEWS_SECONDS)
     try:
         return printable(ask(enter(site)))
     except _FAILURES:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,14 +14,17 @@ from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import NAME_PATTERN
 from agent_mail_adapter.models.wording import counted, listed, quoted
+from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.project.naming import NOTES
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import borrowers, handover, notices, tracked
+from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.work.disk import File, by_worktree
 
 _LONGEST_QUIET = 30.0
 _MOST_MESSAGES = 3
@@ -36,12 +39,6 @@ class _MailTold(NamedTuple):
     """The newest that the agent has been told of."""
 
 
-class _RecentEdit(NamedTuple):
-    agent: str
-    top: str
-    name: str
-
-
 class _Quiet(NamedTuple):
     """The server had no news at this position of its history."""
 
@@ -52,7 +49,6 @@ class _Quiet(NamedTuple):
 
 
 _MAIL_TOLD = Table("mail_told", _MailTold)
-_RECENT_EDITS = Table("recent_edits", _RecentEdit)
 _QUIET = Cached("no news", _Quiet)
 _LISTED = Cached("listed for news", float)
 
@@ -62,32 +58,43 @@ def _last_told(visit: Visit, agent: str) -> int:
     return told.message if told else 0
 
 
-def note_edit(visit: Visit, names: Sequence[str]) -> None:
-    """A model reads a hook's words only after the tool has run, so they are found then."""
-    me, top = visit.call.agent or "", visit.repository.top
-    visit.state[_RECENT_EDITS].put_all(_RecentEdit(me, top, name) for name in names)
-
-
-def recent(visit: Visit) -> str:
+def recent(visit: Visit, made: Mapping[File, bool]) -> str:
+    """All news. `made` has the agent's work from its last tool, and whether each was judged."""
     texts = [from_the_server(visit)]
     with suppress(Verdict, OSError):  # The mail counts as told.
         texts.append(notices.news(visit))
-        texts += _missing_work(visit)
+        texts += _of_changes(visit, made)
     return "\n".join(filter(None, texts))
 
 
-def _missing_work(visit: Visit) -> Iterator[str]:
-    call, me = visit.call, visit.call.agent or ""
-    rows = visit.state[_RECENT_EDITS]
-    if not rows.get(agent=me):
-        return
-    with transaction(call.database()):
-        edits = rows.all(agent=me)
-        rows.delete(agent=me)
-    for top in {edit.top for edit in edits}:
-        names = [edit.name for edit in edits if edit.top == top]
-        with another_visit(call, top, me) as there:
+def _of_changes(visit: Visit, made: Mapping[File, bool]) -> Iterator[str]:
+    """Say what the ledger knows of the files that a tool has just changed."""
+    for top, files in by_worktree(made).items():
+        with another_visit(visit.call, top, visit.call.agent) as there:
+            names = [file.path for file in files]
+            yield _trampled(there, [file.path for file in files if not made[file]])
+            handover.note(there, (literal(there.paths.on_ledger(name)) for name in names))
             yield handover.news_of_edit(there, names)
+
+
+def _trampled(visit: Visit, names: Sequence[str]) -> str:
+    """Tell, once, of files that other agents have reserved."""
+    clashes = check_files(visit, names, "unclaimed").clashes if names else ()
+    reserved = {
+        f"{visit.call.agent} changed {each.path} under {each.reservation.id}": each
+        for each in clashes
+        if not each.reservation.is_claim
+    }
+    holders: dict[str, list[str]] = {}
+    for clash in map(reserved.__getitem__, untold(visit.state, reserved)):
+        holders.setdefault(clash.reservation.agent, []).append(quoted(clash.path))
+    if not holders:
+        return ""
+    held = listed(f"{name} holds {listed(paths)}" for name, paths in holders.items())
+    return (
+        f"Files that another agent has reserved changed while your command ran: {held}. If your "
+        "command did that, change them no further, and say so in your report."
+    )
 
 
 def from_the_server(visit: Visit) -> str:

@@ -131,10 +131,14 @@ def _run(work: Work, pipe: int) -> None:
     with open(pipe, "wb") as reports:
 
         def report(**facts: Unpack[Facts]) -> None:
+            if reports.closed:
+                return
             if facts.get("outlives") and _CAN_FORK:
                 _leave_the_client()
             reports.write(json.dumps(facts).encode() + b"\n")
             reports.flush()
+            if "failure" in facts:
+                reports.close()
 
         _attempt(work, report)
 
@@ -153,7 +157,8 @@ def _attempt(work: Work, report: Report) -> None:
 
 def _leave_the_client() -> None:
     """Make sure that the client neither waits for this process nor ends it."""
-    os.setsid()
+    with suppress(PermissionError):  # It has left already.
+        os.setsid()
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)

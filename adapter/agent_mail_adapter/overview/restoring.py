@@ -97,12 +97,10 @@ def _edit(site: Site, file: File, version: Content, origin: Copy | None) -> Copy
         if origin and origin.file != file:  # By this, a look knows whose work has come back.
             saved.save(site, file, version, origin.session, origin.agent, "replaced")
         if step:  # A change that a step foresaw would be the caller's own work.
-            steps.begin(site, step._replace(files=(), worktrees=(file.worktree,)))
+            steps.begin(site, step._replace(files=(), taken=(file,)))
         _require_plain_place(file)  # The server may have taken a while.
         _write(site, file, version)
         try:
-            for begun in steps.of(site, step.session, id=step.id) if step else ():
-                watching.end_step(site, begun)
             watching.save_first(site, [file])
         except (OSError, Verdict) as error:
             site.call.not_observed.append(f"Whose work the file now is ({error}).")
@@ -119,7 +117,7 @@ def _save_what_is_there(site: Site, file: File, version: Content) -> Copy | None
         return None
     if present.data is None:
         raise _cannot(file, "is too large to be saved first, or unreadable, so move it away")
-    if Checkout(file.worktree, site.call.deadline).is_ignored(file):
+    if Checkout(file.worktree, site.call.deadline).ignored([file]):
         raise _cannot(file, "is ignored by git and so cannot be saved first, so move it away")
     # Git also calls a file clean when it was told to overlook its changes.
     if not (

@@ -7,7 +7,6 @@ note each session that they see. It gets a name on the server only when it first
 import os
 import re
 import time
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -44,11 +43,6 @@ class Session(NamedTuple):
     @property
     def client(self) -> str:
         return self.key.partition(":")[0]
-
-    @property
-    def run(self) -> str:
-        """An id of this run of the session, which differs after a resume."""
-        return f"{zlib.crc32(f'{self.key} {self.process}'.encode()):08x}"
 
 
 class _ToolUse(NamedTuple):

@@ -68,7 +68,6 @@ EXPIRED = {
                 PARTITION BY scope, agent ORDER BY written DESC, id DESC) AS place
             FROM tracked WHERE released OR loss = 'told') WHERE place > {ENDED_PER_AGENT})""",
     "notices": _older(30),
-    "recent_edits": _older(7),
     # The latest copy of work that is still uncommitted never goes, nor a lost one for room.
     "saved": f"""(fate = 'lost' AND {_older(30)}) OR fate IN ('replaced', 'committed') AND (
         {_older(14)} OR id IN (SELECT id FROM (

@@ -138,8 +138,6 @@ def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) ->
             return [("emails", int(name), value)]
         case "mail told":
             return [("mail_told", name, value)]
-        case "edited since the last news":
-            return [("recent_edits", name, top, file) for top in value for file in value[top]]
         case "grant":
             return [("grants", name, *value)]
         case "had_agents":

@@ -115,7 +115,7 @@ CREATE INDEX activity_by_process ON activity (scope, process);
 -- work/steps.py
 CREATE TABLE steps (
     scope TEXT, written REAL, session TEXT, id TEXT, asked REAL, began REAL, files TEXT,
-    worktrees TEXT, PRIMARY KEY (scope, session, id));
+    taken TEXT, worktrees TEXT, PRIMARY KEY (scope, session, id));
 
 -- work/records.py
 CREATE TABLE watched_files (
@@ -220,10 +220,6 @@ CREATE TABLE emails (
 -- hooks/news.py
 CREATE TABLE mail_told (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, message INTEGER, PRIMARY KEY (scope, agent)
-) WITHOUT ROWID;
-CREATE TABLE recent_edits (
-    scope TEXT, written REAL, agent TEXT COLLATE NOCASE, top TEXT, name TEXT,
-    PRIMARY KEY (scope, agent, top, name)
 ) WITHOUT ROWID;
 
 -- admin/grants.py, for the whole host

@@ -62,14 +62,14 @@ def note_event(
 
 
 def end_turn(site: Site, key: str) -> list[str]:
-    """Count an agent as idle, and return it with its sub-agents, which are idle too.
+    """Count an agent and its sub-agents as idle, and return those that were not.
 
     A sub-agent that is stopped fires no event, and one that goes on is at work again at its next.
     """
     rows = site.state[_ACTIVITY]
     with transaction(site.state.connection):
-        family = rows.all(root=key) or rows.all(session=key)
-        rows.put_all(each._replace(until=0) for each in family if each.until)
+        family = [each for each in rows.all(root=key) or rows.all(session=key) if each.until]
+        rows.put_all(each._replace(until=0) for each in family)
     return [each.session for each in family]
 
 

@@ -14,7 +14,7 @@ from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import records, saved, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
-from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.disk import Checkout, File, by_worktree
 from agent_mail_adapter.work.steps import OpenSteps
 
 
@@ -59,7 +59,12 @@ def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> 
     _refresh(site, files := sorted(candidates(site, agents) if files is None else set(files)))
     steps = OpenSteps(site, agents)
     found = ((f, records.claimant(f, records.work_on(site, f), agents, steps)) for f in files)
-    return [Claim(file, held[0], agents.spoken(held[0]), held[1]) for file, held in found if held]
+    held = {file: holder for file, holder in found if holder}
+    # Until its tool ends, nobody has asked git about a file that is only held.
+    for top, own in by_worktree(file for file in held if not records.work_on(site, file)).items():
+        for file in Checkout(top, site.call.deadline).ignored(own):
+            del held[file]
+    return [Claim(file, key, agents.spoken(key), until) for file, (key, until) in held.items()]
 
 
 def against(agents: Agents, claims: Iterable[Claim], name: str | None) -> list[Claim]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -33,6 +33,13 @@ class File(NamedTuple):
     @property
     def absolute(self) -> str:
         return os.path.join(self.worktree, *self.path.split("/"))
+
+
+def by_worktree(files: Iterable[File]) -> dict[str, list[File]]:
+    groups: dict[str, list[File]] = {}
+    for file in dict.fromkeys(files):
+        groups.setdefault(file.worktree, []).append(file)
+    return groups
 
 
 class Change(NamedTuple):
@@ -193,7 +200,16 @@ class Checkout:
                 return bool(self._git(repository, *asked, "--").strip())
         return False
 
-    def is_ignored(self, file: File) -> bool:
-        asked = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--")
-        holder = self._holder(file)
-        return holder is not None and bool(self._git(holder[0], *asked, holder[1]))
+    def ignored(self, files: Iterable[File]) -> set[File]:
+        """Pick the files that git ignores, or would ignore if they were there."""
+        asked: dict[str, dict[bytes, File]] = {}
+        for file in files:
+            if holder := self._holder(file):
+                asked.setdefault(holder[0].top, {})[os.fsencode(f"./{holder[1]}")] = file
+        found = set()
+        for top, names in asked.items():
+            with suppress(OSError):  # Git also fails if it ignores none.
+                given, timeout = b"\0".join(names), self._deadline.remaining()
+                listed = git(top, "check-ignore", "-z", "--stdin", timeout=timeout, given=given)
+                found |= {names[name] for name in listed.split(b"\0") if name in names}
+        return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
-from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.agents import LAPSE_SECONDS, Agents
 from agent_mail_adapter.work.disk import File
 
 HOLD_SECONDS = 10.0
@@ -25,11 +25,21 @@ class Step(NamedTuple):
     began: float
     files: tuple[File, ...]
     """Those that it is foreseen to change."""
+    taken: tuple[File, ...]
+    """Those whose changes git is foreseen to discard, stash or bring back."""
     worktrees: tuple[str, ...]
     """Where it may change any file. An edit tool has none."""
 
     def is_short(self, until: float) -> bool:
         return abs(until - self.began) < HOLD_SECONDS
+
+
+class Ending(NamedTuple):
+    """The step that a look is for."""
+
+    step: Step
+    has_result: bool
+    """Without one the tool may never have run, and a person may have made any later change."""
 
 
 class Cause(NamedTuple):
@@ -45,13 +55,19 @@ _STEPS = Table("steps", Step)
 
 
 def announce(
-    site: Site, session: str, id_: str, files: Iterable[File], worktrees: Iterable[str]
+    site: Site, session: str, id_: str, files: Iterable[File], taken: Iterable[File]
 ) -> Step:
     """Hold a tool's files while it is judged. Until `begin`, no change counts as its own."""
     with transaction(site.state.connection):
-        step = Step(session, id_, time.time(), 0, tuple(files), tuple(worktrees))
+        step = Step(session, id_, time.time(), 0, tuple(files), tuple(taken), ())
         site.state[_STEPS].put(step)
     return step
+
+
+def announced(site: Site, session: str, id_: str) -> Step:
+    """Return the step that has yet to begin. One that needed no judging has no files."""
+    found = site.state[_STEPS].get(session=session, id=id_, began=0)
+    return found or Step(session, id_, time.time(), 0, (), (), ())
 
 
 def begin(site: Site, step: Step) -> None:
@@ -62,47 +78,54 @@ def close(site: Site, step: Step) -> None:
     site.state[_STEPS].delete(session=step.session, id=step.id)
 
 
-def of(site: Site, session: str, **where: object) -> list[Step]:
-    return site.state[_STEPS].all(session=session, **where)
+def of(site: Site, **where: object) -> list[Step]:
+    return site.state[_STEPS].all(**where)
 
 
 class OpenSteps:
-    """The steps that are open at one moment. `ending` is the one whose result has just come."""
+    """The steps that are open at one moment."""
 
-    def __init__(self, site: Site, agents: Agents, ending: Step | None = None) -> None:
-        self._agents, self._ending, self._now = agents, ending, time.time()
-        others = (each for each in site.state[_STEPS].all() if each[:2] != (ending or ())[:2])
-        running = [each for each in others if agents.is_at_work(each.session)]
-        self._steps = sorted([*running, *filter(None, [ending])], key=lambda each: each.asked)
-        self._by_file: dict[File, list[Step]] = {}
+    def __init__(self, site: Site, agents: Agents, ending: Ending | None = None) -> None:
+        self._agents, self._now = agents, time.time()
+        self._ended = ending.step if ending and ending.has_result else None
+        running = {each[:2]: each for each in of(site) if agents.is_at_work(each.session)}
+        running |= {ending.step[:2]: ending.step} if ending else {}
+        self._steps = sorted(running.values(), key=lambda each: each.asked)
+        self._writers: dict[File, list[Step]] = {}
+        self._takers: dict[File, list[Step]] = {}
         for step in self._steps:
             for file in step.files:
-                self._by_file.setdefault(file, []).append(step)
+                self._writers.setdefault(file, []).append(step)
+            for file in step.taken:
+                self._takers.setdefault(file, []).append(step)
 
     def holder(self, file: File) -> tuple[str, float] | None:
         """Find who holds a file for a tool that has yet to end, and until when."""
-        for step in self._by_file.get(file, ()):
+        for step in self._writers.get(file, ()):
             until = (step.began or step.asked) + HOLD_SECONDS
             if 0 < until - self._now <= HOLD_SECONDS and self._agents.claims_until(step.session):
                 return step.session, until
         return None
 
     def held(self) -> list[File]:
-        return [file for file in self._by_file if self.holder(file)]
+        return [file for file in self._writers if self.holder(file)]
 
     def cause(self, file: File, changed_at: float) -> Cause:
         """Find whose change this is."""
-        foresaw = [step for step in self._by_file.get(file, ()) if step.began]
-        # An edit that the person declined fires no event, and the person may then make it.
-        timely = [step for step in foresaw if step.is_short(changed_at)]
-        if self._ending and self._ending in foresaw and (self._ending in timely or not timely):
-            timely.append(self._ending)
-        if timely:
-            return Cause((timely[-1].session,), is_sure=True, is_foreseen=True)
+        for foreseeing in (self._writers, self._takers):
+            foresaw = [step for step in foreseeing.get(file, ()) if step.began]
+            # An edit that the person declined fires no event, and the person may then make it.
+            timely = [step for step in foresaw if step.is_short(changed_at)]
+            if self._ended and self._ended in foresaw and (self._ended in timely or not timely):
+                timely.append(self._ended)
+            if timely:
+                is_foreseen = foreseeing is self._writers
+                return Cause((timely[-1].session,), is_sure=True, is_foreseen=is_foreseen)
         commands = [
             step
             for step in self._steps
             if file.worktree in step.worktrees and 0 < step.began <= changed_at
+            if step is self._ended or changed_at < step.began + LAPSE_SECONDS
         ]
         actors = tuple(dict.fromkeys(step.session for step in commands))
         return Cause(actors, len(actors) == 1 and commands[-1].is_short(self._now))

@@ -12,12 +12,12 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.work import lines, notices, records, saved, steps
+from agent_mail_adapter.work import lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
-from agent_mail_adapter.work.disk import Change, Checkout, Content, File, content_of
+from agent_mail_adapter.work.disk import Change, Checkout, Content, File, by_worktree, content_of
 from agent_mail_adapter.work.notices import MOST_NEW_FILES, Notice
 from agent_mail_adapter.work.records import Watched, Work
-from agent_mail_adapter.work.steps import Cause, OpenSteps, Step
+from agent_mail_adapter.work.steps import Cause, Ending, OpenSteps, Step
 
 _LONGEST_WAIT = 10.0
 
@@ -31,38 +31,31 @@ class Seen(NamedTuple):
 
 def refresh(site: Site, files: Iterable[File]) -> None:
     """Look at those of these watched files that can have changed, or have been committed."""
-    for worktree, own in _by_worktree(files).items():
-        checkout = Checkout(worktree, site.call.deadline)
-        seen = [each for file in own for each in records.watched(site, **file._asdict())]
-        if stale := [e.file for e in seen if not e.stamp or e.stamp != checkout.stamp(e.file)]:
-            _look(site, worktree, stale)
+    save_first(site, (file for file in files if records.watched(site, **file._asdict())))
 
 
 def save_first(site: Site, files: Iterable[File]) -> None:
     """Look at files that are about to change, and save any uncommitted version, whoever made it."""
-    for worktree, own in _by_worktree(files).items():
-        _look(site, worktree, own, saves_all=True)
+    for worktree, own in by_worktree(files).items():
+        checkout = Checkout(worktree, site.call.deadline)
+        seen = (each for file in own for each in records.watched(site, **file._asdict()))
+        same = {e.file for e in seen if e.stamp and e.stamp == checkout.stamp(e.file)}
+        if due := [file for file in own if file not in same]:
+            _look(site, worktree, due, saves_all=True)
 
 
-def end_step(site: Site, step: Step, *, has_result: bool = True) -> list[Seen]:
-    """Look at all that a tool can have changed, and return what it may have."""
+def look_around(site: Site, worktree: str) -> None:
+    """Note a person's deletions, which have no time of their own to tell them from a command's."""
+    _look(site, worktree, None)
+
+
+def look_after(site: Site, step: Step, *, has_result: bool) -> list[File]:
+    """Look at all that a tool can have changed, and return the files that it may have."""
     found: list[Seen] = []
-    # Without a result, only a command can have run: it may have been interrupted.
-    ending = step if has_result else step._replace(files=())
-    places = {**_by_worktree(step.files), **dict.fromkeys(step.worktrees)}
-    try:
-        for worktree, files in places.items() if step.began else ():
-            found += _look(site, worktree, files, ending=ending)
-    finally:
-        steps.close(site, step)
-    return [each for each in found if step.session in each.cause.actors]
-
-
-def _by_worktree(files: Iterable[File]) -> dict[str, list[File]]:
-    groups: dict[str, list[File]] = {}
-    for file in dict.fromkeys(files):
-        groups.setdefault(file.worktree, []).append(file)
-    return groups
+    places = {**by_worktree((*step.files, *step.taken)), **dict.fromkeys(step.worktrees)}
+    for worktree, files in places.items() if step.began else ():
+        found += _look(site, worktree, files, ending=Ending(step, has_result))
+    return [each.file for each in found if step.session in each.cause.actors]
 
 
 def _look(
@@ -70,7 +63,7 @@ def _look(
     worktree: str,
     files: Collection[File] | None,
     *,
-    ending: Step | None = None,
+    ending: Ending | None = None,
     saves_all: bool = False,
 ) -> list[Seen]:
     """Look at these files of one checkout, or at all of them."""
@@ -81,7 +74,7 @@ def _look(
 
 
 class _Look:
-    def __init__(self, site: Site, checkout: Checkout, ending: Step | None) -> None:
+    def __init__(self, site: Site, checkout: Checkout, ending: Ending | None) -> None:
         self._site, self._checkout, self._ending = site, checkout, ending
         self._agents = Agents(site)
 
@@ -178,7 +171,7 @@ class _Look:
 
     def _is_ignored(self, file: File, authors: Sequence[Work]) -> bool:
         """Tell whether a new file only looks clean, because git has been told to ignore it."""
-        return any(not each.base for each in authors) and self._checkout.is_ignored(file)
+        return any(not each.base for each in authors) and bool(self._checkout.ignored([file]))
 
     def _is_own(self, work: Work, cause: Cause) -> bool:
         if work.session == NOBODY:
