@@ -9,6 +9,7 @@ PARTS = {
     "targets": calls.targets,
     "resident": resident.with_resident,
     "claims": resident.claims,
+    "watching": resident.watching,
     "large": calls.large_repository,
     "sweep": sweep.sweep,
     "agents": load.agents,
