@@ -4,12 +4,12 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Reservation
+from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations import claimed, tracked
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import listing
 
@@ -85,8 +85,8 @@ def live_and_ended(
 ) -> tuple[list[Reservation], list[Reservation]]:
     """The holder's live and ended reservations with these ids. Any other id refuses the whole
     call."""
-    shown = {each.id for each in ledger.shown_claims}
-    if claims := [id_ for id_ in ids if id_ >= FIRST_CLAIM_ID or id_ in shown]:
+    shown = [each.id for each in ledger.shown_claims if each.id in ids]
+    if claims := [*(each.id for each in claimed.with_ids(visit, ids)), *shown]:
         raise refused(
             "is_a_claim",
             f"Id {claims[0]} is that of a claim, which ends by itself when its agent's turn does "
