@@ -14,7 +14,7 @@ from agent_mail_adapter.state import setups
 from tests.benchmarks import jobs, load
 from tests.benchmarks.installing import installed, program
 from tests.benchmarks.interfaces import Interfaces, command_line
-from tests.benchmarks.scenes import Size, header, medians, ms, row, scene
+from tests.benchmarks.scenes import Size, commit_files, header, medians, ms, row, scene
 from tests.hooks.firing import edit, event, reason_in
 from tests.support.resident import running
 from tests.support.servers import KINDS, git
@@ -183,7 +183,8 @@ def watching():
         *("tool", "files", "measured", "`git status` alone"),
     )
     for files in (0, 5_000, 50_000):
-        with scene("upstream", Size(files=files)) as team, running(team.home):
+        with scene("upstream", Size()) as team, running(team.home):
+            commit_files(team.repo, files)
             tools = _watched_tools(team, _set_up(team))
             actions = tools | {
                 "pass": partial(_silent, team, [program("python"), "-c", "pass"]),

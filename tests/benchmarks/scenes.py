@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tests.support.servers import RealServer
+from tests.support.servers import RealServer, git
 from tests.support.team import Team, ends, hold
 
 LARGE_FILES = [f"pkg{n // 50}/module{n % 50}.py" for n in range(5000)]
@@ -42,6 +42,16 @@ def scene(kind, size):
             ends(hold(team.client("RedStone", timeout=600), *paths[start : start + 200], ttl="2h"))
         _seed_mail(team, size.messages)
         yield team
+
+
+def commit_files(repository, count):
+    for number in range(count):
+        file = repository / f"pkg{number // 100}/module{number % 100}.py"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"number = {number}\n")
+    time.sleep(1)  # Git reads again each file that is as new as its index.
+    git(repository, "add", "-A")
+    git(repository, "commit", "-q", "--allow-empty", "-m", "Fill")
 
 
 def _seed_mail(team, count):
