@@ -3,7 +3,7 @@
 import pytest
 
 from tests.hooks.sessions import QUIETLY
-from tests.support.servers import git
+from tests.support.servers import git, make_repo
 from tests.support.team import hold
 from tests.work.support import BLUES, A, claims, content_of_copy, offered
 
@@ -37,7 +37,7 @@ def test_it_is_stopped_once_when_the_author_is_idle(team, blue, red, command):
     blue.stop()
     denial = red.do(command).denial
     assert "stopped once" in denial
-    assert "changes of BlueLake" in denial
+    assert "work of BlueLake" in denial
     again = red.do(command)
     assert not again.denial
     lost = [] if command not in WIPING else ["c"] if "clean" in command else [BLUES]
@@ -128,3 +128,11 @@ def test_a_reservation_stops_them_too(team, red):
     (team.repo / "a.py").write_text(f"{A}# green\n")
     for command in ("git reset --hard", "git stash", "git commit -am Work"):
         assert "GreenCastle holds" in red.do(command).denial, command
+
+
+def test_work_in_a_submodule_is_protected_as_well(team, blue, red):
+    library = make_repo(team.folder / "lib", {"x.c": ""})
+    git(team.repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library))
+    blue.write("lib/x.c", "blue")
+    for command in ("git -C lib reset --hard", "cd lib && git restore x.c"):
+        assert "BlueLake is working on" in red.do(command).denial, command

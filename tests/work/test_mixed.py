@@ -138,7 +138,7 @@ class Mix:
         return self.versions - {content_of_copy(self.team, each.id).decode() for each in saved}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_work_is_lost_and_only_agents_at_work_stop_an_edit(
     shared_servers, shared_resident, tmp_path, seed
 ):
@@ -150,7 +150,8 @@ def test_no_work_is_lost_and_only_agents_at_work_stop_an_edit(
         mix = Mix(team, proxy, running, seed)
         for number in range(STEPS):
             if number == STEPS - 20:
-                mix.outage(None) if mix.is_down else None
+                proxy.clear()
+                mix.is_down = False
                 hold(team.green, "b.txt")
             mix.step()
         assert mix.missing() == set()

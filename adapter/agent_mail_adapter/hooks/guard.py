@@ -21,7 +21,7 @@ from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
-from agent_mail_adapter.models.wording import listed, printable
+from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
 from agent_mail_adapter.project.repositories import superprojects
@@ -95,11 +95,7 @@ def _taking_of_work(site: Site, agent: str | None, names: list[str]) -> Verdict 
         parts = claims.not_yet_warned(site, key or agent, "commit", parts)
     if not parts:
         return None
-    paths: dict[str, list[str]] = {}
-    for part in parts:
-        paths.setdefault(agents.spoken(part.session), []).append(printable(part.file.path))
-    whose = "; ".join(f"{name} in {listed(dict.fromkeys(own))}" for name, own in paths.items())
-    takes = f"This commit takes the uncommitted work of {whose}."
+    takes = f"This commit takes {claims.spoken(agents, parts)}."
     if not agent:
         return ok(takes, code="others_work")
     advice = "Commit only your own files, or, if you mean to take it, run the same commit again."

@@ -188,8 +188,8 @@ class _Judge:
         agents = Agents(site)
 
         def stop(deed: Deed, parts: Sequence[Part], *, is_final: bool = False) -> _Finding:
-            work = ((agents.spoken(each.session), each.file.path) for each in parts)
-            verdict = Verdict(Outcome.CONFLICT, "others_work", reasons.taking(deed, work))
+            summary = f"It would {reasons.VERBS[deed]} {claims.spoken(agents, parts)}."
+            verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
             return _Finding(
                 agent, verdict, reasons.reason_for_taking(verdict, deed, is_final=is_final)
             )

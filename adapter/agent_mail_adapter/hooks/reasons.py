@@ -1,7 +1,7 @@
 """What the model reads when its tool is blocked: why, and one step that leads on."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from agent_mail_adapter.hooks.firing import unchecked
@@ -9,11 +9,11 @@ from agent_mail_adapter.hooks.plan import Deed
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.models.wording import listed, printable, quoted
+from agent_mail_adapter.models.wording import printable, quoted
 from agent_mail_adapter.reservations.ledger import Clash
 
 _MOST_CLASHES = 5
-_VERBS: dict[Deed, str] = {
+VERBS: dict[Deed, str] = {
     "discard": "discard",
     "stash": "stash",
     "commit": "commit",
@@ -66,7 +66,7 @@ def reason_for_clashes(
     has_reservation = not all(clash.reservation.is_claim for clash in clashes)
     cause = "reservation" if has_reservation else "uncommitted work"
     lines = [
-        f"This command is blocked, because it would {_VERBS[deed]} another agent's files."
+        f"This command is blocked, because it would {VERBS[deed]} another agent's files."
         if deed
         else f"This edit is blocked by another agent's {cause}."
     ]
@@ -108,20 +108,11 @@ def _holder(clash: Clash, now: float) -> str:
     )
 
 
-def taking(deed: Deed, work: Iterable[tuple[str, str]]) -> str:
-    """Say whose changes a command would take, given each agent and file."""
-    files: dict[str, list[str]] = {}
-    for agent, path in work:
-        files.setdefault(agent, []).append(quoted(path))
-    whose = (f"of {agent} in {listed(paths)}" for agent, paths in files.items())
-    return f"It would {_VERBS[deed]} the uncommitted changes {listed(whose)}."
-
-
 def reason_for_taking(verdict: Verdict, deed: Deed, *, is_final: bool) -> str:
     """Word the denial of a git command that would take work on which nobody has a claim."""
     if is_final:
         return printable(f"This command is blocked. {verdict.summary} {_OWN_ONLY[deed]}")
     return printable(
         f"This command is stopped once. {verdict.summary} {_OWN_ONLY[deed]} If you were asked to "
-        f"{_VERBS[deed]} those changes too, the same command passes when you run it again."
+        f"{VERBS[deed]} those changes too, the same command passes when you run it again."
     )

@@ -34,10 +34,10 @@ class Forecast:
         self._deadline = Deadline(DEFAULT_SECONDS / 2)
 
     def checkout(self, folder: str) -> Checkout | None:
-        """Find the checkout that holds the folder, if its repository was set up."""
-        repository, found = Repository(folder), setups.around(self._chosen, folder)
-        if not found or found[1] != repository.top:
+        """Find the checkout that holds the folder, if it or one around it was set up."""
+        if not setups.around(self._chosen, folder):
             return None
+        repository = Repository(folder)
         return self._checkouts.setdefault(repository.top, Checkout(repository, self._deadline))
 
     def follow(self) -> None:

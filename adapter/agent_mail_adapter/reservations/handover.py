@@ -41,7 +41,7 @@ def note(visit: Visit, patterns: Iterable[str]) -> None:
     """The caller holds these patterns, or is about to: it may be killed before it hears so."""
     try:
         if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
-            stays.note(visit, visit.me().name, worktree, starts)
+            stays.note(visit, visit.call.agent or "", worktree, starts)
     except PermissionError as error:
         visit.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
 

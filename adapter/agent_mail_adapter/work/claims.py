@@ -10,6 +10,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import records, saved, watching
@@ -114,3 +115,12 @@ def not_yet_warned(site: Site, who: str, deed: str, parts: Iterable[Part]) -> li
 
     by_subject = {subject(part): part for part in parts}
     return [by_subject[each] for each in untold(site.state, by_subject)]
+
+
+def spoken(agents: Agents, parts: Iterable[Part]) -> str:
+    """Say whose work these parts are."""
+    paths: dict[str, dict[str, None]] = {}
+    for part in parts:
+        paths.setdefault(agents.spoken(part.session), {})[quoted(part.file.path)] = None
+    whose = "; ".join(f"{name} in {listed(own)}" for name, own in paths.items())
+    return f"the uncommitted work of {whose}"

@@ -23,7 +23,7 @@ def test_a_claim_stops_an_agent_and_work_stops_it_once(checkout, red):
     for _ in range(2):
         assert f"{FILE}: RedStone is working on it" in stopped(checkout.commit("--all"))
     red.end_turn()
-    assert f"work of RedStone in {FILE}" in stopped(checkout.commit("--all"))
+    assert f'work of RedStone in "{FILE}"' in stopped(checkout.commit("--all"))
     assert "ama guard" not in passes(checkout.commit("--all"))
 
 
@@ -39,7 +39,7 @@ def test_what_the_hook_has_stopped_once_passes(checkout, red):
 def test_a_person_is_warned_and_the_commit_ends_the_claim(checkout, red):
     git(checkout.top, "add", FILE)
     said = passes(checkout.commit(AGENT_NAME=""))
-    assert f"warning: This commit takes the uncommitted work of RedStone in {FILE}" in said
+    assert f'warning: This commit takes the uncommitted work of RedStone in "{FILE}"' in said
     ends(checkout.team.green.check([FILE], require="unclaimed"))
     checkout.edit("src/a.py")
     assert "BlueLake holds" in stopped(checkout.commit(AGENT_NAME=""))
