@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from tests_extra.clients import model_apis
-from tests_extra.clients.steps import Call, SubAgent
+from tests_extra.clients.steps import Call, Refusal, SubAgent
 
 # One count for all runs, as a resumed session still holds the ids of its earlier calls.
 _numbers = itertools.count(1)
@@ -44,9 +44,9 @@ class Model:
 
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                kind, text = model.answer(self.path, body)
+                status, (kind, text) = model.answer(self.path, body)
                 with suppress(ConnectionError):  # The client's turn was interrupted.
-                    self.send_response(200)
+                    self.send_response(status)
                     self.send_header("Content-Type", kind)
                     self.send_header("Content-Length", str(len(text.encode())))
                     self.end_headers()
@@ -72,13 +72,13 @@ class Model:
 
     def answer(self, path, body):
         if "count" in path:
-            return "application/json", '{"input_tokens": 10, "totalTokens": 10}'
+            return 200, ("application/json", '{"input_tokens": 10, "totalTokens": 10}')
         ident = f"{next(_numbers):05}"
         if self.client.asks_for_summary(body):
             self.compactions += 1
-            return model_apis.reply(path, "<summary>Some work was done.</summary>", ident)
+            return 200, model_apis.reply(path, "<summary>Some work was done.</summary>", ident)
         if not model_apis.offers_tools(body):  # A title, or a choice of model.
-            return model_apis.reply(path, "ok", ident)
+            return 200, model_apis.reply(path, "ok", ident)
         names = re.findall(r"SCRIPT:(\d+)", " ".join(model_apis.prompts(body)))
         script = self.named.get(names[-1], self.main) if names else self.main
         script.requests.append(body)
@@ -88,7 +88,10 @@ class Model:
             self.errors.append(error)
             step = action = "failed"
         self._calls[ident] = step
-        return model_apis.reply(path, action, ident)
+        if isinstance(step, Refusal):
+            script.ending = step  # For a client that tries again.
+            return 400, model_apis.REFUSAL
+        return 200, model_apis.reply(path, action, ident)
 
     def _next(self, script, body):
         """The step that is being taken, and the text or call that takes it."""
@@ -96,7 +99,7 @@ class Model:
             step = script.steps.popleft()
             if isinstance(step, tuple):
                 return step
-            if isinstance(step, str | Call):
+            if isinstance(step, str | Call | Refusal):
                 return step, step
             if callable(step):
                 more = step() or []

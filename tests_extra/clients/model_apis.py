@@ -4,6 +4,9 @@ import json
 
 from tests_extra.clients.steps import Call
 
+_ERROR = {"type": "invalid_request_error", "code": 400, "message": "The model refuses."}
+REFUSAL = "application/json", json.dumps({"type": "error", "error": _ERROR})
+
 
 def _messages(body):
     return body.get("messages") or body.get("input") or body.get("contents") or []

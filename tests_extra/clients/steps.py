@@ -55,6 +55,11 @@ class Compact:
 
 
 @dataclass
+class Refusal:
+    """The model's service answers with an error, which ends the turn."""
+
+
+@dataclass
 class Call:
     """One tool call in a client's own words."""
 

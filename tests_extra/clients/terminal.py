@@ -12,7 +12,7 @@ from tests_extra import programs
 from tests_extra.clients.mock_model import Model, Script
 from tests_extra.clients.steps import WAIT_SECONDS
 
-QUESTION = "Do you want to|Would you like to|Allow once"
+_QUESTION = "Do you want to|Would you like to|Allow once"
 _KEY_SECONDS = 0.3  # A key that follows text sooner counts as part of a paste.
 _AGAIN_SECONDS = 3
 
@@ -35,10 +35,8 @@ class Desk:
             terminal.press("Down", "Enter")  # "Trust all", for the test's own hooks.
             config = self.client.home / ".codex/config.toml"
             terminal.until(lambda: "trusted_hash" in config.read_text(), "trust the hooks")
+        terminal.wait(self.client.kind.ready_words)
         return terminal
-
-    def result(self, step):
-        return self.model.result(step)
 
     def close(self):
         """End tmux, the clients and their background servers. Only these have the client's home."""
@@ -58,7 +56,6 @@ class Desk:
 class Terminal:
     def __init__(self, client, model, folder, socket):
         self.kind, self.model = client.kind, model
-        self._is_used = False
         self._command = ["tmux", "-S", socket, "-f", "/dev/null"]
         self._env = client.env | self.kind.environment_at_prompt(model.url)
         program = ["env", "-u", "TMUX", "TERM=xterm-256color", programs.NPM_PROGRAMS / client.name]
@@ -93,9 +90,6 @@ class Terminal:
 
     def enter(self, text):
         """Type a prompt or a command of the client's own."""
-        if not self._is_used:
-            self.wait(self.kind.ready_words)
-            self._is_used = True
         self._tmux("send-keys", "-l", text)
         self.wait(re.escape(text))
         self.press("Enter")
@@ -118,20 +112,34 @@ class Terminal:
     def turn(self, *steps):
         return self.finish(self.begin(*steps))
 
+    def result(self, step):
+        return self.model.result(step)
+
     def wait_until_idle(self):
         busy = "(?i)esc (again )?(to )?(interrupt|cancel)|running.* hook|executing hook"
         self.until(lambda: not re.search(busy, self.screen), "end its turn")
 
+    def _answer(self, key):
+        self.wait(_QUESTION)
+        self.press(key)
+        self.until(lambda: not re.search(_QUESTION, self.screen), "take the answer", nudge=key)
+
+    def accept(self):
+        self._answer("Enter")
+
     def decline(self):
-        """Say no to the client's next question."""
-        self.wait(QUESTION)
-        self.press("Escape")
-        self.until(lambda: not re.search(QUESTION, self.screen), "take the no", nudge="Escape")
+        self._answer("Escape")
         self.wait_until_idle()
 
     def interrupt(self):
         self.press(*["Escape"] * (2 if self.kind.name == "opencode" else 1))
         self.wait_until_idle()
+
+    def stop_sub_agents(self):
+        if self.kind.name != "claude":
+            return self.interrupt()
+        self.press("C-x", "C-k", "C-x", "C-k")
+        return self.wait("(?i)stopped|killed")
 
     def start_anew(self):
         """Begin a new session in this terminal."""

@@ -17,7 +17,7 @@ TERMS = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
 
 def set_up(client, team, url=None):
     where = ["--url", url or team.server.url, "--storage-root", team.server.storage_root]
-    options = ["--client", client.name, *map(str, where), "--claim-on-edit", "10m", "--yes"]
+    options = ["--client", client.name, *map(str, where), "--yes"]
     done = subprocess.run(
         ["ama-admin", "setup", *options],
         cwd=team.repo,
@@ -36,8 +36,10 @@ def shop(client, shared_servers, tmp_path):
     return team
 
 
-def holder_of(team, path):
-    return next((name for name, held in team.live() if held == path), None)
+def claims(team):
+    """The agent that claims each file."""
+    listed = ends(team.client().reservations()).reservations
+    return {each.path: each.agent for each in listed if each.claim}
 
 
 def text(team, path):
@@ -48,7 +50,7 @@ def test_two_agents_in_one_checkout_and_urgent_mail_in_mid_task(client, shop):
     pause, later, again = Pause(), Shell("echo later"), Shell("echo again")
     first = client.start(shop.repo / "src", [Edit("a.txt", "old", "first"), pause, later, again])
     pause.wait()
-    holder = holder_of(shop, "src/a.txt")
+    holder = claims(shop)["src/a.txt"]
 
     edit, sed = Edit("src/a.txt", "first", "second"), Shell("sed -i s/first/second/ src/a.txt")
     in_shell, as_tool, seen = Shell("ama whoami"), Mcp("whoami"), []
@@ -57,7 +59,7 @@ def test_two_agents_in_one_checkout_and_urgent_mail_in_mid_task(client, shop):
     )
     send = Shell(letter)
     steps = [edit, sed, Shell("echo mine > c.txt"), in_shell, as_tool, send]
-    second = client.run(shop.repo, [*steps, lambda: seen.append(holder_of(shop, "c.txt"))])
+    second = client.run(shop.repo, [*steps, lambda: seen.append(claims(shop)["c.txt"])])
     assert (text(shop, "src/a.txt"), text(shop, "c.txt")) == ("first\n", "mine\n")
     assert holder in second.result(edit)
     assert holder in second.result(sed)
@@ -66,18 +68,19 @@ def test_two_agents_in_one_checkout_and_urgent_mail_in_mid_task(client, shop):
     assert sorted(agent["name"] for agent in shop.rows("agents")) == sorted([holder, other])
     assert f"You are {other}" in second.result(in_shell)
     assert f"You are {other}" in second.result(as_tool)
-    eventually(lambda: shop.live() == [(holder, "src/a.txt")])
+    eventually(lambda: claims(shop) == {"src/a.txt": holder})
 
     pause.release()
     assert json.dumps(first.wait().requests[-1]).count("Need a.txt") == 1
-    eventually(lambda: shop.live() == [])
+    eventually(lambda: claims(shop) == {})
+    assert shop.rows("file_reservations") == []
 
 
 def test_a_sub_agent_has_a_name_of_its_own(client, shop):
     parents, in_shell, as_tool = Edit("c.txt", "parent"), Shell("true\nama whoami"), Mcp("whoami")
     seen = []
-    look = lambda: seen.append({path: name for name, path in shop.live()})  # noqa: E731
-    sub = SubAgent([Edit("src/a.txt", "old"), parents, in_shell, as_tool, look])
+    look = lambda: seen.append(claims(shop))  # noqa: E731
+    sub = SubAgent([Edit("src/a.txt", "old"), look, parents, in_shell, as_tool])
     steps = [Edit("c.txt", "old", "parent"), sub, Shell("true"), look]
     run = client.run(shop.repo, steps, env={"AGENT_NAME": "BlueLake"})
     during, after = seen
@@ -85,12 +88,10 @@ def test_a_sub_agent_has_a_name_of_its_own(client, shop):
     assert during["c.txt"] == "BlueLake"
     assert f"You are {during['src/a.txt']}" in run.result(in_shell)
     assert f"You are {during['src/a.txt']}" in run.result(as_tool)
-    if client.name == "gemini":  # It does not tell the two apart.
-        assert during["src/a.txt"] == "BlueLake"
-    else:
-        assert during["src/a.txt"] != "BlueLake"
-        assert text(shop, "c.txt") == "parent\n"
-        assert after == {"c.txt": "BlueLake"}
+    # Gemini CLI does not tell the two apart.
+    assert (during["src/a.txt"] == "BlueLake") is (client.name == "gemini")
+    assert text(shop, "c.txt") == "edited\n"
+    assert after == {"c.txt": "BlueLake", "src/a.txt": "BlueLake"}
 
 
 @pytest.mark.parametrize("client", ["claude"], indirect=True)
@@ -129,12 +130,12 @@ def test_a_worktree_of_its_own_is_protected(client, shop, tmp_path):
     if client.name == "opencode":  # `opencode run` makes none.
         folder = tmp_path / "own"
         subprocess.run(["git", "worktree", "add", "-q", folder], cwd=shop.repo, check=True)
-    steps = [Edit("c.txt", "old"), Edit("src/a.txt", "old"), lambda: seen.extend(shop.live())]
+    steps = [Edit("c.txt", "old"), Edit("src/a.txt", "old"), lambda: seen.extend(claims(shop))]
     run = client.run(folder, steps, worktree=client.name != "opencode")
     assert run.folder != shop.repo
     assert (run.folder / "c.txt").read_text() == "old\n"
     assert (run.folder / "src/a.txt").read_text() == "edited\n"
-    assert [path for _, path in seen] == ["c.txt", "src/a.txt"]
+    assert seen == ["src/a.txt"]
 
 
 @pytest.mark.parametrize("client", ["claude", "codex"], indirect=True)
@@ -156,9 +157,9 @@ def test_an_uncontended_task_costs_nothing_and_a_server_that_is_down_blocks_only
     with faults.FaultProxy(server.url) as proxy:
         shop = Team(server, tmp_path, files=FILES, bind=False)
         set_up(client, shop, proxy.url)
-        protected = client.run(shop.repo, [*task, lambda: seen.extend(shop.live())])
-        assert [path for _, path in seen] == ["src/a.txt", "src/b.txt", "new.txt"]
-        eventually(lambda: shop.live() == [])
+        protected = client.run(shop.repo, [*task, lambda: seen.extend(claims(shop))])
+        assert sorted(seen) == ["new.txt", "src/a.txt", "src/b.txt"]
+        eventually(lambda: claims(shop) == {})
 
     edit, read = Edit("c.txt", "old"), Shell("cat c.txt")
     down = client.run(shop.repo, [edit, read])
