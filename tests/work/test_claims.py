@@ -24,7 +24,9 @@ def test_a_task_that_meets_nobody_adds_nothing_to_the_context_or_the_server(team
     assert team.rows("file_reservations") == claims(team) == []
 
 
-def test_a_claim_stops_an_edit_and_the_advice_works_and_leaves_nothing(team, blue, red):
+def test_a_claim_stops_an_edit_and_the_advice_works_and_leaves_nothing(team, blue, red, start):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
+    start("PinkHill", folder=team.folder / "other").write("a.py", "elsewhere")
     blue.write("a.py", BLUES)
     denial = red.write("a.py", "red").denial
     assert 'BlueLake is working on "a.py"' in denial
@@ -240,7 +242,7 @@ def test_a_denial_never_advises_waiting_for_an_agent_that_has_ended(team, blue, 
     assert "wait free" in red.write("a.py", "red").denial
     blue.__exit__()
     denial = red.write("a.py", "red").denial
-    assert f"ama-admin evict --id {held.id}" in denial
+    assert f"ama-admin evict --holder BlueLake --id {held.id} --note" in denial
     assert "wait" not in denial
 
 

@@ -2,6 +2,9 @@
 
 import pytest
 
+from agent_mail_adapter.hooks import shell_git
+from agent_mail_adapter.hooks.shell_plan import plan_of
+from agent_mail_adapter.state import setups
 from tests.hooks.sessions import QUIETLY
 from tests.support.servers import git, make_repo
 from tests.support.team import hold
@@ -94,27 +97,19 @@ def test_a_worktree_with_anothers_work_is_not_removed(team, red, start):
     assert offered(team, red.do(command).told) == [BLUES, "c"]
 
 
-def test_anothers_stash_is_not_popped(team, blue, red):
+def test_anothers_stash_is_popped_only_when_that_is_meant(team, blue, red):
     blue.write("a.py", BLUES)
     blue.do("git stash")
-    for _ in range(2):
-        assert "git stash list" in red.do("git stash pop").denial
-    blue.stop()
     assert "stopped once" in red.do("git stash pop").denial
     assert not red.do("git stash pop").denial
-    blue.prompt()
     assert claims(team) == [("BlueLake", "a.py")]
 
 
 def test_an_abort_or_an_autostash_does_not_take_anothers_work(team, blue, red):
-    git(team.repo, "switch", "-qc", "side")
-    (team.repo / "a.py").write_text("side\n")
-    git(team.repo, "commit", "-qam", "Side")
-    git(team.repo, "switch", "-q", "main")
+    conflicting_side(team, red)
     blue.write("b.py", "blue\n")
-    assert "BlueLake is working on" in red.do("git rebase --autostash side").denial
-    blue.write("a.py", "main\n")
-    blue.do("git commit -qam Main && git merge side", may_fail=True)
+    assert "BlueLake is working on" in red.do("git rebase --interactive --autostash side").denial
+    blue.do("git commit -qam Blue && git merge side", may_fail=True)
     blue.write("a.py", "resolved\n")
     assert "BlueLake is working on" in red.do("git merge --abort").denial
     assert blue.do("git merge --abort") == QUIETLY
@@ -136,3 +131,53 @@ def test_work_in_a_submodule_is_protected_as_well(team, blue, red):
     blue.write("lib/x.c", "blue")
     for command in ("git -C lib reset --hard", "cd lib && git restore x.c"):
         assert "BlueLake is working on" in red.do(command).denial, command
+
+
+def conflicting_side(team, red):
+    """Make a branch that changes the changelog, and conflicts with main in a.py."""
+    git(team.repo, "switch", "-qc", "side")
+    for name in ("a.py", "CHANGELOG.md"):
+        (team.repo / name).write_text("side\n")
+    git(team.repo, "commit", "-qam", "Side")
+    git(team.repo, "switch", "-q", "main")
+    red.write("a.py", "main\n")
+    red.do("git commit -qam Main")
+
+
+@pytest.mark.parametrize("action", ["merge", "rebase", "cherry-pick"])
+def test_going_on_after_a_conflict_takes_no_others_work_and_no_reservation_traps_it(
+    team, blue, red, action
+):
+    conflicting_side(team, red)
+    hold(team.green, "CHANGELOG.md")
+    red.do(f"git {action} side", may_fail=True)
+    assert not red.do(f"git {action} --abort").denial
+    red.do(f"git {action} side", may_fail=True)
+    red.write("a.py", "both\n")
+    blue.write("new.py", "blue")
+    go_on = f"GIT_EDITOR=true git {action} --continue"
+    assert "BlueLake is working on" in red.do(f"git add -A && {go_on}").denial
+    assert red.do(f"git add a.py && {go_on}") == QUIETLY
+
+
+def test_ones_own_stash_is_not_kept_from_one_by_others_files(team, blue, red):
+    blue.write("a.py", BLUES)
+    blue.do("git add a.py")
+    red.write("b.py", "red")
+    assert red.do("git stash push -- b.py") == red.do("git stash apply") == QUIETLY
+    red.do("git restore b.py")
+    blue.write("b.py", "blue")
+    assert red.do("git stash drop") == QUIETLY
+
+
+def test_a_clean_that_reaches_a_worktree_inside_is_denied(team, red, start):
+    git(team.repo, "worktree", "add", "-q", ".claude/worktrees/w")
+    work_of(start("BlueLake", folder=team.repo / ".claude/worktrees/w"))
+    assert red.do("git clean -fd") == QUIETLY
+    assert "BlueLake is working on" in red.do("git clean -ffdx").denial
+
+
+def test_a_command_is_not_passed_because_git_is_slow(team, monkeypatch):
+    monkeypatch.setattr(shell_git, "DEFAULT_SECONDS", 0)
+    with pytest.raises(TimeoutError):
+        plan_of("git reset --hard", team.key, setups.load(str(team.home)))

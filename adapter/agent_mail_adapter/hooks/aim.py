@@ -1,13 +1,13 @@
 """The files of a ledger's checkouts that a tool's plan names, wherever its paths really lead."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.hooks.plan import Plan, Taken
+from agent_mail_adapter.hooks.plan import Deed, Plan, Taken
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.work.disk import File
 
@@ -21,7 +21,10 @@ class Aim(NamedTuple):
     def written(self) -> list[File]:
         return [file for file, is_written in self.files.items() if is_written]
 
-    def taken_by(self, *deeds: str) -> list[File]:
+    def checking(self, files: Iterable[File]) -> "Aim":
+        return self._replace(files=self.files | {f: False for f in files if f not in self.files})
+
+    def taken_by(self, *deeds: Deed) -> list[File]:
         return [file for file, taken in self.taken if taken.how in deeds]
 
 
@@ -50,4 +53,4 @@ def aim_of(site: Site, plan: Plan) -> Aim:
     for edit in plan.edits:
         for file, is_written in inside(edit):
             files[file] = is_written or files.get(file, False)
-    return Aim(files | {file: False for file, _ in taken if file not in files}, taken)
+    return Aim(files, taken)

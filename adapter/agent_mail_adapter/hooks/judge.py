@@ -28,7 +28,7 @@ from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import Checked, Requirement, check_files
 from agent_mail_adapter.reservations.ledger import has_left
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.work import claims, steps, watching
+from agent_mail_adapter.work import claims, records, steps, watching
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.claims import Part
 from agent_mail_adapter.work.disk import File, by_worktree
@@ -42,7 +42,7 @@ class Denial(NamedTuple):
 
 
 class _Finding(NamedTuple):
-    agent: str
+    agent: str | None
     verdict: Verdict
     reason: str | None = None
     """What the model is to read, unless the tool passes."""
@@ -57,7 +57,7 @@ class JournaledEdit(Request):
     more_paths: Omitted | None = None
 
     def naming(self, aim: Aim) -> "JournaledEdit":
-        paths = tuple(printable(file.path) for file in aim.files)
+        paths = tuple(printable(file.path) for file in aim.checking(f for f, _ in aim.taken).files)
         rest = Omitted.model_validate(omitted(cut)) if (cut := paths[MOST_LISTED:]) else None
         return self.model_copy(update={"paths": paths[:MOST_LISTED], "more_paths": rest})
 
@@ -103,7 +103,7 @@ class _Judge:
             call.request = request.naming(aim)
             if self._firing.required:
                 self._finding = self._worst(call, aim, request.agent)
-            elif aim.files:
+            elif aim.files or aim.taken:
                 self._finding = self._for_session(site, aim)
         if not self._finding:
             return ok("The event edits no file of this project.", code="outside")
@@ -116,10 +116,14 @@ class _Judge:
         # Before the check, so that of two agents that want one file at once, one sees the other.
         changed = aim.taken_by("discard", "stash", "unstash")
         steps.announce(site, session.key, event.tool_use, aim.written, changed)
+        watching.save_first(site, aim.taken_by("discard", "stash"))
+        # Git itself refuses to put a stash over changes, so that can take no claimed work.
+        taken = aim.taken_by("discard", "stash", "commit")
+        aim = aim.checking(file for file in taken if not records.is_gits_own(site, file))
 
         def judged(session: Session) -> _Finding | None:
             name = session.name
-            if not session.is_registered:
+            if aim.files and not session.is_registered:
                 from agent_mail_adapter.project.callers import register_session
 
                 name = register_session(session, self._project, call.home, call.deadline)
@@ -131,9 +135,9 @@ class _Judge:
             if failure.code != "not_registered":
                 raise
             found = judged(session._replace(is_registered=False))
-        if found and not found.reason and aim.taken:
-            watching.save_first(site, aim.taken_by("discard", "stash"))
-            return self._of_unclaimed_work(site, aim, session.key, found.agent) or found
+        if aim.taken and not (found and found.reason):
+            passed = found or _Finding(session.name, ok("The command takes no other agent's work."))
+            return self._of_unclaimed_work(site, aim, self._firing.session_in(site)) or passed
         return found
 
     def _worst(self, call: Call, aim: Aim, agent: str | None) -> _Finding | None:
@@ -176,33 +180,27 @@ class _Judge:
         patterns = [_pattern_for(visit, file.path, folder) for file in denied[:_MOST_ADVISED]]
         if not checked.clashes:
             return reasons.reason_to_reserve(verdict, patterns, asker)
-        deeds = {file: taken.how for file, taken in aim.taken if not aim.files[file]}
+        deeds = {file: taken.how for file, taken in aim.taken if taken.how != "unstash"}
         deed = next((deeds[file] for file in denied if file in deeds), None)
         holders = {clash.reservation.agent for clash in checked.clashes}
         ended = [name for name in holders if has_left(visit, name)]
         now = visit.backend.now()
         return reasons.reason_for_clashes(checked.clashes, now, deed, patterns, ended, asker)
 
-    def _of_unclaimed_work(self, site: Site, aim: Aim, key: str, agent: str) -> _Finding | None:
-        """Stop a git command that would take other agents' work, on which they have no claim."""
-        agents = Agents(site)
-
-        def stop(deed: Deed, parts: Sequence[Part], *, is_final: bool = False) -> _Finding:
-            summary = f"It would {reasons.VERBS[deed]} {claims.spoken(agents, parts)}."
-            verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
-            return _Finding(
-                agent, verdict, reasons.reason_for_taking(verdict, deed, is_final=is_final)
-            )
-
+    def _of_unclaimed_work(self, site: Site, aim: Aim, session: Session) -> _Finding | None:
+        """Stop, once, a command that would take other agents' work on which they have no claim."""
+        agents, key = Agents(site), session.key
         versions = [(file, taken.digest) for file, taken in aim.taken if taken.how == "unstash"]
         stashed = claims.stashed_parts(site, agents, key, versions)
-        if wanted_back := [each for each in stashed if agents.claims_until(each.session)]:
-            return stop("unstash", wanted_back, is_final=True)
         deeds: dict[Part, Deed] = dict.fromkeys(stashed, "unstash")
         for deed in ("commit", "stash", "discard"):
             deeds |= dict.fromkeys(claims.others_parts(site, agents, key, aim.taken_by(deed)), deed)
         if new := claims.not_yet_warned(site, key, self._firing.event.command, deeds):
-            return stop(deeds[new[0]], new)
+            summary = f"It would {reasons.VERBS[deeds[new[0]]]} {claims.spoken(agents, new)}."
+            verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
+            return _Finding(
+                session.name, verdict, reasons.reason_for_taking(verdict, deeds[new[0]])
+            )
         # The git guard must not stop this commit a second time.
         claims.not_yet_warned(site, key, "commit", (p for p in deeds if deeds[p] == "commit"))
         return None

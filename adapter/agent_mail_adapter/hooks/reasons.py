@@ -20,9 +20,10 @@ VERBS: dict[Deed, str] = {
     "unstash": "take out of the stash",
 }
 _OWN_ONLY: dict[Deed, str] = {
-    "discard": "Name only your own files, as in `git restore -- FILE` or `rm FILE`.",
+    "discard": "Name only your own files, as in `git restore -- FILE`.",
     "stash": "Name only your own files, as in `git stash push -- FILE`.",
-    "commit": "Name only your own files: `git add -- FILE`, then `git commit -m TEXT -- FILE`.",
+    "commit": "Stage only your own files, without `-a` or `-A`; `git restore --staged -- FILE` "
+    "takes another's out again.",
     "unstash": "Find your own stash with `git stash list`, and name that one.",
 }
 
@@ -73,7 +74,9 @@ def reason_for_clashes(
     lines += (_holder(clash, now) for clash in clashes[:_MOST_CLASHES])
     if more := len(clashes[_MOST_CLASHES:]):
         lines.append(f"- and {more} more, which `ama reservations` lists.")
-    step = _OWN_ONLY[deed] if deed else _next_step(clashes, patterns, ended, asker)
+    step = _next_step(clashes, patterns, ended, asker)
+    if deed:
+        step = f"{_OWN_ONLY[deed]} If the command cannot name files: {step}"
     return printable("\n".join([*lines, f"Do not do it another way. {step}"]))
 
 
@@ -84,13 +87,14 @@ def _next_step(
     if left := next((each for each in held if each.agent in ended), None):
         return (
             f"{left.agent} has ended and will release nothing. Go on with other work, and tell "
-            f"the user, who can end its reservation with `ama-admin evict --id {left.id}`."
+            f"the user, who can end its reservation with `ama-admin evict --holder "
+            f"{shlex.quote(left.agent)} --id {left.id} --note WHY`."
         )
     if any(each.agent == asker.parent for each in held):
-        return f"{asker.parent} started you and may be waiting, so leave this edit to it."
+        return f"{asker.parent} started you and may be waiting, so leave this to it."
     wait = asker.command(f"wait free {shlex.join(patterns)} --shared --for 5m")
-    how = wait if asker.options else f"the `ama` tool `wait_free`, which is {wait} in a shell"
-    return f"Do your other work first, or wait with {how}. Then read the file, and edit again."
+    how = wait if asker.options else f"the `ama` tool `wait_free` and `shared`, or {wait}"
+    return f"Do your other work first, or wait with {how}. Then look at the file again."
 
 
 def _holder(clash: Clash, now: float) -> str:
@@ -108,10 +112,8 @@ def _holder(clash: Clash, now: float) -> str:
     )
 
 
-def reason_for_taking(verdict: Verdict, deed: Deed, *, is_final: bool) -> str:
+def reason_for_taking(verdict: Verdict, deed: Deed) -> str:
     """Word the denial of a git command that would take work on which nobody has a claim."""
-    if is_final:
-        return printable(f"This command is blocked. {verdict.summary} {_OWN_ONLY[deed]}")
     return printable(
         f"This command is stopped once. {verdict.summary} {_OWN_ONLY[deed]} If you were asked to "
         f"{VERBS[deed]} those changes too, the same command passes when you run it again."

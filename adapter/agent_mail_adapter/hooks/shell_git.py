@@ -12,7 +12,7 @@ from agent_mail_adapter.hooks.plan import Deed, Taken
 from agent_mail_adapter.hooks.shell_checkout import Checkout, Dirty
 from agent_mail_adapter.hooks.shell_programs import UNKNOWN, Arguments, Disk, GitCall, Removal
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.guard_state import is_bypassed
+from agent_mail_adapter.project.guard_state import weakened_by
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
@@ -31,14 +31,14 @@ class Forecast:
         self.is_at_start = True
         """No step has run that may make a name valid which git would refuse now."""
         self._checkouts: dict[str, Checkout] = {}
-        self._deadline = Deadline(DEFAULT_SECONDS / 2)
+        self.deadline = Deadline(DEFAULT_SECONDS / 2)
 
     def checkout(self, folder: str) -> Checkout | None:
         """Find the checkout that holds the folder, if it or one around it was set up."""
         if not setups.around(self._chosen, folder):
             return None
         repository = Repository(folder)
-        return self._checkouts.setdefault(repository.top, Checkout(repository, self._deadline))
+        return self._checkouts.setdefault(repository.top, Checkout(repository, self.deadline))
 
     def follow(self) -> None:
         for step in self.disk.steps:
@@ -52,7 +52,7 @@ class Forecast:
         try:
             if (action := _ACTIONS.get(call.action)) and os.path.isdir(call.folder):
                 given = Arguments(call.words, action.valued, action.attached)
-                if not given.has(_UNJUDGED) and (checkout := self.checkout(call.folder)):
+                if not given.has(action.unjudged) and (checkout := self.checkout(call.folder)):
                     action.follow(_Git(self, checkout, call, given))
         finally:
             self.is_at_start &= call.action in ("status", "diff", "log", "show", "rev-parse")
@@ -227,6 +227,12 @@ class _Git:
             new = self.here.listed(folder, "--others", "--exclude-standard", "--directory")
             inner = tuple(name for name in new if name.endswith("/"))
             names = {name for name in names if not name.startswith(inner)}
+        elif len(given.values("f force")) > 1:  # That removes whole worktrees too.
+            ignoring = [] if given.has("x") else ["--exclude-standard"]
+            asked = ("--others", *ignoring, *spared, "--", *self._pathspecs(given.operands))
+            for name in self.here.listed(folder, *asked):
+                if name.endswith("/"):
+                    self.forecast.remove(self.here.path(name))
         self.forecast.discard(self.here, names)
 
     def stash(self) -> None:
@@ -280,12 +286,14 @@ class _Git:
                 self.dirty.unstaged.update(changed)
 
     def integrate(self) -> None:
-        """Follow an action that brings in commits: it may be aborted, or stash what is dirty."""
+        """Follow an action that brings in commits: it may go on, give up, or stash changes."""
         given, action = self.given, self.call.action
-        if given.has("abort"):
+        if given.has("abort skip continue"):
             if not self.here.has_marker(*_IN_PROGRESS.get(action, ())):
                 return
-            if action == "rebase":
+            if given.has("continue"):
+                self._commit(set() if self.dirty.unmerged else self.dirty.staged)
+            elif action == "rebase":
                 self._reset_hard("HEAD")
             else:
                 self._reset_merge("HEAD")
@@ -294,7 +302,7 @@ class _Git:
 
     def _autostashes(self) -> bool:
         given, action = self.given, self.call.action
-        if given.has("no-autostash continue skip quit edit-todo show-current-patch"):
+        if given.has("no-autostash quit edit-todo show-current-patch"):
             return False
         if self.here.has_marker("MERGE_HEAD", *_IN_PROGRESS["rebase"]):
             return False
@@ -370,10 +378,13 @@ class _Git:
             return
         is_partial = (given.operands or given.has("o only")) and not given.has("i include")
         names = whole if is_partial else whole | dirty.staged
-        if not is_bypassed():
-            self.forecast.take(self.here, names - self.here.staged_by_merge(), "commit")
-        dirty.staged.difference_update(names)
+        self._commit(names)
         dirty.forget(whole)
+
+    def _commit(self, names: set[str]) -> None:
+        if not weakened_by():
+            self.forecast.take(self.here, names - self.here.staged_by_merge(), "commit")
+        self.dirty.staged.difference_update(set(names))
 
 
 class _Action(NamedTuple):
@@ -381,9 +392,9 @@ class _Action(NamedTuple):
     valued: str = ""
     attached: str = ""
     """Which options take a value, as `Arguments` wants them."""
+    unjudged: str = "h help dry-run p patch interactive pathspec-from-file"
 
 
-_UNJUDGED = "h help dry-run p patch interactive pathspec-from-file"
 _IN_PROGRESS = {
     "am": ("rebase-apply/applying",),
     "cherry-pick": ("CHERRY_PICK_HEAD", "sequencer"),
@@ -403,8 +414,11 @@ _ACTIONS = {
     "reset": _Action(_Git.reset),
     "restore": _Action(_Git.restore, "s source conflict"),
     "rm": _Action(_Git.remove),
+    "stage": _Action(_Git.add),
     "stash": _Action(_Git.stash, "m message"),
     "switch": _Action(_Git.switch, "c C create force-create orphan conflict"),
     "worktree": _Action(_Git.worktree),
-    **dict.fromkeys([*_IN_PROGRESS, "pull"], _Action(_Git.integrate, "m s X x message", "S")),
+    **dict.fromkeys(
+        [*_IN_PROGRESS, "pull"], _Action(_Git.integrate, "m s X x message", "S", "h help dry-run")
+    ),
 }

@@ -23,6 +23,8 @@ def plan_of(command: str, folder: str, chosen: Sequence[Setup]) -> Plan:
             edits.append(Edit(edit.path, removes=True, is_likely=False))
         else:
             edits += _edits_below(edit.path, forecast)
+    if not forecast.deadline.remaining():
+        raise TimeoutError("git was too slow to say what this command would discard")
     edits += [Edit(path, removes=True) for path in forecast.written]
     return Plan([*dict.fromkeys(edits)], [*dict.fromkeys(forecast.taken)], [*disk.folders])
 

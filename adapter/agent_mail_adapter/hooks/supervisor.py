@@ -149,6 +149,8 @@ def _attempt(work: Work, report: Report) -> None:
         work(report)
     except KeyboardInterrupt:
         report(failure="The hook was stopped.")
+    except TimeoutError as error:
+        report(failure=f"The hook ran out of time: {error}.")
     except BaseException as error:
         report(failure=f"The hook has a bug or a broken installation: {error!r}.")
     else:

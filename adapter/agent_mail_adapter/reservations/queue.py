@@ -151,7 +151,10 @@ class Queue:
             for path in place.paths
             for clash in ledger.in_the_way(path, agent, exclusive=exclusive)
         ]
-        return Holdings({}, [], clashes + self._claimed.in_the_way(ledger, place.paths, agent))
+        # A shared wait is for the moment when an edit would pass.
+        is_for_edit = place is self._own and not exclusive
+        claimed = Claimed(self._visit, self._visit.repository.top) if is_for_edit else self._claimed
+        return Holdings({}, [], clashes + claimed.in_the_way(ledger, place.paths, agent))
 
     def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> Position:
         if place.id in self._positions:

@@ -15,7 +15,7 @@ from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import records, saved, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
-from agent_mail_adapter.work.disk import Checkout, File, by_worktree
+from agent_mail_adapter.work.disk import Checkout, File, by_worktree, content_of
 from agent_mail_adapter.work.steps import OpenSteps
 
 
@@ -102,7 +102,9 @@ def stashed_parts(
     parts = []
     for file, digest in versions:
         authors = {copy.session for copy in saved.of_file(site, file, digest=digest)} - {NOBODY}
-        if not any(agents.are_kin(key, author) for author in authors):
+        is_others = authors and not any(agents.are_kin(key, author) for author in authors)
+        # A stash also has a copy of whatever was staged, which stays where it is.
+        if is_others and content_of(file).digest != digest:
             parts += [Part(file, agents.owner(author), digest) for author in authors]
     return parts
 

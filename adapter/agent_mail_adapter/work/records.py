@@ -16,14 +16,16 @@ claim is worked out when it is needed, so there is none to release or to leak.
     the file is clean                   the rows go                     authors whose lines are gone
 """
 
+import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.work.agents import Agents
-from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.disk import File, is_merging
 from agent_mail_adapter.work.steps import OpenSteps
 
 
@@ -69,6 +71,11 @@ def work_on(site: Site, file: File) -> list[Work]:
 
 def files_of(site: Site, authors: Iterable[str]) -> set[File]:
     return {each.file for author in authors for each in work(site, session=author)}
+
+
+def is_gits_own(site: Site, file: File) -> bool:
+    """Tell whether a file's changes are only those of a merge that is under way."""
+    return not work_on(site, file) and is_merging(Repository(os.path.dirname(file.absolute)))
 
 
 def watch(site: Site, seen: Watched) -> None:

@@ -171,7 +171,7 @@ class _Work:
         touches += changes.touches
         if new := [c for c in self.clients if not self.earlier or c not in self.earlier.clients]:
             touches.append(f"turn protection on for {titles(new)} in {self.repository.main}.")
-        if not self.earlier or self.claims != self.earlier.claims:
+        if not self.earlier or self.claims != self.earlier.claims or changes.touches:
             touches += [
                 f"turn claims {'on' if self.claims else 'off'}: {meaning_of_claims(self.claims)}.",
                 "copy each version of agents' uncommitted work, and your own changes before an "
