@@ -270,3 +270,25 @@ def test_claims_are_shown_to_another_host_without_a_hook_waiting(shared_servers,
             eventually(lambda: team.live() == [("BlueLake", "a.py")])
             blue.stop()
             eventually(lambda: team.live() == [])
+
+
+def test_an_edit_of_spaces_alone_is_work(team, blue, red):
+    blue.write("a.py", BLUES)
+    blue.stop()
+    red.write("a.py", BLUES.replace("    ", "  "))
+    assert claims(team) == [("RedStone", "a.py")]
+
+
+def test_a_commit_that_is_taken_back_is_its_authors_work_again(team, blue):
+    blue.write("a.py", BLUES)
+    blue.write("c.py", "c")
+    blue.do("git add -A && git commit -qm Work")
+    blue.do("git reset -q --soft HEAD~1")
+    assert claims(team) == [("BlueLake", "a.py"), ("BlueLake", "c.py")]
+
+
+def test_a_command_that_sets_a_persons_changes_aside_does_not_claim_them(team, blue):
+    (team.repo / "b.py").write_text("The person's own")
+    blue.prompt()
+    assert blue.do(script("os.system('git stash -q; git stash pop -q')")) == QUIETLY
+    assert claims(team) == []

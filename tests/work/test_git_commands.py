@@ -181,3 +181,14 @@ def test_a_command_is_not_passed_because_git_is_slow(team, monkeypatch):
     monkeypatch.setattr(shell_git, "DEFAULT_SECONDS", 0)
     with pytest.raises(TimeoutError):
         plan_of("git reset --hard", team.key, setups.load(str(team.home)))
+
+
+def test_work_is_protected_while_any_of_its_lines_is_left(team, blue, red):
+    blue.write("a.py", BLUES)
+    blue.stop()
+    (team.repo / "a.py").write_text(BLUES.replace("'blue'", "'person'"))
+    assert "stopped once" in red.do("git reset --hard").denial
+    blue.write("b.py", "blue = 1")
+    blue.stop()
+    red.write("b.py", "red = 1")
+    assert red.do("git commit -qm Red b.py") == QUIETLY

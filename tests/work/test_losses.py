@@ -2,15 +2,20 @@
 
 import re
 import shutil
+import stat
+from unittest.mock import patch
 
 import pytest
 
+from agent_mail_adapter.hooks import tool_use
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.work import disk
 from agent_mail_adapter.work.disk import LARGEST_FILE
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.servers import git
 from tests.support.team import Team, ends
-from tests.work.support import BLUES, FILES, A, claims, offered, script, script_writing
+from tests.work.support import BLUES, FILES, A, claims, let_pass, offered, script, script_writing
 
 UNFORESEEN = {
     "a heredoc": script_writing("a.py", "red\n"),
@@ -124,3 +129,100 @@ def test_a_look_that_fails_blocks_nothing_and_is_told_once(team, blue):
     (team.home / "saved").touch()
     assert "could not see what this tool changed" in blue.write("a.py", BLUES).told
     assert blue.write("a.py", f"{BLUES}\n") == QUIETLY
+
+
+def test_a_roll_back_to_an_earlier_version_of_the_author_is_a_loss(team, blue):
+    blue.write("a.py", BLUES)
+    blue.write("a.py", f"{BLUES}more = 1\n")
+    (team.repo / "a.py").write_text(BLUES)
+    assert offered(team, blue.news()) == [f"{BLUES}more = 1\n"]
+
+
+def test_the_agent_that_destroyed_claimed_work_can_put_it_back(team, blue, red):
+    blue.write("a.py", BLUES)
+    told = red.do(UNFORESEEN["a heredoc"]).told
+    ends(red.ama(re.search(r"`ama (saved restore[^`]*)`", told)[1]))
+    assert (team.repo / "a.py").read_text() == BLUES
+    assert blue.news() is None
+
+
+def test_a_script_that_destroys_a_persons_changes_is_told_where_they_are(team, blue):
+    (team.repo / "a.py").write_text("The person's own")
+    blue.prompt()
+    assert offered(team, blue.do(UNFORESEEN["xargs"]).told) == ["The person's own"]
+
+
+def test_an_agent_whose_tests_run_does_not_become_an_author(team, blue, red):
+    _, end = red.start("Bash", {"command": "make test"})
+    blue.write("a.py", BLUES)
+    assert blue.do(script_writing("a.py", f"{BLUES}more = 1\n")) == QUIETLY
+    assert blue.do(script_writing("n.py", "one = 1\n")) == blue.write("n.py", "two") == QUIETLY
+    assert blue.do("git add n.py && git commit -qm New") == QUIETLY
+    assert end() == ""
+    blue.stop()
+    assert "stopped once" in red.do("git reset --hard").denial
+
+
+def test_what_a_person_may_have_written_is_not_lost_as_the_agents_own(team, blue):
+    blue.start("Bash", {"command": "declined"})
+    let_pass(team, 120)
+    (team.repo / "b.py").write_text("first = 1")
+    blue.prompt()
+    (team.repo / "b.py").write_text("The person's own")
+    assert blue.news() is None
+    assert offered(team, blue.do("git reset --hard").told) == ["The person's own"]
+
+
+def test_a_loss_during_the_authors_own_long_command_blames_nobody_else(team, blue):
+    blue.write("a.py", f"import os\n{BLUES}")
+    _, end = blue.start("Bash", {"command": "make fix test"})
+    let_pass(team, 11)
+    (team.repo / "a.py").write_text(BLUES)
+    assert "perhaps by that command" in end()
+    assert claims(team) == [("BlueLake", "a.py")]
+
+
+def test_the_copy_of_a_file_goes_once_git_ignores_it(team, blue):
+    blue.write(".env", "PASSWORD=1")
+    blue.do("echo .env >> .gitignore")
+    assert [each.path for each in team.client().saved_list().saved] == [".gitignore"]
+    assert claims(team) == [("BlueLake", ".gitignore")]
+
+
+def test_a_large_loss_is_told_whole_with_a_few_git_processes(team, blue):
+    blue.do(script("for n in range(150): open(f'{n}.py', 'w').write(f'n = {n}')"))
+    git(team.repo, "add", "-A")
+    git(team.repo, "commit", "-qm", "Many")
+    blue.do(script("for n in range(150): open(f'{n}.py', 'w').write(f'm = {n}')"))
+    git(team.repo, "reset", "-q", "--hard")
+    with sessions.site_at(team.key, str(team.home)) as site:
+        with patch.object(disk, "git", wraps=disk.git) as processes:
+            assert "145 more" in tool_use.news_of_work(site, "claude:bluelake")
+    assert processes.call_count < 6
+
+
+def test_a_copy_follows_a_chmod(team, blue):
+    blue.write("run.sh", "true")
+    blue.do("chmod 755 run.sh")
+    (team.repo / "run.sh").unlink()
+    ends(blue.ama(re.search(r"`ama (saved restore[^`]*)`", blue.news())[1]))
+    assert stat.S_IMODE((team.repo / "run.sh").stat().st_mode) == 0o755
+
+
+@pytest.mark.parametrize("then", ["x = a + b * c\r\n", "x = a + b * c\ny = 1\n"])
+def test_a_change_of_signs_alone_can_be_lost(team, blue, then):
+    blue.write("a.py", "x = a + b * c\n")
+    blue.do("git commit -qam Sum")
+    blue.write("a.py", "x = (a + b) * c\n")
+    (team.repo / "a.py").write_bytes(then.encode())
+    assert offered(team, blue.news()) == ["x = (a + b) * c\n"]
+
+
+def test_work_that_was_committed_before_its_worktree_went_is_no_loss(team, start):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
+    blue = start("BlueLake", folder=team.folder / "other")
+    blue.write("a.py", BLUES)
+    git(team.folder / "other", "commit", "-qam", "Work")
+    git(team.repo, "worktree", "remove", team.folder / "other")
+    blue.folder = team.key
+    assert blue.prompt() == ""

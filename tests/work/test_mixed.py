@@ -32,6 +32,7 @@ GIT_COMMANDS = [
 class Agent:
     def __init__(self, session):
         self.session, self.folder, self.name = session, Path(session.folder), session.name()
+        session.stop()
         self.is_at_work = False
         self.lines = {}
         """The last line that it wrote to each file, while it has not been told that it is gone."""

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, refused
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository, same_folder
-from agent_mail_adapter.work import saved, steps, watching
+from agent_mail_adapter.work import records, saved, steps, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import Checkout, Content, File, content_of
 from agent_mail_adapter.work.saved import Copy
@@ -91,7 +91,11 @@ def _edit(site: Site, file: File, version: Content, origin: Copy | None) -> Copy
     visit, session = enter(site), Agents(site).named(site.call.agent)
     step = steps.announce(site, session, site.call.id, [file], ()) if session else None
     try:
-        if not (checked := check_files(visit, [file.path], "unclaimed", [file.path])).passes:
+        checked = check_files(visit, [file.path], "unclaimed", [file.path])
+        if origin and origin.file == file and _gives_back_claimed_work(site, origin):
+            reserved = [each for each in checked.clashes if not each.reservation.is_claim]
+            checked = checked._replace(clashes=reserved)
+        if not checked.passes:
             raise checked.verdict(visit)
         replaced = _save_what_is_there(site, file, version)
         if origin and origin.file != file:  # By this, a look knows whose work has come back.
@@ -108,6 +112,12 @@ def _edit(site: Site, file: File, version: Content, origin: Copy | None) -> Copy
     finally:
         if step:
             steps.close(site, step)
+
+
+def _gives_back_claimed_work(site: Site, copy: Copy) -> bool:
+    """Tell whether a copy is the latest version of the file's latest author."""
+    latest = max(records.work_on(site, copy.file), key=lambda work: work.claimed, default=None)
+    return latest is not None and (latest.session, latest.digest) == (copy.session, copy.digest)
 
 
 def _save_what_is_there(site: Site, file: File, version: Content) -> Copy | None:

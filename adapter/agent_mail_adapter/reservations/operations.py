@@ -343,7 +343,7 @@ OPERATIONS = (
         "wait free",
         WaitFreeRequest,
         OnSite(_wait_free),
-        "Wait, for a bounded time, until no other agent holds these paths. It takes nothing.",
+        "Wait until no other agent holds these paths. It takes nothing.",
         "ama wait free 'src/auth/**' --for 5m",
         effect="read",
         tool="default",

@@ -36,12 +36,12 @@ _CLIENTS_OWN = [name for client in CLIENTS.values() for name in client.own_argum
 _OBVIOUS = ("id", "ids", "by", "limit", "message", "subject", "body", "urgent", "unread")
 _RARE = (
     *("cc", "expect", "limit", "staged", "withdraw_if_beaten", "worktree"),
-    *("all", "by", "full", "shared", "stop_if_behind", "take_over"),
+    *("all", "by", "full", "stop_if_behind", "take_over"),
 )
 _PLAIN = (
     *("program", "model", "task", "generate_name", "ttl_seconds", "extend_seconds", "reason"),
     *("reasons", "thread", "to", "to_all", "ack_required", "importance", "mark_read", "write"),
-    "require",
+    *("require", "shared"),
 )
 LONGEST_WAIT = 45
 """Seconds. Some clients give up on a tool after a minute, and their model gets no receipt."""

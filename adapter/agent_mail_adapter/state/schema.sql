@@ -124,7 +124,8 @@ CREATE TABLE watched_files (
 ) WITHOUT ROWID;
 CREATE TABLE work (
     scope TEXT, written REAL, worktree TEXT, path TEXT, session TEXT, digest TEXT, before TEXT,
-    base TEXT, since REAL, claimed REAL, told TEXT, PRIMARY KEY (scope, worktree, path, session));
+    base TEXT, since REAL, claimed REAL, told TEXT, is_doubtful INTEGER,
+    PRIMARY KEY (scope, worktree, path, session));
 CREATE INDEX work_by_session ON work (scope, session);
 
 -- work/notices.py

@@ -111,7 +111,7 @@ class Checkout:
     def exists(self) -> bool:
         return os.path.lexists(os.path.join(self.top, ".git"))
 
-    def _holder(self, file: File) -> tuple[Repository, str] | None:
+    def holder(self, file: File) -> tuple[Repository, str] | None:
         """Find the innermost repository around a file, and the file's name in it."""
         found = self._repository_at(os.path.dirname(file.absolute))
         is_inside = found.git_dir and f"{found.top}{os.sep}".startswith(f"{self.top}{os.sep}")
@@ -119,21 +119,21 @@ class Checkout:
             return None
         return found, file.absolute[len(found.top) + 1 :].replace(os.sep, "/")
 
-    def _git(self, repository: Repository, *arguments: str, given: bytes = b"") -> bytes:
+    def git(self, top: str, *arguments: str, given: bytes = b"") -> bytes:
         quiet = ("--no-optional-locks", "--literal-pathspecs")  # A lock would fail others' git.
         timeout = self._deadline.remaining()
-        return git(repository.top, *quiet, *arguments, timeout=timeout, given=given)
+        return git(top, *quiet, *arguments, timeout=timeout, given=given)
 
     def stamp(self, file: File) -> str | None:
         """Return what differs when the file changes, or is committed."""
-        holder = self._holder(file)
+        holder = self.holder(file)
         parts = _stamp(file.absolute), *self._git_stamps(holder and holder[0].git_dir)
         return None if None in parts else str(parts)
 
     def changes(self, files: Collection[File] | None = None) -> dict[File, Change]:
         """Ask git which of these files, or of all, are not clean. Ignored ones never are."""
         names: dict[str, list[str]] = {self.top: []} if files is None else {}
-        for repository, name in filter(None, map(self._holder, files or ())):
+        for repository, name in filter(None, map(self.holder, files or ())):
             names.setdefault(repository.top, []).append(name)
         found: dict[File, Change] = {}
         for top, own in names.items():
@@ -145,7 +145,7 @@ class Checkout:
 
     def _status(self, repository: Repository, names: list[str]) -> Iterator[tuple[File, Change]]:
         options = ("--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
-        listed = os.fsdecode(self._git(repository, "status", *options, "--", *names))
+        listed = os.fsdecode(self.git(repository.top, "status", *options, "--", *names))
         start, merging = repository.top[len(self.top) + 1 :], is_merging(repository)
         for line in listed.split("\0"):
             if line[:1] not in _FIELDS_BEFORE_PATH:
@@ -182,29 +182,11 @@ class Checkout:
         moved = found.st_ctime if found.st_ctime_ns != found.st_mtime_ns else 0
         return max(moved, self._moved_at(os.path.dirname(folder)))
 
-    def object(self, file: File, object_id: str) -> bytes:
-        """Read a version of the file from git, or give nothing if git no longer has it."""
-        with suppress(OSError):
-            if object_id and (holder := self._holder(file)):
-                return self._git(holder[0], "cat-file", "blob", object_id)
-        return b""
-
-    def has_committed(self, file: File, data: bytes, since: float) -> bool:
-        """Tell whether some branch has gained a commit with this content."""
-        with suppress(OSError):
-            if holder := self._holder(file):
-                repository, name = holder
-                blob = self._git(repository, "hash-object", "--stdin", f"--path={name}", given=data)
-                search = (f"--find-object={blob.decode().strip()}", f"--since=@{int(since) - 60}")
-                asked = ("log", "-1", "--format=%H", "--no-ext-diff", "--branches", "HEAD", *search)
-                return bool(self._git(repository, *asked, "--").strip())
-        return False
-
     def ignored(self, files: Iterable[File]) -> set[File]:
         """Pick the files that git ignores, or would ignore if they were there."""
         asked: dict[str, dict[bytes, File]] = {}
         for file in files:
-            if holder := self._holder(file):
+            if holder := self.holder(file):
                 asked.setdefault(holder[0].top, {})[os.fsencode(f"./{holder[1]}")] = file
         found = set()
         for top, names in asked.items():

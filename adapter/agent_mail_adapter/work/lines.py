@@ -5,6 +5,8 @@ from collections import Counter
 
 # Formatters add and drop quotes, commas, semicolons, round brackets and line continuations.
 _WORD = re.compile(rb"\w+|[^\w\s'\",;()\\]")
+_MOST_SEARCHES = 100
+"""Each reads the whole file."""
 
 
 def _words(text: bytes) -> bytes:
@@ -21,16 +23,23 @@ def is_reformatted(old: bytes, new: bytes) -> bool:
 
 def are_kept(before: bytes, own: bytes, now: bytes) -> bool:
     """Tell whether an author's change from `before` to `own` is still in the file."""
-    if now == before or b"\0" in own:
-        return now == own
+    if b"\0" in own or now.splitlines() == before.splitlines():
+        return now.splitlines() == own.splitlines()
     old, mine, new = _lines(before), _lines(own), _lines(now)
     if old == mine:  # It changed only signs or the order of lines.
-        return is_reformatted(own, now) or not is_reformatted(before, now)
+        replaced = set(before.splitlines()) - set(own.splitlines())
+        is_undone = bool(replaced) and replaced <= set(now.splitlines())
+        return not is_undone and (is_reformatted(own, now) or not is_reformatted(before, now))
+    if not mine - old:
+        return not any(new[line] >= old[line] for line in old - mine)
+    # A formatter may have wrapped these anew.
+    missing = [line for line in mine - old if new[line] <= old[line]]
     old_words, new_words = _words(before), _words(now)
+    sample = missing[:: len(missing) // _MOST_SEARCHES + 1]
+    return all(new_words.count(line) > old_words.count(line) for line in sample)
 
-    def is_there(line: bytes) -> bool:
-        """A formatter may have wrapped it anew."""
-        return new[line] > old[line] or new_words.count(line) > old_words.count(line)
 
-    came_back = (line for line in old - mine if new[line] >= old[line])
-    return all(map(is_there, mine - old)) and (bool(mine - old) or not any(came_back))
+def any_is_kept(before: bytes, own: bytes, now: bytes) -> bool:
+    """Tell whether the file still has one of the lines that an author added."""
+    old = _lines(before)
+    return bool((_lines(own) - old) & (_lines(now) - old))

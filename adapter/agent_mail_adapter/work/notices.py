@@ -14,9 +14,23 @@ from agent_mail_adapter.work.disk import LARGEST_FILE, File
 MOST_NEW_FILES = 200
 _MOST_NAMED = 5
 
-Kind = Literal["lost", "you_lost", "may_have_lost", "changed", "you_changed", "large", "many"]
+Kind = Literal[
+    "lost",
+    "lost_meanwhile",
+    "doubtful_lost",
+    "you_lost",
+    "may_have_lost",
+    "changed",
+    "you_changed",
+    "large",
+    "many",
+]
 _WORDS: dict[Kind, str] = {
     "lost": "Your uncommitted changes to {files} were overwritten or removed {by}.",
+    "lost_meanwhile": "While your command ran, your uncommitted changes to {files} were "
+    "overwritten or removed, perhaps by that command.",
+    "doubtful_lost": "Changes to {files} that were made while one of your commands ran, perhaps by "
+    "the user, are gone.",
     "you_lost": "You overwrote or removed {whose} in {files}.",
     "may_have_lost": "While your command ran, {whose} in {files} were overwritten or removed.",
     "changed": "{files} changed {by}. Your lines are still there; read before you edit again.",
@@ -45,9 +59,9 @@ def add(site: Site, *notices: Notice) -> None:
     site.state[_NOTICES].put_all(each for each in notices if each.session != NOBODY)
 
 
-def withdraw(site: Site, session: str, file: File) -> None:
+def withdraw(site: Site, session: str, copy: int) -> None:
     """Take back what an author has yet to hear of work that has come back."""
-    site.state[_NOTICES].delete(session=session, **file._asdict(), kind="lost")
+    site.state[_NOTICES].delete(session=session, copy=copy)
 
 
 def take(site: Site, agents: Agents, key: str) -> str:
@@ -82,7 +96,7 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
     if not (ids := [notice.copy for notice in group if notice.copy]):
         return text
     rest = ", and `saved list` has them all" if len(group) > _MOST_NAMED else ""
-    unless = "Unless that was meant" if kind == "lost" else "If you did not mean that"
+    unless = "If you did not mean that" if kind == "you_lost" else "Unless that was meant"
     return (
         f"{text} {unless}, the `ama` tool `saved_restore`, or `ama saved restore --id {ids[0]}`, "
         f"puts a copy back and first saves what is there{rest}."

@@ -10,7 +10,7 @@ claim is worked out when it is needed, so there is none to release or to leak.
                                         latest unless the file is
                                         claimed
     a change that only reformats        no new author                   both
-    a change that may be a person's     saved, and claimed by nobody    the authors
+    a change that may be a person's     doubtful work, with no claim    the authors
     a saved version that comes back     its author's again              the other authors
     git's own merge                     no new author                   the authors
     the file is clean                   the rows go                     authors whose lines are gone
@@ -49,8 +49,14 @@ class Work(NamedTuple):
     since: float
     claimed: float
     """When it last became the latest author, or zero."""
-    told: Literal["changed", "lost"] | None = None
+    told: Literal["changed", "partly lost", "lost"] | None = None
     """What the author has been told since its latest version."""
+    is_doubtful: bool = False
+    """It came while a command of the author ran, and may be anybody's."""
+
+    @property
+    def was_harmed(self) -> bool:
+        return self.told in ("partly lost", "lost")
 
 
 _WATCHED = Table("watched_files", Watched)

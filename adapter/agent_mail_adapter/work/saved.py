@@ -88,6 +88,14 @@ def set_fate(site: Site, file: File, session: str, fate: Fate) -> Copy | None:
     return next(iter(current), None)
 
 
+def set_mode(site: Site, file: File, version: Content) -> None:
+    """Have the current copies of this version follow a `chmod`."""
+    same = of_file(site, file, digest=version.digest, fate="current")
+    _rows(site).put_all(
+        each._replace(mode=version.mode) for each in same if each.mode != version.mode
+    )
+
+
 def forget(site: Site, chosen: Iterable[Copy]) -> None:
     """Remove copies for good. Their content goes unless another copy has it too."""
     with transaction(site.state.connection, durable=True):

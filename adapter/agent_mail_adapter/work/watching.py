@@ -4,6 +4,7 @@ Whoever looks first records a change, under the name of the agent whose step can
 Lookers take turns in each checkout.
 """
 
+import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import Change, Checkout, Content, File, by_worktree, content_of
+from agent_mail_adapter.work.history import History
 from agent_mail_adapter.work.notices import MOST_NEW_FILES, Notice
 from agent_mail_adapter.work.records import Watched, Work
+from agent_mail_adapter.work.saved import Copy
 from agent_mail_adapter.work.steps import Cause, Ending, OpenSteps, Step
 
 _LONGEST_WAIT = 10.0
@@ -45,8 +48,12 @@ def save_first(site: Site, files: Iterable[File]) -> None:
 
 
 def look_around(site: Site, worktree: str) -> None:
-    """Note a person's deletions, which have no time of their own to tell them from a command's."""
+    """Note what a person has changed, so that no later command is taken for its cause.
+
+    Work in other checkouts is looked at too, since its author may never come back.
+    """
     _look(site, worktree, None)
+    refresh(site, (each.file for each in records.watched(site)))
 
 
 def look_after(site: Site, step: Step, *, has_result: bool) -> list[File]:
@@ -90,7 +97,16 @@ class _Look:
         stamps = {file: checkout.stamp(file) for file in watched}
         changes = checkout.changes(files) if checkout.exists() else {}
         self._steps = OpenSteps(site, self._agents, self._ending)
-        due = [f for f, seen in watched.items() if not seen.stamp or seen.stamp != stamps[f]]
+        due = [
+            file
+            for file, seen in watched.items()
+            if not seen.stamp or seen.stamp != stamps[file] or file not in changes
+        ]
+        work = [each for file in due for each in records.work_on(site, file)]
+        self._history = History(checkout, site.repository, work)
+        # A new file only looks clean once git has been told to ignore it.
+        new = {each.file for each in work if not each.base and each.file not in changes}
+        self._ignored = checkout.ignored(file for file in new if os.path.lexists(file.absolute))
         causes = {
             file: self._cause(file, changes.get(file), is_watched=file in watched)
             for file in (*due, *(file for file in changes if file not in watched))
@@ -98,7 +114,8 @@ class _Look:
         if not saves_all:
             causes = self._worth_watching(causes, changes, watched)
         found = []
-        for file, cause in causes.items():
+        # New work comes first, should time run out.
+        for file, cause in sorted(causes.items(), key=lambda pair: pair[0] not in changes):
             if not site.call.deadline.remaining():
                 raise TimeoutError("there were too many files to look at")
             stamp = stamps[file] if file in stamps else checkout.stamp(file)
@@ -113,14 +130,14 @@ class _Look:
     def _worth_watching(
         self, causes: dict[File, Cause], changes: dict[File, Change], watched: Collection[File]
     ) -> dict[File, Cause]:
-        """Leave out what a person or git changed, and a flood of new files."""
+        """Leave out what git changed, a person's new files, and a flood of new files."""
 
         def matters(file: File, cause: Cause) -> bool:
             if file in watched or cause.is_foreseen:
                 return True
-            # A deletion has no time of its own, so a later step could be taken for its cause.
             change = changes[file]
-            return not change.is_merged and (bool(cause.actors) or change.is_deleted)
+            is_known = cause.actors or change.base or saved.of_file(self._site, file)
+            return bool(is_known) and not change.is_merged
 
         causes = {file: cause for file, cause in causes.items() if matters(file, cause)}
         new = [file for file in causes if file not in watched and changes[file] == Change()]
@@ -142,36 +159,40 @@ class _Look:
         site = self._site
         now = Content() if change and change.is_deleted else content_of(file)
         is_changed = seen is None or seen.digest != now.digest
+        if file in self._ignored:
+            with transaction(site.state.connection):
+                records.drop(site, file)
+                saved.forget(site, saved.of_file(site, file))
+            return False
         authors = records.work_on(site, file)
-        harmed = [each for each in authors if is_changed and not self._is_own(each, cause)]
+        authors = self._drop_bystanders(authors, cause) if is_changed else authors
+        harmed = [each for each in authors if is_changed and self._harms(cause, each, change)]
         gone = {each for each in harmed if self._is_gone(each, now, is_clean=not change)}
-        is_ignored = not (change or is_changed) and self._is_ignored(file, authors)
         with transaction(site.state.connection):
+            for work in gone:
+                self._tell_of_loss(work, now, cause, is_clean=not change)
             if not change:
-                for work in gone:
-                    self._tell_of_loss(work, cause, is_clean=True)
                 for work in authors:
                     is_given_up = is_changed and work not in harmed
                     fate: saved.Fate = "replaced" if is_given_up else "committed"
                     saved.set_fate(site, file, work.session, fate)
                 records.drop(site, file)
-                if is_ignored:
-                    saved.forget(site, saved.of_file(site, file))
                 return is_changed
             records.watch(site, Watched(file, stamp, now.digest))
-            if is_changed:
-                back = None if cause.is_foreseen else self._author_of(file, now)
-                for work in (each for each in harmed if each.session != back):
-                    if work in gone:
-                        self._tell_of_loss(work, cause, is_clean=False)
-                    else:
-                        self._tell_of_change(work, cause)
-                self._add_work(file, change, seen, now, cause, back)
-        return is_changed
+            if not is_changed:
+                saved.set_mode(site, file, now)
+                return False
+            for work in harmed:
+                if work not in gone and work.digest != now.digest:
+                    self._tell_of_change(work, cause)
+            self._add_work(file, change, seen, now, cause)
+        return True
 
-    def _is_ignored(self, file: File, authors: Sequence[Work]) -> bool:
-        """Tell whether a new file only looks clean, because git has been told to ignore it."""
-        return any(not each.base for each in authors) and bool(self._checkout.ignored([file]))
+    def _harms(self, cause: Cause, work: Work, change: Change | None) -> bool:
+        """Tell whether a change can be against the will of some work's true author."""
+        if work.is_doubtful and not change:
+            return True
+        return not self._is_own(work, cause)
 
     def _is_own(self, work: Work, cause: Cause) -> bool:
         if work.session == NOBODY:
@@ -179,42 +200,56 @@ class _Look:
         owner = self._agents.owner
         return cause.is_sure and owner(cause.actors[0]) == owner(work.session)
 
+    def _versions(self, work: Work) -> tuple[bytes, bytes] | None:
+        """Read the version that an author began with, and its latest, if that was saved."""
+        if (own := saved.content(self._site, work.digest)) is None:
+            return None
+        before = saved.content(self._site, work.before or "")
+        return self._history.base(work) if before is None else before, own
+
     def _is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
-        """Tell whether an author's lines are neither in the file nor in a commit."""
-        site, checkout = self._site, self._checkout
-        if now.digest == work.digest or work.told == "lost":
+        """Tell whether some of an author's lines are neither in the file nor in a commit."""
+        if now.digest == work.digest or work.was_harmed:
             return False
-        own = saved.content(site, work.digest)
-        if own is None or now.data is None:
-            is_kept = bool(work.digest and now.digest and not is_clean)  # Too large to compare.
-        else:
-            before = saved.content(site, work.before or "")
-            before = checkout.object(work.file, work.base) if before is None else before
-            is_kept = lines.are_kept(before, own, now.data)
-        if is_kept or own is None or not is_clean:
-            return not is_kept
-        return not checkout.has_committed(work.file, own, work.since)
+        if not (versions := self._versions(work)):  # It was a deletion, or too large to compare.
+            return not (work.digest and now.digest and not is_clean)
+        if now.is_too_large and not is_clean:
+            return False
+        if now.data is not None and lines.are_kept(*versions, now.data):
+            return False
+        committed = self._history.committed(work) if is_clean else ()
+        return not any(lines.are_kept(*versions, each) for each in committed)
 
     def _others(self, work: Work, cause: Cause) -> list[str]:
         owner = self._agents.owner
         return [actor for actor in cause.actors if owner(actor) != owner(work.session)]
 
-    def _tell_of_loss(self, work: Work, cause: Cause, *, is_clean: bool) -> None:
-        site, file = self._site, work.file
+    def _tell_of_loss(self, work: Work, now: Content, cause: Cause, *, is_clean: bool) -> None:
+        site, file, others = self._site, work.file, self._others(work, cause)
+        versions = None if is_clean else self._versions(work)
+        is_partly = versions and lines.any_is_kept(*versions, now.data or b"")
         copy = saved.set_fate(site, file, work.session, "lost")
         copy_id = copy.id if copy and copy.digest == work.digest else None
-        records.keep(site, [work._replace(told="lost")])
+        records.keep(site, [work._replace(told="partly lost" if is_partly else "lost")])
+        # A person goes on with what may be their own, and asks agents to edit it, all day.
+        if (work.is_doubtful and not (is_clean or others)) or (
+            work.session == NOBODY and not is_clean
+        ):
+            return
+        own: notices.Kind = "lost_meanwhile" if len(others) < len(cause.actors) else "lost"
         by = cause.actors[0] if cause.is_sure else NOBODY
-        notices.add(site, Notice(work.session, file, "lost", by, copy_id))
-        # Agents are asked to edit a person's unfinished files all day.
-        if work.session != NOBODY or is_clean:
-            kind: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
-            others = self._others(work, cause)
-            notices.add(site, *(Notice(each, file, kind, work.session, copy_id) for each in others))
+        theirs: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
+        notices.add(
+            site,
+            Notice(work.session, file, "doubtful_lost" if work.is_doubtful else own, by, copy_id),
+            *(Notice(each, file, theirs, work.session, copy_id) for each in others),
+        )
 
     def _tell_of_change(self, work: Work, cause: Cause) -> None:
         others = self._others(work, cause)
-        if work.session == NOBODY or work.told == "lost" or (cause.actors and not others):
+        if work.session == NOBODY or work.is_doubtful or work.was_harmed:
+            return
+        if len(others) < len(cause.actors):  # Its own command may have done it.
             return
         by = others[0] if cause.is_sure else NOBODY
         if not work.told:
@@ -223,35 +258,43 @@ class _Look:
         if by and not records.work(self._site, **work.file._asdict(), session=by, told=None):
             notices.add(self._site, Notice(by, work.file, "you_changed", work.session))
 
-    def _author_of(self, file: File, now: Content) -> str | None:
-        """Find whose uncommitted version has come back, as from a stash."""
-        copies = saved.of_file(self._site, file, digest=now.digest)
-        return next((each.session for each in copies if each.fate != "committed"), None)
+    def _comes_back(self, file: File, now: Content, cause: Cause) -> Copy | None:
+        """Find the version that has come back, as from a stash or by `git reset --soft`."""
+        copies = () if cause.is_foreseen else saved.of_file(self._site, file, digest=now.digest)
+        return next((c for c in copies if c.fate != "committed" or not cause.actors), None)
+
+    def _drop_bystanders(self, authors: Sequence[Work], cause: Cause) -> list[Work]:
+        """Drop the agents that shared a doubt with one that is now seen to work on the file."""
+        doubts = {e.digest for e in authors if e.is_doubtful and self._is_own(e, cause)}
+        others = [e for e in authors if e.digest in doubts and not self._is_own(e, cause)]
+        for work in others:
+            saved.set_fate(self._site, work.file, work.session, "replaced")
+            records.drop_author(self._site, work)
+        return [each for each in authors if each not in others]
 
     def _add_work(
-        self,
-        file: File,
-        change: Change,
-        seen: Watched | None,
-        now: Content,
-        cause: Cause,
-        back: str | None,
+        self, file: File, change: Change, seen: Watched | None, now: Content, cause: Cause
     ) -> None:
         """Save a new version, and make it the work of those who can have written it."""
         site, agents = self._site, self._agents
         known = {each.session: each for each in records.work_on(site, file)}
-        if back is not None:
-            cause = Cause((back,), is_sure=back != NOBODY)
-            notices.withdraw(site, back, file)
+        if back := self._comes_back(file, now, cause):
+            cause = Cause((back.session,), is_sure=back.session != NOBODY)
+            notices.withdraw(site, back.session, back.id)
         elif (change.is_merged or change.is_unmerged) and not cause.is_foreseen:
             if change.is_unmerged:  # A script may have resolved it.
                 saved.save(site, file, now, NOBODY, None, "replaced")
             return
         holder = records.claimant(file, known.values(), agents, self._steps)
         earlier = saved.content(site, seen.digest) if seen else None
-        for author in cause.actors or (NOBODY,):
-            is_new_here = author not in known and back is None and known.keys() - {NOBODY}
-            if is_new_here and earlier and now.data and lines.is_reformatted(earlier, now.data):
+        may_be_formatting = not (back or cause.is_foreseen) and known.keys() - {NOBODY}
+        is_formatting = (
+            may_be_formatting and earlier and now.data and lines.is_reformatted(earlier, now.data)
+        )
+        # Of several agents whose commands ran, those that work on the file are the likely ones.
+        likely = [each for each in cause.actors if each in known and not known[each].is_doubtful]
+        for author in likely or cause.actors or (NOBODY,):
+            if is_formatting and author not in known:
                 saved.save(site, file, now, author, agents.name(author), "replaced")
                 continue
             saved.save(site, file, now, author, agents.name(author), "current")
@@ -262,10 +305,12 @@ class _Look:
                     work = min(work, inherited, key=lambda each: each.since)
                     saved.set_fate(site, file, inherited.session, "replaced")
                     records.drop_author(site, inherited)
-            if work.told == "lost" and back is None:  # It begins anew, from what it found.
+            if work.told == "lost" and not back:  # It begins anew, from what it found.
                 work = first._replace(claimed=work.claimed)
             if cause.is_sure and (not holder or agents.are_kin(author, holder[0])):
                 work = work._replace(claimed=time.time())
-            records.keep(site, [work._replace(session=author, digest=now.digest, told=None)])
+            is_doubtful = author != NOBODY and not (cause.is_sure or likely)
+            work = work._replace(session=author, digest=now.digest, told=None)
+            records.keep(site, [work._replace(is_doubtful=is_doubtful)])
             if now.is_too_large and author not in known:
                 notices.add(site, Notice(author, file, "large"))

@@ -174,9 +174,10 @@ class _Work:
         if not self.earlier or self.claims != self.earlier.claims or changes.touches:
             touches += [
                 f"turn claims {'on' if self.claims else 'off'}: {meaning_of_claims(self.claims)}.",
-                "copy each version of agents' uncommitted work, and your own changes before an "
-                f"agent overwrites them, to {os.path.join(self.call.home, copies.FOLDER)}, which "
-                "only you can read. Files that git ignores are never copied.",
+                "copy each version of agents' uncommitted work, and your own changes to files that "
+                "git tracks or an agent overwrites, to "
+                f"{os.path.join(self.call.home, copies.FOLDER)}, which only you can read. Files "
+                "that git ignores are never copied.",
             ]
         if self.request.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
             touches.append("start the resident, and let any later command start it again.")
