@@ -323,7 +323,7 @@ OPERATIONS = (
         "reservations",
         ReservationsRequest,
         OnVisit(_list),
-        "List the project's live reservations and claims.",
+        "List reservations and claims.",
         "ama reservations",
         effect="read",
         agent="incidental",
