@@ -156,7 +156,8 @@ def test_an_agent_whose_tests_run_does_not_become_an_author(team, blue, red):
     _, end = red.start("Bash", {"command": "make test"})
     blue.write("a.py", BLUES)
     assert blue.do(script_writing("a.py", f"{BLUES}more = 1\n")) == QUIETLY
-    assert blue.do(script_writing("n.py", "one = 1\n")) == blue.write("n.py", "two") == QUIETLY
+    assert blue.do(script_writing("n.py", "one\n")) == blue.write("n.py", "one\ntwo") == QUIETLY
+    assert blue.write("a.py", f"{BLUES}more = 2\n") == QUIETLY
     assert blue.do("git add n.py && git commit -qm New") == QUIETLY
     assert end() == ""
     blue.stop()
@@ -195,9 +196,9 @@ def test_a_large_loss_is_told_whole_with_a_few_git_processes(team, blue):
     git(team.repo, "commit", "-qm", "Many")
     blue.do(script("for n in range(150): open(f'{n}.py', 'w').write(f'm = {n}')"))
     git(team.repo, "reset", "-q", "--hard")
-    with sessions.site_at(team.key, str(team.home)) as site:
-        with patch.object(disk, "git", wraps=disk.git) as processes:
-            assert "145 more" in tool_use.news_of_work(site, "claude:bluelake")
+    counted = patch.object(disk, "git", wraps=disk.git)
+    with sessions.site_at(team.key, str(team.home)) as site, counted as processes:
+        assert "145 more" in tool_use.news_of_work(site, "claude:bluelake")
     assert processes.call_count < 6
 
 
@@ -226,3 +227,49 @@ def test_work_that_was_committed_before_its_worktree_went_is_no_loss(team, start
     git(team.repo, "worktree", "remove", team.folder / "other")
     blue.folder = team.key
     assert blue.prompt() == ""
+
+
+@pytest.mark.parametrize("has_work_there", [False, True])
+def test_what_a_script_wrote_during_anothers_tests_is_not_lost_in_silence(
+    team, blue, red, has_work_there
+):
+    if has_work_there:
+        red.write("a.py", f"{A}red = 1\n")
+    _, end = red.start("Bash", {"command": "make test"})
+    blue.do(script("open('a.py', 'a').write('blue = 1')"))
+    end()
+    red.do("git checkout -- a.py")
+    assert offered(team, blue.news())[0].endswith("blue = 1")
+
+
+def test_work_that_another_has_git_ignore_keeps_its_copy(team, blue, red):
+    blue.write("build/tool.py", BLUES)
+    red.do("echo build/ >> .gitignore")
+    red.do("git clean -qfdX")
+    assert "Git now ignores" in blue.news()
+    assert team.client().saved_list(paths=["build/tool.py"]).saved
+
+
+def test_agents_that_take_turns_in_a_file_lose_only_their_own_lines(team, blue, red):
+    for agent, text in [(blue, "b1"), (red, "b1 r1"), (blue, "b1 r1 b2"), (red, "b1 r2 b2")]:
+        assert "overw" not in agent.write("CHANGELOG.md", text.replace(" ", "\n")).told
+        agent.stop()
+    assert "overw" not in blue.prompt()
+
+
+@pytest.mark.parametrize("own", ["b = 2\na = 1\n", "b = 2\n", "a = (1)\nb = 2\n"])
+def test_an_earlier_commit_of_the_file_does_not_hide_a_loss(team, blue, own):
+    for text in ("a = 1\n", "a = 1\nb = 2\nc = 3\n", "a = 1\nb = 2\n"):
+        (team.repo / "a.py").write_text(text)
+        git(team.repo, "commit", "-qam", "Earlier")
+    blue.write("a.py", own)
+    git(team.repo, "reset", "-q", "--hard")
+    assert "overwritten or removed" in blue.news()
+
+
+def test_the_loss_of_the_rest_is_told_too(team, blue):
+    blue.write("a.py", BLUES)
+    (team.repo / "a.py").write_text(BLUES.replace("'blue'", "'person'"))
+    assert offered(team, blue.news()) == [BLUES]
+    git(team.repo, "reset", "-q", "--hard")
+    assert offered(team, blue.news()) == [BLUES]

@@ -125,7 +125,7 @@ CREATE TABLE watched_files (
 CREATE TABLE work (
     scope TEXT, written REAL, worktree TEXT, path TEXT, session TEXT, digest TEXT, before TEXT,
     base TEXT, since REAL, claimed REAL, told TEXT, is_doubtful INTEGER,
-    PRIMARY KEY (scope, worktree, path, session));
+    not_own TEXT, PRIMARY KEY (scope, worktree, path, session));
 CREATE INDEX work_by_session ON work (scope, session);
 
 -- work/notices.py

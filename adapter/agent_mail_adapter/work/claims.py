@@ -88,9 +88,13 @@ def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[Fi
     parts = []
     for file in files:
         authors = [each for each in records.work_on(site, file) if each.session != NOBODY]
-        # A change during two agents' commands has both as its authors.
-        own = {each.digest for each in authors if agents.are_kin(key, each.session)}
-        others = (each for each in authors if each.digest not in own and each.told != "lost")
+        is_author = any(agents.are_kin(key, each.session) for each in authors)
+        others = (
+            each
+            for each in authors
+            if each.told != "lost" and not agents.are_kin(key, each.session)
+            if not (each.is_doubtful and is_author)  # That is likelier the caller's own.
+        )
         parts += [Part(file, agents.owner(each.session), each.digest) for each in others]
     return parts
 

@@ -1,7 +1,10 @@
 """Comparing versions of a file by their words, so that formatting does not count."""
 
 import re
+import zlib
 from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
 
 # Formatters add and drop quotes, commas, semicolons, round brackets and line continuations.
 _WORD = re.compile(rb"\w+|[^\w\s'\",;()\\]")
@@ -21,25 +24,45 @@ def is_reformatted(old: bytes, new: bytes) -> bool:
     return b"\0" not in old and _words(old) == _words(new)
 
 
-def are_kept(before: bytes, own: bytes, now: bytes) -> bool:
-    """Tell whether an author's change from `before` to `own` is still in the file."""
-    if b"\0" in own or now.splitlines() == before.splitlines():
-        return now.splitlines() == own.splitlines()
-    old, mine, new = _lines(before), _lines(own), _lines(now)
-    if old == mine:  # It changed only signs or the order of lines.
-        replaced = set(before.splitlines()) - set(own.splitlines())
-        is_undone = bool(replaced) and replaced <= set(now.splitlines())
-        return not is_undone and (is_reformatted(own, now) or not is_reformatted(before, now))
-    if not mine - old:
-        return not any(new[line] >= old[line] for line in old - mine)
-    # A formatter may have wrapped these anew.
-    missing = [line for line in mine - old if new[line] <= old[line]]
-    old_words, new_words = _words(before), _words(now)
-    sample = missing[:: len(missing) // _MOST_SEARCHES + 1]
-    return all(new_words.count(line) > old_words.count(line) for line in sample)
+def added(old: bytes, new: bytes) -> set[int]:
+    """Give a checksum for each line that a version has gained."""
+    return set(map(zlib.crc32, _lines(new) - _lines(old)))
 
 
-def any_is_kept(before: bytes, own: bytes, now: bytes) -> bool:
-    """Tell whether the file still has one of the lines that an author added."""
-    old = _lines(before)
-    return bool((_lines(own) - old) & (_lines(now) - old))
+class Change(NamedTuple):
+    """An author's change to a file."""
+
+    before: bytes
+    after: bytes
+    not_own: Collection[int] = ()
+    """The lines that others `added` between the author's edits."""
+
+    def _gained(self) -> list[bytes]:
+        gained = _lines(self.after) - _lines(self.before)
+        return [line for line in gained if zlib.crc32(line) not in self.not_own]
+
+    def is_kept_in(self, now: bytes) -> bool:
+        """Tell whether all of the change is still there."""
+        before, own = self.before, self.after
+        if b"\0" in own or now.splitlines() == before.splitlines():
+            return now.splitlines() == own.splitlines()
+        old, mine, new = _lines(before), _lines(own), _lines(now)
+        if old == mine:  # It changed only signs or the order of lines.
+            replaced = set(before.splitlines()) - set(own.splitlines())
+            is_undone = bool(replaced) and replaced <= set(now.splitlines())
+            return not is_undone and (is_reformatted(own, now) or not is_reformatted(before, now))
+        if not (gained := self._gained()):
+            return not any(new[line] >= old[line] for line in old - mine)
+        # A formatter may have wrapped these anew.
+        missing = [line for line in gained if new[line] <= old[line]]
+        old_words, new_words = _words(before), _words(now)
+        sample = missing[:: len(missing) // _MOST_SEARCHES + 1]
+        return all(new_words.count(line) > old_words.count(line) for line in sample)
+
+    def has_a_line_in(self, now: bytes) -> bool:
+        return not (_lines(now) - _lines(self.before)).keys().isdisjoint(self._gained())
+
+    def is_shown_by(self, other: bytes) -> bool:
+        """Tell whether a version that need not stem from the author's has the change."""
+        is_same = other.splitlines() == self.after.splitlines()
+        return is_same or (bool(self._gained()) and self.is_kept_in(other))

@@ -53,6 +53,8 @@ class Work(NamedTuple):
     """What the author has been told since its latest version."""
     is_doubtful: bool = False
     """It came while a command of the author ran, and may be anybody's."""
+    not_own: tuple[int, ...] = ()
+    """Checksums of the lines that others added between the author's edits."""
 
     @property
     def was_harmed(self) -> bool:

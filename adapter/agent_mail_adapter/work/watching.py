@@ -159,13 +159,10 @@ class _Look:
         site = self._site
         now = Content() if change and change.is_deleted else content_of(file)
         is_changed = seen is None or seen.digest != now.digest
-        if file in self._ignored:
-            with transaction(site.state.connection):
-                records.drop(site, file)
-                saved.forget(site, saved.of_file(site, file))
-            return False
         authors = records.work_on(site, file)
-        authors = self._drop_bystanders(authors, cause) if is_changed else authors
+        if file in self._ignored:
+            self._let_go(file, authors)
+            return False
         harmed = [each for each in authors if is_changed and self._harms(cause, each, change)]
         gone = {each for each in harmed if self._is_gone(each, now, is_clean=not change)}
         with transaction(site.state.connection):
@@ -188,6 +185,19 @@ class _Look:
             self._add_work(file, change, seen, now, cause)
         return True
 
+    def _let_go(self, file: File, authors: Sequence[Work]) -> None:
+        """Stop watching a file that git now ignores. If its author did that, it may be a secret."""
+        site = self._site
+        own = records.files_of(site, (each.session for each in authors))
+        with transaction(site.state.connection):
+            records.drop(site, file)
+            if any(os.path.basename(each.path) == ".gitignore" for each in own):
+                saved.forget(site, saved.of_file(site, file))
+                return
+            for work in authors:
+                saved.set_fate(site, file, work.session, "lost")
+                notices.add(site, Notice(work.session, file, "ignored"))
+
     def _harms(self, cause: Cause, work: Work, change: Change | None) -> bool:
         """Tell whether a change can be against the will of some work's true author."""
         if work.is_doubtful and not change:
@@ -200,25 +210,26 @@ class _Look:
         owner = self._agents.owner
         return cause.is_sure and owner(cause.actors[0]) == owner(work.session)
 
-    def _versions(self, work: Work) -> tuple[bytes, bytes] | None:
-        """Read the version that an author began with, and its latest, if that was saved."""
+    def _change(self, work: Work) -> lines.Change | None:
+        """Read what an author changed, if that was saved."""
         if (own := saved.content(self._site, work.digest)) is None:
             return None
         before = saved.content(self._site, work.before or "")
-        return self._history.base(work) if before is None else before, own
+        before = self._history.base(work) if before is None else before
+        return lines.Change(before, own, set(work.not_own))
 
     def _is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
         """Tell whether some of an author's lines are neither in the file nor in a commit."""
-        if now.digest == work.digest or work.was_harmed:
+        if now.digest == work.digest or work.told == "lost" or (work.was_harmed and not is_clean):
             return False
-        if not (versions := self._versions(work)):  # It was a deletion, or too large to compare.
+        if not (change := self._change(work)):  # It was a deletion, or too large to compare.
             return not (work.digest and now.digest and not is_clean)
         if now.is_too_large and not is_clean:
             return False
-        if now.data is not None and lines.are_kept(*versions, now.data):
+        is_kept = change.has_a_line_in if work.was_harmed else change.is_kept_in
+        if now.data is not None and is_kept(now.data):
             return False
-        committed = self._history.committed(work) if is_clean else ()
-        return not any(lines.are_kept(*versions, each) for each in committed)
+        return not (is_clean and any(map(change.is_shown_by, self._history.committed(work))))
 
     def _others(self, work: Work, cause: Cause) -> list[str]:
         owner = self._agents.owner
@@ -226,16 +237,19 @@ class _Look:
 
     def _tell_of_loss(self, work: Work, now: Content, cause: Cause, *, is_clean: bool) -> None:
         site, file, others = self._site, work.file, self._others(work, cause)
-        versions = None if is_clean else self._versions(work)
-        is_partly = versions and lines.any_is_kept(*versions, now.data or b"")
-        copy = saved.set_fate(site, file, work.session, "lost")
-        copy_id = copy.id if copy and copy.digest == work.digest else None
+        change = None if is_clean else self._change(work)
+        is_partly = change and change.has_a_line_in(now.data or b"")
+        saved.set_fate(site, file, work.session, "lost")
+        copies = saved.of_file(site, file, session=work.session, digest=work.digest)
+        copy_id = copies[0].id if copies else None
         records.keep(site, [work._replace(told="partly lost" if is_partly else "lost")])
-        # A person goes on with what may be their own, and asks agents to edit it, all day.
-        if (work.is_doubtful and not (is_clean or others)) or (
-            work.session == NOBODY and not is_clean
-        ):
-            return
+        if work.session == NOBODY and not is_clean:
+            return  # Agents are asked to edit a person's unfinished files all day.
+        if work.is_doubtful:
+            authors = {each.session: each for each in records.work_on(site, file)}
+            if not is_clean and all(e in authors and not authors[e].is_doubtful for e in others):
+                return  # A person or the file's known author goes on with what is likely theirs.
+            others = [each for each in others if each not in authors]
         own: notices.Kind = "lost_meanwhile" if len(others) < len(cause.actors) else "lost"
         by = cause.actors[0] if cause.is_sure else NOBODY
         theirs: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
@@ -263,15 +277,6 @@ class _Look:
         copies = () if cause.is_foreseen else saved.of_file(self._site, file, digest=now.digest)
         return next((c for c in copies if c.fate != "committed" or not cause.actors), None)
 
-    def _drop_bystanders(self, authors: Sequence[Work], cause: Cause) -> list[Work]:
-        """Drop the agents that shared a doubt with one that is now seen to work on the file."""
-        doubts = {e.digest for e in authors if e.is_doubtful and self._is_own(e, cause)}
-        others = [e for e in authors if e.digest in doubts and not self._is_own(e, cause)]
-        for work in others:
-            saved.set_fate(self._site, work.file, work.session, "replaced")
-            records.drop_author(self._site, work)
-        return [each for each in authors if each not in others]
-
     def _add_work(
         self, file: File, change: Change, seen: Watched | None, now: Content, cause: Cause
     ) -> None:
@@ -293,7 +298,7 @@ class _Look:
         )
         # Of several agents whose commands ran, those that work on the file are the likely ones.
         likely = [each for each in cause.actors if each in known and not known[each].is_doubtful]
-        for author in likely or cause.actors or (NOBODY,):
+        for author in cause.actors or (NOBODY,):
             if is_formatting and author not in known:
                 saved.save(site, file, now, author, agents.name(author), "replaced")
                 continue
@@ -307,9 +312,12 @@ class _Look:
                     records.drop_author(site, inherited)
             if work.told == "lost" and not back:  # It begins anew, from what it found.
                 work = first._replace(claimed=work.claimed)
+            elif earlier and seen and work.digest != seen.digest and not back:
+                others_lines = lines.added(saved.content(site, work.digest) or earlier, earlier)
+                work = work._replace(not_own=tuple({*work.not_own, *others_lines}))
             if cause.is_sure and (not holder or agents.are_kin(author, holder[0])):
                 work = work._replace(claimed=time.time())
-            is_doubtful = author != NOBODY and not (cause.is_sure or likely)
+            is_doubtful = author != NOBODY and not (cause.is_sure or author in likely)
             work = work._replace(session=author, digest=now.digest, told=None)
             records.keep(site, [work._replace(is_doubtful=is_doubtful)])
             if now.is_too_large and author not in known:
