@@ -112,16 +112,6 @@ def test_a_holder_is_told_once_of_a_waiter(one_team):
         ends(waited.result())
 
 
-def test_a_first_edit_tells_of_work_that_the_worktree_lacks(one_team):
-    team, other = one_team, one_team.folder / "other"
-    set_up(team)
-    subprocess.run(["git", "worktree", "add", "-q", other], cwd=team.repo, check=True)
-    with Session(team, "s1") as first, Session(team, "s2", folder=other) as second:
-        first.write("src/a.py", "work")
-        assert names(team)[0] in second.write("src/a.py", "other work").told
-        assert second.write("src/a.py", "more") == QUIETLY
-
-
 def test_a_denial_brings_the_holders_mail_and_work_that_was_merged_is_not_told(one_team):
     team, other = one_team, one_team.folder / "other"
     set_up(team)

@@ -396,23 +396,6 @@ def test_a_failure_of_git_is_said(office, blue, green):
     assert office.team.live() == []
 
 
-def test_an_edit_hears_of_each_piece_of_work_once(office, blue, green):
-    ends(blue.client.release(ends(hold(blue.client, FILE)).made))
-
-    def news(desk):
-        with desk.visit() as visit:
-            return handover.news_of_edit(visit, [FILE, "src/b.py"])
-
-    assert news(green) == ""
-    blue.edit("line 3", "blue 3")
-    assert 'BlueLake\'s work on "src/a.py" (uncommitted' in news(green)
-    assert news(green) == ""
-    commit = blue.commit()
-    assert f'commit {commit[:12]} on "blue"' in news(green)
-    assert news(green) == ""
-    assert commit[:12] in news(office.main)
-
-
 def test_the_record_is_bounded(office, blue, monkeypatch):
     monkeypatch.setattr(stays, "MOST_STAYS", 3)
     monkeypatch.setattr(stays, "MOST_PATTERNS", 5)

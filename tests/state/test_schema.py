@@ -19,7 +19,7 @@ from tests.support.team import CHECKOUT
 
 SCHEMA = Path(database.__file__).with_name("schema.sql").read_text("utf-8")
 OWN_QUERIES = {"entries", "writes"}
-FORMATS = {2: "f2d33daec396"}
+FORMATS = {2: "cf94329dba03"}
 
 
 @pytest.fixture

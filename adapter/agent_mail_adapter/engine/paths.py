@@ -53,10 +53,10 @@ class Paths:
         return PatternSet(list(patterns), self.tree(), roots=self.roots)
 
     def _files(self, directory: str) -> "Files":
-        clones = self._clones() if directory == self._repository.top else ()
+        clones = self.clones() if directory == self._repository.top else ()
         return _files_in(directory, self._deadline, clones)
 
-    def _clones(self) -> list[Repository]:
+    def clones(self) -> list[Repository]:
         """The other repositories on this host that have the same place on the ledger."""
         return [
             Repository(other.checkout)
@@ -67,7 +67,7 @@ class Paths:
 
     def roots(self) -> list[str]:
         """The folders that an absolute pattern on the ledger may start with."""
-        repositories = [] if self._binding.prefix else [self._repository, *self._clones()]
+        repositories = [] if self._binding.prefix else [self._repository, *self.clones()]
         tops = (top for repository in repositories for top in repository.worktrees())
         return [self._binding.project_key, *tops]
 

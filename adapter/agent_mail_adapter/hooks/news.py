@@ -74,7 +74,6 @@ def _of_changes(visit: Visit, made: Mapping[File, bool]) -> Iterator[str]:
             names = [file.path for file in files]
             yield _trampled(there, [file.path for file in files if not made[file]])
             handover.note(there, (literal(there.paths.on_ledger(name)) for name in names))
-            yield handover.news_of_edit(there, names)
 
 
 def _trampled(visit: Visit, names: Sequence[str]) -> str:

@@ -3,13 +3,19 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.site import Site, site_of
+from agent_mail_adapter.hooks import merge_news
 from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.wording import quoted
+from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.project.worktrees import checkout_of
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import notices, records, steps, watching
 from agent_mail_adapter.work.agents import Agents, end_turn, stand_back
-from agent_mail_adapter.work.disk import File
-from agent_mail_adapter.work.steps import Step
+from agent_mail_adapter.work.disk import Checkout, File, by_worktree, content_of
+from agent_mail_adapter.work.new_conflicts import Change
+from agent_mail_adapter.work.notices import Notice
+from agent_mail_adapter.work.steps import Step, Version
 
 
 def begin(site: Site, key: str, tool_use: str, folders: Sequence[str]) -> None:
@@ -22,23 +28,58 @@ def begin(site: Site, key: str, tool_use: str, folders: Sequence[str]) -> None:
     with suppress(OSError, Verdict):  # The look after the tool reports what cannot be seen.
         _look_late(site, (each for each in steps.of(site) if agents.has_ended(each.session)))
         watching.save_first(site, step.files)
-        seen = (each for top in worktrees for each in records.watched(site, worktree=top))
-        watching.refresh(site, (each.file for each in seen))
+        watching.refresh(site, _versions(site, step))
+        heads = tuple(Checkout(top, site.call.deadline).head() for top in worktrees)
+        versions = tuple(map(Version._make, _versions(site, step).items()))
+        step = step._replace(heads=heads, versions=versions)
     if step.files:
         stand_back(site, key, stands_back=False)
     steps.begin(site, step)
 
 
+def _versions(site: Site, step: Step) -> dict[File, str]:
+    """Give the digest of each watched file that a tool can change."""
+    anywhere = (each for top in step.worktrees for each in records.watched(site, worktree=top))
+    named = (each for file in step.files for each in records.watched(site, **file._asdict()))
+    return {each.file: each.digest for each in (*anywhere, *named)}
+
+
 def end(site: Site, key: str, tool_use: str) -> dict[File, bool]:
-    """Look at what a tool did. Return the agent's work from it, and whether each was judged."""
+    """Look at what a tool did. Return what it wrote or committed, and whether each was judged."""
     made: dict[File, bool] = {}
     for step in steps.of(site, session=key, id=tool_use):
         try:
-            changed = watching.look_after(site, step, has_result=True)
+            seen = watching.look_after(site, step, has_result=True)
         finally:
             steps.close(site, step)
-        made |= dict.fromkeys(changed, False) | dict.fromkeys(step.files, True)
-    return {f: made[f] for f in made if records.work(site, **f._asdict(), session=key)}
+        made |= _follow(site, step, seen)
+    return made
+
+
+def _follow(site: Site, step: Step, seen: Sequence[File]) -> dict[File, bool]:
+    """Find all that a step changed, whoever looked first, and compare it with other checkouts."""
+    before, now, key = dict(step.versions), _versions(site, step), step.session
+    own = (each for each in records.work(site, session=key) if now.get(each.file) == each.digest)
+    written = [each.file for each in own if each.digest != before.get(each.file)]
+    heads = dict(zip(step.worktrees, step.heads, strict=False))
+    checkouts = (Checkout(top, site.call.deadline) for top in heads)
+    commits = {e.top: e.committed_since(heads[e.top]) for e in checkouts if e.exists()}
+    committed = [file for files in commits.values() for file in files]
+    at_once = [f for f in committed if f not in before or content_of(f).digest != before[f]]
+    for top, files in by_worktree((*seen, *written, *at_once)).items():
+        digests = {file.path: digest for file, digest in before.items() if file.worktree == top}
+        change = Change([f.path for f in files], heads[top] if commits.get(top) else None, digests)
+        try:
+            merge_news.note(site_of(site.call, Repository(top)), key, change)
+        except (OSError, Verdict) as failure:
+            cause = str(failure).partition("\n")[0]
+            if Checkout(top, site.call.deadline).exists() and untold(
+                site.state, [f"{key} {cause}"]
+            ):
+                text = f"`ama` could not compare this change with other checkouts: {quoted(cause)}"
+                notices.add(site, Notice(key, File(top, ""), "merge", text=text))
+    judged = set(step.files)
+    return dict.fromkeys(committed, True) | {file: file in judged for file in written}
 
 
 def _look_late(site: Site, abandoned: Iterable[Step], *, may_end: bool = False) -> None:

@@ -13,7 +13,6 @@ from agent_mail_adapter.models.wording import listed, printable, quoted
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.history.stays import Stay
-from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
@@ -163,42 +162,3 @@ def told(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
         verdict.summary += " Git could not show all that your worktree may lack."
         verdict.code = verdict.code or "behind_unknown"
     return verdict
-
-
-def news_of_edit(visit: Visit, names: Sequence[str]) -> str:
-    """What to tell a model that has edited these files, named relative to the repository.
-
-    An agent hears of each piece of work on each file once, and of a failure of git once.
-    """
-    finding = find(visit, visit.paths.of_files(names))
-    if not finding.work and not finding.failures:
-        return ""
-    agent = (visit.call.agent or visit.repository.top).lower()
-    work = {_digest(agent, w.file, w.agent, w.commit or w.folder): w for w in finding.work}
-    failures = {_digest(agent, failure): failure for failure in finding.failures}
-    if not (new := untold(visit.state, (*work, *failures))):
-        return ""
-    lines = [f"Not observed: {failures[key]}" for key in new if key in failures]
-    if fresh := [work[key] for key in new if key in work]:
-        lines.insert(0, f"{_sentence(fresh)}. {_advice(fresh)}")
-    return printable(" ".join(lines))
-
-
-def _digest(*facts: str | None) -> str:
-    from hashlib import blake2b
-
-    return blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
-
-
-def _advice(work: Sequence["Work"]) -> str:
-    steps = []
-    if any(each.commit for each in work):
-        fetch = (
-            "fetch and "
-            if any(each.commit and each.branch and each.folder for each in work)
-            else ""
-        )
-        steps.append(f"commit your edit, then {fetch}merge that commit")
-    if waiting := dict.fromkeys(each.agent for each in work if not each.commit):
-        steps.append(f"ask {listed(waiting)} to commit, with `ama send`")
-    return f"Your edit may conflict with it, so before you go on, {' and '.join(steps)}."

@@ -1,7 +1,7 @@
 """Which repository a folder is, read from git's own files: starting git would cost every call."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 # Git sets these for a hook or an alias, and they outrank the folder that git is run in.
@@ -35,10 +35,11 @@ def git(
     index: str | None = None,
     variables: Mapping[str, str] | None = None,
     given: bytes = b"",
+    fine: Collection[int] = (0,),
 ) -> bytes:
     """Run git on the repository of `folder`, whichever one the environment names.
 
-    A failure is an `OSError` with git's words.
+    An exit status that is not `fine` is an `OSError` with git's words.
     """
     import subprocess
 
@@ -56,7 +57,7 @@ def git(
         )
     except subprocess.TimeoutExpired:
         raise TimeoutError("git timed out") from None
-    if done.returncode:
+    if done.returncode not in fine:
         raise OSError(
             os.fsdecode(done.stderr).strip() or f"git ended with status {done.returncode}"
         )

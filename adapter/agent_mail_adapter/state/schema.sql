@@ -115,7 +115,7 @@ CREATE INDEX activity_by_process ON activity (scope, process);
 -- work/steps.py
 CREATE TABLE steps (
     scope TEXT, written REAL, session TEXT, id TEXT, asked REAL, began REAL, files TEXT,
-    taken TEXT, worktrees TEXT, PRIMARY KEY (scope, session, id));
+    taken TEXT, worktrees TEXT, heads TEXT, versions TEXT, PRIMARY KEY (scope, session, id));
 
 -- work/records.py
 CREATE TABLE watched_files (
@@ -131,7 +131,7 @@ CREATE INDEX work_by_session ON work (scope, session);
 -- work/notices.py
 CREATE TABLE notices (
     scope TEXT, written REAL, session TEXT, worktree TEXT, path TEXT, kind TEXT, other TEXT,
-    copy INTEGER, PRIMARY KEY (scope, session, worktree, path, kind, other)
+    copy INTEGER, text TEXT, PRIMARY KEY (scope, session, worktree, path, kind, other, text)
 ) WITHOUT ROWID;
 
 -- work/saved.py, for the whole host

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -123,6 +124,20 @@ class Checkout:
         quiet = ("--no-optional-locks", "--literal-pathspecs")  # A lock would fail others' git.
         timeout = self._deadline.remaining()
         return git(top, *quiet, *arguments, timeout=timeout, given=given)
+
+    def head(self) -> str:
+        listed = self.git(self.top, "rev-list", "--ignore-missing", "-1", "HEAD", "--")
+        return listed.decode().strip()
+
+    def committed_since(self, head: str) -> list[File]:
+        """List the files of the commits that were just made here. A merge or a pull makes none."""
+        if not head or self.head() in ("", head):
+            return []
+        how = self.git(self.top, "log", "-g", "-1", "--format=%gs", "--no-show-signature", "--")
+        if how.strip() and not re.match(rb"(commit|commit \(amend\)|cherry-pick|revert|am):", how):
+            return []
+        names = self.git(self.top, "diff-tree", "-r", "-z", "--name-only", head, "HEAD", "--")
+        return [File(self.top, name) for name in os.fsdecode(names).split("\0")[:-1]]
 
     def stamp(self, file: File) -> str | None:
         """Return what differs when the file changes, or is committed."""

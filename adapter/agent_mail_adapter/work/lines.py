@@ -24,6 +24,12 @@ def is_reformatted(old: bytes, new: bytes) -> bool:
     return b"\0" not in old and _words(old) == _words(new)
 
 
+def has_words_of(text: bytes, other: bytes) -> bool:
+    """Tell whether a text has each line of another, in any format. That must have one."""
+    words = _words(text)
+    return bool(lines := _lines(other)) and all(line in words for line in lines)
+
+
 def added(old: bytes, new: bytes) -> set[int]:
     """Give a checksum for each line that a version has gained."""
     return set(map(zlib.crc32, _lines(new) - _lines(old)))

@@ -25,6 +25,7 @@ Kind = Literal[
     "ignored",
     "large",
     "many",
+    "merge",
 ]
 _WORDS: dict[Kind, str] = {
     "lost": "Your uncommitted changes to {files} were overwritten or removed {by}.",
@@ -40,6 +41,7 @@ _WORDS: dict[Kind, str] = {
     "large": f"No copy of {{files}} was saved: the limit is {LARGEST_FILE >> 20} MiB for a file.",
     "many": f"One step made over {MOST_NEW_FILES} new files, such as {{files}}. They are neither "
     "saved nor claimed; commit them, or have git ignore them.",
+    "merge": "{texts}",
 }
 
 
@@ -52,6 +54,8 @@ class Notice(NamedTuple):
     """The agent that made the change, or whose work it was."""
     copy: int | None = None
     """The id of the saved copy that has the lost work."""
+    text: str = ""
+    """For a notice that was worded when it was made."""
 
 
 _NOTICES = Table("notices", Notice)
@@ -91,6 +95,7 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
     kind, other = group[0].kind, group[0].other
     name = agents.spoken(other)
     text = _WORDS[kind].format(
+        texts="\n".join(notice.text for notice in group),
         files=listed(map(shown, group), _MOST_NAMED),
         by=f"by {name}" if other else "by a person, a program or a command that ran meanwhile",
         whose=f"{name}'s uncommitted changes" if other else "uncommitted changes of no agent",

@@ -15,6 +15,11 @@ HOLD_SECONDS = 10.0
 leaves time for a person to write too."""
 
 
+class Version(NamedTuple):
+    file: File
+    digest: str
+
+
 class Step(NamedTuple):
     """One use of a tool, from the hook before it until the hook after it."""
 
@@ -29,6 +34,10 @@ class Step(NamedTuple):
     """Those whose changes git is foreseen to discard, stash or bring back."""
     worktrees: tuple[str, ...]
     """Where it may change any file. An edit tool has none."""
+    heads: tuple[str, ...] = ()
+    """The commit of each of those as it began, or nothing before the first commit."""
+    versions: tuple[Version, ...] = ()
+    """Those of the watched files in its reach as it began."""
 
     def is_short(self, until: float) -> bool:
         return abs(until - self.began) < HOLD_SECONDS

@@ -1,0 +1,272 @@
+"""Trial merges by git itself, in a scratch repository that borrows the real ones' objects.
+
+It has none of their configuration, so no merge driver or hook can run, and all that git writes
+goes to the scratch folder.
+"""
+
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.project.history.git_history import ABSENT, History
+from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.work import lines
+from agent_mail_adapter.work.hunks import Hunk, hunks_of
+
+_APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
+_CARRIED = r"^(merge\.|diff\.(rename|algorithm)|core\.(attributesfile|autocrlf|eol)$)"
+_FIXED = ("merge.conflictStyle=merge", "core.fsync=none", "fastimport.unpackLimit=0")
+# Git LFS would store the file in the repository. Either way, two changes to it conflict.
+_NO_LFS = ("filter.lfs.clean=", "filter.lfs.process=", "filter.lfs.required=false")
+_FILE, _PROGRAM, _LINK = "100644", "100755", "120000"
+_SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+_MOST_PATHSPECS = 200
+_MOST_EARLIER = 20
+
+
+class Entry(NamedTuple):
+    """A file in a commit."""
+
+    mode: str
+    blob: str
+
+
+class Conflict(NamedTuple):
+    path: str
+    hunks: Sequence[Hunk]
+    """Empty if it is about the whole file: a binary one, or a deletion or rename of it."""
+
+
+class Merge(NamedTuple):
+    ours: str
+    theirs: str
+    tree: str
+    """The result, with conflict markers."""
+    stages: dict[str, dict[int, str]]
+    """For each file in conflict, its blob in the base (1), on our side (2) and on theirs (3)."""
+
+
+def _settings(settings: Iterable[str]) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def _spelled(path: str) -> bytes:
+    """Quote a path for git's line-based input."""
+    return b'"%s"' % re.sub(rb'["\\\x00-\x1f]', lambda m: b"\\%03o" % m[0][0], os.fsencode(path))
+
+
+class Trial:
+    """Commits here are ids. Attributes are those of `repository`'s checkout."""
+
+    def __init__(self, folder: str, repository: Repository, deadline: Deadline) -> None:
+        self._folder, self._top, self._deadline = folder, repository.top, deadline
+        self.merge, self.has = cache(self._merge), cache(self._has)
+        self._objects: dict[str, bytes | None] = {}
+
+    def _run(self, *arguments: str, given: bytes = b"", may_fail: bool = False) -> bytes:
+        variables = _APART | {"GIT_DIR": self._folder, "GIT_WORK_TREE": self._top}
+        options = (*_settings(_FIXED), "--literal-pathspecs")
+        timeout, fine = self._deadline.remaining(), (0, 1) if may_fail else (0,)
+        return git(
+            self._top,
+            *options,
+            *arguments,
+            timeout=timeout,
+            variables=variables,
+            given=given,
+            fine=fine,
+        )
+
+    def ask(self, *arguments: str) -> str:
+        """Ask git about commits. The answer "there is none" is empty."""
+        return os.fsdecode(self._run(*arguments, may_fail=True))
+
+    def ids(self, names: Sequence[str]) -> list[str | None]:
+        """Resolve names such as `COMMIT:PATH`."""
+        usable = [name for name in names if "\n" not in name]
+        given = os.fsencode("".join(f"{name}\n" for name in usable))
+        found = self._run("cat-file", "--batch-check=%(objectname)", given=given).split(b"\n")
+        ids = {
+            name: id_.decode() for name, id_ in zip(usable, found, strict=False) if id_.isalnum()
+        }
+        return [ids.get(name) for name in names]
+
+    def read(self, *names: str) -> list[bytes | None]:
+        """Read blobs, by their ids or as `COMMIT:PATH`."""
+        if new := [n for n in dict.fromkeys(names) if n not in self._objects and "\n" not in n]:
+            given = os.fsencode("".join(f"{name}\n" for name in new))
+            stream = BytesIO(self._run("cat-file", "--batch=%(objectsize)", given=given))
+            for name, size in zip(new, map(bytes.strip, stream), strict=True):
+                self._objects[name] = stream.read(int(size) + 1)[:-1] if size.isdigit() else None
+        return [self._objects.get(name) for name in names]
+
+    def changed(self, old: str, new: str) -> dict[str, str]:
+        """List the files that differ, each with git's letter: A is added and D deleted."""
+        fields = self.ask("diff-tree", "-r", "-z", "--name-status", old, new).split("\0")
+        return dict(zip(fields[1::2], fields[::2], strict=False))
+
+    def _hashed(self, top: str, *arguments: str, given: bytes) -> list[str]:
+        """Store files as that checkout's git would, with its line endings and filters."""
+        command = (*_settings((*_FIXED, *_NO_LFS, "core.safecrlf=false")), "hash-object", "-w")
+        variables = {"GIT_OBJECT_DIRECTORY": os.path.join(self._folder, "objects")}
+        timeout = self._deadline.remaining()
+        found = git(top, *command, *arguments, timeout=timeout, variables=variables, given=given)
+        return found.decode().split()
+
+    def entry(self, top: str, path: str, data: bytes, mode: int) -> Entry:
+        """Store what a file of a checkout once held."""
+        is_link = stat.S_ISLNK(mode)
+        [blob] = self._hashed(top, "--stdin", *([] if is_link else [f"--path={path}"]), given=data)
+        return Entry(_LINK if is_link else _PROGRAM if mode & stat.S_IXUSR else _FILE, blob)
+
+    def uncommitted(
+        self, top: str, paths: Collection[str] | None = None
+    ) -> dict[str, Entry | None]:
+        """Store a checkout's changes to these files, or to all. A deleted file has no entry."""
+        narrowed = paths if paths and len(paths) <= _MOST_PATHSPECS else ()
+        pathspecs = [f":(top,literal){path}" for path in narrowed]
+        entries: dict[str, Entry | None] = {}
+        modes = {}
+        for path, (_, new) in History(top, pathspecs, self._deadline).uncommitted().items():
+            if new == ABSENT or new.object:
+                entries[path] = Entry(new.mode, new.object) if new.object else None
+            elif os.path.islink(new.on_disk):
+                target = os.fsencode(os.readlink(new.on_disk))
+                entries[path] = self.entry(top, path, target, stat.S_IFLNK)
+            elif os.path.isfile(new.on_disk):
+                modes[path] = new.mode
+        if modes:
+            blobs = self._hashed(top, "--stdin-paths", given=b"\n".join(map(_spelled, modes)))
+            entries |= {path: Entry(modes[path], b) for path, b in zip(modes, blobs, strict=True)}
+        return entries
+
+    def commit(self, parent: str, entries: dict[str, Entry | None]) -> str:
+        """Make the commit that these changes would give."""
+        if not entries:
+            return parent
+        script = [
+            b"commit refs/trial\nmark :1\ncommitter <> now\ndata 0",
+            f"from {parent}".encode(),
+        ]
+        for path, entry in sorted(entries.items(), key=lambda each: bool(each[1])):
+            script.append(f"{'M ' + ' '.join(entry) if entry else 'D'} ".encode() + _spelled(path))
+        given = b"\n".join([*script, b"\nget-mark :1\nreset refs/trial\n"])
+        return (
+            self._run("fast-import", "--quiet", "--date-format=now", given=given).decode().strip()
+        )
+
+    @cached_property
+    def _configured(self) -> dict[str, str]:
+        asked = ("config", "-z", "--get-regexp", _CARRIED)
+        found = git(self._top, *asked, timeout=self._deadline.remaining(), fine=(0, 1))
+        pairs = (entry.partition("\n") for entry in os.fsdecode(found).split("\0")[:-1])
+        return {name: value if has_value else "true" for name, has_value, value in pairs}
+
+    def with_drivers(self, paths: Collection[str]) -> set[str]:
+        """Pick the files that a program of the user's would merge, which is never run."""
+        configured = self._configured
+        drivers = {name[6:-7] for name in configured if re.fullmatch(r"merge\..+\.driver", name)}
+        if not (drivers and paths):
+            return set()
+        asked, given = ("check-attr", "-z", "--stdin", "merge"), os.fsencode("\0".join(paths))
+        found = git(self._top, *asked, timeout=self._deadline.remaining(), given=given)
+        fields = os.fsdecode(found).split("\0")
+        drivers |= {"unspecified"} if configured.get("merge.default") in drivers else set()
+        return {p for p, value in zip(fields[::3], fields[2::3], strict=False) if value in drivers}
+
+    def _merge(self, ours: str, theirs: str) -> Merge:
+        carried = (
+            f"{name}={value}"
+            for name, value in self._configured.items()
+            if name.count(".") == 1 and name != "merge.conflictstyle"
+        )
+        asked = (*_settings(carried), "merge-tree", "--write-tree", "-z", "--no-messages")
+        try:
+            tree, *entries = self.ask(*asked, ours, theirs).split("\0")
+        except OSError as error:
+            if "--write-tree" in str(error) or "usage:" in str(error):
+                raise OSError("a trial merge needs git 2.38 or later") from None
+            raise
+        if not tree:
+            raise OSError(f"git could not merge {ours} and {theirs}")
+        stages: dict[str, dict[int, str]] = {}
+        for facts, path in (entry.split("\t", 1) for entry in entries if entry):
+            _, blob, stage = facts.split()
+            stages.setdefault(path, {})[int(stage)] = blob
+        return Merge(ours, theirs, tree, stages)
+
+    def _texts(self, merge: Merge, path: str) -> list[str]:
+        stages = merge.stages[path]
+        return [f"{merge.tree}:{path}", stages[2], stages[3]] if {2, 3} <= set(stages) else []
+
+    def conflicts(self, merge: Merge, paths: Iterable[str] | None = None) -> list[Conflict]:
+        """List a merge's conflicts, or those in some files. A merge driver's are not known."""
+        wanted = set(merge.stages if paths is None else paths) & set(merge.stages)
+        texts = {path: self._texts(merge, path) for path in wanted - self.with_drivers(wanted)}
+        self.read(*(name for names in texts.values() for name in names))
+        found = []
+        for path, names in sorted(texts.items()):
+            marked, ours, theirs = (each or b"" for each in self.read(*names) or [None] * 3)
+            found.append(Conflict(path, hunks_of(marked, ours, theirs, merge.ours)[0]))
+        return found
+
+    def _has(self, target: str, source: str, path: str) -> bool:
+        """Tell whether one commit has all that another did to a file, however it got there.
+
+        The target may have reformatted the lines, or kept them beside its own in a conflict.
+        """
+        merge = self.merge(target, source)
+        merged, own = self.read(f"{merge.tree}:{path}", f"{target}:{path}")
+        if path not in merge.stages:
+            return merged == own
+        marked, ours, theirs = (
+            each or b"" for each in self.read(*self._texts(merge, path)) or [None] * 3
+        )
+        hunks, ours_chosen = hunks_of(marked, ours, theirs, target)
+        are_kept = (lines.has_words_of(hunk.ours.text, hunk.theirs.text) for hunk in hunks)
+        return bool(hunks) and ours_chosen.splitlines() == ours.splitlines() and all(are_kept)
+
+    def ever_had(self, target: str, source: str, path: str) -> bool:
+        """Tell whether a commit has that, or had it before the lines changed again."""
+        if self.has(target, source, path):
+            return True
+        if path not in self.merge(target, source).stages:
+            return False
+        earlier = self.ask("rev-list", "--reverse", target, f"^{source}", "--", path).split()
+        return any(self.has(commit, source, path) for commit in earlier[:_MOST_EARLIER])
+
+
+@contextmanager
+def trial_in(
+    repository: Repository, others: Iterable[Repository], deadline: Deadline
+) -> Iterator[Trial]:
+    """Open a scratch repository that sees the objects of a checkout and of other clones."""
+    common_dirs = [*dict.fromkeys(filter(None, (e.common_dir for e in (repository, *others))))]
+
+    def joined(name: str, folders: Sequence[str]) -> bytes:
+        files = (Path(folder, name) for folder in folders)
+        return b"".join(file.read_bytes() for file in files if file.is_file())
+
+    is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", joined("config", common_dirs[:1]))
+    files = {
+        "HEAD": b"ref: refs/heads/none\n",
+        "config": _SHA256 if is_sha256 else b"",
+        "shallow": joined("shallow", common_dirs),
+        "info/attributes": joined("info/attributes", common_dirs[:1]),
+        "objects/info/alternates": b"\n".join(_spelled(f"{e}/objects") for e in common_dirs),
+    }
+    with tempfile.TemporaryDirectory(prefix="ama-merge-") as folder:
+        for name in ("refs", "info", "objects/info", "objects/pack"):
+            os.makedirs(os.path.join(folder, name))
+        for name, content in files.items():
+            if content:
+                Path(folder, name).write_bytes(content)
+        yield Trial(folder, repository, deadline)
