@@ -95,7 +95,7 @@ class OpenSteps:
     """The steps that are open at one moment."""
 
     def __init__(self, site: Site, agents: Agents, ending: Ending | None = None) -> None:
-        self._agents, self._now = agents, time.time()
+        self.agents, self._now = agents, time.time()
         self._ended = ending.step if ending and ending.has_result else None
         running = {each[:2]: each for each in of(site) if agents.is_at_work(each.session)}
         running |= {ending.step[:2]: ending.step} if ending else {}
@@ -112,7 +112,7 @@ class OpenSteps:
         """Find who holds a file for a tool that has yet to end, and until when."""
         for step in self._writers.get(file, ()):
             until = (step.began or step.asked) + HOLD_SECONDS
-            if 0 < until - self._now <= HOLD_SECONDS and self._agents.claims_until(step.session):
+            if 0 < until - self._now <= HOLD_SECONDS and self.agents.claims_until(step.session):
                 return step.session, until
         return None
 

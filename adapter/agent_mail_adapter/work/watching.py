@@ -5,21 +5,21 @@ Lookers take turns in each checkout.
 """
 
 import os
-import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.work import lines, notices, records, saved
-from agent_mail_adapter.work.agents import NOBODY, Agents
+from agent_mail_adapter.work import notices, records, saved
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.authors import add_work
 from agent_mail_adapter.work.disk import Change, Checkout, Content, File, by_worktree, content_of
 from agent_mail_adapter.work.history import History
+from agent_mail_adapter.work.losses import Losses
 from agent_mail_adapter.work.notices import MOST_NEW_FILES, Notice
-from agent_mail_adapter.work.records import Watched, Work
-from agent_mail_adapter.work.saved import Copy
+from agent_mail_adapter.work.records import Watched
 from agent_mail_adapter.work.steps import Cause, Ending, OpenSteps, Step
 
 _LONGEST_WAIT = 10.0
@@ -103,7 +103,7 @@ class _Look:
             if not seen.stamp or seen.stamp != stamps[file] or file not in changes
         ]
         work = [each for file in due for each in records.work_on(site, file)]
-        self._history = History(checkout, site.repository, work)
+        self._losses = Losses(site, self._agents, History(checkout, site.repository, work))
         # A new file only looks clean once git has been told to ignore it.
         new = {each.file for each in work if not each.base and each.file not in changes}
         self._ignored = checkout.ignored(file for file in new if os.path.lexists(file.absolute))
@@ -161,13 +161,15 @@ class _Look:
         is_changed = seen is None or seen.digest != now.digest
         authors = records.work_on(site, file)
         if file in self._ignored:
-            self._let_go(file, authors)
+            self._losses.let_go(file, authors)
             return False
-        harmed = [each for each in authors if is_changed and self._harms(cause, each, change)]
-        gone = {each for each in harmed if self._is_gone(each, now, is_clean=not change)}
+        harmed = [
+            each for each in authors if is_changed and self._losses.harms(cause, each, change)
+        ]
+        gone = {each for each in harmed if self._losses.is_gone(each, now, is_clean=not change)}
         with transaction(site.state.connection):
             for work in gone:
-                self._tell_of_loss(work, now, cause, is_clean=not change)
+                self._losses.tell_of_loss(work, now, cause, is_clean=not change)
             if not change:
                 for work in authors:
                     is_given_up = is_changed and work not in harmed
@@ -181,144 +183,6 @@ class _Look:
                 return False
             for work in harmed:
                 if work not in gone and work.digest != now.digest:
-                    self._tell_of_change(work, cause)
-            self._add_work(file, change, seen, now, cause)
+                    self._losses.tell_of_change(work, cause)
+            add_work(site, self._steps, file, change, seen, now, cause)
         return True
-
-    def _let_go(self, file: File, authors: Sequence[Work]) -> None:
-        """Stop watching a file that git now ignores. If its author did that, it may be a secret."""
-        site = self._site
-        own = records.files_of(site, (each.session for each in authors))
-        with transaction(site.state.connection):
-            records.drop(site, file)
-            if any(os.path.basename(each.path) == ".gitignore" for each in own):
-                saved.forget(site, saved.of_file(site, file))
-                return
-            for work in authors:
-                saved.set_fate(site, file, work.session, "lost")
-                notices.add(site, Notice(work.session, file, "ignored"))
-
-    def _harms(self, cause: Cause, work: Work, change: Change | None) -> bool:
-        """Tell whether a change can be against the will of some work's true author."""
-        if work.is_doubtful and not change:
-            return True
-        return not self._is_own(work, cause)
-
-    def _is_own(self, work: Work, cause: Cause) -> bool:
-        if work.session == NOBODY:
-            return not cause.actors
-        owner = self._agents.owner
-        return cause.is_sure and owner(cause.actors[0]) == owner(work.session)
-
-    def _change(self, work: Work) -> lines.Change | None:
-        """Read what an author changed, if that was saved."""
-        if (own := saved.content(self._site, work.digest)) is None:
-            return None
-        before = saved.content(self._site, work.before or "")
-        before = self._history.base(work) if before is None else before
-        return lines.Change(before, own, set(work.not_own))
-
-    def _is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
-        """Tell whether some of an author's lines are neither in the file nor in a commit."""
-        if now.digest == work.digest or work.told == "lost" or (work.was_harmed and not is_clean):
-            return False
-        if not (change := self._change(work)):  # It was a deletion, or too large to compare.
-            return not (work.digest and now.digest and not is_clean)
-        if now.is_too_large and not is_clean:
-            return False
-        is_kept = change.has_a_line_in if work.was_harmed else change.is_kept_in
-        if now.data is not None and is_kept(now.data):
-            return False
-        return not (is_clean and any(map(change.is_shown_by, self._history.committed(work))))
-
-    def _others(self, work: Work, cause: Cause) -> list[str]:
-        owner = self._agents.owner
-        return [actor for actor in cause.actors if owner(actor) != owner(work.session)]
-
-    def _tell_of_loss(self, work: Work, now: Content, cause: Cause, *, is_clean: bool) -> None:
-        site, file, others = self._site, work.file, self._others(work, cause)
-        change = None if is_clean else self._change(work)
-        is_partly = change and change.has_a_line_in(now.data or b"")
-        saved.set_fate(site, file, work.session, "lost")
-        copies = saved.of_file(site, file, session=work.session, digest=work.digest)
-        copy_id = copies[0].id if copies else None
-        records.keep(site, [work._replace(told="partly lost" if is_partly else "lost")])
-        if work.session == NOBODY and not is_clean:
-            return  # Agents are asked to edit a person's unfinished files all day.
-        if work.is_doubtful:
-            authors = {each.session: each for each in records.work_on(site, file)}
-            if not is_clean and all(e in authors and not authors[e].is_doubtful for e in others):
-                return  # A person or the file's known author goes on with what is likely theirs.
-            others = [each for each in others if each not in authors]
-        own: notices.Kind = "lost_meanwhile" if len(others) < len(cause.actors) else "lost"
-        by = cause.actors[0] if cause.is_sure else NOBODY
-        theirs: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
-        notices.add(
-            site,
-            Notice(work.session, file, "doubtful_lost" if work.is_doubtful else own, by, copy_id),
-            *(Notice(each, file, theirs, work.session, copy_id) for each in others),
-        )
-
-    def _tell_of_change(self, work: Work, cause: Cause) -> None:
-        others = self._others(work, cause)
-        if work.session == NOBODY or work.is_doubtful or work.was_harmed:
-            return
-        if len(others) < len(cause.actors):  # Its own command may have done it.
-            return
-        by = others[0] if cause.is_sure else NOBODY
-        if not work.told:
-            records.keep(self._site, [work._replace(told="changed")])
-            notices.add(self._site, Notice(work.session, work.file, "changed", by))
-        if by and not records.work(self._site, **work.file._asdict(), session=by, told=None):
-            notices.add(self._site, Notice(by, work.file, "you_changed", work.session))
-
-    def _comes_back(self, file: File, now: Content, cause: Cause) -> Copy | None:
-        """Find the version that has come back, as from a stash or by `git reset --soft`."""
-        copies = () if cause.is_foreseen else saved.of_file(self._site, file, digest=now.digest)
-        return next((c for c in copies if c.fate != "committed" or not cause.actors), None)
-
-    def _add_work(
-        self, file: File, change: Change, seen: Watched | None, now: Content, cause: Cause
-    ) -> None:
-        """Save a new version, and make it the work of those who can have written it."""
-        site, agents = self._site, self._agents
-        known = {each.session: each for each in records.work_on(site, file)}
-        if back := self._comes_back(file, now, cause):
-            cause = Cause((back.session,), is_sure=back.session != NOBODY)
-            notices.withdraw(site, back.session, back.id)
-        elif (change.is_merged or change.is_unmerged) and not cause.is_foreseen:
-            if change.is_unmerged:  # A script may have resolved it.
-                saved.save(site, file, now, NOBODY, None, "replaced")
-            return
-        holder = records.claimant(file, known.values(), agents, self._steps)
-        earlier = saved.content(site, seen.digest) if seen else None
-        may_be_formatting = not (back or cause.is_foreseen) and known.keys() - {NOBODY}
-        is_formatting = (
-            may_be_formatting and earlier and now.data and lines.is_reformatted(earlier, now.data)
-        )
-        # Of several agents whose commands ran, those that work on the file are the likely ones.
-        likely = [each for each in cause.actors if each in known and not known[each].is_doubtful]
-        for author in cause.actors or (NOBODY,):
-            if is_formatting and author not in known:
-                saved.save(site, file, now, author, agents.name(author), "replaced")
-                continue
-            saved.save(site, file, now, author, agents.name(author), "current")
-            first = Work(file, author, "", seen and seen.digest, change.base, time.time(), 0)
-            work = known.get(author, first)
-            for inherited in (each for each in known.values() if each.session != author):
-                if author != NOBODY != inherited.session and self._is_own(inherited, cause):
-                    work = min(work, inherited, key=lambda each: each.since)
-                    saved.set_fate(site, file, inherited.session, "replaced")
-                    records.drop_author(site, inherited)
-            if work.told == "lost" and not back:  # It begins anew, from what it found.
-                work = first._replace(claimed=work.claimed)
-            elif earlier and seen and work.digest != seen.digest and not back:
-                others_lines = lines.added(saved.content(site, work.digest) or earlier, earlier)
-                work = work._replace(not_own=tuple({*work.not_own, *others_lines}))
-            if cause.is_sure and (not holder or agents.are_kin(author, holder[0])):
-                work = work._replace(claimed=time.time())
-            is_doubtful = author != NOBODY and not (cause.is_sure or author in likely)
-            work = work._replace(session=author, digest=now.digest, told=None)
-            records.keep(site, [work._replace(is_doubtful=is_doubtful)])
-            if now.is_too_large and author not in known:
-                notices.add(site, Notice(author, file, "large"))

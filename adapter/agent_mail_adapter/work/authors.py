@@ -1,0 +1,79 @@
+"""Whose work a new version of a file is."""
+
+import time
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.work import lines, notices, records, saved
+from agent_mail_adapter.work.agents import NOBODY, Agents
+from agent_mail_adapter.work.disk import Change, Content, File
+from agent_mail_adapter.work.notices import Notice
+from agent_mail_adapter.work.records import Watched, Work
+from agent_mail_adapter.work.saved import Copy
+from agent_mail_adapter.work.steps import Cause, OpenSteps
+
+
+def is_own(agents: Agents, work: Work, cause: Cause) -> bool:
+    """Tell whether a change was made by some work's author, or by its heir."""
+    if work.session == NOBODY:
+        return not cause.actors
+    owner = agents.owner
+    return cause.is_sure and owner(cause.actors[0]) == owner(work.session)
+
+
+def _comes_back(site: Site, file: File, now: Content, cause: Cause) -> Copy | None:
+    """Find the version that has come back, as from a stash or by `git reset --soft`."""
+    copies = () if cause.is_foreseen else saved.of_file(site, file, digest=now.digest)
+    return next((c for c in copies if c.fate != "committed" or not cause.actors), None)
+
+
+def add_work(
+    site: Site,
+    steps: OpenSteps,
+    file: File,
+    change: Change,
+    seen: Watched | None,
+    now: Content,
+    cause: Cause,
+) -> None:
+    """Save a new version, and make it the work of those who can have written it."""
+    agents = steps.agents
+    known = {each.session: each for each in records.work_on(site, file)}
+    if back := _comes_back(site, file, now, cause):
+        cause = Cause((back.session,), is_sure=back.session != NOBODY)
+        notices.withdraw(site, back.session, back.id)
+    elif (change.is_merged or change.is_unmerged) and not cause.is_foreseen:
+        if change.is_unmerged:  # A script may have resolved it.
+            saved.save(site, file, now, NOBODY, None, "replaced")
+        return
+    holder = records.claimant(file, known.values(), agents, steps)
+    earlier = saved.content(site, seen.digest) if seen else None
+    may_be_formatting = not (back or cause.is_foreseen) and known.keys() - {NOBODY}
+    is_formatting = (
+        may_be_formatting and earlier and now.data and lines.is_reformatted(earlier, now.data)
+    )
+    # Of several agents whose commands ran, those that work on the file are the likely ones.
+    likely = [each for each in cause.actors if each in known and not known[each].is_doubtful]
+    for author in cause.actors or (NOBODY,):
+        if is_formatting and author not in known:
+            saved.save(site, file, now, author, agents.name(author), "replaced")
+            continue
+        saved.save(site, file, now, author, agents.name(author), "current")
+        first = Work(file, author, "", seen and seen.digest, change.base, time.time(), 0)
+        work = known.get(author, first)
+        for inherited in (each for each in known.values() if each.session != author):
+            if author != NOBODY != inherited.session and is_own(agents, inherited, cause):
+                work = min(work, inherited, key=lambda each: each.since)
+                saved.set_fate(site, file, inherited.session, "replaced")
+                records.drop_author(site, inherited)
+        if work.told == "lost" and not back:  # It begins anew, from what it found.
+            work = first._replace(claimed=work.claimed)
+        elif earlier and seen and work.digest != seen.digest and not back:
+            others_lines = lines.added(saved.content(site, work.digest) or earlier, earlier)
+            work = work._replace(not_own=tuple({*work.not_own, *others_lines}))
+        if cause.is_sure and (not holder or agents.are_kin(author, holder[0])):
+            work = work._replace(claimed=time.time())
+        is_doubtful = author != NOBODY and not (cause.is_sure or author in likely)
+        work = work._replace(session=author, digest=now.digest, told=None)
+        records.keep(site, [work._replace(is_doubtful=is_doubtful)])
+        if now.is_too_large and author not in known:
+            notices.add(site, Notice(author, file, "large"))
