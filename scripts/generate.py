@@ -118,8 +118,8 @@ def source_of(hint):
 def typed():
     codes = re.findall(r"(?m)^\| `(\w+)` \|", (CHECKOUT / "docs/codes.md").read_text("utf-8"))
     lines = [TYPED_HEAD, f"Code = Literal{sorted(codes)}"]
-    for model in Value.__subclasses__():
-        if model.__module__ != records.__name__:
+    for model in vars(records).values():
+        if not isinstance(model, type) or Value not in model.__mro__[1:]:
             continue
         hints = get_type_hints(model)
         fields = {name: source_of(hints[name]) for name in model.model_fields}

@@ -107,6 +107,13 @@ def _saved_copies() -> _Operations:
     return saved_copies.OPERATIONS
 
 
+@OPERATIONS.loads("conflicts")
+def _merge_conflicts() -> _Operations:
+    from agent_mail_adapter.overview.merge_conflicts import CONFLICTS
+
+    return [CONFLICTS]
+
+
 @OPERATIONS.loads("audit list", "audit verify")
 def _audit() -> _Operations:
     from agent_mail_adapter.audit import operations

@@ -53,7 +53,7 @@ def test_every_tool_has_a_plain_schema_and_all_four_hints():
         return {name for name in DEFAULT_TOOLS if tools[name]["annotations"][hint]}
 
     reads = {"status", "check", "reservations", "thread", "gate"}
-    reads |= {"agents", "wait_free", "saved_list"}
+    reads |= {"agents", "wait_free", "saved_list", "conflicts"}
     assert having("readOnlyHint") == reads
     assert having("destructiveHint") == {"release", "abandon", "saved_restore"}
     repeatable = {"whoami", "reserve", "release", "ack", "abandon", "saved_restore"}

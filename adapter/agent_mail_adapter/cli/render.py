@@ -16,14 +16,16 @@ from agent_mail_adapter.models.receipt import (
     Attachment,
     Behind,
     Check,
+    ComparedSide,
     Conflict,
     Entry,
+    MergeConflict,
     Message,
     Omitted,
     Receipt,
     Reservation,
 )
-from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.models.wording import line_ranges, listed
 
 _COLOURS = {
     Outcome.OK: "green",
@@ -135,6 +137,39 @@ def _behind_table(behind: Sequence[Behind], count: int) -> Table:
     )
 
 
+def _matrix(sides: Sequence[ComparedSide]) -> Table:
+    def mark(side: ComparedSide, number: int) -> Text:
+        if number in side.conflicts_with:
+            return text("X", "bold red")
+        if number in side.unknown_with:
+            return text("?", "yellow")
+        return text("" if number == side.number else ".", "dim")
+
+    numbers, width = [side.number for side in sides], len(str(len(sides)))
+    # One column, as the padding of twenty would leave no room for the names.
+    heading = " ".join(f"{number:>{width}}" for number in numbers)
+    built = table("Merges (X conflicts, . merges, ? unknown)", ("", "branch", "worktree"), ())
+    built.add_column(heading, no_wrap=True)
+    for side in sides:
+        marks = [mark(side, number) for number in numbers]
+        for each in marks:
+            each.align("right", width)
+        names = map(text, (side.number, side.branch, side.worktree))
+        built.add_row(*names, Text(" ").join(marks))
+    return built
+
+
+def _merge_conflict_table(conflicts: Iterable[MergeConflict]) -> Table:
+    built = table("Merge conflicts", ("file", "side", "agent", "lines", "its version"), ())
+    for conflict in conflicts:
+        for side, path in zip(conflict.sides, (conflict.path, ""), strict=True):
+            lines = line_ranges((each.first, each.last) for each in side.lines) or "whole file"
+            name = f"{side.number} {side.branch or side.worktree}"
+            built.add_row(*map(text, (path, name, side.agent, lines, side.text)))
+        built.add_section()
+    return built
+
+
 def _check_table(checks: Iterable[Check]) -> Table:
     built = table("Checks", ("check", "result", "detail"), ())
     for check in checks:
@@ -214,6 +249,12 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             yield _conflict_table(value)
         elif name == "behind":
             yield _behind_table(value, receipt.behind_count)
+        elif name == "compared":
+            yield _matrix(value)
+        elif name == "merge_conflicts":
+            yield _merge_conflict_table(value)
+        elif name == "clean_overlaps":
+            yield table(title, ("file",), zip(value))
         elif name == "checks":
             yield _check_table(value)
         elif name == "entries":

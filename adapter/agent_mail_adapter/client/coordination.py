@@ -287,6 +287,10 @@ class Coordination(Calls[Result]):
         """Give up on a write whose fate is unknown, so that it may be made again."""
         return self._call("abandon", write=write, key=key)
 
+    def conflicts(self, paths: Sequence[Path] = ()) -> Result:
+        """Show which checkouts and branches would conflict in a merge. It needs no server."""
+        return self._call("conflicts", paths=paths or None)
+
     def saved_list(
         self, *, paths: Sequence[Path] = (), by: str | None = None, limit: int | None = None
     ) -> Result:

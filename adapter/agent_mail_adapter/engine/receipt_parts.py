@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agent_mail_adapter.backends.protocol import Mail, Profile, Reservation, ThreadSummary
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.wording import encodable
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -21,7 +22,7 @@ def reservations(
     def shown(reservation: Reservation) -> typed.Reservation:
         part: typed.Reservation = {
             "id": reservation.id,
-            "path": _encodable(reservation.path),
+            "path": encodable(reservation.path),
             "agent": reservation.agent,
             "exclusive": reservation.exclusive,
             "reason": reservation.reason,
@@ -39,15 +40,10 @@ def conflict(
     visit: Visit, path: str, reservation: Reservation, witness: str | None
 ) -> typed.Conflict:
     return {
-        "path": _encodable(path),
+        "path": encodable(path),
         "reservation": reservations(visit, [reservation])[0],
-        "witness": witness and _encodable(witness),
+        "witness": witness and encodable(witness),
     }
-
-
-def _encodable(path: str) -> str:
-    """A file name need not be valid Unicode; a receipt must."""
-    return path.encode(errors="backslashreplace").decode()
 
 
 def message(mail: Mail) -> typed.Message:

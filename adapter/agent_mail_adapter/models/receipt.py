@@ -120,6 +120,41 @@ class SavedCopy(Value):
     size: int = Field(description="In bytes.")
 
 
+class Lines(Value):
+    """Lines of a file, counted from 1. Where they were deleted, it is the line before."""
+
+    first: int
+    last: int
+
+
+class MergeSide(Value):
+    """A checkout with its uncommitted changes, or a branch that is not checked out."""
+
+    number: int = Field(description="Its place in `compared`, from 1.")
+    worktree: Plain | None = None
+    branch: Plain | None = None
+
+
+class ComparedSide(MergeSide):
+    commit: Plain
+    conflicts_with: tuple[int, ...] = Field((), description="The numbers of other sides.")
+    unknown_with: tuple[int, ...] = Field((), description="Those not fully compared with it.")
+
+
+class ConflictSide(MergeSide):
+    agent: Plain | None = Field(None, description="Who last worked on the file there, if known.")
+    lines: tuple[Lines, ...] = Field(description="In this side's version; at most 50 ranges.")
+    text: PrivateForeign | None = Field(None, description="Their first 200 characters.")
+
+
+class MergeConflict(Value):
+    """A file on which a merge of two sides would stop."""
+
+    path: Plain
+    lines: tuple[Lines, ...] = Field(description="The first side's. Empty for the whole file.")
+    sides: tuple[ConflictSide, ...]
+
+
 class Waiting(Value):
     """An agent on this host that waits for paths."""
 
@@ -329,6 +364,12 @@ class Receipt(Value):
         None, description="When an idle holder's reservations go."
     )
     saved: tuple[SavedCopy, ...] = Field((), description="Saved copies, newest first.")
+    compared: tuple[ComparedSide, ...] = Field((), description="The caller's checkout is first.")
+    merge_conflicts: tuple[MergeConflict, ...] = ()
+    more_merge_conflicts: Omitted | None = Field(None, description="Those beyond the 50 listed.")
+    clean_overlaps: tuple[Plain, ...] = Field(
+        (), description="At most 50 files that several sides have changed, and that merge."
+    )
     message: Message | None = None
     messages: tuple[Message, ...] = ()
     threads: tuple[ThreadInfo, ...] = ()

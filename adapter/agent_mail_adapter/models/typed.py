@@ -106,6 +106,7 @@ Code = Literal[
     "mailbox_unfinished",
     "mailbox_unproven",
     "maybe_read",
+    "merge_unknown",
     "message_altered",
     "message_gone",
     "missing_extra",
@@ -245,6 +246,7 @@ Code = Literal[
     "unverified",
     "wider_reservation",
     "withheld",
+    "would_conflict",
     "would_mark_read",
     "write_unknown",
     "wrong_agent_token",
@@ -291,6 +293,41 @@ class SavedCopy(TypedDict):
     agent: NotRequired[str | None]
     at: datetime
     size: int
+
+
+class Lines(TypedDict):
+    first: int
+    last: int
+
+
+class MergeSide(TypedDict):
+    number: int
+    worktree: NotRequired[str | None]
+    branch: NotRequired[str | None]
+
+
+class ComparedSide(TypedDict):
+    number: int
+    worktree: NotRequired[str | None]
+    branch: NotRequired[str | None]
+    commit: str
+    conflicts_with: NotRequired[Sequence[int]]
+    unknown_with: NotRequired[Sequence[int]]
+
+
+class ConflictSide(TypedDict):
+    number: int
+    worktree: NotRequired[str | None]
+    branch: NotRequired[str | None]
+    agent: NotRequired[str | None]
+    lines: Sequence[Lines | receipt.Lines]
+    text: NotRequired[str | None]
+
+
+class MergeConflict(TypedDict):
+    path: str
+    lines: Sequence[Lines | receipt.Lines]
+    sides: Sequence[ConflictSide | receipt.ConflictSide]
 
 
 class Waiting(TypedDict):
@@ -466,6 +503,10 @@ class Fields(TypedDict, total=False):
     left: Sequence[Reservation | receipt.Reservation] | None
     idle_sweep_at: datetime | None
     saved: Sequence[SavedCopy | receipt.SavedCopy] | None
+    compared: Sequence[ComparedSide | receipt.ComparedSide] | None
+    merge_conflicts: Sequence[MergeConflict | receipt.MergeConflict] | None
+    more_merge_conflicts: Omitted | receipt.Omitted | None
+    clean_overlaps: list[str] | tuple[str, ...] | None
     message: Message | receipt.Message | None
     messages: Sequence[Message | receipt.Message] | None
     threads: Sequence[ThreadInfo | receipt.ThreadInfo] | None

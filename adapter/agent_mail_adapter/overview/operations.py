@@ -78,7 +78,7 @@ OPERATIONS = (
         "abandon",
         AbandonRequest,
         OnSite[AbandonRequest](lambda site, asked: abandon(site, asked.write, asked.key)),
-        "Give up on a write whose fate is unknown, so that it may be made again.",
+        "Give up on a write of unknown fate, to allow a repeat.",
         "ama abandon --key bd-42-start",
         is_repeatable=True,
         tool="default",

@@ -1,8 +1,12 @@
 """Reading git's conflict markers, and finding their lines in each side's version."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from agent_mail_adapter.models.wording import printable
+
+_LONGEST_EXCERPT = 200
 
 
 class Span(NamedTuple):
@@ -19,6 +23,13 @@ class Span(NamedTuple):
 class Hunk(NamedTuple):
     ours: Span
     theirs: Span
+
+
+def excerpt(spans: Iterable[Span]) -> str:
+    """Give the start of one side's conflicting lines."""
+    joined = b"\n...\n".join(span.text for span in spans if span.text)
+    text = printable(joined.decode(errors="replace"))
+    return text[:_LONGEST_EXCERPT] + ("..." if text[_LONGEST_EXCERPT:] else "")
 
 
 class _Version:

@@ -44,9 +44,19 @@ class Sides:
     def __init__(self, site: Site) -> None:
         self._site, self._agents = site, Agents(site)
         self.repositories = [site.repository, *site.paths.clones()]
+        self.unreadable: dict[str, str] = {}
+        """Git's words for each other clone or worktree that the lists below had to leave out."""
+        self.gone: list[str] = []
+        """The worktrees that they left out because their folders are gone."""
 
     def _git(self, top: str, *arguments: str) -> str:
-        return os.fsdecode(git(top, *arguments, timeout=self._site.call.deadline.remaining()))
+        try:
+            return os.fsdecode(git(top, *arguments, timeout=self._site.call.deadline.remaining()))
+        except OSError as error:
+            if top == self._site.repository.top or isinstance(error, TimeoutError):
+                raise
+            self.unreadable[top] = str(error)
+            return ""
 
     @cached_property
     def _stays(self) -> list[stays.Stay]:
@@ -85,6 +95,10 @@ class Sides:
             if facts.get("HEAD", "").strip("0") and is_there and there.common_dir:
                 branch = facts.get("branch", "").removeprefix(_LOCAL) or None
                 yield Side(there.common_dir, there.top, branch, facts["HEAD"], is_merging(there))
+            elif not os.path.lexists(there.path):
+                self.gone.append(there.path)
+            elif "bare" not in facts:
+                self.unreadable[there.path] = "it shows no commit"
 
     @cached_property
     def left_branches(self) -> list[Side]:

@@ -1,0 +1,110 @@
+"""What a merge of each two sides would give, as far as git can show it."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import combinations
+from types import MappingProxyType
+from typing import NamedTuple
+
+from agent_mail_adapter.work.sides import Side, Sides
+from agent_mail_adapter.work.trial_merge import Conflict, Trial
+
+
+class Pair(NamedTuple):
+    ours: Side
+    theirs: Side
+    conflicts: Sequence[Conflict] = ()
+    clean: Collection[str] = ()
+    """Files that both have changed, and that merge."""
+    undecided: Collection[str] = ()
+    """Files that both have changed, and that only a merge driver or a submodule can judge."""
+    old_names: Mapping[str, str] = MappingProxyType({})
+    """The path that each file in conflict had before a side renamed it."""
+    failure: str | None = None
+
+
+class Survey:
+    """A side that cannot be read, or a merge that fails, hides nothing about the others."""
+
+    def __init__(self, trial: Trial, sides: Sides, own: str) -> None:
+        self._trial, self._changed = trial, cache(trial.changed)
+        self._bases = cache(lambda *heads: trial.ask("merge-base", "--all", *heads).split())
+        self.unread = sides.unreadable
+        """Git's words for each checkout whose files are not compared."""
+        checkouts = sorted(sides.checkouts, key=lambda side: side.worktree != own)
+        self.commits = {side: self._snapshot(side) for side in checkouts}
+        """Each side, with the commit that its uncommitted changes would give."""
+        main = sides.main
+        for side in sides.left_branches:
+            if not (main and self._is_merged(side, main)):
+                self.commits[side] = side.head
+        if main and (main.branch, main.head) not in {
+            (side.branch, commit) for side, commit in self.commits.items()
+        }:
+            self.commits[main] = main.head
+
+    def _snapshot(self, side: Side) -> str:
+        try:
+            entries = self._trial.uncommitted(side.disk) if side.disk else {}
+            return self._trial.commit(side.head, entries)
+        except OSError as error:
+            self.unread[side.disk or ""] = str(error)
+            return side.head
+
+    def _is_merged(self, side: Side, main: Side) -> bool:
+        try:
+            bases = self._bases(main.head, side.head)
+            return bool(bases) and all(
+                self._trial.ever_had(main.head, side.head, path)
+                for path in self._changed(bases[0], side.head)
+            )
+        except OSError:  # It stays, and its own merges report the failure.
+            return False
+
+    def pairs(self) -> Iterator[Pair]:
+        for ours, theirs in combinations(self.commits, 2):
+            try:
+                yield self._merged(ours, theirs)
+            except OSError as error:
+                yield Pair(ours, theirs, failure=str(error))
+
+    def _merged(self, ours: Side, theirs: Side) -> Pair:
+        trial, changed, nothing = self._trial, self._changed, Pair(ours, theirs)
+        one, other = self.commits[ours], self.commits[theirs]
+        if one == other:
+            return nothing
+        if not (bases := self._bases(ours.head, theirs.head)):
+            # Git merges no unrelated histories, but a shallow clone may only hide the relation.
+            is_shallow = trial.ask("rev-parse", "--is-shallow-repository").strip() == "true"
+            return nothing._replace(
+                failure="a shallow clone hides their base" if is_shallow else None
+            )
+        changes = changed(bases[0], one), changed(bases[0], other)
+        shared = changes[0].keys() & changes[1].keys()
+        # Different files collide only if both sides add or remove names.
+        if len(bases) == 1 and not shared and any(set(e.values()) <= {"M"} for e in changes):
+            return nothing
+        merge = trial.merge(one, other)
+        gone = [path for path in shared if any(each[path] == "D" for each in changes)]
+        if shared:
+            shared &= changed(one, other).keys()
+        if gone:  # A renamed file is merged under its new name.
+            shared |= changed(one, merge.tree).keys() & changed(other, merge.tree).keys()
+        undecided = trial.with_drivers(shared | merge.stages.keys())
+        conflicts = []
+        for path, hunks in trial.conflicts(merge):
+            versions = [merge.stages[path].get(stage, "") for stage in (2, 3)]
+            if all(versions) and trial.read(*versions) == [None, None]:  # A submodule's commits.
+                undecided.add(path)
+            else:  # Git moves a file that is in a folder's way to `PATH~SIDE`.
+                conflicts.append(Conflict(re.sub(f"~({one}|{other})$", "", path), hunks))
+        blobs = trial.ids([f"{bases[0]}:{path}" for path in gone]) if gone and conflicts else []
+        names = {blob: path for blob, path in zip(blobs, gone, strict=False) if blob}
+        old_names = {
+            path: names[stages[1]]
+            for path, stages in merge.stages.items()
+            if stages.get(1) in names
+        }
+        clean = shared.difference(merge.stages, undecided, gone)
+        return Pair(ours, theirs, conflicts, clean, undecided, old_names)
