@@ -36,6 +36,7 @@ _COLOURS = {
     Outcome.DEGRADED: "magenta",
 }
 _RESULT_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
+_MOST_BESIDE_NAMES = 9
 # These are in the headline, or say nothing to a person.
 _UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
 
@@ -137,7 +138,7 @@ def _behind_table(behind: Sequence[Behind], count: int) -> Table:
     )
 
 
-def _matrix(sides: Sequence[ComparedSide]) -> Table:
+def _matrix(sides: Sequence[ComparedSide]) -> RenderableType:
     def mark(side: ComparedSide, number: int) -> Text:
         if number in side.conflicts_with:
             return text("X", "bold red")
@@ -145,18 +146,19 @@ def _matrix(sides: Sequence[ComparedSide]) -> Table:
             return text("?", "yellow")
         return text("" if number == side.number else ".", "dim")
 
-    numbers, width = [side.number for side in sides], len(str(len(sides)))
-    # One column, as the padding of twenty would leave no room for the names.
-    heading = " ".join(f"{number:>{width}}" for number in numbers)
-    built = table("Merges (X conflicts, . merges, ? unknown)", ("", "branch", "worktree"), ())
-    built.add_column(heading, no_wrap=True)
+    def spaced(cells: Iterable[Text]) -> Text:
+        return Text(" ").join(Text(" " * (len(str(len(sides))) - len(c))) + c for c in cells)
+
+    heading = spaced(text(side.number) for side in sides).plain
+    columns = ("branch", "worktree") if len(sides) <= _MOST_BESIDE_NAMES else ()
+    built = table("Merges (X conflicts, . merges, ? unknown)", ("", *columns, heading), ())
     for side in sides:
-        marks = [mark(side, number) for number in numbers]
-        for each in marks:
-            each.align("right", width)
-        names = map(text, (side.number, side.branch, side.worktree))
-        built.add_row(*names, Text(" ").join(marks))
-    return built
+        marks = spaced(mark(side, other.number) for other in sides)
+        built.add_row(*map(text, (side.number, *(getattr(side, c) for c in columns))), marks)
+    if columns:
+        return built
+    rows = ((side.number, side.branch, side.worktree) for side in sides)
+    return Group(table("Sides", ("", "branch", "worktree"), rows), "", built)
 
 
 def _merge_conflict_table(conflicts: Iterable[MergeConflict]) -> Table:
