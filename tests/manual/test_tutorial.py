@@ -69,9 +69,14 @@ def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_pa
         assert Client(project=shop).reservations().reservations == ()
 
     receipts = blue.receipts + green.receipts
-    assert [receipt.code for receipt in receipts if receipt.outcome != "ok"] == ["overlap"]
+    assert [receipt.code for receipt in receipts if receipt.outcome != "ok"] == [
+        "overlap",
+        "would_conflict",
+    ]
+    [conflict] = [each for receipt in receipts for each in receipt.merge_conflicts]
+    assert [side.agent for side in conflict.sides] == ["GreenCastle", "BlueLake"]
     shown = [*shown_answers(TUTORIAL), *shown_answers(README)]
-    assert len(shown) == 11
+    assert len(shown) == 13
     assert set(shown) - {without_particulars(receipt.summary) for receipt in receipts} == set()
     assert "sign_in" in (home / "shop-green/src/auth.py").read_text()
     assert git(home / "purple", "log", "-1", "--format=%s").strip() == "Add a plan"
