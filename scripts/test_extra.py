@@ -1,7 +1,7 @@
 """Runs the tests that need more than Python: python3 scripts/test_extra.py [PYTEST ARGUMENTS]
 
 With --missing-packages, it only prints the Debian packages that this machine lacks, and
-with --install-npm-packages it only does that.
+with --install-programs it only installs the npm packages and a recent git.
 The tests of tests_extra/clients get a pytest run of their own, with no network but loopback.
 """
 
@@ -12,7 +12,7 @@ import sys
 from checkout_venv import CHECKOUT, PROGRAMS, install, keep_scratch_in_memory
 
 sys.path.insert(0, str(CHECKOUT))
-from tests_extra.programs import install_npm_packages, missing_system_programs
+from tests_extra.programs import install_new_git, install_npm_packages, missing_system_programs
 
 CLIENTS = "tests_extra/clients"
 NO_TESTS = 5  # pytest's exit status
@@ -48,7 +48,8 @@ if __name__ == "__main__":
             f"On Debian or Ubuntu: apt-get install {packages}"
         )
     install_npm_packages()
-    if sys.argv[1:] == ["--install-npm-packages"]:
+    install_new_git()
+    if sys.argv[1:] == ["--install-programs"]:
         sys.exit()
     install(dev=True)
     keep_scratch_in_memory()

@@ -23,6 +23,9 @@ SYSTEM_PROGRAMS = {
 FOLDER = Path(__file__).resolve().parent
 NPM_PROGRAMS = FOLDER / "node_modules" / ".bin"
 _INSTALLED = FOLDER / "node_modules" / "installed-package.json"
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agent-mail-adapter")
+# Debian 12's git is too old for reftable.
+NEW_GIT = _CACHE / "git" / "bin" / "git"
 
 
 def missing_system_programs():
@@ -47,6 +50,16 @@ def install_npm_packages():
             shutil.rmtree(_INSTALLED.parent)
         shutil.move(Path(scratch, "node_modules"), FOLDER)
     shutil.copyfile(FOLDER / "package.json", _INSTALLED)
+
+
+def install_new_git():
+    if NEW_GIT.exists():
+        return
+    if not shutil.which("micromamba"):
+        sys.exit("These tests need micromamba, to install conda-forge's git.")
+    create = ["micromamba", "create", "-y", "-q", "-p", NEW_GIT.parents[1], "--override-channels"]
+    if subprocess.call([*create, "-c", "conda-forge", "git>=2.45"]) != 0:
+        sys.exit("Installing conda-forge's git failed.")
 
 
 def npm_environment(home):

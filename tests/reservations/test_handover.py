@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.reservations import handover
 from agent_mail_adapter.state import cleanup
+from agent_mail_adapter.work.trial_merge import Trial
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places
@@ -262,6 +264,136 @@ def test_work_that_was_delivered_is_found_on_main(office, blue, green, how, late
     assert green.behind() == []
 
 
+def deliver(office, blue, text=None, message="Deliver"):
+    """Squash the holder's branch into main, and delete it with its worktree."""
+    with suppress(subprocess.CalledProcessError):  # `text` resolves the conflict.
+        office.main.git("merge", "--squash", "blue")
+    if text:
+        (office.main.top / FILE).write_text(text)
+    commit = office.main.commit(message=message)
+    remove(office, blue)
+    return commit
+
+
+def remove(office, blue):
+    office.main.git("worktree", "remove", blue.top)
+    office.main.git("branch", "-D", "blue")
+
+
+def finished(blue):
+    """Reserve, commit and release."""
+    made = ends(hold(blue.client, FILE)).made
+    commit = blue.change()
+    ends(blue.client.release(made))
+    return commit
+
+
+def is_unsure(desk):
+    receipt = desk.client.check([FILE], require="unclaimed", stop_if_behind=True)
+    return "BlueLake" in ends(receipt, "degraded", "behind_unknown").not_observed[0]
+
+
+@pytest.mark.parametrize(
+    ("on_main", "delivered"),
+    [
+        ("main 3", TEXT.replace("line 3", "main 3\nblue 3")),
+        ("main 3", TEXT.replace("line 3", "both 3")),
+        (None, TEXT.replace("line 3", "blue 3").replace(" ", "  ")),
+        (None, TEXT.replace("line 3", "blue 3").upper()),
+    ],
+    ids=["both kept", "rewritten", "formatted", "formatted beyond recognition"],
+)
+def test_a_squash_that_changed_the_work_still_carries_it(office, blue, green, on_main, delivered):
+    finished(blue)
+    earlier = office.main.change("line 3", on_main) if on_main else office.start
+    squash = deliver(office, blue, delivered)
+    (office.main.top / FILE).write_text(f"{delivered}more\n")
+    if on_main:
+        office.main.commit()
+    for _ in ("before", "after it has main's side of the conflict"):
+        assert green.behind() == [(FILE, "BlueLake", squash, "main")]
+        green.git("merge", earlier)
+    ends(hold(green.client, FILE, stop_if_behind=True), "refused", "behind")
+    green.git("merge", squash)
+    assert green.behind() == []
+
+
+def test_a_later_change_to_delivered_lines_is_not_the_holders(office, blue, green):
+    finished(blue)
+    green.git("merge", deliver(office, blue))
+    office.main.change("blue 3", "main 3")
+    assert green.behind() == []
+
+
+@pytest.mark.parametrize("how", ["squash", "rebase"])
+def test_delivered_work_counts_until_it_is_reverted(office, blue, green, how):
+    commit = finished(blue)
+    office.main.change("line 15", "main 15")
+    if how == "squash":
+        deliver(office, blue)
+    else:
+        office.main.git("-c", "user.email=host@example.invalid", "cherry-pick", commit)
+        remove(office, blue)
+    delivered = office.main.git("rev-parse", "HEAD")
+    office.main.change("line 10", "main 10")
+    assert green.behind() == [(FILE, "BlueLake", delivered, "main")]
+    office.main.git("revert", delivered)
+    assert green.behind() == []
+
+
+def test_a_rivals_commit_is_not_put_down_to_a_holder_that_gave_up(office, blue, green):
+    finished(blue)
+    remove(office, blue)
+    green.held()
+    commit = green.change("line 3", "green 3")
+    assert office.main.behind() == [(FILE, "GreenCastle", commit, "green")]
+
+
+@pytest.mark.parametrize("trace", ["pruned", "never seen"])
+def test_a_squash_of_commits_that_left_no_trace_is_unknown(office, blue, green, trace):
+    blue.held()
+    blue.change()
+    if trace == "pruned":
+        blue.held()
+    squash = deliver(office, blue)
+    if trace == "pruned":
+        office.main.git("gc", "--quiet", "--prune=now")
+    assert is_unsure(green)
+    green.git("merge", squash)
+    assert green.behind() == []
+
+
+def test_a_branch_that_was_renamed_before_anyone_asked(office, blue, green):
+    blue.held()
+    commit = blue.change()
+    office.main.git("worktree", "remove", blue.top)
+    office.main.git("branch", "--move", "blue", "kept")
+    assert green.behind() == [(FILE, "BlueLake", commit, "kept")]
+
+
+def test_a_cherry_pick_is_enough_though_the_holders_base_is_newer(office, blue, green):
+    office.main.change("line 15", "main 15")
+    blue.git("merge", "main")
+    green.git("cherry-pick", finished(blue))
+    assert green.behind() == []
+
+
+def test_only_a_file_that_both_changed_needs_a_trial_merge(blue, green, monkeypatch):
+    def fail(*_):
+        raise OSError("a trial merge needs git 2.38 or later")
+
+    monkeypatch.setattr(Trial, "_merge", fail)
+    commit = finished(blue)
+    assert green.behind() == [(FILE, "BlueLake", commit, "blue")]
+    shutil.copy(blue.top / FILE, green.top / FILE)
+    assert green.behind() == []
+    green.git("restore", FILE)
+    green.change("line 15", "green 15")
+    assert is_unsure(green)
+    green.git("merge", commit)
+    assert green.behind() == []
+
+
 def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, green):
     ends(hold(blue.client, "**", exclusive=False))
     blue.edit("line 3", "blue 3")
@@ -292,7 +424,7 @@ def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, gree
 
 
 def test_what_lay_in_the_worktree_before_is_not_the_holders(blue, green, monkeypatch):
-    monkeypatch.setattr("agent_mail_adapter.project.history.missing_work._TICK", 0)
+    monkeypatch.setattr("agent_mail_adapter.work.missing_work._TICK", 0)
     (blue.top / "src/notes.txt").write_text("old\n")
     blue.edit("line 3", "blue 3")
     blue.held("src/", FILE)

@@ -199,7 +199,7 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         if lost:
             summary += " You no longer hold the reservations in lost; stop editing under them."
         if "behind" in carried:
-            summary += " Your worktree lacks the work in behind; bring that in before you edit."
+            summary += " Your worktree lacks the work in behind."
         return Verdict(
             Outcome.OK, "behind_unknown" if is_unsure else None, summary, steps=steps, **carried
         )

@@ -10,9 +10,12 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.project.history import stays
-from agent_mail_adapter.project.history.missing_work import Comparison, Holder, Work
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.history.stays import Stay
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.work.missing_work import Comparison, Holder, Work
+from agent_mail_adapter.work.sides import Sides
+from agent_mail_adapter.work.trial_merge import trial_in
 
 _MOST_PATHSPECS = 100
 # Git may spell an accent otherwise, and would read these signs as wildcards.
@@ -69,23 +72,26 @@ def compare(
     work: list[Work] = []
     failures: list[str] = []
 
+    def doubt(agents: Iterable[str], cause: object) -> None:
+        who, why = listed(dict.fromkeys(agents)), str(cause).partition("\n")[0]
+        failures.append(f"Whether your worktree has the work of {who} ({why}).")
+
     def ask(question: Callable[[Sequence[Holder]], list[Work]], about: Sequence[Holder]) -> None:
         try:
             work.extend(question(about))
         except OSError as error:
-            agents = listed(dict.fromkeys(holder.stay.agent for holder in about))
-            cause = str(error).partition("\n")[0]
-            failures.append(f"Whether your worktree has the work of {agents} ({cause}).")
+            doubt((holder.stay.agent for holder in about), error)
 
     holders, pathspecs = _holders(visit, paths, near), _pathspecs(visit, starts)
     recorded = {id_ for stay in (*every, *(each.stay for each in holders)) for id_ in stay.commits}
     deadline = Deadline(visit.call.deadline.remaining() / 2)  # The call may have more to do.
     for in_repository in _grouped(holders, lambda worktree: worktree.common_dir):
         common_dir = in_repository[0].stay.worktree.common_dir
-        comparison = Comparison(caller, common_dir, pathspecs, deadline)
-        ask(partial(comparison.committed, recorded=recorded), in_repository)
-        for in_worktree in _grouped(in_repository, lambda each: f"{each.git_dir}{each.stamp}"):
-            ask(comparison.uncommitted, in_worktree)
+        with trial_in(Repository(caller.top), [common_dir], deadline) as trial:
+            comparison = Comparison(caller, common_dir, pathspecs, deadline, trial, doubt)
+            ask(partial(comparison.committed, recorded=recorded, sides=Sides(visit)), in_repository)
+            for in_worktree in _grouped(in_repository, lambda each: f"{each.git_dir}{each.stamp}"):
+                ask(comparison.uncommitted, in_worktree)
     # A squash or a shared checkout can bring two holders to one commit.
     firsts: dict[object, Work] = {}
     for each in work:

@@ -16,7 +16,7 @@ from agent_mail_adapter.project.history.stays import Stay
 from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.project.history.missing_work import Work
+    from agent_mail_adapter.work.missing_work import Work
 
 MOST_LISTED = 50
 
@@ -41,7 +41,7 @@ def note(visit: Visit, patterns: Iterable[str]) -> None:
     try:
         if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
             stays.note(visit, visit.call.agent or "", worktree, starts)
-    except PermissionError as error:
+    except OSError as error:
         visit.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
 
 
@@ -146,8 +146,7 @@ def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
     finding = find(visit, paths)
     fields = _fields(visit, finding)
     if finding.work:
-        advice = "nothing was changed, so bring that work in and call again"
-        raise refused("behind", f"{_sentence(finding.work)}; {advice}.", **fields)
+        raise refused("behind", f"{_sentence(finding.work)}, so nothing was changed.", **fields)
     if finding.failures:
         summary = "Git could not show whether your worktree is behind, so nothing was changed."
         raise degraded("behind_unknown", summary)
@@ -157,7 +156,7 @@ def told(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
     """The verdict, with what the caller's worktree lacks."""
     verdict.fields |= _fields(visit, finding)
     if finding.work:
-        verdict.summary += f" {_sentence(finding.work)}; bring that in before you edit."
+        verdict.summary += f" {_sentence(finding.work)}."
     if finding.failures:
         verdict.summary += " Git could not show all that your worktree may lack."
         verdict.code = verdict.code or "behind_unknown"

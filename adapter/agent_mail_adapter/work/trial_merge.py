@@ -149,12 +149,12 @@ class Trial:
         return entries
 
     def commit(self, parent: str, entries: dict[str, Entry | None]) -> str:
-        """Make the commit that these changes would give."""
+        """Make the commit that these changes would give. An empty `parent` starts a history."""
         if not entries:
             return parent
         script = [
             b"commit refs/trial\nmark :1\ncommitter <> now\ndata 0",
-            f"from {parent}".encode(),
+            *([f"from {parent}".encode()] if parent else []),
         ]
         for path, entry in sorted(entries.items(), key=lambda each: bool(each[1])):
             script.append(f"{'M ' + ' '.join(entry) if entry else 'D'} ".encode() + _spelled(path))
@@ -246,10 +246,14 @@ class Trial:
 
 @contextmanager
 def trial_in(
-    repository: Repository, others: Iterable[Repository], deadline: Deadline
+    repository: Repository, others: Iterable[Repository | str], deadline: Deadline
 ) -> Iterator[Trial]:
-    """Open a scratch repository that sees the objects of a checkout and of other clones."""
-    common_dirs = [*dict.fromkeys(filter(None, (e.common_dir for e in (repository, *others))))]
+    """Open a scratch repository that sees the objects of a checkout and of other clones.
+
+    A clone may also be given as its git folder.
+    """
+    named = (each if isinstance(each, str) else each.common_dir for each in (repository, *others))
+    common_dirs = [each for each in dict.fromkeys(named) if each and os.path.isdir(each)]
 
     def joined(name: str, folders: Sequence[str]) -> bytes:
         files = (Path(folder, name) for folder in folders)

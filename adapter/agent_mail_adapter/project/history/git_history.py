@@ -15,7 +15,7 @@ _LOG = (
     *("--root", "-c", "--raw", "--no-abbrev", "--no-renames", "--no-relative", "-z"),
     *("--full-history", "--topo-order", "--ignore-submodules=none"),
 )
-_NO_FILE, _SUBMODULE = "000000", "160000"
+_NO_FILE = "000000"
 
 
 class Version(NamedTuple):
@@ -66,10 +66,9 @@ class History:
         if other:
             objects = os.path.join(other, "objects").replace("\\", "\\\\").replace('"', '\\"')
             self._variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{objects}"'
-        self._blobs: dict[str, bytes] = {}
 
-    def _bytes(self, *arguments: str, lines: Iterable[str] = ()) -> bytes:
-        return git(
+    def _git(self, *arguments: str, lines: Iterable[str] = ()) -> str:
+        output = git(
             self._folder,
             *_SETTINGS,
             *arguments,
@@ -77,9 +76,7 @@ class History:
             variables=self._variables,
             given=os.fsencode("".join(f"{line}\n" for line in lines)),
         )
-
-    def _git(self, *arguments: str, lines: Iterable[str] = ()) -> str:
-        return os.fsdecode(self._bytes(*arguments, lines=lines))
+        return os.fsdecode(output)
 
     def head(self) -> list[str]:
         """Empty before the first commit."""
@@ -111,6 +108,11 @@ class History:
     def commits(self, ids: Sequence[str]) -> list[Commit]:
         """Those that git still has, and that change one of the paths."""
         return self._log(ids, "--ignore-missing", "--no-walk") if ids else []
+
+    def pruned(self, ids: Sequence[str]) -> set[str]:
+        """Pick the commits that git no longer has."""
+        asked = ("rev-list", "--ignore-missing", "--no-walk", "--stdin")
+        return set(ids) - set(self._git(*asked, lines=ids).split()) if ids else set()
 
     def between(self, had: Sequence[str], tips: Sequence[str], since: int = 0) -> list[Commit]:
         """The commits that `tips` have beyond `had`, newest first."""
@@ -152,35 +154,6 @@ class History:
 
     def _on_disk(self, name: str, mode: str) -> Version:
         return ABSENT if mode == _NO_FILE else Version(mode, "", os.path.join(self._folder, name))
-
-    def load(self, versions: Iterable[Version]) -> None:
-        """Fetch with one process what `content` will be asked for."""
-        ids = {each.object for each in versions if each.object and each.mode != _SUBMODULE}
-        if not (wanted := list(ids - self._blobs.keys())):
-            return
-        output, start = self._bytes("cat-file", "--batch", lines=wanted), 0
-        for object_id in wanted:
-            end = output.index(b"\n", start)
-            size = output[start:end].split()[-1]
-            if not size.isdigit():
-                raise OSError(f"git lacks the object {object_id}")
-            start = end + int(size) + 2
-            self._blobs[object_id] = output[end + 1 : start - 1]
-
-    def content(self, version: Version) -> bytes | None:
-        if version == ABSENT:
-            return None
-        if version.mode == _SUBMODULE:
-            return os.fsencode(version.object or version.on_disk)
-        if version.object:
-            self.load([version])
-            return self._blobs[version.object]
-        if os.path.islink(version.on_disk):
-            return os.fsencode(os.readlink(version.on_disk))
-        if not os.path.isfile(version.on_disk):
-            return None
-        with open(version.on_disk, "rb") as file:
-            return file.read()
 
 
 def _range(had: Sequence[str], tips: Sequence[str]) -> list[str]:

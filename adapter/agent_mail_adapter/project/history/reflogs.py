@@ -1,4 +1,4 @@
-"""Which commits were made in a worktree, read from git's own files: no git is started.
+"""Which commits were made in a worktree, read from git's own files, or by git from a reftable.
 
 A branch also gains commits by fast-forward and rebase. Only a reflog tells those from its own.
 """
@@ -6,14 +6,21 @@ A branch also gains commits by fast-forward and rebase. Only a reflog tells thos
 import glob
 import os
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.state.repository import Repository, git
 
 # Not compiled here, as most calls read no entry.
 _WRITTEN = r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):"
 _COPIED = r"[^:]*\((pick|edit)\):"
 _ENTRY = r"(?m)^\w+ (\w+) .*?<(.*?)> (\d+) [-+]\d+\t?(.*)$"
+_REFLOG = (
+    *("log", "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--date=raw"),
+    "--format=%gD%x00%H <%ge>%x00%gs",
+)
+_GIT_SECONDS = 10
 
 
 def _text(*path: str) -> str:
@@ -31,6 +38,13 @@ def _stamp(git_dir: str) -> list[int]:
         found = os.stat(pointer)
         return [found.st_ino, found.st_mtime_ns]
     return [os.stat(git_dir).st_ino] if os.path.isdir(git_dir) else []
+
+
+@lru_cache(maxsize=64)
+def _answer(git_dir: str, _tables: str, *arguments: str) -> str:
+    """Ask git about refs. The answer holds until the list of `_tables` changes."""
+    found = git(git_dir, "--git-dir=.", *arguments, timeout=_GIT_SECONDS, fine=(0, 1))
+    return os.fsdecode(found).rstrip("\n")
 
 
 class Worktree(NamedTuple):
@@ -62,35 +76,64 @@ class Worktree(NamedTuple):
         top = os.path.dirname(os.path.join(self.git_dir, pointer)) if pointer else self.top
         return os.path.realpath(top) if os.path.exists(os.path.join(top, ".git")) else None
 
+    def _has_reftable(self) -> bool:
+        return os.path.isdir(os.path.join(self.common_dir, "reftable"))
+
+    def _ask(self, git_dir: str, *arguments: str) -> str:
+        tables = (_text(each, "reftable", "tables.list") for each in (git_dir, self.common_dir))
+        return _answer(git_dir, "".join(tables), *arguments)
+
     def _head(self) -> str:
-        return _text(self.git_dir, "HEAD") if self.is_known_to_git() else ""
+        """Read the name of its branch's ref, or else its commit."""
+        if not self.is_known_to_git():
+            return ""
+        if not self._has_reftable():
+            return _text(self.git_dir, "HEAD").removeprefix("ref: ")
+        ref = self._ask(self.git_dir, "symbolic-ref", "--quiet", "HEAD")
+        return ref or self._ask(self.git_dir, "rev-parse", "HEAD")
 
     def branch(self) -> str | None:
-        _, found, name = self._head().partition("ref: refs/heads/")
-        return name if found and name != ".invalid" else None  # That stands in for a reftable.
+        return self._head().partition("refs/heads/")[2] or None
 
     def detached_at(self) -> str | None:
         head = self._head()
         return head if head.isalnum() else None
 
-    def log(self, branch: str | None = None) -> str:
-        """The reflog of a branch, or else of this worktree."""
-        if branch:
-            return _text(self.common_dir, "logs", "refs", "heads", branch)
-        return _text(self.git_dir, "logs", "HEAD") if self.is_known_to_git() else ""
+    def _reftable_logs(self, git_dir: str, refs: str) -> list[str]:
+        """Write out some reflogs as their files would have them."""
+        logs: dict[str, list[str]] = {}
+        listed = self._ask(git_dir, *_REFLOG, refs, "--")
+        for ref, time, who, why in reversed(re.findall(r"(.*)@\{(.*)\}\0(.*)\0(.*)", listed)):
+            logs.setdefault(ref, []).append(f"0 {who} {time}\t{why}")
+        return ["\n".join(entries) for entries in logs.values()]
 
-    def commits_in_any_log(self) -> set[str]:
-        """Those of its repository whose origin git still knows."""
+    def log(self, branch: str | None = None) -> str:
+        """Read the reflog of a branch, or else of this worktree."""
+        if not branch and not self.is_known_to_git():
+            return ""
+        folder, ref = (
+            (self.common_dir, f"refs/heads/{branch}") if branch else (self.git_dir, "HEAD")
+        )
+        if self._has_reftable():
+            return "".join(self._reftable_logs(folder, ref))
+        return _text(folder, "logs", ref)
+
+    def all_logs(self) -> list[str]:
+        """Read the reflogs of all worktrees and branches of its repository."""
+        if self._has_reftable():
+            return self._reftable_logs(self.common_dir, "--all")
         patterns = ("logs/HEAD", "worktrees/*/logs/HEAD", "logs/refs/heads/**")
-        names = (
-            n for p in patterns for n in glob.glob(p, root_dir=self.common_dir, recursive=True)
-        )
-        entries = (
-            each for name in names for each in re.findall(_ENTRY, _text(self.common_dir, name))
-        )
-        return {
-            new for new, _, _, why in entries if re.match(_WRITTEN, why) or re.match(_COPIED, why)
-        }
+        return [
+            _text(self.common_dir, name)
+            for pattern in patterns
+            for name in glob.glob(pattern, root_dir=self.common_dir, recursive=True)
+        ]
+
+
+def made_in(logs: Iterable[str]) -> set[str]:
+    """Pick the commits whose origin these reflogs show."""
+    entries = (entry for log in logs for entry in re.findall(_ENTRY, log))
+    return {new for new, _, _, why in entries if re.match(f"{_WRITTEN}|{_COPIED}", why)}
 
 
 def end_of(log: str) -> str:
