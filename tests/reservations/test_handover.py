@@ -416,7 +416,10 @@ def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, gree
     assert {each.path for each in receipt.behind} == names
     shutil.copy(blue.top / FILE, green.top / FILE)
     green.edit("line 15", "green 15")
+    green.git("add", FILE)  # The trial merge gives this very blob.
+    before = files()
     assert green.behind() == []
+    assert files() == before
     commit = blue.commit()
     assert {(path, id_) for path, _, id_, _ in green.behind("**")} == {
         (name, commit) for name in names - {FILE}

@@ -63,6 +63,8 @@ def test_an_edit_is_found_beside_another_and_never_without_it(tmp_path):
         (b"x = 1 + 2\nb\n", b"x = 1\nb\n", b"x = 1 + 2\nc\n", False),
         (b"a\nb\nc\n", b"a\nc\n", b"a\nd\n", True),
         (b"a\nb\nc\n", b"a\nc\n", b"a\nb\nd\n", False),
+        (b"x = 0\n", b"x = 1\n", b"x = 1 + 2\n", False),
+        (b"f(a)\n", b"f(a, 'b')\n", b'f(\n    a,\n    "b",\n)\n', True),
     ],
 )
 def test_line_ends_places_and_binary_files(tmp_path, old, new, found, expected):

@@ -71,7 +71,7 @@ class Holding:
         self.reservations: tuple[Reservation, ...] = ()
         """All that the work relies on, with those that the agent held before."""
         self.behind: tuple[Behind, ...] = ()
-        """Earlier holders' work that the worktree lacks. Bring it in before editing."""
+        """Earlier holders' work that the worktree lacks."""
         self.taken: Receipt | None = None
         """The receipt of reserving, which also says if git could not show what is behind."""
         self.waiting: tuple[Waiting, ...] = ()

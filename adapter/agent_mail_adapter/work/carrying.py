@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.project.history.git_history import ABSENT, Change, Version
 from agent_mail_adapter.work import lines
+from agent_mail_adapter.work.hunks import Hunk
 from agent_mail_adapter.work.trial_merge import Entry, Trial
 
 _FILE, _SUBMODULE = "100644", "160000"
@@ -35,6 +36,20 @@ def _plain(case: _Case) -> _Result | None:
     return _Result(False) if old != ABSENT and old.mode != new.mode != version.mode else None
 
 
+def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool:
+    """Judge a text that conflicts with a change. Lines that were there before prove nothing."""
+    gained, lost = lines.added(old, new), lines.added(new, old)
+    if not hunks or not (gained or lost) or not lost <= lines.added(text, old):
+        return False
+    theirs = [hunk for hunk in hunks if hunk.theirs.text.strip()]
+    has_lines = gained <= lines.added(old, text) or all(
+        lines.is_rewrapped_in(hunk.ours.text, hunk.theirs.text) for hunk in theirs
+    )
+    return (
+        has_lines and not lines.is_reformatted(old, new) and lines.Change(old, new).is_kept_in(text)
+    )
+
+
 class Carrying:
     """Each answer is kept."""
 
@@ -47,7 +62,7 @@ class Carrying:
         new = {case for case in asked if case not in self._results and not _plain(case)}
         if not (cases := {str(number): case for number, case in enumerate(new)}):
             return
-        trial = self._trial
+        trial = self._trial.apart({v.object for case in new for v in case if v.object})
 
         def commit(parent: str, versions: Iterable[Version]) -> str:
             files = zip(cases, versions, strict=True)
@@ -60,23 +75,15 @@ class Carrying:
         merge = trial.merge(commit(base, versions), commit(base, news))
         names = [f"{tree}:{name}" for tree in (merge.tree, merge.ours) for name in cases]
         trial.read(*names, *(v.object for name in merge.stages for v in cases[name] if v.object))
-        hunks = {each.path: each.hunks for each in trial.conflicts(merge)}
+        conflicts = {each.path: each.hunks for each in trial.conflicts(merge)}
         for name, case in cases.items():
-            has = trial.has(merge.ours, merge.theirs, name)
             if name not in merge.stages:
-                self._results[case] = _Result(has)
-            else:
-                collision = [hunk.ours.text for hunk in hunks.get(name, ())]
-                has = self._is_kept(case, has)
-                self._results[case] = _Result(has, collision or [case.version.object.encode()])
-
-    def _is_kept(self, case: _Case, has_its_lines: bool) -> bool:
-        """Judge a conflict. Lines that were there before the change prove nothing."""
-        old, new, text = ((v.object and self._trial.read(v.object)[0]) or b"" for v in case)
-        only_deletes = bool(lines.added(new, old)) and not lines.added(old, new)
-        may_be = has_its_lines or only_deletes or not old
-        is_telling = not lines.is_reformatted(old, new)
-        return may_be and is_telling and lines.Change(old, new).is_kept_in(text)
+                self._results[case] = _Result(trial.has(merge.ours, merge.theirs, name))
+                continue
+            hunks = conflicts.get(name, ())
+            old, made, text = ((v.object and trial.read(v.object)[0]) or b"" for v in case)
+            collision = [hunk.ours.text for hunk in hunks] or [case.version.object.encode()]
+            self._results[case] = _Result(_is_kept(old, made, text, hunks), collision)
 
     def _merged(self, change: Change, version: Version) -> list[_Result]:
         self.prepare([(change, version)])

@@ -30,6 +30,12 @@ def has_words_of(text: bytes, other: bytes) -> bool:
     return bool(lines := _lines(other)) and all(line in words for line in lines)
 
 
+def is_rewrapped_in(text: bytes, other: bytes) -> bool:
+    """Tell whether a text has each line of another, on lines that have no further words."""
+    words = _words(other)
+    return has_words_of(b"\n".join(e for e in text.splitlines() if _words(e) in words), other)
+
+
 def added(old: bytes, new: bytes) -> set[int]:
     """Give a checksum for each line that a version has gained."""
     return set(map(zlib.crc32, _lines(new) - _lines(old)))

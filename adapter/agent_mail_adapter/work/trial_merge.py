@@ -28,6 +28,8 @@ _FIXED = ("merge.conflictStyle=merge", "core.fsync=none", "fastimport.unpackLimi
 _NO_LFS = ("filter.lfs.clean=", "filter.lfs.process=", "filter.lfs.required=false")
 _FILE, _PROGRAM, _LINK = "100644", "100755", "120000"
 _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+# It borrows nothing: git renews the date of a borrowed object's file when it writes that object.
+_HASHED = "hashed"
 _MOST_PATHSPECS = 200
 _MOST_EARLIER = 20
 
@@ -68,6 +70,7 @@ class Trial:
 
     def __init__(self, folder: str, repository: Repository, deadline: Deadline) -> None:
         self._folder, self._top, self._deadline = folder, repository.top, deadline
+        self._repository = repository
         self.merge, self.has = cache(self._merge), cache(self._has)
         self._objects: dict[str, bytes | None] = {}
 
@@ -88,6 +91,17 @@ class Trial:
     def ask(self, *arguments: str) -> str:
         """Ask git about commits. The answer "there is none" is empty."""
         return os.fsdecode(self._run(*arguments, may_fail=True))
+
+    def apart(self, blobs: Iterable[str]) -> "Trial":
+        """Open a scratch repository that has copies of some blobs, and borrows nothing."""
+        folder = tempfile.mkdtemp(dir=self._folder)
+        for name in ("refs", "objects/pack"):
+            os.makedirs(os.path.join(folder, name))
+        for file in filter(Path.exists, (Path(self._folder, name) for name in ("HEAD", "config"))):
+            Path(folder, file.name).write_bytes(file.read_bytes())
+        pack, given = os.path.join(folder, "objects/pack/pack"), "\n".join([*blobs, ""]).encode()
+        self._run("pack-objects", "--quiet", "--window=0", pack, given=given)
+        return Trial(folder, self._repository, self._deadline)
 
     def ids(self, names: Sequence[str]) -> list[str | None]:
         """Resolve names such as `COMMIT:PATH`."""
@@ -116,7 +130,7 @@ class Trial:
     def _hashed(self, top: str, *arguments: str, given: bytes) -> list[str]:
         """Store files as that checkout's git would, with its line endings and filters."""
         command = (*_settings((*_FIXED, *_NO_LFS, "core.safecrlf=false")), "hash-object", "-w")
-        variables = {"GIT_OBJECT_DIRECTORY": os.path.join(self._folder, "objects")}
+        variables = {"GIT_OBJECT_DIRECTORY": os.path.join(self._folder, _HASHED)}
         timeout = self._deadline.remaining()
         found = git(top, *command, *arguments, timeout=timeout, variables=variables, given=given)
         return found.decode().split()
@@ -260,15 +274,16 @@ def trial_in(
         return b"".join(file.read_bytes() for file in files if file.is_file())
 
     is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", joined("config", common_dirs[:1]))
+    borrowed = [f"../{_HASHED}", *(f"{each}/objects" for each in common_dirs)]
     files = {
         "HEAD": b"ref: refs/heads/none\n",
         "config": _SHA256 if is_sha256 else b"",
         "shallow": joined("shallow", common_dirs),
         "info/attributes": joined("info/attributes", common_dirs[:1]),
-        "objects/info/alternates": b"\n".join(_spelled(f"{e}/objects") for e in common_dirs),
+        "objects/info/alternates": b"\n".join(map(_spelled, borrowed)),
     }
     with tempfile.TemporaryDirectory(prefix="ama-merge-") as folder:
-        for name in ("refs", "info", "objects/info", "objects/pack"):
+        for name in ("refs", "info", "objects/info", "objects/pack", _HASHED):
             os.makedirs(os.path.join(folder, name))
         for name, content in files.items():
             if content:
