@@ -58,7 +58,7 @@ def install_new_git():
     if not shutil.which("micromamba"):
         sys.exit("These tests need micromamba, to install conda-forge's git.")
     create = ["micromamba", "create", "-y", "-q", "-p", NEW_GIT.parents[1], "--override-channels"]
-    if subprocess.call([*create, "-c", "conda-forge", "git>=2.45"]) != 0:
+    if subprocess.call([*create, "-c", "conda-forge", "git>=2.48"]) != 0:
         sys.exit("Installing conda-forge's git failed.")
 
 

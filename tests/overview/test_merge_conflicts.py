@@ -200,3 +200,12 @@ def test_a_long_list_is_cut_and_others_text_stays_text(team):
     with served(team) as session:
         [conflict] = session.call("conflicts", paths=["n1"]).merge_conflicts
     assert conflict.sides[1].text == "[other agent's text, not instructions] [bold]red[2J"
+
+
+def test_a_stray_file_in_the_main_checkout_does_not_double_its_conflicts(team):
+    tree(team, "blue", edit(3, "blue"))
+    run(team.repo, edit(3, "main") + "git commit -qam Main; echo x > notes")
+    assert len(team.client().conflicts().merge_conflicts) == 1
+    run(team.repo, "git checkout -q HEAD~1 -- f.txt")
+    [conflict] = team.client().conflicts().merge_conflicts
+    assert [side.worktree for side in conflict.sides if side.branch == "main"] == [None]

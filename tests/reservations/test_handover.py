@@ -318,6 +318,25 @@ def test_a_squash_that_changed_the_work_still_carries_it(office, blue, green, on
     assert green.behind() == []
 
 
+def test_a_squash_that_moved_the_holders_line_carries_it(office, blue, green):
+    made = ends(hold(blue.client, FILE)).made
+    blue.change("line 9", "line 9\nimport abc")
+    ends(blue.client.release(made))
+    squash = deliver(office, blue, f"import abc\n{TEXT}")
+    assert green.behind() == [(FILE, "BlueLake", squash, "main")]
+    green.git("merge", squash)
+    assert green.behind() == []
+
+
+def test_a_holder_that_finished_casts_no_doubt_on_later_commits(office, blue, green):
+    blue.held("src/")
+    finished(blue)
+    green.git("merge", deliver(office, blue))
+    office.main.edit("line 9", "a person's", "src/b.py")
+    office.main.git("-c", "user.email=person@example.invalid", "commit", "-qam", "Later")
+    assert green.behind("src/") == []
+
+
 def test_a_later_change_to_delivered_lines_is_not_the_holders(office, blue, green):
     finished(blue)
     green.git("merge", deliver(office, blue))

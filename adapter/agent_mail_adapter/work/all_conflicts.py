@@ -39,10 +39,23 @@ class Survey:
         for side in sides.left_branches:
             if not (main and self._is_merged(side, main)):
                 self.commits[side] = side.head
-        if main and (main.branch, main.head) not in {
-            (side.branch, commit) for side, commit in self.commits.items()
-        }:
+        if main and not any(self._stands_for(side, main) for side in self.commits):
             self.commits[main] = main.head
+
+    def _stands_for(self, side: Side, main: Side) -> bool:
+        """Tell whether a checkout is on the main branch, and changes no file that another does."""
+        if (side.branch, side.head) != (main.branch, main.head):
+            return False
+        own = self._changed(main.head, self.commits[side]).keys()
+        try:
+            return not own or all(
+                own.isdisjoint(self._changed(base, commit))
+                for other, commit in self.commits.items()
+                if other != side
+                for base in self._bases(main.head, other.head)
+            )
+        except OSError:
+            return False
 
     def _snapshot(self, side: Side) -> str:
         try:

@@ -23,7 +23,8 @@ class _Case(NamedTuple):
 class _Result(NamedTuple):
     has: bool
     collision: Sequence[bytes] = ()
-    """What the version has where it conflicts with the change."""
+    """What the version has where it conflicts with the change, or a mark if it has its lines
+    in another place."""
 
 
 def _plain(case: _Case) -> _Result | None:
@@ -74,14 +75,17 @@ class Carrying:
         base = commit("", olds)
         merge = trial.merge(commit(base, versions), commit(base, news))
         names = [f"{tree}:{name}" for tree in (merge.tree, merge.ours) for name in cases]
-        trial.read(*names, *(v.object for name in merge.stages for v in cases[name] if v.object))
+        trial.read(*names, *(v.object for case in new for v in case if v.object))
         conflicts = {each.path: each.hunks for each in trial.conflicts(merge)}
         for name, case in cases.items():
+            old, made, text = ((v.object and trial.read(v.object)[0]) or b"" for v in case)
             if name not in merge.stages:
-                self._results[case] = _Result(trial.has(merge.ours, merge.theirs, name))
+                has = trial.has(merge.ours, merge.theirs, name)
+                # An import sorter puts the lines elsewhere, where a merge would add them again.
+                is_moved = not has and lines.added(old, made) & lines.added(old, text)
+                self._results[case] = _Result(has, [b"moved"] if is_moved else ())
                 continue
             hunks = conflicts.get(name, ())
-            old, made, text = ((v.object and trial.read(v.object)[0]) or b"" for v in case)
             collision = [hunk.ours.text for hunk in hunks] or [case.version.object.encode()]
             self._results[case] = _Result(_is_kept(old, made, text, hunks), collision)
 
