@@ -3,13 +3,24 @@ import os
 import platform
 import time
 
-from tests.benchmarks import calls, handover, installing, journal, load, resident, scenes, sweep
+from tests.benchmarks import (
+    calls,
+    handover,
+    installing,
+    journal,
+    load,
+    merges,
+    resident,
+    scenes,
+    sweep,
+)
 
 PARTS = {
     "targets": calls.targets,
     "resident": resident.with_resident,
     "claims": resident.claims,
     "watching": resident.watching,
+    "merges": merges.merges,
     "large": calls.large_repository,
     "sweep": sweep.sweep,
     "agents": load.agents,

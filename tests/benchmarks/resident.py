@@ -21,12 +21,12 @@ from tests.support.servers import KINDS, git
 from tests.support.team import AMA, ends, hold
 
 _AGENTS, _FILES = 20, 10
-_AFTER = {"hook_event_name": "PostToolUse"}
+AFTER = {"hook_event_name": "PostToolUse"}
 _PAUSE = 0.3
 """An agent's calls are seconds apart, in which the resident gets its next worker ready."""
 
 
-def _run(team, line, given=None, agent=""):
+def run(team, line, given=None, agent=""):
     env = os.environ | team.environment(agent)
     done = subprocess.run(
         line, env=env, cwd=team.repo, input=json.dumps(given), capture_output=True, text=True
@@ -36,10 +36,10 @@ def _run(team, line, given=None, agent=""):
 
 
 def _silent(team, line, given=None, agent=""):
-    assert _run(team, line, given, agent) == ""
+    assert run(team, line, given, agent) == ""
 
 
-def _set_up(team):
+def set_up(team):
     """The command that a client's hooks would run."""
     setups.store(str(team.home), [setups.Setup(team.key, ["claude"])])
     return [*AMA, "hook", "event", "--client", "claude"]
@@ -52,27 +52,27 @@ def _after_a_pause(contender):
         yield action
 
 
-def _paused_medians(contenders, rounds):
+def paused_medians(contenders, rounds):
     return medians({name: partial(_after_a_pause, c) for name, c in contenders.items()}, rounds)
 
 
 def _reserve(kind, team):
     ways = Interfaces(team, None, None)
-    t = _paused_medians(ways.contenders(jobs.reserve, "cli", "mcporter"), 7)
+    t = paused_medians(ways.contenders(jobs.reserve, "cli", "mcporter"), 7)
     measured = f"{t['mcporter'] / t['cli']:.1f}x ({ms(t['cli'])} against {ms(t['mcporter'])})"
     row("`ama reserve`, empty project", kind, "7x as fast as `mcporter`", measured)
 
 
 def _quiet_hooks(kind, team):
-    hook = _set_up(team)
+    hook = set_up(team)
     events = {
         "before an edit that passes": edit("claude", team.repo, "free.py"),
-        "after a tool": event("claude", "Read", team.repo, file_path="free.py") | _AFTER,
+        "after a tool": event("claude", "Read", team.repo, file_path="free.py") | AFTER,
         "before a shell read": event("claude", "Bash", team.repo, command="ls -l"),
     }
     actions = {name: partial(_silent, team, hook, given) for name, given in events.items()}
     actions["pass"] = partial(_silent, team, [program("python"), "-c", "pass"])
-    t = _paused_medians({name: partial(nullcontext, each) for name, each in actions.items()}, 7)
+    t = paused_medians({name: partial(nullcontext, each) for name, each in actions.items()}, 7)
     for name in events:
         measured = f"{t[name] / t['pass']:.1f} ({ms(t[name])} against {ms(t['pass'])})"
         row(f"a hook {name}", kind, "3.5 times `python -c pass`", measured)
@@ -84,8 +84,8 @@ def with_resident():
         with scene(kind, Size()) as team, running(team.home):
             _reserve(kind, team)
             _quiet_hooks(kind, team)
-        [(run, share)] = load.compare(kind, load.WITH_RESIDENT, 32, 1)
-        measured = f"{share:.0%} ({run.rate:.1f} cycles a second; {run.failed} agents failed)"
+        [(result, share)] = load.compare(kind, load.WITH_RESIDENT, 32, 1)
+        measured = f"{share:.0%} ({result.rate:.1f} cycles a second; {result.failed} agents failed)"
         row("`ama` commands, 32 agents", kind, "70% of one plain client", measured)
 
 
@@ -93,8 +93,8 @@ def with_resident():
 def _cold_reserve(team, ama):
     line = command_line(jobs.Job("reserve", jobs.TERMS))[1:]
     made = []
-    yield lambda: made.extend(json.loads(_run(team, [ama, *line], agent="BlueLake"))["made"])
-    _run(team, [ama, "release", "--id", *map(str, made)], agent="BlueLake")
+    yield lambda: made.extend(json.loads(run(team, [ama, *line], agent="BlueLake"))["made"])
+    run(team, [ama, "release", "--id", *map(str, made)], agent="BlueLake")
 
 
 def _cold_hook(team, ama):
@@ -121,15 +121,15 @@ def _editing(team, hook, agent):
     for number in range(_FILES):
         given = edit("claude", team.repo, f"{agent}/{number}.py") | {"session_id": agent}
         started = time.perf_counter()
-        reason = reason_in("claude", _run(team, hook, given))
+        reason = reason_in("claude", run(team, hook, given))
         (team.repo / f"{agent}/{number}.py").write_text(f"{agent} {number}\n")
-        _run(team, hook, given | _AFTER)
+        run(team, hook, given | AFTER)
         results.append((time.perf_counter() - started, reason))
     return results
 
 
 def _claims(kind, team):
-    hook = _set_up(team)
+    hook = set_up(team)
     ends(hold(team.blue, "warm-up.py"))
     alone = statistics.median(seconds for seconds, _ in _editing(team, hook, "alone"))
     with ThreadPoolExecutor(_AGENTS) as pool:
@@ -164,7 +164,7 @@ def _watched_tools(team, hook):
         _silent(team, hook, given)
         for name in names:
             (team.repo / name).write_text(f"version {next(numbers)}\n")
-        _silent(team, hook, given | _AFTER)
+        _silent(team, hook, given | AFTER)
 
     def shell(command):
         return event("claude", "Bash", team.repo, command=command)
@@ -185,11 +185,11 @@ def watching():
     for files in (0, 5_000, 50_000):
         with scene("upstream", Size()) as team, running(team.home):
             commit_files(team.repo, files)
-            tools = _watched_tools(team, _set_up(team))
+            tools = _watched_tools(team, set_up(team))
             actions = tools | {
                 "pass": partial(_silent, team, [program("python"), "-c", "pass"]),
                 "status": partial(git, team.repo, "status"),
             }
-            t = _paused_medians({name: partial(nullcontext, a) for name, a in actions.items()}, 7)
+            t = paused_medians({name: partial(nullcontext, a) for name, a in actions.items()}, 7)
             for name in tools:
                 row(name, files, f"{t[name] / t['pass']:.1f} ({ms(t[name])})", ms(t["status"]))

@@ -209,3 +209,30 @@ def test_a_stray_file_in_the_main_checkout_does_not_double_its_conflicts(team):
     run(team.repo, "git checkout -q HEAD~1 -- f.txt")
     [conflict] = team.client().conflicts().merge_conflicts
     assert [side.worktree for side in conflict.sides if side.branch == "main"] == [None]
+
+
+def test_a_folder_that_was_split_conflicts_with_a_new_file_in_it(team):
+    tree(team, "blue", "mkdir x y; mv src/a.txt x; mv src/b.txt y")
+    tree(team, "red", "echo new > src/new.txt")
+    assert found(team.client().conflicts()) == {("src", "blue", "red")}
+
+
+def test_an_untracked_program_keeps_its_mode(team):
+    script = "echo hello > run.sh; chmod +x run.sh"
+    tree(team, "blue", f"{script}; git add -A; git commit -qm Script")
+    tree(team, "red", script)
+    ends(team.client().conflicts())
+
+
+def test_a_stopped_rebase_counts_with_the_commits_that_it_began_with(team):
+    blue = tree(team, "blue", edit(3, "blue") + "git commit -qam Blue")
+    run(team.repo, edit(3, "main") + "git commit -qam Main")
+    run(blue, "! git rebase main")
+    assert found(team.client().conflicts()) == {("f.txt", "main", "blue")}
+
+
+def test_a_file_that_was_committed_with_crlf_keeps_it(team):
+    run(team.repo, r"sed -i 's/$/\r/' f.txt; git commit -qam CRLF; git config core.autocrlf true")
+    tree(team, "blue", "sed -i 's/line 3/blue/' f.txt; git commit -qam Blue")
+    tree(team, "red", "sed -i 's/line 15/red/' f.txt")
+    assert ends(team.client().conflicts()).clean_overlaps == ("f.txt",)

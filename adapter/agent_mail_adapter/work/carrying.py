@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from agent_mail_adapter.project.history.git_history import ABSENT, Change, Version
 from agent_mail_adapter.work import lines
-from agent_mail_adapter.work.hunks import Hunk
 from agent_mail_adapter.work.trial_merge import Entry, Trial
 
 _FILE, _SUBMODULE = "100644", "160000"
@@ -35,20 +34,6 @@ def _plain(case: _Case) -> _Result | None:
     if version == ABSENT or _SUBMODULE in (each.mode for each in case):
         return _Result(False, [version.object.encode()])
     return _Result(False) if old != ABSENT and old.mode != new.mode != version.mode else None
-
-
-def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool:
-    """Judge a text that conflicts with a change. Lines that were there before prove nothing."""
-    gained, lost = lines.added(old, new), lines.added(new, old)
-    if not hunks or not (gained or lost) or not lost <= lines.added(text, old):
-        return False
-    theirs = [hunk for hunk in hunks if hunk.theirs.text.strip()]
-    has_lines = gained <= lines.added(old, text) or all(
-        lines.is_rewrapped_in(hunk.ours.text, hunk.theirs.text) for hunk in theirs
-    )
-    return (
-        has_lines and not lines.is_reformatted(old, new) and lines.Change(old, new).is_kept_in(text)
-    )
 
 
 class Carrying:
@@ -78,16 +63,15 @@ class Carrying:
         trial.read(*names, *(v.object for case in new for v in case if v.object))
         conflicts = {each.path: each.hunks for each in trial.conflicts(merge)}
         for name, case in cases.items():
-            old, made, text = ((v.object and trial.read(v.object)[0]) or b"" for v in case)
-            if name not in merge.stages:
-                has = trial.has(merge.ours, merge.theirs, name)
-                # An import sorter puts the lines elsewhere, where a merge would add them again.
+            has = trial.has(merge.ours, merge.theirs, name)
+            if name in merge.stages:
+                hunks = conflicts.get(name, ())
+                collision = [hunk.ours.text for hunk in hunks] or [case.version.object.encode()]
+            else:  # An import sorter puts the lines elsewhere, where a merge would add them again.
+                old, made, text = ((v.object and trial.read(v.object)[0]) or b"" for v in case)
                 is_moved = not has and lines.added(old, made) & lines.added(old, text)
-                self._results[case] = _Result(has, [b"moved"] if is_moved else ())
-                continue
-            hunks = conflicts.get(name, ())
-            collision = [hunk.ours.text for hunk in hunks] or [case.version.object.encode()]
-            self._results[case] = _Result(_is_kept(old, made, text, hunks), collision)
+                collision = [b"moved"] if is_moved else []
+            self._results[case] = _Result(has, collision)
 
     def _merged(self, change: Change, version: Version) -> list[_Result]:
         self.prepare([(change, version)])

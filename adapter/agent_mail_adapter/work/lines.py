@@ -24,16 +24,11 @@ def is_reformatted(old: bytes, new: bytes) -> bool:
     return b"\0" not in old and _words(old) == _words(new)
 
 
-def has_words_of(text: bytes, other: bytes) -> bool:
-    """Tell whether a text has each line of another, in any format. That must have one."""
-    words = _words(text)
-    return bool(lines := _lines(other)) and all(line in words for line in lines)
-
-
 def is_rewrapped_in(text: bytes, other: bytes) -> bool:
     """Tell whether a text has each line of another, on lines that have no further words."""
     words = _words(other)
-    return has_words_of(b"\n".join(e for e in text.splitlines() if _words(e) in words), other)
+    fitting = _words(b"\n".join(line for line in text.splitlines() if _words(line) in words))
+    return bool(lines := _lines(other)) and all(line in fitting for line in lines)
 
 
 def added(old: bytes, new: bytes) -> set[int]:

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
@@ -36,6 +38,18 @@ class _Branch(NamedTuple):
     committed: int
     target: str
     """Of a symbolic one."""
+
+
+def _being_rebased(repository: Repository) -> tuple[str | None, str] | None:
+    """Find the branch and the commit from which a stopped rebase began. HEAD has only a part."""
+    for kind in ("rebase-merge", "rebase-apply"):
+        with suppress(OSError):
+            files = (
+                Path(repository.git_dir or "", kind, each) for each in ("head-name", "orig-head")
+            )
+            name, head = (os.fsdecode(file.read_bytes()).strip() for file in files)
+            return name.removeprefix(_LOCAL) if name.startswith(_LOCAL) else None, head
+    return None
 
 
 class Sides:
@@ -94,7 +108,8 @@ class Sides:
             is_there = is_own or there.top == there.path
             if facts.get("HEAD", "").strip("0") and is_there and there.common_dir:
                 branch = facts.get("branch", "").removeprefix(_LOCAL) or None
-                yield Side(there.common_dir, there.top, branch, facts["HEAD"], is_merging(there))
+                branch, head = _being_rebased(there) or (branch, facts["HEAD"])
+                yield Side(there.common_dir, there.top, branch, head, is_merging(there))
             elif not os.path.lexists(there.path):
                 self.gone.append(there.path)
             elif "bare" not in facts:

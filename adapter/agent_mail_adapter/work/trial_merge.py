@@ -19,6 +19,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.history.git_history import ABSENT, History
 from agent_mail_adapter.state.repository import Repository, git
 from agent_mail_adapter.work import lines
+from agent_mail_adapter.work.disk import LARGEST_FILE
 from agent_mail_adapter.work.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
@@ -30,6 +31,7 @@ _FILE, _PROGRAM, _LINK = "100644", "100755", "120000"
 _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 # It borrows nothing: git renews the date of a borrowed object's file when it writes that object.
 _HASHED = "hashed"
+_KEEPS_CRLF = r"i/(crlf|mixed) .* attr/(?!text( |$))"
 _MOST_PATHSPECS = 200
 _MOST_EARLIER = 20
 
@@ -63,6 +65,25 @@ def _settings(settings: Iterable[str]) -> list[str]:
 def _spelled(path: str) -> bytes:
     """Quote a path for git's line-based input."""
     return b'"%s"' % re.sub(rb'["\\\x00-\x1f]', lambda m: b"\\%03o" % m[0][0], os.fsencode(path))
+
+
+def _has_crlf(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b"\r\n" in stream.read(LARGEST_FILE)
+
+
+def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool:
+    """Judge a text that conflicts with a change. Lines that were there before prove nothing."""
+    gained, lost = lines.added(old, new), lines.added(new, old)
+    if not hunks or not (gained or lost) or not lost <= lines.added(text, old):
+        return False
+    theirs = [hunk for hunk in hunks if hunk.theirs.text.strip()]
+    has_lines = gained <= lines.added(old, text) or all(
+        lines.is_rewrapped_in(hunk.ours.text, hunk.theirs.text) for hunk in theirs
+    )
+    return (
+        has_lines and not lines.is_reformatted(old, new) and lines.Change(old, new).is_kept_in(text)
+    )
 
 
 class Trial:
@@ -135,10 +156,20 @@ class Trial:
         found = git(top, *command, *arguments, timeout=timeout, variables=variables, given=given)
         return found.decode().split()
 
+    def _keeping_crlf(self, top: str, paths: Collection[str]) -> set[str]:
+        """Pick the files that were committed with CRLF, which `git add` leaves as they are."""
+        narrowed = paths if len(paths) <= _MOST_PATHSPECS else ()
+        asked = ("--literal-pathspecs", "ls-files", "--eol", "-z", "--", *narrowed)
+        listed = git(top, *asked, timeout=self._deadline.remaining()) if paths else b""
+        entries = (entry.split("\t", 1) for entry in os.fsdecode(listed).split("\0")[:-1])
+        kept = (path for facts, path in entries if re.match(_KEEPS_CRLF, facts))
+        return set(paths).intersection(kept)
+
     def entry(self, top: str, path: str, data: bytes, mode: int) -> Entry:
         """Store what a file of a checkout once held."""
         is_link = stat.S_ISLNK(mode)
-        [blob] = self._hashed(top, "--stdin", *([] if is_link else [f"--path={path}"]), given=data)
+        is_raw = is_link or (b"\r\n" in data and self._keeping_crlf(top, [path]))
+        [blob] = self._hashed(top, "--stdin", *([] if is_raw else [f"--path={path}"]), given=data)
         return Entry(_LINK if is_link else _PROGRAM if mode & stat.S_IXUSR else _FILE, blob)
 
     def uncommitted(
@@ -149,17 +180,20 @@ class Trial:
         pathspecs = [f":(top,literal){path}" for path in narrowed]
         entries: dict[str, Entry | None] = {}
         modes = {}
-        for path, (_, new) in History(top, pathspecs, self._deadline).uncommitted().items():
+        for path, (old, new) in History(top, pathspecs, self._deadline).uncommitted().items():
             if new == ABSENT or new.object:
                 entries[path] = Entry(new.mode, new.object) if new.object else None
             elif os.path.islink(new.on_disk):
                 target = os.fsencode(os.readlink(new.on_disk))
                 entries[path] = self.entry(top, path, target, stat.S_IFLNK)
             elif os.path.isfile(new.on_disk):
-                modes[path] = new.mode
-        if modes:
-            blobs = self._hashed(top, "--stdin-paths", given=b"\n".join(map(_spelled, modes)))
-            entries |= {path: Entry(modes[path], b) for path, b in zip(modes, blobs, strict=True)}
+                is_program = old == (ABSENT,) and os.stat(new.on_disk).st_mode & stat.S_IXUSR
+                modes[path] = _PROGRAM if is_program and os.name != "nt" else new.mode
+        raw = self._keeping_crlf(top, [path for path in modes if _has_crlf(Path(top, path))])
+        for options, names in (((), modes.keys() - raw), (("--no-filters",), raw)):
+            if given := b"\n".join(map(_spelled, ordered := sorted(names))):
+                blobs = self._hashed(top, "--stdin-paths", *options, given=given)
+                entries |= {p: Entry(modes[p], b) for p, b in zip(ordered, blobs, strict=True)}
         return entries
 
     def commit(self, parent: str, entries: dict[str, Entry | None]) -> str:
@@ -202,19 +236,23 @@ class Trial:
             for name, value in self._configured.items()
             if name.count(".") == 1 and name != "merge.conflictstyle"
         )
-        asked = (*_settings(carried), "merge-tree", "--write-tree", "-z", "--no-messages")
+        asked = (*_settings(carried), "merge-tree", "--write-tree", "-z", "--messages")
         try:
-            tree, *entries = self.ask(*asked, ours, theirs).split("\0")
+            files, _, messages = self.ask(*asked, ours, theirs).partition("\0\0")
         except OSError as error:
             if "--write-tree" in str(error) or "usage:" in str(error):
                 raise OSError("a trial merge needs git 2.38 or later") from None
             raise
+        tree, *entries = files.split("\0")
         if not tree:
             raise OSError(f"git could not merge {ours} and {theirs}")
         stages: dict[str, dict[int, str]] = {}
         for facts, path in (entry.split("\t", 1) for entry in entries if entry):
             _, blob, stage = facts.split()
             stages.setdefault(path, {})[int(stage)] = blob
+        # Git lists no file for a folder that was split while the other side added to it.
+        for folder in re.findall(r"(?:^|\0)\d+\0([^\0]+)\0(?:[^\0]+\0)*?CONFLICT\b", messages)[:1]:
+            stages = stages or {folder: {}}
         return Merge(ours, theirs, tree, stages)
 
     def _texts(self, merge: Merge, path: str) -> list[str]:
@@ -226,11 +264,12 @@ class Trial:
         wanted = set(merge.stages if paths is None else paths) & set(merge.stages)
         texts = {path: self._texts(merge, path) for path in wanted - self.with_drivers(wanted)}
         self.read(*(name for names in texts.values() for name in names))
-        found = []
-        for path, names in sorted(texts.items()):
-            marked, ours, theirs = (each or b"" for each in self.read(*names) or [None] * 3)
-            found.append(Conflict(path, hunks_of(marked, ours, theirs, merge.ours)[0]))
-        return found
+        return [Conflict(path, self._hunks(merge, path)) for path in sorted(texts)]
+
+    def _hunks(self, merge: Merge, path: str) -> list[Hunk]:
+        texts = self.read(*self._texts(merge, path)) or [None] * 3
+        marked, ours, theirs = (each or b"" for each in texts)
+        return hunks_of(marked, ours, theirs, merge.ours)[0]
 
     def _has(self, target: str, source: str, path: str) -> bool:
         """Tell whether one commit has all that another did to a file, however it got there.
@@ -241,12 +280,9 @@ class Trial:
         merged, own = self.read(f"{merge.tree}:{path}", f"{target}:{path}")
         if path not in merge.stages:
             return merged == own
-        marked, ours, theirs = (
-            each or b"" for each in self.read(*self._texts(merge, path)) or [None] * 3
-        )
-        hunks, ours_chosen = hunks_of(marked, ours, theirs, target)
-        are_kept = (lines.has_words_of(hunk.ours.text, hunk.theirs.text) for hunk in hunks)
-        return bool(hunks) and ours_chosen.splitlines() == ours.splitlines() and all(are_kept)
+        blobs = (merge.stages[path].get(stage, "") for stage in (1, 3, 2))
+        old, new, text = ((blob and self.read(blob)[0]) or b"" for blob in blobs)
+        return _is_kept(old, new, text, self._hunks(merge, path))
 
     def ever_had(self, target: str, source: str, path: str) -> bool:
         """Tell whether a commit has that, or had it before the lines changed again."""
