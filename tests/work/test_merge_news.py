@@ -1,6 +1,9 @@
 """An edit that would conflict with another checkout's work is told to both agents, once."""
 
+import os
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -178,3 +181,124 @@ def test_an_agent_in_a_rebase_is_left_alone(team, blue, red):
     assert red.do("git rebase main", may_fail=True) == QUIETLY
     assert red.write("f.txt", edited((3, "both"))) == QUIETLY
     assert red.do("git add f.txt && GIT_EDITOR=true git rebase --continue") == QUIETLY
+
+
+def test_two_edits_at_one_time_are_told_once(blue, red):
+    ends = [each.start("Write", {"file_path": f"{each.folder}/f.txt"})[1] for each in (blue, red)]
+    for each in (blue, red):
+        Path(each.folder, "f.txt").write_text(edited((3, each.id)))
+    assert [end().count("would conflict") for end in ends] == [1, 1]
+    assert blue.news() is None
+    red.write("f.txt", TEXT)
+    assert "would conflict" in red.write("f.txt", edited((3, red.id))).told
+
+
+def test_each_hears_its_own_name_of_a_renamed_file(blue, red):
+    blue.do("git mv f.txt g.txt && echo blue >> g.txt")
+    told = red.do("echo red >> f.txt").told
+    assert told.startswith('In a merge, "f.txt" would conflict at your line 21 ')
+    assert "cleanly" not in told
+    assert '"g.txt" would conflict at your line 21 ' in blue.news()
+
+
+def test_a_rename_on_main_hides_no_conflict(team, blue, red):
+    git(team.repo, "mv", "f.txt", "g.txt")
+    git(team.repo, "commit", "-qm", "Move")
+    blue.write("f.txt", edited((3, "blue")))
+    assert "would conflict" in red.write("f.txt", edited((3, "red"))).told
+
+
+def test_a_squash_into_a_file_that_main_had_renamed_raises_no_alarm(team, blue, red):
+    blue.write("f.txt", edited((3, "blue")))
+    blue.do("git commit -qam Blue")
+    git(team.repo, "mv", "f.txt", "g.txt")
+    (team.repo / "g.txt").write_text(edited((3, "blue")))
+    git(team.repo, "commit", "-qam", "Squash")
+    assert red.write("f.txt", edited((3, "red"))) == QUIETLY
+
+
+@pytest.mark.parametrize(
+    ("own", "mains", "is_told"),
+    [("x = 1", "x = 1 + 2", True), ("line 3\nx", "line 3\ny\nx", False)],
+)
+def test_main_has_a_change_only_if_it_has_its_whole_lines(team, blue, red, own, mains, is_told):
+    blue.write("f.txt", edited((3, own)))
+    on_main(team, edited((3, mains)))
+    assert ("would conflict" in red.write("f.txt", edited((3, "red"))).told) == is_told
+
+
+@pytest.mark.parametrize("then", ["", " && git add -A && git commit -qm Blue"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_in_the_way_of_a_folder(blue, red, order, then):
+    first, second = ["echo file > n", "mkdir -p n/m && echo inside > n/m/o"][::order]
+    blue.do(first + then)
+    assert '"n" would conflict as a whole' in red.do(second).told
+
+
+def test_a_new_program_that_both_have_is_no_conflict(blue, red):
+    blue.do("echo same > run && chmod +x run && git add run && git commit -qm Run")
+    assert red.do("echo same > run && chmod +x run") == QUIETLY
+
+
+def test_a_persons_change_is_not_put_down_to_an_agent(blue, red):
+    blue.write("b.py", "blue")
+    Path(blue.folder, "f.txt").write_text(edited((3, "person")))
+    assert 'with a change on branch "blue"' in red.write("f.txt", edited((3, "red"))).told
+    assert blue.news() is None
+
+
+def test_of_two_authors_of_a_file_the_one_who_wrote_the_lines_hears(start, blue, red):
+    blue.write("f.txt", edited((3, "blue")))
+    blue.stop()
+    pink = start("PinkHill", folder=blue.folder)
+    pink.write("f.txt", edited((3, "blue"), (15, "pink")))
+    assert "BlueLake's change" in red.write("f.txt", edited((3, "red"))).told
+    assert "would conflict" in blue.news()
+    assert pink.news() is None
+    assert "PinkHill's change" in red.write("f.txt", edited((3, "red"), (15, "red"))).told
+
+
+def test_a_broken_worktree_hides_no_conflict_with_another(team, desks, blue, red):
+    broken = desks("PinkHill", "a-broken")
+    Path(broken.folder, "f.txt").write_text("changed")
+    (team.repo / ".git/worktrees/a-broken/index").write_text("broken")
+    blue.write("f.txt", edited((3, "blue")))
+    told = red.write("f.txt", edited((3, "red"))).told
+    assert "would conflict" in told
+    assert "could not compare" in told
+
+
+def test_a_side_is_active_by_any_work_and_not_by_an_old_deletion(team, desks, start, red):
+    folder, then = Path(desks("BlueLake", "blue").folder), int(time.time()) - 8 * 86400
+    old = start("PinkHill", folder=folder, GIT_COMMITTER_DATE=f"@{then} +0000")
+    old.do("echo old >> f.txt && git commit -qam Old")
+    (folder / "a.py").unlink()
+    os.utime(folder, (then, then))
+    assert red.write("a.py", "red") == QUIETLY
+    old.write("b.py", "today")
+    assert "would conflict" in red.do("echo red >> f.txt").told
+
+
+ODD = {
+    "no final newline": ("n.txt", b"a\nb", b"a\nblue", b"a\nred", 'line 2 .*: "blue"'),
+    "CRLF": ("n.txt", b"a\r\nb\r\n", b"a\r\nblue\r\n", b"a\r\nred\r\n", 'line 2 .*: "blue"'),
+    "Latin-1": ("n.txt", b"\xe9\nb\n", b"\xe9\nblue\n", b"\xe9\nred\n", 'line 2 .*: "blue"'),
+    "name": ("é [1]/a b*.txt", b"b\n", b"blue\n", b"red\n", 'line 1 .*: "blue"'),
+    "UTF-16": ("n.txt", *(each.encode("utf-16") for each in ("b", "blue", "red")), "as a whole"),
+}
+
+
+@pytest.mark.parametrize("case", ODD)
+def test_files_as_people_save_them(blue, red, case):
+    name, base, blues, reds, expected = ODD[case]
+    blue.write(name, base)
+    blue.do("git add -A && git commit -qm Base")
+    red.do("git merge -q blue")
+    blue.write(name, blues)
+    assert re.search(expected, red.write(name, reds).told)
+
+
+def test_a_file_that_both_rename_is_one_conflict_however_often_it_moves(blue, red):
+    blue.do("mv f.txt g.txt")
+    assert red.do("mv f.txt h.txt").told.count("would conflict") == 1
+    assert red.do("mv h.txt i.txt") == QUIETLY

@@ -1,6 +1,9 @@
 """What two agents are told when their changes to a file would, or would not, merge."""
 
+import hashlib
 import json
+import os
+import time
 from collections.abc import Sequence
 
 from agent_mail_adapter.engine.site import Site
@@ -11,7 +14,7 @@ from agent_mail_adapter.work import notices
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File, is_merging
 from agent_mail_adapter.work.hunks import Hunk, excerpt
-from agent_mail_adapter.work.new_conflicts import Change, Finding, found_by
+from agent_mail_adapter.work.new_conflicts import Change, Finding, compare
 from agent_mail_adapter.work.notices import Notice
 from agent_mail_adapter.work.sides import Side, Sides
 
@@ -28,30 +31,51 @@ def note(site: Site, key: str, change: Change) -> None:
         return ascii((key, "overlap", top, path))
 
     known = [path for path in change.paths if was_told(site.state, subject(path))]
-    if not (findings := found_by(site, sides, change, known)):
-        return
-    [own] = (each for each in sides.checkouts if each.worktree == top)
-    agents, told = Agents(site), dict[str, list[str]]()
-    for _, side, (path, hunks) in (each for each in findings if each.kind == "conflict"):
-        other, name = sides.author(side, path)
-        can_answer = not (other and agents.has_ended(other))
-        told.setdefault(key, []).append(_conflict(path, hunks, side, name, can_answer=can_answer))
-        if other and other != key and can_answer and not side.is_merging:
-            mirrored = [Hunk(hunk.theirs, hunk.ours) for hunk in hunks]
-            line = _conflict(path, mirrored, own, agents.name(key), can_answer=True)
-            told.setdefault(other, []).append(line)
-        untold(site.state, [subject(path)])
-    for session, lines in told.items():
-        more = len(lines[_MOST_TOLD:])
-        rest = [f"`ama conflicts` shows {counted(more, 'more conflict')}."] if more else []
-        text = "\n".join([*lines[:_MOST_TOLD], *rest])
-        notices.add(site, Notice(session, File(top, ""), "merge", text=text))
+    findings, failure = compare(site, sides, change, known)
+    conflicts = [each for each in findings if each.kind == "conflict"]
+    untold(site.state, [subject(each.conflict.path) for each in conflicts])
+    if conflicts:
+        _tell_both(site, key, sides, conflicts)
     overlaps = [each for each in findings if untold(site.state, [subject(each.conflict.path)])]
     lines = [_overlap(sides, each) for each in overlaps[:_MOST_TOLD]]
     if more := len(overlaps[_MOST_TOLD:]):
         lines.append(f"Other checkouts have also changed {counted(more, 'more file')} of yours.")
     if lines:
         notices.add(site, Notice(key, File(top, ""), "merge", text="\n".join(lines)))
+    if failure:
+        raise failure
+
+
+def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
+    top, agents, told = site.repository.top, Agents(site), dict[str, list[str]]()
+    [own] = (each for each in sides.checkouts if each.worktree == top)
+    for _, side, (path, hunks), their_path in conflicts:
+        other, name = sides.author(side, their_path, [hunk.theirs for hunk in hunks])
+        can_answer = other != key and not (other and agents.has_ended(other))
+        readers = [(key, path, hunks, side, name)]
+        if other and can_answer and not side.is_merging:
+            mirrored = [Hunk(hunk.theirs, hunk.ours) for hunk in hunks]
+            readers.append((other, their_path, mirrored, own, agents.name(key)))
+        # Two edits at one time each find the conflict.
+        moment = _last_written(File(top, path), File(side.disk or top, their_path))
+        for session, file, seen, where, author in readers:
+            digest = hashlib.sha256(ascii((file, seen, where, moment)).encode()).hexdigest()
+            if untold(site.state, [f"{session} {digest}"]):
+                line = _conflict(file, seen, where, author, can_answer=can_answer)
+                told.setdefault(session, []).append(line)
+    for session, found in told.items():
+        more = len(found[_MOST_TOLD:])
+        rest = [f"`ama conflicts` shows {counted(more, 'more conflict')}."] if more else []
+        text = "\n".join([*found[:_MOST_TOLD], *rest])
+        notices.add(site, Notice(session, File(top, ""), "merge", text=text))
+
+
+def _last_written(*files: File) -> int:
+    """Give the time of the latest change to some files, or the present if one is gone."""
+    try:
+        return max(os.lstat(file.absolute).st_ctime_ns for file in files)
+    except OSError:
+        return time.time_ns()
 
 
 def _whose(side: Side, name: str | None) -> str:

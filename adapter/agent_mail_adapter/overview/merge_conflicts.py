@@ -115,7 +115,7 @@ def _shown(
             number=compared[side].number,
             worktree=compared[side].worktree,
             branch=compared[side].branch,
-            agent=None if side == sides.main else sides.author(side, conflict.path)[1],
+            agent=None if side == sides.main else sides.author(side, conflict.path, spans)[1],
             lines=tuple(Lines(first=span.first, last=span.last) for span in spans[:MOST_LISTED]),
             text=excerpt(spans) or None,
         )

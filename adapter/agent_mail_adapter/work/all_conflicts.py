@@ -1,12 +1,12 @@
 """What a merge of each two sides would give, as far as git can show it."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 from types import MappingProxyType
 from typing import NamedTuple
 
+from agent_mail_adapter.work.carrying import Carrying
 from agent_mail_adapter.work.sides import Side, Sides
 from agent_mail_adapter.work.trial_merge import Conflict, Trial
 
@@ -68,9 +68,8 @@ class Survey:
     def _is_merged(self, side: Side, main: Side) -> bool:
         try:
             bases = self._bases(main.head, side.head)
-            return bool(bases) and all(
-                self._trial.ever_had(main.head, side.head, path)
-                for path in self._changed(bases[0], side.head)
+            return bool(bases) and not Carrying(self._trial).never_had(
+                main.head, side.head, self._changed(bases[0], side.head)
             )
         except OSError:  # It stays, and its own merges report the failure.
             return False
@@ -110,8 +109,8 @@ class Survey:
             versions = [merge.stages[path].get(stage, "") for stage in (2, 3)]
             if all(versions) and trial.read(*versions) == [None, None]:  # A submodule's commits.
                 undecided.add(path)
-            else:  # Git moves a file that is in a folder's way to `PATH~SIDE`.
-                conflicts.append(Conflict(re.sub(f"~({one}|{other})$", "", path), hunks))
+            else:
+                conflicts.append(Conflict(path, hunks))
         blobs = trial.ids([f"{bases[0]}:{path}" for path in gone]) if gone and conflicts else []
         names = {blob: path for blob, path in zip(blobs, gone, strict=False) if blob}
         old_names = {

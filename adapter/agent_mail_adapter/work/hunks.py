@@ -66,8 +66,8 @@ def _split(text: bytes) -> list[bytes]:
     return re.split(rb"\r?\n", text.removesuffix(b"\n").removesuffix(b"\r")) if text else []
 
 
-def hunks_of(marked: bytes, ours: bytes, theirs: bytes, label: str) -> tuple[list[Hunk], bytes]:
-    """Find the conflicts whose first marker has our label, and the text with our side of each."""
+def hunks_of(marked: bytes, ours: bytes, theirs: bytes, label: str) -> list[Hunk]:
+    """Find the conflicts whose first marker has our label."""
     sides, hunks, rest = (_Version(ours), _Version(theirs)), [], iter(_split(marked))
     for line in rest:
         if not (opening := re.match(b"(<+) " + label.encode(), line)):
@@ -81,4 +81,4 @@ def hunks_of(marked: bytes, ours: bytes, theirs: bytes, label: str) -> tuple[lis
         halves = [(body[:at], body[at + 1 :]) for at, e in enumerate(body) if e == b"=" * size]
         fitting = (each for each in halves if all(map(_Version.starts, sides, each)))
         hunks.append(Hunk(*map(_Version.take, sides, next(fitting, (body, [])))))
-    return hunks, b"\n".join(sides[0].merged)
+    return hunks

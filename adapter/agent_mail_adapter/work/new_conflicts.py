@@ -6,12 +6,14 @@ import posixpath
 import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.work import records, saved
+from agent_mail_adapter.work.carrying import Carrying
 from agent_mail_adapter.work.disk import File, content_of
 from agent_mail_adapter.work.sides import Side, Sides
 from agent_mail_adapter.work.trial_merge import Conflict, Entry, Merge, Trial, trial_in
@@ -34,35 +36,59 @@ class Finding(NamedTuple):
     kind: Literal["conflict", "overlap", "unknown"]
     side: Side
     conflict: Conflict
-    """For the other kinds it only names the file."""
+    """It has the editor's name of the file. For the other kinds it has nothing else."""
+    their_path: str
 
 
-def found_by(site: Site, sides: Sides, change: Change, known: Collection[str]) -> list[Finding]:
+class Comparison(NamedTuple):
+    findings: Sequence[Finding] = ()
+    failure: OSError | None = None
+    """Why some side could not be compared, which hides nothing about the others."""
+
+
+def compare(site: Site, sides: Sides, change: Change, known: Collection[str]) -> Comparison:
     """Compare the site's checkout with the others. Overlaps on the `known` files are left out."""
     own = next((each for each in sides.checkouts if each.worktree == site.repository.top), None)
     others = [each for each in (*sides.checkouts, *sides.left_branches) if each != own]
     if not (own and others):
-        return []
+        return Comparison()
+    findings, failure = list[Finding](), None
     with trial_in(site.repository, sides.repositories, site.call.deadline) as trial:
-        comparison = _Comparison(site, trial, own, (sides.main or own).head, change)
-        near = comparison.near(others)
-        return [each for side in near for each in comparison.against(side, near[side], known)]
+        merges = _Merges(site, trial, own, (sides.main or own).head, change)
+        for side, touched in merges.near(others).items():
+            try:
+                findings += merges.against(side, touched, known)
+            except OSError as error:
+                failure = error
+    return Comparison(findings, failure)
+
+
+def _modified(file: str) -> float:
+    """Give the time of a file's last change, or that of its folder's if it is gone."""
+    return os.lstat(file).st_mtime if os.path.lexists(file) else _modified(os.path.dirname(file))
+
+
+def _folders_of(path: str) -> list[str]:
+    return [str(each) for each in PurePosixPath(path).parents[:-1]]
 
 
 def _is_blob(file: File, blob: str | None) -> bool:
     """Tell, without git, whether a file is as it was committed. A filter makes it differ."""
     now = content_of(file)
     if now.data is None or blob is None:
-        return not (now.digest or blob)
+        return not (blob or os.path.lexists(file.absolute))
     kind = "sha1" if len(blob) == 40 else "sha256"
     forms = (now.data, now.data.replace(b"\r\n", b"\n"))
     return any(hashlib.new(kind, b"blob %d\0%s" % (len(e), e)).hexdigest() == blob for e in forms)
 
 
-class _Comparison:
+class _Merges:
+    """The trial merges for one change."""
+
     def __init__(self, site: Site, trial: Trial, own: Side, main: str, change: Change) -> None:
         self._site, self._trial, self._own, self._main = site, trial, own, main
         self._top, self._change, self._paths = site.repository.top, change, set(change.paths)
+        self._carrying = Carrying(trial)
         self._mine, self._earlier_entry = cache(self._snapshot), cache(self._stored)
 
     def _changed(self, old: str, new: str, *, since_parting: bool = False) -> dict[str, str]:
@@ -75,21 +101,24 @@ class _Comparison:
         return found
 
     def _blobs(self, wanted: dict[Side, set[str]]) -> dict[tuple[str, str], str | None]:
-        names = list({(side.head, path) for side in wanted for path in wanted[side]})
+        names = list(
+            {(at, p) for side in wanted for p in wanted[side] for at in (side.head, self._main)}
+        )
         return dict(zip(names, self._trial.ids([":".join(each) for each in names]), strict=True))
 
-    def _renamed_from(self, side: Side, new: set[str]) -> set[str]:
-        """List the side's names that may be in the way of files which it does not have."""
+    def _in_the_way(self, side: Side, new: set[str]) -> set[str]:
+        """List the side's names that may collide with files which it does not have."""
         committed = self._changed(self._main, side.head, since_parting=True)
-        lacked = {p for p, how in self._changed(side.head, self._own.head).items() if how == "D"}
+        since = self._changed(side.head, self._own.head, since_parting=True)
         deleted = records.watched(self._site, worktree=self._top, digest="")
-        lacked |= {each.file.path for each in deleted}
-        folders = set(map(posixpath.dirname, new)) - {""}
-        return {path for path in lacked if committed.get(path) != "A"} | {
-            path
-            for path, how in committed.items()
-            if path in folders or (how == "D" and posixpath.dirname(path) in folders)
+        moved = {path for path, how in since.items() if how == "D"} | {e.file.path for e in deleted}
+        folders = {folder for path in new for folder in _folders_of(path)}
+        files = {e for e in folders if side.disk and os.path.isfile(File(side.disk, e).absolute)}
+        parents = set(map(posixpath.dirname, new)) - {""}
+        emptied = {
+            p for p, how in committed.items() if how == "D" and posixpath.dirname(p) in parents
         }
+        return moved | files | emptied | (folders & committed.keys())
 
     def near(self, sides: Sequence[Side]) -> dict[Side, set[str]]:
         """Find the files that matter and that each side has changed, at little cost for none."""
@@ -97,18 +126,27 @@ class _Comparison:
         blobs = self._blobs(wanted)
         for side in sides:
             if new := {path for path in self._paths if not blobs[side.head, path]}:
-                wanted[side] |= self._renamed_from(side, new)
+                wanted[side] |= self._in_the_way(side, new)
         if any(paths != self._paths for paths in wanted.values()):
             blobs = self._blobs(wanted)
         near = {}
         for side, paths in wanted.items():
-            touched = paths & self._changed(self._main, side.head, since_parting=True).keys()
-            for path in paths - touched if side.disk else ():
-                if not _is_blob(File(side.disk or "", path), blobs[side.head, path]):
-                    touched.add(path)
+            touched = {path for path in paths if blobs[side.head, path] != blobs[self._main, path]}
             if touched:
+                touched &= self._committed(side)
+            unsure = paths - touched if side.disk else ()
+            if touched := touched | {
+                path
+                for path in unsure
+                if not _is_blob(File(side.disk or "", path), blobs[side.head, path])
+            }:
                 near[side] = touched
         return near
+
+    def _committed(self, side: Side) -> set[str]:
+        """List the files, and their folders, that a side has changed since it left main."""
+        paths = self._changed(self._main, side.head, since_parting=True)
+        return {*paths, *(folder for path in paths for folder in _folders_of(path))}
 
     def _snapshot(self, *, is_whole: bool) -> tuple[str, dict[str, Entry | None]]:
         entries = self._trial.uncommitted(self._top, None if is_whole else self._paths)
@@ -131,52 +169,94 @@ class _Comparison:
         return self._trial.commit(self._change.head or self._own.head, earlier)
 
     def _is_active(self, side: Side, uncommitted: Collection[str]) -> bool:
-        since = time.time() - ACTIVE_SECONDS
-        for path in uncommitted:
-            file = File(side.disk or "", path).absolute
-            if not os.path.lexists(file) or os.lstat(file).st_mtime > since:
-                return True
-        return int(self._trial.ask("log", "-1", "--format=%ct", side.head)) > since
+        since, top = time.time() - ACTIVE_SECONDS, side.disk or ""
+        return (
+            any(each.claimed > since for each in records.work(self._site, worktree=top))
+            or any(_modified(File(top, path).absolute) > since for path in uncommitted)
+            or int(self._trial.ask("log", "-1", "--format=%ct", side.head)) > since
+        )
+
+    def _may_be_moved(self, side: Side, touched: set[str]) -> bool:
+        """Tell whether other files matter. Only one that is missing somewhere can have moved."""
+        tops = filter(None, (self._top, side.disk))
+        files = (File(top, path).absolute for top in tops for path in touched)
+        return not (
+            touched <= self._paths and all(map(os.path.lexists, files))
+        ) or None in self._trial.ids([f"{self._own.head}:{path}" for path in touched])
 
     def against(self, side: Side, touched: set[str], known: Collection[str]) -> Iterator[Finding]:
-        trial, tops = self._trial, filter(None, (self._top, side.disk))
-        # Only a file that is missing somewhere can have been renamed.
-        is_whole = touched - self._paths or not all(
-            os.path.lexists(File(top, path).absolute) for top in tops for path in touched
-        )
-        is_whole = bool(is_whole) or None in trial.ids([f"{self._own.head}:{p}" for p in touched])
-        entries = trial.uncommitted(side.disk, None if is_whole else touched) if side.disk else {}
+        trial = self._trial
+        entries = trial.uncommitted(side.disk, touched) if side.disk else {}
         if not (
-            self._is_active(side, entries) and trial.ask("merge-base", self._own.head, side.head)
+            (entries or touched & self._committed(side))
+            and self._is_active(side, entries)
+            and trial.ask("merge-base", self._own.head, side.head)
         ):
             return
+        if (is_whole := self._may_be_moved(side, touched)) and side.disk:
+            entries = trial.uncommitted(side.disk)
         mine, own_entries = self._mine(is_whole=is_whole)
         merge = trial.merge(mine, theirs := trial.commit(side.head, entries))
+        conflicts = list(self._introduced(merge, own_entries)) if merge.stages else []
+        shared = (touched & self._paths).difference(known)
+        if not (conflicts or shared):
+            return
+        folders = tuple(f"{path}/" for path in touched)
+        inside = {path for path in (*entries, *self._committed(side)) if path.startswith(folders)}
+        unmerged = self._carrying.never_had(self._main, theirs, touched | inside)
+        own_names, their_names = (self._names(merge, stage, touched) for stage in (2, 3))
+        for path, hunks in conflicts:
+            their_path = their_names.get(path, path)
+            if their_path in unmerged or (unmerged and (inside or their_path not in touched)):
+                own = Conflict(own_names.get(path, path), hunks)
+                yield Finding("conflict", side, own, their_path)
+        if shared := shared & unmerged:
+            gained, unknown = trial.changed(mine, merge.tree), trial.with_drivers(shared)
+            for path in sorted(shared & gained.keys()):
+                if path in unknown:
+                    yield Finding("unknown", side, Conflict(path, ()), path)
+                elif not merge.stages or (gained[path] == "M" and path not in merge.stages):
+                    yield Finding("overlap", side, Conflict(path, ()), path)
 
-        def is_unmerged(path: str) -> bool:
-            """A conflict has the name that a rename gave, which the side may not know."""
-            names = {path} & touched or touched
-            return not all(trial.ever_had(self._main, theirs, name) for name in names)
-
-        for conflict in self._introduced(merge, own_entries) if merge.stages else ():
-            if is_unmerged(conflict.path):
-                yield Finding("conflict", side, conflict)
-        shared = sorted((touched & self._paths).difference(known))
-        unknown = trial.with_drivers(shared)
-        for path in shared:
-            may_be_clean = path in unknown or path not in merge.stages
-            if may_be_clean and not trial.has(mine, theirs, path) and is_unmerged(path):
-                yield Finding("unknown" if path in unknown else "overlap", side, Conflict(path, ()))
+    def _names(self, merge: Merge, stage: int, touched: set[str]) -> dict[str, str]:
+        """Find our (2) or their (3) name of each file in conflict that the other has renamed."""
+        commit, paths = merge.ours if stage == 2 else merge.theirs, sorted(touched | self._paths)
+        if merge.stages.keys() <= touched and len(paths) == 1:  # Spare the usual case a process.
+            return {}
+        found = self._trial.ids([f"{commit}:{path}" for path in (*paths, *merge.stages)])
+        blobs = dict(zip((*paths, *merge.stages), found, strict=True))
+        names = {blob: path for path, blob in blobs.items() if blob}
+        return {
+            path: names[stages[stage]]
+            for path, stages in merge.stages.items()
+            if not blobs[path] and stages.get(stage) in names
+        }
 
     def _introduced(self, merge: Merge, entries: dict[str, Entry | None]) -> Iterator[Conflict]:
         """Leave out what conflicted before, and lines that the side has from the main branch."""
         trial = self._trial
 
+        @cache
         def conflicts_of(ours: str, theirs: str) -> dict[str, Conflict]:
-            return {c.path: c for c in trial.conflicts(trial.merge(ours, theirs), merge.stages)}
+            """They go by their present names: a renamed file keeps its base."""
+            other = trial.merge(ours, theirs)
+            names = {
+                e[1]: path
+                for path, e in merge.stages.items()
+                if 1 in e and path not in other.stages
+            }
+            moved = {p: e.get(1, "") for p, e in other.stages.items() if p not in merge.stages}
+            return {names.get(moved.get(c.path, ""), c.path): c for c in trial.conflicts(other)}
 
         earlier = conflicts_of(self._before(entries, merge.stages), merge.theirs)
+        alone = {
+            each for stages in merge.stages.values() if len(stages) == 1 for each in stages.items()
+        }
         for path, hunks in trial.conflicts(merge):
+            # Git also lists both new names of a file that the two have renamed.
+            stages = merge.stages[path]
+            if 1 not in stages and any({(2, e), (3, e)} <= alone for e in stages.values()):
+                continue
             old = earlier.get(path)
             new = [
                 h for h in hunks if not (old and any(h.theirs.meets(o.theirs) for o in old.hunks))

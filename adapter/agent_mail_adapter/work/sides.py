@@ -1,7 +1,7 @@
 """The sides that may one day be merged: checkouts, the branches of agents that left, and main."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.project.history import stays
 from agent_mail_adapter.state.repository import Repository, git
-from agent_mail_adapter.work import records
+from agent_mail_adapter.work import lines, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
+from agent_mail_adapter.work.hunks import Span
 
 _LOCAL, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 _USUAL_MAIN = ("main", "master", "trunk")
@@ -141,10 +142,22 @@ class Sides:
                 return Side(common_dir, None, ref.split("/", 2)[2], branches[ref].head)
         return None
 
-    def author(self, side: Side, path: str) -> tuple[str | None, str | None]:
-        """Find the session and the name of the agent that last worked on a file there."""
-        found = records.work_on(self._site, File(side.worktree, path)) if side.worktree else []
+    def _wrote(self, work: records.Work, spans: Iterable[Span]) -> bool:
+        before, after = (
+            saved.content(self._site, e or "") or b"" for e in (work.before, work.digest)
+        )
+        own = lines.added(before, after).difference(work.not_own)
+        return any(own & lines.added(b"", span.text) for span in spans)
+
+    def author(
+        self, side: Side, path: str, spans: Sequence[Span] = ()
+    ) -> tuple[str | None, str | None]:
+        """Find the session and the name of the agent that wrote these lines, or else the file."""
+        file = File(side.worktree or "", path)
+        found = records.work_on(self._site, file) if side.worktree else []
         if authors := [each for each in found if each.session != NOBODY]:
+            if len(authors) > 1:
+                authors = [each for each in authors if self._wrote(each, spans)] or authors
             latest = max(authors, key=lambda each: (not each.is_doubtful, each.claimed))
             key = self._agents.owner(latest.session)
             return key, self._agents.name(key)
@@ -158,8 +171,12 @@ class Sides:
                 else stay.worktree.top == side.worktree
             )
         ]
-        named = (stay for stay in there if self._site.paths.on_ledger(path) in stay.patterns)
-        if not (stay := next(named, next(iter(there), None))):
+        on_ledger = self._site.paths.on_ledger(path)
+        named = [stay for stay in there if on_ledger in stay.patterns]
+        named += [stay for stay in there if stay.near(stays.near_to([on_ledger]))]
+        if not (side.worktree and os.path.lexists(file.absolute)):  # It may have another name.
+            named += there
+        if not (stay := next(iter(named), None)):
             return None, None
         session = self._agents.named(stay.agent)
         return session and self._agents.owner(session), stay.agent

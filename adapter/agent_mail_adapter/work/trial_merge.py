@@ -18,12 +18,11 @@ from typing import NamedTuple
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.history.git_history import ABSENT, History
 from agent_mail_adapter.state.repository import Repository, git
-from agent_mail_adapter.work import lines
 from agent_mail_adapter.work.disk import LARGEST_FILE
 from agent_mail_adapter.work.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
-_CARRIED = r"^(merge\.|diff\.(rename|algorithm)|core\.(attributesfile|autocrlf|eol)$)"
+_CARRIED = r"^(merge\.|diff\.(rename|algorithm)|core\.(attributesfile|autocrlf|eol|filemode)$)"
 _FIXED = ("merge.conflictStyle=merge", "core.fsync=none", "fastimport.unpackLimit=0")
 # Git LFS would store the file in the repository. Either way, two changes to it conflict.
 _NO_LFS = ("filter.lfs.clean=", "filter.lfs.process=", "filter.lfs.required=false")
@@ -33,7 +32,6 @@ _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sh
 _HASHED = "hashed"
 _KEEPS_CRLF = r"i/(crlf|mixed) .* attr/(?!text( |$))"
 _MOST_PATHSPECS = 200
-_MOST_EARLIER = 20
 
 
 class Entry(NamedTuple):
@@ -72,27 +70,13 @@ def _has_crlf(file: Path) -> bool:
         return b"\r\n" in stream.read(LARGEST_FILE)
 
 
-def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool:
-    """Judge a text that conflicts with a change. Lines that were there before prove nothing."""
-    gained, lost = lines.added(old, new), lines.added(new, old)
-    if not hunks or not (gained or lost) or not lost <= lines.added(text, old):
-        return False
-    theirs = [hunk for hunk in hunks if hunk.theirs.text.strip()]
-    has_lines = gained <= lines.added(old, text) or all(
-        lines.is_rewrapped_in(hunk.ours.text, hunk.theirs.text) for hunk in theirs
-    )
-    return (
-        has_lines and not lines.is_reformatted(old, new) and lines.Change(old, new).is_kept_in(text)
-    )
-
-
 class Trial:
     """Commits here are ids. Attributes are those of `repository`'s checkout."""
 
     def __init__(self, folder: str, repository: Repository, deadline: Deadline) -> None:
         self._folder, self._top, self._deadline = folder, repository.top, deadline
         self._repository = repository
-        self.merge, self.has = cache(self._merge), cache(self._has)
+        self.merge = cache(self._merge)
         self._objects: dict[str, bytes | None] = {}
 
     def _run(self, *arguments: str, given: bytes = b"", may_fail: bool = False) -> bytes:
@@ -187,14 +171,19 @@ class Trial:
                 target = os.fsencode(os.readlink(new.on_disk))
                 entries[path] = self.entry(top, path, target, stat.S_IFLNK)
             elif os.path.isfile(new.on_disk):
-                is_program = old == (ABSENT,) and os.stat(new.on_disk).st_mode & stat.S_IXUSR
-                modes[path] = _PROGRAM if is_program and os.name != "nt" else new.mode
+                is_program = old == (ABSENT,) and self._is_program(new.on_disk)
+                modes[path] = _PROGRAM if is_program else new.mode
         raw = self._keeping_crlf(top, [path for path in modes if _has_crlf(Path(top, path))])
         for options, names in (((), modes.keys() - raw), (("--no-filters",), raw)):
             if given := b"\n".join(map(_spelled, ordered := sorted(names))):
                 blobs = self._hashed(top, "--stdin-paths", *options, given=given)
                 entries |= {p: Entry(modes[p], b) for p, b in zip(ordered, blobs, strict=True)}
         return entries
+
+    def _is_program(self, file: str) -> bool:
+        """Tell whether `git add` would make a new file executable. `git status` does not say."""
+        is_set = bool(os.stat(file).st_mode & stat.S_IXUSR)
+        return is_set and self._configured.get("core.filemode") != "false"
 
     def commit(self, parent: str, entries: dict[str, Entry | None]) -> str:
         """Make the commit that these changes would give. An empty `parent` starts a history."""
@@ -249,7 +238,8 @@ class Trial:
         stages: dict[str, dict[int, str]] = {}
         for facts, path in (entry.split("\t", 1) for entry in entries if entry):
             _, blob, stage = facts.split()
-            stages.setdefault(path, {})[int(stage)] = blob
+            # Git moves a file that is in a folder's way to `PATH~SIDE`.
+            stages.setdefault(re.sub(f"~({ours}|{theirs})$", "", path), {})[int(stage)] = blob
         # Git lists no file for a folder that was split while the other side added to it.
         for folder in re.findall(r"(?:^|\0)\d+\0([^\0]+)\0(?:[^\0]+\0)*?CONFLICT\b", messages)[:1]:
             stages = stages or {folder: {}}
@@ -264,34 +254,11 @@ class Trial:
         wanted = set(merge.stages if paths is None else paths) & set(merge.stages)
         texts = {path: self._texts(merge, path) for path in wanted - self.with_drivers(wanted)}
         self.read(*(name for names in texts.values() for name in names))
-        return [Conflict(path, self._hunks(merge, path)) for path in sorted(texts)]
-
-    def _hunks(self, merge: Merge, path: str) -> list[Hunk]:
-        texts = self.read(*self._texts(merge, path)) or [None] * 3
-        marked, ours, theirs = (each or b"" for each in texts)
-        return hunks_of(marked, ours, theirs, merge.ours)[0]
-
-    def _has(self, target: str, source: str, path: str) -> bool:
-        """Tell whether one commit has all that another did to a file, however it got there.
-
-        The target may have reformatted the lines, or kept them beside its own in a conflict.
-        """
-        merge = self.merge(target, source)
-        merged, own = self.read(f"{merge.tree}:{path}", f"{target}:{path}")
-        if path not in merge.stages:
-            return merged == own
-        blobs = (merge.stages[path].get(stage, "") for stage in (1, 3, 2))
-        old, new, text = ((blob and self.read(blob)[0]) or b"" for blob in blobs)
-        return _is_kept(old, new, text, self._hunks(merge, path))
-
-    def ever_had(self, target: str, source: str, path: str) -> bool:
-        """Tell whether a commit has that, or had it before the lines changed again."""
-        if self.has(target, source, path):
-            return True
-        if path not in self.merge(target, source).stages:
-            return False
-        earlier = self.ask("rev-list", "--reverse", target, f"^{source}", "--", path).split()
-        return any(self.has(commit, source, path) for commit in earlier[:_MOST_EARLIER])
+        found = []
+        for path, names in sorted(texts.items()):
+            marked, ours, theirs = (each or b"" for each in self.read(*names) or [None] * 3)
+            found.append(Conflict(path, hunks_of(marked, ours, theirs, merge.ours)))
+        return found
 
 
 @contextmanager

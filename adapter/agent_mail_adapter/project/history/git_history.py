@@ -29,7 +29,7 @@ class Version(NamedTuple):
 ABSENT = Version(_NO_FILE)
 
 
-def _version(mode: str, object_id: str) -> Version:
+def version_of(mode: str, object_id: str) -> Version:
     return ABSENT if mode == _NO_FILE else Version(mode, object_id)
 
 
@@ -101,7 +101,7 @@ class History:
             elif word.startswith(":"):
                 facts = word.lstrip(":").split()[:-1]
                 half = len(facts) // 2
-                *old, new = map(_version, facts[:half], facts[half:])
+                *old, new = map(version_of, facts[:half], facts[half:])
                 commits[-1].changes[next(words)] = Change(tuple(old), new)
         return [commit for commit in commits if commit.changes]
 
@@ -143,11 +143,11 @@ class History:
             if entry.startswith("1 "):
                 _, state, _, old_mode, staged_mode, mode, old, staged, name = entry.split(" ", 8)
                 is_staged = state[1] == "."
-                new = _version(staged_mode, staged) if is_staged else self._on_disk(name, mode)
-                changes[name] = Change((_version(old_mode, old),), new)
+                new = version_of(staged_mode, staged) if is_staged else self._on_disk(name, mode)
+                changes[name] = Change((version_of(old_mode, old),), new)
             elif entry.startswith("u "):
                 _, _, _, _, old_mode, _, mode, _, old, _, name = entry.split(" ", 10)
-                changes[name] = Change((_version(old_mode, old),), self._on_disk(name, mode))
+                changes[name] = Change((version_of(old_mode, old),), self._on_disk(name, mode))
             elif entry.startswith("? ") and not entry.endswith("/"):  # That is another checkout.
                 changes.setdefault(entry[2:], Change((ABSENT,), self._on_disk(entry[2:], "100644")))
         return changes
