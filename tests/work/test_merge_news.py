@@ -302,3 +302,13 @@ def test_a_file_that_both_rename_is_one_conflict_however_often_it_moves(blue, re
     blue.do("mv f.txt g.txt")
     assert red.do("mv f.txt h.txt").told.count("would conflict") == 1
     assert red.do("mv h.txt i.txt") == QUIETLY
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_new_file_in_a_folder_that_the_other_has_moved(team, blue, red, order):
+    blue.do("mkdir old && seq 9 > old/a && git add -A && git commit -qm Folder")
+    for top in (team.repo, red.folder):
+        git(top, "merge", "-q", "blue")
+    first, second = ["mv old new", "echo more > old/b"][::order]
+    blue.do(first)
+    assert "would conflict" in red.do(second).told

@@ -72,6 +72,12 @@ def _folders_of(path: str) -> list[str]:
     return [str(each) for each in PurePosixPath(path).parents[:-1]]
 
 
+def _missing_folders(top: str, paths: Collection[str]) -> set[str]:
+    """List the folders of some files that a checkout lacks, perhaps because they have moved."""
+    parents = set(map(posixpath.dirname, paths)) - {""}
+    return {each for each in parents if not os.path.lexists(File(top, each).absolute)}
+
+
 def _is_blob(file: File, blob: str | None) -> bool:
     """Tell, without git, whether a file is as it was committed. A filter makes it differ."""
     now = content_of(file)
@@ -118,11 +124,13 @@ class _Merges:
         emptied = {
             p for p, how in committed.items() if how == "D" and posixpath.dirname(p) in parents
         }
-        return moved | files | emptied | (folders & committed.keys())
+        missing = _missing_folders(side.disk, new) if side.disk else set()
+        return moved | files | missing | emptied | (folders & committed.keys())
 
     def near(self, sides: Sequence[Side]) -> dict[Side, set[str]]:
         """Find the files that matter and that each side has changed, at little cost for none."""
-        wanted = {side: set(self._paths) for side in sides}
+        removed = _missing_folders(self._top, self._paths)
+        wanted = {side: self._paths.union(removed) for side in sides}
         blobs = self._blobs(wanted)
         for side in sides:
             if new := {path for path in self._paths if not blobs[side.head, path]}:
