@@ -212,8 +212,9 @@ def test_a_stray_file_in_the_main_checkout_does_not_double_its_conflicts(team):
 
 
 def test_a_folder_that_was_split_conflicts_with_a_new_file_in_it(team):
-    tree(team, "blue", "mkdir x y; mv src/a.txt x; mv src/b.txt y")
-    tree(team, "red", "echo new > src/new.txt")
+    run(team.repo, "cp f.txt g-CONFLICT; cp f.txt CONFLICT; git add -A; git commit -qm Names")
+    tree(team, "blue", edit(3, "b", "*CONFLICT") + "mkdir x y; mv src/a.txt x; mv src/b.txt y")
+    tree(team, "red", edit(15, "r", "*CONFLICT") + "echo new > src/new.txt")
     assert found(team.client().conflicts()) == {("src", "blue", "red")}
 
 

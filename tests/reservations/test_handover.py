@@ -328,13 +328,14 @@ def test_a_squash_that_moved_the_holders_line_carries_it(office, blue, green):
     assert green.behind() == []
 
 
-def test_a_holder_that_finished_casts_no_doubt_on_later_commits(office, blue, green):
+def test_a_late_commit_on_another_file_is_unknown_though_an_earlier_was_seen(office, blue, green):
     blue.held("src/")
-    finished(blue)
-    green.git("merge", deliver(office, blue))
-    office.main.edit("line 9", "a person's", "src/b.py")
-    office.main.git("-c", "user.email=person@example.invalid", "commit", "-qam", "Later")
-    assert green.behind("src/") == []
+    office.main.git("merge", finished(blue))
+    green.git("merge", "main")
+    blue.edit("line 9", "late", "src/b.py")
+    blue.commit()
+    deliver(office, blue)
+    ends(green.client.check(["src/"], require="unclaimed"), "ok", "behind_unknown")
 
 
 def test_a_later_change_to_delivered_lines_is_not_the_holders(office, blue, green):

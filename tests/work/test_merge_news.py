@@ -312,3 +312,16 @@ def test_a_new_file_in_a_folder_that_the_other_has_moved(team, blue, red, order)
     first, second = ["mv old new", "echo more > old/b"][::order]
     blue.do(first)
     assert "would conflict" in red.do(second).told
+
+
+def test_a_file_that_was_only_saved_with_crlf_conflicts(blue, red):
+    blue.write("f.txt", TEXT.replace("\n", "\r\n"))
+    assert "would conflict" in red.write("f.txt", edited((3, "red"))).told
+
+
+def test_mains_deletion_is_not_put_down_to_a_side_that_has_it(team, blue, red):
+    git(team.repo, "rm", "-q", "b.py")
+    git(team.repo, "commit", "-qm", "Remove")
+    blue.do("git merge -q main")
+    blue.write("f.txt", edited((3, "blue")))
+    assert "conflict" not in red.do("echo x >> b.py; sed -i 's/^line 15$/red/' f.txt").told

@@ -55,7 +55,7 @@ def _narrowed(site: Site, pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def _name(side: Side) -> str:
-    return quoted(side.branch or side.worktree or "")
+    return quoted(side.branch or side.worktree or "") + ("" if side.worktree else " as committed")
 
 
 def _unknown(survey: Survey, pairs: Sequence[Pair]) -> Iterator[str]:

@@ -107,14 +107,8 @@ class Comparison:
         ids = [*dict.fromkeys(id_ for stay in stays for id_ in (*stay.commits, *guessed[stay.id]))]
         made = {commit.id: commit for commit in self._theirs.commits(ids)}
         pruned = self._theirs.pruned([id_ for id_ in ids if id_ not in made])
-        untraced = [
-            stay
-            for stay in stays
-            if (stay in gone and not stay.commits) or pruned.intersection(stay.commits)
-        ]
-        if not (
-            times := [*(c.committed for c in made.values()), *(s.since for s in (*gone, *untraced))]
-        ):
+        untraced = [stay for stay in stays if stay in gone or pruned.intersection(stay.commits)]
+        if not (times := [*(c.committed for c in made.values()), *(s.since for s in untraced)]):
             return []
         since = int(min(times) - DAY)  # The clocks of those who commit differ.
         detached = (stay.worktree.detached_at() for stay in stays)

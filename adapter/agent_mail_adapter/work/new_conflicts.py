@@ -84,8 +84,7 @@ def _is_blob(file: File, blob: str | None) -> bool:
     if now.data is None or blob is None:
         return not (blob or os.path.lexists(file.absolute))
     kind = "sha1" if len(blob) == 40 else "sha256"
-    forms = (now.data, now.data.replace(b"\r\n", b"\n"))
-    return any(hashlib.new(kind, b"blob %d\0%s" % (len(e), e)).hexdigest() == blob for e in forms)
+    return hashlib.new(kind, b"blob %d\0%s" % (len(now.data), now.data)).hexdigest() == blob
 
 
 class _Merges:
@@ -264,6 +263,8 @@ class _Merges:
             # Git also lists both new names of a file that the two have renamed.
             stages = merge.stages[path]
             if 1 not in stages and any({(2, e), (3, e)} <= alone for e in stages.values()):
+                continue
+            if not hunks and stages == trial.merge(merge.ours, self._main).stages.get(path):
                 continue
             old = earlier.get(path)
             new = [

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from io import BytesIO
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -241,8 +242,15 @@ class Trial:
             # Git moves a file that is in a folder's way to `PATH~SIDE`.
             stages.setdefault(re.sub(f"~({ours}|{theirs})$", "", path), {})[int(stage)] = blob
         # Git lists no file for a folder that was split while the other side added to it.
-        for folder in re.findall(r"(?:^|\0)\d+\0([^\0]+)\0(?:[^\0]+\0)*?CONFLICT\b", messages)[:1]:
-            stages = stages or {folder: {}}
+        fields = iter(messages.split("\0"))
+        for count in takewhile(str.isdecimal, fields):
+            *paths, kind, _ = islice(fields, int(count) + 2)
+            if (
+                "directory rename" in kind
+                and "CONFLICT" in kind
+                and stages.keys().isdisjoint(paths)
+            ):
+                stages[paths[0]] = {}
         return Merge(ours, theirs, tree, stages)
 
     def _texts(self, merge: Merge, path: str) -> list[str]:
