@@ -70,7 +70,7 @@ def test_a_text_field_without_a_mark_is_found_at_any_depth():
 
 
 def test_bodies_and_grants_are_private_wherever_they_are():
-    names = {"body", "html", "grant", "key_points", "action_items", "code_references"}
+    names = {"body", "html", "text", "grant", "key_points", "action_items", "code_references"}
     for model, name, field, marks in fields_under(*every_model()):
         if str in parts_of(field.annotation) and name != "email":
             assert (PRIVATE in marks) is (name in names), (model, name)
