@@ -115,9 +115,9 @@ class Terminal:
     def result(self, step):
         return self.model.result(step)
 
-    def wait_until_idle(self):
+    def wait_until_idle(self, nudge=None):
         busy = "(?i)esc (again )?(to )?(interrupt|cancel)|running.* hook|executing hook"
-        self.until(lambda: not re.search(busy, self.screen), "end its turn")
+        self.until(lambda: not re.search(busy, self.screen), "end its turn", nudge)
 
     def _answer(self, key):
         self.wait(_QUESTION)
@@ -132,8 +132,12 @@ class Terminal:
         self.wait_until_idle()
 
     def interrupt(self):
-        self.press(*["Escape"] * (2 if self.kind.name == "opencode" else 1))
-        self.wait_until_idle()
+        if self.kind.name == "opencode":  # When busy, it can take the two keys for one.
+            self.press("Escape", "Escape")
+            self.wait_until_idle(nudge="Escape")
+        else:
+            self.press("Escape")
+            self.wait_until_idle()
 
     def stop_sub_agents(self):
         if self.kind.name != "claude":
