@@ -56,7 +56,7 @@ def handle(firing: Firing) -> None:
     client, event, worktrees = firing.client, firing.event, firing.worktrees()
 
     def tell(handler: _Handler) -> None:
-        if text := _said(firing, handler):
+        if text := _said(firing, worktrees, handler):
             firing.report(output=client.context(event, text))
 
     match event.moment:
@@ -67,7 +67,7 @@ def handle(firing: Firing) -> None:
         case "after":
             tell(_after_tool)
         case "stop" | "sub-agent stop" if event.moment == "stop" or event.sub_agent:
-            if reminder := _said(firing, _turn_ended):
+            if reminder := _said(firing, worktrees, _turn_ended):
                 firing.report(output=client.keep_working(reminder))
             elif event.moment == "sub-agent stop":
                 _in_each(firing, worktrees, _session_ended)
@@ -196,12 +196,12 @@ def _in_each(firing: Firing, worktrees: list[str], handler: _Handler) -> dict[st
     return answers
 
 
-def _said(firing: Firing, handler: _Handler) -> str:
+def _said(firing: Firing, worktrees: list[str], handler: _Handler) -> str:
     """Join what a handler says in each of the session's repositories."""
     here = setups.around(firing.chosen, firing.event.folder)
     return "\n".join(
         text if here and top == here[1] else f"For `--project {shlex.quote(top)}`: {text}"
-        for top, text in _in_each(firing, firing.worktrees(), handler).items()
+        for top, text in _in_each(firing, worktrees, handler).items()
     )
 
 

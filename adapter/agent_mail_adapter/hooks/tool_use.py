@@ -107,6 +107,5 @@ def stop_turn(site: Site, key: str) -> None:
 def news_of_work(site: Site, key: str) -> str:
     """Say what has become of an agent's work, and what it did to that of others."""
     agents = Agents(site)
-    with suppress(OSError, Verdict):
-        watching.refresh(site, records.files_of(site, agents.answered_for_by(key)))
+    watching.try_refresh(site, records.files_of(site, agents.answered_for_by(key)))
     return notices.take(site, agents, key)

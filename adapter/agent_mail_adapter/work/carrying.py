@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from agent_mail_adapter.project.history.git_history import ABSENT, Change, Version, version_of
 from agent_mail_adapter.work import lines
+from agent_mail_adapter.work.disk import MOST_PATHSPECS
 from agent_mail_adapter.work.hunks import Hunk
 from agent_mail_adapter.work.trial_merge import Entry, Trial
 
 _FILE, _SUBMODULE = "100644", "160000"
-_MOST_PATHSPECS = 200
 _MOST_EARLIER = 20
 
 
@@ -104,7 +104,7 @@ class Carrying:
     def _changes(self, paths: Collection[str], *asked: str) -> dict[str, list[Change]]:
         """List the changes to some files that a diff or a log shows."""
         options = ("-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--format=")
-        narrowed = paths if len(paths) <= _MOST_PATHSPECS else ()
+        narrowed = paths if len(paths) <= MOST_PATHSPECS else ()
         fields = self._trial.ask(*asked, *options, "--", *narrowed).split("\0")
         found: dict[str, list[Change]] = {}
         for facts, path in zip(fields[::2], fields[1::2], strict=False):

@@ -4,12 +4,10 @@ import hashlib
 import os
 import zlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.state.database import transaction
@@ -44,11 +42,6 @@ class Part(NamedTuple):
     digest: str
 
 
-def _refresh(site: Site, files: Iterable[File]) -> None:
-    with suppress(OSError, Verdict):  # Where git cannot show more, the last look stands.
-        watching.refresh(site, files)
-
-
 def candidates(site: Site, agents: Agents) -> set[File]:
     """Find the files that can have a claim, without looking at the disk."""
     authors = (each for key in agents.claiming() for each in agents.answered_for_by(key))
@@ -57,7 +50,9 @@ def candidates(site: Site, agents: Agents) -> set[File]:
 
 def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:
     """List the claims on these files, or on any file of this host's checkouts."""
-    _refresh(site, files := sorted(candidates(site, agents) if files is None else set(files)))
+    watching.try_refresh(
+        site, files := sorted(candidates(site, agents) if files is None else set(files))
+    )
     steps = OpenSteps(site, agents)
     found = ((f, records.claimant(f, records.work_on(site, f), agents, steps)) for f in files)
     held = {file: holder for file, holder in found if holder}
@@ -84,7 +79,7 @@ def end(site: Site, claims: Iterable[Claim]) -> None:
 
 def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[File]) -> list[Part]:
     """List the work in these files that is neither this agent's nor its kin's."""
-    _refresh(site, files)
+    watching.try_refresh(site, files)
     parts = []
     for file in files:
         authors = [each for each in records.work_on(site, file) if each.session != NOBODY]

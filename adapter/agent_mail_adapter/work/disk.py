@@ -14,7 +14,8 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state.repository import Repository, git
 
 LARGEST_FILE = 10 << 20
-_MOST_PATHSPECS = 200
+MOST_PATHSPECS = 200
+"""With more, git is asked about all files."""
 _CLOCK_TICK = 0.02
 """A file's times come from a clock that can lag this much."""
 _MERGING = (
@@ -152,7 +153,7 @@ class Checkout:
             names.setdefault(repository.top, []).append(name)
         found: dict[File, Change] = {}
         for top, own in names.items():
-            pathspecs = own if len(own) <= _MOST_PATHSPECS else []
+            pathspecs = own if len(own) <= MOST_PATHSPECS else []
             for file, change in self._status(self._repository_at(top), pathspecs):
                 # A file that was taken out of the index is listed again as untracked.
                 found[file] = change._replace(base=found.get(file, change).base)

@@ -1,11 +1,11 @@
 """The versions of files that git has, read with a few processes for any number of files."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
-from io import BytesIO
+from functools import cache, partial
 
+from agent_mail_adapter.project.history.git_history import read_objects
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work.disk import Checkout, File
 from agent_mail_adapter.work.records import Work
@@ -33,16 +33,14 @@ class History:
         top, name = self._place(work.file)
         return self._commits(top).get(name, [])
 
-    def _objects(self, top: str, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    def _objects(self, top: str, ids: Collection[str]) -> dict[str, bytes]:
         with suppress(OSError):
-            given = "".join(f"{id_}\n" for id_ in ids).encode()
-            stream = BytesIO(self._checkout.git(top, "cat-file", "--batch", given=given))
-            for id_, *facts in map(bytes.split, stream):
-                if len(facts) == 2:  # Otherwise it is missing.
-                    yield id_.decode(), stream.read(int(facts[1]) + 1)[:-1]
+            found = read_objects(partial(self._checkout.git, top), list(ids))
+            return {id_: data for id_, data in found.items() if data is not None}
+        return {}
 
     def _read_bases(self, top: str) -> dict[str, bytes]:
-        return dict(self._objects(top, {each.base for each in self._work} - {""}))
+        return self._objects(top, {each.base for each in self._work} - {""})
 
     def _read_commits(self, top: str) -> dict[str, list[bytes]]:
         wanted = {self._place(each.file)[1] for each in self._work}
@@ -63,5 +61,5 @@ class History:
             for line, name in zip(fields[::2], fields[1::2], strict=False):
                 if name in wanted:
                     ids.setdefault(name, set()).add(line.split()[3])
-        found = dict(self._objects(top, set().union(*ids.values()))) if ids else {}
+        found = self._objects(top, set().union(*ids.values())) if ids else {}
         return {name: [found[id_] for id_ in own if id_ in found] for name, own in ids.items()}

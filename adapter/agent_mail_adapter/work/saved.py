@@ -81,11 +81,10 @@ def save(
             cleanup.make_due(site.state.connection)
 
 
-def set_fate(site: Site, file: File, session: str, fate: Fate) -> Copy | None:
-    """Say what became of an author's current copy, and return that."""
+def set_fate(site: Site, file: File, session: str, fate: Fate) -> None:
+    """Say what became of an author's current copy."""
     current = of_file(site, file, session=session, fate="current")
     _rows(site).put_all(copy._replace(fate=fate) for copy in current)
-    return next(iter(current), None)
 
 
 def set_mode(site: Site, file: File, version: Content) -> None:

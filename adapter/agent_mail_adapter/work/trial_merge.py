@@ -11,15 +11,14 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from io import BytesIO
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history.git_history import ABSENT, History
+from agent_mail_adapter.project.history.git_history import ABSENT, History, read_objects
 from agent_mail_adapter.state.repository import Repository, git
-from agent_mail_adapter.work.disk import LARGEST_FILE
+from agent_mail_adapter.work.disk import LARGEST_FILE, MOST_PATHSPECS
 from agent_mail_adapter.work.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
@@ -32,7 +31,6 @@ _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sh
 # It borrows nothing: git renews the date of a borrowed object's file when it writes that object.
 _HASHED = "hashed"
 _KEEPS_CRLF = r"i/(crlf|mixed) .* attr/(?!text( |$))"
-_MOST_PATHSPECS = 200
 
 
 class Entry(NamedTuple):
@@ -122,10 +120,7 @@ class Trial:
     def read(self, *names: str) -> list[bytes | None]:
         """Read blobs, by their ids or as `COMMIT:PATH`."""
         if new := [n for n in dict.fromkeys(names) if n not in self._objects and "\n" not in n]:
-            given = os.fsencode("".join(f"{name}\n" for name in new))
-            stream = BytesIO(self._run("cat-file", "--batch=%(objectsize)", given=given))
-            for name, size in zip(new, map(bytes.strip, stream), strict=True):
-                self._objects[name] = stream.read(int(size) + 1)[:-1] if size.isdigit() else None
+            self._objects |= read_objects(self._run, new)
         return [self._objects.get(name) for name in names]
 
     def changed(self, old: str, new: str) -> dict[str, str]:
@@ -143,7 +138,7 @@ class Trial:
 
     def _keeping_crlf(self, top: str, paths: Collection[str]) -> set[str]:
         """Pick the files that were committed with CRLF, which `git add` leaves as they are."""
-        narrowed = paths if len(paths) <= _MOST_PATHSPECS else ()
+        narrowed = paths if len(paths) <= MOST_PATHSPECS else ()
         asked = ("--literal-pathspecs", "ls-files", "--eol", "-z", "--", *narrowed)
         listed = git(top, *asked, timeout=self._deadline.remaining()) if paths else b""
         entries = (entry.split("\t", 1) for entry in os.fsdecode(listed).split("\0")[:-1])
@@ -161,7 +156,7 @@ class Trial:
         self, top: str, paths: Collection[str] | None = None
     ) -> dict[str, Entry | None]:
         """Store a checkout's changes to these files, or to all. A deleted file has no entry."""
-        narrowed = paths if paths and len(paths) <= _MOST_PATHSPECS else ()
+        narrowed = paths if paths and len(paths) <= MOST_PATHSPECS else ()
         pathspecs = [f":(top,literal){path}" for path in narrowed]
         entries: dict[str, Entry | None] = {}
         modes = {}

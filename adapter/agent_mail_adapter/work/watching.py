@@ -6,10 +6,12 @@ Lookers take turns in each checkout.
 
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import notices, records, saved
@@ -35,6 +37,12 @@ class Seen(NamedTuple):
 def refresh(site: Site, files: Iterable[File]) -> None:
     """Look at those of these watched files that can have changed, or have been committed."""
     save_first(site, (file for file in files if records.watched(site, **file._asdict())))
+
+
+def try_refresh(site: Site, files: Iterable[File]) -> None:
+    """Refresh files. Where git cannot show more, the last look stands."""
+    with suppress(OSError, Verdict):
+        refresh(site, files)
 
 
 def save_first(site: Site, files: Iterable[File]) -> None:

@@ -1,7 +1,8 @@
 """Reading commits, versions of files and uncommitted changes, without writing to the repository."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from io import BytesIO
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
@@ -53,6 +54,16 @@ class Commit(NamedTuple):
             other.authored,
             other.author_and_subject,
         )
+
+
+def read_objects(run: Callable[..., bytes], names: Sequence[str]) -> dict[str, bytes | None]:
+    """Read objects with one process. `run` starts git, and a missing object is None."""
+    given = os.fsencode("".join(f"{name}\n" for name in names))
+    stream = BytesIO(run("cat-file", "--batch=%(objectsize)", given=given))
+    return {
+        name: stream.read(int(size) + 1)[:-1] if size.isdigit() else None
+        for name, size in zip(names, map(bytes.strip, stream), strict=True)
+    }
 
 
 class History:
