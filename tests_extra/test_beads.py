@@ -307,4 +307,6 @@ def test_told_to_they_go_on_when_the_server_dies_halfway(shop):
     assert 7 <= len(unreserved) == sum(report["without_mail"] for report in reports) <= 9
     for report in reports:
         shows(report, status=0, ended="no_ready_work")
-        assert "Agent Mail is down; going on with Beads alone" in report["said"]
+        # A worker that had no issue left when the server died has nothing to report.
+        if report["without_mail"]:
+            assert "Agent Mail is down; going on with Beads alone" in report["said"]

@@ -16,6 +16,7 @@ from tests.support.servers import KINDS, RealServer, git
 from tests.support.team import Team, ends, hold, say
 
 NAME_MODE = "AGENT_NAME_ENFORCEMENT_MODE"
+NEVER_DRAWN = "Scribe"  # The fork draws from only 132 names, so it can hit on any usual one.
 SECRET = "a-secret-for-these-tests-only-0123456789"
 BACKGROUND_WORK = {
     "ACK_TTL_ENABLED": "true",
@@ -134,7 +135,7 @@ def run_main_flow(team, one, two):
     for client in (one, elsewhere):
         assert is_refreshed(team, client)
         ends(register(client))
-    is_refused(say(one, "GoldHawk"), "unknown_recipient", "GoldHawk")
+    is_refused(say(one, NEVER_DRAWN), "unknown_recipient", NEVER_DRAWN)
 
     body = f"![plan]({team.repo}/README.md)"
     message = ends(say(one, two.agent, body=body, ack_required=True)).message
@@ -162,7 +163,7 @@ def test_what_always_auto_would_answer_with_a_new_agent_is_refused(picking):
     far = f"{generated(abroad).agent}@{abroad.key}"
     cause = f"{NAME_MODE}=always_auto"
     for client in (one, picking.other_host(one.agent)):
-        namesake = picking.client("BlueLake", home=client.home)
+        namesake = picking.client(NEVER_DRAWN, home=client.home)
         is_refused(register(namesake), "name_replaced", cause)
         is_refused(register(client, task="auth"), "profile_fixed", cause)
         is_refused(ask(client, far), "no_stand_in", cause)
@@ -194,7 +195,7 @@ def test_an_unseen_always_auto_is_learned_from_one_refresh(remote):
 
 def test_an_unseen_always_auto_replaces_a_name_once(remote):
     for _ in range(2):
-        is_refused(register(remote.client("BlueLake")), "name_replaced", NAME_MODE)
+        is_refused(register(remote.client(NEVER_DRAWN)), "name_replaced", NAME_MODE)
     [given] = names(remote)
 
     is_refused(register(remote.client(given)), "name_replaced", f"go on as {given}")
