@@ -273,3 +273,18 @@ def test_the_loss_of_the_rest_is_told_too(team, blue):
     assert offered(team, blue.news()) == [BLUES]
     git(team.repo, "reset", "-q", "--hard")
     assert offered(team, blue.news()) == [BLUES]
+
+
+@pytest.mark.parametrize("by", ["a person", "an agent"])
+def test_work_follows_a_file_that_is_renamed_by(team, blue, red, by):
+    blue.write("a.py", BLUES)
+    if by == "a person":
+        git(team.repo, "mv", "a.py", "moved.py")
+    else:
+        assert "overwrote" not in red.do(script("os.rename('a.py', 'moved.py')")).told
+    heard = blue.do("true").told
+    assert heard == 'Your uncommitted changes are now in "moved.py", after a rename.'
+    assert ("BlueLake", "moved.py") in claims(team)
+
+    (team.repo / "moved.py").write_text(A)
+    assert offered(team, blue.do("true").told) == [BLUES]

@@ -22,6 +22,7 @@ Kind = Literal[
     "may_have_lost",
     "changed",
     "you_changed",
+    "moved",
     "ignored",
     "large",
     "many",
@@ -37,6 +38,7 @@ _WORDS: dict[Kind, str] = {
     "may_have_lost": "While your command ran, {whose} in {files} were overwritten or removed.",
     "changed": "{files} changed {by}. Your lines are still there; read before you edit again.",
     "you_changed": "{files} also has {whose}, which are still there.",
+    "moved": "Your uncommitted changes are now in {files}, after a rename.",
     "ignored": "Git now ignores {files}, so your changes there are no longer saved or claimed.",
     "large": f"No copy of {{files}} was saved: the limit is {LARGEST_FILE >> 20} MiB for a file.",
     "many": f"One step made over {MOST_NEW_FILES} new files, such as {{files}}. They are neither "

@@ -12,6 +12,7 @@ claim is worked out when it is needed, so there is none to release or to leak.
     a change that only reformats        no new author                   both
     a change that may be a person's     doubtful work, with no claim    the authors
     a saved version that comes back     its author's again              the other authors
+    the same content under a new name   the rows follow it              the other authors
     git's own merge                     no new author                   the authors
     the file is clean                   the rows go                     authors whose lines are gone
 """
@@ -33,6 +34,10 @@ class Watched(NamedTuple):
     file: File
     stamp: str | None
     digest: str
+
+    @property
+    def has_gone(self) -> bool:
+        return bool(self.digest) and not os.path.lexists(self.file.absolute)
 
 
 class Work(NamedTuple):

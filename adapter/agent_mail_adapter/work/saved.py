@@ -87,6 +87,11 @@ def set_fate(site: Site, file: File, session: str, fate: Fate) -> None:
     _rows(site).put_all(copy._replace(fate=fate) for copy in current)
 
 
+def move(site: Site, old: File, new: File) -> None:
+    """Have the current copies of a file follow it to its new name."""
+    _rows(site).put_all(copy._replace(file=new) for copy in of_file(site, old, fate="current"))
+
+
 def set_mode(site: Site, file: File, version: Content) -> None:
     """Have the current copies of this version follow a `chmod`."""
     same = of_file(site, file, digest=version.digest, fate="current")

@@ -49,7 +49,9 @@ def save_first(site: Site, files: Iterable[File]) -> None:
     """Look at files that are about to change, and save any uncommitted version, whoever made it."""
     for worktree, own in by_worktree(files).items():
         checkout = Checkout(worktree, site.call.deadline)
-        seen = (each for file in own for each in records.watched(site, **file._asdict()))
+        seen = [each for file in own for each in records.watched(site, **file._asdict())]
+        if any(each.has_gone for each in seen):  # It may be there under another name.
+            _look(site, worktree, None)
         same = {e.file for e in seen if e.stamp and e.stamp == checkout.stamp(e.file)}
         if due := [file for file in own if file not in same]:
             _look(site, worktree, due, saves_all=True)
@@ -105,6 +107,12 @@ class _Look:
         stamps = {file: checkout.stamp(file) for file in watched}
         changes = checkout.changes(files) if checkout.exists() else {}
         self._steps = OpenSteps(site, self._agents, self._ending)
+        for old, new in self._renames(watched, changes):
+            self._follow(watched.pop(old), new)
+            [watched[new]], stamps[new] = (
+                records.watched(site, **new._asdict()),
+                checkout.stamp(new),
+            )
         due = [
             file
             for file, seen in watched.items()
@@ -113,8 +121,8 @@ class _Look:
         work = [each for file in due for each in records.work_on(site, file)]
         self._losses = Losses(site, self._agents, History(checkout, site.repository, work))
         # A new file only looks clean once git has been told to ignore it.
-        new = {each.file for each in work if not each.base and each.file not in changes}
-        self._ignored = checkout.ignored(file for file in new if os.path.lexists(file.absolute))
+        added = {each.file for each in work if not each.base and each.file not in changes}
+        self._ignored = checkout.ignored(file for file in added if os.path.lexists(file.absolute))
         causes = {
             file: self._cause(file, changes.get(file), is_watched=file in watched)
             for file in (*due, *(file for file in changes if file not in watched))
@@ -130,6 +138,26 @@ class _Look:
             if self._record(file, changes.get(file), watched.get(file), cause, stamp):
                 found.append(Seen(file, cause))
         return found
+
+    def _renames(
+        self, watched: dict[File, Watched], changes: Collection[File]
+    ) -> list[tuple[File, File]]:
+        """Pair each watched file that has gone with a file that now has its content."""
+        gone = {seen.digest: file for file, seen in watched.items() if seen.has_gone}
+        fresh = (file for file in changes if gone and file not in watched)
+        return [(old, file) for file in fresh if (old := gone.pop(content_of(file).digest, None))]
+
+    def _follow(self, seen: Watched, new: File) -> None:
+        """Move a file's work to its new name, and tell the authors who did not rename it."""
+        site, authors = self._site, records.work_on(self._site, seen.file)
+        cause = self._cause(new, None, is_watched=True)
+        with transaction(site.state.connection):
+            records.drop(site, seen.file)
+            records.watch(site, Watched(new, None, seen.digest))
+            records.keep(site, (each._replace(file=new) for each in authors))
+            saved.move(site, seen.file, new)
+            others = (each.session for each in authors if each.session not in cause.actors)
+            notices.add(site, *(Notice(each, new, "moved") for each in others))
 
     def _cause(self, file: File, change: Change | None, *, is_watched: bool) -> Cause:
         is_new = bool(change and not change.base and not is_watched)
