@@ -359,4 +359,57 @@ class OpenCode(Kind):
         return [Call("task", {"description": "Help", "prompt": prompt, "subagent_type": "general"})]
 
 
-KINDS = {kind.name: kind for kind in (Claude(), Codex(), Gemini(), OpenCode())}
+class Copilot(Kind):
+    name = "copilot"
+    folder_pattern = r"Current working directory: (/.*)"
+    ready_words = "commands"
+    summary_words = "detailed summary"
+    session_pattern = r'"sessionId":\s*"([^"]+)"'
+
+    def prepare(self, home, trusted):
+        save(home / ".copilot/config.json", {"trustedFolders": [*map(str, trusted)]})
+
+    def prepare_prompt(self, home, trusted, url):
+        pass
+
+    def add_server(self, home, name, command):
+        server = {"command": command[0], "args": command[1:]}
+        add_settings(home / ".copilot/mcp-config.json", {"mcpServers": {name: server}})
+
+    def environment(self, url):
+        return {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_AUTO_UPDATE": "false",
+            "COPILOT_PROVIDER_TYPE": "anthropic",
+            "COPILOT_PROVIDER_BASE_URL": url,
+            "COPILOT_PROVIDER_API_KEY": "dummy",
+            "COPILOT_MODEL": "claude-sonnet-4.5",
+        }
+
+    def arguments(self, url, *, resume, worktree, sandbox, unattended):
+        assert not sandbox, "Copilot CLI's sandbox is not tested."
+        return [
+            *("-p", PROMPT, "--output-format", "json"),
+            *(["--allow-all"] if unattended else []),
+            *([f"--resume={resume}"] if resume else []),
+            *(["--worktree", "own"] if worktree else []),
+        ]
+
+    def edit(self, path, old, new):
+        return [Call("edit", {"path": path, "old_str": old, "new_str": new})]
+
+    def write(self, path, text):
+        return [Call("create", {"path": path, "file_text": text})]
+
+    def shell(self, command):
+        return [Call("bash", {"command": command, "description": "Run it"})]
+
+    def mcp(self, server, tool, arguments):
+        return [Call(f"{server}-{tool}", arguments)]
+
+    def sub_agent(self, prompt):
+        task = {"name": "help", "description": "Help", "agent_type": "general-purpose"}
+        return [Call("task", {"prompt": prompt, "mode": "sync", **task})]
+
+
+KINDS = {kind.name: kind for kind in (Claude(), Codex(), Gemini(), OpenCode(), Copilot())}
