@@ -11,8 +11,8 @@ from agent_mail_adapter.coding_clients import claude, protection
 from tests.admin.support import files, with_operator
 from tests.support.team import Team
 
-ALL = ["claude", "codex", "gemini", "opencode"]
-_OF_CLIENTS = ("XDG_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "SANDBOX_RUNTIME")
+ALL = ["claude", "codex", "copilot", "gemini", "opencode"]
+_OF_CLIENTS = ("XDG_", "CLAUDE", "CODEX", "COPILOT", "GEMINI", "OPENCODE", "SANDBOX_RUNTIME")
 
 
 def nobody_there(*_, without_terminal):

@@ -13,7 +13,7 @@ from tests.support.pairs import answer, ask
 from tests.support.team import Team, ends, hold
 
 _numbers = itertools.count()
-_OF_CLIENTS = ("XDG_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE")
+_OF_CLIENTS = ("XDG_", "CLAUDE", "CODEX", "COPILOT", "GEMINI", "OPENCODE")
 
 
 @contextmanager

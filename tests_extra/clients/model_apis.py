@@ -90,10 +90,11 @@ def responses(step, ident):
         )
     tokens = getattr(step, "tokens", 10)
     usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
+    whole = {"id": f"resp_{ident}", "output": [item], "usage": usage}
     return [
         {"type": "response.created", "response": {"id": f"resp_{ident}"}},
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": f"resp_{ident}", "usage": usage}},
+        {"type": "response.completed", "response": whole},
     ]
 
 

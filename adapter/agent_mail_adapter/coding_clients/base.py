@@ -27,6 +27,8 @@ from agent_mail_adapter.state.repository import Repository
 
 SERVER = "ama"
 SKILL = "agent-mail"
+SESSION_ARGUMENT = "ama_session"
+"""Added to a call of an `ama serve` tool, where the client does not say who calls."""
 SET_UP_AGAIN = "Run `ama-admin setup` again."
 USUAL_EVENTS: dict[str, Moment] = {
     "SessionStart": "start",
@@ -131,7 +133,7 @@ class CodingClient(Protocol):
     final_stops: Sequence[str] = ()
     """The events that end a turn and take no reminder."""
     edit_tools: Sequence[str]
-    shell_tool: str
+    shell_tools: Sequence[str]
     ama_tools: str
     """A regular expression for the names of the tools of `ama serve`."""
     mcp_tools: str = "mcp__.*"
@@ -140,6 +142,14 @@ class CodingClient(Protocol):
 
     def event_name(self, moment: Moment) -> str:
         return next(name for name, meaning in self.events.items() if meaning == moment)
+
+    def has_sent(self, raw: RawEvent) -> bool:
+        """Tell whether the event is this client's, as other programs may load its hooks too."""
+        return True
+
+    def lacks_tool(self, tool: object) -> bool:
+        """Tell whether only other clients have an edit tool of this name."""
+        return tool not in self.edit_tools and any(tool in c.edit_tools for c in CLIENTS.values())
 
     @abstractmethod
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
@@ -179,7 +189,7 @@ class CodingClient(Protocol):
     def _kind(self, tool: str) -> ToolKind:
         if tool in self.edit_tools:
             return "edit"
-        if tool == self.shell_tool:
+        if tool in self.shell_tools:
             return "shell"
         if re.fullmatch(self.ama_tools, tool):
             return "ama"
@@ -188,7 +198,7 @@ class CodingClient(Protocol):
     def _edits_before(self, raw: RawEvent) -> list[Edit]:
         if (tool := text_in(raw, "tool_name")) in self.edit_tools:
             return self.edits(tool, raw)
-        if any(tool in other.edit_tools for other in CLIENTS.values()):
+        if self.lacks_tool(tool):
             cause = f"has the tool {tool}, which --client {self.name} does not have"
             raise invalid("event", cause)
         return []
@@ -213,6 +223,10 @@ class CodingClient(Protocol):
 
         None where a sub-agent's shell needs no such mark, or cannot be given one.
         """
+        return None
+
+    def named_call(self, event: Event) -> str | None:
+        """Word the answer that tells a tool of `ama serve` who calls it, where a hook must."""
         return None
 
     # Whose shell, and whose call of an MCP tool
@@ -262,6 +276,17 @@ CLIENTS: dict[str, CodingClient] = {}
 
 def register(client: CodingClient) -> None:
     CLIENTS[client.name] = client
+
+
+def bears_a_mark(raw: RawEvent) -> bool:
+    """Tell whether an event has a mark of one of the programs that load others' hooks.
+
+    Those are Copilot CLI and VS Code, Cursor, and Codex. A client that vouches for an event is
+    believed first, so that a field which it gains one day cannot turn its hooks off.
+    """
+    transcript = raw.get("transcript_path", "")
+    is_rollout = transcript is None or os.path.basename(str(transcript)).startswith("rollout-")
+    return is_rollout or any(key in raw for key in ("timestamp", "cursor_version", "turn_id"))
 
 
 def _digest(tool: str, given: object) -> str:

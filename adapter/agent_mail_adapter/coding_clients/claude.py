@@ -30,7 +30,7 @@ class ClaudeCode(CodingClient):
     events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "StopFailure": "stop"}
     final_stops = ("StopFailure",)
     edit_tools = ("Edit", "Write", "MultiEdit", "NotebookEdit")
-    shell_tool = "Bash"
+    shell_tools = ("Bash", "PowerShell")
     ama_tools = "mcp__(plugin_.*_)?ama__.*"
     shell_variable = "CLAUDE_CODE_SESSION_ID"
     sandbox_variables = ("SANDBOX_RUNTIME",)
@@ -57,6 +57,10 @@ class ClaudeCode(CodingClient):
             if at(settings_files.read(places.hooks, "json"), _PLUGIN_SWITCH):
                 return bool(at(settings_files.read(record, "json"), ("plugins", _PLUGIN_ID)))
         return False
+
+    def has_sent(self, raw: RawEvent) -> bool:
+        session = os.environ.get(self.shell_variable, "")
+        return session == raw.get("session_id") or not base.bears_a_mark(raw)
 
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         field = "notebook_path" if tool == "NotebookEdit" else "file_path"

@@ -28,7 +28,7 @@ class Codex(CodingClient):
     events = base.USUAL_EVENTS | {"Interrupt": "stop"}
     final_stops = ("Interrupt",)
     edit_tools = ("apply_patch",)
-    shell_tool = "Bash"
+    shell_tools = ("Bash",)
     ama_tools = "mcp__ama__.*"
     shell_variable = "CODEX_THREAD_ID"
     sandbox_variables = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")

@@ -36,7 +36,7 @@ class GeminiCli(CodingClient):
         "SessionEnd": "end",
     }
     edit_tools = ("write_file", "replace")
-    shell_tool = "run_shell_command"
+    shell_tools = ("run_shell_command",)
     ama_tools = "mcp_ama_.*"
     mcp_tools = "mcp_.*"
     runs_git_hooks = False

@@ -17,8 +17,6 @@ from agent_mail_adapter.coding_clients.events import (
 )
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 
-_SESSION_ARGUMENT = "ama_session"
-"""The plugin adds this to the arguments of each call of an `ama serve` tool."""
 _HOOK_LITERAL = r"(?<=/\* hook \*/ )\{.*\}(?=;)"
 
 
@@ -29,11 +27,11 @@ class OpenCode(CodingClient):
     project_settings = ""
     events = base.USUAL_EVENTS
     edit_tools = ("Edit", "Write", "apply_patch")
-    shell_tool = "Bash"
+    shell_tools = ("Bash",)
     ama_tools = "ama_.*"
     mcp_tools = ".+_.+"
     shell_variable = "AMA_OPENCODE_SESSION"
-    own_arguments = (_SESSION_ARGUMENT,)
+    own_arguments = (base.SESSION_ARGUMENT,)
 
     def places(self) -> Places:
         folder = os.path.join(base.user_folder("XDG_CONFIG_HOME", ".config"), "opencode")
@@ -55,7 +53,7 @@ class OpenCode(CodingClient):
         return [Edit(absolute(raw, text_in(raw.get("tool_input"), "file_path")))]
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
-        return arguments.get(_SESSION_ARGUMENT)
+        return arguments.get(base.SESSION_ARGUMENT)
 
     def shares_process(self, command_line: str) -> bool:
         return bool(re.search(r"opencode(\.exe)? (serve|web)( |$)", command_line))

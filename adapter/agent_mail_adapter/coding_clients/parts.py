@@ -68,7 +68,7 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[
     if script := client.hook_script(words, home):
         return [Part("plugin", places.hooks, script)]
     parts, command = [], shell_line(client, words, home)
-    tools = "|".join([*client.edit_tools, client.shell_tool, client.mcp_tools])
+    tools = "|".join([*client.edit_tools, *client.shell_tools, client.mcp_tools])
     for event, moment in client.events.items():
         is_brief = moment == "end" or event in client.final_stops
         hook = hook_entry(client, command, _LAST_HOOK_SECONDS if is_brief else HOOK_SECONDS)

@@ -2,6 +2,9 @@
 
 Clients fire the hook in every folder, so nothing heavy loads until an event concerns a repository
 that was set up. `ama hook --require` takes the same path, with its options in place of a set-up.
+
+A hook acts only on the events of the client that it names. Another program that has loaded it gets
+silence, and is judged by its own hook if it has one.
 """
 
 import json
@@ -88,6 +91,9 @@ def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | Non
     except (Verdict, OSError) as error:
         report(unreadable=str(error))
         return None
+    if not client.has_sent(raw) or client.lacks_tool(raw.get("tool_name")):
+        report(guards=False)
+        return None
     return Firing(client, client.parse(raw), home, chosen, report, line.fired) if chosen else None
 
 
@@ -109,7 +115,10 @@ def _of_options(line: Line, report: Report) -> Firing | None:
         client, required = options.read()
         report(client=client.name, seconds=required.seconds)
         before = client.event_name("before")
-        event = client.parse({"hook_event_name": before} | read())
+        if not client.has_sent(raw := read()):
+            report(guards=False)
+            return None
+        event = client.parse({"hook_event_name": before} | raw)
         if event.name != before:
             raise invalid("event", f"is not the {before} that --client {client.name} expects")
     except Verdict as mistake:

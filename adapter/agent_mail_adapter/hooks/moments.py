@@ -98,6 +98,8 @@ def _passed(plan: Plan, site: Site, firing: Firing) -> None:
         sessions.note_tool_use(site, session, event.tool_use)
     if session.parent and event.command:
         firing.report(output=client.marked_command(event, sessions.marked(event.command, session)))
+    if event.tool == "ama":
+        firing.report(output=client.named_call(event))
     tool_use.begin(site, session.key, event.tool_use, plan.folders)
 
 

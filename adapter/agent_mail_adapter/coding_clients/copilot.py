@@ -1,0 +1,79 @@
+"""GitHub Copilot CLI."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+
+from agent_mail_adapter.coding_clients import base
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.events import (
+    Edit,
+    Event,
+    RawEvent,
+    absolute,
+    edits_of_patch,
+    text_in,
+)
+from agent_mail_adapter.state.repository import Repository
+
+
+class CopilotCli(CodingClient):
+    name = "copilot"
+    title = "Copilot CLI"
+    program = "copilot-cli"
+    project_settings = ".github/hooks/agent-mail.json"
+    windows_shell = "powershell"
+    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after"}
+    edit_tools = ("Edit", "Write")
+    shell_tools = ("Bash",)
+    ama_tools = "ama-.*"
+    mcp_tools = ".+-.+"
+    shell_variable = "COPILOT_AGENT_SESSION_ID"
+    own_arguments = (base.SESSION_ARGUMENT,)
+
+    def places(self) -> Places:
+        folder = base.user_folder("COPILOT_HOME", ".copilot")
+        hooks = os.path.join(folder, "hooks", "agent-mail.json")
+        return Places(folder, hooks, os.path.join(folder, "mcp-config.json"), base.shared_skill())
+
+    def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
+        entry = base.server_entry(command, home)
+        return Part("server", self.places().servers, entry, ("mcpServers", SERVER))
+
+    def has_sent(self, raw: RawEvent) -> bool:
+        return "COPILOT_PROJECT_DIR" in os.environ or not base.bears_a_mark(raw)
+
+    def parse(self, raw: RawEvent) -> Event:
+        event = super().parse(raw)
+        if not event.sub_agent:
+            return event
+        # A sub-agent's events have its own id as the session's, and a `Stop` precedes its end.
+        parent = str(raw.get("parent_agent_id") or event.session)
+        return event._replace(session=parent, moment=None if event.name == "Stop" else event.moment)
+
+    def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
+        if isinstance(given := raw.get("tool_input"), str):  # `apply_patch` comes as `Edit` too.
+            return edits_of_patch({**raw, "tool_input": {"command": given}})
+        return [Edit(absolute(raw, os.path.expanduser(text_in(given, "path"))))]
+
+    def context(self, event: Event, text: str) -> str:
+        return json.dumps({"additionalContext": text})
+
+    def named_call(self, event: Event) -> str:
+        named = {**event.tool_input, base.SESSION_ARGUMENT: event.sub_agent or event.session}
+        return base.hook_output(event.name, updatedInput=named)
+
+    def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
+        return arguments.get(base.SESSION_ARGUMENT)
+
+    def settings_in(self, repository: Repository) -> list[str]:
+        project = os.path.join(repository.top, ".github", "copilot")
+        files = [os.path.join(project, name) for name in ("settings.local.json", "settings.json")]
+        user = os.path.join(self.places().folder, "settings.json")
+        return [*files, user, *super().settings_in(repository)]
+
+    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
+        base.require_switch(levels, "disableAllHooks", off=True)
+
+
+base.register(CopilotCli())
