@@ -24,6 +24,7 @@ SAVED = {
     CLAUDE: json.dumps({"permissions": {"allow": ["Read"]}, "hooks": {"Stop": [OWN_HOOK]}}),
     ".claude.json": '{\r\n\t"name": "Zoë",\r\n\t"mcpServers": {}\r\n}',
     ".codex/config.toml": '\ufeff# mine\r\n[mcp_servers.db]\r\ncommand = "db" # fast\r\n\r\n[tui]',
+    ".copilot/mcp-config.json": '{"mcpServers": {"db": {"command": "db"}}}',
     ".gemini/settings.json": '// mine\n{\n    "ui": {"theme": "a//b"} // dark\n}\n',
     ".config/opencode/opencode.jsonc": '{\n  /* mine */\n  "mcp": {\n    "db": {},\n  },\n}\n',
 }

@@ -373,7 +373,7 @@ class Copilot(Kind):
         pass
 
     def add_server(self, home, name, command):
-        server = {"command": command[0], "args": command[1:]}
+        server = {"command": command[0], "args": command[1:], "disableToolCache": True}
         add_settings(home / ".copilot/mcp-config.json", {"mcpServers": {name: server}})
 
     def environment(self, url):

@@ -33,6 +33,8 @@ class RealClient:
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "NODE_COMPILE_CACHE": str(COMPILE_CACHE),
+            # Copilot CLI would unpack 235 MB into each home.
+            "COPILOT_PKG_CACHE_HOME": str(COMPILE_CACHE.with_name("copilot")),
         }
         if "PYTHONPATH" in os.environ:  # So that `ama` is the one under test.
             self.env["PYTHONPATH"] = os.environ["PYTHONPATH"]

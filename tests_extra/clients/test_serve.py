@@ -5,7 +5,7 @@ import json
 from tests.serve.support import set_up
 from tests_extra.clients.steps import Mcp
 
-MOST_BYTES = {"claude": 570, "codex": 300, "gemini": 11_400, "opencode": 7200}
+MOST_BYTES = {"claude": 570, "codex": 300, "copilot": 8200, "gemini": 11_400, "opencode": 7200}
 
 
 def size(run):

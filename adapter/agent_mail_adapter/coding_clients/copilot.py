@@ -37,7 +37,8 @@ class CopilotCli(CodingClient):
         return Places(folder, hooks, os.path.join(folder, "mcp-config.json"), base.shared_skill())
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
-        entry = base.server_entry(command, home)
+        # The tools differ from folder to folder, and the client would offer those that it saw last.
+        entry = base.server_entry(command, home) | {"disableToolCache": True}
         return Part("server", self.places().servers, entry, ("mcpServers", SERVER))
 
     def has_sent(self, raw: RawEvent) -> bool:
