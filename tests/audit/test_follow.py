@@ -1,17 +1,21 @@
 import asyncio
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
 from agent_mail_adapter import AsyncClient, Client, OutcomeError
 from agent_mail_adapter.audit import feed
+from agent_mail_adapter.cli import export
 from agent_mail_adapter.state import database, journal
 from tests.support.team import AMA, ends, parsed_receipt
 
@@ -133,6 +137,16 @@ def test_ctrl_c_ends_the_command_after_a_whole_line(client):
     assert json.loads(begun + output)["seq"] == 4
     assert ends(parsed_receipt(errors.decode())).summary == "Exported 2 entries, up to entry 4."
     assert process.returncode == 0
+
+
+def test_the_command_needs_no_poll_off_linux(client, monkeypatch, capfd):
+    monkeypatch.delattr(select, "poll")
+    for platform in ("win32", "darwin"):
+        monkeypatch.setattr(export, "sys", SimpleNamespace(platform=platform, stdout=sys.stdout))
+        export._write(feed.Feed({"project": client.project}, str(client.home)), [])
+        lines = capfd.readouterr().out.splitlines()
+        assert [json.loads(line)["seq"] for line in lines] == [1, 2, 3]
+        assert not export._has_lost_its_reader(sys.stdout.fileno())
 
 
 def test_an_idle_command_ends_when_its_reader_does(client):

@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 from mcp import StdioServerParameters
+from mcp_types import _v2026_07_28 as wire
 
+from agent_mail_adapter.serve import idle
 from agent_mail_adapter.state import setups
 from tests.serve.support import connected
 from tests.support.servers import make_repo
@@ -51,3 +53,16 @@ def test_it_answers_without_the_slow_imports(tmp_path, is_damaged):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "json" in imported and not {"mcp", "pydantic", "sqlite3"} & imported
     assert (setups.FILE if is_damaged else "ama-admin setup") in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("method", "result"),
+    [
+        ("tools/list", "ListToolsResult"),
+        ("prompts/list", "ListPromptsResult"),
+        ("prompts/get", "GetPromptResult"),
+    ],
+)
+def test_its_answers_are_valid_under_the_protocol_without_a_handshake(method, result):
+    answer = idle._answer(json.dumps({"id": 1, "method": method}).encode())
+    assert getattr(wire, result).model_validate(answer["result"]).result_type == "complete"

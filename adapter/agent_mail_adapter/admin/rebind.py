@@ -17,7 +17,7 @@ from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.bind import check_ownership, establish
 from agent_mail_adapter.project.guard_state import installed_scripts
 from agent_mail_adapter.project.operations import BindRequest, draft
-from agent_mail_adapter.state import bindings, setups, unfinished
+from agent_mail_adapter.state import bindings, ledger_notes, setups, unfinished
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import Repository, same_folder
@@ -144,6 +144,7 @@ def _established(
     site: Site, old: Binding, wanted: Binding, others: list[Binding]
 ) -> tuple[Binding, str]:
     new, ledger, _ = establish(site.call, wanted, others)
+    ledger_notes.add_to_history(Repository(new.checkout), new.project_key, [old.project_key])
     if not new.database and same_folder(new.storage_root, old.storage_root):
         new = new._replace(database=old.database)
     if (new.project_key, new.fingerprint) == (old.project_key, old.fingerprint):

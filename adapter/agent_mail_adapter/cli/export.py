@@ -38,17 +38,30 @@ def _signals_noted() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+def _takes_more(output: int, seconds: float) -> bool:
+    """Wait until a line can be written. On Windows, which cannot tell, the write itself waits."""
+    return sys.platform == "win32" or bool(select.select([], [output], [], seconds)[1])
+
+
+def _has_lost_its_reader(output: int) -> bool:
+    """Tell whether the other end is closed. Off Linux, only the next write shows that."""
+    if sys.platform != "linux":  # Windows has no poll, and that of macOS fails on devices.
+        return False
+    watch = select.poll()
+    watch.register(output, select.POLLERR | select.POLLHUP)
+    return bool(watch.poll(0))
+
+
 def _write(feed: Feed, signals: list[int]) -> None:
-    """Unbuffered, so that a follower has each line at once, and the receipt names the last."""
-    output, watch = sys.stdout.fileno(), select.poll()
-    watch.register(output, select.POLLOUT)
+    """Write unbuffered, so a follower has each line at once, and the receipt names the last."""
+    output = sys.stdout.fileno()
     while not signals and ((ready := feed.fill()) or not feed.is_over):
         if not ready:
-            if any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll(0)):
+            if _has_lost_its_reader(output):
                 raise OSError(errno.EPIPE, os.strerror(errno.EPIPE))
             time.sleep(PAUSE)
         while ready and not signals:
-            if watch.poll(PAUSE * 1000):
+            if _takes_more(output, PAUSE):
                 line = (json.dumps(ready[0]._asdict(), separators=(",", ":")) + "\n").encode()
                 while line:
                     line = line[os.write(output, line) :]

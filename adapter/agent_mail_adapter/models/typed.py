@@ -95,6 +95,7 @@ Code = Literal[
     "lease_unproven",
     "ledger_awaited",
     "ledger_in_use",
+    "ledger_unclear",
     "linked_mailbox",
     "listing_failed",
     "listing_incomplete",

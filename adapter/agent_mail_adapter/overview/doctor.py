@@ -27,10 +27,10 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import other_ledgers, root_evidence
+from agent_mail_adapter.project import clones, other_ledgers, root_evidence
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.state import bindings, database, setups, tokens, unfinished
+from agent_mail_adapter.state import bindings, database, ledger_notes, setups, tokens, unfinished
 from agent_mail_adapter.state.cache import FILE as CACHE_FILE
 from agent_mail_adapter.state.repository import Repository, same_folder
 
@@ -232,14 +232,29 @@ def check_owner(exam: Exam) -> str:
 
 def check_ledgers(exam: Exam) -> str:
     key = exam.site().binding.project_key
-    if others := [spelling.key for spelling in other_ledgers.of(exam.visit()) if spelling.is_own]:
+    left, spellings = ledger_notes.history(exam.repository).apart, other_ledgers.of(exam.visit())
+    if others := [each.key for each in spellings if each.is_own and each.key not in left]:
         raise Fault(
             "split_ledgers",
             f"This repository also has the ledger {listed(others)}, whose reservations are "
             f"respected, but whose agents see neither the reservations nor the mail of {key}.",
             f"Have the agents there use `ama`, or the project key {key}.",
         )
-    return "The server shows no other ledger for this repository."
+    found = clones.candidates(
+        exam.call, exam.repository, exam.visit().backend, exam.site().bindings
+    )
+    remedy = (
+        "If it is this repository's, an operator moves one side with `ama-admin rebind "
+        "--project-key KEY`. If it is not, or is no longer used, say so with `ama-admin setup "
+        f"--project-key {shlex.quote(key)}`, or `ama bind` with that option."
+    )
+    if likely := [str(each) for each in found if each.sign != "not seen here"]:
+        detail = f"Agents on the ledger {listed(likely)} can hold the same files as those on {key}."
+        raise Fault("split_ledgers", detail, remedy)
+    if found:
+        unseen = listed(each.key for each in found)
+        raise Undecided(f"The folder of the ledger {unseen} is not seen here. {remedy}")
+    return "The server shows no other ledger for this repository, unless one that was kept apart."
 
 
 def check_jobs(exam: Exam) -> str:

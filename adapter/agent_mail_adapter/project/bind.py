@@ -13,7 +13,7 @@ from agent_mail_adapter.engine.site import Site, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import repositories, root_evidence
+from agent_mail_adapter.project import clones, repositories, root_evidence
 from agent_mail_adapter.project.other_ledgers import spellings
 from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.state.bindings import Binding
@@ -45,6 +45,8 @@ def bind(call: Call, repository: Repository, wanted: Binding) -> Verdict:
             return _unchanged(site_of(call, repository), wanted)
         binding, ledger, project = establish(call, wanted, bound)
         bound.append(binding)
+    if wanted.project_key and ledger == "created":
+        _keep_apart(site_of(call, repository), wanted.project_key)
     call.binding = binding
     if binding.am and ledger == "created":
         return ok(
@@ -88,6 +90,9 @@ def _unchanged(site: Site, wanted: Binding) -> Verdict:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
     agents = enter(site).roster().agents
+    _note(existing)
+    if wanted.project_key:
+        _keep_apart(site, wanted.project_key)
     is_unmade = root_evidence.is_unmade(site)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "
@@ -122,8 +127,10 @@ def establish(
             os.makedirs(wanted.storage_root, exist_ok=True)
         key = wanted.project_key or _own_ledger(call, repository, backend, wanted, state)
         project = backend.project(key)
-        if not (project or wanted.project_key):
-            _refuse_second_ledger(call, wanted, others)
+        if not wanted.project_key and not (project and _was_bound_here(repository, key)):
+            found = clones.candidates(call, repository, backend, others)
+            if found := [each for each in found if not project or each.key == key]:
+                raise clones.WhichLedger(call, repository.main, found)
         if project and project.key != key:
             raise _slug_taken(call, key, project.key)
         _check_sharing(call, wanted._replace(project_key=key), others)
@@ -135,8 +142,6 @@ def establish(
             raise _slug_taken(call, key, project.key)
         if wanted.url or ledger == "joined":
             _check_archive(call, backend, wanted.storage_root, project.slug)
-    if not (os.path.isdir(key) and same_folder(Repository(key).identity, repository.identity)):
-        ledger_notes.add(repository, wanted.storage_root, key, wanted.prefix or "")
     siblings = (b for b in others if (b.project_key, b.fingerprint) == (key, project.fingerprint))
     mailbox = next((b.mailbox for b in siblings), None)
     binding = wanted._replace(
@@ -145,16 +150,18 @@ def establish(
         fingerprint=project.fingerprint,
         mailbox=mailbox or journal.digest(f"{key}\n{project.fingerprint}")[7:23],
     )
+    _note(binding)
     return binding, ledger, project
 
 
 def _own_ledger(
     call: Call, repository: Repository, backend: Backend, wanted: Binding, state: State
 ) -> str:
+    left = ledger_notes.history(repository).apart
     found = [
         each
         for each in spellings(repository, backend, wanted, state)
-        if each.is_own and not each.folder
+        if each.is_own and not each.folder and each.key not in left
     ]
     if len(found) > 1:
         keys = listed((each.key for each in found), 20)
@@ -172,6 +179,12 @@ def _own_ledger(
     return found[0].key if found else repository.main
 
 
+def _was_bound_here(repository: Repository, key: str) -> bool:
+    """Tell whether a ledger is the repository's own, and not that of one it was copied from."""
+    places = ledger_notes.history(repository).bound_at.get(key)
+    return key == repository.main or places is None or repository.identity in places
+
+
 def _slug_taken(call: Call, key: str, other_key: str) -> Verdict:
     return refused(
         "slug_collision",
@@ -180,18 +193,26 @@ def _slug_taken(call: Call, key: str, other_key: str) -> Verdict:
     )
 
 
-def _refuse_second_ledger(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
-    for other in others:
-        is_near = other.storage_root == wanted.storage_root and os.path.isdir(other.checkout)
-        if is_near and repositories.share_a_remote(wanted.checkout, other.checkout, call.deadline):
-            prefix = f" {call.named('prefix')} {other.prefix}" if other.prefix else ""
-            option = call.named("project_key")
-            raise refused(
-                "clone_is_bound",
-                f"{other.checkout} is a clone of the same repository; join its ledger with "
-                f"{option} {other.project_key}{prefix}, or keep the two apart with "
-                f"{option} {wanted.checkout}.",
-            )
+def _note(binding: Binding) -> None:
+    """Leave in the git folder what another state folder needs to find the ledger."""
+    repository, key = Repository(binding.checkout), binding.project_key
+    # Any worktree but the main one can be removed, and a bare repository has only such.
+    if not same_folder(key, repository.identity):
+        ledger_notes.add(repository, binding.storage_root, key, binding.prefix or "")
+    ledger_notes.add_to_history(repository, key)
+
+
+def _keep_apart(site: Site, key: str) -> None:
+    """Take a key that was given as the answer that the other ledgers are not this repository's.
+
+    Only the repository's own path says that of a clone's ledger.
+    """
+    call, repository = site.call, site.repository
+    is_own = any(same_folder(key, top) for top in repository.worktrees())
+    found = clones.candidates(call, repository, enter(site).backend, site.bindings)
+    if apart := [each.key for each in found if is_own or each.sign != "clone"]:
+        ledger_notes.add_to_history(repository, key, apart)
+        call.observed.append(f"It is kept apart from the ledger {listed(apart)}.")
 
 
 def _are_clones(call: Call, one: Binding, other: Binding) -> bool:

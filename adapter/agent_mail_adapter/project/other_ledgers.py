@@ -34,20 +34,20 @@ class Spelling(NamedTuple):
     """False for a folder around the repository, or another repository inside it."""
 
 
-def _keys(backend: Backend, binding: Binding, state: State, likely: Sequence[str]) -> set[str]:
+def keys(backend: Backend, binding: Binding, state: State, likely: Sequence[str]) -> set[str]:
     """The server's project keys. Where the archive is seen, only a new project costs a request."""
     slugs = archive.slugs(binding.storage_root)
     learned = state.of(f"root {binding.storage_root}")
-    keys = {slug: key for slug, key in (learned.cached(_KEYS) or {}).items() if slug in slugs}
-    if binding.slug in slugs and slugs - {binding.slug} <= keys.keys():
-        return set(keys.values())
-    keys |= {project.slug: project.key for project in backend.projects()}
-    is_listed = binding.slug in slugs or binding.slug in keys
+    known = {slug: key for slug, key in (learned.cached(_KEYS) or {}).items() if slug in slugs}
+    if binding.slug in slugs and slugs - {binding.slug} <= known.keys():
+        return set(known.values())
+    known |= {project.slug: project.key for project in backend.projects()}
+    is_listed = binding.slug in slugs or binding.slug in known
     asked = {slug: slug for slug in slugs} | ({} if is_listed else {slug_of(k): k for k in likely})
-    hidden = archive.unlisted(backend, asked, {*keys, binding.slug})
-    keys |= {slug: project.key for slug, project in hidden.items()}
-    learned.cache(_KEYS, {slug: key for slug, key in keys.items() if slug in slugs})
-    return set(keys.values())
+    hidden = archive.unlisted(backend, asked, {*known, binding.slug})
+    known |= {slug: project.key for slug, project in hidden.items()}
+    learned.cache(_KEYS, {slug: key for slug, key in known.items() if slug in slugs})
+    return set(known.values())
 
 
 def _lies_in(path: str, folder: str) -> bool:
@@ -60,7 +60,7 @@ def spellings(
     """Each ledger that the server has for this repository."""
     tops = repository.worktrees()
     noted = ledger_notes.read(repository, binding.storage_root)
-    for key in sorted(_keys(backend, binding, state, [*tops, *noted])):
+    for key in sorted(keys(backend, binding, state, [*tops, *noted])):
         if key in noted:
             yield Spelling(key, prefix=noted[key])
         elif os.path.isabs(key) and os.path.isdir(key):

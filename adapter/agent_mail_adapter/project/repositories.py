@@ -66,10 +66,13 @@ def _lines(checkout: str, deadline: Deadline, *arguments: str) -> list[str]:
         return []
 
 
-def _origins(checkout: str, deadline: Deadline) -> set[str]:
-    """Where it is and where it fetches from, whichever way each is spelled."""
-    places = {Repository(checkout).identity}
-    for line in _lines(checkout, deadline, "config", "--get-regexp", r"^remote\..*\.url$"):
+def origins(checkout: str, deadline: Deadline) -> set[str]:
+    """List where a repository is and where it fetches from, whichever way each is spelled."""
+    repository = Repository(checkout)
+    places = {repository.identity}
+    if not (source := repository.config_with("[remote")):
+        return places
+    for line in _lines(checkout, deadline, *source, "--get-regexp", r"^remote\..*\.url$"):
         url = line.partition(" ")[2].removeprefix("file://")
         if os.path.isdir(folder := os.path.join(checkout, url)):
             is_bare = os.path.isfile(os.path.join(folder, "HEAD"))
@@ -82,7 +85,7 @@ def _origins(checkout: str, deadline: Deadline) -> set[str]:
 
 
 def share_a_remote(one: str, other: str, deadline: Deadline) -> bool:
-    return not _origins(one, deadline).isdisjoint(_origins(other, deadline))
+    return not origins(one, deadline).isdisjoint(origins(other, deadline))
 
 
 def share_a_first_commit(one: str, other: str, deadline: Deadline) -> bool:

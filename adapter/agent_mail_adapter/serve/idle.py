@@ -18,6 +18,9 @@ _NOT_SET_UP = "No project was given, and `ama-admin setup` was not run for this 
 # For a client that takes an empty server for broken. No model sees a prompt unasked.
 _PROMPT = {"name": "ama-setup", "description": "Agent Mail is off here. Ask how to turn it on."}
 _QUESTION = "Read `ama-admin setup --help`, and tell me what to run to set up this repository."
+# MCP 2026-07-28 requires these, and earlier versions ignore them.
+_COMPLETE = {"resultType": "complete"}
+_LISTING = {**_COMPLETE, "ttlMs": 0, "cacheScope": "private"}
 _PARSE_ERROR, _NO_SUCH_METHOD = -32700, -32601
 
 
@@ -58,12 +61,12 @@ def _answer(line: bytes) -> dict[str, Any] | None:
         case {"id": id_, "method": "initialize", "params": dict(hello)}:
             return {"id": id_, "result": _welcome(hello)}
         case {"id": id_, "method": "prompts/list"}:
-            return {"id": id_, "result": {"prompts": [_PROMPT]}}
+            return {"id": id_, "result": {"prompts": [_PROMPT], **_LISTING}}
         case {"id": id_, "method": "prompts/get"}:
             said = {"role": "user", "content": {"type": "text", "text": _QUESTION}}
-            return {"id": id_, "result": {"messages": [said]}}
+            return {"id": id_, "result": {"messages": [said], **_COMPLETE}}
         case {"id": id_, "method": "tools/list"}:
-            return {"id": id_, "result": {"tools": []}}
+            return {"id": id_, "result": {"tools": [], **_LISTING}}
         case {"id": id_, "method": "ping"}:
             return {"id": id_, "result": {}}
         case {"id": id_, "method": _}:  # After `server/discover`, a client then sends `initialize`.

@@ -112,15 +112,20 @@ class Repository:
                     tops.append(os.path.realpath(top))
         return list(dict.fromkeys(tops))
 
-    def ignores_case(self, timeout: float) -> bool:
+    def config_with(self, word: str) -> tuple[str, ...]:
+        """Give git's arguments for reading its own settings, or none if they lack the word."""
         if self.common_dir is None:
-            return False
+            return ()
         config = os.path.join(self.common_dir, "config")
-        text = _read(config).lower() if os.path.isfile(config) else ""
-        if "ignorecase" not in text and "[include" not in text:
-            return False
+        text = _read(config).lower() if os.access(config, os.R_OK) else ""
+        if word not in text and "[include" not in text:
+            return ()
         # By name, as git passes over the file in silence when it distrusts the folder's owner.
-        source = ("config", "--file", config, "--includes")
+        return ("config", "--file", config, "--includes")
+
+    def ignores_case(self, timeout: float) -> bool:
+        if not (source := self.config_with("ignorecase")):
+            return False
         query = ("--type=bool", "--default=false", "core.ignorecase")
         return git(self.top, *source, *query, timeout=timeout).strip() == b"true"
 

@@ -36,6 +36,7 @@ from agent_mail_adapter.models.request import (
     Seconds,
     TtlSeconds,
 )
+from agent_mail_adapter.project.clones import WhichLedger
 from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
 from agent_mail_adapter.state import bindings, copies, setups
 from agent_mail_adapter.state.locks import turn
@@ -233,7 +234,13 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
     if asks := bool(touches) and not request.yes:
         _confirm(call, work, touches, planned)
-    work.bind()
+    try:
+        work.bind()
+    except WhichLedger as question:
+        if request.yes:
+            raise
+        work.wanted = work.wanted.model_copy(update=_chosen_ledger(call, question))
+        work.bind()
     call.observed += [f"It set out to {touch}" for touch in touches]
     changes = afresh(work.write)
     if request.resident:
@@ -247,6 +254,22 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     return closing.verdict(
         call, work.repository, work.clients, changes, is_changed=bool(touches), claims=work.claims
     )
+
+
+def _chosen_ledger(call: Call, question: WhichLedger) -> dict[str, str | None]:
+    """Ask which ledger to use, and return the fields of `bind` that say so."""
+    numbered = {str(number): each for number, each in enumerate(question.candidates, 1)}
+    lines = [
+        "All clones of a repository need the same ledger. Is one of these this repository's?",
+        *(f"  {number}. {each}" for number, each in numbered.items()),
+        "Type its number, or no for a new ledger: ",
+    ]
+    answer = terminal.ask(lines, call.deadline, without_terminal=question)
+    if answer.lower() == "no":
+        return {"project_key": question.own_key}
+    if answer not in numbered:
+        raise question
+    return {"project_key": numbered[answer].key, "prefix": numbered[answer].prefix}
 
 
 def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
