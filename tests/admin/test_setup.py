@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from agent_mail_adapter import Client
-from agent_mail_adapter.coding_clients import settings_files
+from agent_mail_adapter.coding_clients import launcher, settings_files
 from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import ALL, User
@@ -62,7 +62,7 @@ def test_settings_keep_their_bytes_through_a_set_up_a_second_one_and_its_undoing
     assert claude["hooks"]["SessionEnd"][0]["hooks"][0]["timeout"] == 3
     gemini = settings_files.read(user.home / ".gemini/settings.json", "json with comments")
     assert gemini["hooks"]["BeforeTool"][0]["hooks"][0]["timeout"] == 30_000
-    assert gemini["mcpServers"]["ama"]["env"] == {"AMA_HOME": str(user.team.home)}
+    assert gemini["mcpServers"]["ama"]["env"] == {}
     assert (user.home / CLAUDE).is_symlink()
     for name, text in SAVED.items():
         now = iter((user.home / name).read_bytes().decode())
@@ -146,14 +146,6 @@ def test_a_set_up_moves_with_its_repository(user):
     assert [each.repository for each in setups.load(str(user.team.home))] == [str(moved)]
 
 
-def test_a_tracked_dotfile_gets_nothing(user):
-    dotfiles = make_repo(user.home / "dotfiles", {"claude.json": "{}\n"})
-    (user.home / ".claude").mkdir()
-    (user.home / CLAUDE).symlink_to(dotfiles / "claude.json")
-    assert "is tracked" in details(ends(user.set_up("claude"), "degraded", "settings_left"))
-    assert git(dotfiles, "status", "--porcelain") == ""
-
-
 def test_the_users_own_server_and_skill_stay_and_get_no_permission(user):
     own = {"mcpServers": {"ama": {"command": "something-else"}}}
     user.save(".claude.json", own)
@@ -194,7 +186,8 @@ def test_moved_folders_and_the_tokens_variable_are_honoured(user, monkeypatch):
     assert codex["mcp_servers"]["ama"]["env_vars"] == ["AGENT_NAME", "MAIL_TOKEN"]
     gemini = user.read("GEMINI_CLI_HOME/.gemini/settings.json")
     assert gemini["mcpServers"]["ama"]["env"]["MAIL_TOKEN"] == "$MAIL_TOKEN"
-    assert user.read("CLAUDE_CONFIG_DIR/.claude.json")["mcpServers"]["ama"]["args"] == ["serve"]
+    server = user.read("CLAUDE_CONFIG_DIR/.claude.json")["mcpServers"]["ama"]
+    assert server["args"][-1].endswith(" serve")
     assert (user.home / "XDG_CONFIG_HOME/opencode/plugins/agent-mail.js").exists()
     assert not any(b"s3cret" in (content or b"") for content in user.files().values())
 
@@ -296,14 +289,16 @@ def test_doctor_names_each_way_in_which_protection_is_off(user):
 def test_a_hook_that_does_not_answer_fails_the_check(firing_user, monkeypatch):
     program = firing_user.bin / "ama"
     program.write_text("#!/bin/sh\necho broken >&2\n")
+    python = sys.executable
+    monkeypatch.setattr(sys, "executable", str(program))
     program.chmod(0o755)
     monkeypatch.setattr(sys, "argv", [str(firing_user.bin / "ama-admin")])
     assert "broken" in details(ends(firing_user.set_up("gemini"), "degraded", "protection_off"))
     program.unlink()
+    monkeypatch.setattr(sys, "executable", python)
     assert "is not there" in firing_user.doctor("gemini").detail
     ends(firing_user.unfired().set_up("gemini"))
-    [group] = firing_user.read(".gemini/settings.json")["hooks"]["BeforeTool"]
-    assert str(program) not in group["hooks"][0]["command"]
+    assert str(program) not in settings_files.text_of(launcher.path(str(firing_user.team.home)))
 
 
 def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firing_user):

@@ -4,6 +4,7 @@ import json
 import sys
 import tomllib
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,11 +12,11 @@ import pytest
 from agent_mail_adapter.admin.setup import server as finding
 from agent_mail_adapter.admin.setup.user_files import UserFile
 from agent_mail_adapter.backends.ownership import Secret, Server
-from agent_mail_adapter.coding_clients import installation, protection
+from agent_mail_adapter.coding_clients import installation, launcher, protection
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state import bindings
 from tests.admin.setup_support import ALL, User
-from tests.support.team import ends
+from tests.support.team import ends, shadowing
 
 CLAUDE, CODEX, GEMINI = ".claude/settings.json", ".codex/config.toml", ".gemini/settings.json"
 WAIT = "mcp_optional_startup_grace_ms"
@@ -173,7 +174,9 @@ def test_doctor_notices_a_broken_shell_reader(shared_servers, tmp_path, monkeypa
     user = User(shared_servers("upstream"), tmp_path, monkeypatch)
     ends(user.set_up("claude"))
     (tmp_path / "tree_sitter_bash.py").write_text("raise ImportError('gone')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", shadowing(tmp_path)["PYTHONPATH"])
+    script = Path(launcher.path(str(user.team.home)))
+    script.write_text(script.read_text().replace(" -E ", " "))
     check = user.doctor("claude")
     assert check.result == "failed"
     assert "reader of shell commands is broken" in check.detail

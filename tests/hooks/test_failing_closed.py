@@ -7,7 +7,7 @@ import pytest
 
 from tests.hooks.firing import answer, edit, fire, reason_in
 from tests.support import proxy as faults
-from tests.support.team import AMA, Team
+from tests.support.team import AMA, Team, shadowing
 
 
 def test_without_a_server_only_files_outside_pass(shared_servers, tmp_path):
@@ -55,5 +55,5 @@ def test_input_that_never_ends_is_denied_and_journaled(one_team):
 )
 def test_a_broken_installation_denies(one_team, tmp_path, module, source, cause):
     (tmp_path / f"{module}.py").write_text(source)
-    given, env = edit("claude", one_team.repo, "a.py"), {"PYTHONPATH": str(tmp_path)}
+    given, env = edit("claude", one_team.repo, "a.py"), shadowing(tmp_path)
     assert cause in fire(one_team, given, "held", "--timeout", "1.5", env=env)

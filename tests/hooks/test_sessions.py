@@ -1,6 +1,5 @@
 """Identities and news. `tests_extra/clients` has the same through the real clients."""
 
-import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.running import eventually
 from tests.support.servers import git, make_repo
-from tests.support.team import Team, ama, ends, hold, say
+from tests.support.team import Team, ama, ends, hold, say, shadowing
 
 TERMS = "--ttl 10m --exclusive --reason bd-1"
 
@@ -150,8 +149,7 @@ def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_s
         assert "(unavailable)" in inside.edit("src/a.py")
         assert inside.before_shell("cat src/a.py") == inside.fire("Stop") == {}
         assert inside.news() is None
-    broken = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
-    with Session(team, "s2", folder=other, PYTHONPATH=broken) as outside:
+    with Session(team, "s2", folder=other, **shadowing(tmp_path)) as outside:
         assert outside.edit("a.py") is outside.news() is None
         assert "gone" in outside.edit(team.repo / "README.md")
 
@@ -160,10 +158,10 @@ def test_a_broken_shell_reader_denies_commands_only_in_a_set_up_repository(one_t
     team, other = one_team, make_repo(one_team.folder / "shop-notes")
     set_up(team, claims=False)
     (tmp_path / "tree_sitter_bash.py").write_text("raise ImportError('gone')")
-    with Session(team, "s1", PYTHONPATH=str(tmp_path)) as inside:
+    with Session(team, "s1", **shadowing(tmp_path)) as inside:
         assert "gone" in inside.before_shell("echo x > src/a.py")["permissionDecisionReason"]
         assert inside.edit("src/a.py") is None
-    with Session(team, "s2", folder=other, PYTHONPATH=str(tmp_path)) as outside:
+    with Session(team, "s2", folder=other, **shadowing(tmp_path)) as outside:
         denied = outside.before_shell(f"echo x > {team.repo}/src/a.py")
         assert "gone" in denied["permissionDecisionReason"]
         assert outside.before_shell("echo x > a.py") == {}

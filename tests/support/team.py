@@ -178,3 +178,14 @@ class AmTeam(Team):
     def __init__(self, server, folder, dialect="help", *, without=(), **options):
         self.am = StandIn(server, folder, dialect, without=without)
         super().__init__(server, folder, storage_root=self.am.root, am=self.am.path, **options)
+
+
+def shadowing(folder):
+    """Return variables with which the modules in a folder replace those that `ama` imports."""
+    (folder / "site").mkdir(exist_ok=True)
+    (folder / "site/sitecustomize.py").write_text(
+        f"import sys; sys.path.insert(0, {str(folder)!r})"
+    )
+    paths = (str(folder / "site"), os.environ.get("PYTHONPATH"))
+    # No resident serves a caller that has other options for warnings.
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONWARNINGS": "ignore"}

@@ -1,6 +1,7 @@
 import json
-import re
+import os
 import shutil
+import sys
 
 from agent_mail_adapter.coding_clients.codex import listed_by
 from tests.admin.setup_support import User
@@ -48,12 +49,11 @@ def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, m
     assert config.read_text().endswith(approvals)
 
 
-def test_codex_still_starts_once_ama_is_gone(clients, one_team):
-    codex = clients("codex")
-    set_up(codex, one_team)
-    config = codex.home / ".codex/config.toml"
-    config.write_text(re.sub(r'(?m)^command = ".*"', 'command = "/gone/ama"', config.read_text()))
-    codex.run(one_team.repo, [Shell("touch ran")])
+def test_a_client_still_works_once_ama_is_gone(client, one_team):
+    set_up(client, one_team)
+    [script] = client.home.glob(".local/share/agent-mail-adapter/launcher*")
+    script.write_text(script.read_text().replace(os.path.dirname(sys.executable), "/gone"))
+    client.run(one_team.repo, [Shell("touch ran")])
     assert (one_team.repo / "ran").exists()
 
 

@@ -1,4 +1,4 @@
-"""The entry point of `ama-admin`: a separate executable, so that allowing `ama` never allows it."""
+"""The command line of `ama-admin`."""
 
 import os
 import re

@@ -12,6 +12,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from agent_mail_adapter.coding_clients import launcher
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.project import guard_state
@@ -52,18 +53,23 @@ reclaim() {{
 
 _FUNCTIONS = """\
 python={python}
+program={program}
 home={home}
 
 run_guard() {{
-    # -P keeps the repository's own files from being imported.
-    if [ -x "$python" ]; then
-        AMA_HOME=${{AMA_HOME:-$home}} "$python" -P -m agent_mail_adapter guard "$@" --hook
+    if [ -x "$python" ] && [ -x "$program" ]; then
+        AMA_HOME=${{AMA_HOME:-$home}} "$python" {as_module} guard "$@" --hook
     elif command -v ama >/dev/null 2>&1; then
-        AMA_HOME=${{AMA_HOME:-$home}} ama guard "$@" --hook
+        PYTHONHOME= AMA_HOME=${{AMA_HOME:-$home}} ama guard "$@" --hook
     else
-        echo "ama guard: $python is gone and ama is not on PATH; install the guard again." >&2
-        [ "$AGENT_MAIL_BYPASS" = 1 ] || [ "$AGENT_MAIL_GUARD_MODE" = warn ]
+        (exit 127)
     fi
+    set -- $?
+    # These two mean that nothing could be started, which must not stop anyone's work.
+    [ "$1" = 126 ] || [ "$1" = 127 ] || return "$1"
+    printf '%s\\n' "ama guard: nothing was checked, because $program is gone or cannot start." \\
+        'Install agent-mail-adapter, and run `ama-admin guard-install` or `guard-uninstall`.' \\
+        "Or remove the guard by hand: {by_hand}." >&2
 }}
 
 run_next() {{
@@ -117,8 +123,15 @@ def _head(hook: str, next_folder: str) -> str:
 
 
 def guarding(hook: str, next_folder: str, home: str) -> str:
-    """Runs the hook of that name in `next_folder`, a shell word, and then the guard."""
-    functions = _FUNCTIONS.format(python=shlex.quote(sys.executable), home=shlex.quote(home))
+    """Write a script that runs the hook in `next_folder`, a shell word, and then the guard."""
+    in_place = "delete $0, and move $next there if it exists"
+    functions = _FUNCTIONS.format(
+        python=shlex.quote(sys.executable),
+        program=shlex.quote(launcher.own_program()[0]),
+        as_module=shlex.join(launcher.AS_MODULE),
+        home=shlex.quote(home),
+        by_hand="delete the folder ${0%/*}" if next_folder == USERS_FOLDER else in_place,
+    )
     return sealed(_head(hook, next_folder) + _RECLAIM + functions + _BODIES[hook])
 
 

@@ -93,8 +93,8 @@ def _of_root(root: str) -> dict[str, str] | None:
     def parse(stored: Any) -> dict[str, str]:
         return {name: str(stored[name]) for name in ("hash", "salt")}
 
-    is_there = os.path.isfile(os.path.join(root, _IN_ROOT))
-    return documents.read(root, _IN_ROOT, FORMAT, parse) if is_there else None
+    is_there, otherwise = os.path.isfile(os.path.join(root, _IN_ROOT)), "run `ama-admin set-key`"
+    return documents.read(root, _IN_ROOT, FORMAT, parse, otherwise) if is_there else None
 
 
 def is_presented(site: Site) -> bool:

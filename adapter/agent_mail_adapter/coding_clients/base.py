@@ -40,7 +40,7 @@ USUAL_EVENTS: dict[str, Moment] = {
     "SessionEnd": "end",
 }
 
-Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill"]
+Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill", "launcher"]
 Settings = dict[str, Any]
 
 
@@ -315,7 +315,12 @@ def shared_skill() -> str:
 
 def server_entry(command: Sequence[str], home: str) -> Settings:
     """Build an MCP server's entry in the usual form."""
-    return {"command": command[0], "args": [*command[1:]], "env": {"AMA_HOME": home}}
+    return {"command": command[0], "args": [*command[1:]], "env": variables_for(home)}
+
+
+def variables_for(home: str) -> dict[str, str]:
+    """Name the state folder to `ama`. `home` is empty where the launcher names it."""
+    return {"AMA_HOME": home} if home else {}
 
 
 def turned_off(file: str, *keys: str) -> Off:

@@ -8,7 +8,7 @@ from agent_mail_adapter.coding_clients.base import Kind
 from agent_mail_adapter.coding_clients.settings_files import Syntax
 from agent_mail_adapter.state import documents
 
-FORMAT = 1
+FORMAT = 2
 FILE = "installation.json"
 
 
@@ -35,10 +35,15 @@ class Installation:
 
 def load(home: str) -> Installation:
     def parse(stored: Any) -> Installation:
-        marks = [Mark(**mark | {"keys": tuple(mark["keys"])}) for mark in stored["marks"]]
-        return Installation(stored["programs"], marks, stored["blanks"], stored["folders"])
+        marks = [documents.record(Mark, each) for each in stored["marks"]]
+        fields = {name: stored[name] for name in ("programs", "blanks", "folders")}
+        fields["marks"] = [mark._replace(keys=tuple(mark.keys)) for mark in marks]
+        return documents.record(Installation, fields)
 
-    return documents.read(home, FILE, FORMAT, parse) or Installation()
+    return (
+        documents.read(home, FILE, FORMAT, parse, "run `ama-admin setup`, also before undoing")
+        or Installation()
+    )
 
 
 def store(home: str, record: Installation) -> None:

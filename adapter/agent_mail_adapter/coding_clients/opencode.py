@@ -39,11 +39,11 @@ class OpenCode(CodingClient):
         return Places(folder, plugin, _settings_file(folder), base.shared_skill(), "jsonc")
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
-        entry = {"type": "local", "command": [*command], "environment": {"AMA_HOME": home}}
+        entry = {"type": "local", "command": [*command], "environment": base.variables_for(home)}
         return Part("server", self.places().servers, entry, ("mcp", SERVER), "jsonc")
 
     def hook_script(self, command: Sequence[str], home: str) -> str:
-        literal = json.dumps({"command": command, "env": {"AMA_HOME": home}})
+        literal = json.dumps({"command": command, "env": base.variables_for(home)})
         with open(os.path.join(os.path.dirname(__file__), "opencode.js"), encoding="utf-8") as file:
             return re.sub(_HOOK_LITERAL, lambda _: literal, file.read(), count=1)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from agent_mail_adapter.coding_clients import launcher
 from agent_mail_adapter.coding_clients.base import SKILL, CodingClient, Part
 from agent_mail_adapter.coding_clients.settings_files import at
 from agent_mail_adapter.patterns import windows
@@ -29,18 +30,29 @@ def wanted(
     if client.has_plugin():
         return client.server_extras()
     server = server_part(client, program, home, tokens)
-    return [*hook_parts(client, program, home), server, *client.server_extras(), *_skill(client)]
+    entries = [*hook_parts(client, program, home), server, *client.server_extras(), *_skill(client)]
+    if windows.IS_HOST:
+        return entries
+    return [Part("launcher", launcher.path(home), launcher.script(program, home)), *entries]
 
 
 def server_part(
     client: CodingClient, program: Sequence[str], home: str, tokens: Sequence[str] = ()
 ) -> Part:
-    return client.server_part([*program, "serve"], home, tokens)
+    if windows.IS_HOST:
+        return client.server_part([*program, "serve"], home, tokens)
+    return client.server_part([launcher.SHELL, "-c", launcher.line(home, ["serve"])], "", tokens)
 
 
 def state_folder_of(entry: Any) -> Any:
-    """Return the state folder that an MCP server's entry names."""
-    return at(entry, ("env", "AMA_HOME")) or at(entry, ("environment", "AMA_HOME"))
+    """Return the state folder that an MCP server's entry names, itself or by its launcher."""
+    named = at(entry, ("env", "AMA_HOME")) or at(entry, ("environment", "AMA_HOME"))
+    return launcher.state_folder_in(str(entry)) or named
+
+
+def is_own_server(entry: Any, home: str) -> bool:
+    """Tell whether an MCP server's entry starts `ama` for this state folder."""
+    return launcher.name(home) in str(entry) or state_folder_of(entry) == home
 
 
 def _skill(client: CodingClient) -> list[Part]:
@@ -58,16 +70,27 @@ def hook_words(client: CodingClient, program: Sequence[str]) -> list[str]:
     return [*program, "hook", "event", "--client", client.name]
 
 
+def hook_command(client: CodingClient, program: Sequence[str], home: str) -> str:
+    """Build the command of the hooks. On a machine without the launcher it does nothing."""
+    if windows.IS_HOST:
+        return shell_line(client, hook_words(client, program), home)
+    return f"[ ! -f {launcher.name(home)} ] || {launcher.line(home, hook_words(client, []))}"
+
+
 def hook_entry(client: CodingClient, command: str, seconds: int) -> dict[str, object]:
     timeout = seconds * client.timeout_units_per_second
     return {"type": "command", "command": command, "timeout": timeout}
 
 
 def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[Part]:
-    places, words = client.places(), hook_words(client, program)
-    if script := client.hook_script(words, home):
+    places, command = client.places(), hook_command(client, program, home)
+    if windows.IS_HOST:
+        script = client.hook_script(hook_words(client, program), home)
+    else:
+        script = client.hook_script([launcher.SHELL, "-c", command], "")
+    if script:
         return [Part("plugin", places.hooks, script)]
-    parts, command = [], shell_line(client, words, home)
+    parts = []
     tools = "|".join([*client.edit_tools, *client.shell_tools, client.mcp_tools])
     for event, moment in client.events.items():
         is_brief = moment == "end" or event in client.final_stops
@@ -79,12 +102,15 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[
 
 
 def own_hooks(groups: Any, client: CodingClient, home: str) -> list[tuple[int, int]]:
-    """Find the group and place of each hook for this state folder, whichever `ama` it runs."""
+    """Find the group and place of each hook for this state folder, whichever `ama` it runs.
+
+    On Windows, and as release 0.2.0 wrote it, a hook names both itself.
+    """
     start, _, end = shell_line(client, hook_words(client, ["PROGRAM"]), home).rpartition("PROGRAM")
     return [
         (group, place)
         for group, place, command in commands_in(groups)
-        if command.startswith(start) and command.endswith(end)
+        if command.endswith(end) and (command.startswith(start) or launcher.name(home) in command)
     ]
 
 

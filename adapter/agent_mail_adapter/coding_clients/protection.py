@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.coding_clients import installation, parts, settings_files
+from agent_mail_adapter.coding_clients import installation, launcher, parts, settings_files
 from agent_mail_adapter.coding_clients.base import SET_UP_AGAIN, CodingClient, Off, Part, Settings
 from agent_mail_adapter.coding_clients.events import CHECK
 from agent_mail_adapter.coding_clients.parts import HOOK_SECONDS, shell_line, shell_of
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository, same_folder
 
@@ -49,12 +50,14 @@ class Protection:
             raise Off(f"The program {program[0]} is not there.", remedy)
         if not by_plugin:
             self._require_current(parts.hook_parts(client, program, self.home))
+            if not (windows.IS_HOST or os.path.isfile(script := launcher.path(self.home))):
+                raise Off(f"{script}, which its hooks run, is not there.")
         words, levels = parts.hook_words(client, program), self._levels()
-        command = shell_line(client, words, self.home)
+        command = parts.hook_command(client, program, self.home)
         client.require_enabled(levels, command)
         self._require_no_older_hook(levels)
         # Every hook has the same command, so one firing stands for all.
-        self._fire(words, None if by_plugin else self.home)
+        self._fire(words, shell_line(client, words, None) if by_plugin else command)
         if not by_plugin:
             self._require_server(program)
         client.require_approved(self.repository.top, command, self._seconds())
@@ -138,12 +141,11 @@ class Protection:
                     f"Take that hook out of {file}.",
                 )
 
-    def _fire(self, words: list[str], home: str | None) -> None:
-        event = self.before_tool
-        line, shell = shell_line(self.client, words, home), shell_of(self.client)
+    def _fire(self, words: list[str], line: str) -> None:
+        event, shell = self.before_tool, shell_of(self.client)
         command: str | list[str] = line if shell == "cmd" else [shell, "-c", line]
         env = None
-        if not self.client.project_settings:  # A plugin runs the hook, and uses no shell.
+        if windows.IS_HOST and not self.client.project_settings:  # Its plugin uses no shell.
             command, env = words, os.environ | {"AMA_HOME": self.home}
         check = {"hook_event_name": event, "cwd": self.repository.top, CHECK: True}
         try:

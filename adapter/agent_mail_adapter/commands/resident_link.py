@@ -13,6 +13,7 @@ import select
 import sys
 import time
 
+from agent_mail_adapter.commands.import_path import needed_pythonpath
 from agent_mail_adapter.state.home import state_home
 
 SOCKET = "resident.socket"
@@ -57,7 +58,7 @@ def resident_for(arguments: list[str]) -> _socket.socket | None:
 def installation() -> str:
     """A resident serves only callers that would have run the same code in the same way."""
     flags = (sys.flags.optimize, sys.getfilesystemencoding(), sys.get_int_max_str_digits())
-    paths = [os.environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME")]
+    paths = [needed_pythonpath(), None if sys.flags.ignore_environment else os.getenv("PYTHONHOME")]
     return repr((sys.prefix, sys.version, __file__, paths, flags, sys.warnoptions))
 
 
@@ -216,8 +217,15 @@ def spawn(home: str, *options: str) -> int:
     quiet = [(os.POSIX_SPAWN_OPEN, file, os.devnull, os.O_RDWR, 0) for file in (0, 1, 2)]
     return os.posix_spawn(
         sys.executable,
-        [sys.executable, "-P", "-m", module, home, *options],
-        os.environ,
+        [
+            sys.executable,
+            "-EP" if sys.flags.ignore_environment else "-P",
+            "-m",
+            module,
+            home,
+            *options,
+        ],
+        {**os.environ, "PYTHONPATH": needed_pythonpath()},
         file_actions=quiet,
         setsigmask=(),
         setsigdef=_signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP},

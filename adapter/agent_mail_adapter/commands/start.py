@@ -3,15 +3,19 @@
 import sys
 import time
 
-from agent_mail_adapter.commands.resident_link import (
-    hand_over,
-    hand_over_hook,
-    is_hook,
-    resident_for,
-)
+from agent_mail_adapter.commands.import_path import prefer_installed_modules
 
 
 def main() -> None:
+    prefer_installed_modules()
+
+    from agent_mail_adapter.commands.resident_link import (
+        hand_over,
+        hand_over_hook,
+        is_hook,
+        resident_for,
+    )
+
     arguments, began = sys.argv[1:], time.monotonic()
     read_already, has_died = b"", False
     if connection := resident_for(arguments):

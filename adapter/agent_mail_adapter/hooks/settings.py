@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from agent_mail_adapter.cli.caller import with_environment
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients import CLIENTS, launcher
 from agent_mail_adapter.coding_clients.parts import hook_entry, shell_line, shell_of
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
@@ -36,7 +36,7 @@ def command_line(name: str, words: Sequence[str], home: str | None) -> str:
 def _command_line(call: Call, request: HookRequest) -> str:
     """Spell out the whole command, as a client's PATH and variables need not be this shell's."""
     is_script = os.path.basename(sys.argv[0]) in ("ama", "ama.exe")
-    module = [sys.executable, "-P", "-m", "agent_mail_adapter"]
+    module = [sys.executable, *launcher.AS_MODULE]
     words = [os.path.abspath(sys.argv[0])] if is_script else module
     words += ["hook", "--client", request.client, "--require", request.require]
     words += ["--project", repository_at(request.project).main]

@@ -197,10 +197,12 @@ def _script_fault(entry: Path, script: Path | None) -> Fault | None:
         if not os.access(path, os.X_OK):
             remedy = f"Run `chmod +x {shlex.quote(str(path))}`."
             return Fault(f"{path} is not executable, so git skips it.", remedy)
-    if script and (line := re.search("^python=(.+)$", text_of(script), re.M)):
-        python = shlex.split(line[1])[0]
-        if not os.access(python, os.X_OK) and not shutil.which("ama"):
-            return Fault(f"{script} needs {python}, which is gone, so it stops every commit.")
+    for word in re.findall("^(?:python|program)=(.+)$", text_of(script) if script else "", re.M)[
+        :2
+    ]:
+        needed = shlex.split(word)[0]
+        if not os.access(needed, os.X_OK) and not shutil.which("ama"):
+            return Fault(f"{script} needs {needed}, which is gone, so it checks nothing.")
     return None
 
 

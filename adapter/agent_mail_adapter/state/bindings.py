@@ -58,9 +58,11 @@ class Binding(NamedTuple):
 
 def load(home: str) -> list[Binding]:
     def parse(stored: Any) -> list[Binding]:
-        return [Binding(**entry) for entry in stored["bindings"]]
+        entries = documents.checked(stored["bindings"], list, "bindings")
+        return [documents.record(Binding, entry) for entry in entries]
 
-    return documents.read(home, FILE, FORMAT, parse) or []
+    otherwise = "run `ama-admin setup` or `ama bind` in each repository"
+    return documents.read(home, FILE, FORMAT, parse, otherwise) or []
 
 
 def find(bindings: list[Binding], repository: Repository) -> Binding | None:

@@ -22,9 +22,9 @@ _Notes = dict[str, dict[str, str]]
 
 def _all(folder: str) -> _Notes:
     def parse(stored: Any) -> _Notes:
-        return {root: dict(prefixes) for root, prefixes in stored["roots"].items()}
+        return dict(documents.checked(stored["roots"], _Notes, "roots"))
 
-    return documents.read(folder, FILE, FORMAT, parse) or {}
+    return documents.read(folder, FILE, FORMAT, parse, "call again") or {}
 
 
 def read(repository: Repository, root: str) -> dict[str, str]:

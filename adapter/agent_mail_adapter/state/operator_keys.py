@@ -21,4 +21,4 @@ def load(home: str) -> Keys:
         fields = ("variable", "hash", "salt")
         return {root: {f: str(key[f]) for f in fields} for root, key in stored["roots"].items()}
 
-    return documents.read(home, FILE, FORMAT, parse) or {}
+    return documents.read(home, FILE, FORMAT, parse, "run `ama-admin set-key`") or {}

@@ -26,7 +26,7 @@ def keep(home: str, connection: sqlite3.Connection) -> None:
 
 
 def is_replaced(home: str, connection: sqlite3.Connection) -> bool:
-    noted = documents.read(home, FILE, FORMAT, lambda stored: str(stored["first"]))
+    noted = documents.read(home, FILE, FORMAT, lambda stored: str(stored["first"]), "call again")
     first = first_hash(connection)
     return bool(noted and (first != noted if first else not journal.issued(connection)))
 

@@ -30,14 +30,15 @@ class Setup(NamedTuple):
 
 def load(home: str) -> list[Setup]:
     def parse(stored: Any) -> list[Setup]:
-        entries = stored["setups"]
+        entries = documents.checked(stored["setups"], list, "setups")
         if stored["format"] == 1:
             from agent_mail_adapter.state.migrations import setup_from_format_1
 
             entries = map(setup_from_format_1, entries)
-        return [Setup(**entry) for entry in entries]
+        return [documents.record(Setup, entry) for entry in entries]
 
-    return documents.read(home, FILE, FORMAT, parse) or []
+    otherwise = "run `ama-admin setup` in each repository, or undo the set-up"
+    return documents.read(home, FILE, FORMAT, parse, otherwise) or []
 
 
 def store(home: str, setups: Sequence[Setup]) -> None:

@@ -20,9 +20,9 @@ Tokens = dict[str, dict[str, str]]
 
 def _load(home: str) -> Tokens:
     def parse(stored: Any) -> Tokens:
-        return {mailbox: dict(agents) for mailbox, agents in stored["mailboxes"].items()}
+        return dict(documents.checked(stored["mailboxes"], Tokens, "mailboxes"))
 
-    return documents.read(home, FILE, FORMAT, parse) or {}
+    return documents.read(home, FILE, FORMAT, parse, "register the agents under new names") or {}
 
 
 @contextmanager

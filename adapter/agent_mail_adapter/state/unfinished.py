@@ -28,11 +28,12 @@ class Work(NamedTuple):
 
 def load(root: str) -> Work | None:
     def parse(stored: Any) -> Work:
-        return Work(**stored["work"])
+        return documents.record(Work, stored["work"])
 
     # A server's root may be closed to this user.
     is_there = os.path.isfile(os.path.join(root, FILE))
-    return documents.read(root, FILE, FORMAT, parse) if is_there else None
+    otherwise = "run `ama-admin restore` with a backup"
+    return documents.read(root, FILE, FORMAT, parse, otherwise) if is_there else None
 
 
 def remedy(work: Work) -> str:

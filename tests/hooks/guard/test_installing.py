@@ -1,5 +1,7 @@
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -82,16 +84,35 @@ def test_the_state_is_what_git_would_do(checkout, monkeypatch):
     assert "stops nothing" in checkout.state().detail
 
 
-def test_a_hook_whose_python_is_gone_stops_the_commit(checkout, monkeypatch):
+@pytest.mark.parametrize("is_forwarding", [False, True])
+def test_a_guard_whose_python_is_gone_stops_nothing_and_names_the_way_out(
+    checkout, monkeypatch, is_forwarding
+):
+    if is_forwarding:
+        git(checkout.top, "config", "core.hooksPath", ".git/hooks")
+    script(checkout.hooks / "pre-commit", "echo mine")
     gone = checkout.team.folder / "python"
     gone.symlink_to(sys.executable)
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", str(gone))
         checkout.install()
     gone.unlink()
-    checkout.edit("README.md")
-    done = checkout.commit()
-    assert (done.returncode, "is gone" in done.stdout) == (1, True)
+    said = passes(checkout.commit("--allow-empty"))
+    assert "nothing was checked" in said
+    if is_forwarding:
+        shutil.rmtree(checkout.top / re.search(r"delete the folder (.*)\.", said)[1])
+    else:
+        guard, kept = re.search("delete (.*), and move (.*) there", said).groups()
+        (checkout.top / kept).replace(checkout.top / guard)
+    said = passes(checkout.commit("--allow-empty"))
+    assert ("mine" in said, "ama guard" in said) == (True, False)
+
+
+def test_a_projects_python_settings_do_not_reach_the_guard(checkout):
+    checkout.install()
+    (checkout.top / "json.py").write_text("raise SystemExit(9)")
+    said = passes(checkout.commit("--allow-empty", PYTHONPATH=".", PYTHONHOME="/nowhere"))
+    assert "nothing was checked" not in said
 
 
 def pre_commit(checkout, *arguments):

@@ -15,6 +15,7 @@ from agent_mail_adapter.coding_clients import (
     CLIENTS,
     CodingClient,
     installation,
+    launcher,
     parts,
     settings_files,
 )
@@ -23,6 +24,7 @@ from agent_mail_adapter.coding_clients.installation import Mark
 from agent_mail_adapter.coding_clients.settings_files import BOM, Syntax, Unusable, at
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.state.journal import digest
 
 _NO_FILE = "no file"
@@ -35,7 +37,11 @@ _NAMES: dict[Kind, str] = {
     "wait": "wait of up to 10 s for MCP servers to start",
     "plugin": "plugin",
     "skill": "skill",
+    "launcher": "script that starts `ama`",
 }
+
+_REPLACED_WHOLE = ("plugin", "launcher")
+"""Their first line says that changes to them are lost."""
 
 
 class _Theirs(Exception):
@@ -76,6 +82,9 @@ class Changes:
             return is_here and _place(mark) not in wanted
 
         self._remove(client, is_outdated)
+        kinds = {mark.kind for mark in self.record.marks if mark.client == client}
+        if coding.has_plugin() and kinds.isdisjoint(("hook", "server")):
+            self._remove(client, lambda mark: mark.kind == "launcher")
         has_server = True
         for kind, grouped in groupby(own_parts, lambda part: part.kind):
             group = list(grouped)
@@ -108,6 +117,8 @@ class Changes:
                 file: self._before.blanks.get(file, {}) | has for file, has in both.blanks.items()
             }
             installation.store(self.home, both)
+        for file in self._files.values():
+            file.remove_drafts()
         for file in changed:
             file.save(expected=file.before)
         for folder in self.record.folders:
@@ -128,7 +139,8 @@ class Changes:
             changed = [f for path, f in self._files.items() if f.text != texts.get(path, f.before)]
             for file in changed:
                 file.require_writable()
-                if not touch.startswith("remove"):
+                names_this_machine = kind == "launcher" or windows.IS_HOST
+                if names_this_machine and not touch.startswith("remove"):
                     file.require_untracked(self.deadline)
         except (Unusable, _Theirs) as why:
             self.record = record
@@ -175,8 +187,10 @@ class Changes:
         else:
             file = self._file(part.file)
             is_own = file.text is None or digest(file.text) in (each.content for each in known)
-            # The plugin's first line says that changes to it are lost.
-            is_own = is_own or (part.kind == "plugin" and bool(known))
+            if part.kind in _REPLACED_WHOLE:
+                is_own = is_own or bool(known) or file.text == part.value
+            if part.kind == "launcher":  # Its record may be lost, and its `ama` another.
+                is_own = is_own or launcher.state_folder_in(launcher.name(self.home)) == self.home
             if not is_own and file.text != part.value:
                 raise _Theirs("is not as set-up wrote it, and stays")
             file.text = part.value
@@ -207,18 +221,13 @@ class Changes:
             editor.put(part.keys, part.value)
         elif part.kind == "wait":
             return is_known and bool(has == part.value)
-        elif is_known and self._is_own_server(has):
+        elif is_known and parts.is_own_server(has, self.home):
             merged = _merged(has, part.value) | CLIENTS[client].users_choices(has, part.value)
             if merged != has:
                 editor.put(part.keys, merged)
-        elif has == part.value:
-            return False
-        else:
+        elif has != part.value:
             raise _Theirs("is not the one that set-up writes, and stays")
         return True
-
-    def _is_own_server(self, entry: Any) -> bool:
-        return bool(parts.state_folder_of(entry) == self.home)
 
     def _remove(self, client: str, is_unwanted: Callable[[Mark], bool]) -> None:
         marks = [m for m in reversed(self.record.marks) if m.client == client and is_unwanted(m)]
@@ -237,7 +246,11 @@ class Changes:
     def _take_out(self, mark: Mark) -> None:
         if not mark.keys:
             file = self._file(mark.file)
-            if file.text is None or mark.kind == "plugin" or digest(file.text) == mark.content:
+            if (
+                file.text is None
+                or mark.kind in _REPLACED_WHOLE
+                or digest(file.text) == mark.content
+            ):
                 file.text = None
             elif all(digest(file.text) != m.content for m in self._marks(mark.kind, mark.file)):
                 self.theirs.append(f"{mark.file} has changes of yours, and stays.")
@@ -247,7 +260,7 @@ class Changes:
             is_own_wait = mark.kind == "wait" and any(
                 (part.kind, part.value) == ("wait", has) for part in client.server_extras()
             )
-            if is_own_wait or (mark.kind == "server" and self._is_own_server(has)):
+            if is_own_wait or (mark.kind == "server" and parts.is_own_server(has, self.home)):
                 editor.remove(mark.keys)
             elif mark.kind == "permission" and isinstance(has, list) and mark.content in has:
                 editor.remove([*mark.keys, has.index(mark.content)])
@@ -278,4 +291,5 @@ def _merged(has: Any, wanted: Any) -> Any:
     """Bring an entry up to date, keeping what the user added to it."""
     if not (isinstance(has, dict) and isinstance(wanted, dict)):
         return wanted
-    return has | {key: _merged(has.get(key), value) for key, value in wanted.items()}
+    kept = {key: value for key, value in has.items() if key != "AMA_HOME"}  # The launcher has it.
+    return kept | {key: _merged(has.get(key), value) for key, value in wanted.items()}

@@ -1,9 +1,6 @@
 """Setting a repository up: finding what is there, asking, writing, and then checking."""
 
 import os
-import shutil
-import sys
-import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Self
@@ -16,7 +13,7 @@ from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
-from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients import CLIENTS, launcher
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import meaning_of_claims
 from agent_mail_adapter.commands import resident
@@ -81,10 +78,7 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
 
 def _program(recorded: Sequence[str] | None) -> list[str]:
     """Find this installation's `ama`. It keeps its spelling, as an approval is of the text."""
-    is_script = os.path.basename(sys.argv[0]).startswith("ama-admin")
-    folders = [os.path.dirname(os.path.abspath(sys.argv[0]))] if is_script else []
-    found = shutil.which("ama", path=os.pathsep.join([*folders, sysconfig.get_path("scripts")]))
-    words = [found] if found else [sys.executable, "-P", "-m", "agent_mail_adapter"]
+    words = launcher.own_program()
     is_same = recorded and recorded[1:] == words[1:] and same_folder(recorded[0], words[0])
     return list(recorded) if recorded and is_same else words
 

@@ -11,7 +11,7 @@ from agent_mail_adapter.admin.plan import Plan
 from agent_mail_adapter.admin.rebind import UnbindTerms, forget
 from agent_mail_adapter.admin.setup import closing, server
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
-from agent_mail_adapter.admin.setup.terms import ClientTerms, titles
+from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
 from agent_mail_adapter.commands import resident
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
@@ -50,9 +50,11 @@ class _Undoing:
         chosen = setups.load(home)
         self.setup = setup_of(chosen, binding.repository) or Setup(binding.repository, ())
         self.others = [each for each in chosen if each != self.setup]
-        self.clients = [c for c in self.setup.clients if c in (terms.clients or self.setup.clients)]
         self.changes = Changes(home, site.call.deadline)
         needed = {c for each in self.others for c in each.clients}
+        # Entries that no set-up needs are left from a list of set-ups that was lost.
+        known = in_order({*self.setup.clients, *(self.changes.record.programs.keys() - needed)})
+        self.clients = [client for client in known if client in (terms.clients or known)]
         self.shared = [client for client in self.clients if client in needed]
         for client in self.clients:
             if client not in needed:
