@@ -80,10 +80,9 @@ class Session:
     def shell(self, command, sub=None):
         answer = self.before_shell(command, sub)
         assert "permissionDecision" not in answer, answer
-        return self._bash(command, answer)
+        return self.bash(command)
 
-    def _bash(self, command, answer):
-        command = answer.get("updatedInput", {"command": command})["command"]
+    def bash(self, command):
         return self.run(
             ["bash", "-c", f'ama() {{ {" ".join(self.program)} "$@"; }}; {command}\nexit']
         )
@@ -118,7 +117,7 @@ class Session:
         answer, end = self.start("Bash", {"command": command}, sub)
         if denial := answer.get("permissionDecisionReason"):
             return Used(denial)
-        status, _, errors = self._bash(command, answer)
+        status, _, errors = self.bash(command)
         assert may_fail or not status, errors
         return Used(told=end())
 

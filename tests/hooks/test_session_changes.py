@@ -132,8 +132,8 @@ def test_a_sub_agents_commands_keep_their_meaning(team):
     with Session(team, "s1") as session:
         assert session.shell("cat <<E\ntext\nE", sub="a1")[1] == "text\n"
         for command, output in [("cat <<E\ntext", "text"), ("echo a \\", "a")]:
-            marked = session.before_shell(command, sub="a1")["updatedInput"]["command"]
-            assert session.run(["bash", "-c", marked])[1].strip(" \\\n") == output
+            assert session.before_shell(command, sub="a1") == {}
+            assert session.run(["bash", "-c", command])[1].strip(" \\\n") == output
         assert session.ama("whoami", sub="x@team").agent != session.ama("whoami").agent
 
 

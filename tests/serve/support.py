@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,7 +11,7 @@ from jsonschema import validate
 from mcp import Client, StdioServerParameters
 
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.serve.listing import OUTPUT_SCHEMA
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository
@@ -68,7 +69,7 @@ def set_up(team):
 def seen(team, key, parent=None, tool_use=None, **known):
     """As a hook of a client that is no ancestor of the server leaves it."""
     with sessions.site_at(team.key, set_up(team)) as site:
-        session = sessions.Session(key, parent, "1 1.0 elsewhere", "none", 0, **known)
+        session = sessions.Session(key, parent, "1 1.0 elsewhere", "none", time.time(), **known)
         sessions.store(site, session)
         if tool_use:
-            sessions.note_tool_use(site, session, tool_use)
+            tool_calls.note(site, session, tool_use)

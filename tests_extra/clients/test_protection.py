@@ -95,7 +95,7 @@ def test_a_sub_agent_has_a_name_of_its_own(client, shop):
 
 
 @pytest.mark.parametrize("client", ["claude"], indirect=True)
-def test_the_comment_on_a_sub_agents_commands_spoils_no_allow_rule(client, shop):
+def test_the_users_allow_rules_hold_for_a_sub_agents_commands(client, shop):
     file = client.home / ".claude/settings.json"
     allowed = {"permissions": {"allow": ["Bash(git tag:*)", "Bash(git branch exact)"]}}
     file.write_text(json.dumps(json.loads(file.read_text()) | allowed))

@@ -7,15 +7,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from agent_mail_adapter.engine.operation import AgentRole
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
     from agent_mail_adapter.engine.site import Site
+    from agent_mail_adapter.models.receipt import Receipt
     from agent_mail_adapter.project.sessions import Session
 
 ENVIRONMENT = {"project": "AMA_PROJECT", "agent": "AGENT_NAME"}
+_FAILURES = (Verdict, OSError, sqlite3.Error)
 
 
 def with_environment(fields: Mapping[str, Any], agent: AgentRole = "optional") -> dict[str, Any]:
@@ -52,12 +54,15 @@ def with_caller(
     if not _takes_a_name(fields, agent):
         return filled
 
-    from agent_mail_adapter.project import sessions
+    from agent_mail_adapter.project import sessions, tool_calls
 
     session = None
-    # The call itself meets the same failure, and names it.
-    with suppress(Verdict, OSError, sqlite3.Error), sessions.site_at(found[1], home) as site:
-        session = (find or sessions.of_shell)(site)
+    try:
+        with sessions.site_at(found[1], home) as site:
+            session = (find or tool_calls.session_of_shell)(site)
+    except _FAILURES as failure:  # The call itself meets any other failure, and names it.
+        if isinstance(failure, Verdict) and failure.code == "caller_unclear":
+            raise
     # A name that the client did not have was set for this command.
     if not session or str(filled.get("agent", "")).strip() not in ("", session.inherited):
         return filled
@@ -67,3 +72,31 @@ def with_caller(
     from agent_mail_adapter.project.callers import register_session
 
     return filled | {"agent": register_session(session, found[1], home, None)}
+
+
+def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "Receipt":
+    """Make a call that registers or reserves. An agent whose shell this is keeps that name."""
+    from agent_mail_adapter.coding_clients import CLIENTS
+    from agent_mail_adapter.engine.visit import enter
+    from agent_mail_adapter.project import sessions, tool_calls
+    from agent_mail_adapter.reservations import own_name
+
+    home, project, taker = state_home(), str(fields.get("project")), None
+    identity = fields.get("identity")
+    given = {**fields, **(identity if isinstance(identity, dict) else {})}
+    name = str(given.get("agent") or "").strip()
+    if any(client.shell_variable in os.environ for client in CLIENTS.values()):
+        with suppress(*_FAILURES), sessions.site_at(project, home) as site:
+            session = tool_calls.session_of_shell(site)
+            # A worktree's writer is recorded for whoever starts there.
+            here = setups.around(setups.load(home), os.getcwd())
+            worktree = given.get("worktree")
+            is_own = not worktree or (here and here[1] == os.path.realpath(str(worktree)))
+            if session and name != session.name and is_own:
+                is_free = given.get("take_over") or own_name.may_take(enter(site), name)
+                taker = session if is_free else None
+    receipt = call()
+    if taker and receipt.agent and receipt.outcome in (Outcome.OK, Outcome.CONFLICT):
+        with suppress(*_FAILURES), sessions.site_at(project, home) as site:
+            own_name.take(enter(site), taker, receipt.agent)
+    return receipt

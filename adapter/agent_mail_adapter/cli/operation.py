@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from agent_mail_adapter.cli.arguments import Parser, read_request
-from agent_mail_adapter.cli.caller import with_caller
+from agent_mail_adapter.cli.caller import keeping_name, with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.engine.operation import Operation
@@ -50,15 +50,17 @@ def _main(operation: Operation[Any], command: Command, arguments: Sequence[str])
             operation.name, objection, names=line.names, reads_journal=operation.reads_journal
         )
         return show(receipt, arguments)
+    call = partial(execute, operation, fields, names=line.names)
     if fields.pop("watch", False):
         from agent_mail_adapter.cli.board import watch
 
-        return watch(partial(execute, operation, fields, names=line.names), arguments)
+        return watch(call, arguments)
     if fields.keys() & {"for_seconds", "wait_seconds"}:
         from agent_mail_adapter.cli import progress
 
         progress.show_on_a_terminal()
-    return show(execute(operation, fields, names=line.names), arguments)
+    takes_a_name = operation.name in ("register", "reserve", "coordinate")
+    return show(keeping_name(fields, call) if takes_a_name else call(), arguments)
 
 
 def _fields(operation: Operation[Any], line: Parser, arguments: Sequence[str]) -> dict[str, Any]:

@@ -176,6 +176,7 @@ class CodingClient(Protocol):
             tool_name=tool,
             tool_use=text("tool_use_id") or (_digest(tool, given) if tool else ""),
             tool_input=given if isinstance(given, dict) else {},
+            tool_response=raw.get("tool_response"),
             command=command if kind == "shell" and isinstance(command, str) else "",
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
             was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
@@ -218,13 +219,6 @@ class CodingClient(Protocol):
         """Word the answer that keeps an agent from stopping."""
         return json.dumps({"decision": "block", "reason": reason})
 
-    def marked_command(self, event: Event, command: str) -> str | None:
-        """Word the answer that runs this command, which names a sub-agent, in place of its own.
-
-        None where a sub-agent's shell needs no such mark, or cannot be given one.
-        """
-        return None
-
     def named_call(self, event: Event) -> str | None:
         """Word the answer that tells a tool of `ama serve` who calls it, where a hook must."""
         return None
@@ -235,6 +229,8 @@ class CodingClient(Protocol):
     """The client sets it in an agent's shell."""
     shell_variable_is_session: bool = True
     """Otherwise only the client's process tells the session."""
+    sub_agents_look_alike: bool = False
+    """That variable does not name a sub-agent in its shell."""
     sandbox_variables: Sequence[str] = ()
     """One is set in a sandbox that keeps `ama` from its state folder."""
     own_arguments: Sequence[str] = ()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base, settings_files
 from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
-from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
+from agent_mail_adapter.coding_clients.events import Edit, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 from agent_mail_adapter.state.repository import Repository
 
@@ -34,6 +34,7 @@ class ClaudeCode(CodingClient):
     ama_tools = "mcp__(plugin_.*_)?ama__.*"
     shell_variable = "CLAUDE_CODE_SESSION_ID"
     sandbox_variables = ("SANDBOX_RUNTIME",)
+    sub_agents_look_alike = True
     calls_name_tool_use = True
 
     def places(self) -> Places:
@@ -65,9 +66,6 @@ class ClaudeCode(CodingClient):
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         field = "notebook_path" if tool == "NotebookEdit" else "file_path"
         return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]
-
-    def marked_command(self, event: Event, command: str) -> str:
-        return base.hook_output(event.name, updatedInput={**event.tool_input, "command": command})
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return meta.get("claudecode/toolUseId")

@@ -29,6 +29,7 @@ class CopilotCli(CodingClient):
     ama_tools = "ama-.*"
     mcp_tools = ".+-.+"
     shell_variable = "COPILOT_AGENT_SESSION_ID"
+    sub_agents_look_alike = True
     own_arguments = (base.SESSION_ARGUMENT,)
 
     def places(self) -> Places:
@@ -45,7 +46,7 @@ class CopilotCli(CodingClient):
         return "COPILOT_PROJECT_DIR" in os.environ or not base.bears_a_mark(raw)
 
     def parse(self, raw: RawEvent) -> Event:
-        event = super().parse(raw)
+        event = super().parse(raw)._replace(tool_response=raw.get("tool_result"))
         if not event.sub_agent:
             return event
         # A sub-agent's events have its own id as the session's, and a `Stop` precedes its end.

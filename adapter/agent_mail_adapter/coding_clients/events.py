@@ -45,7 +45,8 @@ class Event(NamedTuple):
     tool_use: str
     """The same before and after one use of a tool."""
     tool_input: RawEvent
-    """Only for the client's own module, which may have to give it back."""
+    tool_response: object
+    """In the client's own form."""
     command: str
     """Of a shell tool."""
     command_folder: str

@@ -27,7 +27,7 @@ function asTool(tool, args, directory) {
   if (tool === "write") return ["Write", { file_path: args.filePath }];
   if (tool === "apply_patch") return [tool, { command: args.patchText }];
   if (tool === "bash") return ["Bash", { command: args.command, dir_path: resolve(directory, args.workdir ?? ".") }];
-  return [tool, {}];
+  return [tool, { name: args.name, name_hint: args.name_hint, agent_name: args.agent_name }];
 }
 
 // An MCP server's tools are named SERVER_TOOL.
@@ -117,7 +117,8 @@ export const AgentMail = async ({ directory, client }) => {
     async "tool.execute.after"({ tool, sessionID, callID, args }, result) {
       if (tool === "task") await started.get(result.metadata?.sessionId); // The sub-agent's end.
       const [tool_name, tool_input] = asTool(tool, args ?? {}, directory);
-      const text = await told(sessionID, "PostToolUse", { tool_name, tool_input, tool_use_id: callID });
+      const tool_response = result.content?.[0]?.text?.slice(0, 4000); // An MCP tool's.
+      const text = await told(sessionID, "PostToolUse", { tool_name, tool_input, tool_response, tool_use_id: callID });
       if (!text) return;
       if (Array.isArray(result.content)) result.content.push({ type: "text", text });
       else result.output += `\n\n${text}`;

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, Unpack
 
 from agent_mail_adapter.coding_clients import CodingClient
@@ -72,8 +73,11 @@ class Firing(NamedTuple):
         """Note that the event's session works in this repository, and return it."""
         from agent_mail_adapter.project import sessions
         from agent_mail_adapter.work.agents import note_event
+        from agent_mail_adapter.work.names import at_start
 
-        session = sessions.of_event(site, self.client, self.event)
+        session = sessions.of_event(
+            site, self.client, self.event, partial(at_start, site, self.event)
+        )
         self.visited.add(site.repository)
         chosen = setups.around(self.chosen, site.repository.top)
         note_event(

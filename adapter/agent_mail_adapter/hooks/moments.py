@@ -10,13 +10,13 @@ from functools import partial
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.hooks import news, tool_use
+from agent_mail_adapter.hooks import news, own_tools, tool_use
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import shown_claims
@@ -78,9 +78,15 @@ def handle(firing: Firing) -> None:
 
 
 def _session_started(site: Site, firing: Firing) -> str | None:
-    """Tell an agent that has lost its context who it is."""
+    """Tell an agent that has lost its context who it is, and one that lacks its given name why."""
     session = firing.session_in(site)
-    if firing.event.start not in ("resume", "compact", "clear") or not session.name:
+    if session.inherited and not (session.name or session.parent):
+        return printable(
+            f"AGENT_NAME={session.inherited} is not your name in Agent Mail: another running agent "
+            "has it, or it may come from another terminal. You get your own; tell the user."
+        )
+    is_as_given = firing.event.start == "startup" and session.name == session.inherited
+    if is_as_given or not session.name:
         return None
     standing = _told(site, session, news.standing) or "`ama status` shows what you hold and owe."
     return f"In Agent Mail you are {session.name}. {standing}"
@@ -94,13 +100,14 @@ def _prompted(site: Site, firing: Firing) -> str:
 def _passed(plan: Plan, site: Site, firing: Firing) -> None:
     """Prepare a tool's call: `ama` is to know whose tool runs it, and the look who wrote."""
     client, event, session = firing.client, firing.event, firing.session_in(site)
-    if event.tool == "ama" and client.calls_name_tool_use:
-        sessions.note_tool_use(site, session, event.tool_use)
-    if session.parent and event.command:
-        firing.report(output=client.marked_command(event, sessions.marked(event.command, session)))
     if event.tool == "ama":
         firing.report(output=client.named_call(event))
+    is_ama = event.tool == "ama" and client.calls_name_tool_use
+    if is_ama or (event.command and client.sub_agents_look_alike):
+        tool_calls.note(site, session, event.tool_use, event.command)
     tool_use.begin(site, session.key, event.tool_use, plan.folders)
+    site.call.deadline.restart(NEWS_SECONDS)
+    own_tools.before(site, session, event)
 
 
 def _forget_step(site: Site, firing: Firing) -> None:
@@ -115,6 +122,10 @@ def _denied(site: Site, firing: Firing) -> str:
 
 def _after_tool(site: Site, firing: Firing) -> str:
     session, made, unseen = firing.session_in(site), {}, ""
+    if tool_calls.note_end(site, session.key, id=firing.event.tool_use):
+        with suppress(*_FAILURES):
+            own_tools.after(site, session, firing.event)
+        session = sessions.load(site, session.key) or session
     try:
         made = tool_use.end(site, session.key, firing.event.tool_use)
     except (OSError, Verdict) as failure:

@@ -7,6 +7,7 @@ from agent_mail_adapter.engine.site import Site, site_of
 from agent_mail_adapter.hooks import merge_news
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import quoted
+from agent_mail_adapter.project import tool_calls
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.state.repository import Repository
@@ -92,6 +93,7 @@ def _look_late(site: Site, abandoned: Iterable[Step], *, may_end: bool = False) 
 
 
 def start_turn(site: Site, key: str) -> None:
+    tool_calls.note_end(site, key)
     _look_late(site, steps.of(site, session=key))
     with suppress(OSError, Verdict):
         watching.look_around(site, site.repository.top)
@@ -101,6 +103,7 @@ def stop_turn(site: Site, key: str) -> None:
     """Count an agent and its sub-agents as idle, once their last changes are recorded."""
     _look_late(site, steps.of(site, session=key))
     for member in end_turn(site, key):
+        tool_calls.note_end(site, member)
         _look_late(site, steps.of(site, session=member), may_end=True)  # As in the background.
 
 

@@ -7,11 +7,11 @@ note each session that they see. It gets a name on the server only when it first
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
+from agent_mail_adapter.coding_clients import CodingClient
 from agent_mail_adapter.coding_clients.events import Event
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
@@ -20,9 +20,11 @@ from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
-_SHELL_MARK = "# ama:"
 _ID = r"[\w.@+-]{1,100}"
-"""A session's id. It must be harmless in the comment of a command."""
+"""A session's id."""
+_UNSEEN_SECONDS = 3600.0
+"""A client that cannot be seen, as in another container, runs for this long after an event."""
+_FRESH_SECONDS = 60.0
 
 
 class Session(NamedTuple):
@@ -39,19 +41,15 @@ class Session(NamedTuple):
     is_registered: bool = False
     children: tuple[str, ...] = ()
     started: float = 0
+    took: tuple[str, ...] = ()
+    """The free names under which it has registered or reserved by itself, in that order."""
 
     @property
     def client(self) -> str:
         return self.key.partition(":")[0]
 
 
-class _ToolUse(NamedTuple):
-    id: str
-    session: str
-
-
 _SESSIONS = Table("sessions", Session)
-_TOOL_USES = Table("tool_uses", _ToolUse)
 
 
 @contextmanager
@@ -66,8 +64,13 @@ def load(site: Site, key: str | None) -> Session | None:
     return site.state[_SESSIONS].get(key=key) if key else None
 
 
-def _latest(sessions: Iterable[Session]) -> Session | None:
+def latest(sessions: Iterable[Session]) -> Session | None:
     return max(sessions, key=lambda session: session.started, default=None)
+
+
+def latest_in(site: Site, process: str) -> Session | None:
+    """Find the session that a client's process has started last, apart from sub-agents."""
+    return latest(site.state[_SESSIONS].all(process=process, parent=None))
 
 
 def all_named(site: Site, agent: str) -> list[Session]:
@@ -77,7 +80,7 @@ def all_named(site: Site, agent: str) -> list[Session]:
 def named(site: Site, agent: str) -> Session | None:
     """The session on this host that has this name, or else the last one that had it."""
     found = all_named(site, agent)
-    return _latest(filter(is_running, found) if found[1:] else ()) or _latest(found)
+    return latest(filter(is_running, found) if found[1:] else ()) or latest(found)
 
 
 def store(site: Site, session: Session) -> None:
@@ -94,7 +97,9 @@ def change(site: Site, key: str, **changes: Any) -> Session:
 def is_running(session: Session) -> bool:
     from agent_mail_adapter.state import process_table
 
-    return session.process is not None and not process_table.has_ended(session.process)
+    if session.process is None or process_table.has_ended(session.process):
+        return False
+    return process_table.can_see(session.process) or time.time() < session.seen + _UNSEEN_SECONDS
 
 
 def running_as(site: Site, agent: str) -> Session | None:
@@ -121,20 +126,40 @@ def key_of(client: CodingClient, event: Event) -> str:
     return _key(client, event.session, "session_id")
 
 
-def of_event(site: Site, client: CodingClient, event: Event) -> Session:
+Names = Callable[[Session, str], Iterable[str | None]]
+"""It offers names, the best first, to a stored session that starts in a process."""
+
+
+def name_in(environment: Mapping[str, str]) -> str | None:
+    return environment.get("AGENT_NAME", "").strip() or None
+
+
+def _own_or_given(session: Session, process: str) -> list[str | None]:
+    return [session.name, None if session.parent else name_in(os.environ)]
+
+
+def of_event(site: Site, client: CodingClient, event: Event, names: Names) -> Session:
     """Note the session whose hook this process is, and return it."""
     key = key_of(client, event)
     parent = _key(client, event.session, "session_id") if event.sub_agent else None
     model = " ".join(printable(event.model).split())[:128] or "unknown"
-    session = noted(site, key, parent, model, event.start)
+    session = noted(site, key, parent, model, event.start, names)
     return session if model in ("unknown", session.model) else change(site, key, model=model)
 
 
-def noted(site: Site, key: str, parent: str | None, model: str, start: str = "") -> Session:
+def noted(
+    site: Site,
+    key: str,
+    parent: str | None,
+    model: str,
+    start: str = "",
+    names: Names = _own_or_given,
+) -> Session:
     """Store a session that is new or runs again. `start` is how it starts, if it does now."""
     known = load(site, key)
     if known and known.process and not start:
-        return known
+        is_fresh = time.time() < known.seen + _FRESH_SECONDS
+        return known if is_fresh else change(site, key, seen=time.time())
     from agent_mail_adapter.state import process_table
 
     process = process_table.client_above()
@@ -144,25 +169,20 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
         if session.process != process:  # Those of a killed client were not seen to end.
             for child in filter(None, (load(site, each) for each in session.children)):
                 end(site, child)
-        given = os.environ.get("AGENT_NAME", "").strip() or None
-        cleared = given and start == "clear" and running_as(site, given)
-        if cleared and cleared.process == process:  # Its last hook may still be on its way.
-            change(site, cleared.key, process=None)
-        is_given = not parent and (not session.name or given != session.inherited)
-        names = filter(None, (given if is_given else None, session.name))
-        name = next((each for each in names if is_free_for(site, each, session)), None)
+        offered = filter(None, names(session, process))
+        name = next((each for each in offered if is_free_for(site, each, session)), None)
         session = change(
             site,
             key,
             process=process,
             seen=time.time(),
             started=time.time(),
-            inherited=given,
+            inherited=name_in(os.environ),
             name=name,
             is_registered=session.is_registered and name == session.name,
         )
         if parent:
-            children = noted(site, parent, None, model).children
+            children = noted(site, parent, None, model, names=names).children
             change(site, parent, children=tuple(dict.fromkeys((*children, key))))
     return session
 
@@ -170,60 +190,3 @@ def noted(site: Site, key: str, parent: str | None, model: str, start: str = "")
 def end(site: Site, session: Session) -> None:
     """Mark a session as ended. Its name stays, for a resume."""
     change(site, session.key, process=None, children=(), seen=time.time())
-
-
-def marked(command: str, session: Session) -> str:
-    """Name the session in a comment, as a variable would spoil the user's rules for commands."""
-    mark = f"{_SHELL_MARK}{session.key}"
-    # At the end, it could become part of a heredoc or of a continued line.
-    is_open = "\n" in command or command.endswith("\\")
-    return f"{mark}\n{command}" if is_open else f"{command} {mark}"
-
-
-def note_tool_use(site: Site, session: Session, tool_use: str) -> None:
-    site.state[_TOOL_USES].put(_ToolUse(tool_use, session.key))
-
-
-def of_shell(site: Site) -> Session | None:
-    """Find the session whose shell started this process."""
-    around = [client for client in CLIENTS.values() if client.shell_variable in os.environ]
-    keys = (f"{client.name}:{os.environ[client.shell_variable]}" for client in around)
-    found = [session for key in keys if (session := load(site, key))]
-    # After `/clear` a shell can still have the id of a session that has ended.
-    current = [each for each in found if each.process]
-    # A client that another one started has the variables of both.
-    are_all_named = all(client.shell_variable_is_session for client in around)
-    if len(current) == 1 and not current[0].children and are_all_named:
-        return current[0]
-    nearest = _nearest(site)
-    if nearest and not nearest.parent:
-        return next((each for each in current if each.client == nearest.client), nearest)
-    return nearest or next(iter(current or found), None)
-
-
-def of_tool_call(
-    site: Site, meta: Mapping[str, object], arguments: Mapping[str, object]
-) -> Session | None:
-    """Find the session that called a tool of this `ama serve`, which sub-agents may share."""
-    for client in CLIENTS.values():
-        if not (id_ := client.caller(meta, arguments)):
-            continue
-        key = f"{client.name}:{id_}"
-        if client.calls_name_tool_use and (use := site.state[_TOOL_USES].get(id=str(id_))):
-            site.state[_TOOL_USES].delete(id=use.id)
-            key = use.session
-        if session := load(site, key):
-            return session
-    return _nearest(site)
-
-
-def _nearest(site: Site) -> Session | None:
-    from agent_mail_adapter.state import process_table
-
-    for process, command in process_table.ancestors():
-        if session := _latest(site.state[_SESSIONS].all(process=process, parent=None)):
-            return session
-        marks = re.findall(rf"{_SHELL_MARK}(\w+:{_ID})", command)
-        if marks and (session := load(site, marks[-1])):
-            return session
-    return None

@@ -12,13 +12,14 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Verdict, refused
-from agent_mail_adapter.project import absence, identity, naming, sessions
+from agent_mail_adapter.project import absence, identity, naming, sessions, tool_calls
 from agent_mail_adapter.project.identity import Registration
 from agent_mail_adapter.project.worktrees import named_worktree
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
 from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.work.names import gives_way
 
 
 class _Seat(NamedTuple):
@@ -49,8 +50,8 @@ def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _R
     if absence.why_gone(visit, agent):
         return None
     if session := sessions.running_as(visit, agent.name):
-        caller = sessions.of_shell(visit)
-        if caller and caller.process == session.process:
+        caller = tool_calls.session_of_shell(visit)
+        if caller and (caller.process == session.process or gives_way(visit, session)):
             return None
         return _Rival(f"is the name of a running {session.client} session on this host", True)
 

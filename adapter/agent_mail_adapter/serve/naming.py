@@ -8,7 +8,7 @@ from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project import sessions, tool_calls
 
 
 class Caller:
@@ -23,7 +23,7 @@ class Caller:
         """Find who calls. It registers nobody, so a call that is turned away leaves no agent."""
 
         def find(site: Site) -> sessions.Session | None:
-            self._session = sessions.of_tool_call(site, meta, arguments)
+            self._session = tool_calls.session_of_tool_call(site, meta, arguments)
             return self._session
 
         self.name = with_caller(self._settings, find=find).get("agent")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.state import machine
 from agent_mail_adapter.state.documents import newer_state
 from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.locks import turn
@@ -35,6 +36,7 @@ def exists(home: str) -> bool:
 
 
 def connect(home: str) -> sqlite3.Connection:
+    machine.require_own(home)
     path = private_file(home, FILE)
     connection = sqlite3.connect(
         path,

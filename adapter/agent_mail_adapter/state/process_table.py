@@ -1,10 +1,13 @@
 """This host's processes. One that cannot be read never hides the others."""
 
 import os
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import psutil
 
@@ -54,8 +57,10 @@ def _namespace() -> str:
 
 def _identity(process: psutil.Process) -> str:
     """Not the same for a later process with this id. Setting the clock does not change it."""
-    started = process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
-    return f"{process.pid} {started:.1f} {_namespace()}"
+    if psutil.LINUX:
+        return f"{process.pid} {process.create_time() - psutil.boot_time():.1f} {_namespace()}"
+    # On macOS psutil shifts `create_time` when the clock is set, but not what it compares by.
+    return f"{process.pid} {hash(process)} {_namespace()}"
 
 
 def _above() -> Iterator[psutil.Process]:
@@ -66,11 +71,39 @@ def _above() -> Iterator[psutil.Process]:
             process = process.parent()
 
 
-def ancestors() -> Iterator[tuple[str, str]]:
-    """The identity and command line of each process above this one, the nearest first."""
-    for process in _above():
+class Ancestor(NamedTuple):
+    identity: str
+    command: str
+    started: float
+
+
+def _started(process: psutil.Process) -> float:
+    if sys.platform != "linux":
+        return process.create_time()
+    # Linux gives the time of its own start only to the second.
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return booted + process.create_time() - psutil.boot_time()
+
+
+def lineage() -> Iterator[Ancestor]:
+    """Yield this process and each above it, the nearest first."""
+    for process in (psutil.Process(CALLER.get()), *_above()):
         with suppress(*UNREADABLE):
-            yield _identity(process), " ".join(process.cmdline())
+            yield Ancestor(_identity(process), " ".join(process.cmdline()), _started(process))
+
+
+class InTerminal(NamedTuple):
+    words: list[str]
+    folder: str
+    environment: dict[str, str]
+
+
+def in_terminals(program: str) -> Iterator[InTerminal]:
+    """Yield each process of a program that has a terminal. Windows does not tell that."""
+    for process in every_process():
+        with suppress(*UNREADABLE):
+            if sys.platform != "win32" and process.name() == program and process.terminal():
+                yield InTerminal(process.cmdline(), process.cwd(), process.environ())
 
 
 def _output_of(process: psutil.Process) -> str | None:
@@ -106,13 +139,17 @@ def command_of(identity: str) -> str | None:
     return None
 
 
+def can_see(identity: str) -> bool:
+    """Tell whether a process is one of those that this one can look at."""
+    return identity.rpartition(" ")[2] == _namespace()
+
+
 def has_ended(identity: str) -> bool:
-    """Only where this process can see that."""
-    pid, _, namespace = identity.split(" ")
-    if namespace != _namespace():
+    """Tell whether a process is seen to have ended."""
+    if not can_see(identity):
         return False
     try:
-        process = psutil.Process(int(pid))
+        process = psutil.Process(int(identity.partition(" ")[0]))
         return _identity(process) != identity or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True

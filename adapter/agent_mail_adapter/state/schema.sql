@@ -81,12 +81,15 @@ CREATE TABLE absences (
 CREATE TABLE sessions (
     scope TEXT, written REAL, key TEXT COLLATE NOCASE, parent TEXT, process TEXT, model TEXT,
     seen REAL, inherited TEXT, name TEXT COLLATE NOCASE, is_registered INTEGER, children TEXT,
-    started REAL, PRIMARY KEY (scope, key));
+    started REAL, took TEXT, PRIMARY KEY (scope, key));
 CREATE INDEX sessions_by_name ON sessions (scope, name);
 CREATE INDEX sessions_by_process ON sessions (scope, process);
+
+-- project/tool_calls.py
 CREATE TABLE tool_uses (
-    scope TEXT, written REAL, id TEXT, session TEXT, PRIMARY KEY (scope, id)
-) WITHOUT ROWID;
+    scope TEXT, written REAL, id TEXT, session TEXT, began REAL, ended REAL, words TEXT, shell TEXT,
+    PRIMARY KEY (scope, id));
+CREATE INDEX tool_uses_by_session ON tool_uses (scope, session, ended);
 
 -- project/told.py
 CREATE TABLE told (

@@ -61,6 +61,12 @@ def note_event(
         rows.put(known._replace(until=until, claims=claims))
 
 
+def earlier_in_terminal(site: Site, process: str) -> list[Session]:
+    """List the sessions that a client's process has had, if it serves only one terminal."""
+    roots = {each.root for each in site.state[_ACTIVITY].all(process=process, is_shared=False)}
+    return [session for key in roots if (session := sessions.load(site, key))]
+
+
 def end_turn(site: Site, key: str) -> list[str]:
     """Count an agent and its sub-agents as idle, and return those that were not.
 

@@ -1,0 +1,113 @@
+"""Which name a session starts with, and which one it takes by registering or reserving under it.
+
+A name never leaves an agent that is at work or whose client is seen to run, unless that agent only
+prepared it for another.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.events import Event
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.names import same_name
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.work.agents import Agents, earlier_in_terminal
+
+
+def at_start(site: Site, event: Event, session: Session, process: str) -> Iterator[str]:
+    """Yield the names that a starting session may have, the best first, and free each if that is
+    right. `session` is as it was stored."""
+    from agent_mail_adapter.state import process_table
+
+    client, given = CLIENTS[session.client], sessions.name_in(os.environ)
+    is_new_choice = not session.name or given != session.inherited
+    if client.shares_process(process_table.command_of(process) or ""):
+        given = _given_in_terminal(session.client, event.folder, given)
+    earlier = [] if session.parent else earlier_in_terminal(site, process)
+    before = sessions.latest(each for each in earlier if each.name and each.key != session.key)
+    in_terminal = {each.key for each in earlier}
+    wanted = given if is_new_choice and not session.parent else None
+    for name in filter(None, (wanted, session.name, before and before.name)):
+        holder = sessions.running_as(site, name)
+        if holder and holder.key != session.key and holder.key in in_terminal:
+            # The last hook of a session that was cleared may still be on its way.
+            if event.start == "clear" or not Agents(site).is_at_work(holder.key):
+                sessions.change(site, holder.key, process=None)
+        else:
+            _free(site, session.key, name)
+        yield name
+
+
+def _given_in_terminal(program: str, folder: str, own: str | None) -> str | None:
+    """Find the `AGENT_NAME` of the terminal behind a shared server, which has the first one's.
+
+    It is known only if all terminals that can be working in this folder have the same.
+    """
+    from agent_mail_adapter.state import process_table
+
+    terminals = [
+        each
+        for each in process_table.in_terminals(program)
+        if not CLIENTS[program].shares_process(" ".join(each.words))
+        if each.environment.get("HOME") == os.environ.get("HOME")
+    ]
+    if not terminals:  # A program started the server for itself.
+        return own
+    moves = ("-C", "--cd", "--dir", "--worktree", "resume")
+    names = {
+        sessions.name_in(each.environment)
+        for each in terminals
+        if each.folder == os.path.realpath(folder) or any(w.startswith(moves) for w in each.words)
+    }
+    return names.pop() if len(names) == 1 else None
+
+
+def gives_way(site: Site, holder: Session) -> bool:
+    """Tell whether a running session's name may go to the agent that this process belongs to."""
+    from agent_mail_adapter.state import process_table
+
+    if _is_unseen_and_idle(site, holder):
+        return True
+    if not (holder.name and holder.took and same_name(holder.name, holder.took[0])):
+        return False
+    # It has acted under several names, or has started this agent's client.
+    above = [each.identity for each in process_table.lineage()]
+    clients = [each for each in above if sessions.latest_in(site, each)]
+    return len(holder.took) > 1 or holder.process in clients[1:]
+
+
+def _is_unseen_and_idle(site: Site, session: Session) -> bool:
+    from agent_mail_adapter.state import process_table
+
+    is_seen = process_table.can_see(session.process or "")
+    return not (is_seen or Agents(site).is_at_work(session.key))
+
+
+def _free(site: Site, key: str, name: str) -> None:
+    """Take a name from the other session that runs under it, if that one gives way."""
+    holder = sessions.running_as(site, name)
+    if not holder or holder.key == key or not gives_way(site, holder):
+        return
+    if _is_unseen_and_idle(site, holder):
+        sessions.end(site, holder)
+    else:
+        former = sessions.load(site, _former_key(holder))
+        sessions.change(site, holder.key, name=former and former.name, is_registered=False)
+
+
+def _former_key(session: Session) -> str:
+    return f"{session.key} before"
+
+
+def rename(site: Site, session: Session, name: str) -> None:
+    """Give a session a registered name, unless another has it. Call this in a transaction."""
+    _free(site, session.key, name)
+    if not sessions.is_free_for(site, name, session):
+        return
+    if session.name:  # An ended session keeps the old name, so that it counts as gone from here.
+        former = Session(_former_key(session), None, None, session.model, time.time())
+        sessions.store(site, former._replace(name=session.name))
+    sessions.change(site, session.key, name=name, is_registered=True)

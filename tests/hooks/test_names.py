@@ -1,0 +1,134 @@
+"""An agent has the name that it took or was given, and never that of another."""
+
+import json
+import os
+import time
+from collections import namedtuple
+
+import psutil
+import pytest
+
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.state import machine, process_table
+from tests.hooks.sessions import QUIETLY, Session, set_up
+from tests.support import resident
+from tests.support.team import ends, hold, parsed_receipt
+
+TERMS = "--ttl 10m --exclusive --reason bd-1"
+PROFILE = "--program p --model m"
+
+
+@pytest.fixture
+def team(one_team, shared_resident):
+    resident.share(shared_resident[0], one_team.home)
+    set_up(one_team)
+    return one_team
+
+
+def use_own_tool(team, session, tool, **arguments):
+    use = {"tool_name": f"mcp__mail__{tool}", "tool_input": arguments, "tool_use_id": tool}
+    session.fire("PreToolUse", **use)
+    answer = team.plain(tool, **arguments)
+    session.fire("PostToolUse", tool_response=[{"text": json.dumps(answer)}], **use)
+    return answer
+
+
+def test_work_and_claims_follow_a_name_that_the_server_picked(team):
+    with Session(team, "s1") as session, Session(team, "s2") as other:
+        session.write("README.md", "mine")
+        me = use_own_tool(team, session, "register_agent", program="p", model="m")["name"]
+        use_own_tool(team, session, "file_reservation_paths", agent_name=me, paths=["src/a.py"])
+        assert session.write("src/a.py", "x") == session.write("README.md", "more") == QUIETLY
+        assert me in other.edit("README.md")
+
+
+def test_no_agent_takes_the_name_of_one_that_runs_or_holds_something(team):
+    hold(team.green, "README.md")
+    with Session(team, "s1") as first, Session(team, "s2") as second:
+        ends(first.ama(f"register --agent RedStone {PROFILE}"))
+        ends(first.ama(f"reserve src/a.py --agent RedStone {TERMS}"))
+        assert first.edit("src/a.py") is None
+        first.stop()
+        for name, path in (("RedStone", "src/a.py"), ("GreenCastle", "README.md")):
+            second.ama(f"reserve {path} --agent {name} {TERMS}")
+            use_own_tool(team, second, "file_reservation_paths", agent_name=name, paths=[path])
+            assert f"{name} holds" in second.edit(path)
+        assert first.name() == "RedStone"
+
+
+def test_names_that_an_agent_prepared_go_to_its_workers(team):
+    with Session(team, "s1") as lead:
+        own = lead.name()
+        for name in ("RedStone", "PinkHill"):
+            ends(lead.ama(f"register --agent {name} {PROFILE}"))
+        with Session(team, "s2", AGENT_NAME="RedStone") as red, Session(team, "s3") as pink:
+            assert red.name() == "RedStone"
+            ends(pink.ama(f"reserve src/a.py --agent PinkHill {TERMS}"))
+            assert pink.edit("src/a.py") is None
+            assert lead.name() == own
+
+
+@pytest.mark.parametrize("source", ["clear", "startup"])
+def test_a_terminals_next_session_goes_on_with_its_reservations(team, source):
+    with Session(team, "s1") as client:
+        me = ends(client.ama(f"reserve src/a.py {TERMS}")).agent
+        client.fire("SessionEnd") if source == "clear" else client.stop()
+        told = client.fire("SessionStart", session_id="s2", source=source)
+        assert f"you are {me}" in told["additionalContext"]
+        assert client.edit("src/a.py", session_id="s2") is None
+
+
+def test_a_client_in_another_container_keeps_its_name_only_while_at_work(team):
+    with Session(team, "s1", AGENT_NAME="BlueLake") as old:
+        old.prompt()
+        with sessions.site_at(team.key, str(team.home)) as site:
+            unseen = sessions.change(site, "claude:s1", process="7 1.0 pid:[1]")
+        assert sessions.is_running(unseen)
+        assert not sessions.is_running(unseen._replace(seen=time.time() - 3601))
+        with Session(team, "s2", AGENT_NAME="BlueLake") as early:
+            assert "BlueLake is not your name" in early.fire("SessionStart")["additionalContext"]
+        old.stop()
+    with Session(team, "s3", AGENT_NAME="BlueLake") as new:
+        assert new.name() == "BlueLake"
+
+
+def test_sub_agents_are_told_apart_though_the_user_rewrites_their_commands(team):
+    def ran(command):
+        return parsed_receipt(session.bash(f"env A=1 true && {command}")[1])
+
+    with Session(team, "s1") as session:
+        commands = {None: "ama whoami --json", "a1": "ama whoami", "a2": "ama whoami # second"}
+        names = [session.name(sub) for sub in commands]
+        assert len(set(names)) == 3
+        for sub, command in commands.items():
+            assert session.start("Bash", {"command": command}, sub)[0] == {}
+        assert [ran(command).agent for command in commands.values()] == names
+        for sub in ("a1", "a2"):
+            session.start("Bash", {"command": "ama whoami"}, sub)
+        ends(ran("ama whoami"), "refused", "caller_unclear")
+
+
+def test_a_clock_step_on_macos_ends_no_client(monkeypatch):
+    monkeypatch.setattr(psutil, "LINUX", False)
+    monkeypatch.setattr(psutil, "OSX", True)
+    identity, unshifted = next(process_table.lineage()).identity, psutil.Process.create_time
+    monkeypatch.setattr(psutil.Process, "create_time", lambda process: unshifted(process) + 5)
+    assert not process_table.has_ended(identity)
+
+
+@pytest.mark.parametrize(
+    ("drive", "host", "boot", "outcome"),
+    [
+        ("nfs4", "other", "other", "refused"),
+        ("nfs4", os.uname().nodename, "before a restart", "ok"),
+        ("nfs4", "another container", machine._boot(), "ok"),
+        ("ext4", "before it was renamed", "other", "ok"),
+    ],
+)
+def test_only_a_second_machine_is_refused(one_team, monkeypatch, drive, host, boot, outcome):
+    mount = namedtuple("Mount", "mountpoint fstype")
+    mounts = [mount("/", "ext4"), mount(os.path.realpath(one_team.home), drive)]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    (one_team.home / machine.FILE).write_text(json.dumps({"format": 1, "host": host, "boot": boot}))
+    receipt = ends(one_team.client().reservations(), outcome)
+    assert (receipt.code == "shared_state") is (outcome == "refused")
