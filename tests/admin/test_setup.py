@@ -15,6 +15,7 @@ from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import ALL, User
 from tests.admin.support import AMA_ADMIN, KEY_VARIABLE, files
 from tests.admin.test_grants import TAKE_TERMINAL
+from tests.hooks.sessions import Session
 from tests.support.servers import RealServer, git, make_repo
 from tests.support.team import ama, ends
 
@@ -127,7 +128,7 @@ def test_a_file_that_cannot_be_used_is_named_and_left(user, text, cause):
     assert path.read_text() == text
     assert str(path) in details(receipt)
     assert cause in details(receipt)
-    assert "Protection is on for Gemini CLI." in receipt.summary
+    assert "installed for Gemini CLI, and not yet confirmed." in receipt.summary
     assert user.doctor("claude").result == "failed"
 
 
@@ -135,7 +136,7 @@ def test_a_byte_order_mark_is_a_fault_only_for_the_client_that_rejects_it(user):
     for name in (CLAUDE, ".gemini/settings.json"):
         user.save(name, "\ufeff{}")
     receipt = ends(user.set_up(), "degraded", "settings_left")
-    assert "Protection is on for Claude Code." in receipt.summary
+    assert "installed for Claude Code, and not yet confirmed." in receipt.summary
     assert "byte order mark" in details(receipt)
 
 
@@ -349,7 +350,10 @@ def test_claims_are_on_unless_declined_and_set_up_says_what_that_means(user):
     plan = " ".join(ends(user.admin.preview("setup", clients=["claude"])).observed)
     assert "turn claims on: while an agent is at work" in plan and store in plan
     summary = ends(user.set_up("claude")).summary
-    assert has_claims() and "Protection is on" in summary and store in summary
+    assert has_claims() and "Protection is on" not in summary and store in summary
+    with Session(user.team, "one") as session:
+        session.edit("new.txt")
+    assert "Protection is on" in ends(user.set_up("claude")).summary
     assert "Protection is on" in user.doctor("claude").detail
 
     for choice in ({"no_claim_on_edit": True}, {}):

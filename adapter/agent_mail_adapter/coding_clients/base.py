@@ -84,6 +84,10 @@ class Off(Exception):
         self.cause, self.remedy, self.code = cause, remedy, code
 
 
+class Unconfirmed(Off):
+    """The hooks are installed, and it is not known whether they run."""
+
+
 class CodingClient(Protocol):
     name: str
     """As typed after `--client`. It is also the client's command."""
@@ -252,11 +256,26 @@ class CodingClient(Protocol):
 
     # Diagnosis
 
+    usual_causes: str = ""
+    """Sentences on what is known to keep its hooks off, and cannot be seen from outside."""
+    own_notes: Mapping[tuple[str, ...], type] = {}
+    """Settings that the client rewrites in ordinary use. With this type they leave hooks alone."""
+    variable_without_hooks: str = ""
+    """The client sets it in an agent's shell, where it takes a hook to set `shell_variable`."""
+
     def settings_in(self, repository: Repository) -> list[str]:
         """List the settings files that apply in a repository, each outranking those after it."""
-        if not self.project_settings:
-            return []
         return [os.path.join(repository.top, self.project_settings), self.places().hooks]
+
+    def syntax_of(self, file: str) -> Syntax:
+        return "toml" if file.endswith(".toml") else self.places().syntax
+
+    def bearing_on_hooks(self, file: str, settings: Settings, top: str) -> Settings:
+        """Pick what can decide, in one of `settings_in`, whether hooks fire in this worktree."""
+        for keys, kind in self.own_notes.items():
+            if isinstance(at(settings, keys), kind):
+                settings = _without(settings, keys)
+        return settings
 
     @abstractmethod
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
@@ -283,6 +302,13 @@ def bears_a_mark(raw: RawEvent) -> bool:
     transcript = raw.get("transcript_path", "")
     is_rollout = transcript is None or os.path.basename(str(transcript)).startswith("rollout-")
     return is_rollout or any(key in raw for key in ("timestamp", "cursor_version", "turn_id"))
+
+
+def _without(settings: Settings, keys: Sequence[str]) -> Settings:
+    """Take out an entry, and each object that this leaves empty."""
+    rest = {key: value for key, value in settings.items() if key != keys[0]}
+    inner = _without(settings[keys[0]], keys[1:]) if keys[1:] else None
+    return rest | ({keys[0]: inner} if inner else {})
 
 
 def _digest(tool: str, given: object) -> str:

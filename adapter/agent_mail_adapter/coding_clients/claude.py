@@ -36,6 +36,11 @@ class ClaudeCode(CodingClient):
     sandbox_variables = ("SANDBOX_RUNTIME",)
     sub_agents_look_alike = True
     calls_name_tool_use = True
+    usual_causes = (
+        "One invalid value makes Claude Code skip a whole settings file; `claude doctor` names "
+        "it. `--bare`, `--setting-sources` and managed settings can turn hooks off too."
+    )
+    own_notes = {("permissions", "allow"): list, ("model",): str}
 
     def places(self) -> Places:
         folder = base.user_folder("CLAUDE_CONFIG_DIR", ".claude")
@@ -73,7 +78,10 @@ class ClaudeCode(CodingClient):
     def settings_in(self, repository: Repository) -> list[str]:
         tops = (repository.top, repository.main)
         local = [os.path.join(top, ".claude", "settings.local.json") for top in tops]
-        return [_MANAGED, *local, *super().settings_in(repository)]
+        managed, more = [_MANAGED], _MANAGED.removesuffix(".json") + ".d"
+        with suppress(OSError):
+            managed[:0] = sorted((entry.path for entry in os.scandir(more)), reverse=True)
+        return [*managed, *local, *super().settings_in(repository)]
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         base.require_switch(levels, "disableAllHooks", off=True)

@@ -11,6 +11,7 @@ from agent_mail_adapter.coding_clients import base
 from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Off, Part, Places, Settings
 from agent_mail_adapter.coding_clients.events import Edit, RawEvent, edits_of_patch
 from agent_mail_adapter.coding_clients.settings_files import at
+from agent_mail_adapter.state.repository import Repository
 
 _APPROVE = "Start Codex in this repository, trust the project, and approve the hooks in /hooks."
 _APPROVAL_MODE = "default_tools_approval_mode"
@@ -32,6 +33,12 @@ class Codex(CodingClient):
     ama_tools = "mcp__ama__.*"
     shell_variable = "CODEX_THREAD_ID"
     sandbox_variables = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
+    usual_causes = "Codex's shared server outlives its terminals, and may have to be restarted too."
+    own_notes = {
+        **dict.fromkeys([("model",), ("model_reasoning_effort",)], str),
+        # Codex itself is asked about approvals.
+        **dict.fromkeys([("hooks", "state"), ("projects",), ("notice",), ("tui",)], dict),
+    }
 
     def places(self) -> Places:
         folder = base.user_folder("CODEX_HOME", ".codex")
@@ -64,6 +71,10 @@ class Codex(CodingClient):
     def shares_process(self, command_line: str) -> bool:
         return bool(re.search(r" app-server( |$)", command_line))
 
+    def settings_in(self, repository: Repository) -> list[str]:
+        own = os.path.join(repository.top, ".codex", "config.toml")
+        return [*super().settings_in(repository), own, self.places().servers]
+
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         """Leave it to `require_approved`, which asks Codex itself."""
 
@@ -76,7 +87,7 @@ class Codex(CodingClient):
         if not (listing := program and listed_by(program, folder, seconds)):
             why = "`codex app-server` did not say" if program else "no `codex` on the PATH can say"
             cause = f"The hooks answer, but {why} whether they are approved."
-            raise Off(cause, _APPROVE, "awaits_approval")
+            raise base.Unconfirmed(cause, _APPROVE, "awaits_approval")
         own = [hook for hook in listing["hooks"] if at(hook, ["command"]) == command]
         if len(own) < len(self.events):
             said = listed([*listing.get("errors", ()), *listing.get("warnings", ())])

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -11,6 +12,13 @@ from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, P
 from agent_mail_adapter.coding_clients.events import Edit, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import at
 from agent_mail_adapter.models.outcome import invalid
+from agent_mail_adapter.state.repository import Repository
+
+_TRUST = "trustedFolders.json"
+_SYSTEM = {
+    "darwin": "/Library/Application Support/GeminiCli/settings.json",
+    "win32": r"C:\ProgramData\gemini-cli\settings.json",
+}.get(sys.platform, "/etc/gemini-cli/settings.json")
 
 
 class GeminiCli(CodingClient):
@@ -43,6 +51,11 @@ class GeminiCli(CodingClient):
     shell_variable = "GEMINI_CLI"
     shell_variable_is_session = False
     own_arguments = ("wait_for_previous",)
+    usual_causes = (
+        "Gemini CLI runs no hooks in an untrusted folder, such as a new worktree beside the "
+        "repository, or in its container sandbox."
+    )
+    own_notes = {("ui",): dict, ("model",): dict, ("security", "auth"): dict}
 
     def places(self) -> Places:
         home = base.user_folder("GEMINI_CLI_HOME")
@@ -79,6 +92,21 @@ class GeminiCli(CodingClient):
 
     def needs_a_prompt(self, hello: Mapping[str, object]) -> bool:
         return "gemini-cli-mcp-client" in str(hello)
+
+    def settings_in(self, repository: Repository) -> list[str]:
+        system = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _SYSTEM
+        trust = os.path.join(self.places().folder, _TRUST)
+        return [system, *super().settings_in(repository), trust]
+
+    def bearing_on_hooks(self, file: str, settings: Settings, top: str) -> Settings:
+        if os.path.basename(file) != _TRUST:
+            return super().bearing_on_hooks(file, settings, top)
+
+        def covers(folder: str, level: object) -> bool:
+            folder = os.path.dirname(folder) if level == "TRUST_PARENT" else folder
+            return os.path.join(top, "").startswith(os.path.join(os.path.realpath(folder), ""))
+
+        return {folder: level for folder, level in settings.items() if covers(folder, level)}
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         base.require_switch(levels, "hooksConfig", "enabled", off=False)

@@ -16,7 +16,9 @@ from agent_mail_adapter.coding_clients.events import (
     text_in,
 )
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
+from agent_mail_adapter.state.repository import Repository
 
+_SETTINGS = ("opencode.json", "opencode.jsonc")
 _HOOK_LITERAL = r"(?<=/\* hook \*/ )\{.*\}(?=;)"
 
 
@@ -32,6 +34,10 @@ class OpenCode(CodingClient):
     mcp_tools = ".+_.+"
     shell_variable = "AMA_OPENCODE_SESSION"
     own_arguments = (base.SESSION_ARGUMENT,)
+
+    usual_causes = "`--pure` and OPENCODE_PURE keep OpenCode from loading plugins."
+    own_notes = {("$schema",): str}
+    variable_without_hooks = "OPENCODE"
 
     def places(self) -> Places:
         folder = os.path.join(base.user_folder("XDG_CONFIG_HOME", ".config"), "opencode")
@@ -58,14 +64,18 @@ class OpenCode(CodingClient):
     def shares_process(self, command_line: str) -> bool:
         return bool(re.search(r"opencode(\.exe)? (serve|web)( |$)", command_line))
 
+    def settings_in(self, repository: Repository) -> list[str]:
+        places = self.places()
+        folders = (repository.top, places.folder)
+        return [places.hooks, *(os.path.join(f, name) for f in folders for name in _SETTINGS)]
+
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         """Accept any settings, as none turns a plugin off."""
 
 
 def _settings_file(folder: str) -> str:
     """Choose among the files that OpenCode merges: first the one that has the server."""
-    names = ("opencode.json", "opencode.jsonc", "config.json")
-    files = [os.path.join(folder, name) for name in names]
+    files = [os.path.join(folder, name) for name in (*_SETTINGS, "config.json")]
     for file in files:
         with suppress(Unusable):
             if at(settings_files.read(file, "jsonc"), ("mcp", SERVER)):

@@ -10,11 +10,19 @@ from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.coding_clients import installation, launcher, parts, settings_files
-from agent_mail_adapter.coding_clients.base import SET_UP_AGAIN, CodingClient, Off, Part, Settings
+from agent_mail_adapter.coding_clients.base import (
+    SET_UP_AGAIN,
+    CodingClient,
+    Off,
+    Part,
+    Settings,
+    Unconfirmed,
+)
 from agent_mail_adapter.coding_clients.events import CHECK
 from agent_mail_adapter.coding_clients.parts import HOOK_SECONDS, shell_line, shell_of
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.coding_clients.sightings import Seen, Sightings
+from agent_mail_adapter.models.clock import Deadline, spoken_time
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.state import setups
@@ -35,9 +43,10 @@ class Protection:
     ) -> None:
         self.client, self.repository, self.home, self.deadline = client, repository, home, deadline
         self.places, self.before_tool = client.places(), client.event_name("before")
+        self.sightings = Sightings(home, client, repository)
 
     def examine(self) -> str:
-        """Say what was seen, or raise `Off`."""
+        """Say when the client was seen to fire its hooks, or raise `Off` or `Unconfirmed`."""
         client = self.client
         program = installation.load(self.home).programs.get(client.name)
         if by_plugin := client.has_plugin():
@@ -54,23 +63,48 @@ class Protection:
                 raise Off(f"{script}, which its hooks run, is not there.")
         words, levels = parts.hook_words(client, program), self._levels()
         command = parts.hook_command(client, program, self.home)
-        client.require_enabled(levels, command)
+        seen = self.sightings.seen()
+        if not seen.confirmed:
+            client.require_enabled(levels, command)
         self._require_no_older_hook(levels)
         # Every hook has the same command, so one firing stands for all.
         self._fire(words, shell_line(client, words, None) if by_plugin else command)
         if not by_plugin:
             self._require_server(program)
-        client.require_approved(self.repository.top, command, self._seconds())
+        try:
+            client.require_approved(self.repository.top, command, self._seconds())
+        except Unconfirmed:
+            if not seen.confirmed:
+                raise
         source = "the plugin" if by_plugin else self.places.hooks
-        hooks = f"all {len(client.events)} hooks of {source}"
-        seen = f"{hooks} run one command, which fired and answered."
+        return self._as_seen(seen, f"all {len(client.events)} hooks of {source}")
+
+    def _as_seen(self, seen: Seen, hooks: str) -> str:
+        """Say when the client fired hooks that are in order, or raise `Off`."""
+        title, causes = self.client.title, self.client.usual_causes
+        remedy = f"Restart {title} here, let it edit a file, and run `ama doctor`. {causes}".strip()
         found = setups.around(setups.load(self.home), self.repository.top)
-        if found and found[0].claims:
-            return f"Protection is on: {seen}"
-        return (
-            f"Claims are off, so {meaning_of_claims(False)}; `ama-admin setup --claim-on-edit` "
-            f"turns them on. Otherwise {seen}"
-        )
+        claims = ""
+        if not (found and found[0].claims):
+            claims = (
+                f" Claims are off, so {meaning_of_claims(False)}; "
+                "`ama-admin setup --claim-on-edit` turns them on."
+            )
+        if miss := self.sightings.miss():
+            if miss.goes_on():
+                raise Off(f"{miss} It still runs, and its edits are not checked.", remedy)
+            raise Unconfirmed(f"{miss} It has not been seen with them since.{claims}", remedy)
+        if seen.confirmed:
+            fired = f"{title} was last seen to fire the hooks at {spoken_time(seen.confirmed)}."
+            return fired + claims if claims else f"Protection is on: {fired}"
+        so_far = f"{title} has not been seen to fire them here."
+        if seen.fired:
+            so_far = (
+                f"{title} last fired one at {spoken_time(seen.fired)}, but none before a tool "
+                "since it started with its present settings."
+            )
+        cause = f"Installed, and not yet confirmed: {hooks} answer a test. {so_far}{claims}"
+        raise Unconfirmed(cause, remedy)
 
     def _seconds(self) -> float:
         return min(HOOK_SECONDS, self.deadline.remaining())
@@ -128,7 +162,7 @@ class Protection:
         levels = {}
         for file in self.client.settings_in(self.repository):
             with suppress(Unusable):  # Then the client takes nothing from it either.
-                levels[file] = settings_files.read(file, self.places.syntax)
+                levels[file] = settings_files.read(file, self.client.syntax_of(file))
         return levels
 
     def _require_no_older_hook(self, levels: Mapping[str, Settings]) -> None:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import sqlite3
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -13,6 +15,7 @@ from agent_mail_adapter.cli.arguments import Parser, read_bytes
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
@@ -22,6 +25,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invali
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
 from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
 from agent_mail_adapter.project.repositories import superprojects
@@ -158,7 +162,26 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         show(receipt, arguments)
     elif receipt.outcome is not Outcome.OK or receipt.code == "others_work":
         print(_explanation(receipt, warn), file=sys.stderr)
+    if warning := _without_hooks(fields.get("project")):
+        print(f"ama guard: warning: {warning}", file=sys.stderr)
     return 0 if warn else receipt.outcome.exit_status
+
+
+def _without_hooks(project: str | None) -> str | None:
+    """Note a coding client whose shell this is, if no hook has seen it, and word a warning."""
+    around = [
+        client
+        for client in CLIENTS.values()
+        if client.shell_variable in os.environ or client.variable_without_hooks in os.environ
+    ]
+    with suppress(Verdict, OSError, sqlite3.Error):  # The check has met the same failure.
+        home, top = state_home(), Repository(project or os.getcwd()).top
+        for seen in sightings.of_set_up(home, around, top):
+            with sessions.site_at(top, home) as site:
+                session = tool_calls.session_of_shell(site)
+            if not (session and sessions.is_running(session)):
+                return seen.note_miss("the git guard", None)
+    return None
 
 
 def _places(project: str | None) -> list[dict[str, str]]:

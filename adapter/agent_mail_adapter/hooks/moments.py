@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
@@ -23,6 +24,7 @@ from agent_mail_adapter.reservations import shown_claims
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import steps
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File
@@ -49,6 +51,14 @@ def before_tool(firing: Firing, plan: Plan) -> None:
         firing.report(denial=denial.reason)
         told = _in_each(firing, worktrees, _denied if denial.is_conflict else _forget_step)
         firing.report(denial="\n".join([denial.reason, *told.values()]))
+    _note_firing(firing, worktrees, Sightings.note_tool)
+
+
+def _note_firing(firing: Firing, worktrees: list[str], note: Callable[[Sightings], None]) -> None:
+    """Keep what `doctor` needs, where the client runs: elsewhere other settings apply."""
+    if worktrees and (here := setups.around(firing.chosen, firing.event.folder)):
+        with suppress(OSError):
+            note(Sightings(firing.home, firing.client, Repository(here[1])))
 
 
 def handle(firing: Firing) -> None:
@@ -62,6 +72,7 @@ def handle(firing: Firing) -> None:
     match event.moment:
         case "start":
             tell(_session_started)
+            _note_firing(firing, worktrees, Sightings.note_start)
         case "prompt":
             tell(_prompted)
         case "after":

@@ -16,7 +16,7 @@ from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import Rejected, Unsupported
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.coding_clients.base import Off
+from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
@@ -69,6 +69,10 @@ class Fault(Verdict):
 
 class Undecided(Exception):
     """What a check needs cannot be seen from here."""
+
+    def __init__(self, detail: str, remedy: str | None = None) -> None:
+        super().__init__(detail)
+        self.remedy = remedy
 
 
 class Exam:
@@ -337,6 +341,8 @@ def check_client(client: str, exam: Exam) -> str:
     try:
         call = exam.call
         return Protection(CLIENTS[client], exam.repository, call.home, call.deadline).examine()
+    except Unconfirmed as why:
+        raise Undecided(why.cause, why.remedy) from None
     except Off as off:
         raise Fault(off.code, off.cause, off.remedy) from None
 
@@ -384,7 +390,8 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
                 raise Undecided(f"Needs the {unmet[0]} check to pass.")
             checks[name] = Check(name=name, result="passed", detail=printable(run(exam)))
         except Undecided as reason:
-            checks[name] = Check(name=name, result="unknown", detail=printable(str(reason)))
+            detail, step = printable(str(reason)), reason.remedy and printable(reason.remedy)
+            checks[name] = Check(name=name, result="unknown", detail=detail, remedy=step)
         except (Verdict, OSError, sqlite3.Error) as error:
             failure = (
                 error if isinstance(error, Verdict) else degraded("local_failure", f"{error}.")
@@ -412,7 +419,10 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
         summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
         return Verdict(first.outcome, first.code, summary, **first.fields | fields)
     unknown = [check.name for check in checks.values() if check.result == "unknown"]
-    rest = f"; {listed(unknown)} could not be checked from here" if unknown else ""
+    unseen = [name for name in unknown if name not in set_up]
+    rest = f"; {listed(unseen)} could not be checked from here" if unseen else ""
+    if unconfirmed := [CLIENTS[name].title for name in unknown if name in set_up]:
+        rest += f"; not yet confirmed: the hooks of {listed(unconfirmed)}"
     if unprotected:
         rest += f"; not set up here: {listed(CLIENTS[check.name].title for check in unprotected)}"
     return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.", **fields)

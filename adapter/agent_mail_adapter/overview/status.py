@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from agent_mail_adapter.backends.protocol import Mail, Reservation
+from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
@@ -69,6 +70,9 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     ]
     swept = idle_sweep_at(visit, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
+    for seen in sightings.of_set_up(visit.call.home, CLIENTS.values(), visit.repository.top):
+        if miss := seen.miss():
+            summary += f" {miss} Run `ama doctor`."
     cause = next(iter(unread.values()), None)
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"

@@ -1,14 +1,18 @@
 """Under which name a call of a tool is made."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.cli.caller import with_caller
+from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import same_name
-from agent_mail_adapter.models.outcome import refused
+from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project import sessions, tool_calls
+from agent_mail_adapter.state import process_table
+from agent_mail_adapter.state.home import state_home
 
 
 class Caller:
@@ -17,6 +21,7 @@ class Caller:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
         self._session: sessions.Session | None = None
+        self._was_sought = False
         self.name: str | None = settings.get("agent")
 
     def identify(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> None:
@@ -24,9 +29,23 @@ class Caller:
 
         def find(site: Site) -> sessions.Session | None:
             self._session = tool_calls.session_of_tool_call(site, meta, arguments)
+            self._was_sought = True
             return self._session
 
         self.name = with_caller(self._settings, find=find).get("agent")
+
+    def warning(self, program: str) -> str | None:
+        """Note a coding client that calls without its hooks, and word what it is to be told.
+
+        `program` is the name that the MCP client gave itself.
+        """
+        if not self._was_sought or (self._session and sessions.is_running(self._session)):
+            return None
+        clients = [each for each in CLIENTS.values() if each.program in program.lower()]
+        with suppress(Verdict, OSError):  # The call itself has met the same failure.
+            for seen in sightings.of_set_up(state_home(), clients, self._settings["project"]):
+                return seen.note_miss("`ama serve`", process_table.client_above())
+        return None
 
     def fields(self, given: Mapping[str, Any], agent: AgentRole) -> dict[str, Any]:
         if agent == "not_caller":

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 from mcp import types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
@@ -73,10 +74,12 @@ class ToolServer:
         return types.ListToolsResult(tools=self._listing)
 
     async def _call_tool(
-        self, context: object, parameters: types.CallToolRequestParams
+        self, context: ServerRequestContext[Any], parameters: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if tool := self._tools.get(parameters.name):
-            work = partial(tool.call, parameters.arguments or {}, parameters.meta or {})
+            hello = context.session.client_params
+            program = hello.client_info.name if hello else ""
+            work = partial(tool.call, parameters.arguments or {}, parameters.meta or {}, program)
         else:
             unknown = invalid("tool", f"must be one of {', '.join(self._tools)}")
             work = partial(record, "serve", unknown)

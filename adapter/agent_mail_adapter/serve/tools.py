@@ -120,9 +120,20 @@ class Tool:
             ),
         )
 
-    def call(self, arguments: Mapping[str, Any], meta: Mapping[str, object]) -> Receipt:
-        given = {n: v for n, v in arguments.items() if v is not None and n not in _CLIENTS_OWN}
+    def call(
+        self, arguments: Mapping[str, Any], meta: Mapping[str, object], program: str = ""
+    ) -> Receipt:
+        """Answer a call of the MCP client that names itself `program`."""
         caller = Caller(self._terms.settings)
+        receipt = self._receipt(arguments, meta, caller)
+        if self._terms.by_session and (warning := caller.warning(program)):
+            return receipt.model_copy(update={"summary": f"{receipt.summary} {warning}"})
+        return receipt
+
+    def _receipt(
+        self, arguments: Mapping[str, Any], meta: Mapping[str, object], caller: Caller
+    ) -> Receipt:
+        given = {n: v for n, v in arguments.items() if v is not None and n not in _CLIENTS_OWN}
         try:
             caller.identify(meta, arguments)
             fields = self._fields(given, caller)

@@ -15,6 +15,7 @@ import psutil
 UNREADABLE = (psutil.Error, OSError, SystemError, RuntimeError)
 CALLER: ContextVar[int | None] = ContextVar("caller", default=None)
 """In a worker of the resident: the process that it stands in for."""
+_TICK_SECONDS = 0.01
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd", "powershell", "pwsh"}
 
 
@@ -155,3 +156,10 @@ def has_ended(identity: str) -> bool:
         return True
     except UNREADABLE:
         return False
+
+
+def started_at(identity: str) -> float:
+    """Return the latest time of day at which a process can have started, or 0 if it is unseen."""
+    with suppress(ValueError, *UNREADABLE):
+        return _started(psutil.Process(int(identity.partition(" ")[0]))) + _TICK_SECONDS
+    return 0

@@ -65,6 +65,8 @@ class Changes:
         self.record = copy.deepcopy(self._before)
         self._files: dict[str, UserFile] = {}
         self.touches: list[str] = []
+        self.hooked: dict[str, bool] = {}
+        """The clients whose hooks are written, and whether each had none before."""
         self.unusable: dict[str, dict[str, str]] = {}
         """For each client, why each file that had to change was left alone."""
         self.theirs: list[str] = []
@@ -98,6 +100,8 @@ class Changes:
                 for part in group:
                     self._put(client, part)
                 is_done = True
+            if kind in ("hook", "plugin") and touch in self.touches:
+                self.hooked[client] = verb == "add"
             has_server = has_server and (is_done or kind != "server")
 
     def uninstall(self, client: str) -> None:

@@ -10,7 +10,7 @@ from agent_mail_adapter.admin.operations import GRANTED
 from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.terms import titles
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.coding_clients.base import Off
+from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
 from agent_mail_adapter.coding_clients.protection import Protection, meaning_of_claims
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
@@ -111,12 +111,15 @@ def verdict(
 ) -> Verdict:
     checks, off = [], dict[str, Off]()
     for client in clients:
+        protection = Protection(CLIENTS[client], repository, call.home, call.deadline)
+        if client in changes.hooked:
+            protection.sightings.note_new_hooks(are_first=changes.hooked[client])
         try:
-            seen = Protection(CLIENTS[client], repository, call.home, call.deadline).examine()
-            checks.append(_check(client, "passed", seen))
+            checks.append(_check(client, "passed", protection.examine()))
         except Off as why:
             off[client] = why
-            result = "unknown" if why.code == "awaits_approval" else "failed"
+            is_open = isinstance(why, Unconfirmed) or why.code == "awaits_approval"
+            result = "unknown" if is_open else "failed"
             is_explained = client in changes.unusable and result == "failed"
             checks.append(_check(client, result, why.cause, None if is_explained else why.remedy))
     checks += left_alone(changes)
@@ -126,10 +129,12 @@ def verdict(
     checks += _steps(repository, clients, is_changed)
 
     waiting = [client for client, why in off.items() if why.code == "awaits_approval"]
-    broken = [client for client in off if client not in waiting]
+    unseen = [c for c, why in off.items() if isinstance(why, Unconfirmed) and c not in waiting]
+    broken = [client for client in off if client not in (*waiting, *unseen)]
     is_on = "Protection is on for {}." if claims else "The hooks are on for {}."
     states = {
         is_on: [client for client in clients if client not in off],
+        "The hooks are installed for {}, and not yet confirmed.": unseen,
         "{} is protected only once you approve its hooks.": waiting,
         "The check failed for {}.": broken,
     }
