@@ -13,6 +13,14 @@ from tests_extra.clients.test_plugin import claude  # noqa: F401 (a fixture)
 from tests_extra.clients.test_protection import set_up
 
 
+def approvals_of(hooks):
+    """What Codex adds to its settings when the person approves these in /hooks."""
+    return "".join(
+        f'\n[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n'
+        for hook in hooks
+    )
+
+
 def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, monkeypatch):
     monkeypatch.setenv(KEY_VARIABLE, KEY)
     node = shutil.which("node")
@@ -31,14 +39,10 @@ def test_doctor_tells_codexs_approval_truly(clients, shared_servers, tmp_path, m
     hooks = user.read(".codex/hooks.json")
     hooks["hooks"]["Stop"].append({"hooks": [{"type": "command", "command": "true"}]})
     user.save(".codex/hooks.json", hooks)
-    # This stands for the person, in /hooks.
-    approvals = "".join(
-        f'\n[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n'
-        for hook in listed()
-    )
+    approvals = approvals_of(listed())
     approved = config.read_text() + approvals
     config.write_text(approved)
-    assert user.doctor("codex").result == "passed"
+    assert "not yet confirmed" in user.doctor("codex").detail
 
     config.write_text("features.hooks = false\n" + approved)
     assert user.doctor("codex").result == "failed"

@@ -31,6 +31,7 @@ class CopilotCli(CodingClient):
     shell_variable = "COPILOT_AGENT_SESSION_ID"
     sub_agents_look_alike = True
     own_arguments = (base.SESSION_ARGUMENT,)
+    own_notes = {("model",): str, ("theme",): str}
 
     def places(self) -> Places:
         folder = base.user_folder("COPILOT_HOME", ".copilot")

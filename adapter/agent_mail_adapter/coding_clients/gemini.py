@@ -96,7 +96,8 @@ class GeminiCli(CodingClient):
     def settings_in(self, repository: Repository) -> list[str]:
         system = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _SYSTEM
         trust = os.path.join(self.places().folder, _TRUST)
-        return [system, *super().settings_in(repository), trust]
+        defaults = os.path.join(os.path.dirname(system), "system-defaults.json")
+        return [system, *super().settings_in(repository), defaults, trust]
 
     def bearing_on_hooks(self, file: str, settings: Settings, top: str) -> Settings:
         if os.path.basename(file) != _TRUST:
