@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -98,3 +99,53 @@ def test_a_client_without_hooks_fails_the_check_while_it_runs_beside_one_with_th
     seen.note_miss("`ama serve`", own)
     edit_once(user)
     ends(user.team.client().doctor(), "degraded", "protection_off")
+
+
+def warning_in(user, folder):
+    """What a session there is told, which is told once, and which `doctor` says too."""
+    event = {"hook_event_name": "SessionStart", "session_id": "new", "cwd": str(folder)}
+    with Session(user.team, "new", folder=folder) as session:
+        said = session.run([*AMA, "hook", "event", "--client", "claude"], json.dumps(event))[1]
+        answer = json.loads(said)
+        assert answer["systemMessage"] in answer["hookSpecificOutput"]["additionalContext"]
+        assert session.fire("UserPromptSubmit") == {}
+        assert session.edit("new.txt") is None
+        receipt = json.loads(session.run([*AMA, "doctor"])[1])
+    assert (receipt["outcome"], receipt["code"]) == ("degraded", "protection_off")
+    assert receipt["checks"][0]["remedy"] in answer["systemMessage"]
+    return answer["systemMessage"]
+
+
+def test_a_renamed_repository_is_said_to_be_unprotected_until_it_is_rebound(user):
+    with Session(user.team, "running") as running:
+        running.edit("new.txt")
+        moved = user.repo.rename(user.repo.with_name("moved"))
+        running.folder = str(moved)
+        assert "has moved" in running.fire("PostToolUse", tool_name="Bash")["additionalContext"]
+    assert f"--moved-from {user.repo}" in warning_in(user, moved / "src")
+    ends(type(user.admin)(project=moved).do("rebind", moved_from=user.repo))
+    with Session(user.team, "later", folder=moved) as later:
+        assert later.fire("SessionStart") == {}
+
+
+def test_a_copy_and_a_deleted_state_folder_are_said_to_be_unprotected(user):
+    assert "is a copy" in warning_in(user, shutil.copytree(user.repo, user.repo.with_name("copy")))
+    shutil.rmtree(user.team.home)
+    assert "has lost" in warning_in(user, user.repo)
+
+
+@pytest.mark.parametrize("place", ["beside", "shop/inside"])
+def test_a_jj_workspace_is_said_to_be_unprotected(user, place):
+    store, workspace = user.repo / ".jj/repo", user.repo.parent / place
+    user.save(store / "store/git_target", "../../../.git")
+    user.save(workspace / ".jj/repo", os.path.relpath(store, workspace / ".jj"))
+    assert "jj workspace" in warning_in(user, workspace)
+    with Session(user.team, "shared") as shared:
+        assert shared.fire("SessionStart") == {}
+
+
+def test_nothing_is_said_once_the_set_up_is_undone(user):
+    ends(user.undo())
+    assert not list(user.repo.glob(".git/ama-set-up*"))
+    with Session(user.team, "one") as session:
+        assert session.fire("SessionStart") == {}

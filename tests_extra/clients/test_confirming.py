@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 from agent_mail_adapter.coding_clients.codex import listed_by
@@ -27,8 +28,9 @@ def off_at_its_start(client):
         case "codex":
             return {"arguments": ["--disable", "hooks"]}
         case "gemini":
-            save(elsewhere, {"hooksConfig": {"enabled": False}})
-            return {"env": {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(elsewhere)}}
+            shutil.copytree(client.home / ".gemini", elsewhere / ".gemini")
+            add_settings(elsewhere / ".gemini/settings.json", {"hooks": {}})
+            return {"env": {"GEMINI_CLI_HOME": str(elsewhere)}}
         case "opencode":
             return {"env": {"OPENCODE_PURE": "1"}}
         case "copilot":
@@ -38,7 +40,7 @@ def off_at_its_start(client):
 
 
 def turn_off_in_settings(client):
-    """The code has no rule for the values that Claude Code and Copilot CLI get here."""
+    """The code has no rule for the values that Claude Code, Gemini CLI and Copilot CLI get."""
     home = client.home
     match client.name:
         case "claude":
@@ -47,8 +49,7 @@ def turn_off_in_settings(client):
             file = home / ".codex/config.toml"
             save(file, "features.hooks = false\n" + file.read_text())
         case "gemini":
-            save(home / ".gemini/system-defaults.json", {"hooksConfig": {"enabled": False}})
-            client.env["GEMINI_CLI_SYSTEM_SETTINGS_PATH"] = str(home / ".gemini/system.json")
+            add_settings(home / ".gemini/settings.json", {"hooksConfig": {"enabled": 0}})
         case "opencode":
             file = home / ".config/opencode/plugins/agent-mail.js"
             file.rename(file.with_suffix(".off"))

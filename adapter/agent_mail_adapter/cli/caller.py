@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.state import gaps, setups
 from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def with_caller(
     except FileNotFoundError:
         return filled
     if not (found := setups.around(setups.load(home), folder)):
-        return filled
+        gap = gaps.around(home, folder)  # So that `doctor` can say what is wrong there.
+        return {"project": gap.top} | filled if gap else filled
     filled.setdefault("project", found[1])
     if not _takes_a_name(fields, agent):
         return filled

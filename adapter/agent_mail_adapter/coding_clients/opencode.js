@@ -49,7 +49,9 @@ export const AgentMail = async ({ directory, client }) => {
   }
 
   async function told(id, name, fields) {
-    return (await send(id, name, fields)).hookSpecificOutput?.additionalContext;
+    const { systemMessage: message, hookSpecificOutput } = await send(id, name, fields);
+    if (message) client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
+    return hookSpecificOutput?.additionalContext;
   }
 
   async function begin(id, source) {

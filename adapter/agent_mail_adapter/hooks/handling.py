@@ -19,7 +19,8 @@ from agent_mail_adapter.coding_clients.events import CHECK
 from agent_mail_adapter.hooks.firing import Firing, Report
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.state import gaps, setups
 from agent_mail_adapter.state.home import state_home
 from agent_mail_adapter.state.repository import Repository
 
@@ -48,11 +49,16 @@ def work_for(line: Line, report: Report) -> Work | None:
     if not (firing := _of_set_up(line.set_up_client, line, report)):
         return None
     event = firing.event
-    if event.is_check:
+    if event.is_check and firing.chosen:
         report(guards=False)
         return lambda report: report(output=_check(firing))
     if not event.may_edit:
         report(guards=False)
+    if warning := _warning_of_gap(firing):
+        report(output=warning)
+        return None
+    if not firing.chosen:
+        return None
     is_aimed = event.may_edit and bool(firing.projects_of(event.edits))
     if not (is_aimed or _may_lead_inside(firing) or (event.moment and firing.worktrees())):
         return None
@@ -94,7 +100,7 @@ def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | Non
     if not client.has_sent(raw) or client.lacks_tool(raw.get("tool_name")):
         report(guards=False)
         return None
-    return Firing(client, client.parse(raw), home, chosen, report, line.fired) if chosen else None
+    return Firing(client, client.parse(raw), home, chosen, report, line.fired)
 
 
 def _of_options(line: Line, report: Report) -> Firing | None:
@@ -168,6 +174,22 @@ def _check(firing: Firing) -> str:
 
         cause = server_failure(firing)
     return json.dumps({CHECK: "failed", "cause": cause} if cause else {CHECK: "passed"})
+
+
+def _warning_of_gap(firing: Firing) -> str | None:
+    """Word the answer that tells a session and its person, once, that nothing is protected."""
+    event = firing.event
+    if event.moment not in ("start", "prompt", "after"):
+        return None
+    # After a tool in a repository that a session works in, its hook has other work to do.
+    if event.moment == "after" and firing.worktrees():
+        return None
+    gap = gaps.around(firing.home, event.folder)
+    if not (gap and firing.visited.is_first_warning(gap.top)):
+        return None
+    text = printable(f"`ama` protects no files here. {gap.cause} {gap.remedy}")
+    to_model = firing.client.context(event, f"{text} Tell the user, and leave that to them.")
+    return json.dumps(json.loads(to_model) | {"systemMessage": text})
 
 
 def _tops(firing: Firing) -> list[str]:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
 
@@ -38,12 +39,20 @@ class Visited:
             with open(self._path, "a", encoding="ascii") as file:
                 file.write(json.dumps([self._session, repository.identity, repository.top]) + "\n")
 
+    def is_first_warning(self, top: str) -> bool:
+        """Tell whether the session is yet to hear that a checkout is unprotected, and note it."""
+        path = f"{self._path}-{zlib.crc32(os.fsencode(top)):08x}"
+        is_first = not os.path.exists(path)
+        with suppress(OSError):
+            private_file(*os.path.split(path))
+        return is_first
+
     def places(self, chosen: Sequence[Setup], folder: str) -> list[str]:
         """One worktree of each repository that is set up, and first the one around `folder`."""
         here = setups.around(chosen, folder)
         tops = {here[0].repository: here[1]} if here else {}
         for identity, top in self._tops().items():
-            if any(setup.repository == identity for setup in chosen):
+            if any(setup.repository == identity for setup in chosen) and os.path.isdir(identity):
                 is_there = Repository(top).identity == identity
                 tops.setdefault(identity, Repository(top if is_there else identity).top)
         return list(tops.values())

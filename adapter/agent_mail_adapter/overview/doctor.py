@@ -5,7 +5,7 @@ import shlex
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -30,7 +30,15 @@ from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import clones, other_ledgers, root_evidence
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
-from agent_mail_adapter.state import bindings, database, ledger_notes, setups, tokens, unfinished
+from agent_mail_adapter.state import (
+    bindings,
+    database,
+    gaps,
+    ledger_notes,
+    setups,
+    tokens,
+    unfinished,
+)
 from agent_mail_adapter.state.cache import FILE as CACHE_FILE
 from agent_mail_adapter.state.repository import Repository, same_folder
 
@@ -337,6 +345,18 @@ def check_guard(exam: Exam) -> str:
     return check.detail
 
 
+def _gap(exam: Exam) -> gaps.Gap | None:
+    """Look from where the caller stands, as a jj workspace may lie inside the worktree."""
+    folder = exam.repository.top
+    with suppress(OSError):
+        folder = here.path if (here := Repository(os.getcwd())).top == folder else folder
+    return gaps.around(exam.call.home, folder)
+
+
+def check_gap(gap: gaps.Gap, exam: Exam) -> str:
+    raise Fault("protection_off", f"Nothing is protected here. {gap.cause}", gap.remedy)
+
+
 def check_client(client: str, exam: Exam) -> str:
     try:
         call = exam.call
@@ -384,7 +404,9 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
     failures: list[tuple[Verdict, str]] = []
     set_up = _clients_set_up(exam)
     of_clients = (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
-    for name, run, needs in (*CHECKS, *of_clients):
+    gap = _gap(exam)
+    of_gap = [Step("set-up", partial(check_gap, gap))] if gap else []
+    for name, run, needs in (*of_gap, *CHECKS, *of_clients):
         try:
             if unmet := [need for need in needs if checks[need].result != "passed"]:
                 raise Undecided(f"Needs the {unmet[0]} check to pass.")

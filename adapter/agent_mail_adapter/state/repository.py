@@ -23,7 +23,8 @@ _REPOSITORY_VARIABLES = (
 )
 
 
-def _read(path: str) -> str:
+def file_text(path: str) -> str:
+    """Read a small file of git's kind, without its last line end."""
     with open(path, "rb") as file:
         return os.fsdecode(file.read()).rstrip("\r\n")
 
@@ -78,14 +79,14 @@ class Repository:
         if git_dir is not None:
             self.top, self.git_dir = folder, os.path.realpath(git_dir)
             pointer = os.path.join(git_dir, "commondir")
-            common = _read(pointer) if os.path.isfile(pointer) else "."
+            common = file_text(pointer) if os.path.isfile(pointer) else "."
             self.common_dir = os.path.realpath(os.path.join(git_dir, common))
 
     @staticmethod
     def _git_dir(folder: str) -> str | None:
         entry = os.path.join(folder, ".git")
         if os.path.isfile(entry):
-            return os.path.join(folder, _read(entry).removeprefix("gitdir: "))
+            return os.path.join(folder, file_text(entry).removeprefix("gitdir: "))
         return entry if os.path.isfile(os.path.join(entry, "HEAD")) else None
 
     @cached_property
@@ -108,7 +109,7 @@ class Repository:
             for entry in os.scandir(linked):
                 pointer = os.path.join(entry.path, "gitdir")
                 if os.path.isfile(pointer):
-                    top = os.path.dirname(os.path.join(entry.path, _read(pointer)))
+                    top = os.path.dirname(os.path.join(entry.path, file_text(pointer)))
                     tops.append(os.path.realpath(top))
         return list(dict.fromkeys(tops))
 
@@ -117,7 +118,7 @@ class Repository:
         if self.common_dir is None:
             return ()
         config = os.path.join(self.common_dir, "config")
-        text = _read(config).lower() if os.access(config, os.R_OK) else ""
+        text = file_text(config).lower() if os.access(config, os.R_OK) else ""
         if word not in text and "[include" not in text:
             return ()
         # By name, as git passes over the file in silence when it distrusts the folder's owner.

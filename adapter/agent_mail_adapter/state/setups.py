@@ -5,9 +5,12 @@ folder and not in the repository, where a sandboxed agent could write it.
 """
 
 import os
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state import documents
 from agent_mail_adapter.state.repository import Repository, same_folder
 
@@ -42,8 +45,24 @@ def load(home: str) -> list[Setup]:
 
 
 def store(home: str, setups: Sequence[Setup]) -> None:
-    """The caller holds the turn for `FILE`."""
+    """Write the set-ups, and mark their repositories. The caller holds the turn for `FILE`."""
+    kept = {setup.repository for setup in setups}
+    with suppress(Verdict):
+        for ended in {setup.repository for setup in load(home)} - kept:
+            with suppress(OSError):
+                os.remove(mark_of(home, ended))
     documents.write(home, FILE, FORMAT, setups=[setup._asdict() for setup in setups])
+    for repository in kept:
+        # It may be gone or read-only, and the mark serves only to warn.
+        with suppress(OSError), open(mark_of(home, repository), "wb") as mark:
+            mark.write(os.fsencode(repository))
+
+
+def mark_of(home: str, repository: str) -> str:
+    """Name the file in git's folder that shows a set-up after a move, or without the state."""
+    git_dir = os.path.join(repository, ".git")
+    name = f"ama-set-up-{zlib.crc32(os.fsencode(os.path.realpath(home))):08x}"
+    return os.path.join(git_dir if os.path.isdir(git_dir) else repository, name)
 
 
 def around(setups: Sequence[Setup], folder: str) -> tuple[Setup, str] | None:
