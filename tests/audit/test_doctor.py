@@ -4,6 +4,7 @@ import pytest
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.project import versions
 from agent_mail_adapter.state import bindings
 from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
@@ -99,6 +100,23 @@ def test_a_replaced_mailbox(one_team):
     one_team.server.execute(change, one_team.key)
     receipt = ends(one_team.client().doctor(), "degraded", "mailbox_changed")
     assert "rebind" in failed(receipt).remedy
+
+
+@pytest.mark.parametrize(
+    ("version", "result"),
+    [("2.9.5", "failed"), ("2.37.1 (Apple Git-137.1)", "failed"), ("2.38.0.windows.1", "passed")],
+)
+def test_a_git_that_is_too_old(one_team, monkeypatch, version, result):
+    monkeypatch.setattr(versions, "git", lambda *_, **__: f"git version {version}\n".encode())
+    [check] = [each for each in one_team.client().doctor().checks if each.name == "versions"]
+    assert (check.result, version in check.detail) == (result, True)
+
+
+@pytest.mark.parametrize(("version", "result"), [("2.1.99", "unknown"), ("2.10.0", "passed")])
+def test_a_client_that_is_older_than_the_tested_one(one_team, version, result):
+    versions.note_greeting(str(one_team.home), "claude-code", version)
+    [check] = [each for each in ends(one_team.client().doctor()).checks if each.name == "versions"]
+    assert (check.result, version in check.detail) == (result, result == "unknown")
 
 
 def test_a_split_ledger(one_team):

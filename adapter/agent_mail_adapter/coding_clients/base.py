@@ -94,6 +94,9 @@ class CodingClient(Protocol):
     title: str
     program: str
     """As its agents are registered."""
+    mcp_name: str
+    """As it greets an MCP server."""
+    tested_version: str
 
     # Settings
 

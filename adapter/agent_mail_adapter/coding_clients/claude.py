@@ -25,6 +25,7 @@ class ClaudeCode(CodingClient):
     name = "claude"
     title = "Claude Code"
     program = "claude-code"
+    mcp_name, tested_version = "claude-code", "2.1.358"
     project_settings = ".claude/settings.json"
     failing_closed = {"onFailure": "block"}
     events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "StopFailure": "stop"}

@@ -23,6 +23,7 @@ class Codex(CodingClient):
     name = "codex"
     title = "Codex"
     program = "codex"
+    mcp_name, tested_version = "codex-mcp-client", "0.177.4"
     project_settings = ".codex/hooks.json"
     windows_shell = "cmd"
     approval_step = "approve it in /hooks"

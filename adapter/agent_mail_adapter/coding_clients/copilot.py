@@ -21,6 +21,7 @@ class CopilotCli(CodingClient):
     name = "copilot"
     title = "Copilot CLI"
     program = "copilot-cli"
+    mcp_name, tested_version = "copilot-cli", "1.0.102"
     project_settings = ".github/hooks/agent-mail.json"
     windows_shell = "powershell"
     events = base.USUAL_EVENTS | {"PostToolUseFailure": "after"}

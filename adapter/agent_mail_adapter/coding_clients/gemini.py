@@ -25,6 +25,7 @@ class GeminiCli(CodingClient):
     name = "gemini"
     title = "Gemini CLI"
     program = "gemini-cli"
+    mcp_name, tested_version = "gemini-cli-mcp-client", "0.72.0"
     project_settings = ".gemini/settings.json"
     windows_shell = "powershell"
     timeout_units_per_second = 1000
@@ -91,7 +92,7 @@ class GeminiCli(CodingClient):
         return None
 
     def needs_a_prompt(self, hello: Mapping[str, object]) -> bool:
-        return "gemini-cli-mcp-client" in str(hello)
+        return self.mcp_name in str(hello)
 
     def settings_in(self, repository: Repository) -> list[str]:
         system = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _SYSTEM

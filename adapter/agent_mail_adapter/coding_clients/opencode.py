@@ -26,6 +26,7 @@ class OpenCode(CodingClient):
     name = "opencode"
     title = "OpenCode"
     program = "opencode"
+    mcp_name, tested_version = "opencode", "1.19.5"
     project_settings = ""
     events = base.USUAL_EVENTS
     edit_tools = ("Edit", "Write", "apply_patch")

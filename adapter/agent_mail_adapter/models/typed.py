@@ -168,6 +168,7 @@ Code = Literal[
     "nothing_sent",
     "nothing_to_abandon",
     "nothing_unfinished",
+    "old_git",
     "other_agent",
     "other_endpoint",
     "other_exclusivity",

@@ -27,7 +27,7 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import clones, other_ledgers, root_evidence
+from agent_mail_adapter.project import clones, other_ledgers, root_evidence, versions
 from agent_mail_adapter.project.guard_state import guard_check
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state import (
@@ -338,6 +338,19 @@ def check_clock(exam: Exam) -> str:
     return f"The server's clock is {spoken_span(abs(skew))} {way}; reservations are timed by it."
 
 
+def check_versions(exam: Exam) -> str:
+    git = versions.of_git(exam.repository.top, exam.call.deadline.remaining())
+    if versions.is_older(git, versions.OLDEST_GIT):
+        raise Fault(
+            "old_git",
+            f"With git {git}, no merge conflict is found or told.",
+            f"Install git {versions.OLDEST_GIT} or later.",
+        )
+    if old := versions.old_clients(exam.call.home):
+        raise Undecided(f"{listed(old)}. Its hooks may miss edits, so update it.")
+    return f"Git {git} is new enough, and no client was seen to be older than the tested one."
+
+
 def check_guard(exam: Exam) -> str:
     check = guard_check(exam.repository)
     if check.result == "failed":
@@ -378,6 +391,7 @@ class Step(NamedTuple):
 CHECKS = (
     Step("binding", check_binding),
     Step("state", check_state),
+    Step("versions", check_versions),
     Step("finished", check_finished, ("binding",)),
     Step("owner", check_owner, ("binding",)),
     Step("endpoint", check_endpoint, ("binding", "finished")),

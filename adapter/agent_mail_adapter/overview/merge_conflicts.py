@@ -1,6 +1,5 @@
 """The operation that shows which checkouts and branches would conflict in a merge."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from agent_mail_adapter.models.receipt import ComparedSide, ConflictSide, Lines,
 from agent_mail_adapter.models.request import MAX_PATHS, Option, Pattern, Request
 from agent_mail_adapter.models.wording import counted, encodable, listed, quoted
 from agent_mail_adapter.patterns import Entry
-from agent_mail_adapter.state.repository import git
+from agent_mail_adapter.project import versions
 from agent_mail_adapter.work.all_conflicts import Pair, Survey
 from agent_mail_adapter.work.hunks import Span, excerpt
 from agent_mail_adapter.work.sides import Side, Sides
@@ -30,10 +29,11 @@ class ConflictsRequest(Request):
 
 
 def _require_git(site: Site) -> None:
-    version = git(site.repository.top, "version", timeout=site.call.deadline.remaining())
-    is_old = [int(number) for number in re.findall(rb"\d+", version)] < [2, 38]
+    version = versions.of_git(site.repository.top, site.call.deadline.remaining())
+    is_old = versions.is_older(version, versions.OLDEST_GIT)
     if is_old or not site.repository.common_dir:
-        cause = "that needs git 2.38 or later" if is_old else "the project is no git repository"
+        needs = f"that needs git {versions.OLDEST_GIT} or later"
+        cause = needs if is_old else "the project is no git repository"
         summary = f"Nothing was compared, as {cause}."
         raise degraded("merge_unknown", summary, not_observed=[f"Any merge, as {cause}."])
 

@@ -19,7 +19,9 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Outcome, invalid
 from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.project import versions
 from agent_mail_adapter.serve.tools import AGENT_MARK, Terms, Tool, marked
+from agent_mail_adapter.state.home import state_home
 
 _T = TypeVar("_T")
 
@@ -70,7 +72,11 @@ class ToolServer:
             options = self.protocol.create_initialization_options()
             await self.protocol.run(incoming, outgoing, options)
 
-    async def _list_tools(self, context: object, parameters: object) -> types.ListToolsResult:
+    async def _list_tools(
+        self, context: ServerRequestContext[Any], parameters: object
+    ) -> types.ListToolsResult:
+        if hello := context.session.client_params:
+            versions.note_greeting(state_home(), hello.client_info.name, hello.client_info.version)
         return types.ListToolsResult(tools=self._listing)
 
     async def _call_tool(
