@@ -370,7 +370,12 @@ class Copilot(Kind):
         save(home / ".copilot/config.json", {"trustedFolders": [*map(str, trusted)]})
 
     def prepare_prompt(self, home, trusted, url):
-        pass
+        ask = json.dumps({"permissionDecision": "ask", "permissionDecisionReason": "Is it wanted?"})
+        allow = json.dumps({"permissionDecision": "allow"})
+        # Its settings have no rule for one file.
+        rule = f"grep -qF {ASKED} && echo '{ask}' || echo '{allow}'"
+        hooks = {"PreToolUse": [{"type": "command", "command": rule}]}
+        save(home / ".copilot/hooks/0-rules.json", {"version": 1, "hooks": hooks})
 
     def add_server(self, home, name, command):
         server = {"command": command[0], "args": command[1:], "disableToolCache": True}
