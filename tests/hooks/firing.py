@@ -66,3 +66,9 @@ def answer(client, command, given, env, **options):
 def fire(team, given, require="unclaimed", *more, client="claude", agent="BlueLake", env=None):
     command = [*AMA, "hook", "--client", client, "--require", require, *more]
     return answer(client, command, given, team.environment(agent) | (env or {}))
+
+
+def judgements(team):
+    """The outcome of each check of an edit, from the journal."""
+    entries = team.client().audit_list().entries
+    return [entry.outcome for entry in entries if entry.operation == "hook"]

@@ -135,11 +135,18 @@ class Terminal:
         if self.kind.name == "opencode":  # When busy, it can take the two keys for one.
             self.press("Escape", "Escape")
             self.wait_until_idle(nudge="Escape")
+        elif self.kind.name == "copilot":
+            self.press("Escape", "Escape")
+            self.wait_until_idle()
+            self.press("C-u")  # It may put the prompt back.
         else:
             self.press("Escape")
             self.wait_until_idle()
 
     def stop_sub_agents(self):
+        if self.kind.name == "copilot":  # They outlast the turn that is interrupted.
+            self.interrupt()
+            self.wait("stop agents")
         if self.kind.name != "claude":
             return self.interrupt()
         self.press("C-x", "C-k", "C-x", "C-k")

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.hooks.firing import judgements
 from tests.support.team import Team, ends, hold
 from tests_extra.clients.kinds import save
 from tests_extra.clients.steps import Call, Edit, Shell
@@ -26,10 +27,9 @@ def works_under_one_name(client, shop):
     held = Edit("c.txt", "old")
     run = client.run(shop.repo, [Edit("src/a.txt", "old"), Shell("echo new > src/a.txt"), held])
     assert (text(shop, "src/a.txt"), text(shop, "c.txt")) == ("new\n", "old\n")
-    assert run.result(held).count("GreenCastle") >= 1
+    assert "GreenCastle holds" in run.result(held)
     assert len(shop.rows("agents")) == before + 1
-    journal = (json.loads(line) for line in shop.journal_lines())
-    assert len([each for each in journal if each["operation"] == "hook"]) == 3
+    assert len(judgements(shop)) == 3
 
 
 @pytest.mark.parametrize("client", ["codex", "copilot"], indirect=True)
@@ -40,8 +40,7 @@ def test_claude_codes_hooks_leave_another_client_to_its_own(client, clients, sho
     copied = hooks_in(claude.home / ".claude/settings.json")
     printed = subprocess.check_output(
         ["ama", "hook", "settings", "--client", "claude", "--require", "unclaimed"],
-        cwd=shop.repo,
-        env=claude.env,
+        env=claude.env | {"AMA_PROJECT": str(shop.repo)},
     )
     copied["PreToolUse"] += json.loads(printed)["hooks"]["PreToolUse"]
     if client.name == "codex":  # As its import of Claude Code's settings leaves them.

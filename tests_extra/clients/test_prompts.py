@@ -134,7 +134,7 @@ def a_stopped_sub_agent_leaves_no_claim(shop, one, two):
     pause.wait()
     assert "sub.txt" in claims(shop)
     one.stop_sub_agents()
-    if one.kind.name == "gemini":  # Its parent is not seen to stop until a later turn ends.
+    if one.kind.name in ("gemini", "copilot"):  # Its parent is not seen to stop until a later turn.
         one.turn()
     wait_until_free(shop, "sub.txt")
     two.turn(Edit("sub.txt", "written"))

@@ -139,6 +139,8 @@ class CodingClient(Protocol):
     events: Mapping[str, Moment]
     final_stops: Sequence[str] = ()
     """The events that end a turn and take no reminder."""
+    source_variable: str = ""
+    """Its value differs between two copies of a hook, as of a plugin and of the settings."""
     edit_tools: Sequence[str]
     shell_tools: Sequence[str]
     ama_tools: str
@@ -172,6 +174,7 @@ class CodingClient(Protocol):
         moment, kind, folder = self.events.get(name), self._kind(tool), text("cwd") or os.getcwd()
         command = at(given, ["command"])
         event = Event(
+            id=digest(raw),
             name=name,
             moment=moment,
             session=text("session_id"),
@@ -181,7 +184,7 @@ class CodingClient(Protocol):
             start=(text("source") or "startup") if moment == "start" else "",
             tool=kind,
             tool_name=tool,
-            tool_use=text("tool_use_id") or (_digest(tool, given) if tool else ""),
+            tool_use=text("tool_use_id") or (digest(tool, given) if tool else ""),
             tool_input=given if isinstance(given, dict) else {},
             tool_response=raw.get("tool_response"),
             command=command if kind == "shell" and isinstance(command, str) else "",
@@ -314,9 +317,9 @@ def _without(settings: Settings, keys: Sequence[str]) -> Settings:
     return rest | ({keys[0]: inner} if inner else {})
 
 
-def _digest(tool: str, given: object) -> str:
-    """Make an id for a use of a tool, where the client gives none."""
-    return f"{zlib.crc32(json.dumps([tool, given], sort_keys=True).encode()):08x}"
+def digest(*values: object) -> str:
+    """Make a short id for something that the client gives none."""
+    return f"{zlib.crc32(json.dumps(values, sort_keys=True).encode()):08x}"
 
 
 def hook_output(event_name: str, **fields: object) -> str:

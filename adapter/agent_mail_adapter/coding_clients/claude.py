@@ -30,6 +30,7 @@ class ClaudeCode(CodingClient):
     failing_closed = {"onFailure": "block"}
     events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "StopFailure": "stop"}
     final_stops = ("StopFailure",)
+    source_variable = "CLAUDE_PLUGIN_ROOT"
     edit_tools = ("Edit", "Write", "MultiEdit", "NotebookEdit")
     shell_tools = ("Bash", "PowerShell")
     ama_tools = "mcp__(plugin_.*_)?ama__.*"

@@ -24,7 +24,9 @@ class CopilotCli(CodingClient):
     mcp_name, tested_version = "copilot-cli", "1.0.102"
     project_settings = ".github/hooks/agent-mail.json"
     windows_shell = "powershell"
-    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after"}
+    events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "ErrorOccurred": "stop"}
+    final_stops = ("ErrorOccurred",)
+    source_variable = "COPILOT_HOOK_DIR"
     edit_tools = ("Edit", "Write")
     shell_tools = ("Bash",)
     ama_tools = "ama-.*"
@@ -48,12 +50,16 @@ class CopilotCli(CodingClient):
         return "COPILOT_PROJECT_DIR" in os.environ or not base.bears_a_mark(raw)
 
     def parse(self, raw: RawEvent) -> Event:
-        event = super().parse(raw)._replace(tool_response=raw.get("tool_result"))
-        if not event.sub_agent:
-            return event
-        # A sub-agent's events have its own id as the session's, and a `Stop` precedes its end.
-        parent = str(raw.get("parent_agent_id") or event.session)
-        return event._replace(session=parent, moment=None if event.name == "Stop" else event.moment)
+        event = super().parse(raw)
+        is_early = event.sub_agent and event.name == "Stop"  # Its `SubagentStop` follows.
+        # A failure of the model's service ends a turn with no `Stop`. Other errors end none.
+        is_passing = event.name == "ErrorOccurred" and raw.get("error_context") != "model_call"
+        return event._replace(
+            moment=None if is_early or is_passing else event.moment,
+            session=str(raw.get("parent_agent_id") or event.session),
+            start="startup" if event.start == "new" else event.start,
+            tool_response=raw.get("tool_result"),
+        )
 
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         if isinstance(given := raw.get("tool_input"), str):  # `apply_patch` comes as `Edit` too.

@@ -29,6 +29,8 @@ class Edit(NamedTuple):
 
 
 class Event(NamedTuple):
+    id: str
+    """The same for each hook that gets the event."""
     name: str
     """The client's own."""
     moment: Moment | None

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
+from agent_mail_adapter.coding_clients.base import digest
 from agent_mail_adapter.coding_clients.events import CHECK
 from agent_mail_adapter.hooks.firing import Firing, Report
 from agent_mail_adapter.hooks.plan import Plan
@@ -61,6 +62,10 @@ def work_for(line: Line, report: Report) -> Work | None:
         return None
     is_aimed = event.may_edit and bool(firing.projects_of(event.edits))
     if not (is_aimed or _may_lead_inside(firing) or (event.moment and firing.worktrees())):
+        return None
+    source = digest(os.environ.get(firing.client.source_variable))
+    if not firing.visited.is_first(event.id, source):
+        report(guards=False)
         return None
     report(guards=is_aimed or (event.may_edit and _is_inside(firing)))
     return lambda report: _handle(firing._replace(report=report))

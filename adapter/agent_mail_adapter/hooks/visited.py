@@ -1,6 +1,7 @@
-"""The repositories in which a session has worked, so that its hooks find them from any folder.
+"""The repositories in which a session has worked, so that its hooks find them from any folder,
+and the events that its hooks have taken.
 
-Every hook on this host reads this, so it is a small file for each session, and not the database.
+Every hook on this host reads this, so these are small files for each session, and not the database.
 """
 
 import json
@@ -57,9 +58,24 @@ class Visited:
                 tops.setdefault(identity, Repository(top if is_there else identity).top)
         return list(tops.values())
 
+    def is_first(self, event: str, hook: str) -> bool:
+        """Tell whether no other copy of the hook has taken this event. Both ids are digests.
+
+        The copy that took it also takes its repeats, so a tool that is tried again is judged again.
+        """
+        with suppress(OSError, ValueError):
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with open(f"{self._path}.events", "a+b", buffering=0) as file:
+                file.write(line := f"{event} {hook}\n".encode())
+                file.seek(0)
+                taken = file.readall()
+            return taken.index(f"{event} ".encode()) == taken.index(line)
+        return True
+
     def forget(self) -> None:
-        """Also the sessions of clients that were killed long ago."""
+        """Remove this session's files, and those of clients that were killed long ago."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
-                if entry.path == self._path or entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                is_own = entry.path.startswith(self._path)
+                if is_own or entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     os.remove(entry.path)
