@@ -178,3 +178,12 @@ def test_a_damaged_document_is_named_and_kept_and_undoing_has_a_way_through(user
     ends(user.undo())
     assert not any(b"launcher" in (data or b"") for data in user.files().values())
     assert not os.path.exists(launcher.path(str(user.team.home)))
+    assert not os.path.exists(setups.mark_of(str(user.team.home), str(user.repo)))
+
+
+def test_a_stored_name_that_is_no_client_stops_nothing(user):
+    ends(user.set_up("gemini"))
+    setups.store(str(user.team.home), [setups.Setup(str(user.repo), ["vim", "gemini"])])
+    assert user.doctor("gemini").result != "failed"
+    ends(user.undo())
+    assert user.files() == {}

@@ -409,7 +409,7 @@ CHECKS = (
 
 def _clients_set_up(exam: Exam) -> Sequence[str]:
     found = setups.around(setups.load(exam.call.home), exam.repository.top)
-    return found[0].clients if found else ()
+    return [client for client in CLIENTS if found and client in found[0].clients]
 
 
 def doctor(call: Call, request: DoctorRequest) -> Verdict:

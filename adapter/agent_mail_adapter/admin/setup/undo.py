@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -87,6 +88,9 @@ class _Undoing:
 
     def run(self) -> Verdict:
         call, checkout = self.site.call, self.site.binding.checkout
+        if not self.setup.clients:  # A list of set-ups that was lost has left its mark.
+            with suppress(OSError):
+                os.remove(setups.mark_of(call.home, self.setup.repository))
         if not self.clients:
             return ok(f"{checkout} has no such set-up.", code="not_set_up")
         self.changes.save()
