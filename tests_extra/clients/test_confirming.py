@@ -88,3 +88,10 @@ def test_doctor_confirms_only_hooks_that_fire(client, shop, monkeypatch):  # noq
     turn_off_in_settings(client)
     assert edits_a_held_file()[0]
     assert check_of(client, shop)["result"] != "passed"
+
+
+def test_an_agent_is_told_once_that_the_state_folder_is_gone(client, shop):  # noqa: F811
+    shutil.rmtree(shop.home)
+    run = client.run(shop.repo, [Edit("c.txt", "old")])
+    assert text(shop, "c.txt") == "edited\n"
+    assert json.dumps(run.requests[-1]).count("protects no files here") == 1
