@@ -107,8 +107,11 @@ class _Look:
         stamps = {file: checkout.stamp(file) for file in watched}
         changes = checkout.changes(files) if checkout.exists() else {}
         self._steps = OpenSteps(site, self._agents, self._ending)
+        found = []
         for old, new in self._renames(watched, changes):
-            self._follow(watched.pop(old), new)
+            cause = self._cause(new, None, is_watched=True)
+            self._follow(watched.pop(old), new, cause)
+            found += [Seen(old, cause), Seen(new, cause)]
             [watched[new]], stamps[new] = (
                 records.watched(site, **new._asdict()),
                 checkout.stamp(new),
@@ -129,7 +132,6 @@ class _Look:
         }
         if not saves_all:
             causes = self._worth_watching(causes, changes, watched)
-        found = []
         # New work comes first, should time run out.
         for file, cause in sorted(causes.items(), key=lambda pair: pair[0] not in changes):
             if not site.call.deadline.remaining():
@@ -147,10 +149,9 @@ class _Look:
         fresh = (file for file in changes if gone and file not in watched)
         return [(old, file) for file in fresh if (old := gone.pop(content_of(file).digest, None))]
 
-    def _follow(self, seen: Watched, new: File) -> None:
+    def _follow(self, seen: Watched, new: File, cause: Cause) -> None:
         """Move a file's work to its new name, and tell the authors who did not rename it."""
         site, authors = self._site, records.work_on(self._site, seen.file)
-        cause = self._cause(new, None, is_watched=True)
         with transaction(site.state.connection):
             records.drop(site, seen.file)
             records.watch(site, Watched(new, None, seen.digest))
