@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections import namedtuple
 
@@ -12,7 +13,7 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.state import machine, process_table
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import resident
-from tests.support.team import ends, hold, parsed_receipt
+from tests.support.team import AMA, ends, hold, parsed_receipt
 
 TERMS = "--ttl 10m --exclusive --reason bd-1"
 PROFILE = "--program p --model m"
@@ -48,12 +49,25 @@ def test_no_agent_takes_the_name_of_one_that_runs_or_holds_something(team):
         ends(first.ama(f"register --agent RedStone {PROFILE}"))
         ends(first.ama(f"reserve src/a.py --agent RedStone {TERMS}"))
         assert first.edit("src/a.py") is None
+        first.write("src/a.py", "x")
+        ends(first.ama(f"register --agent PinkHill {PROFILE}"))  # For a worker.
         first.stop()
         for name, path in (("RedStone", "src/a.py"), ("GreenCastle", "README.md")):
             second.ama(f"reserve {path} --agent {name} {TERMS}")
             use_own_tool(team, second, "file_reservation_paths", agent_name=name, paths=[path])
             assert f"{name} holds" in second.edit(path)
         assert first.name() == "RedStone"
+
+
+def test_a_client_that_an_agent_starts_gets_the_name_that_it_prepared(team):
+    event = json.dumps({"hook_event_name": "SessionStart", "session_id": "s2", "cwd": team.key})
+    hook = [*AMA, "hook", "event", "--client", "claude"]
+    client = f"import subprocess as s; s.run({hook}, input={event.encode()}, stdout=s.PIPE)"
+    with Session(team, "s1") as lead:
+        ends(lead.ama(f"register --agent RedStone {PROFILE}"))
+        lead.run(["env", "AGENT_NAME=RedStone", sys.executable, "-IS"], client)
+        with sessions.site_at(team.key, str(team.home)) as site:
+            assert [each.key for each in sessions.all_named(site, "RedStone")] == ["claude:s2"]
 
 
 def test_names_that_an_agent_prepared_go_to_its_workers(team):

@@ -14,6 +14,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.work import records
 from agent_mail_adapter.work.agents import Agents, earlier_in_terminal
 
 
@@ -37,7 +38,7 @@ def at_start(site: Site, event: Event, session: Session, process: str) -> Iterat
             if event.start == "clear" or not Agents(site).is_at_work(holder.key):
                 sessions.change(site, holder.key, process=None)
         else:
-            _free(site, session.key, name)
+            _free(site, session.key, name, is_given=name == wanted)
         yield name
 
 
@@ -65,13 +66,18 @@ def _given_in_terminal(program: str, folder: str, own: str | None) -> str | None
     return names.pop() if len(names) == 1 else None
 
 
-def gives_way(site: Site, holder: Session) -> bool:
-    """Tell whether a running session's name may go to the agent that this process belongs to."""
+def gives_way(site: Site, holder: Session, *, is_given: bool = False) -> bool:
+    """Tell whether a running session's name may go to the agent that this process belongs to.
+
+    `is_given` says that the agent was started with the name, and does not just ask for it.
+    """
     from agent_mail_adapter.state import process_table
 
     if _is_unseen_and_idle(site, holder):
         return True
     if not (holder.name and holder.took and same_name(holder.name, holder.took[0])):
+        return False
+    if not is_given and records.work(site, session=holder.key):
         return False
     # It has acted under several names, or has started this agent's client.
     above = [each.identity for each in process_table.lineage()]
@@ -86,10 +92,10 @@ def _is_unseen_and_idle(site: Site, session: Session) -> bool:
     return not (is_seen or Agents(site).is_at_work(session.key))
 
 
-def _free(site: Site, key: str, name: str) -> None:
+def _free(site: Site, key: str, name: str, *, is_given: bool = False) -> None:
     """Take a name from the other session that runs under it, if that one gives way."""
     holder = sessions.running_as(site, name)
-    if not holder or holder.key == key or not gives_way(site, holder):
+    if not holder or holder.key == key or not gives_way(site, holder, is_given=is_given):
         return
     if _is_unseen_and_idle(site, holder):
         sessions.end(site, holder)
