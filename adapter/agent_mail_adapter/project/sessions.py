@@ -157,11 +157,13 @@ def noted(
 ) -> Session:
     """Store a session that is new or runs again. `start` is how it starts, if it does now."""
     known = load(site, key)
-    if known and known.process and not start:
-        is_fresh = time.time() < known.seen + _FRESH_SECONDS
-        return known if is_fresh else change(site, key, seen=time.time())
+    is_same_run = known and known.process and not start
+    if known and is_same_run and time.time() < known.seen + _FRESH_SECONDS:
+        return known
     from agent_mail_adapter.state import process_table
 
+    if known and is_same_run and not process_table.has_ended(known.process or ""):
+        return change(site, key, seen=time.time())
     process = process_table.client_above()
     with transaction(site.call.database()):
         session = load(site, key) or Session(key, parent, process, model, 0)
