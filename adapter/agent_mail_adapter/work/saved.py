@@ -88,8 +88,10 @@ def set_fate(site: Site, file: File, session: str, fate: Fate) -> None:
 
 
 def move(site: Site, old: File, new: File) -> None:
-    """Have the current copies of a file follow it to its new name."""
-    _rows(site).put_all(copy._replace(file=new) for copy in of_file(site, old, fate="current"))
+    """List a renamed file's current copies under its new name too."""
+    for copy in of_file(site, old, fate="current"):
+        renamed = Copy._make((None, *copy[1:]))._replace(file=new)
+        _rows(site).put_all([copy._replace(fate="replaced"), renamed])
 
 
 def set_mode(site: Site, file: File, version: Content) -> None:
