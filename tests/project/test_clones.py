@@ -50,14 +50,50 @@ def test_a_teammates_clone_is_stopped_and_then_joins(first):
     ends(hold(bob, "src/a.py"), "conflict")
 
 
-@pytest.mark.parametrize(("name", "sign"), [("shop", "same name"), ("app", "not seen here")])
-def test_a_ledger_whose_folder_is_not_seen_is_asked_about(first, name, sign):
-    bob, folder = clone(first, name)
+def test_an_unseen_ledger_of_the_same_name_is_asked_about(first):
+    bob, folder = clone(first, "shop")
     shutil.rmtree(first.repo)
     refusal = ends(bob.bind(**first.binding), "refused", "ledger_unclear")
-    assert f"{first.key} ({sign})" in refusal.summary
+    assert f"{first.key} (same name)" in refusal.summary
     ends(bob.bind(**first.binding, project_key=folder), code="created")
     assert ledgers(bob).result == "passed"
+
+
+def test_an_unseen_ledger_of_another_name_stops_set_up_but_no_script(first, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    user = User(first.server, first.folder.parent / "carol", monkeypatch).unfired()
+    job, folder = clone(first, "blog", REMOTE.format("blog"))
+    shutil.rmtree(first.repo)
+    shown = []
+    monkeypatch.setattr(terminal, "ask", lambda lines, *_, **__: shown.extend(lines) or "yes")
+    person = type(user.admin)(project=folder, home=user.team.home)
+    ends(person.setup(clients=["claude"]), "refused", "ledger_unclear")
+    assert any(f"{first.key} (not seen here)" in line for line in shown)
+    bound = ends(job.bind(**first.binding), code="created")
+    assert any("is a clone's" in line for line in bound.not_observed)
+    assert ledgers(job).result == "unknown"
+
+
+def test_a_ledger_that_was_left_long_ago_is_passed_over(first):
+    first.server.call("ensure_project", human_key=(old := f"/gone/{first.folder.parent.name}"))
+    first.server.call("register_agent", project_key=old, program="pytest", model="none")
+    assert old in ledgers(first.client()).detail
+    first.server.execute(
+        "UPDATE agents SET last_active_ts = '2020-01-01 00:00:00.000000' "
+        "WHERE project_id = (SELECT id FROM projects WHERE human_key = ?)",
+        old,
+    )
+    assert old not in ledgers(first.client()).detail
+    bob, _ = clone(first, "work")
+    shutil.rmtree(first.repo)
+    ends(bob.bind(**first.binding), code="created")
+
+
+def test_the_server_lists_a_key_unless_it_starts_like_a_test(own_server):
+    for key in ("/demo", "/tests/x", "/srv/test/demo"):
+        own_server.call("ensure_project", human_key=key)
+    listed = {row["human_key"] for row in own_server.read("projects")}
+    assert listed & {"/demo", "/tests/x", "/srv/test/demo"} == {"/srv/test/demo"}
 
 
 def test_a_fork_is_asked_about_and_a_template_is_not(first):

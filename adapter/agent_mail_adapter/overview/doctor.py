@@ -252,9 +252,9 @@ def check_ledgers(exam: Exam) -> str:
             f"respected, but whose agents see neither the reservations nor the mail of {key}.",
             f"Have the agents there use `ama`, or the project key {key}.",
         )
-    found = clones.candidates(
-        exam.call, exam.repository, exam.visit().backend, exam.site().bindings
-    )
+    backend = exam.visit().backend
+    found = clones.candidates(exam.call, exam.repository, backend, exam.site().bindings)
+    found = [each for each in found if clones.still_matters(backend, each)]
     remedy = (
         "If it is this repository's, an operator moves one side with `ama-admin rebind "
         "--project-key KEY`. If it is not, or is no longer used, say so with `ama-admin setup "
@@ -266,7 +266,7 @@ def check_ledgers(exam: Exam) -> str:
     if found:
         unseen = listed(each.key for each in found)
         raise Undecided(f"The folder of the ledger {unseen} is not seen here. {remedy}")
-    return "The server shows no other ledger for this repository, unless one that was kept apart."
+    return "The server shows no other ledger in use for this repository, unless one kept apart."
 
 
 def check_jobs(exam: Exam) -> str:

@@ -34,8 +34,11 @@ _FROZEN = (
 )
 
 
-def bind(call: Call, repository: Repository, wanted: Binding) -> Verdict:
-    """Bind the repository as wanted, or confirm that it is bound so."""
+def bind(call: Call, repository: Repository, wanted: Binding, *, can_ask: bool) -> Verdict:
+    """Bind the repository as wanted, or confirm that it is bound so.
+
+    With `can_ask`, a person is there to say whose a ledger is, where nothing shows it.
+    """
     with bindings.editing(call.home, call.deadline) as bound:
         existing = bindings.find(bound, repository)
         if existing and not same_folder(existing.storage_root, wanted.storage_root):
@@ -43,7 +46,7 @@ def bind(call: Call, repository: Repository, wanted: Binding) -> Verdict:
         check_ownership(wanted, bound)
         if existing:
             return _unchanged(site_of(call, repository), wanted)
-        binding, ledger, project = establish(call, wanted, bound)
+        binding, ledger, project = establish(call, wanted, bound, can_ask=can_ask)
         bound.append(binding)
     if wanted.project_key and ledger == "created":
         _keep_apart(site_of(call, repository), wanted.project_key)
@@ -104,7 +107,7 @@ def _unchanged(site: Site, wanted: Binding) -> Verdict:
 
 
 def establish(
-    call: Call, wanted: Binding, others: Sequence[Binding]
+    call: Call, wanted: Binding, others: Sequence[Binding], *, can_ask: bool = False
 ) -> tuple[Binding, Literal["created", "joined"], Project]:
     """Find or create the ledger on the server, and complete the binding from what it shows.
 
@@ -129,8 +132,8 @@ def establish(
         project = backend.project(key)
         if not wanted.project_key and not (project and _was_bound_here(repository, key)):
             found = clones.candidates(call, repository, backend, others)
-            if found := [each for each in found if not project or each.key == key]:
-                raise clones.WhichLedger(call, repository.main, found)
+            found = [each for each in found if not project or each.key == key]
+            _stop_for_clones(call, repository, backend, found, can_ask=can_ask)
         if project and project.key != key:
             raise _slug_taken(call, key, project.key)
         _check_sharing(call, wanted._replace(project_key=key), others)
@@ -177,6 +180,25 @@ def _own_ledger(
             f"{found[0].key} {call.named('prefix')} {found[0].prefix}.",
         )
     return found[0].key if found else repository.main
+
+
+def _stop_for_clones(
+    call: Call,
+    repository: Repository,
+    backend: Backend,
+    found: Sequence[clones.Candidate],
+    *,
+    can_ask: bool,
+) -> None:
+    """Refuse while a ledger may be a clone's. A script is stopped only by a sign of that."""
+    asked = [each for each in found if can_ask or each.sign != "not seen here"]
+    if doubts := [each for each in asked if clones.still_matters(backend, each)]:
+        raise clones.WhichLedger(call, repository.main, doubts)
+    if unseen := [each.key for each in found if each not in asked]:
+        call.not_observed.append(
+            f"Whether the ledger {listed(unseen)} is a clone's, as its folder is not seen here. "
+            "If so, join it with `ama-admin rebind --project-key KEY`."
+        )
 
 
 def _was_bound_here(repository: Repository, key: str) -> bool:

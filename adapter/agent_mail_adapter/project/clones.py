@@ -5,11 +5,13 @@ host, nothing shows whose ledger it is, so a person says.
 """
 
 import os
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Backend
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import other_ledgers, repositories
@@ -20,6 +22,7 @@ from agent_mail_adapter.state.tables import HOST
 
 Sign = Literal["clone", "same name", "not seen here"]
 _STRONGEST_FIRST: tuple[Sign, ...] = ("clone", "same name", "not seen here")
+_ABANDONED_SECONDS = 30 * DAY
 
 
 class Candidate(NamedTuple):
@@ -96,3 +99,14 @@ def candidates(
         if (seen := sign(key))
     ]
     return sorted(found, key=lambda each: _STRONGEST_FIRST.index(each.sign))
+
+
+def still_matters(backend: Backend, candidate: Candidate) -> bool:
+    """Tell whether a ledger is surely a clone's, or else has not been left by its agents."""
+    if candidate.sign == "clone":
+        return True
+    if (project := backend.project(candidate.key)) is None:
+        return False
+    since = time.time() - _ABANDONED_SECONDS
+    # One without agents may be that of a teammate who has just set up.
+    return not project.agents or any(agent.active > since for agent in project.agents)

@@ -141,8 +141,8 @@ def draft(request: BindRequest) -> Binding:
     )
 
 
-def bind_as_asked(call: Call, request: BindRequest) -> Verdict:
-    return bind(call, Repository(request.project), draft(request))
+def bind_as_asked(call: Call, request: BindRequest, *, can_ask: bool = False) -> Verdict:
+    return bind(call, Repository(request.project), draft(request), can_ask=can_ask)
 
 
 class AgentsRequest(Request):

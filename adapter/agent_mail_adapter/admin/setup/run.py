@@ -183,11 +183,11 @@ class _Work:
             file.save(expected=file.before)
         return file
 
-    def bind(self) -> None:
+    def bind(self, *, can_ask: bool = False) -> None:
         call, whole, file = self.call, self.call.deadline, afresh(self._saved_token)
         call.deadline = Deadline(min(DEFAULT_TIMEOUT, whole.remaining()))
         try:
-            bind_as_asked(call, self.wanted)
+            bind_as_asked(call, self.wanted, can_ask=can_ask)
         except BaseException:
             if file:
                 written, file.text = file.text, file.before
@@ -229,7 +229,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     if asks := bool(touches) and not request.yes:
         _confirm(call, work, touches, planned)
     try:
-        work.bind()
+        work.bind(can_ask=not request.yes)
     except WhichLedger as question:
         if request.yes:
             raise
