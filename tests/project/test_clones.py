@@ -1,5 +1,7 @@
 """A repository's clones find its ledger, or stop and ask, and other projects stay apart."""
 
+import json
+import os
 import shutil
 
 import pytest
@@ -164,3 +166,24 @@ def test_set_up_asks_which_ledger_and_a_rebind_mends_a_split(first, monkeypatch,
     check = ledgers(user.team.client(project=bob.project))
     assert "(clone)" not in check.detail and str(bob.project) not in check.detail
     assert ends(user.team.client(project=bob.project).reservations()).project == first.key
+
+
+def test_a_damaged_note_in_the_git_folder_is_named(first):
+    note = first.repo / ".git" / "ama-bound.json"
+    note.write_text(json.dumps({"format": 1, "bound_at": {first.key: 7}, "apart": []}))
+    refusal = ends(first.client().bind(**first.binding), "refused", "damaged_state")
+    assert str(note) in refusal.summary
+    note.unlink()
+    ends(first.client().bind(**first.binding), code="already_bound")
+
+
+def test_two_state_folders_can_bind_one_repository_at_once(own_server, tmp_path, monkeypatch):
+    team, replace = Team(own_server, tmp_path, bind=False), os.replace
+
+    def overtaken(draft, path):
+        if path.endswith("ama-bound.json"):
+            replace(draft, path)
+        replace(draft, path)
+
+    monkeypatch.setattr(os, "replace", overtaken)
+    ends(team.client().bind(**team.binding), code="created")

@@ -35,8 +35,9 @@ def _write(folder: str, file: str, version: int, **content: Any) -> None:
     try:
         documents.write(folder, file, version, **content)
         os.chmod(os.path.join(folder, file), 0o644)
-    except OSError as error:  # A read-only mount can be bound too.
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+    except OSError as error:
+        # A read-only mount can be bound too, and another state folder may have moved the draft.
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT):
             raise
 
 
@@ -60,10 +61,10 @@ class History(NamedTuple):
 
 def history(repository: Repository) -> History:
     def parse(stored: Any) -> History:
-        return History(dict(stored["bound_at"]), list(stored["apart"]))
+        return documents.record(History, {name: stored[name] for name in History._fields})
 
     folder = repository.common_dir
-    found = documents.read(folder, HISTORY_FILE, HISTORY_FORMAT, parse) if folder else None
+    found = folder and documents.read(folder, HISTORY_FILE, HISTORY_FORMAT, parse, "call again")
     return found or History({}, [])
 
 
