@@ -167,6 +167,35 @@ def test_a_broken_shell_reader_denies_commands_only_in_a_set_up_repository(one_t
         assert outside.before_shell("echo x > a.py") == {}
 
 
+def test_in_a_sandbox_the_guard_passes_what_the_hook_has_just_checked(one_team, tmp_path):
+    team = one_team
+    set_up(team)
+    ends(hold(team.green, "held.txt"))
+    with faults.FaultProxy(team.server.url) as closed:
+        pass
+    # A copy of the state folder whose server does not answer stands in for the sandbox.
+    inside = tmp_path / "inside"
+    inside.mkdir()
+    bound = (team.home / "bindings.json").read_text()
+    (inside / "bindings.json").write_text(bound.replace(team.server.url, closed.url))
+    (inside / "sessions").symlink_to(team.home / "sessions")
+    guard = f"SANDBOX_RUNTIME=1 AMA_HOME={inside} ama guard commit --hook"
+    for name in ("free.txt", "held.txt"):
+        (team.repo / name).write_text("new\n")
+    with Session(team, "s1") as session, Session(team, "s2") as other:
+        answer, end = session.start("Bash", {"command": "git add free.txt && git commit -m x"})
+        assert answer == {}
+        assert session.bash(f"git add free.txt; {guard}") == [0, "", ""]
+        assert "sandbox" in other.bash(guard)[2]
+        assert "stopped" in session.bash(f"git add held.txt; {guard}")[2]
+        assert "holds" in session.do("git commit -m x").denial
+        assert "stopped" in session.bash(guard)[2]
+        end()
+        status, _, said = session.bash(f"git reset -q held.txt; {guard}")
+        assert status
+        assert "sandbox" in said
+
+
 def test_a_receipt_from_a_sandbox_names_that_cause(shared_servers, tmp_path):
     server = shared_servers("upstream")
     with faults.FaultProxy(server.url) as proxy:

@@ -150,6 +150,22 @@ def test_in_the_sandbox_the_hooks_and_the_tools_work(client, shop):
     assert [path for _, path in shop.live()] == ["c.txt", "src/a.txt"]
 
 
+@pytest.mark.parametrize("client", ["claude"], indirect=True)  # In Codex's, `.git` is read-only.
+def test_in_the_sandbox_the_guard_passes_a_commit_that_the_hook_has_checked(client, shop):
+    hook = shop.repo / ".git/hooks/pre-commit"
+    hook.write_text("#!/bin/sh\nexec ama guard commit --hook\n")
+    hook.chmod(0o755)
+    commit = "git -c user.name=A -c user.email=a@example.com commit -am"
+    (shop.repo / "release.sh").write_text(f"echo new > c.txt; {commit} unchecked\n")
+    script = Shell("./release.sh")
+    (shop.repo / "release.sh").chmod(0o755)
+    steps = [Edit("src/a.txt", "old"), Shell(f"{commit} checked"), script]
+    run = client.run(shop.repo, steps, sandbox=True)
+    last = subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=shop.repo, text=True)
+    assert last == "checked\n"
+    assert "sandbox keeps the guard" in run.result(script)
+
+
 def test_an_uncontended_task_costs_nothing_and_a_server_that_is_down_blocks_only_edits_here(
     client, shared_servers, tmp_path
 ):

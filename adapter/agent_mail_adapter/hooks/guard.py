@@ -21,6 +21,9 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.hooks import cleared
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
@@ -41,8 +44,9 @@ from agent_mail_adapter.work.disk import File
 _UPDATE = re.compile(r".+ ([0-9a-f]{40,64}) (\S+) ([0-9a-f]{40,64})")
 _CONFLICTS_SHOWN = 20
 _SANDBOXED = (
-    "The coding client's sandbox keeps the guard from the server. Do not skip the check; ask the "
-    "user to let this git command run outside the sandbox."
+    "The coding client's sandbox keeps the guard from the server, and no hook has checked all of "
+    "these files. Do not skip the check. Run a plain `git commit` as a command of its own, or ask "
+    "the user to let this git command run outside the sandbox."
 )
 
 
@@ -157,7 +161,10 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         fields["remote"] = remote
     fields["warn"] = warn = only_warns()
     fields["bypass"] = is_bypassed()
+    is_cleared = as_hook and fields.get("stage") == "commit" and _is_cleared()
     receipt = _checked(fields, line.names)
+    if is_cleared and receipt.code == "sandboxed":
+        return 0
     if not as_hook:
         show(receipt, arguments)
     elif receipt.outcome is not Outcome.OK or receipt.code == "others_work":
@@ -165,6 +172,16 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     if warning := _without_hooks(fields.get("project")):
         print(f"ama guard: warning: {warning}", file=sys.stderr)
     return 0 if warn else receipt.outcome.exit_status
+
+
+def _is_cleared() -> bool:
+    """Tell whether the hook, outside this shell's sandbox, has just checked each staged file."""
+    with suppress(Verdict, OSError):
+        if paths := cleared.in_this_sandbox(state_home()):
+            top = Repository(os.getcwd()).top
+            staged = Changes(top, Deadline(DEFAULT_SECONDS)).staged()
+            return paths.issuperset(os.path.normpath(os.path.join(top, name)) for name in staged)
+    return False
 
 
 def _without_hooks(project: str | None) -> str | None:

@@ -11,7 +11,7 @@ from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.hooks import news, own_tools, tool_use
+from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
@@ -46,6 +46,8 @@ def before_tool(firing: Firing, plan: Plan) -> None:
     worktrees = [] if firing.required else firing.worktrees_for(plan)
     if not denial:
         firing.report(guards=False)
+        if worktrees:
+            cleared.note(firing, (edit.path for edit in plan.touched))
         _in_each(firing, worktrees, partial(_passed, plan))
     else:  # No hook follows a denied tool, and the holder may be waiting.
         firing.report(denial=denial.reason)
@@ -76,6 +78,7 @@ def handle(firing: Firing) -> None:
         case "prompt":
             tell(_prompted)
         case "after":
+            cleared.forget(firing)
             tell(_after_tool)
         case "stop" | "sub-agent stop" if event.moment == "stop" or event.sub_agent:
             if reminder := _said(firing, worktrees, _turn_ended):

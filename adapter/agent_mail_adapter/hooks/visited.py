@@ -23,12 +23,13 @@ class Visited:
     def __init__(self, home: str, client: str, session_id: str) -> None:
         self._folder = os.path.join(home, "sessions")
         self._session = f"{client}:{session_id}"
-        self._path = os.path.join(self._folder, f"{zlib.crc32(ascii(self._session).encode()):08x}")
+        self.path = os.path.join(self._folder, f"{zlib.crc32(ascii(self._session).encode()):08x}")
+        """The names of the session's other files start with it."""
 
     def _tops(self) -> dict[str, str]:
         """The last worktree of each repository."""
         tops = {}
-        with suppress(OSError, ValueError), open(self._path, encoding="ascii") as file:
+        with suppress(OSError, ValueError), open(self.path, encoding="ascii") as file:
             for session, identity, top in map(json.loads, file):
                 if session == self._session:
                     tops[identity] = top
@@ -37,12 +38,12 @@ class Visited:
     def add(self, repository: Repository) -> None:
         if self._tops().get(repository.identity) != repository.top:
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            with open(self._path, "a", encoding="ascii") as file:
+            with open(self.path, "a", encoding="ascii") as file:
                 file.write(json.dumps([self._session, repository.identity, repository.top]) + "\n")
 
     def is_first_warning(self, top: str) -> bool:
         """Tell whether the session is yet to hear that a checkout is unprotected, and note it."""
-        path = f"{self._path}-{zlib.crc32(os.fsencode(top)):08x}"
+        path = f"{self.path}-{zlib.crc32(os.fsencode(top)):08x}"
         is_first = not os.path.exists(path)
         with suppress(OSError):
             private_file(*os.path.split(path))
@@ -65,7 +66,7 @@ class Visited:
         """
         with suppress(OSError, ValueError):
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            with open(f"{self._path}.events", "a+b", buffering=0) as file:
+            with open(f"{self.path}.events", "a+b", buffering=0) as file:
                 file.write(line := f"{event} {hook}\n".encode())
                 file.seek(0)
                 taken = file.readall()
@@ -76,6 +77,6 @@ class Visited:
         """Remove this session's files, and those of clients that were killed long ago."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
-                is_own = entry.path.startswith(self._path)
+                is_own = entry.path.startswith(self.path)
                 if is_own or entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     os.remove(entry.path)

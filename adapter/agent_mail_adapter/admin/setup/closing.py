@@ -23,9 +23,9 @@ from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
 _GUARD_LIMITS = (
-    "It cannot reach the server from inside the sandboxes of "
-    f"{titles(name for name, each in CLIENTS.items() if each.sandbox_variables)}, and so stops "
-    "commits made there; in the shell of "
+    "Inside the sandboxes of "
+    f"{titles(name for name, each in CLIENTS.items() if each.sandbox_variables)} it passes only a "
+    "plain commit, which the hook has checked; in the shell of "
     f"{titles(name for name, each in CLIENTS.items() if not each.runs_git_hooks)}, which runs no "
     "git hooks, only a plain commit is checked."
 )
