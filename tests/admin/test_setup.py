@@ -5,6 +5,7 @@ import select
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -166,7 +167,9 @@ def test_the_plugin_takes_the_place_of_hooks_server_and_skill(user):
     plugin = {"enabledPlugins": {"agent-mail@agent-mail-adapter": True}}
     user.save(CLAUDE, user.read(CLAUDE) | plugin)
     record = user.install_plugin()
-    assert "twice" in user.doctor("claude").detail
+    (user.bin / "ama").symlink_to(Path(sys.executable).with_name("ama"))
+    assert "not yet confirmed: all 9 hooks of the plugin" in user.doctor("claude").detail
+    (user.bin / "ama").unlink()
     assert "ama is not there" in details(ends(user.set_up("claude"), "degraded"))
     assert user.read(CLAUDE) == plugin | {"permissions": {"allow": ["mcp__plugin_agent-mail_ama"]}}
     assert {path.name for path in user.files()} == {

@@ -51,7 +51,6 @@ class Protection:
         program = installation.load(self.home).programs.get(client.name)
         if by_plugin := client.has_plugin():
             program = ["ama"]
-            self._require_no_second_set()
         if not program:
             raise Off("Set-up has not installed its hooks.")
         if not shutil.which(program[0]):
@@ -114,11 +113,6 @@ class Protection:
             return settings_files.read(file, syntax)
         except Unusable as why:
             raise Off(f"{file} {why}.", "Mend it, and run `ama-admin setup` again.") from None
-
-    def _require_no_second_set(self) -> None:
-        groups = at(self._read(self.places.hooks, "json"), ("hooks", self.before_tool))
-        if parts.own_hooks(groups, self.client, self.home):
-            raise Off(f"The plugin and {self.places.hooks} both have the hooks, which fire twice.")
 
     def _require_current(self, hooks: Sequence[Part]) -> None:
         file = self.places.hooks
