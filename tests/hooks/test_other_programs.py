@@ -3,9 +3,9 @@
 import pytest
 
 from agent_mail_adapter.coding_clients import CLIENTS
-from tests.hooks.firing import edit, fire, judgements
+from tests.hooks.firing import answer, edit, fire, judgements
 from tests.hooks.sessions import Session, set_up
-from tests.support.team import ends, hold
+from tests.support.team import AMA, ends, hold
 
 VS_CODE = {"timestamp": "2026-01-01T00:00:00Z"}
 CURSOR = {"hook_event_name": "preToolUse", "cursor_version": "2.4.0"}
@@ -45,6 +45,12 @@ def test_another_programs_events_are_not_denied_and_name_nobody(one_team):
         assert fire(team, edit("claude", team.repo, "a.py") | fields) is None
     assert team.rows("agents") == []
     assert judgements(team) == []
+
+
+def test_a_required_hook_that_names_the_wrong_client_still_denies_in_gemini_cli(one_team):
+    given = edit("gemini", one_team.repo, "a.py") | {"timestamp": "2026-01-01T00:00:00Z"}
+    command = [*AMA, "hook", "--client", "claude", "--require", "unclaimed"]
+    assert "--client claude" in answer("gemini", command, given, one_team.environment("BlueLake"))
 
 
 def test_one_copy_of_the_hook_judges_an_event_and_its_repeats(one_team):

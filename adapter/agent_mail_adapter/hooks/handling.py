@@ -115,10 +115,8 @@ def _of_options(line: Line, report: Report) -> Firing | None:
     def read() -> dict[str, Any]:
         raw = read_event(line, report)
         # The denial must suit the client that is asking, even where --client is wrong.
-        name = raw.get("hook_event_name")
-        asking = [each.name for each in CLIENTS.values() if each.event_name("before") == name]
-        if asking and not (client and client.name in asking):
-            report(client=asking[0])
+        if asking := _other_client(raw, client):
+            report(client=asking.name)
         return raw
 
     options, client = Options(line.arguments), None
@@ -126,7 +124,7 @@ def _of_options(line: Line, report: Report) -> Firing | None:
         client, required = options.read()
         report(client=client.name, seconds=required.seconds)
         before = client.event_name("before")
-        if not client.has_sent(raw := read()):
+        if not (client.has_sent(raw := read()) or _other_client(raw, client)):
             report(guards=False)
             return None
         event = client.parse({"hook_event_name": before} | raw)
@@ -142,6 +140,13 @@ def _of_options(line: Line, report: Report) -> Firing | None:
         options.denial_for(degraded("interrupted", "The hook was stopped before it had an event."))
         raise
     return Firing(client, event, state_home(), (), report, line.fired, required)
+
+
+def _other_client(raw: dict[str, Any], named: CodingClient | None) -> CodingClient | None:
+    """Find a client that has this event before its tools, unless the named one has it too."""
+    name = raw.get("hook_event_name")
+    asking = [each for each in CLIENTS.values() if each.event_name("before") == name]
+    return asking[0] if asking and named not in asking else None
 
 
 def read_event(line: Line, report: Report) -> dict[str, Any]:
