@@ -288,3 +288,34 @@ def test_work_follows_a_file_that_is_renamed_by(team, blue, red, by):
 
     (team.repo / "moved.py").write_text(A)
     assert offered(team, blue.do("true").told) == [BLUES]
+
+
+def test_work_follows_a_file_back_to_its_old_name(team, blue, red):
+    blue.write("a.py", BLUES)
+    for old, new in (("a.py", "moved.py"), ("moved.py", "a.py")):
+        assert "overwrote" not in red.do(script(f"os.rename({old!r}, {new!r})")).told
+        heard = blue.do("true").told
+        assert heard == f'Your uncommitted changes are now in "{new}", after a rename.'
+    assert ("BlueLake", "a.py") in claims(team)
+
+
+def test_work_follows_files_with_the_same_content(team, blue):
+    for name in ("one.py", "two.py"):
+        blue.write(f"old/{name}", BLUES)
+    (team.repo / "old").rename(team.repo / "new")
+    assert "overwritten" not in blue.do("true").told
+    assert set(claims(team)) == {("BlueLake", "new/one.py"), ("BlueLake", "new/two.py")}
+
+
+def test_a_removed_file_is_not_found_in_a_persons_older_one(team, blue):
+    (team.repo / "notes.txt").touch()
+    blue.write("__init__.py", "")
+    blue.do("rm __init__.py")
+    assert not claims(team)
+
+
+def test_a_rename_that_undoes_a_removal_is_told(team, blue, red):
+    red.do("rm a.py")
+    blue.write("new.py", BLUES)
+    (team.repo / "new.py").rename(team.repo / "a.py")
+    assert '"a.py"' in red.do("true").told

@@ -4,7 +4,9 @@ Whoever looks first records a change, under the name of the agent whose step can
 Lookers take turns in each checkout.
 """
 
+import math
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import notices, records, saved
 from agent_mail_adapter.work.agents import Agents
-from agent_mail_adapter.work.authors import add_work
+from agent_mail_adapter.work.authors import add_work, is_own
 from agent_mail_adapter.work.disk import Change, Checkout, Content, File, by_worktree, content_of
 from agent_mail_adapter.work.history import History
 from agent_mail_adapter.work.losses import Losses
@@ -110,6 +112,8 @@ class _Look:
         found = []
         for old, new in self._renames(watched, changes):
             cause = self._cause(new, None, is_watched=True)
+            if not all(is_own(self._agents, each, cause) for each in records.work_on(site, new)):
+                continue  # It undoes another's removal, which must be told.
             self._follow(watched.pop(old), new, cause)
             found += [Seen(old, cause), Seen(new, cause)]
             [watched[new]], stamps[new] = (
@@ -144,20 +148,29 @@ class _Look:
     def _renames(
         self, watched: dict[File, Watched], changes: Collection[File]
     ) -> list[tuple[File, File]]:
-        """Pair each watched file that has gone with a file that now has its content."""
-        gone = {seen.digest: file for file, seen in watched.items() if seen.has_gone}
-        fresh = (file for file in changes if gone and file not in watched)
-        return [(old, file) for file in fresh if (old := gone.pop(content_of(file).digest, None))]
+        """Pair each watched file that has gone with a file that has since come with its content."""
+        gone, since = defaultdict(list), math.inf
+        for file in sorted((file for file, seen in watched.items() if seen.has_gone), reverse=True):
+            gone[watched[file].digest].append(file)
+            since = min([since, *(each.since for each in records.work_on(self._site, file))])
+        fresh = sorted(
+            file
+            for file in changes
+            if gone and not (file in watched and watched[file].digest)
+            if self._checkout.changed_at(file, is_new=True) >= since
+        )
+        return [(same.pop(), file) for file in fresh if (same := gone[content_of(file).digest])]
 
     def _follow(self, seen: Watched, new: File, cause: Cause) -> None:
         """Move a file's work to its new name, and tell the authors who did not rename it."""
         site, authors = self._site, records.work_on(self._site, seen.file)
         with transaction(site.state.connection):
             records.drop(site, seen.file)
+            records.drop(site, new)
             records.watch(site, Watched(new, None, seen.digest))
             records.keep(site, (each._replace(file=new) for each in authors))
             saved.move(site, seen.file, new)
-            others = (each.session for each in authors if each.session not in cause.actors)
+            others = {each.session for each in authors if each.told != "lost"} - {*cause.actors}
             notices.add(site, *(Notice(each, new, "moved") for each in others))
 
     def _cause(self, file: File, change: Change | None, *, is_watched: bool) -> Cause:
