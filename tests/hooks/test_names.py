@@ -59,6 +59,36 @@ def test_no_agent_takes_the_name_of_one_that_runs_or_holds_something(team):
         assert first.name() == "RedStone"
 
 
+@pytest.mark.parametrize("given", [{}, {"AGENT_NAME": "BlueLake"}])
+def test_an_agent_may_edit_what_it_reserved_under_a_second_name(team, given):
+    with Session(team, "s1", **given) as session:
+        first = ends(session.ama(f"reserve src/a.py {TERMS}")).agent
+        second = use_own_tool(team, session, "register_agent", program="p", model="m")["name"]
+        use_own_tool(team, session, "file_reservation_paths", agent_name=second, paths=["b.py"])
+        ends(session.ama(f"reserve c.py --agent {second} {TERMS}"))
+        assert session.write("b.py", "x") == QUIETLY
+        assert session.edit("c.py") is session.edit("src/a.py") is None
+        team.plain("file_reservation_paths", agent_name=second, paths=["elsewhere.py"])
+        assert f"{second} holds" in session.edit("elsewhere.py")
+        with Session(team, "s2", AGENT_NAME=second) as worker:
+            assert worker.edit("c.py") is None
+            assert f"{second} holds" in session.edit("c.py")
+        assert session.name() == first
+
+
+def test_an_agent_with_several_names_leaves_its_reservations_only_to_its_sub_agents(team):
+    with Session(team, "s1") as first, Session(team, "s2") as second:
+        for name, path in (("RedStone", "a.py"), ("PinkHill", "b.py")):
+            ends(first.ama(f"register --agent {name} {PROFILE}"))
+            ends(first.ama(f"reserve {path} --agent {name} {TERMS}"))
+        second.ama(f"reserve c.py --agent RedStone {TERMS}")
+        assert "RedStone holds" in (second.edit("a.py") or "")
+        assert first.name() == "RedStone"
+        for name, path in (("RedStone", "a.py"), ("PinkHill", "b.py")):
+            ends(first.ama(f"reserve {path} --agent {name} {TERMS} # {name}", name))
+            assert first.edit(path, name) is None
+
+
 def test_a_client_that_an_agent_starts_gets_the_name_that_it_prepared(team):
     event = json.dumps({"hook_event_name": "SessionStart", "session_id": "s2", "cwd": team.key})
     hook = [*AMA, "hook", "event", "--client", "claude"]

@@ -94,7 +94,7 @@ def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "R
             worktree = given.get("worktree")
             is_own = not worktree or (here and here[1] == os.path.realpath(str(worktree)))
             if session and name != session.name and is_own:
-                is_free = given.get("take_over") or own_name.may_take(enter(site), name)
+                is_free = given.get("take_over") or own_name.may_take(enter(site), session, name)
                 taker = session if is_free else None
     receipt = call()
     if taker and receipt.agent and receipt.outcome in (Outcome.OK, Outcome.CONFLICT):

@@ -32,7 +32,7 @@ def _asked_name(event: Event) -> str | None:
 
 def before(site: Site, session: Session, event: Event) -> None:
     """Note a call under a name that the agent may take."""
-    if _takes_a_name(event) and own_name.may_take(enter(site), _asked_name(event)):
+    if _takes_a_name(event) and own_name.may_take(enter(site), session, _asked_name(event)):
         tool_calls.note(site, session, event.tool_use)
 
 

@@ -43,6 +43,8 @@ class Session(NamedTuple):
     started: float = 0
     took: tuple[str, ...] = ()
     """The free names under which it has registered or reserved by itself, in that order."""
+    reserved: tuple[int, ...] = ()
+    """The ids of the reservations that it has made under those."""
 
     @property
     def client(self) -> str:
@@ -111,6 +113,13 @@ def is_free_for(site: Site, agent: str, session: Session) -> bool:
     """Tell whether no other running session has this name, as one `AGENT_NAME` could give it."""
     other = running_as(site, agent)
     return other is None or other.key == session.key
+
+
+def has_made(site: Site, agent: str | None, holder: str, id_: int) -> bool:
+    """Tell whether an agent made a reservation under another name, which nobody else has now."""
+    own = all_named(site, agent) if agent else ()
+    is_own = any(id_ in each.reserved and holder in each.took for each in own)
+    return is_own and not running_as(site, holder)
 
 
 def _key(client: CodingClient, id_: str, field: str) -> str:

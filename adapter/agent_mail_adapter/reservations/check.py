@@ -8,6 +8,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import handover, tracked
 from agent_mail_adapter.reservations.claimed import Claimed
 from agent_mail_adapter.reservations.idle_sweep import (
@@ -94,7 +95,12 @@ def check_paths(
         return [*rivals, *own] if rivals or require == "held" else []
 
     ledger = look(visit, deciding)
-    clashes = [clash for path in paths for clash in ledger.in_the_way(path, me, exclusive=False)]
+    clashes = [
+        clash
+        for path in paths
+        for clash in ledger.in_the_way(path, me, exclusive=False)
+        if not sessions.has_made(visit, me, clash.reservation.agent, clash.reservation.id)
+    ]
     clashes += Claimed(visit, visit.repository.top, files).in_the_way(ledger, paths, me)
     wanted = paths if require == "held" else ()
     not_held = [path for path in wanted if not ledger.holds(me, path)]

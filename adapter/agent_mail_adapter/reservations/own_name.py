@@ -18,22 +18,27 @@ def _ledger_for(visit: Visit, name: str) -> Ledger:
     return look(visit, lambda ledger: [row for row in ledger.rows if row.of(name)])
 
 
-def may_take(visit: Visit, name: str | None) -> bool:
-    """Tell whether no agent is at work under a name. None stands for one that the server picks."""
+def may_take(visit: Visit, session: Session, name: str | None) -> bool:
+    """Tell whether no other agent is at work under a name. None is one that the server picks."""
     if not name:
         return True
     if holder := sessions.running_as(visit, name):
-        return names.gives_way(visit, holder)
+        if holder.key == session.key or not names.gives_way(visit, holder):
+            return False
+        if holder.key == session.parent or names.is_unseen_and_idle(visit, holder):
+            return True
     if not (agent := visit.roster().agent(name)) or absence.why_gone(visit, agent):
         return True
-    return not any(row.of(name) for row in _ledger_for(visit, name).rows)
+    parent = sessions.load(visit, session.parent)
+    made = (*session.reserved, *(parent.reserved if parent else ()))
+    return all(row.id in made for row in _ledger_for(visit, name).rows if row.of(name))
 
 
 def take(visit: Visit, session: Session, name: str) -> None:
     """Make a name that `may_take` allowed the session's own, if it has none that must stay.
 
-    With a name that a person chose, that it took before or that holds a reservation, it is acting
-    for another agent.
+    With a name that a person chose, that it took before or that holds a reservation, it may be
+    acting for another agent, so only the reservations that it made count as its own.
     """
     agent, own = visit.roster().agent(name), session.name
     if not agent or agent.program in (STAND_IN, absence.PERSON):
@@ -42,8 +47,10 @@ def take(visit: Visit, session: Session, name: str) -> None:
         own in (session.inherited, writer_in(visit, visit.repository.top))
         or _ledger_for(visit, own).of(own)
     )
+    made = [each.id for each in _ledger_for(visit, name).of(name)]
     with transaction(visit.call.database()):
         session = sessions.load(visit, session.key) or session
+        sessions.change(visit, session.key, reserved=tuple({*session.reserved, *made}))
         if not any(same_name(name, each) for each in session.took):
             sessions.change(visit, session.key, took=(*session.took, agent.name))
         if not (must_stay or session.took):

@@ -100,7 +100,7 @@ def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) ->
             return [("absences", name, *value)]
         case "session":
             is_latest = kinds.get("session of process", {}).get(value[2]) == name
-            return [("sessions", *value, time.time() if is_latest else value[4], [])]
+            return [("sessions", *value, time.time() if is_latest else value[4], [], [])]
         case "session of tool use":
             return [("tool_uses", name, value, 0, None, [], None)]
         case "told behind":

@@ -81,7 +81,7 @@ CREATE TABLE absences (
 CREATE TABLE sessions (
     scope TEXT, written REAL, key TEXT COLLATE NOCASE, parent TEXT, process TEXT, model TEXT,
     seen REAL, inherited TEXT, name TEXT COLLATE NOCASE, is_registered INTEGER, children TEXT,
-    started REAL, took TEXT, PRIMARY KEY (scope, key));
+    started REAL, took TEXT, reserved TEXT, PRIMARY KEY (scope, key));
 CREATE INDEX sessions_by_name ON sessions (scope, name);
 CREATE INDEX sessions_by_process ON sessions (scope, process);
 

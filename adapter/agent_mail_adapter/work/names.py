@@ -73,7 +73,7 @@ def gives_way(site: Site, holder: Session, *, is_given: bool = False) -> bool:
     """
     from agent_mail_adapter.state import process_table
 
-    if _is_unseen_and_idle(site, holder):
+    if is_unseen_and_idle(site, holder):
         return True
     if not (holder.name and holder.took and same_name(holder.name, holder.took[0])):
         return False
@@ -85,7 +85,7 @@ def gives_way(site: Site, holder: Session, *, is_given: bool = False) -> bool:
     return len(holder.took) > 1 or holder.process in clients[1:]
 
 
-def _is_unseen_and_idle(site: Site, session: Session) -> bool:
+def is_unseen_and_idle(site: Site, session: Session) -> bool:
     from agent_mail_adapter.state import process_table
 
     is_seen = process_table.can_see(session.process or "")
@@ -97,7 +97,7 @@ def _free(site: Site, key: str, name: str, *, is_given: bool = False) -> None:
     holder = sessions.running_as(site, name)
     if not holder or holder.key == key or not gives_way(site, holder, is_given=is_given):
         return
-    if _is_unseen_and_idle(site, holder):
+    if is_unseen_and_idle(site, holder):
         sessions.end(site, holder)
     else:
         former = sessions.load(site, _former_key(holder))
