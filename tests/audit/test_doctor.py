@@ -115,8 +115,17 @@ def test_a_git_that_is_too_old(one_team, monkeypatch, version, result):
 @pytest.mark.parametrize(("version", "result"), [("2.1.99", "unknown"), ("2.10.0", "passed")])
 def test_a_client_that_is_older_than_the_tested_one(one_team, version, result):
     versions.note_greeting(str(one_team.home), "claude-code", version)
+    (one_team.home / "cache.sqlite3").unlink(missing_ok=True)
     [check] = [each for each in ends(one_team.client().doctor()).checks if each.name == "versions"]
     assert (check.result, version in check.detail) == (result, result == "unknown")
+
+
+def test_a_folder_outside_git_needs_no_git(one_team, tmp_path, monkeypatch):
+    (folder := tmp_path / "plain").mkdir()
+    monkeypatch.setenv("PATH", str(folder))
+    client = one_team.client(project=folder)
+    ends(client.bind(**one_team.binding))
+    assert results(ends(client.doctor()))["versions"] == "passed"
 
 
 def test_a_split_ledger(one_team):

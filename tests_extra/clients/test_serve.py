@@ -1,11 +1,9 @@
 """`ama serve`, installed for the user with no options, under each client and without hooks."""
 
 import json
-from contextlib import closing
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.project import versions
-from agent_mail_adapter.state.cache import Cache
 from tests.serve.support import set_up
 from tests_extra.clients.steps import Mcp
 
@@ -33,6 +31,5 @@ def test_the_tools_come_with_the_set_up_and_are_small(client, one_team):
     assert team.live() == [("BlueLake", "a.txt")], after.result(reserve)
     assert "BlueLake" in after.result(reserve)
     kind = CLIENTS[client.name]
-    with closing(Cache(str(team.home))) as cache:
-        assert cache.get(versions._GREETED, "", kind.mcp_name) == kind.tested_version
+    assert versions.of_client(str(team.home), kind) == kind.tested_version
     assert 0 < added <= MOST_BYTES[client.name]

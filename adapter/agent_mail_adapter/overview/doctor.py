@@ -339,7 +339,8 @@ def check_clock(exam: Exam) -> str:
 
 
 def check_versions(exam: Exam) -> str:
-    git = versions.of_git(exam.repository.top, exam.call.deadline.remaining())
+    top, is_in_git = exam.repository.top, exam.repository.common_dir
+    git = versions.of_git(top, exam.call.deadline.remaining()) if is_in_git else ""
     if versions.is_older(git, versions.OLDEST_GIT):
         raise Fault(
             "old_git",
@@ -348,7 +349,8 @@ def check_versions(exam: Exam) -> str:
         )
     if old := versions.old_clients(exam.call.home):
         raise Undecided(f"{listed(old)}. Its hooks may miss edits, so update it.")
-    return f"Git {git} is new enough, and no client was seen to be older than the tested one."
+    of_git = f"Git {git} is new enough" if git else "This folder needs no git"
+    return f"{of_git}, and no client was seen to be older than the tested one."
 
 
 def check_guard(exam: Exam) -> str:
