@@ -74,3 +74,6 @@ def test_no_terminal_gets_the_name_of_the_one_that_started_the_shared_server(cli
         assert "You are" in terminal.result(whoami)
         assert ("You are BlueLake" in terminal.result(whoami)) is is_named
         assert "You are RedStone" not in terminal.result(whoami)
+    first.start_anew()
+    first.turn(whoami := Mcp("whoami"))
+    assert "You are BlueLake" in first.result(whoami)

@@ -25,9 +25,12 @@ def at_start(site: Site, event: Event, session: Session, process: str) -> Iterat
 
     client, given = CLIENTS[session.client], sessions.name_in(os.environ)
     is_new_choice = not session.name or given != session.inherited
-    if client.shares_process(process_table.command_of(process) or ""):
-        given = _given_in_terminal(session.client, event.folder, given)
     earlier = [] if session.parent else earlier_in_terminal(site, process)
+    if not session.parent and client.shares_process(process_table.command_of(process) or ""):
+        given, terminals = _given_in_terminal(session.client, event.folder, given)
+        # A name that only one terminal has shows which sessions were that terminal's.
+        named = sessions.all_named(site, given) if given and terminals == 1 else []
+        earlier = [each for each in named if each.process == process and each.name not in each.took]
     before = sessions.latest(each for each in earlier if each.name and each.key != session.key)
     in_terminal = {each.key for each in earlier}
     wanted = given if is_new_choice and not session.parent else None
@@ -42,10 +45,11 @@ def at_start(site: Site, event: Event, session: Session, process: str) -> Iterat
         yield name
 
 
-def _given_in_terminal(program: str, folder: str, own: str | None) -> str | None:
+def _given_in_terminal(program: str, folder: str, own: str | None) -> tuple[str | None, int]:
     """Find the `AGENT_NAME` of the terminal behind a shared server, which has the first one's.
 
-    It is known only if all terminals that can be working in this folder have the same.
+    It is known only if all terminals that can be working in this folder have the same. Return it,
+    and how many terminals in any folder have it.
     """
     from agent_mail_adapter.state import process_table
 
@@ -56,14 +60,15 @@ def _given_in_terminal(program: str, folder: str, own: str | None) -> str | None
         if each.environment.get("HOME") == os.environ.get("HOME")
     ]
     if not terminals:  # A program started the server for itself.
-        return own
+        return own, 0
     moves = ("-C", "--cd", "--dir", "--worktree", "resume")
     names = {
         sessions.name_in(each.environment)
         for each in terminals
         if each.folder == os.path.realpath(folder) or any(w.startswith(moves) for w in each.words)
     }
-    return names.pop() if len(names) == 1 else None
+    name = names.pop() if len(names) == 1 else None
+    return name, sum(sessions.name_in(each.environment) == name for each in terminals)
 
 
 def gives_way(site: Site, holder: Session, *, is_given: bool = False) -> bool:
