@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import select
 import shutil
 import signal
 import subprocess
@@ -16,8 +18,10 @@ import pytest
 import agent_mail_adapter
 from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.commands.resident import begin, end, status
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations.idle_sweep import keep_all
+from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.home import state_home
 from tests.commands.test_kills import LETTER, sending
 from tests.hooks.firing import edit, reason_in
@@ -86,7 +90,7 @@ def hanging_hook(team, proxy, *line):
     proxy.calls.clear()
     proxy.inject("", faults.hang_before)
     command = [*AMA, "hook", "--client", "claude", "--require", "unclaimed", *line]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=os.environ | team.environment("BlueLake"), **pipes) as hook:
         hook.stdin.write(json.dumps(edit("claude", team.repo, "a.py")).encode())
         hook.stdin.close()
@@ -104,9 +108,37 @@ def test_no_edit_slips_through_when_its_worker_hangs(served, faulty):
     with hanging_hook(*faulty) as hook:
         kill(stopped := workers_of(served), signal.SIGSTOP)
         output = hook.stdout.read()
+        assert select.select([hook.stderr], [], [], 20)[0]
+        assert not hook.stderr.read()
     kill(stopped)
     assert "GreenCastle holds" in reason_in("claude", output)
     until(is_served)
+
+
+@pytest.mark.parametrize("line", ["agents", "hook --client claude --require held"])
+def test_a_stopped_resident_keeps_no_callers_pipe_open(tmp_path, line):
+    with resident.running(tmp_path / "state") as pid:
+        until(is_served)
+        until(lambda: workers_of(pid))
+        os.kill(pid, signal.SIGSTOP)
+        kill(stopped := workers_of(pid), signal.SIGSTOP)
+        try:
+            done = subprocess.run(
+                [*AMA, *line.split()], input=b"{}", capture_output=True, timeout=30
+            )
+        finally:
+            kill(stopped, signal.SIGCONT)
+    assert re.search(b"invalid|deny", done.stdout)
+
+
+def test_it_keeps_only_the_variables_that_it_needs(one_team, monkeypatch):
+    with bindings.editing(str(one_team.home), Deadline(5)) as stored:
+        stored[:] = [each._replace(token_env="MAIL_TOKEN") for each in stored]
+    for name in ("MAIL_TOKEN", "AMA_GRANT", "OPERATOR_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, "a-secret")
+    with resident.running(one_team.home) as pid:
+        kept = psutil.Process(pid).environ()
+    assert [name for name in kept if kept[name] == "a-secret"] == ["MAIL_TOKEN"]
 
 
 def test_a_slow_hook_is_not_taken_for_a_hung_one(served, faulty):

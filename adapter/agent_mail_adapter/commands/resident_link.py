@@ -128,12 +128,17 @@ def hand_over_hook(connection: _socket.socket) -> bytes:
     return b""
 
 
-def offer(connection: _socket.socket, lifeline: int, output: int = 1) -> int | None:
-    """The worker that is ready for this command, if the resident takes it. Nothing has begun yet.
+def offer(
+    connection: _socket.socket, lifeline: int, outputs: tuple[int, ...] = (1, 2)
+) -> int | None:
+    """Return the worker that is ready for this command, if there is one. Nothing has begun yet.
 
     `lifeline` is a pipe's reading end. The worker is killed when the other end closes.
     """
+    worker = None
     try:
+        # Streams that were sent to a stopped resident would stay open until it went on.
+        worker = int(connection.recv(32))
         mask = os.umask(0)
         os.umask(mask)
         own = (sys.__stdin__, sys.__stdout__, sys.__stderr__)
@@ -141,16 +146,27 @@ def offer(connection: _socket.socket, lifeline: int, output: int = 1) -> int | N
         request = marshal.dumps((installation(), sys.argv, dict(os.environb), mask, streams))
         folder = os.open(".", os.O_PATH)
         try:
-            files = (0, output, 2, folder, lifeline)
+            files = (0, *outputs, folder, lifeline)
             rights = b"".join(file.to_bytes(4, sys.byteorder) for file in files)
             passed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
             connection.sendmsg([len(request).to_bytes(4, sys.byteorder)], passed)
         finally:
             os.close(folder)
         connection.sendall(request)
-        return int(connection.recv(32))
+        return worker if connection.recv(1) == GO else None
+    except TimeoutError:
+        if worker:
+            _send_signal(worker, _signal.SIGKILL)
     except (OSError, ValueError):
-        return None
+        pass
+    return None
+
+
+def _send_signal(worker: int, number: int) -> None:
+    try:  # noqa: SIM105 (contextlib is not loaded)
+        os.kill(worker, number)
+    except ProcessLookupError:
+        pass
 
 
 def hand_over(connection: _socket.socket, *, is_watched: bool = False) -> bool:
@@ -158,21 +174,19 @@ def hand_over(connection: _socket.socket, *, is_watched: bool = False) -> bool:
     True if the command died."""
     try:
         lifeline, holding = os.pipe()
-        # A hook's answer is held back, as a second one after it would make both unreadable.
-        output = _nameless_file() if is_watched and not os.isatty(1) else 1
+        # A hook's output is held back. A second answer after it would make both unreadable, and
+        # a client waits for as long as a stopped worker has its pipes.
+        outputs = tuple(_nameless_file() if is_watched and not os.isatty(n) else n for n in (1, 2))
     except OSError:
         return False
-    if not (worker := offer(connection, lifeline, output)):
+    if not (worker := offer(connection, lifeline, outputs)):
         os.close(holding)
         return False
     passed_on = []
 
     def pass_on(number: int, _: object) -> None:
         passed_on.append(number)
-        try:  # noqa: SIM105 (contextlib is not loaded)
-            os.kill(worker, number)
-        except ProcessLookupError:
-            pass
+        _send_signal(worker, number)
 
     # Any other signal that ends this process closes the lifeline, and that kills the worker.
     before = {
@@ -186,9 +200,10 @@ def hand_over(connection: _socket.socket, *, is_watched: bool = False) -> bool:
         while (status := connection.recv(1)) == BEAT:
             pass
         if status:
-            answer = b"" if output == 1 else os.pread(output, os.fstat(output).st_size, 0)
-            while answer:
-                answer = answer[os.write(1, answer) :]
+            for own, kept in enumerate(outputs, 1):
+                answer = b"" if kept == own else os.pread(kept, os.fstat(kept).st_size, 0)
+                while answer:
+                    answer = answer[os.write(own, answer) :]
             os._exit(status[0])
     except OSError:
         pass

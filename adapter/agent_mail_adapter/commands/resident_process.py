@@ -9,6 +9,7 @@ import gc
 import io
 import marshal
 import os
+import re
 import resource
 import select
 import signal
@@ -19,7 +20,10 @@ from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from agent_mail_adapter.commands import resident_link
+from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.home import private_file
+from agent_mail_adapter.state.operator_keys import key_variables
 
 IDLE_SECONDS = 1800.0
 _TAKEN, _OUTDATED = b"t", b"o"
@@ -29,6 +33,9 @@ _BEAT_SECONDS = 0.25
 _LULL_SECONDS = 0.2
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user")
 _RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
+_SETTINGS = re.compile(
+    r"PATH|HOME|TMPDIR|TZ|LANG|LC_\w+|PYTHON\w+|LD_LIBRARY_PATH|XDG_\w+_HOME|SSL_CERT_(FILE|DIR)"
+)
 _LIMITS = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
 
 
@@ -90,10 +97,11 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     from agent_mail_adapter.commands.main import main
 
     caller, _ = resident_link.peer_of(connection)
-    length, (*files, lifeline), _, _ = socket.recv_fds(connection, 4, 5)
-    size = int.from_bytes(length, sys.byteorder)
     if _confinement(caller) != own:
         return
+    connection.sendall(str(os.getpid()).encode())
+    length, (*files, lifeline), _, _ = socket.recv_fds(connection, 4, 5)
+    size = int.from_bytes(length, sys.byteorder)
     request = marshal.loads(connection.recv(size, socket.MSG_WAITALL))
     if request[0] != resident_link.installation():
         return
@@ -103,7 +111,7 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    connection.sendall(str(os.getpid()).encode())
+    connection.sendall(resident_link.GO)
     if connection.recv(1) != resident_link.GO:
         return
     os.register_at_fork(after_in_child=connection.close)
@@ -220,7 +228,22 @@ class _Resident:
                     self._busy = self._busy if status >= _NOTHING_HELD else now
 
 
+def _drop_variables(home: str) -> None:
+    """Start again without the starter's variables, but for those that keeping reservations needs.
+
+    Removing one from `os.environ` would leave it in this process's memory, and under /proc.
+    """
+    tokens, keys = set[str | None](), set[str]()
+    with suppress(Verdict, OSError):  # Each command reports a damaged file.
+        keys = key_variables(home)
+        tokens = {binding.token_env for binding in bindings.load(home)}
+    needed = {n for n in os.environ if n in tokens or _SETTINGS.fullmatch(n)} - keys
+    if needed != os.environ.keys():
+        os.execve(sys.executable, sys.orig_argv, {name: os.environ[name] for name in needed})
+
+
 def serve(home: str, *options: str) -> None:
+    _drop_variables(home)
     began = time.time_ns()
     with suppress(PermissionError):  # Started by hand, it leads its group already.
         os.setsid()

@@ -226,7 +226,8 @@ def _failure(call: Call, error: Exception) -> Verdict:
     if isinstance(error, TimeoutError):
         return degraded("timeout", f"The call ran out of time ({error}); {sent}.")
     if isinstance(error, sqlite3.Error):
-        return degraded("journal_failed", f"The journal in {call.home} failed ({error}); {sent}.")
+        cause = database.failure_of(call.home, error)
+        return degraded("journal_failed", f"The journal in {call.home} failed ({cause}); {sent}.")
     if isinstance(error, OSError):
         return degraded("local_failure", f"This host failed the call ({error}); {sent}.")
     return degraded(
@@ -301,10 +302,11 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
             receipt=redacted(Receipt, content),
         )
     except (sqlite3.Error, OSError, Verdict) as error:
+        cause = database.failure_of(call.home, error)
         update: dict[str, Any] = {
             "not_observed": (
                 *receipt.not_observed,
-                printable(f"This receipt in the journal ({error})."),
+                printable(f"This receipt in the journal ({cause})."),
             )
         }
         if receipt.outcome is Outcome.OK:

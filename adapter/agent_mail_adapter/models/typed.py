@@ -74,6 +74,7 @@ Code = Literal[
     "guard_still_run",
     "harmful_pattern",
     "heartbeat_missed",
+    "held_up",
     "holder_active",
     "hook_edited",
     "http_error",

@@ -35,7 +35,9 @@ from agent_mail_adapter.state import (
     database,
     gaps,
     ledger_notes,
+    locks,
     setups,
+    suspended,
     tokens,
     unfinished,
 )
@@ -110,7 +112,17 @@ def check_binding(exam: Exam) -> str:
 
 
 def check_state(exam: Exam) -> str:
-    exam.call.database()
+    home = exam.call.home
+    locked = locks.taken_turns(home)
+    try:
+        with database.transaction(exam.call.database()):
+            pass
+    except sqlite3.OperationalError:
+        if not suspended.using(journal := os.path.join(home, database.FILE)):
+            raise
+        locked.append(journal)
+    if advice := next(filter(None, map(suspended.advice, locked)), None):
+        raise Fault("held_up", "Calls and edits on this host must wait.", advice.strip())
     files = (os.path.join(exam.call.home, name) for name in _PRIVATE_FILES)
     exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
     if exposed and os.name == "posix":

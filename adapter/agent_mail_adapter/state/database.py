@@ -9,7 +9,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state import machine
 from agent_mail_adapter.state.documents import newer_state
 from agent_mail_adapter.state.home import private_file
-from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.locks import turn, unsuspended, who_holds
 
 FORMAT = 2
 FILE = "journal.sqlite3"
@@ -74,6 +74,12 @@ def _migrate(connection: sqlite3.Connection, home: str) -> None:
             connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
+def failure_of(home: str, error: Exception) -> str:
+    """Word why the journal failed, with the suspended process that keeps it locked, if any."""
+    is_locked = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+    return f"{error}.{who_holds(os.path.join(home, FILE))}" if is_locked else str(error)
+
+
 @contextmanager
 def transaction(connection: sqlite3.Connection, *, durable: bool = False) -> Iterator[None]:
     """Every commit survives a killed process; a `durable` one survives a power cut too."""
@@ -85,7 +91,7 @@ def transaction(connection: sqlite3.Connection, *, durable: bool = False) -> Ite
         connection.execute(f"PRAGMA busy_timeout = {round(wait * 1000)}")
     connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
     try:
-        with connection:
+        with unsuspended(), connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
     finally:

@@ -7,9 +7,11 @@ fair, so a mistake about a ticket can never let two writers in.
 Waiters also poll, so a bell that is missing or unheard only costs time.
 """
 
+import glob
 import hashlib
 import os
 import select
+import signal
 import sqlite3
 import sys
 import time
@@ -161,8 +163,30 @@ def _queue(folder: str, lock: str, deadline: Deadline) -> sqlite3.Connection:
     raise degraded(
         "nothing_sent",
         "Time ran out while waiting for this host's other writers; nothing was sent, so it is "
-        "safe to call again.",
+        f"safe to call again.{who_holds(lock)}",
     )
+
+
+def who_holds(path: str) -> str:
+    """Name any suspended process that keeps a file locked, in sentences that follow another."""
+    from agent_mail_adapter.state import suspended  # It loads psutil, which few calls need.
+
+    return suspended.advice(path)
+
+
+def taken_turns(home: str) -> list[str]:
+    """List the lock of each turn that somebody has now."""
+    return list(filter(is_held, glob.glob(os.path.join(glob.escape(home), "lock-*", _LOCK))))
+
+
+@contextmanager
+def unsuspended() -> Iterator[None]:
+    """Put off Ctrl-Z until the block ends, so that it never leaves a lock held."""
+    with ExitStack() as afterwards:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+            afterwards.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 @contextmanager
@@ -171,12 +195,13 @@ def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
     os.makedirs(home, mode=0o700, exist_ok=True)
     folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
     lock = private_file(folder, _LOCK)
-    at_once = None if _tickets(folder) else _try_lock(lock)
-    taken = at_once or _queue(folder, lock, deadline)
-    try:
-        yield at_once is None
-    finally:
-        taken.close()
-        with suppress(OSError):
-            for ticket in _tickets(folder)[:1]:
-                ring(os.path.join(folder, ticket + _BELL))
+    with unsuspended():
+        at_once = None if _tickets(folder) else _try_lock(lock)
+        taken = at_once or _queue(folder, lock, deadline)
+        try:
+            yield at_once is None
+        finally:
+            taken.close()
+            with suppress(OSError):
+                for ticket in _tickets(folder)[:1]:
+                    ring(os.path.join(folder, ticket + _BELL))
