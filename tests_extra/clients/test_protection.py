@@ -1,11 +1,15 @@
 """After nothing but `ama-admin setup`, each real client's agents keep out of each other's way."""
 
 import json
+import os
+import signal
 import subprocess
 
+import psutil
 import pytest
 
 from tests.support import proxy as faults
+from tests.support import resident
 from tests.support.running import eventually
 from tests.support.servers import make_repo
 from tests.support.team import Team, ends, hold
@@ -192,3 +196,17 @@ def test_an_uncontended_task_costs_nothing_and_a_server_that_is_down_blocks_only
 def grown(run):
     """The bytes that the task added to the model's context."""
     return len(json.dumps(run.requests[-1])) - len(json.dumps(run.requests[0]))
+
+
+@pytest.mark.parametrize("client", ["codex"], indirect=True)
+def test_a_stopped_resident_lets_no_edit_through(client, shop):
+    ends(hold(shop.green, "c.txt"))
+    with resident.running(shop.home) as pid:
+        eventually(psutil.Process(pid).children)
+        os.killpg(pid, signal.SIGSTOP)
+        try:
+            run = client.run(shop.repo, [edit := Edit("c.txt", "old", "new")])
+        finally:
+            os.killpg(pid, signal.SIGCONT)
+    assert "GreenCastle holds" in run.result(edit)
+    assert text(shop, "c.txt") == "old\n"
