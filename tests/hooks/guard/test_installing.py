@@ -55,7 +55,7 @@ def test_existing_hooks_go_on_working_and_come_back(checkout, place):
 
     ends(checkout.admin.do("guard-uninstall"))
     assert (files(folder), (top / ".git/config").read_text()) == (before, config)
-    assert not list((top / ".git").glob("*ama*"))
+    assert [each.name for each in (top / ".git").glob("*ama*")] == ["ama-bound.json"]
     assert checkout.state().detail == "Not installed."
 
 
