@@ -141,6 +141,15 @@ def test_it_keeps_only_the_variables_that_it_needs(one_team, monkeypatch):
     assert [name for name in kept if kept[name] == "a-secret"] == ["MAIL_TOKEN"]
 
 
+def test_it_starts_although_python_sets_a_variable_at_each_start(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.environ['CA_BUNDLE'] = 'x'")
+    module = "agent_mail_adapter.commands.resident_process"
+    # It is not wanted, so it ends as soon as it has taken the lock.
+    command = [sys.executable, "-m", module, tmp_path / "state", resident_link.IF_WANTED]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, timeout=20, check=True)
+    assert (tmp_path / "state" / resident_link.LOCK).exists()
+
+
 def test_a_slow_hook_is_not_taken_for_a_hung_one(served, faulty):
     with hanging_hook(*faulty, "--timeout", "2.5") as hook:
         assert "GreenCastle holds" not in reason_in("claude", hook.stdout.read())

@@ -26,6 +26,7 @@ from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.operator_keys import key_variables
 
 IDLE_SECONDS = 1800.0
+_RESTARTED = "--restarted"
 _TAKEN, _OUTDATED = b"t", b"o"
 _FIRST_KEEPING_SECONDS = 1.0
 _NOTHING_HELD = 128
@@ -239,11 +240,13 @@ def _drop_variables(home: str) -> None:
         tokens = {binding.token_env for binding in bindings.load(home)}
     needed = {n for n in os.environ if n in tokens or _SETTINGS.fullmatch(n)} - keys
     if needed != os.environ.keys():
-        os.execve(sys.executable, sys.orig_argv, {name: os.environ[name] for name in needed})
+        kept = {name: os.environ[name] for name in needed}
+        os.execve(sys.executable, [*sys.orig_argv, _RESTARTED], kept)
 
 
 def serve(home: str, *options: str) -> None:
-    _drop_variables(home)
+    if _RESTARTED not in options:  # A `sitecustomize` may set a variable at every start.
+        _drop_variables(home)
     began = time.time_ns()
     with suppress(PermissionError):  # Started by hand, it leads its group already.
         os.setsid()
