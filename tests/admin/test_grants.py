@@ -1,13 +1,16 @@
+import getpass
 import json
 import os
 import pty
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
 from agent_mail_adapter.admin import grants
+from agent_mail_adapter.coding_clients import CLIENTS
 from tests.admin.support import (
     AMA_ADMIN,
     KEY,
@@ -28,9 +31,10 @@ TAKE_TERMINAL = (
 )
 
 
-def on_terminal(team, answer, *arguments, env=NO_KEY):
+def on_terminal(team, answer, *arguments, env=NO_KEY, meanwhile=lambda: None, ahead=b""):
     """The receipt, and what the person saw before answering."""
     keyboard, terminal = pty.openpty()
+    os.write(keyboard, ahead)
     process = subprocess.Popen(
         [sys.executable, "-c", TAKE_TERMINAL, *AMA_ADMIN, *map(str, arguments)],
         env=os.environ | team.environment() | env,
@@ -42,9 +46,11 @@ def on_terminal(team, answer, *arguments, env=NO_KEY):
     os.close(terminal)
     with open(keyboard, "r+b", buffering=0) as screen:
         shown = b""
-        while not shown.endswith(b"confirm: "):
-            shown += screen.read(4096)
-        screen.write(answer)
+        with suppress(OSError):  # It ended without asking.
+            while not shown.endswith(b"confirm: ") and (more := screen.read(4096)):
+                shown += more
+            meanwhile()
+            screen.write(answer)
         return parsed_receipt(process.communicate(timeout=60)[0]), shown.decode()
 
 
@@ -140,6 +146,51 @@ def test_a_person_sees_what_will_be_touched_and_must_say_yes(stopped):
     done = ama_admin(stopped, "reset", "--destroy", stopped.root, "--grant", ends(receipt).grant)
     assert "Granted by me at a terminal." in ends(done).observed
     assert not stopped.database.exists()
+
+
+def test_a_person_runs_an_operation_in_one_step_and_the_answer_is_its_grant(keyed):
+    hook = keyed.repo / ".git/hooks/pre-commit"
+    ends(ama_admin(keyed, "guard-install", stdin="y\n"), "refused", "no_grant")
+    ends(on_terminal(keyed, b"\n", "guard-install", ahead=b"y\n")[0], "refused", "not_confirmed")
+    assert not hook.exists()
+    receipt, shown = on_terminal(keyed, b"Y\n", "guard-install")
+    assert f"Granted by {getpass.getuser()} at a terminal." in ends(receipt).observed
+    assert str(hook) in shown
+    assert hook.exists()
+    [entry] = [json.dumps(each) for each in journal(keyed) if '"touches"' in json.dumps(each)]
+    assert '"how": "at a terminal"' in entry
+
+
+def test_what_destroys_data_takes_the_whole_word(stopped):
+    resetting = ("reset", "--destroy", stopped.root)
+    ends(on_terminal(stopped, b"y\n", *resetting)[0], "refused", "not_confirmed")
+    assert stopped.database.exists()
+    ends(on_terminal(stopped, b"yes\n", *resetting)[0])
+    assert not stopped.database.exists()
+
+
+def test_a_plan_that_changed_during_the_question_is_not_run(keyed):
+    def install():
+        ends(keyed.admin.do("guard-install"))
+
+    receipt, shown = on_terminal(keyed, b"y\n", "guard-uninstall", meanwhile=install)
+    assert "change nothing" in shown
+    ends(receipt, "refused", "grant_mismatch")
+    assert (keyed.repo / ".git/hooks/pre-commit").exists()
+
+
+def test_an_agents_shell_is_not_asked_even_with_a_terminal(keyed):
+    cases = [(("guard-install",), each.shell_variable, "no_grant") for each in CLIENTS.values()]
+    cases.append((("grant", "unbind", "--by", "me"), "OPENCODE", "not_authorized"))
+    for arguments, variable, code in cases:
+        receipt, shown = on_terminal(keyed, b"yes\n", *arguments, env=NO_KEY | {variable: "1"})
+        assert variable in ends(receipt, "refused", code).summary
+        assert not shown
+
+
+def test_the_help_lists_grants_only_in_their_own_group():
+    assert b"grant evict" not in subprocess.check_output([*AMA_ADMIN, "--help"])
+    assert b"grant evict" in subprocess.check_output([*AMA_ADMIN, "grant", "--help"])
 
 
 def test_a_key_is_replaced_only_at_a_terminal(keyed, monkeypatch):

@@ -14,8 +14,8 @@ from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, parsed_receipt
 
 TUTORIAL, README = CHECKOUT / "docs" / "tutorial.md", CHECKOUT / "README.md"
-# Installing, starting a server and granting on a terminal have tests of their own.
-NOT_TYPED = ("pipx ", "ama sandbox ", "ama-admin grant ")
+# Installing, starting a server and confirming on a terminal have tests of their own.
+NOT_TYPED = ("pipx ", "ama sandbox ", "ama-admin setup --undo")
 
 
 class Terminal:

@@ -29,6 +29,8 @@ class Admin:
             return record(operation, invalid("operation", "is not known"), home=self.home)
         names = schema_names(fields)
         fields = {"project": self.project, "timeout_seconds": self.timeout} | fields
+        if "grant" in OPERATIONS[operation].request.model_fields:
+            fields["grant"] = fields.get("grant") or ""  # A program that lacks one asks nobody.
         given = {name: value for name, value in fields.items() if value is not None}
         return execute(OPERATIONS[operation], given, home=self.home, names=names)
 

@@ -20,10 +20,9 @@ from agent_mail_adapter.state.repository import Repository
 
 _INTRODUCTION = """\
 `ama-admin setup` protects the agents in a repository, and is the place to start. The rest looks
-after an Agent Mail root. Each operation needs a grant of its own: `ama-admin grant OPERATION
-[options] --by NAME` prints one, and `ama-admin OPERATION [the same options] --grant TOKEN` spends
-it. With --preview an operation only shows what it would touch, and needs none. Commands take
---project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""
+after a team and its Agent Mail root. At a terminal, an operation shows its plan and asks you. A
+program needs a grant instead: see `ama-admin grant --help`. With --preview an operation only shows
+its plan. Commands take --project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""
 
 
 def _parser(command: Command) -> Parser:
@@ -42,7 +41,7 @@ def _run(command: Command, arguments: Sequence[str]) -> int:
         )
         raise invalid("arguments", cause) from None
     if "grant" in operation.request.model_fields and "grant" not in fields:
-        fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT"), "$AMA_GRANT"
+        fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT") or None, "$AMA_GRANT"
     if operation in (SETUP, GRANT_SETUP) and "project" not in fields:
         fields["project"] = _repository_here()
     receipt = execute(operation, fields, names=line.names)
@@ -66,7 +65,10 @@ def _repository_here() -> str:
 
 
 COMMANDS = {
-    name: Command(name, row.summary, row.example, _parser, _run) for name, row in OPERATIONS.items()
+    name: Command(
+        name, row.summary, row.example, _parser, _run, is_listed=not name.startswith("grant ")
+    )
+    for name, row in OPERATIONS.items()
 }
 COMMANDS["completion"] = completion.command_for("ama-admin", COMMANDS)
 

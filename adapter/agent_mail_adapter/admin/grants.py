@@ -1,13 +1,15 @@
 """A grant covers one operation with its exact options on one root, once, for ten minutes.
 
-It stops mistakes and over-eager agents, not a hostile process of the same user.
+A person's answer at a terminal is one too. A grant stops mistakes and over-eager agents, not a
+hostile process of the same user.
 """
 
+import getpass
 import json
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -17,7 +19,7 @@ from agent_mail_adapter.admin.mailbox import alone_on, require_stopped
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.models.clock import spoken_time
+from agent_mail_adapter.models.clock import Deadline, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Private, Value
 from agent_mail_adapter.models.request import Flag, Label, Option, Request
@@ -28,6 +30,7 @@ from agent_mail_adapter.state.tables import HOST, Table
 LIFETIME = 600.0
 TOKEN_PREFIX = "amag_"
 _CLOCK_SLACK = 5.0
+_AT_A_TERMINAL = "at a terminal"
 _ASK = "an operator makes one with `ama-admin grant`"
 
 Planner = Callable[[Site, Any], Plan]
@@ -44,7 +47,7 @@ class Granted(Value):
         Private | None,
         BeforeValidator(lambda token: token.strip() if isinstance(token, str) else token),
         Option(metavar="TOKEN"),
-    ] = Field(None, description="From `ama-admin grant`. Or $AMA_GRANT.")
+    ] = Field(None, description="From `ama-admin grant`, or $AMA_GRANT. Without it, you are asked.")
     preview: Flag = Field(False, description="Only show what it would touch. Needs no grant.")
 
 
@@ -74,27 +77,41 @@ def _target(site: Site) -> str:
     return json.dumps([binding.repository, binding.storage_root, binding.database])
 
 
+def _confirm(site: Site, request: Terms, question: str, plan: Plan, nobody: Verdict) -> None:
+    """Show a plan and ask. The time that the person takes is not the operation's."""
+    deadline = site.call.deadline
+    terminal.confirm(
+        [f"{question} It will:", *(f"  - {touch}" for touch in plan.touches)],
+        deadline if "timeout_seconds" in request.model_fields_set else Deadline(LIFETIME),
+        without_terminal=nobody,
+        destroys=plan.destroys,
+    )
+    deadline.restart(deadline.seconds)
+
+
+def _new_grant(site: Site, operation: str, request: Terms, plan: Plan, by: str, how: str) -> str:
+    """Store a grant, and return its token."""
+    token = TOKEN_PREFIX + secrets.token_hex(20)
+    covered = (operation, _options(request), _target(site), plan.subject)
+    site.call.state(HOST)[_GRANTS].put(Grant(journal.digest(token), *covered, by, how, time.time()))
+    return token
+
+
 def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict:
+    """Make a grant for a later call, by the operator key or a person's answer."""
     site = request.site(call)
     has_key = keys.is_presented(site)
     plan = planner(site, request)
     if not has_key:
-        terminal.confirm(
-            [
-                f"Grant {operation} on {site.binding.storage_root} as {request.by}? It will:",
-                *(f"  - {touch}" for touch in plan.touches),
-            ],
-            call.deadline,
-            without_terminal=refused(
-                "not_authorized",
-                "A grant needs a person at a terminal or the root's operator key, and this call "
-                "has neither; ask the operator.",
-            ),
+        nobody = refused(
+            "not_authorized",
+            "A grant needs a person at a terminal or the root's operator key, and this call has "
+            "neither; ask the operator.",
         )
-    how = "with the operator key" if has_key else "at a terminal"
-    token, now = TOKEN_PREFIX + secrets.token_hex(20), time.time()
-    covered = (operation, _options(request), _target(site), plan.subject)
-    call.state(HOST)[_GRANTS].put(Grant(journal.digest(token), *covered, request.by, how, now))
+        question = f"Grant {operation} on {site.binding.storage_root} as {request.by}?"
+        _confirm(site, request, question, plan, nobody)
+    how, now = "with the operator key" if has_key else _AT_A_TERMINAL, time.time()
+    token = _new_grant(site, operation, request, plan, request.by, how)
     return ok(
         f"{request.by} granted one {operation} with these options {how}, until "
         f"{spoken_time(now + LIFETIME)}.",
@@ -146,23 +163,64 @@ def _spend(site: Site, request: Any, plan: Plan) -> None:
     site.call.observed += [f"It set out to {touch}" for touch in plan.touches]
 
 
+@contextmanager
+def _planned(site: Site, request: Any, planner: Planner) -> Iterator[Plan]:
+    """Make the plan, and keep others off a root that must be stopped."""
+    if not request.needs_stopped_root:
+        yield planner(site, request)
+        return
+    with site.writes.turn():
+        if request.grant:
+            _valid(site.call, request)  # Another use may have had the turn first.
+        with alone_on(site.binding.storage_root):
+            require_stopped(site)
+            yield planner(site, request)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "operator"
+
+
+def _confirmed(planner: Planner, call: Call, request: Any) -> tuple[Plan, str]:
+    """Ask the person, with no lock held. Return what was shown, and the token of that grant."""
+    nobody = refused(
+        "no_grant",
+        f"{call.operation} needs a person at a terminal, or a grant from `ama-admin grant`; ask "
+        "the user to run it in a terminal of their own.",
+    )
+    terminal.opened(nobody).close()
+    site = request.site(call)
+    with _planned(site, request, planner) as plan:
+        question = f"Run {call.operation} for {site.binding.checkout}?"
+    _confirm(site, request, question, plan, nobody)
+    return plan, _new_grant(site, call.operation, request, plan, _user_name(), _AT_A_TERMINAL)
+
+
 def use(planner: Planner, call: Call, request: Any) -> Verdict:
+    """Preview an operation, or run it under its grant. Given none, it asks the person."""
     if request.preview:
         site = request.site(call)
         plan = planner(site, request)
         call.observed += _foretold(plan)
         return plan.preview() if plan.preview else ok("Nothing was changed.", code="preview")
+    shown = None
+    if request.grant is None:
+        shown, token = _confirmed(planner, call, request)
+        request = request.model_copy(update={"grant": token})
     grant = _valid(call, request)
     site = request.site(call)
     if grant.target != _target(site):
         raise _mismatch("another project or root")
-    with ExitStack() as held:
-        if request.needs_stopped_root:
-            held.enter_context(site.writes.turn())
-            _valid(call, request)  # Another use may have had the turn first.
-            held.enter_context(alone_on(site.binding.storage_root))
-            require_stopped(site)
-        plan = planner(site, request)
+    with _planned(site, request, planner) as plan:
+        if shown and (shown.touches, shown.subject) != (plan.touches, plan.subject):
+            raise refused(
+                "grant_mismatch",
+                "The plan changed while you were asked, so nothing was done; run it again.",
+                observed=_foretold(plan),
+            )
         if grant.subject != plan.subject:
             raise _mismatch("something that has changed since")
         _spend(site, request, plan)

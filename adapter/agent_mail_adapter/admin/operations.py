@@ -56,10 +56,7 @@ def _under_a_grant(
     options: str,
 ) -> tuple[Operation[Any], Operation[Any]]:
     """Declare an operation and its grant. They share terms and planner, so that they agree."""
-    request, example = (
-        _request(name, grants.Granted, terms),
-        f"ama-admin {name} {options} --grant TOKEN",
-    )
+    request, example = _request(name, grants.Granted, terms), f"ama-admin {name} {options}"
     using = Operation(name, request, partial(grants.use, planner), summary, example)
     return using, granting(name, terms, planner, options, name)
 

@@ -32,7 +32,7 @@ class StoppedRootTerms(Terms):
 
 
 class Plan(NamedTuple):
-    """Making one changes nothing."""
+    """What an operation would do, and how to do it. Making one changes nothing."""
 
     touches: Sequence[str]
     """Short sentences, each starting with a verb."""
@@ -40,3 +40,5 @@ class Plan(NamedTuple):
     subject: str = ""
     """What else must be as it was when the grant was made."""
     preview: Callable[[], Verdict] | None = None
+    destroys: bool = False
+    """Data will be lost, so a person must type the whole word."""

@@ -47,7 +47,7 @@ def plan_recover(site: Site, terms: RecoverTerms) -> Plan:
         if work.is_done
         else f"undo the {work.operation} of {root}, and set aside what lies in the mailbox's place."
     )
-    return Plan([touch], run, subject=f"{work.id} {work.is_done}")
+    return Plan([touch], run, subject=f"{work.id} {work.is_done}", destroys=work.is_done)
 
 
 def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], Plan]) -> Plan:
@@ -62,7 +62,7 @@ def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], 
 
     foreseen = planner(find_mailbox(site, half=True))
     touch = f"take over from the unfinished {work.operation}, and delete the files that it holds."
-    return Plan([touch, *foreseen.touches], run, foreseen.subject)
+    return Plan([touch, *foreseen.touches], run, foreseen.subject, destroys=True)
 
 
 def plan_reset(site: Site, terms: DestroyingTerms) -> Plan:
@@ -90,7 +90,7 @@ def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
         )
 
     lost = f"delete every project's mail, agents and reservations: {mailbox.described()}."
-    return Plan([lost, *mailbox.left_alone()], run)
+    return Plan([lost, *mailbox.left_alone()], run, destroys=True)
 
 
 class RestoreTerms(DestroyingTerms):
@@ -131,7 +131,7 @@ def _plan(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
         f"put in its place the backup of {manifest.storage_root} made at {manifest.made_at}.",
         *mailbox.left_alone(),
     ]
-    return Plan(touches, run, subject=contents.file_digest(backup / MANIFEST))
+    return Plan(touches, run, subject=contents.file_digest(backup / MANIFEST), destroys=True)
 
 
 def _failed(cause: str) -> Verdict:

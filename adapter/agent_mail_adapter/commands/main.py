@@ -76,7 +76,8 @@ def dispatch(
     if not name and (topic := _help_topic(arguments)) is not None:
         name, group = _named(topic, commands)
         if not name:
-            print(_overview(program, introduction, [commands[each] for each in group or commands]))
+            shown = group or [each for each in commands if commands[each].is_listed]
+            print(_overview(program, introduction, [commands[each] for each in shown]))
             return 0
         arguments = [*name.split(), "--help"]
 

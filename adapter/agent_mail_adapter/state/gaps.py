@@ -56,8 +56,5 @@ def _lost_set_up(home: str, chosen: Sequence[Setup], repository: Repository) -> 
     if os.path.exists(setups.mark_of(home, earlier)):
         return Gap(top, f"{top} is a copy of {earlier}, and only that is set up.", remedy)
     terms = f"--project {shlex.quote(repository.main)} --moved-from {shlex.quote(earlier)}"
-    remedy = (
-        f"An operator runs `ama-admin grant rebind {terms} --by NAME`, then `ama-admin rebind "
-        f"{terms} --grant TOKEN`."
-    )
+    remedy = f"Run `ama-admin rebind {terms}`."
     return Gap(top, f"{top} was set up as {earlier}, and has moved.", remedy)

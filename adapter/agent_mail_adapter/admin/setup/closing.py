@@ -93,8 +93,7 @@ def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> 
     if _lacks_guard(repository):
         project = f"--project {shlex.quote(repository.top)}"
         remedy = (
-            f"If you want the git guard, run `ama-admin grant guard-install {project} --by NAME`, "
-            f"then `ama-admin guard-install {project} --grant TOKEN`. {_GUARD_LIMITS}"
+            f"If you want the git guard, run `ama-admin guard-install {project}`. {_GUARD_LIMITS}"
         )
         steps.append(_check("guard", "unknown", f"{_GUARD} It is not installed.", remedy))
     return steps

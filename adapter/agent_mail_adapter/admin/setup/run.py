@@ -211,12 +211,6 @@ class _Work:
 
 def set_up(call: Call, request: SetupRequest) -> Verdict:
     if request.undo:
-        if not (request.grant or request.preview):
-            raise refused(
-                "no_grant",
-                "Undoing a set-up needs a grant; an operator makes one with `ama-admin grant setup "
-                "--undo --by NAME` and the same options.",
-            )
         terms = request.model_dump(include=set(undo.UndoRequest.model_fields))
         return grants.use(undo.plan_undo, call, undo.UndoRequest(**terms))
     work = _Work(call, request)
