@@ -53,7 +53,7 @@ class Connection:
 
     def request(self, method: str, headers: Headers, body: bytes = b"", target: str = "") -> Reply:
         """Send one request. Redirects are replies like any other: they are not followed."""
-        self._prepare()
+        self.open()
         headers = [("Host", self._parts.netloc), ("Content-Length", str(len(body))), *headers]
         with self._in_flight():
             target = target or self._parts.path or "/"
@@ -89,7 +89,8 @@ class Connection:
             self.close()
             raise Unknown("reply_lost", f"The reply from {self.url} broke off.") from None
 
-    def _prepare(self) -> None:
+    def open(self) -> None:
+        """Connect, unless the last connection can serve again."""
         if not self.deadline.remaining():
             raise NotSent(
                 "nothing_sent", "Time ran out before the next request was sent.", Outcome.DEGRADED

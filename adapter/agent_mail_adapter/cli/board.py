@@ -1,4 +1,4 @@
-"""`ama status --watch`: a live board of who holds what and who owes an acknowledgement."""
+"""`ama status --watch`: the board, kept up to date."""
 
 import json
 import select
@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
+from rich.segment import SegmentLines
 
 from agent_mail_adapter.cli.output import show, wants_json
-from agent_mail_adapter.cli.render import headline, reservation_table
-from agent_mail_adapter.cli.widgets import console, table, text
+from agent_mail_adapter.cli.render import rendered
+from agent_mail_adapter.cli.widgets import console, text
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Receipt
 
@@ -25,35 +26,18 @@ _HOPELESS = (Outcome.INVALID, Outcome.REFUSED)
 
 
 def board(receipt: Receipt) -> Group:
-    """A failed look shows no tables: old rows must not pass for the present."""
+    """Draw one look. Nothing of an earlier one stays, as it would pass for the present."""
     seen = text(f"{receipt.project} at {text(receipt.finished_at).plain}; Ctrl-C ends", "dim")
-    if receipt.outcome is not Outcome.OK:
-        return Group(seen, headline(receipt))
-    owing = sorted(
-        {(p.recipient, p.thread or "", p.message) for p in receipt.owed + receipt.pending}
-    )
-    tables = (
-        reservation_table("Held", receipt.reservations),
-        table(
-            "Waiting",
-            ("agent", "paths", "waits for", "since", "until", "reason"),
-            ((w.agent, w.paths, w.waits_for, w.since, w.until, w.reason) for w in receipt.waiting),
-        ),
-        table("Acknowledgements owed", ("by", "thread", "message"), owing),
-        reservation_table("Lost without a release", receipt.lost[-5:]),
-        table(
-            "Unresolved writes",
-            ("id", "operation", "agent", "started"),
-            ((w.id, w.operation, w.agent, w.started_at) for w in receipt.unresolved),
-        ),
-        table(
-            "Urgent mail",
-            ("id", "from", "thread", "subject"),
-            ((m.id, m.sender, m.thread, m.subject) for m in receipt.messages[-5:]),
-        ),
-    )
-    filled = (part for each in tables if each.row_count for part in ("", each))
-    return Group(seen, headline(receipt), *filled)
+    return Group(seen, rendered(receipt))
+
+
+def _fitted(screen: Console, content: Group) -> Group:
+    """Cut what the screen has no room for, and say so."""
+    lines = screen.render_lines(content, pad=False)
+    if len(lines) <= screen.height:
+        return content
+    rest = text(f"{len(lines) - screen.height + 1} more lines; `ama status` prints all.", "dim")
+    return Group(SegmentLines(lines[: screen.height - 1], new_lines=True), rest)
 
 
 def _state(receipt: Receipt) -> object:
@@ -92,7 +76,7 @@ def watch(look: Callable[[], Receipt], arguments: Sequence[str]) -> int:
                 live.start()
             while True:
                 if not as_json:
-                    live.update(board(receipt), refresh=True)
+                    live.update(_fitted(live.console, board(receipt)), refresh=True)
                 elif (state := _state(receipt)) != shown:
                     shown = state
                     show(receipt, arguments)

@@ -38,6 +38,7 @@ def _parser(operation: Operation[Any], command: Command) -> Parser:
         built.add_model(operation.request, agent=operation.agent_role)
     if operation.is_watchable:
         built.add_argument("--watch", action="store_true", help="Keep a live board until Ctrl-C.")
+        built.add_argument("--line", action="store_true", help="Print one line for a status line.")
     return built
 
 
@@ -50,6 +51,10 @@ def _main(operation: Operation[Any], command: Command, arguments: Sequence[str])
             operation.name, objection, names=line.names, reads_journal=operation.reads_journal
         )
         return show(receipt, arguments)
+    if fields.pop("line", False):
+        from agent_mail_adapter.cli.status_line import show_line
+
+        return show_line(fields.get("project"), fields.get("agent"))
     call = partial(execute, operation, fields, names=line.names)
     if fields.pop("watch", False):
         from agent_mail_adapter.cli.board import watch
@@ -65,6 +70,8 @@ def _main(operation: Operation[Any], command: Command, arguments: Sequence[str])
 
 def _fields(operation: Operation[Any], line: Parser, arguments: Sequence[str]) -> dict[str, Any]:
     fields = line.fields(arguments)
+    if fields.get("line") and (others := fields.keys() - {"line", "project", "agent"}):
+        raise invalid("line", f"does not go with {line.names.get(min(others), min(others))}")
     if operation.is_given_as_file:
         request = read_request(fields.pop("file"))
         for name in request.keys() - fields.keys():  # The file has the schema's names.

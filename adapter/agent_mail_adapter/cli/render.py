@@ -1,14 +1,16 @@
 """A receipt as a person reads it."""
 
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 
 from pydantic import BaseModel
 from rich.console import Group, RenderableType
 from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
-from agent_mail_adapter.cli.widgets import table, text
+from agent_mail_adapter.cli.widgets import Table, sentence, text
 from agent_mail_adapter.hosted_email.results import Email, EmailResult
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Outcome
@@ -24,8 +26,9 @@ from agent_mail_adapter.models.receipt import (
     Omitted,
     Receipt,
     Reservation,
+    Standing,
 )
-from agent_mail_adapter.models.wording import line_ranges, listed
+from agent_mail_adapter.models.wording import counted, line_ranges, listed
 
 _COLOURS = {
     Outcome.OK: "green",
@@ -36,6 +39,14 @@ _COLOURS = {
     Outcome.DEGRADED: "magenta",
 }
 _RESULT_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
+_STATES = {
+    "at_work": text("at work", "green"),
+    "idle": text("idle"),
+    "ended": text("ended", "dim"),
+    None: text("unknown", "dim"),
+}
+_NEWS_FOR = timedelta(hours=1)
+"""How long the board shows urgent mail that asks for no acknowledgement."""
 _MOST_BESIDE_NAMES = 9
 # These are in the headline, or say nothing to a person.
 _UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
@@ -69,7 +80,7 @@ def sections(receipt: Receipt) -> Iterator[RenderableType]:
     result = EmailResult.of(receipt)
     if result.inboxes:
         rows = ((inbox.id, inbox.address, inbox.display_name) for inbox in result.inboxes)
-        yield table("Inboxes", ("id", "address", "name"), rows)
+        yield Table("Inboxes", ("id", "address", "name"), rows)
     yield from map(_panel, (result.message,) if result.message else result.messages)
     if result.next_page:
         yield text(f"Next page: {result.next_page}")
@@ -80,7 +91,7 @@ def sections(receipt: Receipt) -> Iterator[RenderableType]:
 def headline(receipt: Receipt) -> Text:
     style = f"bold {_COLOURS.get(receipt.outcome, 'red')}"
     code = text(f" ({receipt.code})" if receipt.code else "", "dim")
-    return Text.assemble(text(receipt.outcome, style), code, "  ", text(receipt.summary))
+    return Text.assemble(text(receipt.outcome, style), code, "  ", sentence(receipt.summary))
 
 
 def _kind(reservation: Reservation) -> str:
@@ -89,8 +100,8 @@ def _kind(reservation: Reservation) -> str:
     return "exclusive" if reservation.exclusive else "shared"
 
 
-def reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
-    return table(
+def _reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
+    return Table(
         title,
         ("id", "path", "agent", "kind", "time left", "reason"),
         (
@@ -100,7 +111,7 @@ def reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
                 r.agent,
                 _kind(r),
                 spoken_span(r.ttl_seconds) if r.ttl_seconds else "-",
-                r.reason,
+                None if r.claim else r.reason,
             )
             for r in rows
         ),
@@ -108,7 +119,7 @@ def reservation_table(title: str, rows: Iterable[Reservation]) -> Table:
 
 
 def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
-    return table(
+    return Table(
         "Conflicts",
         ("asked", "held", "by", "id", "kind", "time left", "reason", "both cover"),
         (
@@ -128,7 +139,7 @@ def _conflict_table(conflicts: Iterable[Conflict]) -> Table:
 
 
 def _behind_table(behind: Sequence[Behind], count: int) -> Table:
-    return table(
+    return Table(
         f"Behind ({len(behind)} of {count:,})" if count > len(behind) else "Behind",
         ("path", "agent", "commit", "branch", "worktree"),
         (
@@ -151,38 +162,38 @@ def _matrix(sides: Sequence[ComparedSide]) -> RenderableType:
 
     heading = spaced(text(side.number) for side in sides).plain
     columns = ("branch", "worktree") if len(sides) <= _MOST_BESIDE_NAMES else ()
-    built = table("Merges (X conflicts, . merges, ? unknown)", ("", *columns, heading), ())
-    for side in sides:
-        marks = spaced(mark(side, other.number) for other in sides)
-        built.add_row(*map(text, (side.number, *(getattr(side, c) for c in columns))), marks)
+    marked = (
+        (s.number, *(getattr(s, c) for c in columns), spaced(mark(s, o.number) for o in sides))
+        for s in sides
+    )
+    built = Table("Merges (X conflicts, . merges, ? unknown)", ("", *columns, heading), marked)
     if columns:
         return built
     rows = ((side.number, side.branch, side.worktree) for side in sides)
-    return Group(table("Sides", ("", "branch", "worktree"), rows), "", built)
+    return Group(Table("Sides", ("", "branch", "worktree"), rows), "", built)
 
 
 def _merge_conflict_table(conflicts: Iterable[MergeConflict]) -> Table:
-    built = table("Merge conflicts", ("file", "side", "agent", "lines", "its version"), ())
+    rows = []
     for conflict in conflicts:
         for side, path in zip(conflict.sides, (conflict.path, ""), strict=True):
             lines = line_ranges((each.first, each.last) for each in side.lines) or "whole file"
             name = f"{side.number} {side.branch or side.worktree}"
-            built.add_row(*map(text, (path, name, side.agent, lines, side.text)))
-        built.add_section()
-    return built
+            rows.append((path, name, side.agent, lines, side.text))
+    return Table("Merge conflicts", ("file", "side", "agent", "lines", "its version"), rows)
 
 
 def _check_table(checks: Iterable[Check]) -> Table:
-    built = table("Checks", ("check", "result", "detail"), ())
+    rows = []
     for check in checks:
         remedy = text(f"\n{check.remedy}" if check.remedy else "", "bold")
         result = text(check.result, _RESULT_STYLES[check.result])
-        built.add_row(text(check.name), result, text(check.detail) + remedy)
-    return built
+        rows.append((check.name, result, sentence(check.detail) + remedy))
+    return Table("Checks", ("check", "result", "detail"), rows)
 
 
 def _entry_table(entries: Iterable[Entry]) -> Table:
-    return table(
+    return Table(
         "Entries",
         ("seq", "time", "agent", "operation", "outcome", "what"),
         (
@@ -192,7 +203,7 @@ def _entry_table(entries: Iterable[Entry]) -> Table:
                 e.agent,
                 e.operation,
                 e.outcome or e.kind,
-                e.summary or e.paths + e.threads,
+                sentence(e.summary) if e.summary else e.paths + e.threads,
             )
             for e in entries
         ),
@@ -230,7 +241,7 @@ def _record_table(title: str, records: Sequence[BaseModel]) -> Table:
     """Any list of values, with the columns that have something in them."""
     names = [n for n in type(records[0]).model_fields if any(getattr(r, n) for r in records)]
     columns = [name.removesuffix("_at").replace("_", " ") for name in names]
-    return table(title, columns, ([getattr(record, name) for name in names] for record in records))
+    return Table(title, columns, ([getattr(record, name) for name in names] for record in records))
 
 
 def _sections(receipt: Receipt) -> Iterator[RenderableType]:
@@ -242,9 +253,7 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             yield text(f"And {value.count} more, within {listed(value.within)}.")
         elif isinstance(value, BaseModel):
             pairs = ((field.replace("_", " "), item) for field, item in value if item)
-            details = table(title, ("", ""), pairs)
-            details.show_header = False
-            yield details
+            yield Table(title, ("", ""), pairs)
         elif name == "email":
             yield from sections(receipt)
         elif name == "conflicts":
@@ -256,16 +265,76 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
         elif name == "merge_conflicts":
             yield _merge_conflict_table(value)
         elif name == "clean_overlaps":
-            yield table(title, ("file",), zip(value))
+            yield Table(title, ("file",), zip(value))
         elif name == "checks":
             yield _check_table(value)
         elif name == "entries":
             yield _entry_table(value)
         elif isinstance(value, tuple) and isinstance(value[0], Reservation):
-            yield reservation_table(title, value)
+            yield _reservation_table(title, value)
         elif isinstance(value, tuple):
             yield _record_table(title, value)
     yield from map(_message_panel, (receipt.message,) if receipt.message else receipt.messages)
+
+
+def _open_matters(line: Standing) -> Text:
+    matters = (
+        (line.conflicts_with, f"conflicts with {listed(line.conflicts_with, 3)}", "red"),
+        (line.has_unknown_merges, "some merges unknown", "yellow"),
+        (line.waits_for, f"waits for {listed(line.waits_for, 3)}", "yellow"),
+        (line.owes, f"owes {counted(len(line.owes), 'ack')}", "yellow"),
+    )
+    return Text("; ").join(text(words, style) for applies, words, style in matters if applies)
+
+
+def _board_table(board: Sequence[Standing]) -> Table:
+    """Draw a line for each agent. Those that may need a person come first."""
+    folders = Counter(map(os.path.basename, {line.worktree or "" for line in board}))
+
+    def place(line: Standing) -> str:
+        folder = os.path.basename(line.worktree or "")
+        folder = folder if folders[folder] == 1 else line.worktree or ""
+        return folder if line.branch in (None, folder) else f"{folder} ({line.branch})"
+
+    rows = (
+        (
+            line.agent or "(unnamed)",
+            line.client,
+            _STATES[line.state],
+            place(line),
+            line.file_count or "",
+            _open_matters(line),
+        )
+        for line in sorted(board, key=lambda e: (not e.conflicts_with, not e.waits_for, not e.owes))
+    )
+    return Table("Agents", ("agent", "client", "state", "worktree (branch)", "files", "open"), rows)
+
+
+def _status_sections(receipt: Receipt) -> Iterator[RenderableType]:
+    """Draw the board, and below it all that is not settled."""
+    debts = sorted(
+        {(p.recipient, p.thread or "", p.message) for p in receipt.owed + receipt.pending}
+    )
+    awaited = {message for _, _, message in debts}
+    urgent = (
+        (m.id, m.sender, m.thread, m.created_at, m.subject)
+        for m in receipt.messages
+        if (m.id in awaited if m.ack_required else receipt.finished_at - m.created_at < _NEWS_FOR)
+    )
+    waiting = ((w.agent, w.paths, w.waits_for, w.since, w.until, w.reason) for w in receipt.waiting)
+    unresolved = ((w.id, w.operation, w.agent, w.started_at, w.key) for w in receipt.unresolved)
+    tables = (
+        _board_table(receipt.board),
+        Table("Waiting", ("agent", "paths", "waits for", "since", "until", "reason"), waiting),
+        _conflict_table(receipt.conflicts),
+        Table("Unresolved writes", ("id", "operation", "agent", "started", "key"), unresolved),
+        Table("Urgent mail", ("id", "from", "thread", "sent", "subject"), urgent),
+        Table("Acknowledgements owed", ("by", "thread", "message"), debts),
+        _reservation_table("Held", receipt.reservations),
+        _reservation_table("Lost without a release", receipt.lost),
+        _reservation_table("Released", receipt.released),
+    )
+    return (each for each in tables if each.rows)
 
 
 def _notes(receipt: Receipt) -> Iterator[Text]:
@@ -278,10 +347,11 @@ def _notes(receipt: Receipt) -> Iterator[Text]:
     if receipt.idle_sweep_at:
         when = text(receipt.idle_sweep_at).plain
         yield text(f"If the agent stays idle, the server may end this at {when}.", "dim")
-    yield from (text(f"Observed: {note}", "dim") for note in receipt.observed)
-    yield from (text(f"Not observed: {note}", "dim") for note in receipt.not_observed)
+    yield from (sentence(f"Observed: {note}", "dim") for note in receipt.observed)
+    yield from (sentence(f"Not observed: {note}", "dim") for note in receipt.not_observed)
 
 
 def rendered(receipt: Receipt) -> Group:
-    spaced = (part for section in _sections(receipt) for part in ("", section))
+    parts = _status_sections(receipt) if receipt.operation == "status" else _sections(receipt)
+    spaced = (part for section in parts for part in ("", section))
     return Group(headline(receipt), *_notes(receipt), *spaced)

@@ -69,6 +69,11 @@ def dispatch(
         print(program, version("agent-mail-adapter"))
         return 0
 
+    if commands is None and list(arguments) == ["status", "--line"]:  # As clients run it.
+        from agent_mail_adapter.cli.status_line import show_line
+
+        return show_line()
+
     from agent_mail_adapter.commands.table import COMMANDS
 
     commands = commands or COMMANDS

@@ -92,7 +92,7 @@ class Operation(NamedTuple, Generic[_Request]):
     is_given_as_file: bool = False
     """Its command reads the request from a JSON file, not from options."""
     is_watchable: bool = False
-    """Its command has `--watch`."""
+    """Its command has `--watch` and `--line`."""
 
     @property
     def writes(self) -> bool:

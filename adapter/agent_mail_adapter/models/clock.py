@@ -1,7 +1,9 @@
 """Deadlines, and times as receipts show them."""
 
+import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 DAY = 86_400
@@ -39,6 +41,17 @@ def moment(epoch: float) -> datetime:
 
 def spoken_time(epoch: float) -> str:
     return moment(epoch).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def with_local_times(words: str) -> str:
+    """Give each `spoken_time` in a sentence in this host's zone."""
+
+    def local(found: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError, OSError):  # A path may only look like a time.
+            return f"{datetime.fromisoformat(f'{found[1]}Z').astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        return found[0]
+
+    return re.sub(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC", local, words)
 
 
 def spoken_span(seconds: float) -> str:

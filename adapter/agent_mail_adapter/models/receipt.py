@@ -167,6 +167,24 @@ class Waiting(Value):
     until: datetime
 
 
+class Standing(Value):
+    """One agent's line on the board."""
+
+    agent: Plain | None = Field(None, description="Left out until its session needs a name.")
+    client: Authored | None = None
+    state: Literal["at_work", "idle", "ended"] | None = Field(
+        None, description="Left out unless this host's hooks have seen the agent."
+    )
+    worktree: Plain | None = None
+    branch: Plain | None = None
+    files: tuple[Plain, ...] = Field(description="At most 10 with its uncommitted changes.")
+    file_count: int
+    waits_for: tuple[Plain, ...] = Field(description="Agents that are in the way of its paths.")
+    owes: tuple[int, ...] = Field(description="Ids of the messages that it is to acknowledge.")
+    conflicts_with: tuple[Plain, ...] = Field(description="In a merge: agents, or else branches.")
+    has_unknown_merges: bool
+
+
 class Omitted(Value):
     """What was cut from a long list."""
 
@@ -348,6 +366,7 @@ class Receipt(Value):
     binding: BindingInfo | None = None
     owner: Owner | None = None
     agents: tuple[Agent, ...] = ()
+    board: tuple[Standing, ...] = ()
     reservations: tuple[Reservation, ...] = ()
     made: tuple[int, ...] = Field((), description="Ids of the reservations that this call made.")
     conflicts: tuple[Conflict, ...] = ()

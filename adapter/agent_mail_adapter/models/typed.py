@@ -345,6 +345,20 @@ class Waiting(TypedDict):
     until: datetime
 
 
+class Standing(TypedDict):
+    agent: NotRequired[str | None]
+    client: NotRequired[str | None]
+    state: NotRequired[Literal["at_work", "idle", "ended"] | None]
+    worktree: NotRequired[str | None]
+    branch: NotRequired[str | None]
+    files: list[str] | tuple[str, ...]
+    file_count: int
+    waits_for: list[str] | tuple[str, ...]
+    owes: Sequence[int]
+    conflicts_with: list[str] | tuple[str, ...]
+    has_unknown_merges: bool
+
+
 class Omitted(TypedDict):
     count: int
     within: list[str] | tuple[str, ...]
@@ -496,6 +510,7 @@ class Fields(TypedDict, total=False):
     binding: BindingInfo | receipt.BindingInfo | None
     owner: Owner | receipt.Owner | None
     agents: Sequence[Agent | receipt.Agent] | None
+    board: Sequence[Standing | receipt.Standing] | None
     reservations: Sequence[Reservation | receipt.Reservation] | None
     made: Sequence[int] | None
     conflicts: Sequence[Conflict | receipt.Conflict] | None

@@ -1,4 +1,4 @@
-"""All that an agent needs after a restart. It reports what is there, and infers nothing."""
+"""Where an agent, or the whole project, stands."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
+from agent_mail_adapter.overview.board import Board
 from agent_mail_adapter.project import absence
 from agent_mail_adapter.reservations import claimed, notices, queue, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
@@ -21,13 +22,18 @@ from agent_mail_adapter.state.writes import Write
 
 _URGENT_SHOWN, _URGENT_IN_FULL = 5, 20
 _LOST_SHOWN, _ENDED_IN_FULL = 5, 50
+_ONLY_THIS_HOST = "Reservations, mail and other hosts: the board has only what this host knows."
 
 
 def status(site: Site, *, is_full: bool) -> Verdict:
+    board = Board(site)
     try:
         visit = enter(site)
-        verdict = _status(visit, visit.me().name if site.call.agent else None, is_full)
-    except Verdict:
+        verdict = _status(visit, visit.me().name if site.call.agent else None, board, is_full)
+    except Verdict as failure:
+        if lines := board.shown():
+            failure.fields["board"] = lines
+            site.call.not_observed.append(_ONLY_THIS_HOST)
         unknown = site.writes.in_state("unknown", agent=site.call.agent)
         site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
         raise
@@ -35,7 +41,7 @@ def status(site: Site, *, is_full: bool) -> Verdict:
     return verdict
 
 
-def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
+def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdict:
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     # Read first: a reservation made after the listing would otherwise pass for a lost one.
     known = [entry.reservation for name in names for entry in tracked.of(visit, name)]
@@ -77,11 +83,14 @@ def _status(visit: Visit, me: str | None, is_full: bool) -> Verdict:
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
         visit.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
+    agents = [visit.me()] if me else absence.in_view(visit, reservations)
+    board.add_from_server(agents, reservations, owed if me else awaited)
     return Verdict(
         Outcome.DEGRADED if cause else Outcome.OK,
         cause.code if cause else None,
         summary,
-        agents=receipt_parts.agents([visit.me()] if me else absence.in_view(visit, reservations)),
+        agents=receipt_parts.agents(agents),
+        board=board.shown(),
         reservations=receipt_parts.reservations(visit, [*held, *claims]),
         conflicts=[
             receipt_parts.conflict(visit, *each) for lost_to in beaten.values() for each in lost_to

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
@@ -71,11 +72,16 @@ def writer_in(visit: Visit, top: str) -> str | None:
     return None if idle > DAY and visit.backend.times_are_sound() else profile.name
 
 
+def writers(site: Site) -> list[tuple[str, str]]:
+    """List each recorded writer with its worktree."""
+    there = (writer for writer in site.state[_WRITERS].all() if os.path.isdir(writer.top))
+    return [(writer.agent, writer.top) for writer in there if writer.stamp == _stamp(writer.top)]
+
+
 def workplace_of(site: Site, agent: str | None) -> Repository:
     """The call's checkout. An agent that names the main one may be recorded for one other."""
     if agent and site.repository.top == site.repository.main:
-        tops = (writer.top for writer in site.state[_WRITERS].all(agent=agent))
-        own = [Repository(top) for top in tops if os.path.isdir(top) and _recorded(site, top)]
+        own = [Repository(top) for name, top in writers(site) if same_name(name, agent)]
         if len(own) == 1 and own[0].identity == site.repository.identity:
             return own[0]
     return site.repository

@@ -111,7 +111,7 @@ CREATE TABLE stays (
 -- work/agents.py
 CREATE TABLE activity (
     scope TEXT, written REAL, session TEXT, root TEXT, process TEXT, is_shared INTEGER, until REAL,
-    claims INTEGER, stands_back INTEGER, PRIMARY KEY (scope, session));
+    claims INTEGER, stands_back INTEGER, worktree TEXT, PRIMARY KEY (scope, session));
 CREATE INDEX activity_by_root ON activity (scope, root);
 CREATE INDEX activity_by_process ON activity (scope, process);
 

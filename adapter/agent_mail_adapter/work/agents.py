@@ -6,7 +6,7 @@ An agent here is a session's key, since a session has work before the server has
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.project import sessions
@@ -30,6 +30,8 @@ class _Activity(NamedTuple):
     until: float
     claims: bool
     stands_back: bool = False
+    worktree: str | None = None
+    """Of its last event."""
 
 
 _ACTIVITY = Table("activity", _Activity)
@@ -58,7 +60,7 @@ def note_event(
                 # The turn of the session before it may have been cut short without an event.
                 rows.put_all(each._replace(until=0) for each in rows.all(process=session.process))
         until = time.time() + LAPSE_SECONDS if is_working else known.until
-        rows.put(known._replace(until=until, claims=claims))
+        rows.put(known._replace(until=until, claims=claims, worktree=site.repository.top))
 
 
 def earlier_in_terminal(site: Site, process: str) -> list[Session]:
@@ -112,6 +114,18 @@ class Agents:
     def has_ended(self, key: str) -> bool:
         session = self._session(key)
         return session is None or not sessions.is_running(session)
+
+    def running(self) -> list[str]:
+        """List the agents whose clients run, without the sub-agents that have stopped."""
+        keys = (e.session for e in self._rows.all() if e.root == e.session or e.until > self._now)
+        return [key for key in keys if not self.has_ended(key) and self.owner(key) == key]
+
+    def state(self, key: str) -> Literal["at_work", "idle", "ended"]:
+        return "at_work" if self.is_at_work(key) else "ended" if self.has_ended(key) else "idle"
+
+    def worktree(self, key: str) -> str | None:
+        activity = self._activity(key)
+        return activity.worktree if activity else None
 
     def _is_at_work(self, key: str) -> bool:
         activity = self._activity(key)

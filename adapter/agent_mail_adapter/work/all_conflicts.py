@@ -75,11 +75,13 @@ class Survey:
             return False
 
     def pairs(self) -> Iterator[Pair]:
-        for ours, theirs in combinations(self.commits, 2):
-            try:
-                yield self._merged(ours, theirs)
-            except OSError as error:
-                yield Pair(ours, theirs, failure=str(error))
+        return (self.pair(*two) for two in combinations(self.commits, 2))
+
+    def pair(self, ours: Side, theirs: Side) -> Pair:
+        try:
+            return self._merged(ours, theirs)
+        except OSError as error:
+            return Pair(ours, theirs, failure=str(error))
 
     def _merged(self, ours: Side, theirs: Side) -> Pair:
         trial, changed, nothing = self._trial, self._changed, Pair(ours, theirs)

@@ -25,7 +25,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.tables import Table
-from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
 from agent_mail_adapter.work.steps import OpenSteps
 
@@ -76,6 +76,11 @@ def watched(site: Site, **where: object) -> list[Watched]:
 
 def work(site: Site, **where: object) -> list[Work]:
     return site.state[_WORK].all(**where)
+
+
+def standing(site: Site, **where: object) -> list[Work]:
+    """List the work of agents that is still in its files."""
+    return [each for each in work(site, **where) if each.session != NOBODY and each.told != "lost"]
 
 
 def work_on(site: Site, file: File) -> list[Work]:

@@ -1,0 +1,165 @@
+"""A line for each agent. This host's part of it needs no server."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from agent_mail_adapter.backends.protocol import Profile, Reservation
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.visit import STAND_IN
+from agent_mail_adapter.models.clock import DAY, Deadline
+from agent_mail_adapter.models.names import name_key, same_name
+from agent_mail_adapter.models.wording import encodable, quoted
+from agent_mail_adapter.project import sessions, worktrees
+from agent_mail_adapter.project.absence import PERSON
+from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history.reflogs import Worktree
+from agent_mail_adapter.reservations import queue
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.work import records, standing_conflicts, watching
+from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.sides import Side, Sides
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
+
+_FILES_SHOWN = 10
+_MERGES_SHARE = 1 / 3
+"""Of the call's time. The server has yet to be asked."""
+
+
+@dataclass
+class _Line:
+    agent: str | None
+    client: str | None = None
+    state: Literal["at_work", "idle", "ended"] | None = None
+    worktree: str | None = None
+    files: set[str] = field(default_factory=set)
+    waits_for: list[str] = field(default_factory=list)
+    owes: list[int] = field(default_factory=list)
+    conflicts_with: set[str] = field(default_factory=set)
+    has_unknown_merges: bool = False
+    is_in_view: bool = False
+    """It is listed even with nothing open."""
+
+    def is_open(self) -> bool:
+        return bool(self.files or self.waits_for or self.owes or self.conflicts_with)
+
+    def shown(self) -> "typed.Standing":
+        worktree = Worktree.of(Repository(self.worktree)) if self.worktree else None
+        branch = worktree.branch() if worktree and worktree.top == self.worktree else None
+        return {
+            "agent": self.agent,
+            "client": self.client,
+            "state": self.state,
+            "worktree": self.worktree and encodable(self.worktree),
+            "branch": branch and encodable(branch),
+            "files": [encodable(path) for path in sorted(self.files)[:_FILES_SHOWN]],
+            "file_count": len(self.files),
+            "waits_for": self.waits_for,
+            "owes": self.owes,
+            "conflicts_with": sorted(map(encodable, self.conflicts_with)),
+            "has_unknown_merges": self.has_unknown_merges,
+        }
+
+
+class Board:
+    """The lines of all agents, or only the caller's."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._agents = site, Agents(site)
+        self._lines: dict[str, _Line] = {}
+        for key in self._agents.running():
+            self._of_session(key).is_in_view = True
+        self._add_work()
+        waiters = queue.waiters(site)
+        for waiter in queue.shown(waiters, waiters):
+            line = self._named(waiter["agent"])
+            line.waits_for = list(dict.fromkeys([*line.waits_for, *waiter["waits_for"]]))
+        for agent, top in worktrees.writers(site):
+            line = self._named(agent)
+            line.worktree = line.worktree or top
+        for stay in stays.load(site):
+            line = self._named(stay.agent)
+            line.worktree = line.worktree or stay.worktree.folder()
+        if site.repository.common_dir and any(line.worktree for line in self._asked_for()):
+            try:
+                self._add_conflicts()
+            except OSError as error:
+                site.call.not_observed.append(f"Any merge: {quoted(str(error))}.")
+                for line in self._lines.values():
+                    line.has_unknown_merges = bool(line.worktree)
+
+    def _asked_for(self) -> list[_Line]:
+        me = self._site.call.agent
+        return [e for e in self._lines.values() if not me or same_name(me, e.agent or "")]
+
+    def _named(self, name: str) -> _Line:
+        if name_key(name) not in self._lines:
+            key = self._agents.named(name)
+            self._lines[name_key(name)] = self._new(name, key) if key else _Line(name)
+        return self._lines[name_key(name)]
+
+    def _of_session(self, key: str) -> _Line:
+        if name := self._agents.name(key):
+            return self._named(name)
+        return self._lines.setdefault(key, self._new(None, key))
+
+    def _new(self, name: str | None, key: str) -> _Line:
+        session, agents = sessions.load(self._site, key), self._agents
+        return _Line(name, session and session.client, agents.state(key), agents.worktree(key))
+
+    def _add_work(self) -> None:
+        watching.try_refresh(self._site, {each.file for each in records.work(self._site)})
+        for work in sorted(records.standing(self._site), key=lambda each: each.since):
+            line = self._of_session(self._agents.owner(work.session))
+            line.files.add(work.file.path)
+            line.worktree = work.file.worktree
+
+    def _add_conflicts(self) -> None:
+        sides, is_for_all = Sides(self._site), not self._site.call.agent
+        own = {line.worktree for line in self._asked_for() if line.worktree}
+        deadline = Deadline(self._site.call.deadline.remaining() * _MERGES_SHARE)
+
+        def author(side: Side, path: str) -> _Line | None:
+            key, name = (None, None) if side == sides.main else sides.author(side, path)
+            return self._of_session(key) if key else self._named(name) if name else None
+
+        def working_in(side: Side) -> list[_Line]:
+            there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
+            return [line for line in there if line.state != "ended"]
+
+        for merged in standing_conflicts.merges(
+            self._site, sides, lambda side: is_for_all or side.worktree in own, deadline
+        ):
+            for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):
+                for line in () if merged.is_known else working_in(ours):
+                    line.has_unknown_merges = True
+                for path in merged.paths:
+                    writer, other = author(ours, path), author(theirs, path)
+                    name = other.agent if other and other is not writer else None
+                    for line in [writer] if writer else working_in(ours):
+                        line.conflicts_with.add(name or theirs.branch or theirs.worktree or "")
+
+    def add_from_server(
+        self,
+        agents: Iterable[Profile],
+        reservations: Sequence[Reservation],
+        debts: "Iterable[typed.Pending]",
+    ) -> None:
+        for agent in agents:
+            line = self._named(agent.name)
+            line.agent, line.client = agent.name, line.client or agent.program
+            is_recent = agent.active > time.time() - DAY and agent.program not in (PERSON, STAND_IN)
+            line.is_in_view |= is_recent and line.state != "ended"
+        for reservation in reservations:
+            if not reservation.is_claim:
+                self._named(reservation.agent).is_in_view = True
+        for debt in debts:
+            self._named(debt["recipient"]).owes.append(debt["message"])
+
+    def shown(self) -> "list[typed.Standing]":
+        """List the lines by name, without those of agents that are gone and left nothing open."""
+        lines = (line for line in self._asked_for() if line.is_in_view or line.is_open())
+        return [line.shown() for line in sorted(lines, key=lambda e: (not e.agent, e.agent or ""))]
