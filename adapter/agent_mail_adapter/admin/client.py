@@ -71,6 +71,14 @@ class Admin:
         """Release these reservations of a dead or hung agent at once. It is told the note."""
         return self.call("evict", grant=grant, holder=holder, ids=ids, note=note)
 
+    def pause(self, *, grant: str | None, duration: Duration) -> Receipt:
+        """Let the hooks and the guard stop nothing for a time. Work is still saved."""
+        return self.call("pause", grant=grant, duration=duration)
+
+    def resume(self, *, grant: str | None) -> Receipt:
+        """End a pause now."""
+        return self.call("resume", grant=grant)
+
     def retire_agent(self, *, grant: str | None, name: str, note: str) -> Receipt:
         """Take a dead agent out of `agents` and `to_all`. It releases nothing."""
         return self.call("retire-agent", grant=grant, name=name, note=note)

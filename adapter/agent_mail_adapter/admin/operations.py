@@ -11,6 +11,7 @@ from agent_mail_adapter.admin.backup import BackupTerms, plan_backup
 from agent_mail_adapter.admin.evict import EvictTerms, plan_evict
 from agent_mail_adapter.admin.hooks import GuardInstallTerms, plan_install, plan_uninstall
 from agent_mail_adapter.admin.mailbox import DestroyingTerms
+from agent_mail_adapter.admin.pause import PauseTerms, plan_pause, plan_resume
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.admin.prune import PruneTerms, plan_prune
 from agent_mail_adapter.admin.rebind import RebindTerms, UnbindTerms, plan_rebind, plan_unbind
@@ -69,6 +70,14 @@ _PAIRS = (
         "Release these reservations of a dead or hung agent at once.",
         "--holder GreenCastle --id 2 --note Hung",
     ),
+    _under_a_grant(
+        "pause",
+        PauseTerms,
+        plan_pause,
+        "Let the hooks and the guard stop nothing for a time. Work is still saved.",
+        "10m",
+    ),
+    _under_a_grant("resume", Terms, plan_resume, "End a pause now.", "--project /srv/shop"),
     _under_a_grant(
         "retire-agent",
         RetireTerms,

@@ -25,7 +25,7 @@ from agent_mail_adapter.coding_clients.sightings import Seen, Sightings
 from agent_mail_adapter.models.clock import Deadline, spoken_time
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import windows
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.repository import Repository, same_folder
 
 _OLDER_HOOK = re.compile(r"\bhook\b.*--client\b.*--require\b|\bhook\b.*--require\b.*--client\b")
@@ -83,26 +83,27 @@ class Protection:
         title, causes = self.client.title, self.client.usual_causes
         remedy = f"Restart {title} here, let it edit a file, and run `ama doctor`. {causes}".strip()
         found = setups.around(setups.load(self.home), self.repository.top)
-        claims = ""
+        caveats = ""
         if not (found and found[0].claims):
-            claims = (
+            caveats = (
                 f" Claims are off, so {meaning_of_claims(False)}; "
                 "`ama-admin setup --claim-on-edit` turns them on."
             )
+        caveats += pauses.note(self.home, self.repository.identity)
         if miss := self.sightings.miss():
             if miss.goes_on():
                 raise Off(f"{miss} It still runs, and its edits are not checked.", remedy)
-            raise Unconfirmed(f"{miss} It has not been seen with them since.{claims}", remedy)
+            raise Unconfirmed(f"{miss} It has not been seen with them since.{caveats}", remedy)
         if seen.confirmed:
             fired = f"{title} was last seen to fire the hooks at {spoken_time(seen.confirmed)}."
-            return fired + claims if claims else f"Protection is on: {fired}"
+            return fired + caveats if caveats else f"Protection is on: {fired}"
         so_far = f"{title} has not been seen to fire them here."
         if seen.fired:
             so_far = (
                 f"{title} last fired one at {spoken_time(seen.fired)}, but none before a tool "
                 "since it started with its present settings."
             )
-        cause = f"Installed, and not yet confirmed: {hooks} answer a test. {so_far}{claims}"
+        cause = f"Installed, and not yet confirmed: {hooks} answer a test. {so_far}{caveats}"
         raise Unconfirmed(cause, remedy)
 
     def _seconds(self) -> float:

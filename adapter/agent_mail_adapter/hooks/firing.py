@@ -9,7 +9,7 @@ from agent_mail_adapter.coding_clients import CodingClient
 from agent_mail_adapter.coding_clients.events import Edit, Event
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.hooks.visited import Visited
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
 
@@ -114,10 +114,22 @@ class Firing(NamedTuple):
                 tops.setdefault(found[0].repository, found[1])
         return list(tops.values())
 
+    def paused_until(self, project: str) -> float | None:
+        return pauses.until(self.home, Repository(project).identity)
+
+    def guards(self, edits: Sequence[Edit]) -> bool:
+        """Tell whether any of these edits lies in a repository that may deny it."""
+        return not all(map(self.paused_until, self.projects_of(edits)))
+
+
+def unpaused(home: str, chosen: Sequence[Setup]) -> list[Setup]:
+    return [setup for setup in chosen if not pauses.until(home, setup.repository)]
+
 
 def unchecked(cause: str) -> str:
     """Word the reason for a denial that is about the hook, and not about a reservation."""
     return (
         f"This edit is blocked because its reservations could not be checked. {cause} "
-        "Do not make the edit another way; if this stays so, tell the user."
+        "Do not make the edit another way; if this stays so, tell the user, who can lift the "
+        "checks with `ama-admin pause 10m`."
     )

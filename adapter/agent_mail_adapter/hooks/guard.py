@@ -34,7 +34,7 @@ from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
 from agent_mail_adapter.project.repositories import superprojects
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import check_files
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state import bindings, pauses
 from agent_mail_adapter.state.home import state_home
 from agent_mail_adapter.state.repository import Repository, same_folder
 from agent_mail_adapter.work import claims
@@ -161,6 +161,13 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         fields["remote"] = remote
     fields["warn"] = warn = only_warns()
     fields["bypass"] = is_bypassed()
+    if paused := _paused(fields.get("project")):
+        # It passes even where nothing can be journaled, as in a client's sandbox.
+        receipt = record("guard", paused)
+        if not as_hook:
+            return show(receipt, arguments)
+        print(f"ama guard: not checked. {paused.summary}", file=sys.stderr)
+        return 0
     is_cleared = as_hook and fields.get("stage") == "commit" and _is_cleared()
     receipt = _checked(fields, line.names)
     if is_cleared and receipt.code == "sandboxed":
@@ -172,6 +179,20 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     if warning := _without_hooks(fields.get("project")):
         print(f"ama guard: warning: {warning}", file=sys.stderr)
     return 0 if warn else receipt.outcome.exit_status
+
+
+def _paused_until(place: dict[str, str]) -> float | None:
+    return pauses.until(state_home(), Repository(place["project"]).identity)
+
+
+def _paused(project: str | None) -> Verdict | None:
+    """Give the verdict of a guard whose projects are all paused."""
+    with suppress(Verdict, OSError):  # The check meets the same failure, and names it.
+        places = _places(project)
+        if all(ends := [_paused_until(place) or 0 for place in places]):
+            summary = pauses.sentence(min(ends))
+            return Verdict(Outcome.SKIPPED, "paused", summary, project=places[0]["project"])
+    return None
 
 
 def _is_cleared() -> bool:
@@ -222,6 +243,7 @@ def _checked(fields: dict[str, Any], names: Names) -> Receipt:
     row = Operation("guard", GuardRequest, guard)
     try:
         places = _places(fields.get("project"))
+        places = [place for place in places if not _paused_until(place)] or places
     except (Verdict, OSError) as error:
         if not fields["bypass"]:
             failure = degraded("local_failure", f"This host failed the call ({error}).")

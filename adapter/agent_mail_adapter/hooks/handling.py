@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.coding_clients.base import digest
 from agent_mail_adapter.coding_clients.events import CHECK
-from agent_mail_adapter.hooks.firing import Firing, Report
+from agent_mail_adapter.hooks.firing import Firing, Report, unpaused
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
 from agent_mail_adapter.models.wording import printable
@@ -67,7 +67,8 @@ def work_for(line: Line, report: Report) -> Work | None:
     if not firing.visited.is_first(event.id, source):
         report(guards=False)
         return None
-    report(guards=is_aimed or (event.may_edit and _is_inside(firing)))
+    guarding = firing._replace(chosen=unpaused(firing.home, firing.chosen))
+    report(guards=event.may_edit and (firing.guards(event.edits) or _is_inside(guarding)))
     return lambda report: _handle(firing._replace(report=report))
 
 
@@ -77,8 +78,7 @@ def _handle(firing: Firing | None) -> None:
         return
     event, report = firing.event, firing.report
     plan = _planned(firing)
-    guards = bool(firing.projects_of(plan.touched))
-    report(guards=guards)
+    report(guards=firing.guards(plan.touched))
     if not firing.worktrees_for(plan):
         return
     if event.moment == "end":  # A client gives its last hook a second or two.
@@ -97,7 +97,7 @@ def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | Non
     try:
         chosen = [setup for setup in setups.load(home) if client.name in setup.clients]
         with suppress(OSError):  # The folder may be gone.
-            report(guards=bool(setups.around(chosen, os.getcwd())))
+            report(guards=bool(setups.around(unpaused(home, chosen), os.getcwd())))
         raw = read_event(line, report)
     except (Verdict, OSError) as error:
         report(unreadable=str(error))

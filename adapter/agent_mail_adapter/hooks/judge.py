@@ -28,6 +28,7 @@ from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import Checked, Requirement, check_files
 from agent_mail_adapter.reservations.ledger import has_left
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.state import pauses
 from agent_mail_adapter.work import claims, records, steps, watching
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.claims import Part
@@ -75,6 +76,7 @@ class _Judge:
         self._firing, self._project, self._plan = firing, project, plan
         self._finding: _Finding | None = None
         self._parent: str | None = None
+        self._paused_until = firing.paused_until(project)
 
     def denial(self) -> Denial | None:
         firing, required = self._firing, self._firing.required
@@ -87,7 +89,8 @@ class _Judge:
         )
         step = Operation("hook", JournaledEdit, self._verdict)
         receipt = run_step(step, request, home=firing.home, deadline=None)
-        if receipt.outcome is Outcome.OK:  # A pass that could not be journaled is none.
+        # Outside a pause, a pass that could not be journaled is none.
+        if receipt.outcome is Outcome.OK or self._paused_until:
             return None
         found = self._finding
         if found and found.reason and receipt.outcome is found.verdict.outcome:
@@ -101,6 +104,10 @@ class _Judge:
             site = site_of(call, repository_at(self._project))
             aim = aim_of(site, self._plan)
             call.request = request.naming(aim)
+            if self._paused_until:
+                if not self._firing.required:
+                    call.agent = self._announce(site, aim).name
+                return Verdict(Outcome.SKIPPED, "paused", pauses.sentence(self._paused_until))
             if self._firing.required:
                 self._finding = self._worst(call, aim, request.agent)
             elif aim.files or aim.taken:
@@ -110,13 +117,18 @@ class _Judge:
         call.agent = self._finding.agent
         return self._finding.verdict
 
-    def _for_session(self, site: Site, aim: Aim) -> _Finding | None:
-        call, event, session = site.call, self._firing.event, self._firing.session_in(site)
-        self._parent = (parent := sessions.load(site, session.parent)) and parent.name
-        # Before the check, so that of two agents that want one file at once, one sees the other.
+    def _announce(self, site: Site, aim: Aim) -> Session:
+        """Note what the session's tool will change, and save what git would take."""
+        session = self._firing.session_in(site)
         changed = aim.taken_by("discard", "stash", "unstash")
-        steps.announce(site, session.key, event.tool_use, aim.written, changed)
+        steps.announce(site, session.key, self._firing.event.tool_use, aim.written, changed)
         watching.save_first(site, aim.taken_by("discard", "stash"))
+        return session
+
+    def _for_session(self, site: Site, aim: Aim) -> _Finding | None:
+        # Before the check, so that of two agents that want one file at once, one sees the other.
+        call, session = site.call, self._announce(site, aim)
+        self._parent = (parent := sessions.load(site, session.parent)) and parent.name
         # Git itself refuses to put a stash over changes, so that can take no claimed work.
         taken = aim.taken_by("discard", "stash", "commit")
         aim = aim.checking(file for file in taken if not records.is_gits_own(site, file))

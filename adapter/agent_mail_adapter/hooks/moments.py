@@ -21,7 +21,7 @@ from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import shown_claims
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.repository import Repository
@@ -159,6 +159,9 @@ def _after_tool(site: Site, firing: Firing) -> str:
 def _news(site: Site, session: Session, made: Mapping[File, bool]) -> str:
     """Tell what this host saw, which needs no server, and then what the server has."""
     of_work = printable(tool_use.news_of_work(site, session.key))
+    end = pauses.until(site.call.home, site.repository.identity)
+    if end and untold(site.state, [f"{session.key} paused until {end}"]):
+        of_work = f"{pauses.sentence(end)} Still keep off other agents' files.\n{of_work}".strip()
     return "\n".join(filter(None, (of_work, _told(site, session, partial(news.recent, made=made)))))
 
 
@@ -167,7 +170,8 @@ def _turn_ended(site: Site, firing: Firing) -> str | None:
     if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
         return None
     tool_use.stop_turn(site, session.key)
-    return None if firing.event.was_kept else _told(site, session, news.reminder)
+    is_let_go = firing.event.was_kept or firing.paused_until(site.repository.top)
+    return None if is_let_go else _told(site, session, news.reminder)
 
 
 def _session_ended(site: Site, firing: Firing) -> None:

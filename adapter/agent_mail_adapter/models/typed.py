@@ -185,6 +185,7 @@ Code = Literal[
     "partly_delivered",
     "partly_reserved",
     "pattern_fails_server",
+    "paused",
     "plain_text_token",
     "policy_replaced",
     "preview",

@@ -36,6 +36,7 @@ from agent_mail_adapter.state import (
     gaps,
     ledger_notes,
     locks,
+    pauses,
     setups,
     suspended,
     tokens,
@@ -464,10 +465,11 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
         if client not in set_up and is_installed(record)
     ]
     fields: Fields = {"checks": [*checks.values(), *unprotected], "binding": info}
+    paused = pauses.note(call.home, exam.repository.identity)
     if failures:
         first, name = failures[0]
         summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
-        return Verdict(first.outcome, first.code, summary, **first.fields | fields)
+        return Verdict(first.outcome, first.code, summary + paused, **first.fields | fields)
     unknown = [check.name for check in checks.values() if check.result == "unknown"]
     unseen = [name for name in unknown if name not in set_up]
     rest = f"; {listed(unseen)} could not be checked from here" if unseen else ""
@@ -475,4 +477,4 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
         rest += f"; not yet confirmed: the hooks of {listed(unconfirmed)}"
     if unprotected:
         rest += f"; not set up here: {listed(CLIENTS[check.name].title for check in unprotected)}"
-    return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.", **fields)
+    return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.{paused}", **fields)

@@ -18,6 +18,7 @@ from agent_mail_adapter.reservations import claimed, notices, queue, tracked, wr
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
+from agent_mail_adapter.state import pauses
 from agent_mail_adapter.state.writes import Write
 
 _URGENT_SHOWN, _URGENT_IN_FULL = 5, 20
@@ -76,6 +77,7 @@ def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdic
     ]
     swept = idle_sweep_at(visit, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
+    summary += pauses.note(visit.call.home, visit.repository.identity)
     for seen in sightings.of_set_up(visit.call.home, CLIENTS.values(), visit.repository.top):
         if miss := seen.miss():
             summary += f" {miss} Run `ama doctor`."

@@ -14,6 +14,7 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.identity import Registration, register
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
+from agent_mail_adapter.state import pauses
 
 
 class SessionRequest(Request):
@@ -75,4 +76,7 @@ def whoami(visit: Visit, request: WhoamiRequest) -> Verdict:
             "register --generate-name --program P --model M`, and give that name with --agent.",
         )
     me = visit.me()
-    return ok(f"You are {me.name}, in {visit.repository.top}.", agents=receipt_parts.agents([me]))
+    paused = pauses.note(visit.call.home, visit.repository.identity)
+    return ok(
+        f"You are {me.name}, in {visit.repository.top}.{paused}", agents=receipt_parts.agents([me])
+    )

@@ -18,7 +18,7 @@ from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.state import copies
+from agent_mail_adapter.state import copies, pauses
 from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
@@ -130,7 +130,8 @@ def verdict(
     waiting = [client for client, why in off.items() if why.code == "awaits_approval"]
     unseen = [c for c, why in off.items() if isinstance(why, Unconfirmed) and c not in waiting]
     broken = [client for client in off if client not in (*waiting, *unseen)]
-    is_on = "Protection is on for {}." if claims else "The hooks are on for {}."
+    paused = pauses.note(call.home, repository.identity)
+    is_on = "Protection is on for {}." if claims and not paused else "The hooks are on for {}."
     states = {
         is_on: [client for client in clients if client not in off],
         "The hooks are installed for {}, and not yet confirmed.": unseen,
@@ -150,4 +151,4 @@ def verdict(
         f"Uncommitted work is copied to {os.path.join(call.home, copies.FOLDER)} as it is made.",
     ]
     binding = call.binding.info() if call.binding else None
-    return Verdict(outcome, code, " ".join(sentences), binding=binding, checks=checks)
+    return Verdict(outcome, code, " ".join(sentences) + paused, binding=binding, checks=checks)

@@ -1,0 +1,44 @@
+"""Lifting a repository's hooks and guard for a time. It asks no server."""
+
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.outcome import Verdict, ok
+from agent_mail_adapter.models.request import Option, Seconds
+from agent_mail_adapter.state import pauses
+from agent_mail_adapter.state.locks import turn
+
+
+class PauseTerms(Terms):
+    duration: Annotated[Seconds, Option(metavar="DURATION", positional=True)] = Field(
+        description="For how long, such as 10m; at most a day. It replaces an earlier pause."
+    )
+
+
+def _set_pause(site: Site, seconds: float) -> Verdict:
+    home, repository = site.call.home, site.binding.repository
+    with turn(home, pauses.FILE, site.call.deadline):
+        pauses.store(home, repository, seconds)
+    if end := pauses.until(home, repository):
+        return ok(f"{pauses.sentence(end)} `ama-admin resume` ends that sooner.")
+    return ok(f"{site.binding.checkout} is not paused now.")
+
+
+def plan_pause(site: Site, terms: PauseTerms) -> Plan:
+    touches = [
+        f"let every edit, command, commit and push pass for {spoken_span(terms.duration)}, in all "
+        "worktrees on this host, whoever holds the files.",
+        "keep every reservation, and go on saving the work that the hooks see.",
+    ]
+    return Plan(touches, partial(_set_pause, site, terms.duration))
+
+
+def plan_resume(site: Site, terms: Terms) -> Plan:
+    is_paused = pauses.until(site.call.home, site.binding.repository)
+    touch = "end the pause now." if is_paused else "change nothing, as there is no pause."
+    return Plan([touch], partial(_set_pause, site, 0))
