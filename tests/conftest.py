@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine import run
 from tests.support import other_servers
 from tests.support.codes import CODES
@@ -59,6 +60,9 @@ def own_state(tmp_path, monkeypatch):
     monkeypatch.setenv("AMA_HOME", str(tmp_path / "state"))
     for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT", "AGENTMAIL_API_KEY"):
         monkeypatch.delenv(variable, raising=False)
+    for client in CLIENTS.values():  # An agent may be running the tests.
+        for variable in filter(None, (client.shell_variable, client.variable_without_hooks)):
+            monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture(scope="session")

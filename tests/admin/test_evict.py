@@ -4,6 +4,7 @@ from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.work import saved
 from agent_mail_adapter.work.disk import File
 from tests.admin.support import ama_admin, with_operator
+from tests.admin.test_grants import on_terminal
 from tests.support.servers import KINDS
 from tests.support.team import ends, hold
 from tests.support.waiters import Waiters
@@ -91,3 +92,30 @@ def test_evicting_ends_a_claim_and_keeps_the_work(keyed):
     ends(keyed.admin.do("evict", **terms), "ok", "already_released")
     blue.write("src/a.py")
     ends(keyed.green.check(["src/a.py"], require="unclaimed"), "conflict")
+
+
+def test_a_person_frees_a_path_in_one_step_whoever_holds_it(keyed):
+    ends(hold(keyed.blue, "docs/**"))
+    for agent, path in ((keyed.blue, "src/**"), (keyed.green, "src/a.py")):
+        ends(agent.reserve([path], ttl="10m", exclusive=False, reason="bd-1"))
+    receipt, shown = on_terminal(keyed, b"y\n", "evict", "--path", "./src/a.py")
+    assert "release BlueLake's src/**" in shown
+    assert sorted(each.agent for each in ends(receipt).released) == ["BlueLake", "GreenCastle"]
+    assert keyed.live() == [("BlueLake", "docs/**")]
+    assert "An operator evicted GreenCastle" in ends(keyed.green.inbox()).summary
+    assert not ends(keyed.admin.do("evict", paths=["src"]), "ok", "already_released").released
+
+
+def test_a_holder_alone_means_all_it_holds_and_otherwise_narrows(keyed):
+    ends(hold(keyed.blue, "src/a.py", "docs/**"))
+    [green] = ends(hold(keyed.green, "src/b.py", "src/c.py")).made[:1]
+    ends(keyed.admin.preview("evict"), "invalid")
+    ends(keyed.admin.preview("evict", holder="BlueLak"), "refused", "not_registered")
+    ends(keyed.admin.do("evict", holder="bluelake", paths=["src/**"]))
+    ends(keyed.admin.do("evict", ids=[green]))
+    assert sorted(keyed.live()) == [("BlueLake", "docs/**"), ("GreenCastle", "src/c.py")]
+    token = keyed.admin.token("evict", holder="BlueLake")
+    ends(hold(keyed.blue, "later.py"))
+    ends(keyed.admin.evict(grant=token, holder="BlueLake"), "refused", "grant_mismatch")
+    ends(keyed.admin.do("evict", holder=["BlueLake", "GreenCastle"]))
+    assert keyed.live() == []

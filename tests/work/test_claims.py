@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.admin.test_grants import on_terminal
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.running import eventually
@@ -237,12 +238,24 @@ def test_without_claims_work_is_still_saved_and_told(team, blue, red):
     assert "You overwrote or removed BlueLake's" in red.write("a.py", "red").told
 
 
+def test_an_agent_whose_claim_was_evicted_is_told_once_at_its_next_step(team, blue, red):
+    blue.write("a.py", BLUES)
+    blue.write("b.py", "b")
+    ends(on_terminal(team, b"y\n", "evict", "--path", "a.py", "--note", "Red goes first")[0])
+    assert claims(team) == [("BlueLake", "b.py")]
+    assert 'ended your claim on "a.py", with the note "Red goes first"' in blue.news()
+    assert not blue.news()
+    assert not red.write("a.py", f"{BLUES}# red\n").denial
+    ends(on_terminal(team, b"y\n", "evict", "--holder", "BlueLake")[0])
+    assert claims(team) == [("RedStone", "a.py")]
+
+
 def test_a_denial_never_advises_waiting_for_an_agent_that_has_ended(team, blue, red):
     held = ends(blue.ama("reserve a.py --ttl 10m --exclusive --reason bd-1")).reservations[0]
     assert "wait free" in red.write("a.py", "red").denial
     blue.__exit__()
     denial = red.write("a.py", "red").denial
-    assert f"ama-admin evict --holder BlueLake --id {held.id} --note" in denial
+    assert f"ama-admin evict --holder BlueLake --id {held.id}`" in denial
     assert "wait" not in denial
 
 

@@ -67,9 +67,17 @@ class Admin:
         """Show what an operation would touch. This needs no grant, and changes nothing."""
         return self.call(operation, preview=True, **options)
 
-    def evict(self, *, grant: str | None, holder: str, ids: Sequence[int], note: str) -> Receipt:
-        """Release these reservations of a dead or hung agent at once. It is told the note."""
-        return self.call("evict", grant=grant, holder=holder, ids=ids, note=note)
+    def evict(
+        self,
+        *,
+        grant: str | None,
+        holder: str | Sequence[str] | None = None,
+        ids: Sequence[int] | None = None,
+        paths: Sequence[str] | None = None,
+        note: str | None = None,
+    ) -> Receipt:
+        """End reservations and claims at once, by id, path or holder. The holder is told."""
+        return self.call("evict", grant=grant, holder=holder, ids=ids, paths=paths, note=note)
 
     def pause(self, *, grant: str | None, duration: Duration) -> Receipt:
         """Let the hooks and the guard stop nothing for a time. Work is still saved."""

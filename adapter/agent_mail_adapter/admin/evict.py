@@ -1,38 +1,71 @@
 """Freeing the reservations and claims of a dead or hung agent, on the operator's record."""
 
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
+from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import site_for
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import Ids, Name, Option, Reason
-from agent_mail_adapter.models.wording import counted, listed
+from agent_mail_adapter.models.request import (
+    MAX_PATHS,
+    FieldsDisagree,
+    Id,
+    Name,
+    Option,
+    Pattern,
+    Reason,
+)
+from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.reservations import claimed, handover, notices, tracked, writes
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look
 from agent_mail_adapter.reservations.release import still_listed
 from agent_mail_adapter.reservations.selecting import live_and_ended
+from agent_mail_adapter.work import claims as work_claims
+from agent_mail_adapter.work import notices as work_notices
+from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.claims import Claim
-from agent_mail_adapter.work.claims import end as end_claims
+
+
+def _one_or_more(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
 
 
 class EvictTerms(Terms):
-    holder: Annotated[Name, Option(metavar="NAME")] = Field(description="Who holds them.")
-    ids: Annotated[Ids, Option("--id", "N")] = Field(
-        description="Ids of its reservations or claims."
+    ids: Annotated[tuple[Id, ...], Option("--id", "N")] = Field(
+        (), max_length=MAX_PATHS, description="The reservations or claims with these ids."
     )
-    note: Reason = Field(description="Why, for the holder and the journal.")
+    paths: Annotated[tuple[Pattern, ...], Option("--path", "PATTERN")] = Field(
+        (), max_length=MAX_PATHS, description="All that overlap these, each as a whole."
+    )
+    holder: Annotated[tuple[Name, ...], BeforeValidator(_one_or_more), Option(metavar="NAME")] = (
+        Field((), description="Only what these agents hold. Alone, all that they hold.")
+    )
+    note: Reason = Field("No reason was given", description="Why, for the holder and the journal.")
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.ids or self.paths or self.holder):
+            raise FieldsDisagree("give $ids, $paths or $holder")
+        return self
+
+    def site(self, call: Call) -> Site:
+        return site_for(call, self)
+
+    def allows(self, agent: str) -> bool:
+        return not self.holder or any(same_name(agent, name) for name in self.holder)
 
 
 class _Named(NamedTuple):
-    """What the ids of an eviction stand for."""
+    """What the terms of an eviction stand for."""
 
     live: list[Reservation]
     ended: list[Reservation]
@@ -47,41 +80,89 @@ def enter_as_operator(site: Site) -> Visit:
     return enter(site)
 
 
-def _named(visit: Visit, ledger: Ledger, terms: EvictTerms) -> _Named:
+def _by_id(visit: Visit, ledger: Ledger, terms: EvictTerms) -> _Named:
     claims = claimed.with_ids(visit, terms.ids)
-    if others := [each for each in claims if not same_name(each.agent, terms.holder)]:
-        raise refused(
-            "other_holder",
-            f"Claim {others[0].id} is {others[0].agent}'s, not {terms.holder}'s; nothing was "
-            "changed.",
-        )
-    on_server = [id_ for id_ in terms.ids if id_ < FIRST_CLAIM_ID]
+    on_server = sorted({id_ for id_ in terms.ids if id_ < FIRST_CLAIM_ID})
+    only_holder = terms.holder[0] if len(terms.holder) == 1 else None
+    live, ended = live_and_ended(visit, ledger, on_server, only_holder)
+    for each in (*live, *ended, *claimed.as_rows(visit, claims)):
+        if not terms.allows(each.agent):
+            raise refused(
+                "other_holder",
+                f"{spoken([each])} is {each.agent}'s, not {listed(terms.holder)}'s; nothing was "
+                "changed.",
+            )
     lapsed = sorted({*terms.ids} - {*on_server} - {each.id for each in claims})
-    return _Named(*live_and_ended(visit, ledger, on_server, terms.holder), claims, lapsed)
+    return _Named(live, ended, claims, lapsed)
+
+
+def _by_path_or_holder(
+    visit: Visit, ledger: Ledger, terms: EvictTerms
+) -> tuple[list[Reservation], list[Claim]]:
+    claims = work_claims.current(visit, Agents(visit))
+    known = {each.agent for each in (*ledger.rows, *claimed.as_rows(visit, claims))}
+    for name in terms.holder:
+        if not (visit.roster().agent(name) or any(same_name(name, each) for each in known)):
+            raise refused("not_registered", f"{name} is not registered in this project.")
+
+    def is_named(row: Reservation) -> bool:
+        overlaps = map(visit.paths.pattern_set([row.path]).overlapping, visit.paths.asked)
+        return terms.allows(row.agent) and (not terms.paths or any(overlaps))
+
+    if abroad := list(filter(is_named, claimed.of_other_hosts(visit, ledger))):
+        visit.call.not_observed.append(
+            f"The end of the claims on {spoken(abroad)}: only their own host can end them."
+        )
+    live = ledger.touching(*visit.paths.asked) if terms.paths else ledger.reservations
+    rows = zip(claims, claimed.as_rows(visit, claims), strict=True)
+    return [r for r in live if terms.allows(r.agent)], [c for c, row in rows if is_named(row)]
 
 
 def plan_evict(site: Site, terms: EvictTerms) -> Plan:
     visit = enter_as_operator(site)
-    live, ended, claims, lapsed = _named(visit, fresh_look(visit), terms)
+    ledger = fresh_look(visit)
+    named, found_claims = _by_id(visit, ledger, terms), list[Claim]()
+    if terms.paths or not terms.ids:
+        found, found_claims = _by_path_or_holder(visit, ledger, terms)
+        named = named._replace(
+            live=sorted({*named.live, *found}),
+            claims=list({each.id: each for each in (*named.claims, *found_claims)}.values()),
+        )
+    live, ended, claims, lapsed = named
     touches = [f"release {each.agent}'s {spoken([each])}." for each in live]
     touches += [
-        f"end {each.agent}'s claim on {spoken([each])}, and keep its work."
-        for each in claimed.as_rows(visit, claims)
+        f"end {each.agent}'s claim on {quoted(each.file.absolute)}, and keep its work."
+        for each in claims
     ]
     touches += [f"pass over {spoken([each])}, which has ended." for each in ended]
     touches += [f"pass over id {id_}, which no claim has now." for id_ in lapsed]
-    identities = sorted(each.identity for each in (*live, *ended))
-    return Plan(touches, partial(_evict, visit, terms), subject=repr(identities))
+    subject: list[object] = [*sorted(each.identity for each in (*live, *ended))]
+    subject += [(each.id, each.session) for each in found_claims]
+    return Plan(
+        touches or ["change nothing, as this host finds nothing of that to evict."],
+        partial(_evict, visit, named, terms),
+        subject=repr(subject),
+    )
 
 
-def _end(visit: Visit, claims: list[Claim]) -> list[Reservation]:
-    """End claims, and return those that are then gone."""
-    end_claims(visit, claims)
-    lasting = {each.id for each in claimed.with_ids(visit, [each.id for each in claims])}
-    return claimed.as_rows(visit, [each for each in claims if each.id not in lasting])
+def _end(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
+    """End claims, tell their agents, and return those that are then gone."""
+
+    def lasting() -> list[Claim]:
+        now = claimed.with_ids(visit, [each.id for each in claims])
+        holders = {each.id: each.session for each in now}
+        return [each for each in claims if holders.get(each.id) == each.session]
+
+    work_claims.end(visit, lasting())
+    left = lasting()
+    gone = [each for each in claims if each not in left]
+    told = (work_notices.Notice(each.session, each.file, "evicted", text=note) for each in gone)
+    work_notices.add(visit, *told)
+    return claimed.as_rows(visit, gone)
 
 
 def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, Verdict | None]:
+    """Release reservations of one holder, and return the ledger as it then is."""
     failure = None
     handover.note_release(visit, live)
     notices.note_eviction(visit, live, note)  # First, so that no call finds the loss without it.
@@ -99,38 +180,45 @@ def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, 
     return ledger, failure
 
 
-def _evict(visit: Visit, terms: EvictTerms) -> Verdict:
+def _evict(visit: Visit, named: _Named, terms: EvictTerms) -> Verdict:
+    """Evict what the plan named, and nothing that has come since."""
     with visit.writes.turn():
         ledger, failure = fresh_look(visit), None
-        live, ended, claims, lapsed = _named(visit, ledger, terms)
-        holder = next((each.agent for each in (*live, *ended)), terms.holder)
-        is_here = all(tracked.one(visit, holder, each.id) for each in live)
-        if live:
-            ledger, failure = _release(visit, live, terms.note)
+        ended = [*named.ended, *ledger.lacks(named.live)]
+        live = [each for each in named.live if each not in ended]
+        abroad = {each.agent for each in live if not tracked.one(visit, each.agent, each.id)}
+        for holder in sorted({each.agent for each in live}):
+            ledger, failure = _release(visit, [r for r in live if r.agent == holder], terms.note)
+            if failure:
+                break
         gone = ledger.lacks(live)
         writes.settle(visit, ledger, writes.unknown_of(visit, ""))
         tracked.note_losses(visit, tracked.now_known(visit, gone))
-    rest, unclaimed = ledger.of(holder), _end(visit, claims)
+    unclaimed = _end(visit, named.claims, terms.note)
+    holders = sorted({each.agent for each in (*live, *ended, *unclaimed)}) or terms.holder
+    rest = [each for each in ledger.reservations if any(map(each.of, holders))]
     fields: Fields = {
         "released": receipt_parts.reservations(visit, [*gone, *unclaimed], ended=True),
         "reservations": receipt_parts.reservations(visit, rest),
     }
     if len(gone) < len(live):
         return still_listed(failure, fields)
-    if len(unclaimed) < len(claims):
-        summary = f"A tool of {holder} is about to write a claimed file; evict again in a moment."
+    if len(unclaimed) < len(named.claims):
+        summary = "A tool is about to write a claimed file; evict again in a moment."
         return degraded("not_released", summary, **fields)
-    if not is_here:
-        visit.call.not_observed.append(
-            f"That {holder} gets the note: it reserved through another host or client, where it "
-            "finds only the loss."
-        )
+    visit.call.not_observed += (
+        f"That {holder} gets the note: it reserved through another host or client, where it "
+        "finds only the loss."
+        for holder in sorted(abroad)
+    )
     done = [f"evicted from {spoken(gone)}"] if gone else []
-    done += [f"its claim on {spoken(unclaimed)} ended, and its work stays"] if unclaimed else []
-    done += [f"no claim has id {listed(lapsed)} now"] if lapsed else []
+    done += [f"the claim on {spoken(unclaimed)} ended, and the work stays"] if unclaimed else []
+    done += [f"no claim has id {listed(named.lapsed)} now"] if named.lapsed else []
     done += [f"{spoken(ended)} had already ended"] if ended else []
+    done = done or ["there was nothing to evict"]
+    done += [f"{counted(len(rest), 'reservation')} left"] if holders else []
     return ok(
-        f"{holder}: {'; '.join(done)}; it has {counted(len(rest), 'reservation')} left.",
-        code="already_released" if ended or lapsed else None,
+        f"{listed(holders) or listed(terms.paths) or 'Nobody'}: {'; '.join(done)}.",
+        code="already_released" if ended or named.lapsed or not (gone or unclaimed) else None,
         **fields,
     )

@@ -67,8 +67,8 @@ _PAIRS = (
         "evict",
         EvictTerms,
         plan_evict,
-        "Release these reservations of a dead or hung agent at once.",
-        "--holder GreenCastle --id 2 --note Hung",
+        "End the reservations and claims of a dead or hung agent at once, by id, path or holder.",
+        "--path src/auth/login.py",
     ),
     _under_a_grant(
         "pause",

@@ -26,7 +26,8 @@ AgentRole = Literal["optional", "needed", "incidental", "not_caller"]
 """
 
 
-def _site_for(call: Call, request: Request) -> Site:
+def site_for(call: Call, request: Request) -> Site:
+    """Open a request's site, with its `paths` in the ledger's spelling."""
     repository = repository_at(request.project)
     given = getattr(request, "paths", ())
     patterns = normalised(repository, given, call.deadline, MAX_PATHS) if given else ()
@@ -42,7 +43,7 @@ class OnSite(Generic[_Request]):
         self.handler = handler
 
     def __call__(self, call: Call, request: _Request) -> Verdict:
-        return self.handler(_site_for(call, request), request)
+        return self.handler(site_for(call, request), request)
 
 
 class OnVisit(Generic[_Request]):
@@ -57,7 +58,7 @@ class OnVisit(Generic[_Request]):
         self.handler, self.afterwards = handler, afterwards
 
     def __call__(self, call: Call, request: _Request) -> Verdict:
-        visit = enter(_site_for(call, request))
+        visit = enter(site_for(call, request))
         try:
             verdict = self.handler(visit, request)
         except Verdict as raised:

@@ -88,7 +88,7 @@ def _next_step(
         return (
             f"{left.agent} has ended and will release nothing. Go on with other work, and tell "
             f"the user, who can end its reservation with `ama-admin evict --holder "
-            f"{shlex.quote(left.agent)} --id {left.id} --note WHY`."
+            f"{shlex.quote(left.agent)} --id {left.id}`."
         )
     if any(each.agent == asker.parent for each in held):
         return f"{asker.parent} started you and may be waiting, so leave this to it."

@@ -81,10 +81,12 @@ def ids_named(
 
 
 def live_and_ended(
-    visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str
+    visit: Visit, ledger: Ledger, ids: Sequence[int], holder: str | None
 ) -> tuple[list[Reservation], list[Reservation]]:
-    """The holder's live and ended reservations with these ids. Any other id refuses the whole
-    call."""
+    """Find the live and the ended reservations with these ids.
+
+    An unknown id refuses the whole call, and so does one that is not the holder's, if one is given.
+    """
     shown = [each.id for each in ledger.shown_claims if each.id in ids]
     if claims := [*(each.id for each in claimed.with_ids(visit, ids)), *shown]:
         raise refused(
@@ -93,7 +95,7 @@ def live_and_ended(
             "or the file is committed; nothing was changed.",
         )
     live = {reservation.id: reservation for reservation in ledger.reservations}
-    remembered = (tracked.one(visit, holder, id_) for id_ in ids if id_ not in live)
+    remembered = (tracked.one(visit, holder, id_) for id_ in ids if holder and id_ not in live)
     known = live | {entry.reservation.id: entry.reservation for entry in remembered if entry}
     if not known.keys() >= set(ids):
         known = {each.id: each for each in listing(visit, ended_too=True)} | known
@@ -102,7 +104,7 @@ def live_and_ended(
             "unknown_reservation",
             f"This project has no reservation {listed(strange)}; nothing was changed.",
         )
-    if others := [known[id_] for id_ in ids if not known[id_].of(holder)]:
+    if others := [known[id_] for id_ in ids if holder and not known[id_].of(holder)]:
         raise refused(
             "not_yours" if holder == visit.call.agent else "other_holder",
             f"Reservation {others[0].id} is {others[0].agent}'s, not {holder}'s; nothing was "

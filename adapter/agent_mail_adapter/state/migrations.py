@@ -139,7 +139,12 @@ def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) ->
         case "mail told":
             return [("mail_told", name, value)]
         case "grant":
-            return [("grants", name, *value)]
+            operation, options, *rest = value
+            if operation == "evict":  # It named one holder, and no paths.
+                terms = json.loads(options)
+                terms |= {"holder": [terms["holder"]], "paths": []}
+                options = json.dumps(terms, sort_keys=True)
+            return [("grants", name, operation, options, *rest)]
         case "had_agents":
             return [("used_roots", name)]
     return []

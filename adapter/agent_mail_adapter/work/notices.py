@@ -23,6 +23,7 @@ Kind = Literal[
     "changed",
     "you_changed",
     "moved",
+    "evicted",
     "ignored",
     "large",
     "many",
@@ -39,6 +40,8 @@ _WORDS: dict[Kind, str] = {
     "changed": "{files} changed {by}. Your lines are still there; read before you edit again.",
     "you_changed": "{files} also has {whose}, which are still there.",
     "moved": "Your uncommitted changes are now in {files}, after a rename.",
+    "evicted": "An operator ended your claim on {files}, with the note {note}. Your changes stay; "
+    "stop editing there, as another agent may have taken over.",
     "ignored": "Git now ignores {files}, so your changes there are no longer saved or claimed.",
     "large": f"No copy of {{files}} was saved: the limit is {LARGEST_FILE >> 20} MiB for a file.",
     "many": f"One step made over {MOST_NEW_FILES} new files, such as {{files}}. They are neither "
@@ -57,7 +60,7 @@ class Notice(NamedTuple):
     copy: int | None = None
     """The id of the saved copy that has the lost work."""
     text: str = ""
-    """For a notice that was worded when it was made."""
+    """For a notice that was worded when it was made, or an operator's note."""
 
 
 _NOTICES = Table("notices", Notice)
@@ -98,6 +101,7 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
     name = agents.spoken(other)
     text = _WORDS[kind].format(
         texts="\n".join(notice.text for notice in group),
+        note=listed(dict.fromkeys(quoted(notice.text) for notice in group)),
         files=listed(map(shown, group), _MOST_NAMED),
         by=f"by {name}" if other else "by a person, a program or a command that ran meanwhile",
         whose=f"{name}'s uncommitted changes" if other else "uncommitted changes of no agent",
