@@ -187,3 +187,28 @@ def test_a_stored_name_that_is_no_client_stops_nothing(user):
     assert user.doctor("gemini").result != "failed"
     ends(user.undo())
     assert user.files() == {}
+
+
+@pytest.mark.parametrize("has_plugin", [False, True])
+def test_the_waker_is_there_only_while_it_is_wanted(user, has_plugin):
+    def has_waker():
+        return "hook wait --client claude" in (user.home / CLAUDE).read_text()
+
+    user.save(CLAUDE, {"enabledPlugins": {"agent-mail@agent-mail-adapter": has_plugin}})
+    user.install_plugin()
+    (user.bin / "ama").symlink_to(launcher.own_program()[0])
+    before = user.files()
+    ends(user.set_up("claude", "opencode"))
+    without = user.files()
+    assert not has_waker()
+    ends(user.set_up("claude", "opencode", wake=True))
+    woken = user.files()
+    ends(user.set_up("claude", "opencode"))
+    assert has_waker() and user.files() == woken
+    assert "not yet confirmed" in user.doctor("claude").detail
+    ends(user.set_up("claude", "opencode", no_wake=True))
+    assert user.files() == without
+    ends(user.set_up("claude", wake=True))
+    assert "not yet confirmed" in user.doctor("opencode").detail
+    ends(user.undo())
+    assert user.files() == before

@@ -19,9 +19,9 @@ FILES = {"src/a.txt": "old\n", "src/b.txt": "old\n", "c.txt": "old\n"}
 TERMS = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
 
 
-def set_up(client, team, url=None):
+def set_up(client, team, url=None, more=()):
     where = ["--url", url or team.server.url, "--storage-root", team.server.storage_root]
-    options = ["--client", client.name, *map(str, where), "--yes"]
+    options = ["--client", client.name, *map(str, where), *more, "--yes"]
     done = subprocess.run(
         ["ama-admin", "setup", *options],
         cwd=team.repo,

@@ -41,6 +41,8 @@ class Admin:
         claim_on_edit: Duration | None = None,
         no_claim_on_edit: bool = False,
         resident: bool = False,
+        wake: bool = False,
+        no_wake: bool = False,
         yes: bool = False,
         undo: bool = False,
         grant: str | None = None,
@@ -52,7 +54,13 @@ class Admin:
         Claims are on unless `no_claim_on_edit` was given; any `claim_on_edit` turns them back on.
         """
         claims = {"claim_on_edit": claim_on_edit, "no_claim_on_edit": no_claim_on_edit}
-        choices = {"clients": clients, "resident": resident, **claims}
+        choices = {
+            "clients": clients,
+            "resident": resident,
+            "wake": wake,
+            "no_wake": no_wake,
+            **claims,
+        }
         return self.call("setup", **choices, yes=yes, undo=undo, grant=grant, **binding)
 
     def set_key(self, *, key_env: str) -> Receipt:

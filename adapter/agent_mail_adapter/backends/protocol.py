@@ -177,6 +177,14 @@ class Attachment(NamedTuple):
     path: str | None
 
 
+URGENT = ("high", "urgent")
+
+
+def is_pressing(importance: str, ack_required: bool) -> bool:
+    """Tell whether such mail wakes an idle recipient."""
+    return ack_required or importance in URGENT
+
+
 class Mail(NamedTuple):
     id: int
     thread: str

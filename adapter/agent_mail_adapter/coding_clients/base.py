@@ -7,6 +7,7 @@ so mypy refuses a client that lacks it.
 import json
 import os
 import re
+import sys
 import zlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from agent_mail_adapter.coding_clients.events import (
     CHECK,
+    WAKE,
     Edit,
     Event,
     Moment,
@@ -126,8 +128,8 @@ class CodingClient(Protocol):
         """Pick the values of the server's entry that a new set-up must not put back."""
         return {}
 
-    def hook_script(self, command: Sequence[str], home: str) -> str | None:
-        """Write the plugin that runs the hook, for a client without hook commands."""
+    def hook_script(self, command: Sequence[str], waker: Sequence[str], home: str) -> str | None:
+        """Write the plugin that runs the hook and any waker, for a client without hook commands."""
         return None
 
     def has_plugin(self) -> bool:
@@ -191,6 +193,7 @@ class CodingClient(Protocol):
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
             was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
             is_check=bool(raw.get(CHECK)),
+            is_wake=WAKE in text("prompt"),
         )
         try:
             return event._replace(edits=self._edits_before(raw)) if moment == "before" else event
@@ -232,6 +235,24 @@ class CodingClient(Protocol):
     def named_call(self, event: Event) -> str | None:
         """Word the answer that tells a tool of `ama serve` who calls it, where a hook must."""
         return None
+
+    # Waking an idle agent
+
+    waker: Literal["awaited", "detached"] | None = None
+    """How its waker starts: by the client, which awaits its end, or by the hook at a turn's end."""
+    waker_options: Mapping[str, object] = {}
+    """What makes the client await a hook in the background."""
+    wake_variables: Sequence[str] = ()
+    """Those that `wake` needs."""
+
+    def has_a_prompt(self) -> bool:
+        """Tell whether the client that fires this hook stays after the turn."""
+        return True
+
+    def wake(self, session: str, words: str, process: str) -> int:
+        """Have the client with this process begin a turn, and return the waker's exit status."""
+        print(words, file=sys.stderr, flush=True)
+        return 2
 
     # Whose shell, and whose call of an MCP tool
 

@@ -38,6 +38,13 @@ class ClaudeCode(CodingClient):
     sandbox_variables = ("SANDBOX_RUNTIME",)
     sub_agents_look_alike = True
     calls_name_tool_use = True
+    waker = "awaited"
+    waker_options = {
+        "async": True,
+        "asyncRewake": True,
+        "rewakeSummary": "Agent Mail woke this agent",
+        "timeout": 14 * 86_400,
+    }
     usual_causes = (
         "One invalid value makes Claude Code skip a whole settings file; `claude doctor` names "
         "it. `--bare`, `--setting-sources` and managed settings can turn hooks off too."
@@ -73,6 +80,9 @@ class ClaudeCode(CodingClient):
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         field = "notebook_path" if tool == "NotebookEdit" else "file_path"
         return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]
+
+    def has_a_prompt(self) -> bool:
+        return os.environ.get("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli"  # That is `claude -p`.
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return meta.get("claudecode/toolUseId")

@@ -17,6 +17,7 @@ _APPROVE = "Start Codex in this repository, trust the project, and approve the h
 _APPROVAL_MODE = "default_tools_approval_mode"
 _WAIT_MILLISECONDS = 10_000
 _CLOSING_SECONDS = 2
+_QUEUE_SECONDS = 20
 
 
 class Codex(CodingClient):
@@ -34,6 +35,7 @@ class Codex(CodingClient):
     ama_tools = "mcp__ama__.*"
     shell_variable = "CODEX_THREAD_ID"
     sandbox_variables = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
+    waker, wake_variables = "detached", ("CODEX_HOME", "CODEX_SQLITE_HOME")
     usual_causes = "Codex's shared server outlives its terminals, and may have to be restarted too."
     own_notes = {
         **dict.fromkeys([("model",), ("model_reasoning_effort",)], str),
@@ -65,6 +67,23 @@ class Codex(CodingClient):
 
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         return edits_of_patch(raw)
+
+    def wake(self, session: str, words: str, process: str) -> int:
+        import subprocess
+
+        from agent_mail_adapter.state.process_table import program_of
+
+        command = [
+            program_of(process) or self.name,
+            "queue",
+            "--thread",
+            session,
+            "--message",
+            words,
+        ]
+        with suppress(subprocess.TimeoutExpired):
+            return subprocess.call(command, timeout=_QUEUE_SECONDS)
+        return 1
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return meta.get("threadId")

@@ -16,6 +16,8 @@ RawEvent = Mapping[str, Any]
 
 CHECK = "ama_check"
 """Marks the event with which set-up and `doctor` try a hook, and the hook's answer to it."""
+WAKE = "Agent Mail woke you, and this is not from the user:"
+"""Starts the words of each wake, which never hold another agent's text."""
 _PATCH_HEADER = r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)"
 
 
@@ -55,6 +57,8 @@ class Event(NamedTuple):
     was_kept: bool
     """The agent cannot be kept from stopping, or a hook has done that already."""
     is_check: bool
+    is_wake: bool
+    """The prompt is a wake, and not a person's."""
     edits: Sequence[Edit] = ()
     """What an edit tool is about to change."""
     fault: Verdict | None = None

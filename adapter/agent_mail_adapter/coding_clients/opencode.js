@@ -3,23 +3,26 @@
 import { spawn } from "node:child_process";
 import { resolve } from "node:path";
 
-const HOOK = /* hook */ { command: ["ama", "hook", "event", "--client", "opencode"], env: {} };
+const HOOK = /* hook */ { command: ["ama", "hook", "event", "--client", "opencode"], waker: [], env: {} };
 
-function fire(event) {
+const WAKE_STATUS = 2;
+
+function run([program, ...words], event, signal) {
   return new Promise((done) => {
-    const [program, ...words] = HOOK.command;
-    const env = { ...process.env, ...HOOK.env };
-    const hook = spawn(program, words, { env, stdio: ["pipe", "pipe", "ignore"] });
-    const output = [];
+    const hook = spawn(program, words, { env: { ...process.env, ...HOOK.env }, signal });
+    const [output, errors] = [[], []];
     hook.stdout.on("data", (chunk) => output.push(chunk));
+    hook.stderr.on("data", (chunk) => errors.push(chunk));
     hook.stdin.on("error", () => {});
-    hook.on("error", () => done({}));
-    hook.on("close", () => {
-      const text = Buffer.concat(output).toString();
-      done(text.startsWith("{") ? JSON.parse(text) : {});
-    });
+    hook.on("error", () => done({ output: "" }));
+    hook.on("close", (status) => done({ status, output: `${Buffer.concat(output)}`, errors: `${Buffer.concat(errors)}` }));
     hook.stdin.end(JSON.stringify(event));
   });
+}
+
+async function fire(event) {
+  const { output } = await run(HOOK.command, event);
+  return output.startsWith("{") ? JSON.parse(output) : {};
 }
 
 function asTool(tool, args, directory) {
@@ -38,6 +41,9 @@ export const AgentMail = async ({ directory, client }) => {
   const fresh = new Set();
   const models = new Map();
   const started = new Map();
+  // The agent and model of each session's last prompt. A wake must not leave plan mode, for one.
+  const choices = new Map();
+  const leaving = new AbortController();
   // After a resume or a compaction: the agent's name, reservations and debts.
   const standings = new Map();
 
@@ -72,6 +78,15 @@ export const AgentMail = async ({ directory, client }) => {
     return started.get(id);
   }
 
+  async function awaitWake(id) {
+    if (!HOOK.waker.length || parents.has(id) || leaving.signal.aborted) return;
+    const event = { hook_event_name: "Stop", cwd: directory, session_id: id };
+    const { status, errors } = await run(HOOK.waker, event, leaving.signal);
+    if (status !== WAKE_STATUS) return;
+    const body = { ...choices.get(id), parts: [{ type: "text", text: errors.trim() }] };
+    await client.session.promptAsync({ path: { id }, body });
+  }
+
   return {
     async event({ event: { type, properties } }) {
       if (type === "session.created") {
@@ -85,14 +100,16 @@ export const AgentMail = async ({ directory, client }) => {
         const id = properties.sessionID;
         const stop = () => send(id, parents.has(id) ? "SubagentStop" : "Stop", { stop_hook_active: true });
         started.set(id, started.get(id).then(stop));
+        started.get(id).then(() => awaitWake(id)).catch(() => {});
       }
     },
 
     async "chat.message"({ sessionID }, { message, parts }) {
       models.set(sessionID, message.model?.modelID);
+      choices.set(sessionID, { agent: message.agent, model: message.model });
       standings.delete(sessionID);
       await seen(sessionID);
-      const text = await told(sessionID, "UserPromptSubmit");
+      const text = await told(sessionID, "UserPromptSubmit", { prompt: parts[0]?.text });
       const id = `${parts.at(-1)?.id ?? `prt_${message.id}`}ama`;
       if (text) parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true });
     },
@@ -127,6 +144,7 @@ export const AgentMail = async ({ directory, client }) => {
     },
 
     async dispose() {
+      leaving.abort();
       await Promise.all(started.values());
       const roots = [...started.keys()].filter((id) => !parents.has(id));
       await Promise.all(roots.map((id) => send(id, "SessionEnd")));

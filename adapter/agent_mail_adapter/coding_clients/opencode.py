@@ -36,6 +36,7 @@ class OpenCode(CodingClient):
     shell_variable = "AMA_OPENCODE_SESSION"
     own_arguments = (base.SESSION_ARGUMENT,)
 
+    waker = "awaited"
     usual_causes = "`--pure` and OPENCODE_PURE keep OpenCode from loading plugins."
     own_notes = {("$schema",): str}
     variable_without_hooks = "OPENCODE"
@@ -49,8 +50,8 @@ class OpenCode(CodingClient):
         entry = {"type": "local", "command": [*command], "environment": base.variables_for(home)}
         return Part("server", self.places().servers, entry, ("mcp", SERVER), "jsonc")
 
-    def hook_script(self, command: Sequence[str], home: str) -> str:
-        literal = json.dumps({"command": command, "env": base.variables_for(home)})
+    def hook_script(self, command: Sequence[str], waker: Sequence[str], home: str) -> str:
+        literal = json.dumps({"command": command, "waker": waker, "env": base.variables_for(home)})
         with open(os.path.join(os.path.dirname(__file__), "opencode.js"), encoding="utf-8") as file:
             return re.sub(_HOOK_LITERAL, lambda _: literal, file.read(), count=1)
 

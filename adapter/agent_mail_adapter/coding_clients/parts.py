@@ -24,16 +24,18 @@ def is_installed(client: CodingClient) -> bool:
 
 
 def wanted(
-    client: CodingClient, program: Sequence[str], home: str, tokens: Sequence[str]
+    client: CodingClient, program: Sequence[str], home: str, tokens: Sequence[str], wakes: bool
 ) -> list[Part]:
     """List all that set-up writes for a client. `program` starts `ama`."""
+    starter = Part("launcher", launcher.path(home), launcher.script(program, home))
     if client.has_plugin():
-        return client.server_extras()
+        group = {"hooks": [_waker_entry(client, home)]}
+        waker = Part("hook", client.places().hooks, group, ("hooks", client.event_name("stop")))
+        return [*([starter, waker] if wakes else []), *client.server_extras()]
     server = server_part(client, program, home, tokens)
-    entries = [*hook_parts(client, program, home), server, *client.server_extras(), *_skill(client)]
-    if windows.IS_HOST:
-        return entries
-    return [Part("launcher", launcher.path(home), launcher.script(program, home)), *entries]
+    hooks = hook_parts(client, program, home, wakes)
+    entries = [*hooks, server, *client.server_extras(), *_skill(client)]
+    return entries if windows.IS_HOST else [starter, *entries]
 
 
 def server_part(
@@ -74,7 +76,19 @@ def hook_command(client: CodingClient, program: Sequence[str], home: str) -> str
     """Build the command of the hooks. On a machine without the launcher it does nothing."""
     if windows.IS_HOST:
         return shell_line(client, hook_words(client, program), home)
-    return f"[ ! -f {launcher.name(home)} ] || {launcher.line(home, hook_words(client, []))}"
+    return _if_launcher(home, hook_words(client, []))
+
+
+def _if_launcher(home: str, words: Sequence[str]) -> str:
+    return f"[ ! -f {launcher.name(home)} ] || {launcher.line(home, words)}"
+
+
+def _waker_command(client: CodingClient, home: str) -> str:
+    return _if_launcher(home, ["hook", "wait", "--client", client.name])
+
+
+def _waker_entry(client: CodingClient, home: str) -> dict[str, object]:
+    return {"type": "command", "command": _waker_command(client, home), **client.waker_options}
 
 
 def hook_entry(client: CodingClient, command: str, seconds: int) -> dict[str, object]:
@@ -82,12 +96,15 @@ def hook_entry(client: CodingClient, command: str, seconds: int) -> dict[str, ob
     return {"type": "command", "command": command, "timeout": timeout}
 
 
-def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[Part]:
+def hook_parts(client: CodingClient, program: Sequence[str], home: str, wakes: bool) -> list[Part]:
+    """Build the hooks, or the plugin. `wakes`: some repository has the client's agents woken."""
     places, command = client.places(), hook_command(client, program, home)
+    awaits = wakes and client.waker == "awaited"
     if windows.IS_HOST:
-        script = client.hook_script(hook_words(client, program), home)
+        script = client.hook_script(hook_words(client, program), [], home)
     else:
-        script = client.hook_script([launcher.SHELL, "-c", command], "")
+        waker = [launcher.SHELL, "-c", _waker_command(client, home)] if awaits else []
+        script = client.hook_script([launcher.SHELL, "-c", command], waker, "")
     if script:
         return [Part("plugin", places.hooks, script)]
     parts = []
@@ -96,7 +113,10 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str) -> list[
         is_brief = moment == "end" or event in client.final_stops
         hook = hook_entry(client, command, _LAST_HOOK_SECONDS if is_brief else HOOK_SECONDS)
         matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
-        group = {**matcher, "hooks": [hook]}
+        wakers = (
+            [_waker_entry(client, home)] if awaits and event == client.event_name("stop") else []
+        )
+        group = {**matcher, "hooks": [hook, *wakers]}
         parts.append(Part("hook", places.hooks, group, ("hooks", event), places.syntax))
     return parts
 
@@ -110,7 +130,8 @@ def own_hooks(groups: Any, client: CodingClient, home: str) -> list[tuple[int, i
     return [
         (group, place)
         for group, place, command in commands_in(groups)
-        if command.endswith(end) and (command.startswith(start) or launcher.name(home) in command)
+        if command == _waker_command(client, home)
+        or (command.endswith(end) and (command.startswith(start) or launcher.name(home) in command))
     ]
 
 

@@ -57,7 +57,13 @@ class Protection:
             remedy = "Put it on the PATH, where the plugin looks." if by_plugin else SET_UP_AGAIN
             raise Off(f"The program {program[0]} is not there.", remedy)
         if not by_plugin:
-            self._require_current(parts.hook_parts(client, program, self.home))
+            wakes = bool(setups.waking(setups.load(self.home), client.name))
+            try:
+                self._require_current(parts.hook_parts(client, program, self.home, wakes))
+            except Off:  # A waker may be left from a set-up that was undone, and does nothing.
+                if wakes:
+                    raise
+                self._require_current(parts.hook_parts(client, program, self.home, True))
             if not (windows.IS_HOST or os.path.isfile(script := launcher.path(self.home))):
                 raise Off(f"{script}, which its hooks run, is not there.")
         words, levels = parts.hook_words(client, program), self._levels()

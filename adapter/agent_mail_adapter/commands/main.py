@@ -176,6 +176,11 @@ def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
     if first != ["run"]:  # Its child must get the caller's environment.
         # Pydantic's search for plugins reads the metadata of every installed package.
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    if sys.argv[1:4] == ["hook", "wait", "--client"]:
+        from agent_mail_adapter.hooks.handling import await_wake
+
+        await_wake(rest)
+        leave(0)
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
         gc.disable()

@@ -42,6 +42,8 @@ def is_hook(arguments: list[str]) -> bool:
 def resident_for(arguments: list[str]) -> _socket.socket | None:
     if sys.platform != "linux" or not arguments or arguments[0] in _IN_OWN_PROCESS:
         return None
+    if arguments[:2] == ["hook", "wait"]:  # It stays for long, too.
+        return None
     if any(name in word for word in arguments for name in _OWN_FILES):
         return None
     if not (sys.stdin and sys.stdout and sys.stderr):  # A socket would take the free number.

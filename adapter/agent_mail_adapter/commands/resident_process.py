@@ -9,7 +9,6 @@ import gc
 import io
 import marshal
 import os
-import re
 import resource
 import select
 import signal
@@ -20,10 +19,8 @@ from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from agent_mail_adapter.commands import resident_link
-from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.home import private_file
-from agent_mail_adapter.state.operator_keys import key_variables
+from agent_mail_adapter.state.variables import needed_variables
 
 IDLE_SECONDS = 1800.0
 _RESTARTED = "--restarted"
@@ -34,9 +31,6 @@ _BEAT_SECONDS = 0.25
 _LULL_SECONDS = 0.2
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user")
 _RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
-_SETTINGS = re.compile(
-    r"PATH|HOME|TMPDIR|TZ|LANG|LC_\w+|PYTHON\w+|LD_LIBRARY_PATH|XDG_\w+_HOME|SSL_CERT_(FILE|DIR)"
-)
 _LIMITS = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
 
 
@@ -234,14 +228,8 @@ def _drop_variables(home: str) -> None:
 
     Removing one from `os.environ` would leave it in this process's memory, and under /proc.
     """
-    tokens, keys = set[str | None](), set[str]()
-    with suppress(Verdict, OSError):  # Each command reports a damaged file.
-        keys = key_variables(home)
-        tokens = {binding.token_env for binding in bindings.load(home)}
-    needed = {n for n in os.environ if n in tokens or _SETTINGS.fullmatch(n)} - keys
-    if needed != os.environ.keys():
-        kept = {name: os.environ[name] for name in needed}
-        os.execve(sys.executable, [*sys.orig_argv, _RESTARTED], kept)
+    if (needed := needed_variables(home)) != os.environ:
+        os.execve(sys.executable, [*sys.orig_argv, _RESTARTED], needed)
 
 
 def serve(home: str, *options: str) -> None:

@@ -72,6 +72,17 @@ def work_for(line: Line, report: Report) -> Work | None:
     return lambda report: _handle(firing._replace(report=report))
 
 
+def await_wake(arguments: Sequence[str]) -> None:
+    """Run `ama hook wait --client NAME`. It returns only if the session is to get no new waker."""
+    from agent_mail_adapter.hooks import waker_start
+
+    client = CLIENTS.get(arguments[-1])
+    if client and client.waker == "awaited" and client.has_a_prompt():
+        with suppress(Verdict, OSError):
+            if firing := _of_set_up(client, Line(arguments, client, b"", 0), lambda **_: None):
+                waker_start.become(firing)
+
+
 def _handle(firing: Firing | None) -> None:
     """Handle an event, and report what the client is to be told."""
     if not firing:
@@ -93,6 +104,7 @@ def _handle(firing: Firing | None) -> None:
 
 
 def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | None:
+    """Read the event of a hook that set-up installed, unless it is another client's."""
     home = state_home()
     try:
         chosen = [setup for setup in setups.load(home) if client.name in setup.clients]

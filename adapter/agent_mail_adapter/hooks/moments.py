@@ -11,7 +11,7 @@ from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use
+from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use, waker_start
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
@@ -25,7 +25,7 @@ from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.repository import Repository
-from agent_mail_adapter.work import steps
+from agent_mail_adapter.work import steps, wakes
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File
 
@@ -85,6 +85,9 @@ def handle(firing: Firing) -> None:
                 firing.report(output=client.keep_working(reminder))
             elif event.moment == "sub-agent stop":
                 _in_each(firing, worktrees, _session_ended)
+            elif client.waker == "detached":
+                with suppress(*_FAILURES):
+                    waker_start.detach(firing)
         case "end":
             firing.visited.forget()
             _in_each(firing, worktrees, _session_ended)
@@ -107,8 +110,12 @@ def _session_started(site: Site, firing: Firing) -> str | None:
 
 
 def _prompted(site: Site, firing: Firing) -> str:
-    tool_use.start_turn(site, sessions.key_of(firing.client, firing.event))
-    return _news(site, firing.session_in(site), {})
+    """Begin a turn. A wake's has no news, which a client might add to the words of its user."""
+    key = sessions.key_of(firing.client, firing.event)
+    wakes.note_prompt(site, key, is_wake=firing.event.is_wake)
+    tool_use.start_turn(site, key)
+    session = firing.session_in(site)
+    return "" if firing.event.is_wake else _news(site, session, {})
 
 
 def _passed(plan: Plan, site: Site, firing: Firing) -> None:
@@ -166,12 +173,15 @@ def _news(site: Site, session: Session, made: Mapping[File, bool]) -> str:
 
 
 def _turn_ended(site: Site, firing: Firing) -> str | None:
-    """Count an agent as idle, and remind it, once, of what it would leave behind."""
+    """Count an agent as idle. Tell it of late mail and, once, of what it would leave behind."""
     if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
         return None
+    if firing.event.was_kept or firing.paused_until(site.repository.top):
+        tool_use.stop_turn(site, session.key)
+        return None
+    late = _told(site, session, news.from_the_server)  # First, or a waker would find it too.
     tool_use.stop_turn(site, session.key)
-    is_let_go = firing.event.was_kept or firing.paused_until(site.repository.top)
-    return None if is_let_go else _told(site, session, news.reminder)
+    return "\n".join(filter(None, (late, _told(site, session, news.reminder))))
 
 
 def _session_ended(site: Site, firing: Firing) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from agent_mail_adapter.backends.protocol import Mail, Position, Reservation
+from agent_mail_adapter.backends.protocol import URGENT, Mail, Position, Reservation
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
@@ -117,17 +117,22 @@ def from_the_server(visit: Visit) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _mail(visit: Visit) -> str:
-    """Each message is told once, and none is marked read or acknowledged."""
+def untold_mail(visit: Visit) -> list[Mail]:
+    """List the headings of the newest mail that no hook has told the agent of, oldest first."""
     me = visit.me().name
     told = _last_told(visit, me)
     for page, _ in recipients.inbox_pages(visit, me, bodies=False, first=_FIRST_PAGE):
         if not page or page[-1].id <= told or len(page) > _FIRST_PAGE:
             break
-    new = sorted(m for m in page if m.id > told and (m.thread, m.sender) != (NOTES, me))
-    if not new:
+    return sorted(m for m in page if m.id > told and (m.thread, m.sender) != (NOTES, me))
+
+
+def _mail(visit: Visit) -> str:
+    """Tell of each message once. None is marked read or acknowledged."""
+    me = visit.me().name
+    if not (new := untold_mail(visit)):
         return ""
-    pressing = sorted(new, key=lambda m: (m.importance in ("high", "urgent"), m.ack_required, m.id))
+    pressing = sorted(new, key=lambda m: (m.importance in URGENT, m.ack_required, m.id))
     shown = [visit.backend.message(m.id, m.thread) or m for m in sorted(pressing[-_MOST_MESSAGES:])]
     with transaction(visit.call.database()):  # Parallel tool calls fire hooks at the same time.
         told = _last_told(visit, me)
@@ -151,7 +156,7 @@ def _ack(message: Mail) -> str:
 def _message(visit: Visit, message: Mail) -> str:
     sender = stands_for(visit.roster(), message.sender) or message.sender
     body = " ".join((message.body or "").split())
-    urgent = " (urgent)" if message.importance in ("high", "urgent") else ""
+    urgent = " (urgent)" if message.importance in URGENT else ""
     rest = " `ama inbox` has the rest." if len(body) > _LONGEST_BODY else ""
     asks = f" If you agree, it asks for {_ack(message)}." if message.ack_required else ""
     return (

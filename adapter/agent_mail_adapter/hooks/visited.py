@@ -25,6 +25,8 @@ class Visited:
         self._session = f"{client}:{session_id}"
         self.path = os.path.join(self._folder, f"{zlib.crc32(ascii(self._session).encode()):08x}")
         """The names of the session's other files start with it."""
+        self.waker = f"{self.path}.waker"
+        """The file that the session's waker holds."""
 
     def _tops(self) -> dict[str, str]:
         """The last worktree of each repository."""

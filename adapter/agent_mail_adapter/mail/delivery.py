@@ -10,7 +10,7 @@ from agent_mail_adapter.backends.protocol import Blocked, Draft, NotSent, Reject
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt
-from agent_mail_adapter.mail import acks, addressing, consent, finding, recipients, stand_ins
+from agent_mail_adapter.mail import acks, addressing, consent, finding, reach, recipients, stand_ins
 from agent_mail_adapter.mail.addressing import Envelope
 from agent_mail_adapter.mail.finding import Copies, Send
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
@@ -31,6 +31,10 @@ MAX_SUBJECT = 200
 
 def send(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     """Send the draft once. One without `to` goes to the whole team."""
+    return reach.tell(visit, _send(visit, draft, key))
+
+
+def _send(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     with _minding_earlier_tries(visit, draft), visit.writes.turn():
         addressed = draft if draft.to else addressing.to_everyone(visit, draft, key)
         return _send_once(visit, addressed, key)
@@ -64,12 +68,12 @@ def post(visit: Visit, person: str, draft: Draft, key: str | None) -> Verdict:
             # Under a generated name, since most servers take no other.
             identity.register(visit, identity.Registration(None, PERSON, "none", person))
             visit.reread_roster()
-        verdict = send(visit, draft._replace(subject=signed(visit.me().task, draft.subject)), key)
+        verdict = _send(visit, draft._replace(subject=signed(visit.me().task, draft.subject)), key)
     visit.call.observed.append(
         f"Answers go to {visit.call.agent}, the mailbox of {person}; `ama thread "
         f"{draft.thread}` shows them."
     )
-    return verdict
+    return reach.tell(visit, verdict)
 
 
 @contextmanager

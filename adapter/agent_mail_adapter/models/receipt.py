@@ -240,6 +240,13 @@ class Absence(Value):
     last_active_at: datetime
 
 
+class Reach(Value):
+    """A recipient that runs on this host. `woken`: a turn was seen to begin; `waking`: not yet."""
+
+    agent: Plain
+    state: Literal["at_work", "woken", "waking", "idle", "unreachable"]
+
+
 class Pending(Value):
     message: int
     recipient: Plain
@@ -393,6 +400,7 @@ class Receipt(Value):
     messages: tuple[Message, ...] = ()
     threads: tuple[ThreadInfo, ...] = ()
     absent: tuple[Absence, ...] = ()
+    reach: tuple[Reach, ...] = ()
     pending: tuple[Pending, ...] = ()
     acknowledged: tuple[Pending, ...] = ()
     owed: tuple[Pending, ...] = Field((), description="Acknowledgements that the caller owes.")

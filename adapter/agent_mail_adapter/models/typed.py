@@ -405,6 +405,11 @@ class Absence(TypedDict):
     last_active_at: datetime
 
 
+class Reach(TypedDict):
+    agent: str
+    state: Literal["at_work", "woken", "waking", "idle", "unreachable"]
+
+
 class Pending(TypedDict):
     message: int
     recipient: str
@@ -532,6 +537,7 @@ class Fields(TypedDict, total=False):
     messages: Sequence[Message | receipt.Message] | None
     threads: Sequence[ThreadInfo | receipt.ThreadInfo] | None
     absent: Sequence[Absence | receipt.Absence] | None
+    reach: Sequence[Reach | receipt.Reach] | None
     pending: Sequence[Pending | receipt.Pending] | None
     acknowledged: Sequence[Pending | receipt.Pending] | None
     owed: Sequence[Pending | receipt.Pending] | None

@@ -51,6 +51,7 @@ _CARRIED_UP = (
     "behind",
     "behind_count",
     "absent",
+    "reach",
 )
 
 

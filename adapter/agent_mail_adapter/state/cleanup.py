@@ -80,6 +80,7 @@ EXPIRED = {
     "told": _older(30),
     "tool_uses": _older(1),
     "waiters": _older(1, "until"),
+    "wakes": _older(90),
     "watched_files": _older(365),
     "work": _older(365),
     "worktree_writers": _older(365),

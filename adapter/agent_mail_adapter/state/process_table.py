@@ -140,6 +140,14 @@ def command_of(identity: str) -> str | None:
     return None
 
 
+def program_of(identity: str) -> str | None:
+    """Return the file that a running process was started from, if it is still there."""
+    with suppress(*UNREADABLE):
+        program = psutil.Process(int(identity.partition(" ")[0])).exe()
+        return program if os.path.exists(program) else None
+    return None
+
+
 def can_see(identity: str) -> bool:
     """Tell whether a process is one of those that this one can look at."""
     return identity.rpartition(" ")[2] == _namespace()

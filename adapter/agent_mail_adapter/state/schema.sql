@@ -115,6 +115,12 @@ CREATE TABLE activity (
 CREATE INDEX activity_by_root ON activity (scope, root);
 CREATE INDEX activity_by_process ON activity (scope, process);
 
+-- work/wakes.py
+CREATE TABLE wakes (
+    scope TEXT, written REAL, session TEXT, lock TEXT, in_a_row INTEGER, message INTEGER,
+    has_begun INTEGER, PRIMARY KEY (scope, session)
+) WITHOUT ROWID;
+
 -- work/steps.py
 CREATE TABLE steps (
     scope TEXT, written REAL, session TEXT, id TEXT, asked REAL, began REAL, files TEXT,

@@ -29,6 +29,8 @@ class Setup(NamedTuple):
     resident: bool = False
     declined_claims: bool = False
     """The person turned claims off, so a later set-up leaves them off."""
+    wakes: bool = False
+    """An idle agent is woken for pressing mail, or for a waiter."""
 
 
 def load(home: str) -> list[Setup]:
@@ -56,6 +58,11 @@ def store(home: str, setups: Sequence[Setup]) -> None:
         # It may be gone or read-only, and the mark serves only to warn.
         with suppress(OSError), open(mark_of(home, repository), "wb") as mark:
             mark.write(os.fsencode(repository))
+
+
+def waking(setups: Sequence[Setup], client: str) -> list[Setup]:
+    """Pick the set-ups in which a client's idle agents are to be woken."""
+    return [setup for setup in setups if setup.wakes and client in setup.clients]
 
 
 def mark_of(home: str, repository: str) -> str:

@@ -72,10 +72,12 @@ class Changes:
         self.theirs: list[str] = []
         """A sentence on each entry or file that is the user's own, and stays."""
 
-    def install(self, coding: CodingClient, program: Sequence[str], tokens: Sequence[str]) -> None:
+    def install(
+        self, coding: CodingClient, program: Sequence[str], tokens: Sequence[str], wakes: bool
+    ) -> None:
         client, places = coding.name, coding.places()
         self.record.programs[client] = list(program)
-        own_parts = parts.wanted(coding, program, self.home, tokens)
+        own_parts = parts.wanted(coding, program, self.home, tokens, wakes)
         wanted = {_place(_mark(client, part)) for part in own_parts}
 
         def is_outdated(mark: Mark) -> bool:
@@ -210,11 +212,12 @@ class Changes:
             own = parts.own_hooks(has, CLIENTS[client], self.home)
             if own and part.value in has:
                 return True
-            if own and len(has[own[0][0]]["hooks"]) == 1:
+            beside = [place for group, place in own if group == own[0][0]]
+            if own and len(has[own[0][0]]["hooks"]) == len(beside):
                 editor.put([*part.keys, own[0][0]], part.value)
                 return True
-            if own:  # The user's own hooks share its group, and keep their matcher.
-                editor.remove([*part.keys, own[0][0], "hooks", own[0][1]])
+            for place in reversed(beside):  # The user's own share the group, and keep its matcher.
+                editor.remove([*part.keys, own[0][0], "hooks", place])
             # Last, because a client may tie each approval to a place in the list.
             editor.append(part.keys, part.value)
         elif part.kind == "permission":

@@ -33,6 +33,7 @@ from agent_mail_adapter.models.request import (
     Seconds,
     TtlSeconds,
 )
+from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.project.clones import WhichLedger
 from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
 from agent_mail_adapter.state import bindings, copies, setups
@@ -41,6 +42,10 @@ from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.state.setups import Setup
 
 _OF_BIND = BindRequest.model_fields.keys() - Request.model_fields.keys()
+_WAKING = (
+    "have an idle agent take a turn, which spends tokens, when mail for it is urgent or asks for "
+    "an acknowledgement, or somebody waits for its reservation"
+)
 
 
 class SetupRequest(grants.Granted, BindRequest, ClientTerms):
@@ -54,6 +59,8 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
         False, description="Turn claims off, which lets two agents edit one file."
     )
     resident: Flag = Field(False, description="Keep the resident running, which makes hooks quick.")
+    wake: Flag = Field(False, description="Wake idle agents for urgent mail. It spends tokens.")
+    no_wake: Flag = Field(False, description="Stop waking idle agents.")
     yes: Flag = Field(False, description="Go on without asking, if nothing is ambiguous.")
     undo: Flag = Field(False, description="Take the set-up back. Only this needs a grant.")
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
@@ -66,9 +73,20 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
             raise FieldsDisagree("give $url or $am, not both")
         if self.claim_on_edit and self.no_claim_on_edit:
             raise FieldsDisagree("give $claim_on_edit or $no_claim_on_edit, not both")
+        if self.wake and self.no_wake:
+            raise FieldsDisagree("give $wake or $no_wake, not both")
+        if self.wake and windows.IS_HOST:
+            raise FieldsDisagree("$wake does not work on Windows")
         others = [
             n
-            for n in (*sorted(_OF_BIND), "claim_on_edit", "no_claim_on_edit", "resident")
+            for n in (
+                *sorted(_OF_BIND),
+                "claim_on_edit",
+                "no_claim_on_edit",
+                "resident",
+                "wake",
+                "no_wake",
+            )
             if getattr(self, n)
         ]
         if self.undo and others:
@@ -107,6 +125,8 @@ class _Work:
         self.wanted = validated(BindRequest, fields, call.names)
         declined = self.earlier and self.earlier.declined_claims and not request.claim_on_edit
         self.claims = not (request.no_claim_on_edit or declined)
+        self.woke = bool(self.earlier and self.earlier.wakes)
+        self.wakes = request.wake or (self.woke and not request.no_wake)
 
     def _clients(self) -> Sequence[str]:
         earlier = self.earlier.clients if self.earlier else ()
@@ -126,18 +146,21 @@ class _Work:
         made_binding = not self.binding or bool(earlier and earlier.made_binding)
         keeps = self.request.resident or bool(earlier and earlier.resident)
         identity, claims = self.repository.identity, self.claims
-        return Setup(identity, list(clients), claims, made_binding, keeps, not claims)
+        return Setup(identity, list(clients), claims, made_binding, keeps, not claims, self.wakes)
 
     def changes(self) -> Changes:
         changes, bound = Changes(self.call.home, self.call.deadline), bindings.load(self.call.home)
         chosen = setups.load(self.call.home)
-        for client in self.clients:
+        # Waking is chosen for the repository, so a change of it concerns all its clients.
+        clients = self.clients if self.wakes == self.woke else self.setup(self.earlier).clients
+        for client in clients:
             served = [s.repository for s in chosen if client in s.clients] + [
                 self.repository.identity
             ]
             names = [b.token_env for b in bound if b.repository in served] + [self.wanted.token_env]
             program = _program(changes.record.programs.get(client))
-            changes.install(CLIENTS[client], program, sorted({name for name in names if name}))
+            wakes = self.wakes or any(s != self.earlier for s in setups.waking(chosen, client))
+            changes.install(CLIENTS[client], program, sorted({n for n in names if n}), wakes)
         return changes
 
     def token_file(self) -> UserFile | None:
@@ -174,6 +197,8 @@ class _Work:
                 f"{os.path.join(self.call.home, copies.FOLDER)}, which only you can read. Files "
                 "that git ignores are never copied.",
             ]
+        if self.wakes != self.woke:
+            touches.append(f"{_WAKING}." if self.wakes else "stop waking idle agents.")
         if self.request.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
             touches.append("start the resident, and let any later command start it again.")
         return touches

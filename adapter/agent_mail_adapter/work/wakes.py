@@ -1,0 +1,59 @@
+"""What is known of waking an idle agent: who waits to do it, and what came of the last wake."""
+
+from typing import NamedTuple
+
+from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.state import pauses
+from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.tables import Table
+
+MOST_IN_A_ROW = 10
+"""Wakes with no prompt of a person's between them. So agents cannot wake each other for ever."""
+BELL = ".bell"
+
+
+class Wakes(NamedTuple):
+    session: str
+    lock: str
+    """The file that the session's waker holds while it waits."""
+    in_a_row: int = 0
+    message: int = 0
+    """The newest that a wake was sent for."""
+    has_begun: bool = False
+    """A turn was seen to begin with the last wake."""
+
+
+_WAKES = Table("wakes", Wakes)
+
+
+def of(site: Site, key: str) -> Wakes:
+    return site.state[_WAKES].get(session=key) or Wakes(key, "")
+
+
+def are_allowed(site: Site, key: str) -> bool:
+    """Tell whether an agent has wakes left, and no person has paused its repository."""
+    is_paused = pauses.until(site.call.home, site.repository.identity)
+    return of(site, key).in_a_row < MOST_IN_A_ROW and not is_paused
+
+
+def note_waker(site: Site, key: str, lock: str) -> None:
+    with transaction(site.state.connection):
+        site.state[_WAKES].put(of(site, key)._replace(lock=lock))
+
+
+def note_wake(site: Site, key: str, message: int) -> None:
+    """Count a wake that is about to be sent. `message` is zero if it is not for mail."""
+    with transaction(site.state.connection):
+        known = of(site, key)
+        newest, count = max(known.message, message), known.in_a_row + 1
+        site.state[_WAKES].put(known._replace(in_a_row=count, message=newest, has_begun=False))
+
+
+def note_prompt(site: Site, key: str, *, is_wake: bool) -> None:
+    """Note that a turn has begun. A person's prompt starts the count of wakes anew."""
+    if of(site, key).in_a_row:
+        with transaction(site.state.connection):
+            known = of(site, key)
+            site.state[_WAKES].put(
+                known._replace(has_begun=True) if is_wake else known._replace(in_a_row=0)
+            )
