@@ -14,10 +14,11 @@ from rich.console import Console
 
 from agent_mail_adapter.cli.render import rendered
 from agent_mail_adapter.cli.widgets import Table, sentence
-from agent_mail_adapter.state import bindings, database
+from agent_mail_adapter.state import bindings, database, pauses
 from agent_mail_adapter.work.trial_merge import Trial
 from tests.support.servers import git
-from tests.support.team import AMA, ends, say
+from tests.support.team import AMA, ends, hold, say
+from tests.support.waiters import Waiters
 from tests.work.conftest import start, team  # noqa: F401
 
 # ruff: noqa: F811
@@ -68,6 +69,16 @@ def test_the_board_follows_work_and_merges_only_what_changed(team, rivals, monke
     assert (settled["BlueLake"], settled.get("RedStone")) == (("at_work", "auth", (), ()), None)
 
 
+def test_the_board_and_the_line_show_who_waits_for_whom(team, rivals):
+    ends(hold(team.client("BlueLake"), "src/a.py"))
+    with Waiters(team) as waiters:
+        waiters.reserve(team.client("RedStone"), "src/")
+        board = team.client().status().board
+        assert "| waits for BlueLake |" in status_line(team, {"session_id": "redstone"})
+        assert "| RedStone waits for it |" in status_line(team, {"session_id": "bluelake"})
+    assert {e.agent: e.waits_for for e in board} == {"BlueLake": (), "RedStone": ("BlueLake",)}
+
+
 def test_acknowledged_mail_leaves_the_board_and_stays_in_the_receipt(one_team):
     team, urgent = one_team, {"ack_required": True, "importance": "urgent"}
     sent = ends(say(team.blue, team.green.agent, thread="bd-77", **urgent)).message.id
@@ -111,11 +122,16 @@ def test_without_the_server_both_show_what_this_host_knows(team, rivals):
         deaf.bind(("127.0.0.1", 0))
         stored, address = team.home / bindings.FILE, "{}:{}".format(*deaf.getsockname())
         stored.write_text(re.sub(r"127\.0\.0\.1:\d+", address, stored.read_text()))
-        receipt, line = team.client().status(), status_line(team, b"{}")
+        line = status_line(team, b"{}")
+        pauses.store(str(team.home), str(team.key), 600)
+        receipt, paused = team.client().status(), status_line(team, b"{}")
     ends(receipt, "unavailable", "unreachable")
     assert lines(receipt)["BlueLake"] == ("at_work", "auth", ("b.py",), ("RedStone",))
     assert "only what this host knows" in drawn(rendered(receipt))
     assert line == "ama: the server is down | 2 at work\n"
+    until = receipt.paused_until.astimezone()
+    assert paused.startswith(f"ama: protection is paused until {until:%H:%M} | the server is down")
+    assert "Protection is paused" in receipt.summary
 
 
 @pytest.mark.parametrize("width", [40, 60, 80, 120])

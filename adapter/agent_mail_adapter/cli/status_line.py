@@ -19,7 +19,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.state import gaps, setups
+from agent_mail_adapter.state import gaps, pauses, setups
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.home import state_home
 
@@ -77,7 +77,9 @@ def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None
 
     agents, keys = Agents(site), (f"{client}:{session_id}" for client in setup.clients)
     key = agents.named(agent) or next((each for each in keys if sessions.load(site, each)), None)
-    if session_id and not key:
+    if until := pauses.until(site.call.home, setup.repository):
+        yield f"protection is paused until {time.strftime('%H:%M', time.localtime(until))}"
+    elif session_id and not key:
         yield "protection is off until a hook fires in this session"
     if _is_down(site):
         yield "the server is down"

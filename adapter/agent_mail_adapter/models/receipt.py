@@ -374,6 +374,7 @@ class Receipt(Value):
     owner: Owner | None = None
     agents: tuple[Agent, ...] = ()
     board: tuple[Standing, ...] = ()
+    paused_until: datetime | None = Field(None, description="When protection is back, if paused.")
     reservations: tuple[Reservation, ...] = ()
     made: tuple[int, ...] = Field((), description="Ids of the reservations that this call made.")
     conflicts: tuple[Conflict, ...] = ()

@@ -517,6 +517,7 @@ class Fields(TypedDict, total=False):
     owner: Owner | receipt.Owner | None
     agents: Sequence[Agent | receipt.Agent] | None
     board: Sequence[Standing | receipt.Standing] | None
+    paused_until: datetime | None
     reservations: Sequence[Reservation | receipt.Reservation] | None
     made: Sequence[int] | None
     conflicts: Sequence[Conflict | receipt.Conflict] | None

@@ -9,6 +9,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.mail import pending, recipients
 from agent_mail_adapter.mail.reading import messages_shown
+from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
@@ -37,9 +38,17 @@ def status(site: Site, *, is_full: bool) -> Verdict:
             site.call.not_observed.append(_ONLY_THIS_HOST)
         unknown = site.writes.in_state("unknown", agent=site.call.agent)
         site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
+        _tell_of_pause(site, failure)
         raise
+    _tell_of_pause(site, verdict)
     notices.tell(visit, verdict)
     return verdict
+
+
+def _tell_of_pause(site: Site, verdict: Verdict) -> None:
+    if until := pauses.until(site.call.home, site.repository.identity):
+        verdict.summary += f" {pauses.sentence(until)}"
+        verdict.fields["paused_until"] = moment(until)
 
 
 def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdict:
@@ -77,7 +86,6 @@ def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdic
     ]
     swept = idle_sweep_at(visit, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
-    summary += pauses.note(visit.call.home, visit.repository.identity)
     for seen in sightings.of_set_up(visit.call.home, CLIENTS.values(), visit.repository.top):
         if miss := seen.miss():
             summary += f" {miss} Run `ama doctor`."
