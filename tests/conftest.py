@@ -6,7 +6,12 @@ import pytest
 from hypothesis import settings
 
 from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.commands import resident as resident_command
+from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.engine import run
+from agent_mail_adapter.engine.kept_server import KeptServer
+from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.state import own_server
 from tests.support import other_servers
 from tests.support.codes import CODES
 from tests.support.proxy import FaultProxy
@@ -56,13 +61,20 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def own_state(tmp_path, monkeypatch):
-    """No test sees the developer's state or identity."""
+    """No test sees the developer's state or identity, or leaves a background process."""
     monkeypatch.setenv("AMA_HOME", str(tmp_path / "state"))
     for variable in ("AMA_PROJECT", "AGENT_NAME", "AMA_GRANT", "AGENTMAIL_API_KEY"):
         monkeypatch.delenv(variable, raising=False)
     for client in CLIENTS.values():  # An agent may be running the tests.
         for variable in filter(None, (client.shell_variable, client.variable_without_hooks)):
             monkeypatch.delenv(variable, raising=False)
+    yield
+    # Set-up leaves these running, as it should.
+    for depth in ("*", "*/*"):
+        for wanted in tmp_path.glob(f"{depth}/{resident_link.WANTED}"):
+            resident_command.end(str(wanted.parent))
+        for record in tmp_path.glob(f"{depth}/{own_server.FILE}"):
+            KeptServer(str(record.parent)).stop(Deadline(30))
 
 
 @pytest.fixture(scope="session")

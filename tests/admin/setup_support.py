@@ -51,6 +51,8 @@ class User:
         return type(self.admin)(project=team.repo, home=self.team.home)
 
     def set_up(self, *clients, **options):
+        """Without the resident, unless the test asks: it takes a second to start."""
+        options.setdefault("no_resident", not options.get("resident"))
         return self.admin.setup(clients=clients or None, yes=True, **options)
 
     def undo(self, *clients):

@@ -57,7 +57,9 @@ def test_settings_keep_their_bytes_through_a_set_up_a_second_one_and_its_undoing
     assert user.files() == before
 
     ends(user.set_up(claim_on_edit="10m"), "ok", "awaits_approval")
-    assert setups.load(str(user.team.home)) == [(str(user.repo), ALL, True, False, False, False)]
+    assert setups.load(str(user.team.home)) == [
+        setups.Setup(str(user.repo), ALL, claims=True, declined_resident=True)
+    ]
     claude = user.read(CLAUDE)
     assert claude["permissions"]["allow"] == ["Read", "mcp__ama"]
     assert claude["hooks"]["Stop"][0] == OWN_HOOK
@@ -203,7 +205,7 @@ def test_what_is_missing_ambiguous_or_contradicted_changes_nothing(user, shared_
     assert str(user.server.storage_root) in ends(wrong, "refused", "wrong_root").summary
     ends(user.set_up("claude", storage_root=tmp_path), "refused", "wrong_root")
     user.servers = []
-    assert "--keep" in ends(user.set_up("claude"), "unavailable", "no_server").summary
+    assert "own_server" in ends(user.set_up("claude"), "unavailable", "no_server").summary
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", os.defpath)
         patch.delenv("HOME")
@@ -325,24 +327,27 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
                     screen.write(b"yes\n")
     text = shown.decode()
     assert process.returncode == 0, text
-    assert "add the hooks for Gemini CLI in ~/.gemini/settings.json" in text
-    assert "Grant guard-install" in text
+    assert text.count("add the hooks for Gemini CLI in ~/.gemini/settings.json") == 1
+    assert "Run guard-install" in text
     assert "all 6 hooks" in text
     assert text.rstrip().endswith("Restart the clients that are running.")
     assert list(guard_state.guarded_hooks(str(user.repo))) == ["pre-commit"]
     assert user.team.client().agents().agents == ()
 
 
-def test_the_resident_runs_only_from_a_set_up_that_asks_until_its_undoing(user):
-    ends(user.set_up("claude"))
-    ends(ama("resident", "status"), "unavailable")
-    try:
-        ends(user.set_up("claude", resident=True))
-        assert "comes back" in ends(ama("resident", "status")).summary
-        ends(user.undo())
-        assert "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary
-    finally:
-        ama("resident", "stop")
+def test_the_resident_runs_from_a_set_up_until_it_is_declined_or_undone(user):
+    def is_gone():
+        return "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary
+
+    ends(user.admin.setup(clients=["claude"], yes=True))
+    assert "comes back" in ends(ama("resident", "status")).summary
+    ends(user.set_up("claude", no_resident=True))
+    ends(user.admin.setup(yes=True), code="already_set_up")
+    assert is_gone()
+    ends(user.set_up("claude", resident=True))
+    assert "comes back" in ends(ama("resident", "status")).summary
+    ends(user.undo())
+    assert is_gone()
 
 
 def test_claims_are_on_unless_declined_and_set_up_says_what_that_means(user):
@@ -375,5 +380,5 @@ def test_a_set_up_of_format_1_keeps_its_choice_until_the_next_one(user, seconds)
     entry = {"repository": repo, "clients": ["claude"], "claim_seconds": seconds, "resident": True}
     (user.team.home / setups.FILE).write_text(json.dumps({"format": 1, "setups": [entry]}))
     assert setups.load(home) == [setups.Setup(repo, ["claude"], bool(seconds), resident=True)]
-    ends(user.set_up("claude"))
+    ends(user.set_up("claude", no_resident=False))
     assert setups.load(home) == [setups.Setup(repo, ["claude"], True, resident=True)]

@@ -142,7 +142,7 @@ def setup(team):
     home.mkdir(exist_ok=True)
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_OF_CLIENTS)}
     with patch.dict(os.environ, kept | {"HOME": str(home)}, clear=True):
-        yield Job("setup", {"clients": ["claude"], "yes": True})
+        yield Job("setup", {"clients": ["claude"], "yes": True, "no_resident": True})
         team.admin.do("setup", undo=True)
 
 

@@ -8,14 +8,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from agent_mail_adapter import Client
+from agent_mail_adapter.sandbox.environment import cache_directory
 from tests.manual.pages import blocks
 from tests.support.running import eventually
-from tests.support.servers import RealServer, git
+from tests.support.servers import git
 from tests.support.team import CHECKOUT, parsed_receipt
 
 TUTORIAL, README = CHECKOUT / "docs" / "tutorial.md", CHECKOUT / "README.md"
-# Installing, starting a server and confirming on a terminal have tests of their own.
-NOT_TYPED = ("pipx ", "ama sandbox ", "ama-admin setup --undo")
+# Installing and answering at a terminal have tests of their own.
+NOT_TYPED = ("pipx ", "ama-admin setup --undo")
 
 
 class Terminal:
@@ -54,9 +55,10 @@ def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_pa
     (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     env = {name: os.environ[name] for name in ("AMA_HOME", "PYTHONPATH") if name in os.environ}
     env |= {"HOME": str(home), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    with RealServer("fork") as server, ExitStack() as stack:
+    env["AMA_CACHE"] = str(cache_directory())
+    with ExitStack() as stack:
         blue, green = Terminal(stack, env), Terminal(stack, env)
-        setup = f"ama-admin setup --yes --url {server.url} --client claude"
+        setup = "ama-admin setup --yes --own-server --client claude"
         for script in [*blocks(TUTORIAL, "sh"), *blocks(README, "sh")]:
             if script.startswith(NOT_TYPED):
                 continue

@@ -21,7 +21,7 @@ TERMS = {"ttl_seconds": 600, "exclusive": True, "reason": "bd-1"}
 
 def set_up(client, team, url=None, more=()):
     where = ["--url", url or team.server.url, "--storage-root", team.server.storage_root]
-    options = ["--client", client.name, *map(str, where), *more, "--yes"]
+    options = ["--client", client.name, *map(str, where), *more, "--no-resident", "--yes"]
     done = subprocess.run(
         ["ama-admin", "setup", *options],
         cwd=team.repo,

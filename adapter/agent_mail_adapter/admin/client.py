@@ -40,11 +40,14 @@ class Admin:
         clients: Sequence[str] | None = None,
         claim_on_edit: Duration | None = None,
         no_claim_on_edit: bool = False,
+        own_server: bool = False,
         resident: bool = False,
+        no_resident: bool = False,
         wake: bool = False,
         no_wake: bool = False,
         yes: bool = False,
         undo: bool = False,
+        all: bool = False,
         grant: str | None = None,
         **binding: Any,
     ) -> Receipt:
@@ -54,14 +57,9 @@ class Admin:
         Claims are on unless `no_claim_on_edit` was given; any `claim_on_edit` turns them back on.
         """
         claims = {"claim_on_edit": claim_on_edit, "no_claim_on_edit": no_claim_on_edit}
-        choices = {
-            "clients": clients,
-            "resident": resident,
-            "wake": wake,
-            "no_wake": no_wake,
-            **claims,
-        }
-        return self.call("setup", **choices, yes=yes, undo=undo, grant=grant, **binding)
+        processes = {"own_server": own_server, "resident": resident, "no_resident": no_resident}
+        choices = {"clients": clients, **processes, "wake": wake, "no_wake": no_wake, **claims}
+        return self.call("setup", **choices, yes=yes, undo=undo, all=all, grant=grant, **binding)
 
     def set_key(self, *, key_env: str) -> Receipt:
         """Store the hash of the key that this variable holds."""

@@ -43,14 +43,14 @@ def _run(command: Command, arguments: Sequence[str]) -> int:
     if "grant" in operation.request.model_fields and "grant" not in fields:
         fields["grant"], line.names["grant"] = os.environ.get("AMA_GRANT") or None, "$AMA_GRANT"
     if operation in (SETUP, GRANT_SETUP) and "project" not in fields:
-        fields["project"] = _repository_here()
+        fields["project"] = Repository(os.getcwd()).top if fields.get("all") else _repository_here()
     receipt = execute(operation, fields, names=line.names)
     if operation is not SETUP or wants_json(arguments, sys.stdout):
         return show(receipt, arguments)
 
     from agent_mail_adapter.admin.setup.display import display
 
-    display(receipt, sys.stdout)
+    display(receipt, sys.stdout, was_asked=not (fields.get("yes") or fields.get("grant")))
     return receipt.outcome.exit_status
 
 

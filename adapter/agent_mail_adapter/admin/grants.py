@@ -9,7 +9,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -100,7 +100,7 @@ def _new_grant(site: Site, operation: str, request: Terms, plan: Plan, by: str, 
 def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict:
     """Make a grant for a later call, by the operator key or a person's answer."""
     site = request.site(call)
-    has_key = keys.is_presented(site)
+    has_key = all(map(keys.is_presented, request.reach(site)))
     plan = planner(site, request)
     if not has_key:
         nobody = refused(
@@ -172,7 +172,8 @@ def _planned(site: Site, request: Any, planner: Planner) -> Iterator[Plan]:
     with site.writes.turn():
         if request.grant:
             _valid(site.call, request)  # Another use may have had the turn first.
-        with alone_on(site.binding.storage_root):
+        kept = site.kept_server()
+        with alone_on(site.binding.storage_root), kept.held_down() if kept else nullcontext():
             require_stopped(site)
             yield planner(site, request)
 

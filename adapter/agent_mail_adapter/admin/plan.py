@@ -22,6 +22,10 @@ class Terms(Request):
     def site(self, call: Call) -> Site:
         return site_of(call, repository_at(self.project))
 
+    def reach(self, site: Site) -> Sequence[Site]:
+        """List a site of each root whose operator must agree."""
+        return [site]
+
 
 class StoppedRootTerms(Terms):
     needs_stopped_root: ClassVar[bool] = True

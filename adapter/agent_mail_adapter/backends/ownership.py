@@ -27,7 +27,9 @@ ACTIVITY_LOCK = ".mailbox.activity.lock"
 OWN_CALL = "AMA_AM_CALL"
 """Set for each `am` that the adapter runs, which is a user of the root and not its owner."""
 
-_PYTHON_SERVER = re.compile("agent_mail(?!_adapter)|agent_mail_adapter.sandbox")
+_PYTHON_SERVER = re.compile(
+    "agent_mail(?!_adapter)|agent_mail_adapter.(sandbox|backends.server_launcher)"
+)
 _DEFAULT_ROOT = "~/.mcp_agent_mail_git_mailbox_repo"
 _DEFAULT_DATABASE = "sqlite:///storage.sqlite3"
 _PASSING_SECONDS = 1.0

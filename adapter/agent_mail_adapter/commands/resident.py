@@ -58,6 +58,11 @@ def _holder(home: str) -> int | None:
     return None if kind == fcntl.F_UNLCK else max(0, int(pid))
 
 
+def is_there(home: str) -> bool:
+    """Tell whether a resident runs, or the next command would start one."""
+    return _holder(home) is not None or os.path.exists(os.path.join(home, resident_link.WANTED))
+
+
 def _serving(home: str) -> int | None:
     """The resident that would take this caller's commands. Asking ends one that is outdated."""
     if sys.platform != "linux" or not (connection := resident_link.connect(home)):

@@ -207,11 +207,9 @@ def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
     """Name a client's sandbox as the cause of a read-only state folder or a silent server."""
     if call.wrote or (os.access(call.home, os.W_OK) and receipt.code != "unreachable"):
         return receipt
-    from agent_mail_adapter.coding_clients import CLIENTS
+    from agent_mail_adapter.coding_clients import is_in_sandbox
 
-    if not any(
-        os.environ.get(name) for each in CLIENTS.values() for name in each.sandbox_variables
-    ):
+    if not is_in_sandbox():
         return receipt
     summary = (
         "This shell runs in the coding client's sandbox, which keeps `ama` from its state folder "

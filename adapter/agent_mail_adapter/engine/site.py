@@ -1,14 +1,18 @@
 """A bound repository, as this host knows it. Finding one asks no server."""
 
 import os
+from typing import TYPE_CHECKING
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.paths import Paths
 from agent_mail_adapter.engine.write_log import WriteLog
 from agent_mail_adapter.models.outcome import invalid, refused
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state import bindings, own_server
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import Repository
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.engine.kept_server import KeptServer
 
 
 class Site:
@@ -23,6 +27,15 @@ class Site:
         self.paths = Paths(repository, binding, bindings, call.deadline)
         self.state = call.state(binding.mailbox)
         self.writes = WriteLog(call, binding.mailbox, binding.storage_root)
+
+    def kept_server(self) -> "KeptServer | None":
+        """Find the server that set-up keeps, if the binding is to that one."""
+        if not own_server.may_serve(self.call.home, self.binding.storage_root):
+            return None
+        from agent_mail_adapter.engine.kept_server import KeptServer
+
+        kept = KeptServer(self.call.home)
+        return kept if kept.serves(self.binding) else None
 
 
 def repository_at(project: str) -> Repository:

@@ -179,9 +179,15 @@ class Visit(Site):
 
 
 def enter(site: Site) -> Visit:
-    """Refuses a root that has another owner, or half a mailbox. It sends nothing yet."""
-    unfinished.require_none(site.binding.storage_root)
-    backend = open_backend(site.binding, site.call.deadline, site.state, site.bindings)
+    """Open the site's backend, which sends nothing yet. A kept server that is down is started.
+
+    It refuses a root that has another owner, or half a mailbox.
+    """
+    binding = site.binding
+    unfinished.require_none(binding.storage_root)
+    if kept := site.kept_server():
+        binding = binding._replace(url=kept.await_ready(site.call.deadline))
+    backend = open_backend(binding, site.call.deadline, site.state, site.bindings)
     return Visit(site, site.call.cleanup.enter_context(closing(backend)))
 
 

@@ -97,6 +97,9 @@ def handle(firing: Firing) -> None:
 def _session_started(site: Site, firing: Firing) -> str | None:
     """Tell an agent that has lost its context who it is, and one that lacks its given name why."""
     session = firing.session_in(site)
+    with suppress(*_FAILURES):  # The first call that needs the server tells why.
+        if (kept := site.kept_server()) and not kept.is_ready():
+            kept.start(site.call.deadline)
     if session.inherited and not (session.name or session.parent):
         return printable(
             f"AGENT_NAME={session.inherited} is not your name in Agent Mail: another running agent "

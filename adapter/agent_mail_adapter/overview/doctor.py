@@ -14,12 +14,13 @@ from agent_mail_adapter.backends.access import bearer_token, token_source
 from agent_mail_adapter.backends.capabilities import JOBS, MAIN_JOBS
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import require_unowned
-from agent_mail_adapter.backends.protocol import Rejected, Unsupported
+from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unsupported
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.clock import spoken_span
@@ -144,6 +145,18 @@ def check_finished(exam: Exam) -> str:
             "An operator runs it again, unless that was done, and then deletes those folders.",
         )
     return "The root shows no unfinished restore, reset or repair."
+
+
+def check_kept_server(exam: Exam) -> str:
+    """Start the server that set-up keeps, as any call would, and name its log."""
+    kept = KeptServer(exam.call.home)
+    unfinished.require_none(str(kept.storage_root))
+    try:
+        url = kept.await_ready(exam.call.deadline)
+    except NotSent as down:
+        remedy = f"Read {kept.log}, mend what it names, and run `ama-admin setup` again."
+        raise Fault("unreachable", down.summary, remedy, down.outcome) from None
+    return f"The server that set-up keeps runs at {url}. Its log is {kept.log}."
 
 
 def check_endpoint(exam: Exam) -> str:
@@ -435,7 +448,10 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
     of_clients = (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
     gap = _gap(exam)
     of_gap = [Step("set-up", partial(check_gap, gap))] if gap else []
-    for name, run, needs in (*of_gap, *CHECKS, *of_clients):
+    of_server = []
+    with suppress(Verdict, OSError, sqlite3.Error):  # The other checks tell why.
+        of_server = [Step("server", check_kept_server)] if exam.site().kept_server() else []
+    for name, run, needs in (*of_gap, *of_server, *CHECKS, *of_clients):
         try:
             if unmet := [need for need in needs if checks[need].result != "passed"]:
                 raise Undecided(f"Needs the {unmet[0]} check to pass.")

@@ -14,13 +14,14 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
-Progress = Callable[[str], None]
+from agent_mail_adapter.backends.server_folder import SELF_CONTAINED
 
-# Without these, importing the server fetches a price list and loads any .env file above it.
-SELF_CONTAINED = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
+Progress = Callable[[str], None]
 
 # Windows has wheels for x86-64 only, which it also runs on Arm.
 _WINDOWS_PYTHON = "cpython-3.13-windows-x86_64-none"
+_PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+_FINISHED = "finished"
 
 
 class SandboxError(Exception):
@@ -74,11 +75,23 @@ def install(release: Release = FORK, progress: Progress = no_progress) -> Path:
         ) from error
 
 
-def _install_once(release: Release, progress: Progress) -> Path:
+def downloads() -> Path:
+    """Name the folder that has an environment for each release."""
+    return cache_directory() / "servers"
+
+
+def _environment_of(release: Release) -> Path:
     identity = hashlib.sha256(release.requirements.read_bytes() + os.fsencode(release.interpreter))
-    home = cache_directory() / "servers" / f"{release.name}-{identity.hexdigest()[:12]}"
-    python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    finished = home / "finished"
+    return downloads() / f"{release.name}-{identity.hexdigest()[:12]}"
+
+
+def is_installed(release: Release) -> bool:
+    return all((_environment_of(release) / name).exists() for name in (_FINISHED, _PYTHON))
+
+
+def _install_once(release: Release, progress: Progress) -> Path:
+    home = _environment_of(release)
+    python = home / _PYTHON
 
     home.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{home}.lock")
@@ -88,11 +101,11 @@ def _install_once(release: Release, progress: Progress) -> Path:
         progress(f"Waiting for another process to install {release.name}")
         lock.acquire()
     try:
-        if not (finished.exists() and python.exists()):
+        if not is_installed(release):
             if home.exists():
                 shutil.rmtree(home)
             _build(release, home, python, progress)
-            finished.touch()
+            (home / _FINISHED).touch()
     finally:
         lock.release()
     return python

@@ -3,7 +3,6 @@
 import http.client
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,9 +14,10 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from agent_mail_adapter.backends import server_folder
+from agent_mail_adapter.backends.server_folder import HOST, LAUNCHER, PATH, ServerFolder
 from agent_mail_adapter.sandbox.environment import (
     FORK,
-    SELF_CONTAINED,
     Progress,
     Release,
     SandboxError,
@@ -27,16 +27,13 @@ from agent_mail_adapter.sandbox.environment import (
 )
 from agent_mail_adapter.state.process_table import UNREADABLE, descendants
 
-HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 10
 _LOCK, _PORT = "sandbox.lock", "sandbox.port"
-INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "PATHEXT", "COMSPEC")
-LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
 @contextmanager
-def _kept_port(folder: Path, host: str) -> Iterator[int]:
+def _kept_port(folder: Path) -> Iterator[int]:
     """Lock a kept sandbox's folder, and give the port that it had, which bindings name."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     saved = folder / _PORT
@@ -49,8 +46,7 @@ def _kept_port(folder: Path, host: str) -> Iterator[int]:
     with held:
         wanted = saved.read_text("utf-8-sig").strip() if saved.exists() else "0"
         try:
-            with socket.create_server((host, int(wanted))) as listener:
-                port = int(listener.getsockname()[1])
+            port = server_folder.claimed_port(int(wanted))
         except (OSError, ValueError, OverflowError) as error:
             raise SandboxError(
                 f"The port in {saved} cannot be used ({error}); free it, or put another there and "
@@ -61,7 +57,7 @@ def _kept_port(folder: Path, host: str) -> Iterator[int]:
         yield port
 
 
-class Sandbox:
+class Sandbox(ServerFolder):
     """A server that runs inside a `with` block, and leaves no process or file behind.
 
     `env` adds to the server's settings and overrides them. With a `token`, every call must present
@@ -76,7 +72,7 @@ class Sandbox:
         release: Release = FORK,
         env: Mapping[str, str] | None = None,
         token: str | None = None,
-        path: str = "/mcp/",
+        path: str = PATH,
         default_layout: bool = False,
         keep: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
@@ -87,7 +83,6 @@ class Sandbox:
         self.env = dict(env or {})
         self.token = token
         self.path = path
-        self.default_layout = default_layout
         self._progress = progress
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -97,15 +92,11 @@ class Sandbox:
             temporary = tempfile.TemporaryDirectory(
                 prefix="ama-sandbox-", ignore_cleanup_errors=True
             )
-            self.directory = Path(self._closing.enter_context(temporary)).resolve()
+            directory = Path(self._closing.enter_context(temporary)).resolve()
         else:
-            self.directory = Path(keep).expanduser().resolve()
-            self.port = self._closing.enter_context(_kept_port(self.directory, HOST))
-        self.storage_root = self.directory / "root"
-        self.working_directory = self.directory / "work"
-        self.log = self.directory / "server.log"
-        database_folder = self.working_directory if default_layout else self.storage_root
-        self.database = database_folder / "storage.sqlite3"
+            directory = Path(keep).expanduser().resolve()
+            self.port = self._closing.enter_context(_kept_port(directory))
+        super().__init__(directory, default_layout=default_layout)
 
     @cached_property
     def python(self) -> Path:
@@ -114,8 +105,7 @@ class Sandbox:
 
     @cached_property
     def port(self) -> int:
-        with socket.create_server((HOST, 0)) as listener:
-            return int(listener.getsockname()[1])
+        return server_folder.claimed_port()
 
     @property
     def url(self) -> str:
@@ -149,12 +139,9 @@ class Sandbox:
         if shutil.which("git") is None:
             raise SandboxError("The Agent Mail server needs git, which is not on PATH.")
         self.kill()
-        command = [str(self.python), "-I", "-X", "utf8", str(LAUNCHER)]
-        command += [] if self.is_kept else [str(self.directory)]
-        for folder in (self.storage_root, self.working_directory, self.directory / "home"):
-            folder.mkdir(exist_ok=True)
-        # Without one of its own, the server looks for a .env file above its installation.
-        (self.working_directory / ".env").touch()
+        throwaway = [] if self.is_kept else [str(self.directory)]
+        command = server_folder.command(self.python, LAUNCHER, "with-parent", *throwaway)
+        self.make_folders()
 
         self._progress(f"Starting {self.release.name} at {self.url}")
         try:
@@ -203,32 +190,8 @@ class Sandbox:
             (self.stop if self.is_kept else self.kill)()
 
     def environment(self) -> dict[str, str]:
-        """All the variables that the server sees: none of the caller's keys or settings."""
-        home = str(self.directory / "home")
-        variables = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
-        variables |= SELF_CONTAINED | {
-            "HOME": home,
-            "USERPROFILE": home,
-            "TMPDIR": home,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "STORAGE_ROOT": str(self.storage_root),
-            "HTTP_HOST": HOST,
-            "HTTP_PORT": str(self.port),
-            "HTTP_PATH": self.path,
-            "LLM_ENABLED": "false",
-            "TOOLS_LOG_ENABLED": "false",
-            "LOG_RICH_ENABLED": "false",
-        }
-        if not self.default_layout:
-            variables["DATABASE_URL"] = f"sqlite+aiosqlite:///{self.database}"
-        if self.token:
-            variables |= {
-                "HTTP_BEARER_TOKEN": self.token,
-                # By default, loopback callers need no token, and a token only allows reads.
-                "HTTP_ALLOW_LOCALHOST_UNAUTHENTICATED": "false",
-                "HTTP_RBAC_DEFAULT_ROLE": "writer",
-            }
-        return variables | self.env
+        """List all the variables that the server sees: none of the caller's keys or settings."""
+        return self.variables(self.port, self.token, self.path) | self.env
 
     def _wait_until_live(self, log_start: int) -> None:
         deadline = time.monotonic() + START_SECONDS

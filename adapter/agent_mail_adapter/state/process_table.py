@@ -25,6 +25,15 @@ def every_process() -> Iterator[psutil.Process]:
             yield psutil.Process(pid)
 
 
+def runs_from(folder: str) -> bool:
+    """Tell whether any process was started by the path of a program in this folder."""
+    for process in every_process():
+        with suppress(*UNREADABLE):
+            if "".join(process.cmdline()[:1]).startswith(folder + os.sep):
+                return True
+    return False
+
+
 def descendants(pid: int) -> list[psutil.Process]:
     try:
         return psutil.Process(pid).children(recursive=True)

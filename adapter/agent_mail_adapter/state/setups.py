@@ -31,6 +31,7 @@ class Setup(NamedTuple):
     """The person turned claims off, so a later set-up leaves them off."""
     wakes: bool = False
     """An idle agent is woken for pressing mail, or for a waiter."""
+    declined_resident: bool = False
 
 
 def load(home: str) -> list[Setup]:

@@ -1,6 +1,5 @@
 """How set-up ends: the offer of the git guard, the checks, and the steps left for a person."""
 
-import getpass
 import os
 import shlex
 from collections.abc import Sequence
@@ -39,28 +38,14 @@ def _lacks_guard(repository: Repository) -> bool:
 
 
 def offer_guard(call: Call, repository: Repository) -> None:
-    """It takes its own grant, as it would by hand."""
+    """Offer the git guard, which then shows its own plan and asks, as it would by hand."""
     if not _lacks_guard(repository):
         return
-    question = ["", _GUARD, _GUARD_LIMITS, "Type yes to install it too, or press Enter: "]
+    question = ["", _GUARD, _GUARD_LIMITS, "Type y to see its plan, or press Enter: "]
     nobody = refused("not_confirmed", "There is no terminal.")
     if terminal.ask(question, call.deadline, without_terminal=nobody).lower() not in ("y", "yes"):
         return
-    fields = {"project": repository.top}
-    try:
-        by = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        by = "operator"
-    receipt = execute(
-        GRANTED["grant guard-install"],
-        fields | {"by": by},
-        home=call.home,
-        deadline=call.deadline,
-    )
-    if receipt.grant:
-        receipt = execute(
-            GRANTED["guard-install"], fields | {"grant": receipt.grant}, home=call.home
-        )
+    receipt = execute(GRANTED["guard-install"], {"project": repository.top}, home=call.home)
     call.observed.append(receipt.summary)
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import TextIO
 
-from rich.table import Table
 from rich.text import Text
 
 from agent_mail_adapter.admin.setup.terms import shortened
 from agent_mail_adapter.cli.render import headline
-from agent_mail_adapter.cli.widgets import console, text
+from agent_mail_adapter.cli.widgets import Table, console, text
 from agent_mail_adapter.models.receipt import Receipt
 
 _STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
@@ -16,23 +15,21 @@ _STEPS = ("trust", "restart", "guard")
 """Checks that are only there for their remedy."""
 
 
-def display(receipt: Receipt, stream: TextIO) -> None:
+def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
+    """Show the receipt. A person who `was_asked` has just read the plan."""
     screen = console(stream)
     screen.print(headline(receipt))
 
     def section(title: str, rows: Iterable[tuple[Text, str]]) -> None:
-        grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-        grid.add_column(no_wrap=True)
-        grid.add_column(overflow="fold")
-        for label, sentence in rows:
-            grid.add_row(label, text(shortened(sentence)))
-        if grid.row_count:
-            screen.print(text(f"\n{title}", "bold"), grid)
+        if listed := list(rows):
+            screen.line()
+            screen.print(Table(title, ("", ""), ((a, shortened(b)) for a, b in listed)))
 
     notes = list(receipt.observed)
     for opening, title in (("It would ", "It would"), ("It set out to ", "It set out to")):
         own = [note for note in notes if note.startswith(opening)]
-        section(title, ((text("-"), note.removeprefix(opening)) for note in own))
+        if not (was_asked and title == "It set out to"):
+            section(title, ((text("-"), note.removeprefix(opening)) for note in own))
         notes = [note for note in notes if note not in own]
     notes += [f"Not observed: {note}" for note in receipt.not_observed]
     section("Notes", ((text("-"), note) for note in notes))

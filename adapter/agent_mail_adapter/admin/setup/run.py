@@ -1,14 +1,15 @@
 """Setting a repository up: finding what is there, asking, writing, and then checking."""
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants, terminal
-from agent_mail_adapter.admin.setup import closing, server, undo
+from agent_mail_adapter.admin.setup import closing, keeping, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
@@ -37,6 +38,7 @@ from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.project.clones import WhichLedger
 from agent_mail_adapter.project.operations import BindRequest, bind_as_asked
 from agent_mail_adapter.state import bindings, copies, setups
+from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import same_folder
 from agent_mail_adapter.state.setups import Setup
@@ -45,6 +47,16 @@ _OF_BIND = BindRequest.model_fields.keys() - Request.model_fields.keys()
 _WAKING = (
     "have an idle agent take a turn, which spends tokens, when mail for it is urgent or asks for "
     "an acknowledgement, or somebody waits for its reservation"
+)
+_OF_A_SERVER = ("url", "am", "storage_root", "database", "token_env", "token_file", "ca_file")
+_CHOICES = (
+    "claim_on_edit",
+    "no_claim_on_edit",
+    "own_server",
+    "resident",
+    "no_resident",
+    "wake",
+    "no_wake",
 )
 
 
@@ -58,11 +70,18 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
     no_claim_on_edit: Flag = Field(
         False, description="Turn claims off, which lets two agents edit one file."
     )
-    resident: Flag = Field(False, description="Keep the resident running, which makes hooks quick.")
+    own_server: Flag = Field(False, description="Install a server, and keep it running.")
+    resident: Flag = Field(
+        False, description="Turn the resident, which makes hooks quick, back on."
+    )
+    no_resident: Flag = Field(False, description="Do without the resident.")
     wake: Flag = Field(False, description="Wake idle agents for urgent mail. It spends tokens.")
     no_wake: Flag = Field(False, description="Stop waking idle agents.")
     yes: Flag = Field(False, description="Go on without asking, if nothing is ambiguous.")
     undo: Flag = Field(False, description="Take the set-up back. Only this needs a grant.")
+    all: Flag = Field(
+        False, description="With --undo: every repository, guard, process and download."
+    )
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
         600, description="Limit for the whole call; 10m, since it waits for your answers."
     )
@@ -77,18 +96,15 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
             raise FieldsDisagree("give $wake or $no_wake, not both")
         if self.wake and windows.IS_HOST:
             raise FieldsDisagree("$wake does not work on Windows")
-        others = [
-            n
-            for n in (
-                *sorted(_OF_BIND),
-                "claim_on_edit",
-                "no_claim_on_edit",
-                "resident",
-                "wake",
-                "no_wake",
-            )
-            if getattr(self, n)
-        ]
+        if self.resident and self.no_resident:
+            raise FieldsDisagree("give $resident or $no_resident, not both")
+        if self.own_server and (named := [name for name in _OF_A_SERVER if getattr(self, name)]):
+            raise FieldsDisagree(f"$own_server does not go with ${named[0]}")
+        if self.all and not self.undo:
+            raise FieldsDisagree("$all goes only with $undo")
+        if self.all and self.clients:
+            raise FieldsDisagree("give $all or $clients, not both")
+        others = [name for name in (*sorted(_OF_BIND), *_CHOICES) if getattr(self, name)]
         if self.undo and others:
             raise FieldsDisagree(f"$undo does not go with ${others[0]}")
         return self
@@ -119,14 +135,37 @@ class _Work:
         given = {
             name: value for name, value in request.model_dump(include=_OF_BIND).items() if value
         }
-        may_ask = not (request.yes or request.preview)
-        self.found = server.find(call, given, self.binding, bound, may_ask)
+        self.found = self._server(given, bound)
         fields = self.found.fields | {"project": request.project}
         self.wanted = validated(BindRequest, fields, call.names)
         declined = self.earlier and self.earlier.declined_claims and not request.claim_on_edit
         self.claims = not (request.no_claim_on_edit or declined)
         self.woke = bool(self.earlier and self.earlier.wakes)
         self.wakes = request.wake or (self.woke and not request.no_wake)
+        declined = self.earlier and self.earlier.declined_resident and not request.resident
+        self.declines_resident = bool(request.no_resident or declined)
+        self.resident = request.resident or (sys.platform == "linux" and not self.declines_resident)
+
+    def _server(self, given: dict[str, Any], bound: Sequence[Binding]) -> server.Found:
+        """Find the server. With none, the plan that a person is to confirm offers to keep one."""
+        call, request, binding = self.call, self.request, self.binding
+        if request.own_server:
+            found = server.to_keep(call, given, bound)
+            if binding and binding.storage_root != found.fields["storage_root"]:
+                raise refused(
+                    "already_bound",
+                    f"{self.repository.main} is bound to {binding.url or binding.am}; run "
+                    "`ama-admin setup --undo` or `ama-admin unbind` first.",
+                )
+            return found
+        try:
+            return server.find(call, given, binding, bound, not (request.yes or request.preview))
+        except Verdict as none:
+            # A person whose own server is only down must not get a second one by habit.
+            has_one = any(each.url for each in bound) or given.keys() & {*_OF_A_SERVER}
+            if none.code != "no_server" or request.yes or has_one:
+                raise
+        return server.to_keep(call, given, bound)
 
     def _clients(self) -> Sequence[str]:
         earlier = self.earlier.clients if self.earlier else ()
@@ -144,9 +183,21 @@ class _Work:
     def setup(self, earlier: Setup | None) -> Setup:
         clients = in_order([*self.clients, *(earlier.clients if earlier else ())])
         made_binding = not self.binding or bool(earlier and earlier.made_binding)
-        keeps = self.request.resident or bool(earlier and earlier.resident)
-        identity, claims = self.repository.identity, self.claims
-        return Setup(identity, list(clients), claims, made_binding, keeps, not claims, self.wakes)
+        return Setup(
+            self.repository.identity,
+            list(clients),
+            claims=self.claims,
+            made_binding=made_binding,
+            resident=self.resident,
+            declined_claims=not self.claims,
+            wakes=self.wakes,
+            declined_resident=self.declines_resident,
+        )
+
+    def stops_resident(self) -> bool:
+        """Tell whether the resident is turned off here, and no other set-up wants it."""
+        wanting = [each for each in setups.load(self.call.home) if each.resident]
+        return not self.resident and wanting == [self.earlier]
 
     def changes(self) -> Changes:
         changes, bound = Changes(self.call.home, self.call.deadline), bindings.load(self.call.home)
@@ -173,7 +224,8 @@ class _Work:
         return file if file.text != file.before else None
 
     def touches(self, changes: Changes) -> list[str]:
-        wanted, touches = self.wanted, []
+        wanted, kept = self.wanted, self.found.kept
+        touches = keeping.touches(kept) if kept else []
         if not self.binding:
             touches.append(
                 f"bind {self.repository.main} to {wanted.url or wanted.am}, with the root "
@@ -184,7 +236,7 @@ class _Work:
                 f"copy the token from the server's environment to {file.path}, which only you can "
                 "read."
             )
-        elif wanted.token_file and not self.binding:
+        elif wanted.token_file and not (self.binding or kept):
             touches.append(f"have each call read the token from {wanted.token_file}.")
         touches += changes.touches
         if new := [c for c in self.clients if not self.earlier or c not in self.earlier.clients]:
@@ -199,8 +251,13 @@ class _Work:
             ]
         if self.wakes != self.woke:
             touches.append(f"{_WAKING}." if self.wakes else "stop waking idle agents.")
-        if self.request.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
-            touches.append("start the resident, and let any later command start it again.")
+        if self.resident and not os.path.exists(os.path.join(self.call.home, WANTED)):
+            touches.append(
+                "start the resident, a background process that makes hooks quick, and let any "
+                "later command start it again."
+            )
+        if self.stops_resident():
+            touches.append("stop the resident.")
         return touches
 
     def _saved_token(self) -> UserFile | None:
@@ -247,6 +304,9 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
     if asks := bool(touches) and not request.yes:
         _confirm(call, work, touches, planned)
+    if work.found.kept:
+        url = keeping.keep(call, work.found.kept, work.found.fields["url"])
+        work.wanted = work.wanted.model_copy(update={"url": url})
     try:
         work.bind(can_ask=not request.yes)
     except WhichLedger as question:
@@ -255,8 +315,10 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         work.wanted = work.wanted.model_copy(update=_chosen_ledger(call, question))
         work.bind()
     call.observed += [f"It set out to {touch}" for touch in touches]
+    if work.stops_resident():
+        call.observed.append(resident.end(call.home).summary)
     changes = afresh(work.write)
-    if request.resident:
+    if work.resident:
         started = resident.begin(call.home, always=True)
         (call.not_observed if started.outcome.exit_status else call.observed).append(
             started.summary
@@ -289,10 +351,12 @@ def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) 
     lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
     lines += [f"  - {shortened(touch)}" for touch in touches]
     lines += [check.detail for check in closing.left_alone(planned)]
+    is_offer = work.found.kept and not work.found.kept.url()
+    consent = f"{call.named('own_server')} with " * bool(is_offer) + call.named("yes")
     unasked = refused(
         "needs_terminal",
-        f"There is no terminal to ask at, so nothing was changed; {call.named('yes')} goes on "
-        "with this plan.",
+        f"There is no terminal to ask at, so nothing was changed; {consent} goes on with this "
+        "plan.",
         observed=[f"It would {touch}" for touch in touches],
     )
     terminal.confirm(lines, call.deadline, without_terminal=unasked)

@@ -1,6 +1,7 @@
 """Finding the user's server: its URL, its root and its token."""
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import Secret, Server, python_servers
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.kept_server import KeptServer, free_url
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.root_evidence import has_archive
@@ -26,6 +28,8 @@ class Found(NamedTuple):
     """Those of `bind`."""
     token: Secret | None = None
     """It is only in the server's environment, so it must be kept in the `token_file`."""
+    kept: KeptServer | None = None
+    """Set where the server is, or is to be, the one that set-up keeps."""
 
 
 def is_kept_token(home: str, path: str | None) -> bool:
@@ -44,10 +48,21 @@ def _serves(server: Server, url: str | None) -> bool:
     return len(hosts) == 1 or hosts in ({"localhost", "127.0.0.1"}, {"localhost", "::1"})
 
 
+def to_keep(call: Call, given: dict[str, Any], bound: Sequence[Binding]) -> Found:
+    """Describe the kept server. After an undoing, bindings may still have its URL."""
+    if sys.platform == "win32":
+        raise refused("unsupported", "On Windows, run `ama sandbox --keep DIR` for a server.")
+    kept = KeptServer(call.home)
+    root = str(kept.storage_root)
+    url = kept.url() or next((b.url for b in bound if b.storage_root == root), None) or free_url()
+    fields = {"url": url, "storage_root": root, "token_file": str(kept.env_file)}
+    return Found(given | fields, kept=kept)
+
+
 def find(
     call: Call, given: dict[str, Any], own: Binding | None, bound: Sequence[Binding], may_ask: bool
 ) -> Found:
-    """What is `given` stands, unless the running server contradicts it."""
+    """Fill in the fields of `bind`. What is `given` stands, unless the server contradicts it."""
     if own:
         names = ["storage_root", *(() if given.keys() & {"url", "am"} else ("url", "am"))]
         given = _fields(own, names) | given
@@ -56,7 +71,10 @@ def find(
     servers = [server for server in python_servers() if server.url]
     if "url" not in given:
         given = _chosen(call, given.get("storage_root"), servers, bound, may_ask) | given
-    url = given.get("url")
+    url, keeper = given.get("url"), KeptServer(call.home)
+    kept_root = str(keeper.storage_root)
+    if url == keeper.url() and same_folder(given.get("storage_root", kept_root), kept_root):
+        return to_keep(call, given, bound)
     server = next((server for server in servers if _serves(server, url)), None)
     sibling = own or next((other for other in bound if url and other.url == url), None)
     root = given.get("storage_root")
@@ -94,8 +112,9 @@ def _contradicts(server: Server, root: str, is_bound: bool) -> bool:
 def _chosen(
     call: Call, root: str | None, servers: Sequence[Server], bound: Sequence[Binding], may_ask: bool
 ) -> dict[str, Any]:
-    """A server that runs here, or else one that another repository is bound to."""
-    choices: dict[str | None, str] = {}
+    """Choose a server that runs or is kept here, or else one that another repository uses."""
+    kept = KeptServer(call.home)
+    choices: dict[str | None, str] = {kept.url(): str(kept.storage_root)} if kept.url() else {}
     for server in servers:
         # A root has one spelling of its URL.
         url = next((other.url for other in bound if _serves(server, other.url)), server.url)
@@ -111,9 +130,10 @@ def _chosen(
         raise Verdict(
             Outcome.UNAVAILABLE,
             "no_server",
-            "No Agent Mail server runs here that this user can see. Start yours and call again, "
-            f"or name one with {call.named('url')} and {call.named('storage_root')}. For a trial, "
-            "run `ama sandbox --keep ~/agent-mail` in another terminal.",
+            "No Agent Mail server runs here that this user can see. With "
+            f"{call.named('own_server')}, set-up installs one and keeps it running. Or start yours "
+            f"and call again, or name it with {call.named('url')} and "
+            f"{call.named('storage_root')}.",
         )
     urls, lines = list(choices), [f"{url} (root {each})" for url, each in choices.items()]
     if len(urls) == 1:

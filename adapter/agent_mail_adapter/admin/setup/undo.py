@@ -10,10 +10,11 @@ from pydantic import Field, model_validator
 from agent_mail_adapter.admin import grants
 from agent_mail_adapter.admin.plan import Plan
 from agent_mail_adapter.admin.rebind import UnbindTerms, forget
-from agent_mail_adapter.admin.setup import closing, server
+from agent_mail_adapter.admin.setup import closing, server, undo_all
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
 from agent_mail_adapter.commands import resident
+from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.request import FieldsDisagree, Flag
@@ -27,12 +28,19 @@ from agent_mail_adapter.state.setups import Setup
 
 class UndoTerms(ClientTerms, UnbindTerms):
     undo: Flag = Field(False, description="Take the set-up back.")
+    all: Flag = Field(False, description="Every repository, guard, process and download.")
 
     @model_validator(mode="after")
     def _only_undo(self) -> Self:
         if not self.undo:
             raise FieldsDisagree("setup needs a grant only with $undo")
         return self
+
+    def site(self, call: Call) -> Site:
+        return undo_all.site_for(call, self.project) if self.all else super().site(call)
+
+    def reach(self, site: Site) -> Sequence[Site]:
+        return [site, *(undo_all.bound_sites(site.call) if self.all else ())]
 
 
 class UndoRequest(grants.Granted, UndoTerms):
@@ -71,6 +79,9 @@ class _Undoing:
         self.token_file = binding.token_file if is_kept else None
         is_needed = self.staying or any(other.resident for other in self.others)
         self.stops_resident = self.setup.resident and not is_needed
+        self.kept = site.kept_server()
+        users = [each for each in site.bindings if self.kept and self.kept.serves(each)]
+        self.stops_server = self.unbinds and users == [binding]
 
     def touches(self) -> list[str]:
         binding, touches = self.site.binding, list(self.changes.touches)
@@ -84,6 +95,8 @@ class _Undoing:
             touches.append(f"delete the copy of the token in {self.token_file}.")
         if self.stops_resident:
             touches.append("stop the resident.")
+        if self.kept and self.stops_server:
+            touches.append(f"stop the server, and keep its data in {self.kept.directory}.")
         return touches
 
     def run(self) -> Verdict:
@@ -102,6 +115,13 @@ class _Undoing:
             os.remove(self.token_file)
         if self.stops_resident:
             call.observed.append(resident.end(call.home).summary)
+        if self.kept and self.stops_server:
+            self.kept.stop(call.deadline)
+        elif self.kept and not self.staying:
+            call.observed.append(
+                "The server goes on running for what is still bound to it; `ama-admin setup --undo "
+                "--all` takes everything back."
+            )
         if self.shared:
             users = listed(s.repository for s in self.others if {*s.clients} & {*self.shared})
             call.observed.append(f"The settings of {titles(self.shared)} stay, for {users}.")
@@ -118,6 +138,9 @@ class _Undoing:
 
 
 def plan_undo(site: Site, terms: UndoTerms) -> Plan:
+    if terms.all:
+        return undo_all.plan(site)
+
     def run() -> Verdict:
         with turn(site.call.home, setups.FILE, site.call.deadline):
             return afresh(lambda: _Undoing(site, terms).run())
