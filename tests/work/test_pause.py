@@ -9,6 +9,7 @@ import pytest
 
 from agent_mail_adapter.state import pauses
 from tests.admin.test_grants import on_terminal
+from tests.hooks.firing import edit, fire
 from tests.support.servers import git
 from tests.support.team import AMA, ends
 from tests.work.support import BLUES
@@ -34,6 +35,7 @@ def test_a_pause_stops_nothing_saves_the_work_and_is_told_once(team, blue, red):
     assert "paused until" in told
     assert "You overwrote or removed BlueLake's" in told
     assert "paused" not in red.prompt()
+    assert fire(team, edit("claude", team.repo, "b.py"), "held") is None
     assert "paused until" in blue.prompt()
     git(team.repo, "add", "a.py")
     passed = guard(team)

@@ -8,6 +8,7 @@ import subprocess
 import psutil
 import pytest
 
+from agent_mail_adapter.state import pauses
 from tests.support import proxy as faults
 from tests.support import resident
 from tests.support.running import eventually
@@ -168,6 +169,19 @@ def test_in_the_sandbox_the_guard_passes_a_commit_that_the_hook_has_checked(clie
     last = subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=shop.repo, text=True)
     assert last == "checked\n"
     assert "sandbox keeps the guard" in run.result(script)
+
+    ends(hold(shop.green, "c.txt"))
+    pauses.store(str(shop.home), str(shop.repo), 600)
+    run = client.run(shop.repo, [Shell("echo paused > c.txt"), script], sandbox=True)
+    last = subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=shop.repo, text=True)
+    assert last == "unchecked\n"
+    assert "not checked. Protection is paused" in run.result(script)
+
+
+def test_an_agent_cannot_pause_the_hooks(client, shop):
+    run = client.run(shop.repo, [pause := Shell("ama-admin pause 10m")])
+    assert "counts as an agent's shell" in run.result(pause)
+    assert not pauses.until(str(shop.home), str(shop.repo))
 
 
 def test_an_uncontended_task_costs_nothing_and_a_server_that_is_down_blocks_only_edits_here(

@@ -20,7 +20,7 @@ from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.project.repositories import checkouts
-from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state import bindings, pauses
 from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
@@ -241,7 +241,10 @@ def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
             )
         stages = " and ".join(guard_state.STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
-        return ok(f"The guard checks each {stages}, in every {where}.", checks=[check.shown()])
+        paused = pauses.note(site.call.home, site.repository.identity)
+        return ok(
+            f"The guard checks each {stages}, in every {where}.{paused}", checks=[check.shown()]
+        )
 
     return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 

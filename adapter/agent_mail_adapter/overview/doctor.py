@@ -383,7 +383,7 @@ def check_guard(exam: Exam) -> str:
     check = guard_check(exam.repository)
     if check.result == "failed":
         raise Fault("guard_broken", check.detail, check.remedy or _OTHERWISE)
-    return check.detail
+    return check.detail + pauses.note(exam.call.home, exam.repository.identity)
 
 
 def _gap(exam: Exam) -> gaps.Gap | None:
