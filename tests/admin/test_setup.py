@@ -335,6 +335,22 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
     assert user.team.client().agents().agents == ()
 
 
+@pytest.mark.parametrize(("answer", "wakes"), [("Y", True), ("", False)])
+def test_the_first_set_up_asks_about_waking(user, monkeypatch, answer, wakes):
+    questions = []
+
+    def reply(lines, *_, **__):
+        questions.append(" ".join(lines))
+        return answer if "spends tokens" in questions[-1] else "y" * ("Set up" in lines[0])
+
+    monkeypatch.setattr("agent_mail_adapter.admin.terminal.ask", reply)
+    for clients in (["claude"], ["opencode"]):
+        ends(user.admin.setup(clients=clients, no_resident=True))
+    assert sum("spends tokens" in question for question in questions) == 1
+    assert setups.load(str(user.team.home))[0].wakes is wakes
+    assert ("hook wait" in (user.home / CLAUDE).read_text()) is wakes
+
+
 def test_the_resident_runs_from_a_set_up_until_it_is_declined_or_undone(user):
     def is_gone():
         return "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary

@@ -13,7 +13,7 @@ from agent_mail_adapter.coding_clients.events import WAKE
 from agent_mail_adapter.hooks.waker import _Watch
 from agent_mail_adapter.mail import reach
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.state import locks, pauses, setups
+from agent_mail_adapter.state import cleanup, locks, pauses, setups
 from agent_mail_adapter.work import wakes
 from tests.hooks.sessions import Session, set_up
 from tests.support.running import eventually
@@ -151,6 +151,13 @@ def test_a_session_has_one_waker_which_keeps_no_secret_and_ends_with_the_client(
     assert "MODEL_KEY" not in process.environ()
     idle.process.kill()
     idle.process.communicate()
+    assert ending(waker) == (0, "")
+
+
+def test_a_waker_ends_when_its_session_is_forgotten(one_team, idle):
+    waker = waiting(one_team, idle)
+    with sessions.site_at(str(one_team.repo), str(one_team.home)) as site:
+        cleanup.forget_mailbox(site.call.database(), site.call.cache, site.state.scope, "reset")
     assert ending(waker) == (0, "")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from agent_mail_adapter.coding_clients.events import WAKE
 from agent_mail_adapter.project import sessions
+from agent_mail_adapter.state.process_table import in_terminals
 from agent_mail_adapter.work import wakes
 from agent_mail_adapter.work.agents import Agents
 from tests.hooks.test_waking import wakers
@@ -31,6 +32,14 @@ def test_an_idle_agent_is_woken_and_acknowledges(client, desk, shop):
         is_woken_once(shop, terminal, script, name, body)
     [waker] = eventually(lambda: wakers(shop))
     assert not any("KEY" in variable for variable in waker.environ())
+
+    terminal.enter("/exit")
+    if client.name == "codex":  # Its server keeps the session.
+        eventually(lambda: not any(t.may_work_in(shop.repo) for t in in_terminals("codex")))
+        shop.plain_send(shop.green, name, importance="urgent")
+    eventually(lambda: not wakers(shop))
+    with sessions.site_at(str(shop.repo), str(shop.home)) as site:
+        assert wakes.of(site, sessions.named(site, name).key).in_a_row == 2
 
 
 def is_woken_once(shop, terminal, script, name, body):

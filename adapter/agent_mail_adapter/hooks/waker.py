@@ -29,6 +29,7 @@ from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.places import Place, Places
 from agent_mail_adapter.work import wakes
 from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.names import terminals_of
 
 _TICK_SECONDS = 0.5
 _LOOK_SECONDS = 10.0
@@ -108,6 +109,7 @@ def _wait(home: str, client: CodingClient, session_id: str, folder: str) -> _Wak
         sleep = cleanup.enter_context(locks.listening(lock + wakes.BELL))
         was_rung, process = False, None
         while os.path.exists(lock) and (tops := _worktrees(home, client, visited, folder)):
+            is_known = False
             for top in tops:
                 if top not in watches:
                     watches[top] = _Watch(cleanup.enter_context(sessions.site_at(top, home)), key)
@@ -115,14 +117,16 @@ def _wait(home: str, client: CodingClient, session_id: str, folder: str) -> _Wak
                 site = watches[top].site
                 if not (session := sessions.load(site, key)):
                     continue
-                process = process or session.process
+                is_known, process = True, process or session.process
                 if not (process and session.process == process and _is_there(site, key, process)):
                     return None
                 if cause := watches[top].cause(was_rung=was_rung):
+                    if not _is_attended(client, folder):
+                        return None
                     wakes.note_wake(site, key, cause.message)
                     where = f", in {top}" if top != tops[0] else ""
                     return _Wake(f"{WAKE} {cause.words}{where}.", process)
-            if not process:
+            if not is_known:
                 break
             was_rung = sleep(_TICK_SECONDS)
     return None
@@ -132,6 +136,11 @@ def _is_there(site: Site, key: str, process: str) -> bool:
     """Tell whether the client is seen to run, and its terminal has no later session."""
     is_running = process_table.can_see(process) and not process_table.has_ended(process)
     return is_running and Agents(site).owner(key) == key
+
+
+def _is_attended(client: CodingClient, folder: str) -> bool:
+    """Tell whether a person could see the turn. A server may keep a session that was quit."""
+    return client.waker == "awaited" or any(t.may_work_in(folder) for t in terminals_of(client))
 
 
 def main(home: str, name: str, session_id: str, folder: str) -> int:

@@ -107,6 +107,12 @@ class InTerminal(NamedTuple):
     folder: str
     environment: dict[str, str]
 
+    def may_work_in(self, folder: str) -> bool:
+        """Tell whether a client was started in this folder, or with an option that moves it."""
+        moves = ("-C", "--cd", "--dir", "--worktree", "resume")
+        is_moved = any(word.startswith(moves) for word in self.words)
+        return is_moved or self.folder == os.path.realpath(folder)
+
 
 def in_terminals(program: str) -> Iterator[InTerminal]:
     """Yield each process of a program that has a terminal. Windows does not tell that."""

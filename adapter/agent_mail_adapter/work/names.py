@@ -7,8 +7,9 @@ prepared it for another.
 import os
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.coding_clients.events import Event
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import same_name
@@ -16,6 +17,9 @@ from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.work import records
 from agent_mail_adapter.work.agents import Agents, earlier_in_terminal
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.state.process_table import InTerminal
 
 
 def at_start(site: Site, event: Event, session: Session, process: str) -> Iterator[str]:
@@ -45,28 +49,29 @@ def at_start(site: Site, event: Event, session: Session, process: str) -> Iterat
         yield name
 
 
+def terminals_of(client: CodingClient) -> "list[InTerminal]":
+    """List this user's terminals that run a client, apart from its shared server."""
+    from agent_mail_adapter.state import process_table
+
+    return [
+        each
+        for each in process_table.in_terminals(client.name)
+        if not client.shares_process(" ".join(each.words))
+        if each.environment.get("HOME") == os.environ.get("HOME")
+    ]
+
+
 def _given_in_terminal(program: str, folder: str, own: str | None) -> tuple[str | None, int]:
     """Find the `AGENT_NAME` of the terminal behind a shared server, which has the first one's.
 
     It is known only if all terminals that can be working in this folder have the same. Return it,
     and how many terminals in any folder have it.
     """
-    from agent_mail_adapter.state import process_table
-
-    terminals = [
-        each
-        for each in process_table.in_terminals(program)
-        if not CLIENTS[program].shares_process(" ".join(each.words))
-        if each.environment.get("HOME") == os.environ.get("HOME")
-    ]
-    if not terminals:  # A program started the server for itself.
+    if not (
+        terminals := terminals_of(CLIENTS[program])
+    ):  # A program started the server for itself.
         return own, 0
-    moves = ("-C", "--cd", "--dir", "--worktree", "resume")
-    names = {
-        sessions.name_in(each.environment)
-        for each in terminals
-        if each.folder == os.path.realpath(folder) or any(w.startswith(moves) for w in each.words)
-    }
+    names = {sessions.name_in(each.environment) for each in terminals if each.may_work_in(folder)}
     name = names.pop() if len(names) == 1 else None
     return name, sum(sessions.name_in(each.environment) == name for each in terminals)
 

@@ -304,6 +304,9 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
     if asks := bool(touches) and not request.yes:
         _confirm(call, work, touches, planned)
+        if _wants_wakes(call, work):
+            work.wakes = True
+            touches = work.touches(work.changes())
     if work.found.kept:
         url = keeping.keep(call, work.found.kept, work.found.fields["url"])
         work.wanted = work.wanted.model_copy(update={"url": url})
@@ -329,6 +332,16 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     return closing.verdict(
         call, work.repository, work.clients, changes, is_changed=bool(touches), claims=work.claims
     )
+
+
+def _wants_wakes(call: Call, work: _Work) -> bool:
+    """Ask whether to wake idle agents, at a repository's first set-up and if no option says."""
+    woken = [name for name in work.clients if CLIENTS[name].waker]
+    if work.earlier or work.request.wake or work.request.no_wake or not woken:
+        return False
+    lines = ["", f"For {titles(woken)} it can also {_WAKING}.", "Type y for that, or press Enter: "]
+    nobody = refused("not_confirmed", "There is no terminal.")
+    return terminal.ask(lines, call.deadline, without_terminal=nobody).lower() in ("y", "yes")
 
 
 def _chosen_ledger(call: Call, question: WhichLedger) -> dict[str, str | None]:
