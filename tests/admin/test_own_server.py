@@ -5,6 +5,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from agent_mail_adapter.project import guard_state
 from agent_mail_adapter.sandbox.environment import install
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import User
+from tests.hooks.sessions import Session
 from tests.support.running import eventually
 from tests.support.team import ama, ends
 
@@ -108,11 +110,19 @@ def test_a_kept_server_comes_back_once_and_goes_with_everything_else(person, mon
     assert "change nothing" in ends(yard.preview("setup", undo=True, all=True)).observed[0]
 
 
-def test_a_server_that_cannot_start_says_why_and_undoing_stops_one_that_runs(person):
+def test_a_session_starts_it_undoing_stops_it_and_a_failed_start_says_why(person):
     kept, shop = person.kept, person.other_repository("shop")
     ends(shop.setup(clients=["claude"], own_server=True, no_resident=True, yes=True))
     client = Client(project=shop.project, home=person.team.home)
     ends(shop.setup(yes=True), code="already_set_up")
+    kill(kept)
+    with kept.held_down():  # As during a backup.
+        brief = Client(project=shop.project, home=person.team.home, timeout=0.3)
+        ends(brief.agents(), "unavailable", "unreachable")
+    assert processes(kept) == []
+    with Session(SimpleNamespace(repo=shop.project, home=person.team.home), "one") as session:
+        session.fire("SessionStart", source="startup")
+        eventually(kept.is_ready)
     ends(shop.do("setup", undo=True))
     assert processes(kept) == [] and kept.url() is None and kept.database.exists()
 

@@ -195,7 +195,7 @@ def _confirmed(planner: Planner, call: Call, request: Any) -> tuple[Plan, str]:
     terminal.opened(nobody).close()
     site = request.site(call)
     with _planned(site, request, planner) as plan:
-        question = f"Run {call.operation} for {site.binding.checkout}?"
+        question = request.question(site)
     _confirm(site, request, question, plan, nobody)
     return plan, _new_grant(site, call.operation, request, plan, _user_name(), _AT_A_TERMINAL)
 

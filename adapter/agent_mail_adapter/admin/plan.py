@@ -22,6 +22,10 @@ class Terms(Request):
     def site(self, call: Call) -> Site:
         return site_of(call, repository_at(self.project))
 
+    def question(self, site: Site) -> str:
+        """Word what a person is asked above the plan."""
+        return f"Run {site.call.operation} for {site.binding.checkout}?"
+
     def reach(self, site: Site) -> Sequence[Site]:
         """List a site of each root whose operator must agree."""
         return [site]

@@ -58,4 +58,6 @@ def keep(call: Call, kept: KeptServer, url: str) -> str:
                 )
             earlier = own_server.load(call.home)
             own_server.store(call.home, OwnServer(str(python), earlier.urls if earlier else [url]))
-        return kept.await_ready(call.deadline)
+        url = kept.await_ready(call.deadline)
+    call.observed.append(f"The server runs at {url}. Its log is {kept.log}.")
+    return url

@@ -39,6 +39,9 @@ class UndoTerms(ClientTerms, UnbindTerms):
     def site(self, call: Call) -> Site:
         return undo_all.site_for(call, self.project) if self.all else super().site(call)
 
+    def question(self, site: Site) -> str:
+        return "Undo every set-up?" if self.all else f"Undo the set-up of {site.binding.checkout}?"
+
     def reach(self, site: Site) -> Sequence[Site]:
         return [site, *(undo_all.bound_sites(site.call) if self.all else ())]
 

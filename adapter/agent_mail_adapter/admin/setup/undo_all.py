@@ -93,6 +93,7 @@ class _Leaving:
                 call.observed.append(f"{download} stays, as another server runs from it.")
             else:
                 shutil.rmtree(download)
+                Path(f"{download}.lock").unlink(missing_ok=True)
         roots = {site.binding.storage_root for site in self.sites}
         roots |= {str(self.kept.storage_root)} if self.kept.storage_root.exists() else set()
         mail = f", and the mail in {listed(sorted(roots), 10)}" if roots else ""
