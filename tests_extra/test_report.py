@@ -6,7 +6,7 @@ import random
 import shutil
 import subprocess
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -289,7 +289,7 @@ def test_it_opens_on_what_needs_a_person(opened, project):
         "deadlocked": "reserve: deadlock",
         "failed": "renew: unavailable",
         "refused": "send: refused",
-        "contended": "db/** · 2 conflictsWanted by BlueLake; held by RedStone.",
+        "contended": "db/** · 2 conflictsBlueLake wanted db/a.sql; held by RedStone.",
     }.items():
         expect(page.locator(f"#{topic} .row")).to_contain_text(text)
     expect(page.locator("#lost")).to_contain_text("Note: “It hung”")
@@ -330,6 +330,97 @@ def test_a_receipt_comes_into_view_and_the_lists_keep_their_place(opened, projec
     getattr(page.locator("#chart .mark.admin"), press)()
     expect(page.locator(".sheet h2")).to_be_in_viewport()
     expect(page.locator(".sheet")).to_contain_text("It hung")
+
+
+def crowded_day(project):
+    agents = ("BlueLake", "GreenCastle", "RedStone", "PurpleBear")
+    rows = [lease(n, agents[n % 4], 86400, f"src/{n}/**") | {"reason": f"bd-{n}"} for n in range(9)]
+    wanted = [{"path": f"src/{n}/a.py", "reservation": rows[n]} for n in (1, 2)]
+    clash = {"outcome": "conflict", "conflicts": wanted}
+    mail = {"id": 1, "thread": "bd-1", "sender": "BlueLake", "to": agents[1:], "subject": "Hi"}
+    mail |= {"importance": "normal", "ack_required": True, "created_at": EVENING}
+    calls = [
+        *((n, "reserve", {"agent": r["agent"], "reservations": [r]}) for n, r in enumerate(rows)),
+        (100, "reserve", clash),
+        (200, "reserve", clash | {"code": "deadlock"}),
+        (300, "send", {"message": mail}),
+        (400, "renew", {"outcome": "unavailable"}),
+        (500, "send", {"outcome": "refused"}),
+        (3600, "evict", {"agent": None, "released": [rows[8]]}),
+    ]
+    journaled(project, calls)
+    return report(project)[1]
+
+
+@pytest.mark.parametrize("opened", [{"viewport": {"width": 1280, "height": 800}}], indirect=True)
+def test_a_day_fits_one_screen_with_the_gravest_first(opened, project):
+    page = opened(crowded_day(project))
+    expect(page.locator("#attention summary")).to_have_text(
+        [
+            "Deadlocks1",
+            "Failed calls1",
+            "Reservations lost or taken1",
+            "Acknowledgements missing3",
+            "Reservations still held8",
+            "Refused calls1",
+            "Most contended paths2",
+        ]
+    )
+    expect(page.locator("#held .row")).to_have_count(8)
+    expect(page.locator("#attention .row").last).to_be_in_viewport(ratio=1)
+    expect(page.locator("#deadlocked")).to_contain_text(
+        "Wanted src/1/a.py, held by GreenCastle; src/2/a.py, held by RedStone."
+    )
+    evicted = datetime.fromtimestamp(EVENING + 3600, UTC)
+    expect(page.locator("#lost time")).to_contain_text(f"{evicted:%H:%M:%S}")
+
+
+def test_an_agents_counts_are_its_own(opened, project):
+    page = opened(crowded_day(project))
+    page.select_option("#agent", label="BlueLake")
+    assert counts(page) == [3, 1, 2]
+    expect(page.locator("#held summary b")).to_have_text("2")
+    page.select_option("#agent", label="RedStone")
+    expect(page.locator("#unacknowledged .row b")).to_have_text(["RedStone · 1 message"])
+    expect(page.locator("#contended .row b")).to_have_text(["src/2/** · 2 conflicts"])
+
+
+def test_no_filter_hides_anything_silently(opened, project):
+    page = opened(crowded_day(project))
+    page.fill("#path", "src/1/[ab]*.py")
+    expect(page.locator("#attention h2")).to_have_text("Unknown for this path")
+    expect(page.locator("[data-kind=conflict] b")).to_have_text("?")
+    page.fill("#path", "src/1/*.py")
+    expect(page.locator("#held .row")).to_contain_text(["src/1/**"])
+    page.fill("#path", "")
+    for _ in range(4):
+        page.click("#zoom-in")
+    page.fill("#thread", "bd-1")
+    expect(page.locator("#chart .mark.message")).to_have_count(1)
+
+
+@pytest.mark.parametrize("opened", [PHONE], indirect=True)
+def test_on_a_phone_the_timeline_stays_put_and_back_closes_a_receipt(opened, project):
+    page = opened(crowded_day(project))
+    page.tap("#in-view summary")
+    for _ in range(4):
+        page.tap("#zoom-in")
+    expect(page.locator("#in-view summary b")).to_have_text("9")
+    page.evaluate("byId('timeline').scrollIntoView({ block: 'end' })")
+    place = page.locator("#timeline").bounding_box()
+    page.tap("#zoom-fit")
+    expect(page.locator("#in-view summary b")).to_have_text("24")
+    assert page.locator("#timeline").bounding_box() == place
+
+    page.locator("#contended .row").first.tap()
+    page.locator("#panel .row").first.tap()
+    for left in (1, 0):
+        page.go_back()
+        expect(page.locator(".sheet")).to_have_count(left)
+    page.tap("#failed .row")
+    page.tap(".close")
+    page.evaluate("history.back()")
+    expect(page).to_have_url("about:blank")
 
 
 def busy_night(rounds):

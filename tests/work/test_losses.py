@@ -11,6 +11,7 @@ from agent_mail_adapter.hooks import tool_use
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.work import disk
 from agent_mail_adapter.work.disk import LARGEST_FILE
+from tests.audit.report.support import drawn
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.servers import git
@@ -34,6 +35,25 @@ def test_both_agents_hear_once_of_work_that_was_destroyed_by(team, blue, red, wa
     assert "overwritten or removed by RedStone" in heard
     assert offered(team, told) == offered(team, heard) == [BLUES]
     assert blue.do("true") == red.do("true") == QUIETLY
+
+
+@pytest.mark.parametrize("way", ["restore", "rewrite"])
+def test_the_report_has_a_loss_once_and_knows_when_the_work_is_back(team, blue, red, way):
+    def findings():
+        return [call for call in drawn(team.repo)["calls"] if call["kind"] == "finding"]
+
+    blue.write("a.py", BLUES)
+    red.do(UNFORESEEN["a removal"])
+    copy = findings()[0]["receipt"]["detail"]["copy"]
+    ends(team.client().saved_restore(id=copy, to_file=str(team.folder / "aside")))
+    [lost] = findings()
+    assert (lost["agents"], lost["paths"]) == (["bluelake", "redstone"], ["a.py"])
+    assert not lost["recovered"] and "def blue" not in str(lost)
+    if way == "restore":
+        ends(red.ama(f"saved restore --id {copy}"))
+    else:
+        red.do(script_writing("a.py", BLUES))
+    assert findings()[0]["recovered"] > lost["at"]
 
 
 WITHOUT_A_HOOK = {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.audit.report.support import drawn
 from tests.hooks.sessions import QUIETLY
 from tests.support.servers import git
 from tests.work.support import script_writing
@@ -68,6 +69,12 @@ def test_both_hear_once_with_their_own_lines_and_the_others_text(team, blue, red
     assert red.write("f.txt", edited((10, "red again"), (15, "red"))) == QUIETLY
     assert red.do("git commit -qam Red") == QUIETLY
     assert blue.news() is None
+    [found] = (call for call in drawn(team.repo)["calls"] if call["kind"] == "finding")
+    assert (found["agents"], found["paths"]) == (["redstone", "bluelake"], ["f.txt"])
+    assert found["summary"] == (
+        'In a merge, "f.txt" would conflict between RedStone\'s change on branch "red" and '
+        'BlueLake\'s change on branch "blue".'
+    )
     assert "your line 1 " in red.write("f.txt", edited((10, "red again"), (1, "red"))).told
 
 

@@ -23,6 +23,7 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, refuse
 from agent_mail_adapter.models.receipt import Plain
 from agent_mail_adapter.models.request import Name, Option, Request, one_line
 from agent_mail_adapter.models.wording import counted
+from agent_mail_adapter.work import findings
 
 
 class ReportRequest(EntryFilter):
@@ -48,7 +49,8 @@ def report(call: Call, request: ReportRequest) -> Verdict:
             file.write(html.encode())
     except OSError as error:
         return degraded("output_failed", f"{path} was not written whole: {error.strerror}.")
-    summary = f"Wrote a report of {counted(len(timeline.calls), 'call')} to {path}"
+    calls = sum(each["kind"] != findings.KIND for each in timeline.calls)
+    summary = f"Wrote a report of {counted(calls, 'call')} to {path}"
     if older := timeline.found - len(timeline.calls):
         return timeline.selection.verdict(
             f"{summary}; raise --limit for {older} more", "more_entries"

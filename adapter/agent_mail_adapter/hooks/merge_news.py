@@ -10,7 +10,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.wording import counted, line_ranges, quoted
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.told import untold, was_told
-from agent_mail_adapter.work import notices
+from agent_mail_adapter.work import findings, notices
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File, is_merging
 from agent_mail_adapter.work.hunks import Hunk, excerpt
@@ -31,12 +31,12 @@ def note(site: Site, key: str, change: Change) -> None:
         return ascii((key, "overlap", top, path))
 
     known = [path for path in change.paths if was_told(site.state, subject(path))]
-    findings, failure = compare(site, sides, change, known)
-    conflicts = [each for each in findings if each.kind == "conflict"]
+    found, failure = compare(site, sides, change, known)
+    conflicts = [each for each in found if each.kind == "conflict"]
     untold(site.state, [subject(each.conflict.path) for each in conflicts])
     if conflicts:
         _tell_both(site, key, sides, conflicts)
-    overlaps = [each for each in findings if untold(site.state, [subject(each.conflict.path)])]
+    overlaps = [each for each in found if untold(site.state, [subject(each.conflict.path)])]
     lines = [_overlap(sides, each) for each in overlaps[:_MOST_TOLD]]
     if more := len(overlaps[_MOST_TOLD:]):
         lines.append(f"Other checkouts have also changed {counted(more, 'more file')} of yours.")
@@ -63,11 +63,21 @@ def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding])
             if untold(site.state, [f"{session} {digest}"]):
                 line = _conflict(file, seen, where, author, can_answer=can_answer)
                 told.setdefault(session, []).append(line)
+                if session == key:
+                    _journal(site, path, agents.name(key), own, name, side)
     for session, found in told.items():
         more = len(found[_MOST_TOLD:])
         rest = [f"`ama conflicts` shows {counted(more, 'more conflict')}."] if more else []
         text = "\n".join([*found[:_MOST_TOLD], *rest])
         notices.add(site, Notice(session, File(top, ""), "merge", text=text))
+
+
+def _journal(
+    site: Site, path: str, name: str | None, own: Side, other: str | None, side: Side
+) -> None:
+    sides = f"{_whose(own, name)} and {_whose(side, other)}"
+    summary = f"In a merge, {quoted(path)} would conflict between {sides}."
+    findings.record(site, "merge-conflict", path, summary, agent=name, other=other)
 
 
 def _last_written(*files: File) -> int:

@@ -3,7 +3,7 @@
 import time
 
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.work import lines, notices, records, saved
+from agent_mail_adapter.work import findings, lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import Change, Content, File
 from agent_mail_adapter.work.notices import Notice
@@ -41,6 +41,9 @@ def add_work(
     if back := _comes_back(site, file, now, cause):
         cause = Cause((back.session,), is_sure=back.session != NOBODY)
         notices.withdraw(site, back.session, back.id)
+        if back.fate == "lost":
+            summary, author = f"Saved copy {back.id} is back in place.", agents.name(back.session)
+            findings.record(site, "recovered", file.path, summary, agent=author, copy=back.id)
     elif (change.is_merged or change.is_unmerged) and not cause.is_foreseen:
         if change.is_unmerged:  # A script may have resolved it.
             saved.save(site, file, now, NOBODY, None, "replaced")

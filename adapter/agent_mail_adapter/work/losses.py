@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 
 from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.models.wording import quoted
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.work import lines, notices, records, saved
+from agent_mail_adapter.work import findings, lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.authors import is_own
 from agent_mail_adapter.work.disk import Change, Content, File
@@ -85,6 +86,18 @@ class Losses:
             site,
             Notice(work.session, file, "doubtful_lost" if work.is_doubtful else own, by, copy_id),
             *(Notice(each, file, theirs, work.session, copy_id) for each in others),
+        )
+        self._journal(work, by, copy_id)
+
+    def _journal(self, work: Work, by: str, copy: int | None) -> None:
+        author, other, path = self._agents.name(work.session), self._agents.name(by), work.file.path
+        whose = f"{author}'s uncommitted" if author and not work.is_doubtful else "Uncommitted"
+        summary = (
+            f"{whose} changes to {quoted(path)} in {quoted(work.file.worktree)} were overwritten "
+            f"or removed{f' by {other}' if other else ''}. "
+        ) + (f"`ama saved restore --id {copy}` puts them back." if copy else "No copy was saved.")
+        findings.record(
+            self._site, "overwritten", path, summary, agent=author, other=other, copy=copy
         )
 
     def tell_of_change(self, work: Work, cause: Cause) -> None:

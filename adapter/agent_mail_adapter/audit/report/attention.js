@@ -1,14 +1,11 @@
 // The list that the page opens on: what needs a person, over the whole period, then all in view.
 
-const FIRST = 3;
+const SCREENFUL = 29, FEWEST = 2;
 const FAILED = ["degraded", "unavailable", "no receipt"];
 const REFUSED = ["refused", "invalid", "not_held", "ownership_conflict"];
 const opened = new Map();
 
 const largestFirst = (groups) => [...groups].sort(([, a], [, b]) => b.length - a.length);
-const distinct = (texts) => [...new Set(texts)];
-const some = (texts) =>
-  texts.slice(0, 3).join(", ") + (texts.length > 3 ? ` and ${(texts.length - 3).toLocaleString()} more` : "");
 
 /** One line for each group of like items, so that hundreds of them do not bury the rest. */
 function linesBy(items, keyOf, describeMany) {
@@ -26,14 +23,22 @@ const callLines = (calls) =>
   linesBy(calls, (call) => [call.lane, call.operation, call.outcome, call.receipt.code], (group, last) =>
     [`${describe(last)[0]}, ${counted(group.length, "time")}`, describe(last)[1]]);
 
+const findingLines = (findings) =>
+  linesBy(findings, ({ lane, receipt: { detail } }) => [lane, detail.other], (group, last) => {
+    const paths = distinct(group.flatMap((each) => each.paths)), { other } = last.receipt.detail;
+    const how = last.operation === "overwritten" ? `Overwritten${other ? ` by ${other}` : ""}` : aftermath(last);
+    return [`${laneNames.get(last.lane)} · ${counted(paths.length, "file")}`, `${how}: ${some(paths)}`];
+  });
+
 /** Each item under each of its keys. */
 function groupByEach(items, keysOf) {
   const pairs = items.flatMap((item) => distinct(keysOf(item)).map((key) => [key, item]));
   return [...groupBy(pairs, ([key]) => key)].map(([key, group]) => [key, group.map(([, item]) => item)]);
 }
 
+const debtorsOf = (item) => (item.awaited ?? []).filter(isChosen).map(laneOf);
 const debtorLines = (messages) =>
-  largestFirst(groupByEach(messages, (message) => message.awaited.map(laneOf))).map(([lane, items]) => ({
+  largestFirst(groupByEach(messages, debtorsOf)).map(([lane, items]) => ({
     items,
     words: [
       `${laneNames.get(lane)} · ${counted(items.length, "message")}`,
@@ -41,32 +46,38 @@ const debtorLines = (messages) =>
     ],
   }));
 
+const ownClashes = (call) => clashesOf(call).filter((clash) => isChosen(call.lane) || isChosen(clash.reservation.agent));
 /** A conflict counts for the holder's pattern; in a queue there may be no holder. */
-const contested = (call) => (rivalsOf(call).length ? rivalsOf(call).map((rival) => rival.path) : call.paths);
+const contested = (call) => (clashesOf(call).length ? ownClashes(call).map((clash) => clash.reservation.path) : call.paths);
 
 const contentionLines = (conflicts) =>
   largestFirst(groupByEach(conflicts, contested)).map(([path, items]) => {
-    const holders = distinct(items.flatMap(rivalsOf).filter((rival) => rival.path === path).map((rival) => rival.agent));
-    const callers = distinct(items.map((call) => laneNames.get(call.lane)));
+    const clashes = items.flatMap(ownClashes).filter((clash) => clash.reservation.path === path);
+    const callers = some(distinct(items.map((call) => laneNames.get(call.lane))));
     return {
       items,
       words: [`${path} · ${counted(items.length, "conflict")}`,
-        `Wanted by ${some(callers)}${holders.length ? `; held by ${some(holders)}` : ""}.`],
+        clashes.length ? `${callers} wanted ${wantedIn(clashes)}; held by ${holdersIn(clashes)}.` : `Wanted by ${callers}.`],
     };
   });
 
 const endsIn = (...ends) => (item) => ends.includes(item.end);
 // A call of several steps is of the kind `call` when a step's own entry stands for it.
 const hasOutcome = (...outcomes) => (item) => item.kind !== "call" && outcomes.includes(item.outcome);
+const isFinding = (what) => (item) => item.kind === "finding" && item.operation === what && !item.recovered;
+const itemCount = (lines) => lines.reduce((sum, line) => sum + line.items.length, 0);
+// The gravest comes first.
 const TOPICS = [
-  ["held", "Reservations still held", endsIn("open"), reservationLines],
-  ["lost", "Reservations lost or taken", endsIn("lost", "gone", "evicted", "force_released"), reservationLines],
-  ["expired", "Reservations left to expire", endsIn("expired"), reservationLines],
-  ["unacknowledged", "Acknowledgements missing", (item) => item.awaited?.length, debtorLines],
+  ["overwritten", "Overwritten work", isFinding("overwritten"), findingLines],
   ["deadlocked", "Deadlocks", (item) => item.kind === "conflict" && item.receipt.code === "deadlock", callLines],
   ["failed", "Failed calls", hasOutcome(...FAILED), callLines],
+  ["merge-conflicts", "Merge conflicts found", isFinding("merge-conflict"), findingLines],
+  ["lost", "Reservations lost or taken", endsIn("lost", "gone", "evicted", "force_released"), reservationLines],
+  ["unacknowledged", "Acknowledgements missing", (item) => debtorsOf(item).length, debtorLines],
+  ["expired", "Reservations left to expire", endsIn("expired"), reservationLines],
+  ["held", "Reservations still held", endsIn("open"), reservationLines],
   ["refused", "Refused calls", hasOutcome(...REFUSED), callLines],
-  ["contended", "Most contended paths", hasOutcome("conflict"), contentionLines],
+  ["contended", "Most contended paths", hasOutcome("conflict"), contentionLines, (lines) => lines.length],
 ];
 
 function topic(id, title, count, rows, isOpen = true) {
@@ -76,22 +87,29 @@ function topic(id, title, count, rows, isOpen = true) {
   return node;
 }
 
+/** How many lines each topic may have, so that all topics fit one screen. */
+function linesEach(topics) {
+  const needed = (most) => topics.reduce((sum, { lines }) => sum + 1 + Math.min(lines.length, most), 0);
+  let most = SCREENFUL;
+  while (most > FEWEST && needed(most) > SCREENFUL) most--;
+  return most;
+}
+
 function drawAttention() {
-  const all = TOPICS.map(([id, title, belongs, linesOf]) => {
-    const items = state.matching.filter(belongs), lines = linesOf(items);
-    return { id, title, lines, count: id === "contended" ? lines.length : items.length };
-  });
-  const found = all.filter(({ count }) => count), isFiltered = state.matching.length < everything.length;
-  const tally = all.map(({ id, count }) => button(count ? {} : { disabled: "" }, () => {
-    byId(id).open = true;
-    byId(id).scrollIntoView();
-    byId(id).firstChild.focus();
-  }, html("b", {}, count.toLocaleString()), ` ${id}`));
+  if (state.unanswered) {
+    return byId("attention").replaceChildren(html("h2", {}, "Unknown for this path"), html("p", {}, whyEmpty()));
+  }
+  const own = state.matching.filter(isOwn).sort(byMoment);
+  const found = TOPICS.map(([id, title, belongs, linesOf, countOf = itemCount]) =>
+    ({ id, title, countOf, lines: linesOf(own.filter(belongs)) })).filter(({ lines }) => lines.length);
+  const { filters, older, unreadable } = data.about, most = linesEach(found);
+  const isFiltered = FILTERS.some((id) => byId(id).value.trim()) || Object.keys(filters).length;
+  const scope = isFiltered ? " under these filters" : (older || unreadable) && " among the calls shown";
   byId("attention").replaceChildren(
     html("h2", {}, found.length ? "Needs a person" : "Nothing on record needs a person",
-      isFiltered && html("span", { class: "muted" }, " under these filters")),
-    html("nav", {}, tally),
-    ...found.map(({ id, title, lines, count }) => topic(id, title, count, rowsOf(lines, FIRST))),
+      scope && html("span", { class: "muted" }, scope)),
+    ...found.map(({ id, title, lines, countOf }) =>
+      topic(id, title, countOf(lines), rowsOf(lines, lines.length > most ? most - 1 : most))),
   );
 }
 
@@ -99,7 +117,7 @@ let listed = null;
 
 /** It is left alone while it has the same items, and otherwise keeps its length and the focus. */
 function drawInView() {
-  const items = state.items.filter(inView), old = byId("in-view");
+  const items = state.items.filter(inView).sort(byMoment), old = byId("in-view");
   if (listed?.length === items.length && items.every((item, index) => item === listed[index])) return;
   const focused = old.contains(document.activeElement) && document.activeElement;
   const index = focused ? items.indexOf(itemOfRow.get(focused)) : -1;

@@ -9,6 +9,7 @@ const SHAPES = {
   ack: "M-4 0l3 3.5l5.5-7",
   awaited: "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0",
   conflict: "M0-6.5l6.5 6.5l-6.5 6.5l-6.5-6.5z",
+  finding: "M2-7l-7 8h4l-1 6l7-8h-4z",
   degraded: "M0-6l6.5 11.5h-13z",
   admin: "M-5-5h10v10h-10z",
   refused: "M-3.5-3.5l7 7m0-7l-7 7",
@@ -26,7 +27,7 @@ const CAPS = {
   open: "M-3-5l5 5l-5 5",
 };
 // Where marks fall together, the first of these kinds gives the shape.
-const RANK = ["degraded", "conflict", "admin", "awaited", "message", "ack", "refused", "call"];
+const RANK = ["finding", "degraded", "conflict", "admin", "awaited", "message", "ack", "refused", "call"];
 const STEPS = [
   0.01, 0.05, 0.2, 1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400,
 ];
@@ -103,7 +104,7 @@ function ticks() {
 
 function mark(classes, items, ...parts) {
   const selected = items.some((item) => state.selected?.has(item)) ? "selected" : "";
-  const node = svg("g", { class: `mark ${classes} ${selected}` }, ...parts);
+  const node = svg("g", { class: `mark ${classes} ${selected} ${items.some(isOwn) ? "" : "others"}` }, ...parts);
   itemsOfMark.set(node, items);
   return node;
 }
@@ -206,7 +207,7 @@ function drawOverview() {
   const most = Math.max(1, ...[...bins.values()].map((bin) => bin.length));
   const bars = [...bins].map(([bin, items]) => {
     const tall = 2 + Math.sqrt(items.length / most) * (height - 10);
-    const worst = RANK.slice(0, 3).find((kind) => items.some((item) => item.kind === kind));
+    const worst = RANK.slice(0, 4).find((kind) => items.some((item) => item.kind === kind));
     const name = worst ? `shape ${worst}` : "density";
     return svg("rect", { class: name, x: bin * 4, y: height - tall - 1, width: 3, height: tall });
   });

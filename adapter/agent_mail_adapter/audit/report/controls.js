@@ -24,43 +24,52 @@ function show(from, to) {
 
 const zoom = (factor, around = (state.from + state.to) / 2) =>
   show(around - (around - state.from) * factor, around + (state.to - around) * factor);
+const fit = () => show(...extent(state.items));
 const pan = (seconds) => show(state.from + seconds, state.to + seconds);
 
 /** Open a line's items, and bring the last of them into view. */
 function reveal(items, row, title) {
   const item = items.at(-1);
   openSheet(items, row, title);
-  if (!inView(item)) pan(item.at - (state.from + state.to) / 2);
+  if (!inView(item)) pan(momentOf(item) - (state.from + state.to) / 2);
   const scroller = byId("scroller"), y = layout.rows.get(item) ?? layout.lanes.get(item.lane)?.events;
   if (y < scroller.scrollTop || y > scroller.scrollTop + scroller.clientHeight) {
     scroller.scrollTop = y - scroller.clientHeight / 2;
   }
 }
 
-/** The filters are kept in the address, so that they outlast a reload and go along with a link. */
-function keepFilters() {
+function filtersAsAddress() {
   const chosen = FILTERS.map((id) => [id, byId(id).value]).filter(([, value]) => value);
-  const kept = new URLSearchParams([...chosen, ...[...state.hidden].map((kind) => ["hide", kind])]);
-  history.replaceState(null, "", `#${kept}`);
+  return new URLSearchParams([...chosen, ...[...state.hidden].map((kind) => ["hide", kind])]).toString();
 }
+
+/** The filters are kept in the address, so that they outlast a reload and go along with a link. */
+const keepFilters = () => history.replaceState({ depth }, "", `#${filtersAsAddress()}`);
 
 function restoreFilters() {
   const kept = new URLSearchParams(location.hash.slice(1));
   for (const id of FILTERS) byId(id).value = kept.get(id) ?? "";
   if (byId("agent").selectedIndex < 0) byId("agent").value = "";
   state.hidden = new Set(kept.getAll("hide"));
+  showMatches();
+}
+
+/** Apply the filters, and leave no match outside the period in view. */
+function showMatches() {
   refilter();
+  byId("scroller").scrollTop = 0;
+  if (!state.items.every(inView)) fit();
 }
 
 function refilter() {
   keepFilters();
   applyFilters();
   arrange();
-  const groups = groupBy(state.matching, (item) => item.kind);
+  const groups = groupBy(state.matching.filter(isOwn), (item) => item.kind);
   for (const toggle of byId("kinds").children) {
     const { kind } = toggle.dataset;
     toggle.setAttribute("aria-pressed", !state.hidden.has(kind));
-    toggle.querySelector("b").textContent = (groups.get(kind)?.length ?? 0).toLocaleString();
+    toggle.querySelector("b").textContent = state.unanswered ? "?" : (groups.get(kind)?.length ?? 0).toLocaleString();
   }
   closeSheets();
   drawAttention();
@@ -94,7 +103,7 @@ function describeJournal() {
   filled(byId("project"), {}, [project ?? "all projects"]);
   filled(byId("whose"), {}, [
     "The journal of ", html("b", {}, `${user} on ${host}`), ` (${home}), as of ${made}: `,
-    counted(data.calls.length, "call"), chosen.length ? `, chosen by ${chosen.join(", ")}.` : ".",
+    counted(data.calls.filter((call) => call.kind !== "finding").length, "call"), chosen.length ? `, chosen by ${chosen.join(", ")}.` : ".",
     " All times are in ", html("b", {}, ZONE), ".",
   ]);
   filled(byId("moved"), {}, [moved && `Older calls are left out: ${moved}.`]);
@@ -119,7 +128,8 @@ function fillToolbar() {
   suggestPaths();
   filled(byId("kinds"), {}, Object.entries(KINDS).map(([kind, label]) =>
     button({ "data-kind": kind, title: "Show or hide these" }, () => {
-      if (!state.hidden.delete(kind)) state.hidden.add(kind);
+      if (state.hidden.delete(kind)) return showMatches();
+      state.hidden.add(kind);
       refilter();
     }, icon(kind), `${label} `, html("b", {}))));
   const sample = (name) => svg("rect", { class: name, x: -10, y: -5, width: 20, height: 10, rx: 2 });
@@ -137,9 +147,10 @@ function fillToolbar() {
 function listen() {
   const chart = byId("chart"), scroller = byId("scroller");
   const timeUnder = ({ clientX }) => timeAt(clientX - chart.getBoundingClientRect().left, state.from, state.to);
-  const fit = () => show(...extent(state.items));
-  for (const id of FILTERS) byId(id).addEventListener("input", refilter);
-  addEventListener("hashchange", restoreFilters);
+  for (const id of FILTERS) byId(id).addEventListener("input", showMatches);
+  addEventListener("hashchange", () => location.hash.slice(1) === filtersAsAddress() || restoreFilters());
+  addEventListener("popstate", followHistory);
+  history.scrollRestoration = "manual";
   byId("zoom-in").addEventListener("click", () => zoom(0.5));
   byId("zoom-out").addEventListener("click", () => zoom(2));
   byId("zoom-fit").addEventListener("click", fit);

@@ -7,6 +7,7 @@ const NOBODY = "";
 const KINDS = {
   reservation: "Reservations",
   message: "Messages",
+  finding: "Work at risk",
   conflict: "Conflicts",
   degraded: "Failed",
   admin: "Admin",
@@ -62,6 +63,10 @@ function withOffset(stamp) {
 }
 const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
+const distinct = (texts) => [...new Set(texts)];
+const some = (texts) =>
+  texts.slice(0, 3).join(", ") + (texts.length > 3 ? ` and ${(texts.length - 3).toLocaleString()} more` : "");
+
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -110,6 +115,11 @@ const everything = [...data.reservations, ...data.messages, ...data.calls]
   .filter((item) => !isDrawnAsMessage(item))
   .sort((a, b) => a.at - b.at);
 
+const chosenAgent = () => byId("agent").value || data.about.filters.agent?.toLowerCase();
+const isChosen = (name) => !chosenAgent() || chosenAgent() === name?.toLowerCase();
+/** An agent's filter also keeps what others did around it, which is drawn but not counted. */
+const isOwn = (item) => isChosen(item.lane) || ["message", "conflict", "finding"].includes(item.kind);
+
 /** What each item is about was settled in Python, for the command's filters too. */
 function applyFilters() {
   const agent = byId("agent").value;
@@ -128,6 +138,10 @@ function applyFilters() {
 
 const lastMoment = (item) =>
   item.ended ?? (item.acks ?? []).reduce((last, ack) => Math.max(last, ack.at), item.at);
+const ODD_ENDS = ["lost", "gone", "expired", "force_released", "evicted"];
+/** The time that a line gives: of a reservation that ended badly, its end. */
+const momentOf = (item) => (ODD_ENDS.includes(item.end) ? item.ended : item.at);
+const byMoment = (a, b) => momentOf(a) - momentOf(b);
 const inView = (item) => item.at <= state.to && lastMoment(item) >= state.from;
 
 /** The period that shows these items. Neither an expiry nor the morning's audit may squeeze the work aside. */

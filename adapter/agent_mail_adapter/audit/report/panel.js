@@ -1,7 +1,6 @@
 // Lines that stand for items, and the panel that lies over the list and shows their receipts.
 
 const PAGE = 100;
-const ODD_ENDS = ["lost", "gone", "expired", "force_released", "evicted"];
 const ENDINGS = {
   released: (at) => `Released at ${at}.`,
   force_released: (at) => `Taken from its holder by force-release at ${at}.`,
@@ -15,12 +14,25 @@ const ENDINGS = {
 
 const ending = (reservation) =>
   ENDINGS[reservation.end](when(reservation.ended)) + (reservation.note ? ` Note: “${reservation.note}”` : "");
-const rivalsOf = (call) =>
-  [...new Map((call.receipt.conflicts ?? []).map(({ reservation }) => [reservation.id, reservation])).values()];
-const holding = (rival) => `${rival.agent} holds ${rival.path}, for “${rival.reason}”.`;
+const clashesOf = (call) => call.receipt.conflicts ?? [];
+const wantedIn = (clashes) => some(distinct(clashes.map((clash) => clash.path)));
+const holdersIn = (clashes) => some(distinct(clashes.map((clash) => clash.reservation.agent)));
+/** Each wanted path beside its own holder. */
+const whoHolds = (call) =>
+  [...groupBy(clashesOf(call), (clash) => clash.reservation.agent)]
+    .map(([agent, clashes]) => `${wantedIn(clashes)}, held by ${agent}`).join("; ");
+const holding = ({ path, reservation }) =>
+  `${path}: ${reservation.agent} holds ${reservation.path}, for “${reservation.reason}”.`;
 const waitersOf = (call) => call.receipt.waiting ?? [];
 const waiting = ({ agent, paths, reason }) => `${agent} waits for ${paths.join(", ")}${reason ? `, for “${reason}”` : ""}.`;
 const WAITS = { deadlock: "deadlock", queued_behind: "queued behind another" };
+
+/** What is known of a finding besides its agent and file. */
+function aftermath({ operation, recovered, receipt: { detail: { other, copy } } }) {
+  if (operation !== "overwritten") return `Conflicts with ${other ?? "another branch"}`;
+  const remedy = copy ? `ama saved restore --id ${copy}` : "no copy was saved";
+  return `Overwritten${other ? ` by ${other}` : ""}; ${recovered ? `back at ${when(recovered)}` : remedy}`;
+}
 
 /** A title and a sentence. */
 function describe(item) {
@@ -29,9 +41,10 @@ function describe(item) {
     const awaited = item.awaited.length ? `No acknowledgement on record from ${item.awaited.join(", ")}: ` : "";
     return [`${item.sender} → ${item.to.join(", ") || "recipients not seen"}`, awaited + item.subject];
   }
-  const wait = WAITS[item.receipt.code], [rival] = item.kind === "conflict" && !wait ? rivalsOf(item) : [];
-  return [`${item.agent ? `${laneNames.get(item.lane)} · ` : ""}${item.operation}: ${wait ?? item.outcome}`,
-    rival ? holding(rival) : inZone(item.summary)];
+  const who = item.agent ? `${laneNames.get(item.lane)} · ` : "";
+  if (item.kind === "finding") return [who + item.paths[0], aftermath(item)];
+  return [`${who}${item.operation}: ${WAITS[item.receipt.code] ?? item.outcome}`,
+    item.kind === "conflict" && clashesOf(item).length ? `Wanted ${whoHolds(item)}.` : inZone(item.summary)];
 }
 
 function button(attributes, action, ...children) {
@@ -41,14 +54,16 @@ function button(attributes, action, ...children) {
 }
 
 const itemOfRow = new WeakMap();
+const isToday = (at) => new Date(at * 1000).toDateString() === new Date(data.now * 1000).toDateString();
 const lineOf = (item) => ({ items: [item] });
 const iconOf = (item) =>
   (ODD_ENDS.includes(item.end) ? endIcon(item.end) : icon(item.awaited?.length ? "awaited" : item.kind));
 
 function rowOf({ items, words }) {
   const last = items.at(-1), [title, text] = words ?? describe(last);
-  const row = button({ class: "row" }, () => reveal(items, row, title), iconOf(last),
-    html("span", {}, html("time", {}, when(last.at)), html("b", {}, title), html("span", { class: "muted" }, text)));
+  const row = button({ class: "row", title: plain(`${title}\n${text}`) }, () => reveal(items, row, title), iconOf(last),
+    html("span", {}, html("b", {}, title), html("span", { class: "muted" }, text)),
+    html("time", {}, (isToday(momentOf(last)) ? clock : when)(momentOf(last))));
   itemOfRow.set(row, last);
   return row;
 }
@@ -80,7 +95,7 @@ function receiptOf(seq) {
   const call = calls.get(seq);
   if (!call) return seq ? [html("h3", {}, `Journal entry ${seq} is outside this report's filters.`)] : [];
   return [
-    html("h3", {}, `${call.receipt.outcome ? "Receipt" : "Intent"} · journal entry ${seq}`),
+    html("h3", {}, `${call.receipt.outcome ? "Receipt" : call.kind === "finding" ? "Finding" : "Intent"} · journal entry ${seq}`),
     html("pre", {}, JSON.stringify(call.receipt, inPageZone, 2)),
   ];
 }
@@ -120,13 +135,14 @@ function messageDetails(message) {
 }
 
 function callDetails(call) {
-  const rivals = rivalsOf(call), rest = rivals.length - PAGE;
+  const clashes = clashesOf(call), rest = clashes.length - PAGE;
   return [
     facts([
       ["At", when(call.at)],
       ["Note", call.note],
-      ...rivals.slice(0, PAGE).map((rival) => ["In the way", holding(rival)]),
-      ["In the way", rest > 0 && `${rest.toLocaleString()} more`],
+      ["Came back", call.recovered && when(call.recovered)],
+      ...clashes.slice(0, PAGE).map((clash) => ["Wanted", holding(clash)]),
+      ["Wanted", rest > 0 && `${rest.toLocaleString()} more`],
       ...waitersOf(call).slice(0, PAGE).map((waiter) => ["Waiting", waiting(waiter)]),
     ]),
     ...section(call.kind === "conflict" ? "Reservations involved" : "About", call.subjects),
@@ -145,6 +161,8 @@ function details(item) {
 
 // What is open, the topmost last. Those below keep their elements, so going back finds them as they were.
 const sheets = [];
+// Each has an entry in the browser's history, so that Back closes it. Closing it otherwise leaves a spare entry.
+let depth = history.state?.depth ?? 0;
 
 function sheetOf(items, title) {
   const leave = button({ class: "close" }, back, sheets.length ? "Back" : "Close");
@@ -167,6 +185,7 @@ function openSheet(items, opener, title) {
   if (!byId("panel").contains(opener)) closeSheets();
   const node = sheetOf(items, title);
   sheets.push({ items, opener, node });
+  if (depth < sheets.length) history.pushState({ depth: ++depth }, "");
   byId("panel").append(node);
   showTopSheet();
   node.firstChild.focus({ preventScroll: true });
@@ -183,4 +202,13 @@ function back() {
   showTopSheet();
   top?.opener.focus({ preventScroll: true });
   if (!sheets.length) drawInView();
+}
+
+function followHistory({ state: entry }) {
+  const before = depth;
+  depth = entry?.depth ?? 0;
+  if (!entry || depth === before) return;
+  keepFilters();
+  if (depth < before && depth >= sheets.length) history.go(sheets.length - depth - 1);
+  while (sheets.length > depth) back();
 }

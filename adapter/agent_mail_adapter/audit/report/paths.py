@@ -45,7 +45,7 @@ def _suggested(paths: Sequence[str]) -> Iterator[str]:
     for path in paths:
         yield path
         if extension := posixpath.splitext(path)[1]:
-            yield f"*{extension}"
+            yield from (f"*{extension}", posixpath.join(posixpath.dirname(path), f"*{extension}"))
         for folder in _folders(path):
             yield from (folder, f"{folder}/**")
 

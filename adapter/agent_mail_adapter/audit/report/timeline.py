@@ -16,6 +16,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.receipt import Receipt
+from agent_mail_adapter.work import findings
 
 RESERVED_BY_AN_EDIT = "Claimed on edit"
 """The reason that journals of version 0.2.0 have for each file that an agent edited."""
@@ -85,6 +86,10 @@ class Timeline:
         self._callers: dict[int, str | None] = {}
         self._with_outcome: dict[int, float] = {}
         """When each receipt with the wanted outcome was written."""
+        self._lost_in: dict[int, int] = {}
+        """The entry that tells of the loss of each saved copy's work."""
+        self._recovered: dict[int, float] = {}
+        """When the work of each such entry came back."""
         for found in self.selection.oldest_first():
             self._learn(found)
 
@@ -131,20 +136,26 @@ class Timeline:
         for found in self.selection.oldest_first():
             entry = found.entry
             if (
-                (entry.kind == "receipt" or entry.call not in self._answered)
+                (entry.kind in ("receipt", findings.KIND) or entry.call not in self._answered)
+                and entry.operation != "recovered"
                 and entry.seq not in self.selection.unreadable
                 and self._wanted.outcome in (None, entry.outcome)
                 and self._in_period(entry.at.timestamp())
             ):
-                agents = [entry.agent, *holders.get(entry.seq, ())]
+                agents = [entry.agent, *holders.get(entry.seq, ()), *_opponents(found)]
                 if entry.operation in _MAIL_OPERATIONS:
                     agents += parties.get(entry.seq, ())
                 about = subjects(agents, entry.threads, found.reasons, entry.paths)
                 if self._passes(about):
-                    yield _call(found) | about
+                    yield _call(found) | about | {"recovered": self._recovered.get(entry.seq)}
 
     def _learn(self, found: Found) -> None:
         content, entry, _ = found
+        if entry.kind == findings.KIND and (copy := content["detail"]["copy"]):
+            if entry.operation == "overwritten":
+                self._lost_in[copy] = entry.seq
+            else:
+                self._recover(copy, entry.at.timestamp())
         if entry.kind != "receipt":
             return
         try:
@@ -152,6 +163,9 @@ class Timeline:
         except (ValidationError, KeyError):
             self.selection.unreadable.add(entry.seq)
             return
+        if receipt.operation == "saved restore" and "to_file" not in content.get("request", {}):
+            for restored in receipt.saved:
+                self._recover(restored.id, entry.at.timestamp())
         self._answered.add(receipt.id)
         self._callers[entry.seq] = entry.agent
         if self._wanted.outcome in (None, entry.outcome):
@@ -164,6 +178,10 @@ class Timeline:
         else:
             self._reservations.read(entry.seq, ledger, receipt, _note(content))
             self._messages.read(entry.seq, ledger, receipt)
+
+    def _recover(self, copy: int, at: float) -> None:
+        if seq := self._lost_in.pop(copy, None):
+            self._recovered[seq] = at
 
     def _of_reservation(self, reservation: Span) -> Subjects:
         agents = (reservation.agent, *(self._callers[seq] for seq in reservation.entries))
@@ -197,6 +215,15 @@ def _parties(message: Message) -> list[str]:
     return [message.sender, *message.to, *(ack.recipient for ack in message.acks)]
 
 
+def _opponents(found: Found) -> list[str | None]:
+    """List the other side of a finding or a conflict, which may hold only a claim."""
+    if found.entry.kind == findings.KIND:
+        return [found.content["detail"]["other"]]
+    if found.entry.outcome != "conflict":
+        return []
+    return [each["reservation"]["agent"] for each in found.content["receipt"].get("conflicts", ())]
+
+
 def _note(content: dict[str, Any]) -> str | None:
     note: str | None = content.get("request", {}).get("note")
     return note
@@ -210,6 +237,8 @@ def _call(found: Found) -> dict[str, Any]:
     steps = receipt.get("steps", ())
     if any(step["outcome"] == entry.outcome for step in steps):
         kind = "call"  # The step's own entry stands for it.
+    if is_finding := entry.kind == findings.KIND:
+        kind = findings.KIND
     return {
         "seq": entry.seq,
         "at": entry.at.timestamp(),
@@ -217,7 +246,7 @@ def _call(found: Found) -> dict[str, Any]:
         "operation": entry.operation,
         "project": entry.project,
         "agent": entry.agent,
-        "outcome": entry.outcome or "no receipt",
+        "outcome": None if is_finding else entry.outcome or "no receipt",
         "summary": entry.summary
         or "A write was begun, and no receipt followed: the caller was killed, or is still at it.",
         "note": _note(content),
