@@ -446,7 +446,7 @@ def test_ten_thousand_receipts(opened, project):
     page = opened(report(project)[1])
     assert counts(page) == [2000, 2000, 2000]
     assert page.locator("#chart .mark").count() < 3000
-    expect(page.locator("#list .row")).to_have_count(103)
+    expect(page.locator("#list .row")).to_have_count(127)
 
     page.locator("#chart .mark.conflict").nth(30).click()
     page.get_by_text("Zoom to these").click()

@@ -12,8 +12,8 @@ const ENDINGS = {
   open: (at) => `No release on record; due to expire at ${at}.`,
 };
 
-const ending = (reservation) =>
-  ENDINGS[reservation.end](when(reservation.ended)) + (reservation.note ? ` Note: “${reservation.note}”` : "");
+// A line may be cut short, so what its heading does not already say comes first.
+const storyOf = ({ note, reason, end, ended }) => `${note ? `Note: “${note}” · ` : ""}${reason} · ${ENDINGS[end](when(ended))}`;
 const clashesOf = (call) => call.receipt.conflicts ?? [];
 const wantedIn = (clashes) => some(distinct(clashes.map((clash) => clash.path)));
 const holdersIn = (clashes) => some(distinct(clashes.map((clash) => clash.reservation.agent)));
@@ -30,13 +30,13 @@ const WAITS = { deadlock: "deadlock", queued_behind: "queued behind another" };
 /** What is known of a finding besides its agent and file. */
 function aftermath({ operation, recovered, receipt: { detail: { other, copy } } }) {
   if (operation !== "overwritten") return `Conflicts with ${other ?? "another branch"}`;
-  const remedy = copy ? `ama saved restore --id ${copy}` : "no copy was saved";
+  const remedy = copy ? `saved copy ${copy} has it` : "no copy was saved";
   return `Overwritten${other ? ` by ${other}` : ""}; ${recovered ? `back at ${when(recovered)}` : remedy}`;
 }
 
 /** A title and a sentence. */
 function describe(item) {
-  if (item.kind === "reservation") return [`${item.agent} · ${item.path}`, `${ending(item)} Reason: ${item.reason}`];
+  if (item.kind === "reservation") return [`${item.agent} · ${item.path}`, storyOf(item)];
   if (item.kind === "message") {
     const awaited = item.awaited.length ? `No acknowledgement on record from ${item.awaited.join(", ")}: ` : "";
     return [`${item.sender} → ${item.to.join(", ") || "recipients not seen"}`, awaited + item.subject];
