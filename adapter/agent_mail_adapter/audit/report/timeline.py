@@ -26,7 +26,7 @@ _WORD_ONWARD = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z0-9][A-Za-z0-9._-]*))")
 ADMIN_OPERATIONS = frozenset(
     {"repair", "backup", "restore", "reset", "recover", "rebind", "unbind"}
     | {"guard-install", "guard-uninstall", "grant", "set-key", "prune", "evict"}
-    | {"setup", "retire-agent"}
+    | {"setup", "retire-agent", "pause", "resume"}
 )
 _MAIL_OPERATIONS = ("send", "reply", "post", "ack")
 _KINDS = {"conflict": "conflict", "ownership_conflict": "conflict"}
