@@ -212,3 +212,24 @@ def test_the_waker_is_there_only_while_it_is_wanted(user, has_plugin):
     assert "not yet confirmed" in user.doctor("opencode").detail
     ends(user.undo())
     assert user.files() == before
+
+
+def test_a_status_line_is_added_where_there_is_none_and_taken_back(user):
+    before = user.save(CLAUDE, {"model": "opus"}).read_bytes()
+    ends(user.set_up("claude"))
+    assert run(user, ["sh", "-c", user.read(CLAUDE)["statusLine"]["command"]]).stdout == "ama: on\n"
+    ends(user.set_up("claude"))
+    ends(user.undo())
+    assert (user.home / CLAUDE).read_bytes() == before
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_the_users_own_status_line_stays(user, is_older):
+    own = {"statusLine": {"type": "command", "command": "date; ama status --line"}}
+    user.save(CLAUDE, own if is_older else {})
+    ends(user.set_up("claude"))
+    if not is_older:
+        user.save(CLAUDE, user.read(CLAUDE) | own)
+        ends(user.set_up("claude"))
+    ends(user.undo())
+    assert user.read(CLAUDE) == own

@@ -41,6 +41,7 @@ def reason_in(client, output):
     if not output:
         return None
     answer = json.loads(output)
+    assert "\n" not in answer.pop("systemMessage", "")
     if client == "gemini":
         assert answer == {"decision": "deny", "reason": answer["reason"]}
         return answer["reason"]

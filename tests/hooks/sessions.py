@@ -41,6 +41,8 @@ class Session:
     def __init__(self, team, id_, *, folder=None, launcher=(), program=AMA, **env):
         self.launcher, self.program = launcher, program
         self.uses = count()
+        self.shown = []
+        """The lines that the person saw."""
         self.id, self.folder = id_, str(folder or team.repo)
         env = os.environ | {"AMA_HOME": str(team.home), "CLAUDE_CODE_SESSION_ID": id_} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -66,6 +68,8 @@ class Session:
         status, output, errors = self.run(command, json.dumps(event))
         assert (status, errors) == (0, "")
         answer = json.loads(output or "{}")
+        if line := answer.pop("systemMessage", None):
+            self.shown.append(line)
         return answer.get("hookSpecificOutput", answer)
 
     def edit(self, path, sub=None, **fields):

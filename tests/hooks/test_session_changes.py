@@ -95,7 +95,7 @@ def test_an_agent_is_followed_out_of_its_repositories(team):
         shutil.rmtree(worktree)
         team.plain_send(team.green, me, thread_id=None, ack_required=True)
         assert f"`--project {team.key}`: Mail for you" in session.news()
-        assert "You owe 1" in session.fire("Stop")["reason"]
+        assert "You owe 1" in session.fire("Stop")["additionalContext"]
         session.fire("UserPromptSubmit")
         ends(there.check(["README.md"], require="unclaimed"), "conflict")
         session.fire("SessionEnd", cwd=str(worktree))

@@ -25,8 +25,9 @@ def test_an_agent_is_reminded_once_of_its_reservations_and_keeps_them_when_it_en
         assert own.agent == me
 
         reminder = session.fire("Stop")
-        assert reminder["decision"] == "block"
-        assert f"ama release --id {own.reservations[0].id}`" in reminder["reason"]
+        assert reminder["hookEventName"] == "Stop"
+        assert f"ama release --id {own.reservations[0].id}`" in reminder["additionalContext"]
+        assert session.shown == [f"ama: Reminded {me} of 1 reservation; nothing has failed."]
         assert session.fire("Stop") == {}
         assert session.fire("SessionEnd") == {}
     with Session(team, "s1") as resumed:
@@ -80,7 +81,7 @@ def test_mail_and_a_loss_are_told_once_and_nothing_is_acknowledged(team):
         team.plain("release_file_reservations", agent_name=held.agent)
         assert "has lost src/a.py" in session.news()
         assert session.news() is None
-        assert f"message {sent.message.id}" in session.fire("Stop")["reason"]
+        assert f"message {sent.message.id}" in session.fire("Stop")["additionalContext"]
     query = "SELECT read_ts, ack_ts FROM message_recipients WHERE message_id = ?"
     assert team.server.sql(query, sent.message.id) == [{"read_ts": None, "ack_ts": None}]
 

@@ -83,6 +83,20 @@ class Terminal:
     def wait(self, pattern):
         self.until(lambda: re.search(pattern, self.screen), f"show {pattern!r}")
 
+    def shows(self, words):
+        """Wait for words, wherever the client breaks their line. It may drop backticks."""
+
+        def squeezed(text):
+            return re.sub(r"[\s`]", "", text)
+
+        def has_them():
+            screen = self.screen
+            if self.kind.name == "opencode":  # A toast lies over other text, between two bars.
+                screen = "".join(re.findall(r"(?m)┃([^┃\n]*)┃[^┃\n]*$", screen))
+            return squeezed(words) in squeezed(screen)
+
+        self.until(has_them, f"show {words!r}")
+
     def press(self, *keys):
         for key in keys:
             time.sleep(_KEY_SECONDS)

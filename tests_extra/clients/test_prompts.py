@@ -12,7 +12,8 @@ import pytest
 
 from agent_mail_adapter.state import setups
 from tests.support.running import eventually
-from tests.support.team import Team, ends
+from tests.support.servers import git
+from tests.support.team import Team, ends, say
 from tests_extra.clients import files_server
 from tests_extra.clients.kinds import ASKED
 from tests_extra.clients.steps import Edit, Mcp, Pause, Refusal, Shell, SubAgent, Write
@@ -44,6 +45,7 @@ def test_claims_follow_the_work_and_none_is_lost(client, desk, shop):
     if client.name == "opencode":
         an_undo_of_anothers_work_is_told(shop, one, two)
     a_declined_edit_leaves_nothing(shop, one, two)
+    the_person_sees_mail_and_a_merge_conflict(shop, two)
     assert shop.rows("file_reservations") == []
 
 
@@ -98,6 +100,7 @@ def an_agent_at_work_blocks_edits_and_a_reset(shop, one, two):
     author = claims(shop)["edit.txt"]
     attempts = [*(Edit(path, "first") for path in files), Shell("git reset --hard")]
     two.turn(*attempts)
+    two.shows(f"ama: Stopped a git command: {author} is working on")
     for attempt in attempts:
         assert f"{author} is working on" in two.result(attempt)
     for path in files:
@@ -114,6 +117,7 @@ def an_idle_agent_blocks_nothing_and_gets_its_work_back(shop, one, two, author):
     assert (text(shop, "edit.txt"), text(shop, "script.txt")) == ("first\nsecond\n", "x\n")
     assert f'"edit.txt" also has {author}\'s uncommitted changes' in told
     assert f'You overwrote or removed {author}\'s uncommitted changes in "script.txt"' in told
+    two.shows(f'ama: This agent overwrote {author}\'s uncommitted changes in "script.txt"')
     wait_until_free(shop, "script.txt")
     told = gets_back(shop, one, "script.txt", "first\n")
     assert f'"edit.txt" changed by {copies_of(shop, "edit.txt")[0].agent}' in told
@@ -194,3 +198,24 @@ def a_declined_edit_leaves_nothing(shop, one, two):
     two.accept()
     two.finish(editing)
     assert text(shop, ASKED) == "edited\n"
+
+
+def the_person_sees_mail_and_a_merge_conflict(shop, two):
+    me, subject = copies_of(shop, ASKED)[0].agent, "See [this](http://127.0.0.1) __now__"
+    ends(say(shop.blue, me, subject=subject, ack_required=True))
+    script = two.turn()
+    two.shows(f'ama: Mail for {me} from "BlueLake": "{subject}"')
+    if two.kind.name != "opencode":
+        two.shows(f"ama: Reminded {me} of 1 unanswered message")
+        two.until(lambda: "Before you stop" in script.told, "remind the model")
+        two.wait_until_idle()
+        assert "reported a problem" not in two.screen
+    tree = shop.folder / "tree"
+    git(shop.repo, "worktree", "add", "-q", "-b", "other", str(tree))
+    (tree / "both.txt").write_text("theirs\n")
+    git(tree, "add", "both.txt")
+    git(tree, "commit", "-qm", "Add a file")
+    two.turn(Write("both.txt"))
+    two.shows('ama: In a merge, "both.txt" would conflict with')
+    if two.kind.name == "claude":
+        two.shows(f"ama: {me} |")  # The status line.

@@ -42,7 +42,7 @@ USUAL_EVENTS: dict[str, Moment] = {
     "SessionEnd": "end",
 }
 
-Kind = Literal["hook", "server", "permission", "wait", "plugin", "skill", "launcher"]
+Kind = Literal["hook", "server", "permission", "wait", "status line", "plugin", "skill", "launcher"]
 Settings = dict[str, Any]
 
 
@@ -108,6 +108,10 @@ class CodingClient(Protocol):
     timeout_units_per_second: int = 1
     failing_closed: Mapping[str, str] = {}
     """What makes the client block a tool whose hook fails."""
+    hook_name: str = ""
+    """For a client that would otherwise show a hook's whole command with each of its lines."""
+    status_line: str = ""
+    """The setting that takes a command for the status line, if there is one."""
     approval_step: str = ""
     """How a person approves a hook, if one must. An approval is for a place in the list."""
     steps_after_set_up: Sequence[Step] = ()
@@ -228,9 +232,13 @@ class CodingClient(Protocol):
         """Word the answer that tells the model something."""
         return hook_output(event.name, additionalContext=text)
 
-    def keep_working(self, reason: str) -> str:
+    def keep_working(self, event: Event, reason: str) -> str:
         """Word the answer that keeps an agent from stopping."""
         return json.dumps({"decision": "block", "reason": reason})
+
+    def with_line(self, answer: str | None, line: str) -> str:
+        """Add a line for the person to an answer, or make an answer of it."""
+        return json.dumps(json.loads(answer or "{}") | {"systemMessage": line})
 
     def named_call(self, event: Event) -> str | None:
         """Word the answer that tells a tool of `ama serve` who calls it, where a hook must."""
@@ -345,6 +353,11 @@ def digest(*values: object) -> str:
 
 def hook_output(event_name: str, **fields: object) -> str:
     return json.dumps({"hookSpecificOutput": {"hookEventName": event_name, **fields}})
+
+
+def as_code(line: str) -> str:
+    """Keep a client that reads Markdown from making links or emphasis of another agent's text."""
+    return f"`{line.replace('`', '')}`"
 
 
 def user_folder(variable: str = "", *usual: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base, settings_files
 from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
-from agent_mail_adapter.coding_clients.events import Edit, RawEvent, absolute, text_in
+from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 from agent_mail_adapter.state.repository import Repository
 
@@ -27,6 +27,7 @@ class ClaudeCode(CodingClient):
     program = "claude-code"
     mcp_name, tested_version = "claude-code", "2.1.358"
     project_settings = ".claude/settings.json"
+    status_line = "statusLine"
     failing_closed = {"onFailure": "block"}
     events = base.USUAL_EVENTS | {"PostToolUseFailure": "after", "StopFailure": "stop"}
     final_stops = ("StopFailure",)
@@ -83,6 +84,11 @@ class ClaudeCode(CodingClient):
 
     def has_a_prompt(self) -> bool:
         return os.environ.get("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli"  # That is `claude -p`.
+
+    def keep_working(self, event: Event, reason: str) -> str:
+        if event.sub_agent:
+            return super().keep_working(event, reason)
+        return self.context(event, reason)  # It shows a block as a problem of the hook.
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> object:
         return meta.get("claudecode/toolUseId")

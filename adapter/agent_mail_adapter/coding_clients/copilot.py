@@ -69,6 +69,10 @@ class CopilotCli(CodingClient):
     def context(self, event: Event, text: str) -> str:
         return json.dumps({"additionalContext": text})
 
+    def with_line(self, answer: str | None, line: str) -> str:
+        shown = json.dumps({"type": "progress", "message": base.as_code(line)})
+        return f"{shown}\n{answer}" if answer else shown
+
     def named_call(self, event: Event) -> str:
         named = {**event.tool_input, base.SESSION_ARGUMENT: event.sub_agent or event.session}
         return base.hook_output(event.name, updatedInput=named)

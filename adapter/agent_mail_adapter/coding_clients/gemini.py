@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base
 from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
-from agent_mail_adapter.coding_clients.events import Edit, RawEvent, absolute, text_in
+from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import at
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.state.repository import Repository
@@ -29,6 +29,7 @@ class GeminiCli(CodingClient):
     project_settings = ".gemini/settings.json"
     windows_shell = "powershell"
     timeout_units_per_second = 1000
+    hook_name = "agent-mail"
     steps_after_set_up = (
         base.Step(
             "trust",
@@ -85,8 +86,11 @@ class GeminiCli(CodingClient):
     def denial(self, reason: str) -> str:
         return json.dumps({"decision": "deny", "reason": reason})
 
-    def keep_working(self, reason: str) -> str:
+    def keep_working(self, event: Event, reason: str) -> str:
         return self.denial(reason)
+
+    def with_line(self, answer: str | None, line: str) -> str:
+        return super().with_line(answer, base.as_code(line))
 
     def caller(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> None:
         return None
@@ -114,7 +118,7 @@ class GeminiCli(CodingClient):
         base.require_switch(levels, "hooksConfig", "enabled", off=False)
         for file, settings in levels.items():
             disabled = at(settings, ("hooksConfig", "disabled"))
-            if isinstance(disabled, list) and command in disabled:
+            if isinstance(disabled, list) and (command in disabled or self.hook_name in disabled):
                 raise base.turned_off(file, "hooksConfig", "disabled")
 
 

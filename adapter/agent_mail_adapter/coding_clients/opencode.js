@@ -6,6 +6,7 @@ import { resolve } from "node:path";
 const HOOK = /* hook */ { command: ["ama", "hook", "event", "--client", "opencode"], waker: [], env: {} };
 
 const WAKE_STATUS = 2;
+const TOAST_MILLISECONDS = 15000;
 
 function run([program, ...words], event, signal) {
   return new Promise((done) => {
@@ -47,17 +48,18 @@ export const AgentMail = async ({ directory, client }) => {
   // After a resume or a compaction: the agent's name, reservations and debts.
   const standings = new Map();
 
-  function send(id, name, fields = {}) {
+  async function send(id, name, fields = {}) {
     let root = id;
     while (parents.has(root)) root = parents.get(root);
     const who = root === id ? { session_id: id } : { session_id: root, agent_id: id };
-    return fire({ hook_event_name: name, cwd: directory, model: models.get(id), ...who, ...fields });
+    const answer = await fire({ hook_event_name: name, cwd: directory, model: models.get(id), ...who, ...fields });
+    const toast = { message: answer.systemMessage, variant: "warning", duration: TOAST_MILLISECONDS };
+    if (toast.message) client.tui.showToast({ body: toast }).catch(() => {});
+    return answer;
   }
 
   async function told(id, name, fields) {
-    const { systemMessage: message, hookSpecificOutput } = await send(id, name, fields);
-    if (message) client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
-    return hookSpecificOutput?.additionalContext;
+    return (await send(id, name, fields)).hookSpecificOutput?.additionalContext;
   }
 
   async function begin(id, source) {

@@ -15,6 +15,7 @@ from agent_mail_adapter.patterns import windows
 
 HOOK_SECONDS = 30
 _LAST_HOOK_SECONDS = 3  # Some clients allow no more.
+_STATUS_WORDS = ("status", "--line")
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
@@ -35,6 +36,8 @@ def wanted(
     server = server_part(client, program, home, tokens)
     hooks = hook_parts(client, program, home, wakes)
     entries = [*hooks, server, *client.server_extras(), *_skill(client)]
+    if client.status_line:
+        entries.append(_status_line(client, program, home))
     return entries if windows.IS_HOST else [starter, *entries]
 
 
@@ -57,6 +60,19 @@ def is_own_server(entry: Any, home: str) -> bool:
     return launcher.name(home) in str(entry) or state_folder_of(entry) == home
 
 
+def _status_line(client: CodingClient, program: Sequence[str], home: str) -> Part:
+    command = _command(client, program, home, _STATUS_WORDS)
+    entry = {"type": "command", "command": command}
+    return Part("status line", client.places().hooks, entry, (client.status_line,))
+
+
+def is_own_status_line(entry: Any, client: CodingClient, home: str) -> bool:
+    """Tell whether a status line runs only set-up's command, whichever `ama` that starts."""
+    start, _, end = _command(client, ["PROGRAM"], home, _STATUS_WORDS).partition("PROGRAM")
+    command = str(at(entry, ["command"]))
+    return command.startswith(start) and command.endswith(end) if end else command == start
+
+
 def _skill(client: CodingClient) -> list[Part]:
     # A wheel has the skill inside the package, and a checkout at its top.
     source = next(filter(Path.is_dir, (top / "skill" for top in (_PACKAGE, _PACKAGE.parents[1]))))
@@ -73,10 +89,14 @@ def hook_words(client: CodingClient, program: Sequence[str]) -> list[str]:
 
 
 def hook_command(client: CodingClient, program: Sequence[str], home: str) -> str:
-    """Build the command of the hooks. On a machine without the launcher it does nothing."""
+    return _command(client, program, home, hook_words(client, []))
+
+
+def _command(client: CodingClient, program: Sequence[str], home: str, words: Sequence[str]) -> str:
+    """Build a command for a client's settings. Without the launcher it does nothing."""
     if windows.IS_HOST:
-        return shell_line(client, hook_words(client, program), home)
-    return _if_launcher(home, hook_words(client, []))
+        return shell_line(client, [*program, *words], home)
+    return _if_launcher(home, words)
 
 
 def _if_launcher(home: str, words: Sequence[str]) -> str:
@@ -112,6 +132,7 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str, wakes: b
     for event, moment in client.events.items():
         is_brief = moment == "end" or event in client.final_stops
         hook = hook_entry(client, command, _LAST_HOOK_SECONDS if is_brief else HOOK_SECONDS)
+        hook |= {"name": client.hook_name} if client.hook_name else {}
         matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
         wakers = (
             [_waker_entry(client, home)] if awaits and event == client.event_name("stop") else []

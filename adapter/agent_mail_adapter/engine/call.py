@@ -47,6 +47,8 @@ class Call:
         self.unresolved: dict[int, Write] = {}
         self.observed: list[str] = []
         self.not_observed: list[str] = []
+        self.for_person: list[str] = []
+        """Sentences for the person at the client whose hook this is."""
 
     def begin(self, request: "Request", deadline: Deadline) -> None:
         self.request, self.agent, self.deadline = request, request.agent, deadline

@@ -11,7 +11,7 @@ from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Required
-from agent_mail_adapter.hooks.reasons import reason_for_failure
+from agent_mail_adapter.hooks.reasons import for_failure
 from agent_mail_adapter.models.outcome import Fields, Verdict
 from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.reservations.check import Requirement
@@ -49,7 +49,7 @@ class Options:
     def denial_for(self, mistake: Verdict) -> str:
         """Journal what is wrong with the line or its event, and word the denial."""
         mistake.fields |= self._caller
-        return reason_for_failure(record(HOOK.name, mistake, names=self._parser.names))
+        return for_failure(record(HOOK.name, mistake, names=self._parser.names)).reason
 
 
 def parser(command: Command) -> Parser:

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 DEFAULT_SECONDS = 20.0
 """An edit that is not judged by then is denied."""
+SERVER_DOWN = "The Agent Mail server does not answer"
+NOT_CHECKED = "Stopped an edit that could not be checked."
+WAY_OUT = "`ama doctor` says what to do, and `ama-admin pause 10m` lets work go on unchecked."
+"""For a person whose work is stopped because it cannot be checked."""
 
 
 class Facts(TypedDict, total=False):
@@ -35,6 +39,8 @@ class Facts(TypedDict, total=False):
     denial: str
     output: str | None
     """Any other answer, in the client's form."""
+    for_person: list[str]
+    """Sentences that the client is to show, with any answer."""
     unreadable: str
     """Why there is no event."""
     failure: str | None

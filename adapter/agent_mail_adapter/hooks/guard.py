@@ -15,19 +15,20 @@ from agent_mail_adapter.cli.arguments import Parser, read_bytes
 from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.cli.command import Command
 from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.coding_clients import CLIENTS, sightings
+from agent_mail_adapter.coding_clients import CLIENTS, CodingClient, sightings
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.hooks import cleared
-from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT
+from agent_mail_adapter.hooks.reasons import eviction
+from agent_mail_adapter.models.clock import Deadline, spoken_time, with_local_times
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
-from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.models.wording import counted, printable
 from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
@@ -175,7 +176,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     if not as_hook:
         show(receipt, arguments)
     elif receipt.outcome is not Outcome.OK or receipt.code == "others_work":
-        print(_explanation(receipt, warn), file=sys.stderr)
+        print(_explanation(receipt, warn, fields.get("stage", "")), file=sys.stderr)
     if warning := _without_hooks(fields.get("project")):
         print(f"ama guard: warning: {warning}", file=sys.stderr)
     return 0 if warn else receipt.outcome.exit_status
@@ -205,16 +206,20 @@ def _is_cleared() -> bool:
     return False
 
 
-def _without_hooks(project: str | None) -> str | None:
-    """Note a coding client whose shell this is, if no hook has seen it, and word a warning."""
-    around = [
+def _clients_around() -> list[CodingClient]:
+    """List the coding clients whose shell this is."""
+    return [
         client
         for client in CLIENTS.values()
         if client.shell_variable in os.environ or client.variable_without_hooks in os.environ
     ]
+
+
+def _without_hooks(project: str | None) -> str | None:
+    """Note a coding client whose shell this is, if no hook has seen it, and word a warning."""
     with suppress(Verdict, OSError, sqlite3.Error):  # The check has met the same failure.
         home, top = state_home(), Repository(project or os.getcwd()).top
-        for seen in sightings.of_set_up(home, around, top):
+        for seen in sightings.of_set_up(home, _clients_around(), top):
             with sessions.site_at(top, home) as site:
                 session = tool_calls.session_of_shell(site)
             if not (session and sessions.is_running(session)):
@@ -263,20 +268,41 @@ def _checked(fields: dict[str, Any], names: Names) -> Receipt:
     return warning or receipt
 
 
-def _explanation(receipt: Receipt, warn: bool) -> str:
-    action = "warning" if warn or receipt.outcome in (Outcome.OK, Outcome.SKIPPED) else "stopped"
+def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
+    """Word what is wrong for whoever runs git: an agent, or a person."""
+    is_stopped = not (warn or receipt.outcome in (Outcome.OK, Outcome.SKIPPED))
+    is_person = not (os.environ.get("AGENT_NAME") or _clients_around())
     summary = _SANDBOXED if receipt.code == "sandboxed" else receipt.summary
-    outcome = "" if receipt.outcome is Outcome.OK else f" ({receipt.outcome})"
-    lines = [f"ama guard: {action}{outcome}: {summary}"]
+    paths = list(dict.fromkeys(conflict.path for conflict in receipt.conflicts))
+    details = []
     for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
         held = conflict.reservation
-        has = "is working on it" if held.claim else f"holds {held.path} ({held.reason})"
-        lines.append(f"  {conflict.path}: {held.agent} {has}")
+        until = spoken_time(held.expires_at.timestamp())
+        holds = f"holds {held.path} ({held.reason}) until {until}"
+        details.append(
+            f"{conflict.path}: {held.agent} {'is working on it' if held.claim else holds}"
+        )
+    advice = []
     if any(conflict.reservation.claim for conflict in receipt.conflicts):
-        lines.append("Commit only your own files, with `git commit -- FILE...`.")
-    if receipt.conflicts and not receipt.agent:
-        lines.append("AGENT_NAME is not set, so every reservation counts as another agent's.")
-    return printable("\n".join(lines))
+        advice.append("Commit only your own files, with `git commit -- FILE...`.")
+    if is_person and paths:
+        summary = f"This {stage} changes {counted(len(paths), 'file')} that agents have reserved."
+        advice.append(
+            f"Wait for them, or take the files with {eviction(paths[:_CONFLICTS_SHOWN])}."
+        )
+        advice.append("`ama-admin pause 10m` turns all checks off for ten minutes.")
+    elif is_person and is_stopped:
+        if receipt.outcome is Outcome.UNAVAILABLE:
+            details, summary = [summary], f"{SERVER_DOWN}, so this {stage} could not be checked."
+        advice.append(WAY_OUT)
+    if paths and not receipt.agent:
+        advice.append("If you are that agent: AGENT_NAME is not set, so the guard cannot tell.")
+    outcome = "" if receipt.outcome is Outcome.OK else f" ({receipt.outcome})"
+    heading = f"ama guard: {'stopped' if is_stopped else 'warning'}{outcome}: {summary}"
+    # On one line each, so that an agent's reason cannot pass for the guard's advice.
+    lines = [heading, *(f"  {' '.join(each.splitlines())}" for each in details), *advice]
+    text = printable("\n".join(lines))
+    return with_local_times(text) if is_person else text
 
 
 COMMAND = Command(

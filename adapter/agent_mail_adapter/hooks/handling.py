@@ -211,7 +211,7 @@ def _warning_of_gap(firing: Firing) -> str | None:
         return None
     text = printable(f"`ama` protects no files here. {gap.cause} {gap.remedy}")
     to_model = firing.client.context(event, f"{text} Tell the user, and leave that to them.")
-    return json.dumps(json.loads(to_model) | {"systemMessage": text})
+    return firing.client.with_line(to_model, text)
 
 
 def _tops(firing: Firing) -> list[str]:

@@ -16,7 +16,7 @@ from agent_mail_adapter.hooks import reasons
 from agent_mail_adapter.hooks.aim import Aim, aim_of
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Deed, Plan
-from agent_mail_adapter.hooks.reasons import Asker
+from agent_mail_adapter.hooks.reasons import Asker, Denial
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Omitted, Plain
 from agent_mail_adapter.models.request import Request
@@ -37,16 +37,10 @@ from agent_mail_adapter.work.disk import File, by_worktree
 _MOST_ADVISED = 20
 
 
-class Denial(NamedTuple):
-    reason: str
-    is_conflict: bool = False
-
-
 class _Finding(NamedTuple):
     agent: str | None
     verdict: Verdict
-    reason: str | None = None
-    """What the model is to read, unless the tool passes."""
+    denial: Denial | None = None
 
 
 class JournaledEdit(Request):
@@ -93,9 +87,9 @@ class _Judge:
         if receipt.outcome is Outcome.OK or self._paused_until:
             return None
         found = self._finding
-        if found and found.reason and receipt.outcome is found.verdict.outcome:
-            return Denial(found.reason, receipt.outcome is Outcome.CONFLICT)
-        return Denial(reasons.reason_for_failure(receipt))
+        if found and found.denial and receipt.outcome is found.verdict.outcome:
+            return found.denial
+        return reasons.for_failure(receipt)
 
     def _verdict(self, call: Call, request: JournaledEdit) -> Verdict:
         if self._firing.event.fault:
@@ -147,7 +141,7 @@ class _Judge:
             if failure.code != "not_registered":
                 raise
             found = judged(session._replace(is_registered=False))
-        if aim.taken and not (found and found.reason):
+        if aim.taken and not (found and found.denial):
             passed = found or _Finding(session.name, ok("The command takes no other agent's work."))
             return self._of_unclaimed_work(site, aim, self._firing.session_in(site)) or passed
         return found
@@ -161,7 +155,7 @@ class _Judge:
                 found = self._in_checkout(visit, aim, files)
             if found.verdict.outcome is Outcome.CONFLICT:
                 return found
-            worst = worst if worst and worst.reason else found
+            worst = worst if worst and worst.denial else found
         return worst
 
     def _in_checkout(self, visit: Visit, aim: Aim, files: Sequence[File]) -> _Finding:
@@ -178,12 +172,12 @@ class _Judge:
         ]
         checked, group = max(checks, key=lambda pair: (bool(pair[0].clashes), not pair[0].passes))
         verdict = checked.verdict(visit)
-        reason = None if checked.passes else self._reason(visit, aim, checked, group, verdict)
-        return _Finding(agent, verdict, reason)
+        denial = None if checked.passes else self._denial(visit, aim, checked, group, verdict)
+        return _Finding(agent, verdict, denial)
 
-    def _reason(
+    def _denial(
         self, visit: Visit, aim: Aim, checked: Checked, files: Sequence[File], verdict: Verdict
-    ) -> str:
+    ) -> Denial:
         options = ["--project", visit.repository.top, "--agent", visit.me().name]
         asker = Asker(options if self._firing.required else (), self._parent)
         blocked = {clash.path for clash in checked.clashes} or set(checked.not_held)
@@ -191,13 +185,13 @@ class _Judge:
         folder = self._firing.event.folder
         patterns = [_pattern_for(visit, file.path, folder) for file in denied[:_MOST_ADVISED]]
         if not checked.clashes:
-            return reasons.reason_to_reserve(verdict, patterns, asker)
+            return reasons.to_reserve(verdict, patterns, asker)
         deeds = {file: taken.how for file, taken in aim.taken if taken.how != "unstash"}
         deed = next((deeds[file] for file in denied if file in deeds), None)
         holders = {clash.reservation.agent for clash in checked.clashes}
         ended = [name for name in holders if has_left(visit, name)]
         now = visit.backend.now()
-        return reasons.reason_for_clashes(checked.clashes, now, deed, patterns, ended, asker)
+        return reasons.for_clashes(checked.clashes, now, deed, patterns, ended, asker)
 
     def _of_unclaimed_work(self, site: Site, aim: Aim, session: Session) -> _Finding | None:
         """Stop, once, a command that would take other agents' work on which they have no claim."""
@@ -210,9 +204,7 @@ class _Judge:
         if new := claims.not_yet_warned(site, key, self._firing.event.command, deeds):
             summary = f"It would {reasons.VERBS[deeds[new[0]]]} {claims.spoken(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
-            return _Finding(
-                session.name, verdict, reasons.reason_for_taking(verdict, deeds[new[0]])
-            )
+            return _Finding(session.name, verdict, reasons.for_taking(verdict, deeds[new[0]]))
         # The git guard must not stop this commit a second time.
         claims.not_yet_warned(site, key, "commit", (p for p in deeds if deeds[p] == "commit"))
         return None

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.wording import counted, line_ranges, quoted
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.told import untold, was_told
 from agent_mail_adapter.work import findings, notices
-from agent_mail_adapter.work.agents import Agents
+from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
 from agent_mail_adapter.work.hunks import Hunk, excerpt
 from agent_mail_adapter.work.new_conflicts import Change, Finding, compare
@@ -48,6 +48,7 @@ def note(site: Site, key: str, change: Change) -> None:
 
 def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
     top, agents, told = site.repository.top, Agents(site), dict[str, list[str]]()
+    first: dict[str, Notice] = {}
     [own] = (each for each in sides.checkouts if each.worktree == top)
     for _, side, (path, hunks), their_path in conflicts:
         other, name = sides.author(side, their_path, [hunk.theirs for hunk in hunks])
@@ -63,13 +64,16 @@ def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding])
             if untold(site.state, [f"{session} {digest}"]):
                 line = _conflict(file, seen, where, author, can_answer=can_answer)
                 told.setdefault(session, []).append(line)
+                whose = other if session == key else key
+                about = File(top if session == key else side.disk or top, file)
+                first.setdefault(session, Notice(session, about, "conflict", whose or NOBODY))
                 if session == key:
                     _journal(site, path, agents.name(key), own, name, side)
     for session, found in told.items():
         more = len(found[_MOST_TOLD:])
         rest = [f"`ama conflicts` shows {counted(more, 'more conflict')}."] if more else []
         text = "\n".join([*found[:_MOST_TOLD], *rest])
-        notices.add(site, Notice(session, File(top, ""), "merge", text=text))
+        notices.add(site, first[session]._replace(text=text))
 
 
 def _journal(

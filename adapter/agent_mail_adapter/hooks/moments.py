@@ -12,10 +12,10 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use, waker_start
-from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
+from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT, Firing
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.sessions import Session
@@ -50,8 +50,9 @@ def before_tool(firing: Firing, plan: Plan) -> None:
             cleared.note(firing, (edit.path for edit in plan.touched))
         _in_each(firing, worktrees, partial(_passed, plan))
     else:  # No hook follows a denied tool, and the holder may be waiting.
-        firing.report(denial=denial.reason)
-        told = _in_each(firing, worktrees, _denied if denial.is_conflict else _forget_step)
+        firing.report(denial=denial.reason, for_person=[denial.for_person])
+        handler = _denied if denial.is_conflict else _forget_step
+        told = _in_each(firing, worktrees, handler, denial.for_person)
         firing.report(denial="\n".join([denial.reason, *told.values()]))
     _note_firing(firing, worktrees, Sightings.note_tool)
 
@@ -82,7 +83,7 @@ def handle(firing: Firing) -> None:
             tell(_after_tool)
         case "stop" | "sub-agent stop" if event.moment == "stop" or event.sub_agent:
             if reminder := _said(firing, worktrees, _turn_ended):
-                firing.report(output=client.keep_working(reminder))
+                firing.report(output=client.keep_working(event, reminder))
             elif event.moment == "sub-agent stop":
                 _in_each(firing, worktrees, _session_ended)
             elif client.waker == "detached":
@@ -230,13 +231,21 @@ def _site_at(firing: Firing, top: str, seconds: float) -> Iterator[Site]:
         yield site_of(call, repository_at(top))
 
 
-def _in_each(firing: Firing, worktrees: list[str], handler: _Handler) -> dict[str, str]:
-    """Run a handler in each worktree, and return what it says there. One that fails is silent."""
-    answers = {}
+def _in_each(
+    firing: Firing, worktrees: list[str], handler: _Handler, *shown_first: str
+) -> dict[str, str]:
+    """Run a handler in each worktree, and return what it says there. One that fails is silent.
+
+    What it has for the person is reported, after `shown_first`.
+    """
+    answers, for_person = {}, [*shown_first]
     for top in worktrees:
         with suppress(*_FAILURES), _site_at(firing, top, _LOOK_SECONDS) as site:
             if text := handler(site, firing):
                 answers[top] = text
+            if site.call.for_person:
+                for_person += site.call.for_person
+                firing.report(for_person=for_person)
     return answers
 
 
@@ -257,7 +266,11 @@ def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
     site.call.deadline.restart(NEWS_SECONDS)
     try:
         return printable(ask(enter(site)))
-    except _FAILURES:
+    except _FAILURES as failure:
+        is_down = isinstance(failure, Verdict) and failure.outcome is Outcome.UNAVAILABLE
+        stops_edits = is_down and not pauses.until(site.call.home, site.repository.identity)
+        if stops_edits and untold(site.state, [f"{session.key} has no server"]):
+            site.call.for_person.append(f"{SERVER_DOWN}, so edits will be stopped. {WAY_OUT}")
         if not site.call.deadline.remaining():
             site.state.cache(_HUNG, time.time())
         return ""

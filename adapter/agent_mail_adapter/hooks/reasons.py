@@ -1,15 +1,16 @@
-"""What the model reads when its tool is blocked: why, and one step that leads on."""
+"""What the model and the person read when a tool is blocked: why, and one step that leads on."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.hooks.firing import unchecked
+from agent_mail_adapter.hooks.firing import NOT_CHECKED, SERVER_DOWN, WAY_OUT, unchecked
 from agent_mail_adapter.hooks.plan import Deed
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
-from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.wording import printable, quoted
+from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.reservations.ledger import Clash
 
 _MOST_CLASHES = 5
@@ -28,6 +29,13 @@ _OWN_ONLY: dict[Deed, str] = {
 }
 
 
+class Denial(NamedTuple):
+    reason: str
+    """What the model reads."""
+    for_person: str
+    is_conflict: bool = False
+
+
 class Asker(NamedTuple):
     """Who is denied, as far as the advice depends on it."""
 
@@ -39,27 +47,29 @@ class Asker(NamedTuple):
         return f"`ama {' '.join([words, *map(shlex.quote, self.options)])}`"
 
 
-def reason_for_failure(receipt: Receipt) -> str:
+def for_failure(receipt: Receipt) -> Denial:
     """Word the denial of an edit whose check failed."""
-    return unchecked(f"({receipt.outcome}) {receipt.summary.removesuffix('.')}.")
+    is_down = receipt.outcome is Outcome.UNAVAILABLE
+    what = f"{SERVER_DOWN}, so an edit was stopped." if is_down else NOT_CHECKED
+    reason = unchecked(f"({receipt.outcome}) {receipt.summary.removesuffix('.')}.")
+    return Denial(reason, f"{what} {WAY_OUT}")
 
 
-def reason_to_reserve(verdict: Verdict, patterns: Sequence[str], asker: Asker) -> str:
+def to_reserve(verdict: Verdict, patterns: Sequence[str], asker: Asker) -> Denial:
     """Word the denial of an edit that needs a reservation."""
     reserve = asker.command(f"reserve {shlex.join(patterns)} --ttl 30m --exclusive --reason WHY")
-    return printable(
-        f"This edit is blocked: {verdict.summary} Run {reserve}, and edit again if that is ok."
-    )
+    reason = f"This edit is blocked: {verdict.summary} Run {reserve}, and edit again if that is ok."
+    return Denial(printable(reason), "Stopped an edit until this agent has reserved the file.")
 
 
-def reason_for_clashes(
+def for_clashes(
     clashes: Sequence[Clash],
     now: float,
     deed: Deed | None,
     patterns: Sequence[str],
     ended: Collection[str],
     asker: Asker,
-) -> str:
+) -> Denial:
     """Word the denial of an edit, or of a git command's `deed`, over files that others hold.
 
     `now` is by the server's clock, and `ended` has the holders that are known to have ended.
@@ -77,7 +87,18 @@ def reason_for_clashes(
     step = _next_step(clashes, patterns, ended, asker)
     if deed:
         step = f"{_OWN_ONLY[deed]} If the command cannot name files: {step}"
-    return printable("\n".join([*lines, f"Do not do it another way. {step}"]))
+    reason = printable("\n".join([*lines, f"Do not do it another way. {step}"]))
+    path, held = clashes[0].path, clashes[0].reservation
+    has = "is working on" if held.is_claim else "has reserved"
+    tool = "a git command" if deed else "an edit"
+    stopped = f"Stopped {tool}: {held.agent} {has} {quoted(path)}."
+    return Denial(reason, f"{stopped} To free it: {eviction([path])}", is_conflict=True)
+
+
+def eviction(paths: Iterable[str]) -> str:
+    """Spell the command with which a person frees files."""
+    options = (f"--path {shlex.quote(as_typed(path))}" for path in paths)
+    return f"`ama-admin evict {' '.join(options)}`"
 
 
 def _next_step(
@@ -112,9 +133,10 @@ def _holder(clash: Clash, now: float) -> str:
     )
 
 
-def reason_for_taking(verdict: Verdict, deed: Deed) -> str:
+def for_taking(verdict: Verdict, deed: Deed) -> Denial:
     """Word the denial of a git command that would take work on which nobody has a claim."""
-    return printable(
+    reason = printable(
         f"This command is stopped once. {verdict.summary} {_OWN_ONLY[deed]} If you were asked to "
         f"{VERBS[deed]} those changes too, the same command passes when you run it again."
     )
+    return Denial(reason, f"Stopped a git command, once. {verdict.summary}", is_conflict=True)

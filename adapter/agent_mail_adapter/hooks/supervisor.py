@@ -17,8 +17,16 @@ from typing import NoReturn, Unpack
 
 from agent_mail_adapter.cli.leaving import leave
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Facts, Report, unchecked
+from agent_mail_adapter.hooks.firing import (
+    DEFAULT_SECONDS,
+    NOT_CHECKED,
+    WAY_OUT,
+    Facts,
+    Report,
+    unchecked,
+)
 from agent_mail_adapter.hooks.handling import Line, Work, work_for
+from agent_mail_adapter.models.wording import printable
 
 _OVERTIME_SECONDS = 0.5
 _JOURNAL_SECONDS = 0.5
@@ -41,22 +49,31 @@ def supervise(arguments: Sequence[str], read_already: bytes = b"", waited: float
     failure = _watch(line, facts, waited)
 
     if reason := facts.get("denial") or (facts["guards"] and failure and unchecked(failure)):
-        _deny(facts["client"], reason)
+        facts.setdefault("for_person", [NOT_CHECKED, WAY_OUT])
+        _deny(facts, reason)
     with suppress(OSError):
         if cause := facts.get("unreadable"):
             print(f"ama hook: {cause}", file=sys.stderr, flush=True)
             leave(_BLOCKING_STATUS if facts["guards"] else 1)
-        if output := facts.get("output"):
+        if output := _with_line(facts, facts.get("output")):
             print(output, flush=True)
         elif failure and not facts.get("outlives"):
             print("ama hook: this event could not be handled; run `ama doctor`.", file=sys.stderr)
     leave(0)  # A pass is silence, because an explicit "allow" would skip the user's own prompt.
 
 
-def _deny(client: str | None, reason: str) -> NoReturn:
+def _with_line(facts: Facts, answer: str | None) -> str | None:
+    """Add what the person is to see to an answer, as one line that cannot steer a terminal."""
+    client, words = facts["client"], printable(" ".join(facts.get("for_person", ()))).split()
+    if not (client and words):
+        return answer
+    return CLIENTS[client].with_line(answer, " ".join(["ama:", *words]))
+
+
+def _deny(facts: Facts, reason: str) -> NoReturn:
     with suppress(OSError):
-        if client:
-            print(CLIENTS[client].denial(reason), flush=True)
+        if client := facts["client"]:
+            print(_with_line(facts, CLIENTS[client].denial(reason)), flush=True)
             leave(0)
         print(reason, file=sys.stderr, flush=True)
     leave(_BLOCKING_STATUS)

@@ -27,6 +27,7 @@ Kind = Literal[
     "ignored",
     "large",
     "many",
+    "conflict",
     "merge",
 ]
 _WORDS: dict[Kind, str] = {
@@ -46,7 +47,16 @@ _WORDS: dict[Kind, str] = {
     "large": f"No copy of {{files}} was saved: the limit is {LARGEST_FILE >> 20} MiB for a file.",
     "many": f"One step made over {MOST_NEW_FILES} new files, such as {{files}}. They are neither "
     "saved nor claimed; commit them, or have git ignore them.",
+    "conflict": "{texts}",
     "merge": "{texts}",
+}
+_FOR_PERSON: dict[Kind, str] = {
+    "lost": "This agent's uncommitted work in {files} was overwritten {by}.",
+    "lost_meanwhile": "This agent's uncommitted work in {files} was overwritten.",
+    "doubtful_lost": "Uncommitted changes to {files}, perhaps yours, were overwritten.",
+    "you_lost": "This agent overwrote {whose} in {files}.",
+    "may_have_lost": "While this agent's command ran, {whose} in {files} were overwritten.",
+    "conflict": "In a merge, {files} would conflict with {work}; `ama conflicts` shows where.",
 }
 
 
@@ -76,7 +86,7 @@ def withdraw(site: Site, session: str, copy: int) -> None:
 
 
 def take(site: Site, agents: Agents, key: str) -> str:
-    """Word all that an agent has yet to hear, which from now on counts as told."""
+    """Word all that an agent has yet to hear, which then counts as told, and its person's part."""
     rows, found = site.state[_NOTICES], list[Notice]()
     for session in agents.answered_for_by(key):
         if rows.get(session=session):
@@ -99,14 +109,21 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
 
     kind, other = group[0].kind, group[0].other
     name = agents.spoken(other)
-    text = _WORDS[kind].format(
-        texts="\n".join(notice.text for notice in group),
-        note=listed(dict.fromkeys(quoted(notice.text) for notice in group)),
-        files=listed(map(shown, group), _MOST_NAMED),
-        by=f"by {name}" if other else "by a person, a program or a command that ran meanwhile",
-        whose=f"{name}'s uncommitted changes" if other else "uncommitted changes of no agent",
-    )
-    if not (ids := [notice.copy for notice in group if notice.copy]):
+    words = {
+        "texts": "\n".join(notice.text for notice in group),
+        "note": listed(dict.fromkeys(quoted(notice.text) for notice in group)),
+        "by": f"by {name}" if other else "by a person, a program or a command that ran meanwhile",
+        "whose": f"{name}'s uncommitted changes" if other else "uncommitted changes of no agent",
+        "work": f"{name}'s work" if other else "another branch or checkout",
+    }
+    text = _WORDS[kind].format(files=listed(map(shown, group), _MOST_NAMED), **words)
+    ids = [notice.copy for notice in group if notice.copy]
+    if sentence := _FOR_PERSON.get(kind):
+        files = listed(dict.fromkeys(quoted(notice.file.path) for notice in group), 1)
+        site.call.for_person.append(sentence.format(files=files, **words))
+        if ids:
+            site.call.for_person.append(f"`ama saved restore --id {ids[0]}` puts a copy back.")
+    if not ids:
         return text
     rest = ", and `saved list` has them all" if len(group) > _MOST_NAMED else ""
     unless = "If you did not mean that" if kind == "you_lost" else "Unless that was meant"

@@ -21,7 +21,12 @@ def test_a_commit_of_a_held_file_is_for_its_holder_alone_until_it_is_released(ch
     assert "ama guard" not in passes(checkout.commit())
     (checkout.top / "src/a.py").write_text("Not staged: git gives the hook another index.")
     assert "src/a.py: BlueLake holds src/** (bd-1)" in stopped(checkout.commit("--all"))
-    assert "AGENT_NAME is not set" in stopped(checkout.commit("--all", AGENT_NAME=""))
+    to_a_person = stopped(checkout.commit("--all", AGENT_NAME="", TZ="JST-9"))
+    assert "AGENT_NAME is not set" in to_a_person
+    assert "`ama-admin evict --path src/a.py`" in to_a_person
+    assert "`ama-admin pause 10m`" in to_a_person
+    assert ("JST" in to_a_person, "UTC" in to_a_person) == (True, False)
+    assert "ama-admin" not in stopped(checkout.commit("--all"))
     passes(checkout.commit("--all", AGENT_NAME="bluelake"))
     blue = checkout.team.blue
     ends(blue.release([row.id for row in blue.reservations().reservations]))

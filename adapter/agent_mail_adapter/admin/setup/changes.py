@@ -35,6 +35,7 @@ _NAMES: dict[Kind, str] = {
     "server": "MCP server `ama`",
     "permission": "permission to use the MCP tools",
     "wait": "wait of up to 10 s for MCP servers to start",
+    "status line": "status line `ama status --line`",
     "plugin": "plugin",
     "skill": "skill",
     "launcher": "script that starts `ama`",
@@ -228,6 +229,11 @@ class Changes:
             editor.put(part.keys, part.value)
         elif part.kind == "wait":
             return is_known and bool(has == part.value)
+        elif part.kind == "status line":
+            if not (is_known and parts.is_own_status_line(has, CLIENTS[client], self.home)):
+                return False
+            if has["command"] != part.value["command"]:
+                editor.put([*part.keys, "command"], part.value["command"])
         elif is_known and parts.is_own_server(has, self.home):
             merged = _merged(has, part.value) | CLIENTS[client].users_choices(has, part.value)
             if merged != has:
@@ -267,7 +273,11 @@ class Changes:
             is_own_wait = mark.kind == "wait" and any(
                 (part.kind, part.value) == ("wait", has) for part in client.server_extras()
             )
-            if is_own_wait or (mark.kind == "server" and parts.is_own_server(has, self.home)):
+            if (
+                is_own_wait
+                or (mark.kind == "server" and parts.is_own_server(has, self.home))
+                or (mark.kind == "status line" and parts.is_own_status_line(has, client, self.home))
+            ):
                 editor.remove(mark.keys)
             elif mark.kind == "permission" and isinstance(has, list) and mark.content in has:
                 editor.remove([*mark.keys, has.index(mark.content)])
