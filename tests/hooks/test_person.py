@@ -36,6 +36,7 @@ def test_both_people_see_overwritten_work_and_a_merge_conflict(one_team):
                 f'ama: In a merge, "README.md" would conflict with {other.name()}\'s work; '
                 "`ama conflicts` shows where."
             ]
+        one.stop()
         (team.repo / "README.md").write_text("x\n")
         one.prompt()
     assert 'work in "README.md" was overwritten' in one.shown[-1]

@@ -95,6 +95,8 @@ class Changes:
             group = list(grouped)
             if kind in ("permission", "wait") and not has_server:
                 continue  # It would be for some other server.
+            if kind == "status line" and places.hooks in self.unusable.get(client, {}):
+                continue
             where = places.skill if kind == "skill" else group[0].file
             verb = "update" if self._marks(kind, group[0].file) else "add"
             touch = f"{verb} the {_NAMES[kind]} for {coding.title} in {where}."
