@@ -2,20 +2,22 @@
 
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from agent_mail_adapter.backends.protocol import is_pressing
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.receipt import Message
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.state import locks, setups
 from agent_mail_adapter.work import wakes
 from agent_mail_adapter.work.agents import Agents
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models import typed
 
 _State = Literal["at_work", "woken", "waking", "idle", "unreachable"]
 _WORDS: dict[_State, str] = {
@@ -32,15 +34,16 @@ def tell(visit: Visit, verdict: Verdict) -> Verdict:
     """Add to the receipt of a new message how each recipient stands. It waits for their wakes."""
     if verdict.outcome is not Outcome.OK or verdict.code:
         return verdict
-    message = Message.model_validate(verdict.fields["message"])
-    if message.project not in (None, visit.binding.project_key):
+    message = cast("typed.Message", verdict.fields["message"])
+    if message.get("project") not in (None, visit.binding.project_key):
         return verdict
-    names = (name for name in (*message.to, *message.cc) if name != visit.call.agent)
+    addressed = (*message.get("to", ()), *message.get("cc", ()))
+    names = (name for name in addressed if name != visit.call.agent)
     if not (recipients := [*filter(None, (sessions.running_as(visit, name) for name in names))]):
         return verdict
-    if is_pressing(message.importance, message.ack_required):
-        _await_wakes(visit, recipients, message.id)
-        states = {each.name: _state(visit, each, message.id) for each in recipients}
+    if is_pressing(message["importance"], message["ack_required"]):
+        _await_wakes(visit, recipients, message["id"])
+        states = {each.name: _state(visit, each, message["id"]) for each in recipients}
         verdict.summary += f" {listed(f'{name} {_WORDS[each]}' for name, each in states.items())}."
     else:
         is_at_work = Agents(visit).is_at_work
