@@ -16,7 +16,7 @@ SETTING = ("set-key", "--key-env", KEY_VARIABLE)
 def fresh(stopped, monkeypatch):
     """A state folder with only a binding, and a caller with no terminal and a key of its own."""
 
-    def no_terminal(*_, without_terminal):
+    def no_terminal(*_, without_terminal, **__):
         raise without_terminal
 
     monkeypatch.setattr(keys.terminal, "confirm", no_terminal)

@@ -45,7 +45,7 @@ def test_the_report_has_a_loss_once_and_knows_when_the_work_is_back(team, blue, 
     blue.write("a.py", BLUES)
     red.do(UNFORESEEN["a removal"])
     copy = findings()[0]["receipt"]["detail"]["copy"]
-    ends(team.client().saved_restore(id=copy, to_file=str(team.folder / "aside")))
+    ends(team.client().saved_restore(id=copy, to=str(team.folder / "aside")))
     [lost] = findings()
     assert (lost["agents"], lost["paths"]) == (["bluelake", "redstone"], ["a.py"])
     assert not lost["recovered"] and "def blue" not in str(lost)
