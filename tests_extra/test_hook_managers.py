@@ -40,6 +40,7 @@ def test_it_stays_on_when_lefthook_writes_its_hooks_again(repo, linked_hooks):
     repo.add_remote()
     lefthook(repo.top, "install")
     before = sorted(path.name for path in repo.hooks.iterdir())
+    of_the_binding = set((repo.top / ".git").glob("*ama*"))
     repo.install(prepush=True)
 
     configure(repo, "second")
@@ -65,7 +66,7 @@ def test_it_stays_on_when_lefthook_writes_its_hooks_again(repo, linked_hooks):
     lefthook(repo.top, "install")
     ends(repo.admin.do("guard-uninstall"))
     assert sorted(path.name for path in repo.hooks.iterdir()) == before
-    assert not list((repo.top / ".git").glob("*ama*"))
+    assert set((repo.top / ".git").glob("*ama*")) == of_the_binding
     assert "second-pre-commit" in passes(repo.commit(cwd=linked))
 
 
