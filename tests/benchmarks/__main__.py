@@ -6,6 +6,7 @@ import time
 from tests.benchmarks import (
     calls,
     handover,
+    hooks,
     installing,
     journal,
     load,
@@ -18,8 +19,9 @@ from tests.benchmarks import (
 PARTS = {
     "targets": calls.targets,
     "resident": resident.with_resident,
-    "claims": resident.claims,
-    "watching": resident.watching,
+    "edits": hooks.edits,
+    "tools": hooks.tools,
+    "crowd": hooks.crowd,
     "merges": merges.merges,
     "large": calls.large_repository,
     "sweep": sweep.sweep,
