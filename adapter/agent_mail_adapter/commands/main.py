@@ -9,10 +9,9 @@ from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, NoReturn
 
-from agent_mail_adapter.cli.leaving import leave
-
 if TYPE_CHECKING:
     from agent_mail_adapter.cli.command import Command
+    from agent_mail_adapter.hooks.supervisor import Caller
 
 _INTRODUCTION = """\
 Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
@@ -117,6 +116,7 @@ def run_process(
     program: str = "ama",
     introduction: str = _INTRODUCTION,
     commands: Mapping[str, "Command"] | None = None,
+    caller: "Caller | None" = None,
 ) -> NoReturn:
     gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -141,7 +141,14 @@ def run_process(
             print(f"{program}: {error}; any receipt is in `ama audit list`.", file=sys.stderr)
     with suppress(OSError):
         sys.stderr.flush()
-    leave(status)
+    _leave(status, caller)
+
+
+def _leave(status: int, caller: "Caller | None" = None) -> NoReturn:
+    """End the process. Everything is closed by now, and tearing the interpreter down is slow."""
+    if caller:
+        caller.end(status)
+    os._exit(status)
 
 
 def _is_firing(arguments: Sequence[str]) -> bool:
@@ -167,10 +174,10 @@ def report_death() -> NoReturn:
     name, _ = _named(sys.argv[1:], COMMANDS)
     verdict = degraded("interrupted", "The command was killed in the resident; run `ama status`.")
     reads_journal = bool(name and COMMANDS[name].reads_journal)
-    leave(show(record(name or "ama", verdict, reads_journal=reads_journal), sys.argv[1:]))
+    _leave(show(record(name or "ama", verdict, reads_journal=reads_journal), sys.argv[1:]))
 
 
-def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
+def main(read_already: bytes = b"", waited: float = 0, caller: "Caller | None" = None) -> NoReturn:
     """Run `ama`. A resident that did not answer took `read_already`, and `waited` seconds."""
     first, rest = sys.argv[1:2], sys.argv[2:]
     if first != ["run"]:  # Its child must get the caller's environment.
@@ -180,16 +187,16 @@ def main(read_already: bytes = b"", waited: float = 0) -> NoReturn:
         from agent_mail_adapter.hooks.handling import await_wake
 
         await_wake(rest)
-        leave(0)
+        _leave(0)
     # Before any other import: a hook that crashes lets the edit through.
     if first == ["hook"] and _is_firing(rest):
         gc.disable()
         from agent_mail_adapter.hooks.supervisor import supervise
 
-        supervise(rest, read_already, waited)
+        supervise(rest, read_already, waited, caller)
     if first == ["serve"] and not rest:  # As clients start it in every folder.
         from agent_mail_adapter.serve.idle import serve_if_idle
 
         if serve_if_idle():
             os._exit(0)
-    run_process()
+    run_process(caller=caller)

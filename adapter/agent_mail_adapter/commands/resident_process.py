@@ -27,7 +27,6 @@ _RESTARTED = "--restarted"
 _TAKEN, _OUTDATED = b"t", b"o"
 _FIRST_KEEPING_SECONDS = 1.0
 _NOTHING_HELD = 128
-_BEAT_SECONDS = 0.25
 _LULL_SECONDS = 0.2
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user")
 _RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
@@ -86,9 +85,32 @@ def _become(caller: int, request: tuple[Any, ...], files: list[int]) -> None:
     process_table.CALLER.set(caller)
 
 
+class _Caller:
+    """The process whose command a worker runs."""
+
+    def __init__(self, connection: socket.socket, lifeline: int) -> None:
+        self._connection, self._lifeline = connection, lifeline
+
+    def beat(self) -> None:
+        self._send(resident_link.BEAT)
+
+    def outlive(self) -> None:
+        fcntl.fcntl(self._lifeline, fcntl.F_SETFL, 0)
+
+    def end(self, status: int) -> None:
+        self.outlive()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in range(3):
+            os.dup2(nowhere, stream)
+        self._send(bytes([status]))
+
+    def _send(self, message: bytes) -> None:
+        with suppress(OSError):  # It has gone.
+            self._connection.sendall(message)
+
+
 def _work(connection: socket.socket, own: list[object]) -> None:
     """Returning, or failing, before the caller's go leaves the command to the caller."""
-    from agent_mail_adapter.cli import leaving
     from agent_mail_adapter.commands.main import main
 
     caller, _ = resident_link.peer_of(connection)
@@ -110,16 +132,7 @@ def _work(connection: socket.socket, own: list[object]) -> None:
     if connection.recv(1) != resident_link.GO:
         return
     os.register_at_fork(after_in_child=connection.close)
-    if resident_link.is_hook(sys.argv[1:]):
-        signal.signal(signal.SIGALRM, lambda *_: connection.send(resident_link.BEAT))
-        signal.setitimer(signal.ITIMER_REAL, _BEAT_SECONDS, _BEAT_SECONDS)
-
-    def tell(status: int) -> None:
-        os.closerange(0, 3)
-        connection.sendall(bytes([status]))
-
-    leaving.LAST_STEPS.append(tell)
-    main()
+    main(caller=_Caller(connection, lifeline))
 
 
 def _wait_for_a_caller(

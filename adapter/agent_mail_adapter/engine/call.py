@@ -21,11 +21,15 @@ Names = Mapping[str, str]
 
 
 class Call:
-    def __init__(self, operation: str, home: str, names: Names | None = None) -> None:
+    def __init__(
+        self, operation: str, home: str, names: Names | None = None, within: "Call | None" = None
+    ) -> None:
+        """Begin a call. One `within` another uses the files that the other has open."""
         self.id = os.urandom(12).hex()
         self.operation = operation
         self.home = home
         self.names = names or {}
+        self.within = within
         self.cleanup = ExitStack()
         """Closed after the receipt is journaled."""
         self.request: Request | None = None
@@ -37,7 +41,9 @@ class Call:
         self.turns: dict[str, Instant | None] = {}
         """The turns in hand, each with the time of arrival if it was waited for."""
         self._database: sqlite3.Connection | None = None
-        self.cache = self.cleanup.enter_context(closing(Cache(home)))
+        self.cache: Cache = (
+            within.cache if within else self.cleanup.enter_context(closing(Cache(home)))
+        )
 
         # What the receipt says, whichever way the call ends.
         self.agent: str | None = None
@@ -59,6 +65,8 @@ class Call:
         return self.names.get(field, field)
 
     def database(self) -> sqlite3.Connection:
+        if self.within:
+            return self.within.database()
         if self._database is None:
             self._database = self.cleanup.enter_context(closing(database.connect(self.home)))
             self.cleanup.callback(cleanup.run_if_due, self._database, self.cache)

@@ -52,7 +52,7 @@ def another_visit(
     call: Call, project: str, agent: str | None, deadline: Deadline | None = None
 ) -> Iterator[Visit]:
     """Open a visit that has seen nothing yet. Its writes are journaled as the call's."""
-    inner = Call(call.operation, call.home)
+    inner = Call(call.operation, call.home, within=call.within)
     inner.id, inner.agent, inner.deadline = call.id, agent, deadline or call.deadline
     with inner.cleanup:
         database.wait_no_longer(inner.database(), inner.deadline)

@@ -74,12 +74,13 @@ def run_step(
     home: Home,
     deadline: Deadline | None,
     names: Names | None = None,
+    within: Call | None = None,
 ) -> Receipt:
     """Run a request that is valid already, as a step of larger work, under a receipt of its own.
 
     Without a `deadline`, the step has the request's timeout.
     """
-    call = Call(operation.name, state_home(home), names)
+    call = Call(operation.name, state_home(home), names, within)
     return _conclude(
         call,
         lambda _: _handled(call, operation, request, deadline),

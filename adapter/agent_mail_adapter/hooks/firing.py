@@ -14,6 +14,7 @@ from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
 
 if TYPE_CHECKING:
+    from agent_mail_adapter.engine.call import Call
     from agent_mail_adapter.engine.site import Site
     from agent_mail_adapter.project.sessions import Session
 
@@ -70,6 +71,8 @@ class Firing(NamedTuple):
     fired: float
     """When the client started the hook."""
     required: Required | None = None
+    call: "Call | None" = None
+    """It keeps the state's files open for all of the work."""
 
     @property
     def visited(self) -> Visited:

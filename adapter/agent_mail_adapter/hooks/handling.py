@@ -97,10 +97,7 @@ def _handle(firing: Firing | None) -> None:
 
     from agent_mail_adapter.hooks import moments
 
-    if event.moment == "before":
-        moments.before_tool(firing, plan)
-    else:
-        moments.handle(firing)
+    moments.handle(firing, plan)
 
 
 def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | None:

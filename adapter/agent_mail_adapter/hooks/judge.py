@@ -82,7 +82,7 @@ class _Judge:
             require=required.require if required else None,
         )
         step = Operation("hook", JournaledEdit, self._verdict)
-        receipt = run_step(step, request, home=firing.home, deadline=None)
+        receipt = run_step(step, request, home=firing.home, deadline=None, within=firing.call)
         # Outside a pause, a pass that could not be journaled is none.
         if receipt.outcome is Outcome.OK or self._paused_until:
             return None

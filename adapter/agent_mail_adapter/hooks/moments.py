@@ -38,7 +38,19 @@ _Handler = Callable[[Site, Firing], str | None]
 """It acts in one repository, and returns what there is to say."""
 
 
-def before_tool(firing: Firing, plan: Plan) -> None:
+def handle(firing: Firing, plan: Plan) -> None:
+    """Handle an event. The client has its answer before the state's files are closed."""
+    call = Call("hook", firing.home)
+    firing = firing._replace(call=call)
+    with call.cleanup:
+        if firing.event.moment == "before":
+            _before_tool(firing, plan)
+        else:
+            _at_another_moment(firing)
+        firing.report(outlives=True, failure=None)
+
+
+def _before_tool(firing: Firing, plan: Plan) -> None:
     """Deny a tool that would change or take another agent's files, or else prepare its call."""
     from agent_mail_adapter.hooks.judge import denial_of
 
@@ -64,7 +76,7 @@ def _note_firing(firing: Firing, worktrees: list[str], note: Callable[[Sightings
             note(Sightings(firing.home, firing.client, Repository(here[1])))
 
 
-def handle(firing: Firing) -> None:
+def _at_another_moment(firing: Firing) -> None:
     """Handle any moment but the one before a tool."""
     client, event, worktrees = firing.client, firing.event, firing.worktrees()
 
@@ -225,7 +237,7 @@ def server_failure(firing: Firing) -> str | None:
 
 @contextmanager
 def _site_at(firing: Firing, top: str, seconds: float) -> Iterator[Site]:
-    call = Call("hook", firing.home)
+    call = Call("hook", firing.home, within=firing.call)
     call.deadline = Deadline(seconds)
     with call.cleanup:
         yield site_of(call, repository_at(top))
