@@ -20,6 +20,8 @@ from agent_mail_adapter.coding_clients.settings_files import Unusable, text_of
 SHELL = "/bin/sh"
 AS_MODULE = ("-E", "-P", "-m", "agent_mail_adapter")
 """Python's arguments. They keep out a project's PYTHONPATH, PYTHONHOME and current folder."""
+_BY_IMPORT = ("-E", "-P", "-c", "import agent_mail_adapter.__main__")
+"""The same without `-m`, whose own imports would cost each hook a third of Python's start."""
 _NAME = "~/.local/share/agent-mail-adapter/launcher"
 _USUAL_STATE_FOLDERS = (
     "~/.local/state/agent-mail-adapter",
@@ -29,7 +31,7 @@ _SCRIPT = """\
 # Written by `ama-admin setup`. Changes to this file are lost at the next set-up.
 export AMA_HOME={home}
 if [ -x {ama} ] && [ -x {python} ]; then
-    exec {python} {as_module} "$@"
+    exec {python} {arguments} "$@"
 fi
 [ "$1" = hook ] || {{ printf '%s\\n' {notice} >&2; exit 1; }}
 # Some clients stop working when a hook fails, so the person is only told, once in each session.
@@ -70,7 +72,7 @@ def script(program: Sequence[str], home: str) -> str:
     words = {"home": home, "ama": program[0], "python": sys.executable, "notice": notice}
     words["answer"] = json.dumps({"systemMessage": notice})
     quoted = {key: shlex.quote(word) for key, word in words.items()}
-    return _SCRIPT.format(as_module=shlex.join(AS_MODULE), **quoted)
+    return _SCRIPT.format(arguments=shlex.join(_BY_IMPORT), **quoted)
 
 
 def state_folder_in(command: str) -> str | None:

@@ -1,6 +1,7 @@
 """Work that the resident does ahead, so that no command waits for it. None of it reads state."""
 
 import ctypes
+import gc
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -9,6 +10,9 @@ from agent_mail_adapter.backends.protocol import slug_of
 from agent_mail_adapter.commands.table import COMMANDS
 from agent_mail_adapter.models.receipt import Value, marks_and_model
 from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.records import reader
+from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.table import OPERATIONS
 
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
@@ -36,6 +40,11 @@ def load() -> None:
         for name in model.model_fields:
             marks_and_model(model, name)
         models += model.__subclasses__()
+    for each in gc.get_objects():
+        if isinstance(each, Table):
+            each.columns  # noqa: B018 (reads the record's annotations)
+        elif isinstance(each, Cached):
+            reader(each.value)  # type: ignore[arg-type]
     with closing(sqlite3.connect(":memory:")) as database:  # SQLite sets itself up at first use.
         database.execute("SELECT 1")
     _rehearse()

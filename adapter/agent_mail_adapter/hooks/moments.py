@@ -52,9 +52,11 @@ def handle(firing: Firing, plan: Plan) -> None:
 
 def _before_tool(firing: Firing, plan: Plan) -> None:
     """Deny a tool that would change or take another agent's files, or else prepare its call."""
-    from agent_mail_adapter.hooks.judge import denial_of
+    denial = None
+    if firing.projects_of(plan.touched):  # Receipts load pydantic, which no other hook needs.
+        from agent_mail_adapter.hooks.judge import denial_of
 
-    denial = denial_of(firing, plan)
+        denial = denial_of(firing, plan)
     worktrees = [] if firing.required else firing.worktrees_for(plan)
     if not denial:
         firing.report(guards=False)

@@ -11,8 +11,8 @@ from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.mail.acks import owed_by
+from agent_mail_adapter.models.names import NAME_PATTERN
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.models.request import NAME_PATTERN
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.project.naming import NOTES

@@ -12,8 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
-from agent_mail_adapter.models.names import LONGEST_NAME
-from agent_mail_adapter.models.names import NAME_PATTERN as NAME_PATTERN
+from agent_mail_adapter.models.names import LONGEST_NAME, NAME_PATTERN
 from agent_mail_adapter.models.receipt import Plain, Private, Value
 
 MAX_PATHS = 200

@@ -20,7 +20,7 @@ from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
-_ID = r"[\w.@+-]{1,100}"
+_ID = re.compile(r"[\w.@+-]{1,100}")
 """A session's id."""
 _UNSEEN_SECONDS = 3600.0
 """A client that cannot be seen, as in another container, runs for this long after an event."""
@@ -123,7 +123,7 @@ def has_made(site: Site, agent: str | None, holder: str, id_: int) -> bool:
 
 
 def _key(client: CodingClient, id_: str, field: str) -> str:
-    if not re.fullmatch(_ID, id_):
+    if not _ID.fullmatch(id_):
         raise invalid("event", f"has no usable {field}")
     return f"{client.name}:{id_}"
 

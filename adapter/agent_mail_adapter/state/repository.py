@@ -77,10 +77,11 @@ class Repository:
         while (git_dir := self._git_dir(folder)) is None and os.path.dirname(folder) != folder:
             folder = os.path.dirname(folder)
         if git_dir is not None:
-            self.top, self.git_dir = folder, os.path.realpath(git_dir)
-            pointer = os.path.join(git_dir, "commondir")
-            common = file_text(pointer) if os.path.isfile(pointer) else "."
-            self.common_dir = os.path.realpath(os.path.join(git_dir, common))
+            is_real = git_dir == os.path.join(folder, ".git") and not os.path.islink(git_dir)
+            self.top, self.git_dir = folder, git_dir if is_real else os.path.realpath(git_dir)
+            self.common_dir = self.git_dir
+            if os.path.isfile(pointer := os.path.join(git_dir, "commondir")):
+                self.common_dir = os.path.realpath(os.path.join(git_dir, file_text(pointer)))
 
     @staticmethod
     def _git_dir(folder: str) -> str | None:

@@ -39,6 +39,7 @@ _OBJECTION = re.compile("initiali[sz]|session|request param|protocol.?version|_m
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 2.0
 _GOODBYE_SECONDS = 0.5
+_DATE = re.compile(r"\w+, (\d\d) (\w{3}) (\d{4}) ([\d:]{8}) GMT")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _DENIALS: dict[int, tuple[Code, str]] = {
     401: ("unauthorized", "The server wants a valid bearer token (401); check the bound variable."),
@@ -276,7 +277,7 @@ class Rpc:
 
     def _read_clock(self, date: str, sent: float) -> None:
         # Parsed here because importing `email.utils` costs a cold call several milliseconds.
-        match = re.fullmatch(r"\w+, (\d\d) (\w{3}) (\d{4}) ([\d:]{8}) GMT", date)
+        match = _DATE.fullmatch(date)
         if not match:
             return
         with suppress(ValueError):

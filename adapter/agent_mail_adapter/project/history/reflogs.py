@@ -15,7 +15,7 @@ from agent_mail_adapter.state.repository import Repository, git
 # Not compiled here, as most calls read no entry.
 _WRITTEN = r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):"
 _COPIED = r"[^:]*\((pick|edit)\):"
-_ENTRY = r"(?m)^\w+ (\w+) .*?<(.*?)> (\d+) [-+]\d+\t?(.*)$"
+_ENTRY = re.compile(r"(?m)^\w+ (\w+) .*?<(.*?)> (\d+) [-+]\d+\t?(.*)$")
 _REFLOG = (
     *("log", "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--date=raw"),
     "--format=%gD%x00%H <%ge>%x00%gs",
@@ -132,7 +132,7 @@ class Worktree(NamedTuple):
 
 def made_in(logs: Iterable[str]) -> set[str]:
     """Pick the commits whose origin these reflogs show."""
-    entries = (entry for log in logs for entry in re.findall(_ENTRY, log))
+    entries = (entry for log in logs for entry in _ENTRY.findall(log))
     return {new for new, _, _, why in entries if re.match(f"{_WRITTEN}|{_COPIED}", why)}
 
 
@@ -142,7 +142,7 @@ def end_of(log: str) -> str:
 
 
 def email_at(mark: str) -> str | None:
-    return entry[2] if (entry := re.match(_ENTRY, mark)) else None
+    return entry[2] if (entry := _ENTRY.match(mark)) else None
 
 
 def written_after(log: str, mark: str) -> list[str]:
@@ -150,10 +150,10 @@ def written_after(log: str, mark: str) -> list[str]:
     since = 0
     if mark and mark in log:
         log = log.partition(mark)[2]
-    elif entry := re.match(_ENTRY, mark):  # Git has expired that entry.
+    elif entry := _ENTRY.match(mark):  # Git has expired that entry.
         since = int(entry[3])
     return [
         new
-        for new, _, time, why in re.findall(_ENTRY, log)
+        for new, _, time, why in _ENTRY.findall(log)
         if int(time) >= since and re.match(_WRITTEN, why)
     ]
