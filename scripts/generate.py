@@ -10,7 +10,7 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints
 
 from agent_mail_adapter.admin import command as admin_command
 from agent_mail_adapter.admin import table as admin_table
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.table import COMMANDS
 from agent_mail_adapter.models import receipt as records
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Receipt, Value

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from agent_mail_adapter.cli import resident as resident_command
+from agent_mail_adapter.cli import resident_link
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.commands import resident as resident_command
-from agent_mail_adapter.commands import resident_link
 from agent_mail_adapter.engine import run
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.models.clock import Deadline

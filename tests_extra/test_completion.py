@@ -1,6 +1,6 @@
 import pytest
 
-from tests.commands.shells import CASES, generated, typing_in
+from tests.cli.shells import CASES, generated, typing_in
 
 SOURCED = "autoload compinit; compinit -uD; source ../script"
 

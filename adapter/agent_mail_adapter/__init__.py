@@ -4,7 +4,7 @@ TYPE_CHECKING = False  # Loading `typing` would slow every call.
 if TYPE_CHECKING:
     from typing import Any
 
-    from agent_mail_adapter.client.clients import AsyncClient, Client
+    from agent_mail_adapter.api.clients import AsyncClient, Client
     from agent_mail_adapter.models.outcome import Outcome
     from agent_mail_adapter.models.receipt import (
         Absence,
@@ -79,8 +79,8 @@ __all__ = [
     "Waiting",
 ]
 _MODULES = {
-    "AsyncClient": "client.clients",
-    "Client": "client.clients",
+    "AsyncClient": "api.clients",
+    "Client": "api.clients",
     "Exported": "audit.feed",
     "Holding": "reservations.holding",
 }

@@ -1,5 +1,5 @@
 """`python -m agent_mail_adapter` is `ama`."""
 
-from agent_mail_adapter.commands.start import main
+from agent_mail_adapter.cli.start import main
 
 main()

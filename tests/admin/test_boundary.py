@@ -7,8 +7,8 @@ import pytest
 
 from agent_mail_adapter.admin.command import COMMANDS as ADMIN_COMMANDS
 from agent_mail_adapter.admin.table import OPERATIONS as ADMIN_OPERATIONS
-from agent_mail_adapter.commands.main import dispatch
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.main import dispatch
+from agent_mail_adapter.cli.table import COMMANDS
 from agent_mail_adapter.models.outcome import refused
 from tests.support.team import CHECKOUT
 

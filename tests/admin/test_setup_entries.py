@@ -89,7 +89,7 @@ def test_a_projects_python_settings_reach_no_hook_server_or_command(user):
     assert "decision" not in fire(user, "BeforeTool", edit, **project)
     server = user.read(GEMINI)["mcpServers"]["ama"]
     assert run(user, [server["command"], *server["args"]], **project).returncode == 0
-    for module in ("commands.start", "admin.start"):
+    for module in ("cli.start", "admin.start"):
         start = f"from agent_mail_adapter.{module} import main; main()"
         done = run(user, [sys.executable, "-Pc", start, "--help"], PYTHONPATH=f"{user.repo}:")
         assert "usage: ama" in done.stdout

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console
-from agent_mail_adapter.commands.main import dispatch
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.main import dispatch
+from agent_mail_adapter.cli.table import COMMANDS
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
 
 pytestmark = pytest.mark.other_servers

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.table import COMMANDS
 from agent_mail_adapter.hooks import guard as guard
 from agent_mail_adapter.hooks import handling
 from agent_mail_adapter.models.outcome import Outcome

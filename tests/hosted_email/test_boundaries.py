@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.cli.render import sections
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.render import sections
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.hosted_email import service
 from agent_mail_adapter.models.outcome import Verdict
 from tests.hosted_email.mock import INBOX, KEY

@@ -5,8 +5,8 @@ import os
 
 from mcp import StdioServerParameters
 
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.serve.tools import EMAIL_MARK
 from tests.hosted_email.mock import INBOX
 from tests.serve.support import connected

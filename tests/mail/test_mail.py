@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent_mail_adapter.cli import render, widgets
+from agent_mail_adapter.console import render, widgets
 from agent_mail_adapter.serve.tools import AGENT_MARK, marked
 from tests.support import over_am
 from tests.support.team import ends, hold, say

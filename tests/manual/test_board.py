@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 from agent_mail_adapter.cli.board import board, watch
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.widgets import console
 from tests.support import proxy as faults
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
 from tests.support.waiters import Waiters

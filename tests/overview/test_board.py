@@ -12,8 +12,8 @@ from contextlib import closing
 import pytest
 from rich.console import Console
 
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import Table, sentence
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import Table, sentence
 from agent_mail_adapter.state import bindings, database, pauses
 from agent_mail_adapter.work.trial_merge import Trial
 from tests.support.servers import git

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.work.trial_merge import Trial
 from tests.overview.test_saved_copies import write
 from tests.serve.support import served

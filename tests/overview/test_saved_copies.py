@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.hooks import tool_use
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.state import bindings, cleanup

@@ -4,13 +4,13 @@ import os
 import signal
 from contextlib import contextmanager, suppress
 
-from agent_mail_adapter.commands import resident_link
+from agent_mail_adapter.cli import resident_link
 from tests.support.team import ama, ends
 
 WAYS = ("alone", "resident")
 _BOTH_WAYS = (
     "tests/cli/test_command_line.py",
-    "tests/commands/test_kills.py",
+    "tests/cli/test_kills.py",
     "tests/hooks/test_decisions.py",
     "tests/hooks/test_failing_closed.py",
     "tests/hooks/test_sessions.py",

@@ -6,7 +6,7 @@ import subprocess
 
 import psutil
 
-from agent_mail_adapter.commands import resident
+from agent_mail_adapter.cli import resident
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.sandbox.environment import cache_directory
 from tests.support.running import eventually

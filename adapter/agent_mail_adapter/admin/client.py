@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from agent_mail_adapter.admin.table import OPERATIONS
-from agent_mail_adapter.client.calls import Duration, Path, schema_names
+from agent_mail_adapter.api.calls import Duration, Path, schema_names
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt

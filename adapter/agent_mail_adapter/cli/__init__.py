@@ -1,1 +1,1 @@
-"""The `ama` command."""
+"""The `ama` program: its entry point, its commands and the resident."""

@@ -12,9 +12,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.segment import SegmentLines
 
-from agent_mail_adapter.cli.output import show, wants_json
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console, text
+from agent_mail_adapter.console.output import show, wants_json
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console, text
 from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Receipt
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from agent_mail_adapter.cli.arguments import Parser, read_request
-from agent_mail_adapter.cli.caller import keeping_name, with_caller
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.console.arguments import Parser, read_request
+from agent_mail_adapter.console.caller import keeping_name, with_caller
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.names import same_name

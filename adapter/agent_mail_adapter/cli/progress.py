@@ -14,7 +14,7 @@ def show_on_a_terminal() -> None:
         from rich.live import Live
         from rich.spinner import Spinner
 
-        from agent_mail_adapter.cli.widgets import console, text
+        from agent_mail_adapter.console.widgets import console, text
 
         spinner = Spinner("dots")
 

@@ -19,10 +19,10 @@ from typing import Any
 import psutil
 
 from agent_mail_adapter.cli import progress
-from agent_mail_adapter.cli.arguments import Parser
-from agent_mail_adapter.cli.caller import ENVIRONMENT, with_caller
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.console.arguments import Parser
+from agent_mail_adapter.console.caller import ENVIRONMENT, with_caller
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Names
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from agent_mail_adapter.cli.arguments import Parser, read_bytes
-from agent_mail_adapter.cli.caller import with_caller
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient, sightings
+from agent_mail_adapter.console.arguments import Parser, read_bytes
+from agent_mail_adapter.console.caller import with_caller
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record

@@ -7,11 +7,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from agent_mail_adapter.cli.caller import with_environment
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
 from agent_mail_adapter.coding_clients import CLIENTS, launcher
 from agent_mail_adapter.coding_clients.parts import hook_entry, shell_line, shell_of
+from agent_mail_adapter.console.caller import with_environment
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record

@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-from agent_mail_adapter.cli.arguments import Parser
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import json_line
-from agent_mail_adapter.cli.render import rendered
-from agent_mail_adapter.cli.widgets import console, text
-from agent_mail_adapter.client.clients import Client
+from agent_mail_adapter.api.clients import Client
+from agent_mail_adapter.console.arguments import Parser
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import json_line
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console, text
 from agent_mail_adapter.engine.run import Interrupted, record
 from agent_mail_adapter.models.outcome import Outcome, degraded, ok
 from agent_mail_adapter.models.receipt import Receipt

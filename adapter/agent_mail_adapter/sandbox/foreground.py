@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_mail_adapter.cli.arguments import Parser
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
-from agent_mail_adapter.cli.widgets import console, text
-from agent_mail_adapter.client.clients import Client
+from agent_mail_adapter.api.clients import Client
+from agent_mail_adapter.console.arguments import Parser
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
+from agent_mail_adapter.console.widgets import console, text
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.sandbox.environment import SandboxError

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from agent_mail_adapter.client.clients import Client
+from agent_mail_adapter.api.clients import Client
 from agent_mail_adapter.sandbox.server import Sandbox
 from agent_mail_adapter.state.repository import git
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.cli.arguments import Parser
-from agent_mail_adapter.cli.caller import with_environment
-from agent_mail_adapter.cli.command import Command
-from agent_mail_adapter.cli.output import show
+from agent_mail_adapter.console.arguments import Parser
+from agent_mail_adapter.console.caller import with_environment
+from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.models.outcome import Verdict, ok

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.cli.caller import with_caller
 from agent_mail_adapter.coding_clients import CLIENTS, sightings
+from agent_mail_adapter.console.caller import with_caller
 from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import same_name

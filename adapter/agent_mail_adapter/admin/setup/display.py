@@ -6,8 +6,8 @@ from typing import TextIO
 from rich.text import Text
 
 from agent_mail_adapter.admin.setup.terms import shortened
-from agent_mail_adapter.cli.render import headline
-from agent_mail_adapter.cli.widgets import Table, console, text
+from agent_mail_adapter.console.render import headline
+from agent_mail_adapter.console.widgets import Table, console, text
 from agent_mail_adapter.models.receipt import Receipt
 
 _STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}

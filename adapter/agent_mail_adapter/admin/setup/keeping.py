@@ -7,7 +7,7 @@ import sys
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from agent_mail_adapter.backends import access
-from agent_mail_adapter.cli.widgets import console
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.models.outcome import Outcome, Verdict

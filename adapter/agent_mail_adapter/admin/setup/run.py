@@ -14,11 +14,11 @@ from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
+from agent_mail_adapter.cli import resident
+from agent_mail_adapter.cli.resident_link import WANTED
 from agent_mail_adapter.coding_clients import CLIENTS, launcher
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import meaning_of_claims
-from agent_mail_adapter.commands import resident
-from agent_mail_adapter.commands.resident_link import WANTED
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import repository_at

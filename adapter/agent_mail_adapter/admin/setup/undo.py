@@ -13,7 +13,7 @@ from agent_mail_adapter.admin.rebind import UnbindTerms, forget
 from agent_mail_adapter.admin.setup import closing, server, undo_all
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
-from agent_mail_adapter.commands import resident
+from agent_mail_adapter.cli import resident
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok

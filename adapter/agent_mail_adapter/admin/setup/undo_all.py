@@ -10,7 +10,7 @@ from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.admin.rebind import forget
 from agent_mail_adapter.admin.setup import closing, server
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
-from agent_mail_adapter.commands import resident
+from agent_mail_adapter.cli import resident
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.engine.site import Site

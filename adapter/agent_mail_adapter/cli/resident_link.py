@@ -13,7 +13,7 @@ import select
 import sys
 import time
 
-from agent_mail_adapter.commands.import_path import needed_pythonpath
+from agent_mail_adapter.cli.import_path import needed_pythonpath
 from agent_mail_adapter.state.home import state_home
 
 SOCKET = "resident.socket"
@@ -230,7 +230,7 @@ def _restart_if_wanted(home: str) -> None:
 
 def spawn(home: str, *options: str) -> int:
     """The resident serves other callers, so it gets none of this one's signal settings."""
-    module = "agent_mail_adapter.commands.resident_process"
+    module = "agent_mail_adapter.cli.resident_process"
     quiet = [(os.POSIX_SPAWN_OPEN, file, os.devnull, os.O_RDWR, 0) for file in (0, 1, 2)]
     return os.posix_spawn(
         sys.executable,

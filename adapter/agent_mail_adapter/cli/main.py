@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.cli.command import Command
+    from agent_mail_adapter.console.command import Command
     from agent_mail_adapter.hooks.supervisor import Caller
 
 _INTRODUCTION = """\
@@ -73,7 +73,7 @@ def dispatch(
 
         return show_line()
 
-    from agent_mail_adapter.commands.table import COMMANDS
+    from agent_mail_adapter.cli.table import COMMANDS
 
     commands = commands or COMMANDS
     name, group = _named(arguments, commands)
@@ -85,7 +85,7 @@ def dispatch(
             return 0
         arguments = [*name.split(), "--help"]
 
-    from agent_mail_adapter.cli.output import show
+    from agent_mail_adapter.console.output import show
     from agent_mail_adapter.engine.run import Interrupted, record
     from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
 
@@ -166,8 +166,8 @@ def _is_firing(arguments: Sequence[str]) -> bool:
 
 def report_death() -> NoReturn:
     """The resident's worker died with the command, which must not be run again unasked."""
-    from agent_mail_adapter.cli.output import show
-    from agent_mail_adapter.commands.table import COMMANDS
+    from agent_mail_adapter.cli.table import COMMANDS
+    from agent_mail_adapter.console.output import show
     from agent_mail_adapter.engine.run import record
     from agent_mail_adapter.models.outcome import degraded
 

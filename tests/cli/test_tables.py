@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.table import COMMANDS
 from agent_mail_adapter.table import OPERATIONS
 
 
@@ -15,7 +15,7 @@ def test_a_table_lists_exactly_what_each_loader_declares(table):
 
 def test_a_command_loads_the_operations_of_no_other_subject():
     program = (
-        "import sys; from agent_mail_adapter.commands.table import COMMANDS\n"
+        "import sys; from agent_mail_adapter.cli.table import COMMANDS\n"
         "COMMANDS['send']; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

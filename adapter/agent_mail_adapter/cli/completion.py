@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from agent_mail_adapter.cli.arguments import Parser
-from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.console.arguments import Parser
+from agent_mail_adapter.console.command import Command
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import invalid, ok
 

@@ -20,8 +20,8 @@ def show(receipt: Receipt, arguments: Sequence[str], stream: TextIO | None = Non
         stream.buffer.write(json_line(receipt).encode())
         stream.buffer.flush()
     else:
-        from agent_mail_adapter.cli.render import rendered
-        from agent_mail_adapter.cli.widgets import console
+        from agent_mail_adapter.console.render import rendered
+        from agent_mail_adapter.console.widgets import console
 
         console(stream).print(rendered(receipt))
     return receipt.outcome.exit_status

@@ -5,8 +5,8 @@ from contextlib import suppress
 from contextvars import copy_context
 
 from agent_mail_adapter.admin import command as admin
-from agent_mail_adapter.commands import table
-from agent_mail_adapter.commands.main import dispatch
+from agent_mail_adapter.cli import table
+from agent_mail_adapter.cli.main import dispatch
 
 PROGRAMS = {"ama": table.COMMANDS, "ama-admin": admin.COMMANDS}
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.client.support import PROGRAMS, printed
+from tests.api.support import PROGRAMS, printed
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

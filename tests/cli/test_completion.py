@@ -1,6 +1,6 @@
-from agent_mail_adapter.commands.completion import script
-from agent_mail_adapter.commands.table import COMMANDS
-from tests.commands.shells import CASES, generated, typing_in
+from agent_mail_adapter.cli.completion import script
+from agent_mail_adapter.cli.table import COMMANDS
+from tests.cli.shells import CASES, generated, typing_in
 from tests.support.team import ama, ends
 
 

@@ -3,13 +3,13 @@
 import sys
 import time
 
-from agent_mail_adapter.commands.import_path import prefer_installed_modules
+from agent_mail_adapter.cli.import_path import prefer_installed_modules
 
 
 def main() -> None:
     prefer_installed_modules()
 
-    from agent_mail_adapter.commands.resident_link import (
+    from agent_mail_adapter.cli.resident_link import (
         hand_over,
         hand_over_hook,
         is_hook,
@@ -26,8 +26,8 @@ def main() -> None:
         connection.close()
     waited = time.monotonic() - began
 
-    from agent_mail_adapter.commands.main import main as run_here
-    from agent_mail_adapter.commands.main import report_death
+    from agent_mail_adapter.cli.main import main as run_here
+    from agent_mail_adapter.cli.main import report_death
 
     if has_died:
         report_death()

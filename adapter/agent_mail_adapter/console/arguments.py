@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from agent_mail_adapter.cli.caller import ENVIRONMENT
+from agent_mail_adapter.console.caller import ENVIRONMENT
 from agent_mail_adapter.engine.operation import AgentRole
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.request import MAX_REQUEST_BYTES, Option, Request

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from agent_mail_adapter.cli.widgets import Table, sentence, text
+from agent_mail_adapter.console.widgets import Table, sentence, text
 from agent_mail_adapter.hosted_email.results import Email, EmailResult
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Outcome

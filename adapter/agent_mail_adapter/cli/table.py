@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from agent_mail_adapter.cli.command import Command
+from agent_mail_adapter.console.command import Command
 from agent_mail_adapter.table import OPERATIONS, Table
 
 COMMANDS = Table[Command]()
@@ -69,14 +69,14 @@ def _serve() -> Iterable[Command]:
 
 @COMMANDS.loads("resident start", "resident stop", "resident status")
 def _resident() -> Iterable[Command]:
-    from agent_mail_adapter.commands.resident import COMMANDS
+    from agent_mail_adapter.cli.resident import COMMANDS
 
     return COMMANDS
 
 
 @COMMANDS.loads("completion")
 def _completion() -> Iterable[Command]:
-    from agent_mail_adapter.commands.completion import command_for
+    from agent_mail_adapter.cli.completion import command_for
 
     return [command_for("ama", COMMANDS)]
 

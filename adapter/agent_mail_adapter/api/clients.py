@@ -21,10 +21,10 @@ from contextlib import (
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from agent_mail_adapter.client.across import AcrossProjects
-from agent_mail_adapter.client.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
-from agent_mail_adapter.client.coordination import Coordination
-from agent_mail_adapter.client.email import HostedEmail
+from agent_mail_adapter.api.across import AcrossProjects
+from agent_mail_adapter.api.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
+from agent_mail_adapter.api.coordination import Coordination
+from agent_mail_adapter.api.email import HostedEmail
 from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
 from agent_mail_adapter.models.outcome import invalid

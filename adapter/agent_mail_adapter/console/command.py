@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.cli.arguments import Parser
+from agent_mail_adapter.console.arguments import Parser
 
 
 class Command(NamedTuple):

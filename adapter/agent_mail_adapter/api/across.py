@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agent_mail_adapter.client.calls import Calls, Duration, Result
+from agent_mail_adapter.api.calls import Calls, Duration, Result
 
 
 class AcrossProjects(Calls[Result]):

@@ -18,7 +18,7 @@ import time
 from contextlib import closing, suppress
 from typing import Any, NoReturn
 
-from agent_mail_adapter.commands import resident_link
+from agent_mail_adapter.cli import resident_link
 from agent_mail_adapter.state.home import private_file
 from agent_mail_adapter.state.variables import needed_variables
 
@@ -111,7 +111,7 @@ class _Caller:
 
 def _work(connection: socket.socket, own: list[object]) -> None:
     """Returning, or failing, before the caller's go leaves the command to the caller."""
-    from agent_mail_adapter.commands.main import main
+    from agent_mail_adapter.cli.main import main
 
     caller, _ = resident_link.peer_of(connection)
     if _confinement(caller) != own:
@@ -139,7 +139,7 @@ def _wait_for_a_caller(
     listener: socket.socket, reports: int, lifeline: int, sources: dict[str, int]
 ) -> NoReturn:
     """A spare worker, forked before it is needed."""
-    from agent_mail_adapter.commands import warming
+    from agent_mail_adapter.cli import warming
 
     try:
         own = _confinement(os.getpid())
@@ -266,7 +266,7 @@ def serve(home: str, *options: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.disable()
-    from agent_mail_adapter.commands import warming  # Only the holder of the lock loads the code.
+    from agent_mail_adapter.cli import warming  # Only the holder of the lock loads the code.
 
     warming.load()
     gc.freeze()

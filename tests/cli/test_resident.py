@@ -16,14 +16,14 @@ import psutil
 import pytest
 
 import agent_mail_adapter
-from agent_mail_adapter.commands import resident_link
-from agent_mail_adapter.commands.resident import begin, end, status
+from agent_mail_adapter.cli import resident_link
+from agent_mail_adapter.cli.resident import begin, end, status
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations.idle_sweep import keep_all
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.home import state_home
-from tests.commands.test_kills import LETTER, sending
+from tests.cli.test_kills import LETTER, sending
 from tests.hooks.firing import edit, reason_in
 from tests.support import proxy as faults
 from tests.support import resident
@@ -143,7 +143,7 @@ def test_it_keeps_only_the_variables_that_it_needs(one_team, monkeypatch):
 
 def test_it_starts_although_python_sets_a_variable_at_each_start(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os; os.environ['CA_BUNDLE'] = 'x'")
-    module = "agent_mail_adapter.commands.resident_process"
+    module = "agent_mail_adapter.cli.resident_process"
     # It is not wanted, so it ends as soon as it has taken the lock.
     command = [sys.executable, "-m", module, tmp_path / "state", resident_link.IF_WANTED]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, timeout=20, check=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent_mail_adapter.client.calls import Calls, Result
+from agent_mail_adapter.api.calls import Calls, Result
 
 
 class HostedEmail(Calls[Result]):

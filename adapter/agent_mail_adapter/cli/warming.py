@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from agent_mail_adapter.backends.protocol import slug_of
-from agent_mail_adapter.commands.table import COMMANDS
+from agent_mail_adapter.cli.table import COMMANDS
 from agent_mail_adapter.models.receipt import Value, marks_and_model
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state.cache import Cached
@@ -27,7 +27,7 @@ def load() -> None:
 
     from agent_mail_adapter.backends import ownership  # noqa: F401
     from agent_mail_adapter.backends.mcp import backend  # noqa: F401
-    from agent_mail_adapter.commands import main  # noqa: F401
+    from agent_mail_adapter.cli import main  # noqa: F401
     from agent_mail_adapter.engine import checkouts  # noqa: F401
     from agent_mail_adapter.hooks import command, guard, judge, moments  # noqa: F401
     from agent_mail_adapter.hooks import shell_plan, supervisor  # noqa: F401

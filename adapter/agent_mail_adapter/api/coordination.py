@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from agent_mail_adapter.client.calls import ARGUMENTS, Calls, Duration, Path, Result
+from agent_mail_adapter.api.calls import ARGUMENTS, Calls, Duration, Path, Result
 
 Importance = Literal["low", "normal", "high", "urgent"]
 

@@ -7,10 +7,10 @@ import pytest
 
 from agent_mail_adapter import AsyncClient, Client, OutcomeError
 from agent_mail_adapter.admin import Admin
-from agent_mail_adapter.commands.main import dispatch
+from agent_mail_adapter.cli.main import dispatch
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.table import OPERATIONS
-from tests.client.support import printed
+from tests.api.support import printed
 
 TERMS = {"exclusive": True, "reason": "bd-1"}
 SEND = "ama send --thread t --subject s"

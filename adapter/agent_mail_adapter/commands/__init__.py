@@ -1,1 +1,0 @@
-"""The `ama` program: its entry point, and the table of its commands."""

@@ -1,0 +1,1 @@
+"""What every command shares: reading a command line, and showing a receipt."""
