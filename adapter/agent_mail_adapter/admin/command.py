@@ -18,11 +18,23 @@ from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused
 from agent_mail_adapter.state.repository import Repository
 
-_INTRODUCTION = """\
-`ama-admin setup` protects the agents in a repository, and is the place to start. The rest looks
-after a team and its Agent Mail root. At a terminal, an operation shows its plan and asks you. A
-program needs a grant instead: see `ama-admin grant --help`. With --preview an operation only shows
-its plan. Commands take --project ABS (or $AMA_PROJECT), --timeout SECONDS and --json."""
+PAGE = """\
+Set up a team of coding agents in a git repository, and look after it.
+
+every day:
+  setup            Protect the agents in this repository. Start here; --undo takes it back.
+  pause            Let the hooks and the guard stop nothing for a time. Work is still saved.
+  resume           End a pause now.
+  evict            End the reservations and claims of a dead or hung agent.
+
+more, by job:
+  the team         retire-agent, guard-install, guard-uninstall
+  the mailbox      backup, restore, repair, reset, recover
+  moving, ending   rebind, unbind, prune
+  programs         set-key, grant, completion
+
+At a terminal, a command shows its plan and asks you. With --preview it only shows the plan. A
+program needs a grant instead: see `ama-admin grant --help`."""
 
 
 def _parser(command: Command) -> Parser:
@@ -65,16 +77,13 @@ def _repository_here() -> str:
 
 
 COMMANDS = {
-    name: Command(
-        name, row.summary, row.example, _parser, _run, is_listed=not name.startswith("grant ")
-    )
-    for name, row in OPERATIONS.items()
+    name: Command(name, row.summary, row.example, _parser, _run) for name, row in OPERATIONS.items()
 }
 COMMANDS["completion"] = completion.command_for("ama-admin", COMMANDS)
 
 
 def main() -> NoReturn:
-    run_process("ama-admin", _INTRODUCTION, COMMANDS)
+    run_process("ama-admin", PAGE, COMMANDS)
 
 
 if __name__ == "__main__":

@@ -6,62 +6,30 @@ import signal
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from agent_mail_adapter.console.command import Command
     from agent_mail_adapter.hooks.supervisor import Caller
 
-_INTRODUCTION = """\
-Coordinate agents through Agent Mail. Every command ends in one receipt: a table on a terminal,
-otherwise one line of JSON. Commands take --project ABS (or $AMA_PROJECT), --agent NAME (or
-$AGENT_NAME), --timeout SECONDS and --json. `ama COMMAND --help` has options and an example."""
 _HELP = {"-h", "--help"}
 
 
-def _overview(program: str, introduction: str, commands: Sequence["Command"]) -> str:
-    from textwrap import fill
-
-    from agent_mail_adapter.models.outcome import Outcome
-
-    by_status = groupby(Outcome, lambda outcome: outcome.exit_status)
-    statuses = ", ".join(f"{status} {' or '.join(outcomes)}" for status, outcomes in by_status)
-    width = max(len(command.name) for command in commands) + 2
-    rows = "\n".join(f"  {command.name:<{width}}{command.summary}" for command in commands)
-    usage = f"usage: {program} COMMAND [options]"
-    return f"{usage}\n\n{introduction}\n\ncommands:\n{rows}\n\n" + fill(
-        f"exit status: {statuses}", 95
-    )
-
-
-def _help_topic(arguments: Sequence[str]) -> list[str] | None:
-    """For a line that starts with no command: the words that it asks for help on, if it does."""
-    words, is_value = [], False
-    for word in arguments:
-        if word == "--":
-            break
-        if not is_value:
-            words.append(word)
-        is_value = word.startswith("--") and "=" not in word and word not in ("--json", *_HELP)
-    if words[:1] != ["help"] and _HELP.isdisjoint(words):
-        return None
-    return [word for word in words if word != "help" and not word.startswith("-")]
-
-
-def _named(words: Sequence[str], names: Collection[str]) -> tuple[str | None, list[str]]:
-    """Return the command that the words start with, and the commands in its first word's group."""
-    first, pair = " ".join(words[:1]), " ".join(words[:2])
-    group = [name for name in names if name.startswith(f"{first} ")]
-    return next((name for name in (pair, first) if name in names), None), group
+def _command_in(words: Sequence[str], names: Collection[str]) -> str | None:
+    """Return the name of the command that the words start with."""
+    return next((name for n in (2, 1) if (name := " ".join(words[:n])) in names), None)
 
 
 def dispatch(
     arguments: Sequence[str],
     program: str = "ama",
-    introduction: str = _INTRODUCTION,
+    page: str = "",
     commands: Mapping[str, "Command"] | None = None,
 ) -> int:
+    """Run a command line, and return its exit status.
+
+    A program other than `ama` gives its commands, and its own part of the page of `--help`.
+    """
     if "--version" in arguments[:1]:
         from importlib.metadata import version
 
@@ -73,21 +41,24 @@ def dispatch(
 
         return show_line()
 
+    if list(arguments) in (["--help"], ["-h"], ["help"]):  # Before the slow imports.
+        return _show_help(program, page)
+
     from agent_mail_adapter.cli.table import COMMANDS
 
     commands = commands or COMMANDS
-    name, group = _named(arguments, commands)
-    if not name and (topic := _help_topic(arguments)) is not None:
-        name, group = _named(topic, commands)
-        if not name:
-            shown = group or [each for each in commands if commands[each].is_listed]
-            print(_overview(program, introduction, [commands[each] for each in shown]))
-            return 0
-        arguments = [*name.split(), "--help"]
+    if not (name := _command_in(arguments, commands)):
+        from agent_mail_adapter.cli import help
+
+        if (topic := help.help_topic(arguments)) is not None:
+            if not (name := _command_in(topic, commands)):
+                shown = commands if topic == ["all"] else help.group_of(topic, commands)
+                return _show_help(program, page, [commands[each] for each in shown])
+            arguments = [*name.split(), "--help"]
 
     from agent_mail_adapter.console.output import show
     from agent_mail_adapter.engine.run import Interrupted, record
-    from agent_mail_adapter.models.outcome import Verdict, degraded, invalid
+    from agent_mail_adapter.models.outcome import Verdict, degraded
 
     command = None
     try:
@@ -96,8 +67,7 @@ def dispatch(
             gc.freeze()
             gc.enable()
             return command.main(command, arguments[len(name.split()) :])
-        names = ", ".join(dict.fromkeys(each.split()[bool(group)] for each in group or commands))
-        verdict = invalid("command", f"must be one of {names}; see `{program} --help`")
+        verdict = help.no_such_command(program, arguments, commands)
     except Interrupted as interruption:
         return show(interruption.receipt, arguments)
     except KeyboardInterrupt:
@@ -112,9 +82,16 @@ def dispatch(
     return show(record(name or program, verdict, reads_journal=reads_journal), arguments)
 
 
+def _show_help(program: str, page: str, group: Sequence["Command"] = ()) -> int:
+    from agent_mail_adapter.cli import help
+
+    print(help.listing(program, group) if group else help.first_page(program, page or help.PAGE))
+    return 0
+
+
 def run_process(
     program: str = "ama",
-    introduction: str = _INTRODUCTION,
+    page: str = "",
     commands: Mapping[str, "Command"] | None = None,
     caller: "Caller | None" = None,
 ) -> NoReturn:
@@ -125,7 +102,7 @@ def run_process(
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         try:
-            status = dispatch(sys.argv[1:], program, introduction, commands)
+            status = dispatch(sys.argv[1:], program, page, commands)
         except SystemExit as ending:
             if not isinstance(ending.code, int):
                 raise
@@ -171,7 +148,7 @@ def report_death() -> NoReturn:
     from agent_mail_adapter.engine.run import record
     from agent_mail_adapter.models.outcome import degraded
 
-    name, _ = _named(sys.argv[1:], COMMANDS)
+    name = _command_in(sys.argv[1:], COMMANDS)
     verdict = degraded("interrupted", "The command was killed in the resident; run `ama status`.")
     reads_journal = bool(name and COMMANDS[name].reads_journal)
     _leave(show(record(name or "ama", verdict, reads_journal=reads_journal), sys.argv[1:]))

@@ -15,5 +15,3 @@ class Command(NamedTuple):
     """Runs the words after the name, and returns the exit status."""
     reads_journal: bool = False
     """As in `Operation`: even a usage error begins no journal."""
-    is_listed: bool = True
-    """The program's own help has it, and not only that of its group."""
