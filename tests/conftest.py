@@ -12,14 +12,13 @@ from agent_mail_adapter.engine import run
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state import own_server
-from tests.support import other_servers
 from tests.support.codes import CODES
 from tests.support.proxy import FaultProxy
 from tests.support.scripted import PROFILES, Scripted
 from tests.support.servers import KINDS, RealServer
 
 pytest.register_assert_rewrite("tests.support.team")
-from tests.support import over_am, resident  # noqa: E402
+from tests.support import resident, seeds, variants  # noqa: E402
 from tests.support.pairs import Pair  # noqa: E402
 from tests.support.team import Team, receipt_validator  # noqa: E402
 
@@ -32,31 +31,9 @@ for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--other-servers", action="store_true", help=other_servers.__doc__)
-    parser.addoption("--all-servers", action="store_true", help="The usual tests, and those too.")
-
-
 def pytest_configure(config):
-    config.addinivalue_line("markers", f"{other_servers.MARKER}: also runs on the scripted servers")
-
-
-def pytest_generate_tests(metafunc):
-    if resident.runs_both_ways(metafunc.definition):
-        metafunc.parametrize("way", resident.WAYS, indirect=True)
-
-
-def pytest_collection_modifyitems(config, items):
-    suites = [config.getoption("--other-servers")]
-    if config.getoption("--all-servers"):
-        suites = [False, True]
-    items[:] = [
-        item
-        for item in items
-        if over_am.is_run(item)
-        and resident.is_run(item, both_ways=config.getoption("--all-servers"))
-        and any(other_servers.is_run(item, is_chosen=is_chosen) for is_chosen in suites)
-    ]
+    config.pluginmanager.register(variants)
+    config.pluginmanager.register(seeds)
 
 
 @pytest.fixture(autouse=True)

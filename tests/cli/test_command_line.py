@@ -12,7 +12,7 @@ from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import console
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.other_servers, pytest.mark.with_resident]
 
 
 @pytest.fixture

@@ -125,6 +125,7 @@ def test_ack(one_team):
     assert survives(team.green, "ack", prepare) == []
 
 
+@pytest.mark.not_on("later-python", why="tests/other_servers has its counterpart")
 def test_register_with_a_generated_name(team):
     def prepare(step):
         def check(again):

@@ -102,6 +102,7 @@ def test_a_new_key_does_not_take_the_message_of_an_unanswered_one(faulty):
     assert [row["id"] for row in team.messages()] == [first.message.id, second.message.id]
 
 
+@pytest.mark.not_on("rust", why="tests/other_servers has its counterpart")
 def test_a_late_reserve_is_not_repeated_and_loses_to_one_that_passed_it(proxied, proxy):
     blue, green = proxied.blue, proxied.green
     land = postpone(proxy, RESERVE)
@@ -195,6 +196,7 @@ def test_a_late_acknowledgement_opens_the_gate_only_when_it_lands(proxied, proxy
     assert ends(green.status()).unresolved == ()
 
 
+@pytest.mark.not_on("later-python", why="tests/other_servers has its counterpart")
 def test_a_late_registration_with_a_generated_name_makes_one_agent(proxied, proxy):
     def register():
         return proxied.client().register(program="pytest", model="none", generate_name=True)

@@ -10,7 +10,6 @@ from itertools import combinations, count
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -18,11 +17,11 @@ from hypothesis.stateful import (
     invariant,
     precondition,
     rule,
-    run_state_machine_as_test,
 )
 
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support import proxy as faults
+from tests.support import seeds
 from tests.support.faults import (
     ACK,
     RELEASE,
@@ -260,13 +259,10 @@ def test_the_promises_hold_through_faults(server, proxy, shared_servers, tmp_pat
         shared_servers(server.kind)  # Frees the agents' names.
         return Project(Team(server, tmp_path / str(next(numbers)), url=proxy.url), proxy, seen)
 
-    budget = settings(
-        max_examples=4 if hasattr(server, "differences") else 8,
-        stateful_step_count=20,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
+    is_scripted = hasattr(server, "differences")
+    seeds.run_state_machine(
+        project, examples=4 if is_scripted else 8, further=0 if is_scripted else 24
     )
-    run_state_machine_as_test(project, settings=budget)
     # Or the run proved little.
     assert seen["beaten"]
     for operation in ("reserve", "send"):
@@ -437,13 +433,7 @@ def test_waiters_keep_their_turn_through_kills_and_evictions(shared_servers, tmp
         team = with_operator(shared_servers("upstream"), tmp_path / str(next(numbers)))
         return Queueing(team, seen)
 
-    budget = settings(
-        max_examples=3,
-        stateful_step_count=20,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(queueing, settings=budget)
+    seeds.run_state_machine(queueing, examples=3, further=9)
     # Or the run proved little.
     for event in ("served", "passed", "queued_behind", "deadlock", "killed", "evicted"):
         assert seen[event], event

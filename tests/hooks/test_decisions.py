@@ -12,6 +12,8 @@ from tests.hooks.firing import EVENTS, answer, edit, fire, patch
 from tests.support.servers import git, make_repo
 from tests.support.team import AMA, Team, ends, hold
 
+pytestmark = pytest.mark.with_resident
+
 
 @pytest.mark.parametrize("client", EVENTS)
 def test_each_client_is_blocked_and_let_through(team, client):

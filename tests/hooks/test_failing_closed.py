@@ -9,6 +9,8 @@ from tests.hooks.firing import answer, edit, fire, reason_in
 from tests.support import proxy as faults
 from tests.support.team import AMA, Team, shadowing
 
+pytestmark = pytest.mark.with_resident
+
 
 def test_without_a_server_only_files_outside_pass(shared_servers, tmp_path):
     server = shared_servers("upstream")

@@ -3,11 +3,15 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import proxy as faults
 from tests.support.running import eventually
 from tests.support.servers import git, make_repo
 from tests.support.team import Team, ama, ends, hold, say, shadowing
+
+pytestmark = pytest.mark.with_resident
 
 TERMS = "--ttl 10m --exclusive --reason bd-1"
 

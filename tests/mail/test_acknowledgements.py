@@ -31,6 +31,7 @@ def test_cc_owes_too_and_neither_reading_nor_replying_counts(team, gatekeeper):
     assert team.acknowledged(id_) == {"GreenCastle", "RedStone"}
 
 
+@pytest.mark.am_dialects("help", "capabilities")
 def test_a_non_recipient_cannot_acknowledge(team):
     id_ = ends(say(team.blue, team.green.agent, ack_required=True)).message.id
     ends(team.red.ack(thread="bd-1", message=id_), "refused", "not_a_recipient")
@@ -81,6 +82,7 @@ def test_a_recreated_recipient_proves_nothing(team):
     ends(team.blue.gate(thread="bd-1"), "degraded", "proof_incomplete")
 
 
+@pytest.mark.not_on("am", why="this is about one real server's own answers")
 def test_a_namesake_in_another_project_does_not_answer_for_the_recipient(team):
     id_ = ends(say(team.blue, team.green.agent, cc=[team.red.agent], ack_required=True)).message.id
     ends(team.red.ack(thread="bd-1", message=id_))

@@ -36,12 +36,14 @@ def test_a_mistyped_recipient_creates_nobody(team):
     ("field", "value"),
     [("to", []), ("subject", "x" * 201), ("thread", "a b"), ("thread", "x" * 129), ("body", " ")],
 )
+@pytest.mark.not_on("am", why="the request is invalid before it reaches a server")
 def test_what_the_server_would_bend_is_invalid(team, field, value):
     letter = {"thread": "bd-1", "to": [team.green.agent], "subject": "s", "body": "b"}
     assert ends(team.blue.send(**letter | {field: value}), "invalid").errors[0].field == field
     assert team.rows("messages") == []
 
 
+@pytest.mark.am_dialects("capabilities")  # The other cannot leave images alone, so it refuses them.
 def test_a_markdown_image_does_not_make_the_server_read_its_disk(team):
     secret = team.folder / "secret.pbm"
     secret.write_bytes(b"P1\n1 1\n1\n")
@@ -159,6 +161,8 @@ def flood(team, count):
     )
 
 
+@pytest.mark.not_on("am", why="it shows acknowledgements of the newest 1000 messages only")
+@pytest.mark.not_on("february", why="`later-python` reads the same slow inbox")
 def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
     first = ends(say(team.blue, team.green.agent, ack_required=True)).message
     flood(team, 1010)
@@ -180,6 +184,7 @@ def test_mail_beyond_the_inbox_cap_is_not_reported_absent(team):
         ends(host.gate(thread="bd-1"), "ok" if is_shown else "degraded")
 
 
+@pytest.mark.am_dialects("help", "capabilities")
 def test_search_takes_plain_terms_and_fts5(team):
     one = ends(say(team.blue, team.green.agent, subject="[bd-123] Start", body="src/a.py")).message
     two = ends(say(team.blue, "GreenCastle", subject="Other", body="login café")).message

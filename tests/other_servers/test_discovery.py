@@ -12,6 +12,7 @@ from tests.support.team import Team, ends, hold, say
 ASKING = ("resources/list", "resources/templates/list")
 
 
+@pytest.mark.other_servers
 def test_the_main_job(server, tmp_path):
     team = Team(server, tmp_path)
     writers = ["BlueLake", team.green.agent]
@@ -32,6 +33,7 @@ def test_the_main_job(server, tmp_path):
     assert (team.live(), len(team.messages())) == ([("BlueLake", "src/**")], 1)
 
 
+@pytest.mark.other_servers
 def test_only_an_untested_server_is_asked_and_only_once(server, tmp_path):
     def work(client, thread):
         message = ends(say(client, "BlueLake", thread=thread, ack_required=True)).message

@@ -16,6 +16,7 @@ def register(client, **options):
     return client.register(**{"program": "pytest", "model": "none"} | options)
 
 
+@pytest.mark.not_on("rust", why="tests/other_servers has its counterpart")
 def test_a_replaced_name_is_refused_and_a_second_try_makes_no_second_agent(team):
     first, second = (register(team.client("alice")) for _ in range(2))
     [row] = team.rows("agents")
@@ -76,6 +77,7 @@ def test_refreshing_activity_changes_no_profile(team):
     assert team.rows("file_reservations") == [lease]
 
 
+@pytest.mark.not_on("am", why="this is about one real server's own answers")
 def test_a_name_is_not_taken_from_another_project(team):
     ends(hold(team.blue, "src/a.py"))
     namesake = team.client("BlueLake", project=make_repo(team.folder / "other"))

@@ -20,6 +20,7 @@ def ledger_id(team, key):
 
 
 @pytest.mark.parametrize(("one", "two"), [("b-c", "b/c"), ("Shop2", "shop2"), ("café", "cafè")])
+@pytest.mark.not_on("am", why="tests/backends/am has its counterpart")
 def test_two_projects_that_share_a_slug_are_refused(team, one, two):
     first, second = (make_repo(team.folder / name) for name in (one, two))
     ends(team.client(project=first).bind(**team.binding), code="created")
@@ -74,6 +75,7 @@ def test_several_ledgers_are_refused_by_name_until_one_is_chosen(server, tmp_pat
     assert ends(team.client().bind(**team.binding, project_key=worktree)).project == str(worktree)
 
 
+@pytest.mark.not_on("am", why="tests/backends/am has its counterpart")
 def test_a_binding_is_frozen(team):
     client, root = team.client(), team.server.storage_root
     again = ends(client.bind(**team.binding), code="already_bound")
@@ -89,6 +91,7 @@ def test_a_binding_is_frozen(team):
     ends(client.bind(**team.binding, project_key="/elsewhere"), "refused", "already_bound")
 
 
+@pytest.mark.not_on("scripted", why="nothing shows which root a script serves")
 def test_a_root_that_is_not_the_servers_is_refused_before_anything_is_made(server, tmp_path):
     team = Team(server, tmp_path, bind=False)
     ends(team.client().bind(storage_root=tmp_path, url=server.url), "refused", "wrong_root")

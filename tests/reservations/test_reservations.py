@@ -28,6 +28,7 @@ MISSED_OVERLAPS = [
 ]
 
 
+@pytest.mark.not_on("am", why="this is about one real server's own answers")
 def test_overlaps_that_the_server_misses_are_conflicts(team):
     missed = 0
     for held, asked in ([p.replace("PROJECT", team.key) for p in pair] for pair in MISSED_OVERLAPS):
@@ -90,12 +91,14 @@ def test_reserving_again_makes_no_second_row_and_never_shortens(team):
 
 
 @pytest.mark.parametrize("ttl", [0, -5, 59, 10**9])
+@pytest.mark.not_on("am", why="the request is invalid before it reaches a server")
 def test_a_ttl_that_the_server_accepts_is_invalid(team, ttl):
     assert ends(hold(team.blue, "a.py", ttl=ttl), "invalid").errors[0].field == "ttl_seconds"
     assert team.rows("file_reservations") == []
     assert team.plain_reserve(team.blue, "a.py", ttl_seconds=ttl)["granted"]
 
 
+@pytest.mark.not_on("am", why="the request is invalid before it reaches a server")
 def test_malformed_patterns_never_reach_the_server(team):
     for pattern in ("!", "a\\", "a**b", "x" * 300, "../out", "/etc/passwd"):
         ends(hold(team.blue, "src/a.py", pattern), "invalid")
@@ -113,6 +116,7 @@ def ends_unless_forgotten(team, receipt, *ending):
     ends(receipt, *(("refused", "unknown_reservation") if is_forgotten else ending))
 
 
+@pytest.mark.am_dialects("help", "capabilities")
 def test_release_touches_only_the_ids_named(team):
     one, two = ends(hold(team.blue, "a.py", "b.py")).reservations
     ends(team.blue.release([]), "invalid")
@@ -148,6 +152,7 @@ def test_another_agents_id_is_refused_where_the_server_says_zero(team):
     ends_unless_forgotten(team, team.green.release(ids), "refused", "not_yours")
 
 
+@pytest.mark.am_dialects("help", "capabilities")
 def test_renew_adds_exactly_what_was_asked(team):
     one, two = ends(hold(team.blue, "a.py", "b.py")).reservations
     ends(team.blue.renew([one.id], extend=30), "invalid")
@@ -167,6 +172,7 @@ def test_an_expired_lease_is_not_revived(team):
     assert team.live() == []
 
 
+@pytest.mark.not_on("am", why="it has no force-release")
 def test_force_release_waits_for_the_holder_to_be_idle(team):
     [lease] = ends(hold(team.blue, "new.py")).reservations
     ends(team.green.force_release(lease.id, holder="RedStone", note="n"), "refused", "other_holder")

@@ -1,4 +1,4 @@
-"""Tests of the command line and the hooks run both ways: alone, and through a resident."""
+"""Running a resident for tests."""
 
 import os
 import signal
@@ -6,30 +6,6 @@ from contextlib import contextmanager, suppress
 
 from agent_mail_adapter.cli import resident_link
 from tests.support.team import ama, ends
-
-WAYS = ("alone", "resident")
-_BOTH_WAYS = (
-    "tests/cli/test_command_line.py",
-    "tests/cli/test_kills.py",
-    "tests/hooks/test_decisions.py",
-    "tests/hooks/test_failing_closed.py",
-    "tests/hooks/test_sessions.py",
-)
-
-
-def runs_both_ways(definition):
-    return definition.nodeid.startswith(_BOTH_WAYS)
-
-
-def is_run(item, *, both_ways):
-    """One server will do for the resident, which knows of none. Sessions fire many hooks, so a run
-    that has time for one way only gives them the quick one."""
-    given = getattr(item, "callspec", None) and item.callspec.params
-    if not given or "way" not in given:
-        return True
-    usual = "resident" if item.nodeid.startswith("tests/hooks/test_session") else "alone"
-    is_wanted = both_ways or given["way"] == usual
-    return is_wanted and (given["way"] == "alone" or given.get("server") in (None, "upstream"))
 
 
 @contextmanager

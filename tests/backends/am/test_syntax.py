@@ -1,10 +1,7 @@
 """Syntax is read from the binary, kept for as long as it is the same one, and never assumed."""
 
-import ast
-
 from agent_mail_adapter.backends.am.syntax import parse_help
-from tests.support import over_am
-from tests.support.team import CHECKOUT, ends, hold, say
+from tests.support.team import ends, hold, say
 
 CLAP = """\
 Reserve files
@@ -70,11 +67,3 @@ def test_what_am_lacks_is_refused_by_name_and_never_tried(am_team):
         assert not receipt.unresolved
     assert not team.am.calls("mail search") + team.am.runs("mail send")
     assert (team.live(), team.messages()) == ([("BlueLake", "a.py")], [])
-
-
-def test_each_shared_test_that_is_singled_out_exists():
-    sources = (file.read_bytes() for file in (CHECKOUT / "tests").rglob("test_*.py"))
-    trees = (ast.parse(source) for source in sources if b"\nteam = over_am.team" in source)
-    names = {node.name for tree in trees for node in tree.body if hasattr(node, "name")}
-    singled_out = (*over_am.LEFT_OUT.values(), over_am.SECOND_DIALECT_ONLY, over_am.BOTH_DIALECTS)
-    assert set().union(*singled_out) <= names

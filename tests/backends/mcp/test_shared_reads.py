@@ -14,8 +14,6 @@ from tests.support.proxy import after, relay, status
 from tests.support.servers import ToolError
 from tests.support.team import Team, ends, hold, say
 
-pytestmark = pytest.mark.other_servers
-
 TERMS = ("--ttl", "10m", "--exclusive", "--reason", "bd-1")
 
 
