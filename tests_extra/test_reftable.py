@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from agent_mail_adapter.work.sides import Sides
+from agent_mail_adapter.work.merges.sides import Sides
 from tests.reservations import test_handover as handover
 from tests.reservations.test_handover import FILE, TEXT, Office, blue, green, office  # noqa: F401
 from tests.support.team import Team

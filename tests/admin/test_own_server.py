@@ -15,7 +15,7 @@ from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.backends.access import port_of, token_saved_in
 from agent_mail_adapter.backends.ownership import python_servers
 from agent_mail_adapter.engine.kept_server import KeptServer
-from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.sandbox.environment import install
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import User
@@ -63,7 +63,7 @@ def test_a_kept_server_comes_back_once_and_goes_with_everything_else(person, mon
 
     url = ends(shop.setup(clients=["claude"])).binding.url
     assert "keep a server in the background" in " ".join(person.shown)
-    assert guard_state.guarded_hooks(str(shop.project))
+    assert installed_guard.guarded_hooks(str(shop.project))
     blue = Client(project=shop.project, home=home, agent="BlueLake")
     ends(blue.register(program="test", model="none"))
     ends(blue.reserve(["a.py"], ttl="15m", exclusive=True, reason="r"))
@@ -104,7 +104,7 @@ def test_a_kept_server_comes_back_once_and_goes_with_everything_else(person, mon
     receipt = ends(yard.do("setup", undo=True, all=True))
     assert str(kept.storage_root) in receipt.summary and kept.database.exists()
     assert processes(kept) == bindings.load(home) == setups.load(home) == []
-    assert not guard_state.installed_scripts(guard_state.Repository(str(shop.project)))
+    assert not installed_guard.installed_scripts(installed_guard.Repository(str(shop.project)))
     assert person.files() == before and not person.download.exists()
     assert "`ama resident start`" in ends(ama("resident", "status"), "unavailable").summary
     assert "change nothing" in ends(yard.preview("setup", undo=True, all=True)).observed[0]

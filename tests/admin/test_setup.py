@@ -11,7 +11,7 @@ import pytest
 
 from agent_mail_adapter import Client
 from agent_mail_adapter.coding_clients import launcher, settings_files
-from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import ALL, User
 from tests.admin.support import AMA_ADMIN, KEY_VARIABLE, files
@@ -331,7 +331,7 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
     assert "Run guard-install" in text
     assert "all 6 hooks" in text
     assert text.rstrip().endswith("Restart the clients that are running.")
-    assert list(guard_state.guarded_hooks(str(user.repo))) == ["pre-commit"]
+    assert list(installed_guard.guarded_hooks(str(user.repo))) == ["pre-commit"]
     assert user.team.client().agents().agents == ()
 
 

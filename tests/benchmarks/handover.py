@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.reservations import handover
 from tests.benchmarks.scenes import LARGE_FILES, Size, header, medians, row, scene
 from tests.support.servers import git
@@ -57,7 +57,7 @@ def earlier_holders():
         measure("`**`, six earlier holders", "**")
         work(tops[0], "**", LARGE_FILES)
         measure("the same, and one changed every file", "**")
-        for number in range(stays.MOST_STAYS):
+        for number in range(tenures.MOST_TENURES):
             git(tops[0], "symbolic-ref", "HEAD", f"refs/heads/old{number}")
             with visit("GreenCastle", tops[0]) as there:
                 handover.note(there, LARGE_FILES[number * 25 : number * 25 + 24])

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.hooks.shell_edits import edits_in_command
-from agent_mail_adapter.hooks.shell_plan import plan_of
-from agent_mail_adapter.hooks.shell_programs import ShellEdit
+from agent_mail_adapter.hooks.shell.bash import edits_in_command
+from agent_mail_adapter.hooks.shell.predict import plan_of
+from agent_mail_adapter.hooks.shell.programs import ShellEdit
 from agent_mail_adapter.state.setups import Setup
 
 FILES = ["a", "b", "x.py", "y.py", ".h.py", "s p", "é", "d/a", "d/b", "d/e/a", "docs/a"]
@@ -301,6 +301,6 @@ def test_garbage_never_raises(shop):
 
 
 def test_imports_nothing_heavy():
-    code = "import sys, agent_mail_adapter.hooks.shell_plan; print(*sys.modules)"
+    code = "import sys, agent_mail_adapter.hooks.shell.predict; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "agent_mail_adapter.engine"} & set(loaded)

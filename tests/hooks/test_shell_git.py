@@ -10,7 +10,7 @@ import pytest
 
 from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.hooks.plan import Plan, Taken
-from agent_mail_adapter.hooks.shell_plan import plan_of
+from agent_mail_adapter.hooks.shell.predict import plan_of
 from agent_mail_adapter.state.setups import Setup
 
 from .test_shell_edits import WRITES

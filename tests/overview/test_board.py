@@ -15,7 +15,7 @@ from rich.console import Console
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import Table, sentence
 from agent_mail_adapter.state import bindings, database, pauses
-from agent_mail_adapter.work.trial_merge import Trial
+from agent_mail_adapter.work.merges.trial import Trial
 from tests.support.servers import git
 from tests.support.team import AMA, ends, hold, say
 from tests.support.waiters import Waiters

@@ -9,7 +9,7 @@ import pytest
 
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import console
-from agent_mail_adapter.work.trial_merge import Trial
+from agent_mail_adapter.work.merges.trial import Trial
 from tests.overview.test_saved_copies import write
 from tests.serve.support import served
 from tests.support.servers import git

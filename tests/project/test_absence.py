@@ -3,7 +3,7 @@
 import subprocess
 from unittest.mock import patch
 
-from agent_mail_adapter.project import naming, sessions
+from agent_mail_adapter.project import name_rules, sessions
 from agent_mail_adapter.state import process_table
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.team import ends, hold, say
@@ -64,7 +64,7 @@ def test_an_operator_retires_an_idle_agent_without_making_it_look_alive(
 
 def test_an_agent_that_cannot_register_again_retires_on_this_host(one_team):
     green = one_team.green
-    with patch.object(naming, "would_double", return_value=True):
+    with patch.object(name_rules, "would_double", return_value=True):
         assert "only this host" in ends(green.retire()).not_observed[0]
         assert names(green) == []
         ends(green.register(**PROFILE))

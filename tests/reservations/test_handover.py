@@ -11,10 +11,10 @@ import pytest
 from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.polling import another_visit
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.reservations import handover
 from agent_mail_adapter.state import cleanup
-from agent_mail_adapter.work.trial_merge import Trial
+from agent_mail_adapter.work.merges.trial import Trial
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places
@@ -66,7 +66,7 @@ class Office:
         self.main = Desk(team, team.red.agent, team.repo)
         self.start = self.main.git("rev-parse", "HEAD")
         with self.main.visit() as visit:
-            assert not stays.load(visit)
+            assert not tenures.load(visit)
 
     def desk(self, client, branch):
         self.count += 1
@@ -79,7 +79,7 @@ class Office:
             if ids := [r.id for r in client.reservations().reservations if r.agent == client.agent]:
                 ends(client.release(ids))
         with self.main.visit() as visit:
-            visit.call.database().executescript("DELETE FROM stays; DELETE FROM told")
+            visit.call.database().executescript("DELETE FROM tenures; DELETE FROM told")
         shutil.rmtree(self.team.repo / ".git" / "worktrees", ignore_errors=True)
         self.main.git("reset", "--hard", self.start)
         if others := set(self.main.git("branch", "--format=%(refname:short)").split()) - {"main"}:
@@ -447,7 +447,7 @@ def test_uncommitted_work_of_each_kind_and_nothing_is_written(office, blue, gree
 
 
 def test_what_lay_in_the_worktree_before_is_not_the_holders(blue, green, monkeypatch):
-    monkeypatch.setattr("agent_mail_adapter.work.missing_work._TICK", 0)
+    monkeypatch.setattr("agent_mail_adapter.work.merges.missing_work._TICK", 0)
     (blue.top / "src/notes.txt").write_text("old\n")
     blue.edit("line 3", "blue 3")
     blue.held("src/", FILE)
@@ -552,20 +552,20 @@ def test_a_failure_of_git_is_said(office, blue, green):
 
 
 def test_the_record_is_bounded(office, blue, monkeypatch):
-    monkeypatch.setattr(stays, "MOST_STAYS", 3)
-    monkeypatch.setattr(stays, "MOST_PATTERNS", 5)
+    monkeypatch.setattr(tenures, "MOST_TENURES", 3)
+    monkeypatch.setattr(tenures, "MOST_PATTERNS", 5)
     with blue.visit() as visit:
         for number in range(6):
             blue.git("switch", "--create", f"task{number}")
             handover.note(visit, [f"file{number}"])
-        assert [stay.branch for stay in stays.load(visit)] == ["task5", "task4", "task3"]
+        assert [each.branch for each in tenures.load(visit)] == ["task5", "task4", "task3"]
         handover.note(visit, [f"other{number}" for number in range(9)])
-        assert [len(stay.patterns) for stay in stays.load(visit)] == [5]
+        assert [len(each.patterns) for each in tenures.load(visit)] == [5]
         visit.call.database().execute("UPDATE stays SET last_held = 0")
         handover.note(visit, ["last"])
         monkeypatch.setattr(cleanup, "ENTRIES_BETWEEN", 0)
         cleanup.run_if_due(visit.call.database(), visit.call.cache)
-        assert visit.call.database().execute("SELECT count(*) FROM stays").fetchone() == (1,)
+        assert visit.call.database().execute("SELECT count(*) FROM tenures").fetchone() == (1,)
 
 
 def test_behind_is_found_at_the_grant_and_outside_the_turn(office, blue, green, monkeypatch):

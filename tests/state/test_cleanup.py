@@ -48,8 +48,8 @@ def test_a_year_later_only_what_must_last_is_left(one_team, monkeypatch):
     call = Call("test", str(team.home))
     with call.cleanup:
         call.database()
-    assert (before["tracked"], before["stays"]) == (1, 1)
-    assert sizes(team.home) == before | {"tracked": 0, "stays": 0}
+    assert (before["tracked"], before["tenures"]) == (1, 1)
+    assert sizes(team.home) == before | {"tracked": 0, "tenures": 0}
 
 
 @pytest.mark.parametrize("harm", ["deleted", "garbage"])

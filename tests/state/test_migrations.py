@@ -14,7 +14,7 @@ OLD = {
         ("waiting", "w1", ["Blue", ["a"], True, 60, "r", "w1", 2, 1.0, 9.0, [[4, "Red"]], [], []]),
         {"agent": "Blue", "id": "w1", "order": 2, "until": 9.0, "holders": '[[4, "Red"]]'},
     ),
-    "stays": (("stay", "s1", STAY), {"top": "/w", "branch": "main", "last_held": 2.0}),
+    "tenures": (("stay", "s1", STAY), {"top": "/w", "branch": "main", "last_held": 2.0}),
     "sent_copies": (("copies", "7", [["/b", 12]]), {"write": 7, "project": "/b", "message": 12}),
     "sent_messages": (("7", "12", "1.500"), {"write": 7, "message": 12, "stamp": "1.500"}),
     "threads_abroad": (("thread_abroad", "t", ["/b"]), {"thread": "t", "project": "/b"}),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent_mail_adapter.hooks import shell_git
-from agent_mail_adapter.hooks.shell_plan import plan_of
+from agent_mail_adapter.hooks.shell import git_commands
+from agent_mail_adapter.hooks.shell.predict import plan_of
 from agent_mail_adapter.state import setups
 from tests.hooks.sessions import QUIETLY
 from tests.support.servers import git, make_repo
@@ -178,7 +178,7 @@ def test_a_clean_that_reaches_a_worktree_inside_is_denied(team, red, start):
 
 
 def test_a_command_is_not_passed_because_git_is_slow(team, monkeypatch):
-    monkeypatch.setattr(shell_git, "DEFAULT_SECONDS", 0)
+    monkeypatch.setattr(git_commands, "DEFAULT_SECONDS", 0)
     with pytest.raises(TimeoutError):
         plan_of("git reset --hard", team.key, setups.load(str(team.home)))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.project import naming
+from agent_mail_adapter.project import name_rules
 from agent_mail_adapter.state import bindings, cleanup
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import same_folder
@@ -26,7 +26,7 @@ def on_root(bound: Sequence[Binding], root: str) -> list[Binding]:
 def has_had_agents(site: Site, root: str) -> bool:
     states = (site.state.of(binding.mailbox) for binding in on_root(site.bindings, root))
     is_noted = site.state.of(HOST)[_USED_ROOTS].get(root=root) is not None
-    return is_noted or any(map(naming.has_registered_any, states))
+    return is_noted or any(map(name_rules.has_registered_any, states))
 
 
 def keep_had_agents(site: Site, root: str) -> None:

@@ -15,8 +15,8 @@ from pathlib import Path
 from agent_mail_adapter.coding_clients import launcher
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.project import guard_state
-from agent_mail_adapter.project.guard_state import (
+from agent_mail_adapter.project import installed_guard
+from agent_mail_adapter.project.installed_guard import (
     BACKSTOPS,
     FORWARDING_FOLDER,
     LEFTHOOK_LINE,
@@ -148,19 +148,21 @@ class Setting:
         return os.fsdecode(git(self._top, "config", *arguments, timeout=self._deadline.remaining()))
 
     def _includes(self) -> list[tuple[str, str]]:
-        ours = [f"{guard_state.FORWARDING_FOLDER}/{name}" for name in FILES]
+        ours = [f"{installed_guard.FORWARDING_FOLDER}/{name}" for name in FILES]
         entries = (e.partition("\n") for e in self._config("--local", "--list", "-z").split("\0"))
         return [(key, value) for key, _, value in entries if value in ours]
 
     def replaced(self) -> str | None:
         """The repository's own value, if version 1 put the guard's in its place."""
-        if not guard_state.has_fixed_setting(self._top):
+        if not installed_guard.has_fixed_setting(self._top):
             return None
         record = self._forwarder / _VERSION_1
         try:
             return str(json.loads(record.read_bytes())["local"])
         except (OSError, ValueError, KeyError, TypeError):
-            summary = f"{record} is gone or damaged; set or unset {guard_state.SETTING} by hand."
+            summary = (
+                f"{record} is gone or damaged; set or unset {installed_guard.SETTING} by hand."
+            )
             raise refused("damaged_state", summary) from None
 
     def is_on(self) -> bool:
@@ -168,7 +170,11 @@ class Setting:
 
     def switch_off(self) -> None:
         if (before := self.replaced()) is not None:
-            change = (guard_state.SETTING, before) if before else ("--unset", guard_state.SETTING)
+            change = (
+                (installed_guard.SETTING, before)
+                if before
+                else ("--unset", installed_guard.SETTING)
+            )
             self._config("--local", *change)
         for key, value in dict.fromkeys(self._includes()):
             self._config("--local", "--fixed-value", "--unset-all", key, value)
@@ -184,7 +190,7 @@ class Setting:
         self._include(_ABSOLUTE, self._forwarder.as_posix(), here, f"{here}/")
 
     def _include(self, name: str, folder: str, *git_folders: str) -> None:
-        self._config("--file", str(self._forwarder / name), guard_state.SETTING, folder)
+        self._config("--file", str(self._forwarder / name), installed_guard.SETTING, folder)
         for pattern in git_folders:
             key = f"includeIf.gitdir:{pattern}.path"
             self._config("--local", "--add", key, f"{self._forwarder.name}/{name}")

@@ -18,13 +18,13 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.project.repositories import checkouts
 from agent_mail_adapter.state import bindings, pauses
 from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
-_TAKEN = (*guard_state.STAGES, guard_state.WATCHER, *guard_state.BACKSTOPS)
+_TAKEN = (*installed_guard.STAGES, installed_guard.WATCHER, *installed_guard.BACKSTOPS)
 
 
 class GuardInstallTerms(Terms):
@@ -33,7 +33,7 @@ class GuardInstallTerms(Terms):
 
 def _write(path: Path, script: str) -> None:
     draft = path.with_name(f"{path.name}.ama-new")
-    draft.write_bytes(os.fsencode(script + guard_state.added_lines(path)))
+    draft.write_bytes(os.fsencode(script + installed_guard.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
@@ -45,22 +45,22 @@ class _Hooks:
         self.site, self.checkout = site, worktrees[0]
         self.own, self.kept, self.forwarder, self.record = (
             Path(self.checkout.common_dir or "", name)
-            for name in ("hooks", _KEPT, guard_state.FORWARDING_FOLDER, guard_state.RECORD)
+            for name in ("hooks", _KEPT, installed_guard.FORWARDING_FOLDER, installed_guard.RECORD)
         )
         self.setting = hook_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
         self.worktrees = worktrees
-        self.watches = any(guard_state.uses_lefthook(each.top) for each in worktrees)
+        self.watches = any(installed_guard.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
             self.setting.is_on()
-            or guard_state.settings(self.checkout.top)
+            or installed_guard.settings(self.checkout.top)
             or self.own.is_symlink()
-            or any(guard_state.uses_husky(each.top) for each in worktrees)
+            or any(installed_guard.uses_husky(each.top) for each in worktrees)
         )
 
     def installed(self) -> list[Path]:
         """All that an installation wrote, forwarders included."""
         paths = [*self.own.glob("*"), *self.forwarder.glob("*")]
-        return sorted(filter(guard_state.is_installed_script, paths))
+        return sorted(filter(installed_guard.is_installed_script, paths))
 
     def foreign(self) -> list[Path]:
         """What others have put in the forwarding folder."""
@@ -68,14 +68,16 @@ class _Hooks:
             path
             for path in sorted(self.forwarder.glob("*"))
             if path.name not in hook_scripts.FILES
-            and not guard_state.is_installed_script(path)
-            and not guard_state.is_moved_aside(path)
+            and not installed_guard.is_installed_script(path)
+            and not installed_guard.is_moved_aside(path)
         ]
 
     def users_folder(self) -> Path:
         before = self.setting.replaced()
         return (
-            Path(self.checkout.top, before) if before else guard_state.users_folder(self.checkout)
+            Path(self.checkout.top, before)
+            if before
+            else installed_guard.users_folder(self.checkout)
         )
 
     def refuse_to_lose(self, paths: list[Path]) -> None:
@@ -90,7 +92,7 @@ class _Hooks:
     def move(self, hook: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         there = folder / hook.name
-        if self.is_neighbour(there) or guard_state.is_lefthooks(there):
+        if self.is_neighbour(there) or installed_guard.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
             os.rename(there, f"{there}.{self.site.call.id}")
@@ -105,22 +107,28 @@ class _Hooks:
     def reclaim(self) -> None:
         """What `reclaim` in the scripts does."""
         for path in filter(
-            guard_state.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
+            installed_guard.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
         ):
             self.move(path, self.kept if path.parent == self.own else self.users_folder())
             os.rename(f"{path}.old", path)
 
     def in_the_way(self, hooks: list[str]) -> list[Path]:
         """In git's own folder. Lefthook fails where it cannot rename a hook to NAME.old."""
-        paths = [self.own / hook for hook in hooks if not guard_state.guard_script(self.own, hook)]
+        paths = [
+            self.own / hook for hook in hooks if not installed_guard.guard_script(self.own, hook)
+        ]
         paths += [self.own / f"{hook}.old" for hook in hooks if self.watches]
-        return [p for p in paths if os.path.lexists(p) and not guard_state.is_installed_script(p)]
+        return [
+            p for p in paths if os.path.lexists(p) and not installed_guard.is_installed_script(p)
+        ]
 
     def with_watcher(self, hooks: list[str]) -> list[str]:
-        return [*hooks, guard_state.WATCHER, *guard_state.BACKSTOPS] if self.watches else hooks
+        return (
+            [*hooks, installed_guard.WATCHER, *installed_guard.BACKSTOPS] if self.watches else hooks
+        )
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
-        if hook in guarded or (self.watches and hook in guard_state.BACKSTOPS):
+        if hook in guarded or (self.watches and hook in installed_guard.BACKSTOPS):
             return hook_scripts.guarding(hook, next_folder, self.site.call.home)
         return hook_scripts.forwarding(hook, next_folder)
 
@@ -130,22 +138,23 @@ class _Hooks:
         for path in self.in_the_way(hooks):
             self.move(path, self.kept)
         for path in self.own.glob("*") if self.kept.exists() else ():
-            taken = path.name in (*guard_state.STAGES, *hooks) or guard_state.is_installed_script(
-                path
-            )
+            taken = path.name in (
+                *installed_guard.STAGES,
+                *hooks,
+            ) or installed_guard.is_installed_script(path)
             if not taken and path.suffix != ".sample":
                 with suppress(FileExistsError):
                     (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
         for hook in hooks:
             text = self.script(hook, guarded, f'"${{0%/*}}"/../{_KEPT}')
-            _write(guard_state.guard_script(self.own, hook) or self.own / hook, text)
+            _write(installed_guard.guard_script(self.own, hook) or self.own / hook, text)
 
     def install_forwarding(self, guarded: list[str]) -> None:
         self.forwarder.mkdir(exist_ok=True)
-        folders = [self.users_folder(), *map(guard_state.users_folder, self.worktrees)]
-        hooks = {hook for folder in folders for hook in guard_state.hooks_in(folder)}
+        folders = [self.users_folder(), *map(installed_guard.users_folder, self.worktrees)]
+        hooks = {hook for folder in folders for hook in installed_guard.hooks_in(folder)}
         earlier = [path.name for path in self.installed() if path.parent == self.forwarder]
-        hooks |= {*self.with_watcher([*guard_state.EVERYDAY_HOOKS]), *earlier}
+        hooks |= {*self.with_watcher([*installed_guard.EVERYDAY_HOOKS]), *earlier}
         for hook in hooks - {path.name for path in self.foreign()}:
             _write(self.forwarder / hook, self.script(hook, guarded, hook_scripts.USERS_FOLDER))
         self.setting.switch_on()
@@ -153,7 +162,7 @@ class _Hooks:
     def plan_install(self, guarded: list[str]) -> list[str]:
         hooks = self.with_watcher(guarded)
         blocking = [] if self.in_place else [path for path in self.foreign() if path.name in hooks]
-        self.refuse_to_lose([*filter(guard_state.is_altered, self.installed()), *blocking])
+        self.refuse_to_lose([*filter(installed_guard.is_altered, self.installed()), *blocking])
         if not self.in_place:
             return [
                 f"write hooks in {self.forwarder} that also run those in {self.users_folder()}.",
@@ -174,10 +183,13 @@ class _Hooks:
         edited = [
             p
             for p in self.installed()
-            if guard_state.is_altered(p) or guard_state.added_lines(p).strip()
+            if installed_guard.is_altered(p) or installed_guard.added_lines(p).strip()
         ]
         self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
-        ours = [*guard_state.installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
+        ours = [
+            *installed_guard.installed_scripts(self.checkout),
+            *filter(Path.exists, [self.record]),
+        ]
         touches = [f"delete {path}." for path in ours]
         touches += [f"put back your {hook}." for hook in _TAKEN if self.holds(hook)]
         if self.setting.is_on():
@@ -216,17 +228,17 @@ def _places(site: Site) -> list[_Hooks]:
 def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
     places = _places(site)
     before = {
-        *guard_state.installed_hooks(site.repository),
-        *guard_state.guarded_hooks(site.repository.top),
+        *installed_guard.installed_hooks(site.repository),
+        *installed_guard.guarded_hooks(site.repository.top),
     }
-    hooks = list(guard_state.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
+    hooks = list(installed_guard.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
     wanted = [
         (
             place,
             [
                 h
-                for h in guard_state.STAGES
-                if h in hooks + guard_state.installed_hooks(place.checkout)
+                for h in installed_guard.STAGES
+                if h in hooks + installed_guard.installed_hooks(place.checkout)
             ],
         )
         for place in places
@@ -235,11 +247,11 @@ def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
     def run() -> Verdict:
         for place, guarded in wanted:
             place.install(guarded)
-        if (check := guard_state.guard_check(site.repository)).result != "passed":
+        if (check := installed_guard.guard_check(site.repository)).result != "passed":
             return degraded(
                 "guard_not_run", f"{check.detail} {check.remedy}", checks=[check.shown()]
             )
-        stages = " and ".join(guard_state.STAGES[hook] for hook in hooks)
+        stages = " and ".join(installed_guard.STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
         paused = pauses.note(site.call.home, site.repository.identity)
         return ok(
@@ -258,8 +270,8 @@ def plan_uninstall(site: Site, terms: Terms) -> Plan:
     def run() -> Verdict:
         for place in places:
             place.remove()
-        check = guard_state.guard_check(site.repository)
-        if guard_state.guarded_hooks(site.repository.top) or check.result != "passed":
+        check = installed_guard.guard_check(site.repository)
+        if installed_guard.guarded_hooks(site.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
             return degraded("guard_still_run", summary, checks=[check.shown()])
         if not touches:

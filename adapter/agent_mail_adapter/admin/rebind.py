@@ -15,7 +15,7 @@ from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import FieldsDisagree, Option, Request
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.bind import check_ownership, establish
-from agent_mail_adapter.project.guard_state import installed_scripts
+from agent_mail_adapter.project.installed_guard import installed_scripts
 from agent_mail_adapter.project.operations import BindRequest, draft
 from agent_mail_adapter.state import bindings, ledger_notes, setups, unfinished
 from agent_mail_adapter.state.bindings import Binding

@@ -86,10 +86,12 @@ def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None
     if name := agents.name(key) if key else agent:
         yield name
     if key:
-        authors = agents.answered_for_by(key)
+        authors = agents.authors_owned_by(key)
         site.call.deadline.restart(_LOOK_SECONDS)
         watching.try_refresh(site, records.files_of(site, authors))
-        if files := {each.file for by in authors for each in records.standing(site, session=by)}:
+        if files := {
+            each.file for by in authors for each in records.surviving_work(site, session=by)
+        }:
             yield f"{counted(len(files), 'file')} changed"
     for place in Places(site.state).present() if name else ():
         holders = list(dict.fromkeys(holder for _, holder in place.holders))

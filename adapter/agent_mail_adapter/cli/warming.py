@@ -30,7 +30,8 @@ def load() -> None:
     from agent_mail_adapter.cli import main  # noqa: F401
     from agent_mail_adapter.engine import checkouts  # noqa: F401
     from agent_mail_adapter.hooks import command, guard, judge, moments  # noqa: F401
-    from agent_mail_adapter.hooks import shell_plan, supervisor  # noqa: F401
+    from agent_mail_adapter.hooks import supervisor  # noqa: F401
+    from agent_mail_adapter.hooks.shell import predict  # noqa: F401
     from agent_mail_adapter.state import process_table  # noqa: F401
 
     list(OPERATIONS.values())

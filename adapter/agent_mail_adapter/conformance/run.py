@@ -17,7 +17,7 @@ from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, invalid
 from agent_mail_adapter.models.receipt import Check, Plain, Receipt
 from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import root_evidence
+from agent_mail_adapter.project import local_servers
 from agent_mail_adapter.project.bind import check_ownership
 from agent_mail_adapter.project.operations import BindRequest, draft
 from agent_mail_adapter.state import bindings
@@ -89,7 +89,7 @@ def conformance(call: Call, request: ConformanceRequest) -> Verdict:
                 call.deadline = Deadline(request.timeout_seconds)
                 wanted = draft(BindRequest(project=request.project, **stage.binding))
                 wanted = wanted._replace(
-                    database=root_evidence.database(wanted, ()) if request.am else None
+                    database=local_servers.database(wanted, ()) if request.am else None
                 )
                 file.write(report(call, wanted, checks, culprits))
                 call.observed.append(f"The report is in {request.report}.")

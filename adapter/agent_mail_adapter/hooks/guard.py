@@ -31,7 +31,7 @@ from agent_mail_adapter.models.request import Flag, Option, Request
 from agent_mail_adapter.models.wording import counted, printable
 from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.git_changes import Changes
-from agent_mail_adapter.project.guard_state import is_bypassed, only_warns
+from agent_mail_adapter.project.installed_guard import is_bypassed, only_warns
 from agent_mail_adapter.project.repositories import superprojects
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.check import check_files
@@ -104,7 +104,7 @@ def _taking_of_work(site: Site, agent: str | None, names: list[str]) -> Verdict 
         parts = claims.not_yet_warned(site, key or agent, "commit", parts)
     if not parts:
         return None
-    takes = f"This commit takes {claims.spoken(agents, parts)}."
+    takes = f"This commit takes {claims.describe(agents, parts)}."
     if not agent:
         return ok(takes, code="others_work")
     advice = "Commit only your own files, or, if you mean to take it, run the same commit again."

@@ -179,8 +179,9 @@ def read_event(line: Line, report: Report) -> dict[str, Any]:
 def _check(firing: Firing) -> str:
     """Answer the event of set-up and `doctor`, by trying all that judging an edit needs."""
     try:
-        from agent_mail_adapter.hooks import judge, shell_plan  # noqa: F401
-        from agent_mail_adapter.hooks.shell_edits import edits_in_command
+        from agent_mail_adapter.hooks import judge  # noqa: F401
+        from agent_mail_adapter.hooks.shell import predict  # noqa: F401
+        from agent_mail_adapter.hooks.shell.bash import edits_in_command
 
         if not edits_in_command(": > new.ama-check", firing.event.folder):
             raise ValueError("it does not see a plain write")
@@ -243,6 +244,6 @@ def _planned(firing: Firing) -> Plan:
         return Plan(event.edits)
     if not event.command:  # Nobody can tell what another MCP server writes.
         return Plan(event.edits, folders=[event.folder] if event.tool == "mcp" else [])
-    from agent_mail_adapter.hooks.shell_plan import plan_of
+    from agent_mail_adapter.hooks.shell.predict import plan_of
 
     return plan_of(event.command, event.command_folder, firing.chosen)

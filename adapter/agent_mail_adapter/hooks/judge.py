@@ -202,7 +202,7 @@ class _Judge:
         for deed in ("commit", "stash", "discard"):
             deeds |= dict.fromkeys(claims.others_parts(site, agents, key, aim.taken_by(deed)), deed)
         if new := claims.not_yet_warned(site, key, self._firing.event.command, deeds):
-            summary = f"It would {reasons.VERBS[deeds[new[0]]]} {claims.spoken(agents, new)}."
+            summary = f"It would {reasons.VERBS[deeds[new[0]]]} {claims.describe(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
             return _Finding(session.name, verdict, reasons.for_taking(verdict, deeds[new[0]]))
         # The git guard must not stop this commit a second time.

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.wording import counted, line_ranges, quoted
 from agent_mail_adapter.project.history.reflogs import Worktree
-from agent_mail_adapter.project.told import untold, was_told
 from agent_mail_adapter.work import findings, notices
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
-from agent_mail_adapter.work.hunks import Hunk, excerpt
-from agent_mail_adapter.work.new_conflicts import Change, Finding, compare
-from agent_mail_adapter.work.notices import Notice
-from agent_mail_adapter.work.sides import Side, Sides
+from agent_mail_adapter.work.merges.hunks import Hunk, excerpt
+from agent_mail_adapter.work.merges.new_conflicts import Change, Finding, compare
+from agent_mail_adapter.work.merges.sides import Side, Sides
+from agent_mail_adapter.work.notices import Notice, untold, was_told
 
 _MOST_TOLD = 3
 

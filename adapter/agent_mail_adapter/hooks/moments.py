@@ -19,7 +19,6 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import shown_claims
 from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.cache import Cached
@@ -28,6 +27,7 @@ from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import steps, wakes
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.notices import untold
 
 NEWS_SECONDS = 3.0
 _LOOK_SECONDS = 15.0
@@ -220,7 +220,7 @@ def _session_ended(site: Site, firing: Firing) -> None:
 def _show_claims(site: Site, firing: Firing) -> None:
     """Show claims to other hosts. The client has its answer first, and never waits for this."""
     key, agents = sessions.key_of(firing.client, firing.event), Agents(site)
-    for member in {key, *agents.answered_for_by(key)}:
+    for member in {key, *agents.authors_owned_by(key)}:
         if shown_claims.is_due(site, member):
             firing.report(outlives=True, failure=None)
             site.call.agent = agents.name(member)

@@ -15,8 +15,7 @@ from agent_mail_adapter.models.names import NAME_PATTERN
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.patterns import literal
-from agent_mail_adapter.project.naming import NOTES
-from agent_mail_adapter.project.told import untold
+from agent_mail_adapter.project.name_rules import NOTES
 from agent_mail_adapter.reservations import borrowers, handover, notices, tracked
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
@@ -25,6 +24,7 @@ from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.work.disk import File, by_worktree
+from agent_mail_adapter.work.notices import untold
 
 _LONGEST_QUIET = 30.0
 _MOST_MESSAGES = 3

@@ -8,14 +8,13 @@ from agent_mail_adapter.hooks import merge_news
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import quoted
 from agent_mail_adapter.project import tool_calls
-from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import notices, records, steps, watching
-from agent_mail_adapter.work.agents import Agents, end_turn, stand_back
+from agent_mail_adapter.work.agents import Agents, end_turn, resume_claims
 from agent_mail_adapter.work.disk import Checkout, File, by_worktree, content_of
-from agent_mail_adapter.work.new_conflicts import Change
-from agent_mail_adapter.work.notices import Notice
+from agent_mail_adapter.work.merges.new_conflicts import Change
+from agent_mail_adapter.work.notices import Notice, untold
 from agent_mail_adapter.work.steps import Step, Version
 
 
@@ -34,7 +33,7 @@ def begin(site: Site, key: str, tool_use: str, folders: Sequence[str]) -> None:
         versions = tuple(map(Version._make, _versions(site, step).items()))
         step = step._replace(heads=heads, versions=versions)
     if step.files:
-        stand_back(site, key, stands_back=False)
+        resume_claims(site, key)
     steps.begin(site, step)
 
 
@@ -110,5 +109,5 @@ def stop_turn(site: Site, key: str) -> None:
 def news_of_work(site: Site, key: str) -> str:
     """Say what has become of an agent's work, and what it did to that of others."""
     agents = Agents(site)
-    watching.try_refresh(site, records.files_of(site, agents.answered_for_by(key)))
+    watching.try_refresh(site, records.files_of(site, agents.authors_owned_by(key)))
     return notices.take(site, agents, key)

@@ -13,7 +13,7 @@ from agent_mail_adapter.models.clock import moment, spoken_span
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import invalid, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import absence, sessions
+from agent_mail_adapter.project import gone_agents, sessions
 from agent_mail_adapter.project.other_projects import Party, leads_elsewhere, parties, real_sender
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
 from agent_mail_adapter.state.journal import digest
@@ -112,8 +112,9 @@ def _team(visit: Visit, draft: Draft) -> tuple[str, ...]:
     left_out = {name_key(name) for name in (visit.me().name, _OVERSEER, *draft.cc)}
     names = sorted(
         agent.name
-        for agent in absence.present(visit)
-        if name_key(agent.name) not in left_out and agent.program not in (STAND_IN, absence.PERSON)
+        for agent in gone_agents.present(visit)
+        if name_key(agent.name) not in left_out
+        and agent.program not in (STAND_IN, gone_agents.PERSON)
         if not real_sender(visit, Party(agent.name, visit.roster()))
     )
     if not names:
@@ -146,11 +147,11 @@ def absent_among(visit: Visit, names: Iterable[tuple[Visit, str]]) -> Absent:
     phrases = []
     for place, name in dict.fromkeys(names):
         agent = place.roster().agent(name)
-        if not agent or agent.program == absence.PERSON:
+        if not agent or agent.program == gone_agents.PERSON:
             continue
         if place is visit and agent.name == visit.call.agent:
             continue
-        gone, idle = absence.why_gone(place, agent), place.backend.now() - agent.active
+        gone, idle = gone_agents.why_gone(place, agent), place.backend.now() - agent.active
         is_idle = idle > idle_seconds(place) and place.backend.times_are_sound()
         if gone or (is_idle and not sessions.running_as(place, agent.name)):
             address = agent.name + ("" if place is visit else f"@{place.binding.project_key}")

@@ -14,7 +14,7 @@ from agent_mail_adapter.backends.protocol import (
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import naming
+from agent_mail_adapter.project import name_rules
 from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.idle_sweep import keep_holders_active
 from agent_mail_adapter.state.tables import HOST, Table
@@ -166,11 +166,13 @@ def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
         )
     if policy_of(visit, target) == "block_all":
         raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
-    if target.project.key != visit.binding.project_key and naming.would_double(visit, visit.me()):
+    if target.project.key != visit.binding.project_key and name_rules.would_double(
+        visit, visit.me()
+    ):
         raise refused(
             "no_stand_in",
             f"Each message to {name} would leave a new agent in that project and come from it, as "
-            f"happens with {naming.ALWAYS_AUTO}, so nothing was sent.",
+            f"happens with {name_rules.ALWAYS_AUTO}, so nothing was sent.",
         )
 
 

@@ -15,8 +15,8 @@ from agent_mail_adapter.mail.addressing import Envelope
 from agent_mail_adapter.mail.finding import Copies, Send
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import identity, naming
-from agent_mail_adapter.project.absence import PERSON
+from agent_mail_adapter.project import name_rules, registration
+from agent_mail_adapter.project.gone_agents import PERSON
 from agent_mail_adapter.project.other_projects import Party
 from agent_mail_adapter.reservations.ledger import Clash, conflict
 from agent_mail_adapter.reservations.listings import listing
@@ -66,7 +66,7 @@ def post(visit: Visit, person: str, draft: Draft, key: str | None) -> Verdict:
             visit.call.agent = min(own, key=lambda each: each.created).name
         else:
             # Under a generated name, since most servers take no other.
-            identity.register(visit, identity.Registration(None, PERSON, "none", person))
+            registration.register(visit, registration.Registration(None, PERSON, "none", person))
             visit.reread_roster()
         verdict = _send(visit, draft._replace(subject=signed(visit.me().task, draft.subject)), key)
     visit.call.observed.append(
@@ -218,7 +218,7 @@ def _settled(
         mail = found[project.key]
         recipients.remember(visit.elsewhere(project), [mail])
         if mail.sender != stand_ins.name_in(visit, visit.me().name, project):
-            naming.learn(visit, visit.me().name, mail.sender)
+            name_rules.learn(visit, visit.me().name, mail.sender)
     finding.record(visit, attempt, found, is_reported=True)
     for key, content in envelope.parts():
         if finding.fingerprint(found[key]) != content:

@@ -13,8 +13,8 @@ from agent_mail_adapter.engine.visit import Visit, stands_for
 from agent_mail_adapter.mail import acks, read_state, recipients
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project.absence import PERSON
-from agent_mail_adapter.project.naming import NOTES
+from agent_mail_adapter.project.gone_agents import PERSON
+from agent_mail_adapter.project.name_rules import NOTES
 from agent_mail_adapter.reservations.waiting import wait
 
 if TYPE_CHECKING:

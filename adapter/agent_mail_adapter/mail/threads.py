@@ -9,7 +9,7 @@ from agent_mail_adapter.mail import recipients
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.naming import NOTES
+from agent_mail_adapter.project.name_rules import NOTES
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -12,14 +12,15 @@ from agent_mail_adapter.models.clock import DAY, Deadline
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.wording import encodable, quoted
 from agent_mail_adapter.project import sessions, worktrees
-from agent_mail_adapter.project.absence import PERSON
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.gone_agents import PERSON
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.reservations import queue
 from agent_mail_adapter.state.repository import Repository
-from agent_mail_adapter.work import records, standing_conflicts, watching
+from agent_mail_adapter.work import records, watching
 from agent_mail_adapter.work.agents import Agents
-from agent_mail_adapter.work.sides import Side, Sides
+from agent_mail_adapter.work.merges import cached_conflicts
+from agent_mail_adapter.work.merges.sides import Side, Sides
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
@@ -80,9 +81,9 @@ class Board:
         for agent, top in worktrees.writers(site):
             line = self._named(agent)
             line.worktree = line.worktree or top
-        for stay in stays.load(site):
-            line = self._named(stay.agent)
-            line.worktree = line.worktree or stay.worktree.folder()
+        for tenure in tenures.load(site):
+            line = self._named(tenure.agent)
+            line.worktree = line.worktree or tenure.worktree.folder()
         if site.repository.common_dir and any(line.worktree for line in self._asked_for()):
             try:
                 self._add_conflicts()
@@ -112,7 +113,7 @@ class Board:
 
     def _add_work(self) -> None:
         watching.try_refresh(self._site, {each.file for each in records.work(self._site)})
-        for work in sorted(records.standing(self._site), key=lambda each: each.since):
+        for work in sorted(records.surviving_work(self._site), key=lambda each: each.since):
             line = self._of_session(self._agents.owner(work.session))
             line.files.add(work.file.path)
             line.worktree = work.file.worktree
@@ -130,7 +131,7 @@ class Board:
             there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
             return [line for line in there if line.state != "ended"]
 
-        for merged in standing_conflicts.merges(
+        for merged in cached_conflicts.merges(
             self._site, sides, lambda side: is_for_all or side.worktree in own, deadline
         ):
             for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):

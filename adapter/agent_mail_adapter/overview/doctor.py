@@ -28,8 +28,8 @@ from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, de
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import counted, listed, printable
-from agent_mail_adapter.project import clones, other_ledgers, root_evidence, versions
-from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.project import clones, local_servers, other_ledgers, versions
+from agent_mail_adapter.project.installed_guard import guard_check
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.state import (
     bindings,
@@ -105,7 +105,7 @@ def check_binding(exam: Exam) -> str:
         command = f"ama bind --project {shlex.quote(exam.repository.main)}"
         running = listed(
             f"pid {server.pid} on port {server.ports[0]} (root {server.storage_root or 'unknown'})"
-            for server in root_evidence.listeners()
+            for server in local_servers.listeners()
         )
         hint = f"Agent Mail runs here as {running}" if running else "`ama sandbox` gives a server"
         remedy = f"Run `ama-admin setup`, or `{command} --storage-root DIR --url URL`; {hint}."
@@ -221,16 +221,16 @@ def check_mailbox(exam: Exam) -> str:
 def check_root(exam: Exam) -> str:
     binding = exam.site().binding
     root = binding.storage_root
-    server = root_evidence.listener(binding.url) if binding.url else None
+    server = local_servers.listener(binding.url) if binding.url else None
     if server and server.storage_root and not same_folder(server.storage_root, root):
         raise Fault(
             "wrong_root",
             f"The server (pid {server.pid}) runs on the root {server.storage_root}, not on {root}.",
             f"Restart it with STORAGE_ROOT={shlex.quote(root)}, or have an operator run {_REBIND}.",
         )
-    if root_evidence.has_archive(root, binding.slug):
+    if local_servers.has_archive(root, binding.slug):
         return f"The ledger's archive is in {root}."
-    if root_evidence.is_unmade(exam.site()):
+    if local_servers.is_unmade(exam.site()):
         return f"`am` is pinned to {root}, and will make the ledger at the first registration."
     if server or not binding.url:
         raise Fault(
@@ -246,8 +246,8 @@ def check_owner(exam: Exam) -> str:
     if not binding.url:
         require_unowned(binding.storage_root, binding.database, exam.call.deadline, beside_am=True)
         return "No process that this user can see serves this root, locks it or has its database."
-    servers = list(root_evidence.listeners())
-    own = root_evidence.serving(binding.url, servers)
+    servers = list(local_servers.listeners())
+    own = local_servers.serving(binding.url, servers)
     on_root = [
         server
         for server in servers

@@ -14,10 +14,10 @@ from agent_mail_adapter.models.request import MAX_PATHS, Option, Pattern, Reques
 from agent_mail_adapter.models.wording import counted, encodable, listed, quoted
 from agent_mail_adapter.patterns import Entry
 from agent_mail_adapter.project import versions
-from agent_mail_adapter.work.all_conflicts import Pair, Survey
-from agent_mail_adapter.work.hunks import Span, excerpt
-from agent_mail_adapter.work.sides import Side, Sides
-from agent_mail_adapter.work.trial_merge import Conflict, trial_in
+from agent_mail_adapter.work.merges.all_conflicts import Pair, Survey
+from agent_mail_adapter.work.merges.hunks import Span, excerpt
+from agent_mail_adapter.work.merges.sides import Side, Sides
+from agent_mail_adapter.work.merges.trial import Conflict, trial_in
 
 _NEVER_SEEN = "Checkouts on other hosts, and changes that merge but break each other."
 

@@ -5,7 +5,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import acks
 from agent_mail_adapter.models.outcome import Fields, Verdict, ok
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project import absence
+from agent_mail_adapter.project import gone_agents
 from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import look
 
@@ -16,10 +16,10 @@ def retire_agent(visit: Visit, name: str) -> Verdict:
         held = look(visit, lambda ledger: ledger.of(name)).of(name)
         agent = visit.reread_roster().agent(name)  # An older profile could undo a newer one.
         assert agent
-        visit.settle_unknown(visit.writes.attempts(absence.Retire, None))
-        is_repeat = absence.why_gone(visit, agent) == "retired"
+        visit.settle_unknown(visit.writes.attempts(gone_agents.Retire, None))
+        is_repeat = gone_agents.why_gone(visit, agent) == "retired"
         if not is_repeat:
-            absence.retire(visit, agent)
+            gone_agents.retire(visit, agent)
     summary = f"{name} {'was retired already' if is_repeat else 'is retired'}"
     summary += "; `ama register` brings it back."
     shown = receipt_parts.reservations(visit, held)

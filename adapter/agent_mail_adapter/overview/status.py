@@ -14,7 +14,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.overview.board import Board
-from agent_mail_adapter.project import absence
+from agent_mail_adapter.project import gone_agents
 from agent_mail_adapter.reservations import claimed, notices, queue, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
@@ -93,7 +93,7 @@ def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdic
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
         visit.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
-    agents = [visit.me()] if me else absence.in_view(visit, reservations)
+    agents = [visit.me()] if me else gone_agents.in_view(visit, reservations)
     board.add_from_server(agents, reservations, owed if me else awaited)
     return Verdict(
         Outcome.DEGRADED if cause else Outcome.OK,

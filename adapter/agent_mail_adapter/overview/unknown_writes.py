@@ -7,7 +7,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
 from agent_mail_adapter.mail import acks, contacts, finding, read_state, stand_ins
 from agent_mail_adapter.products import products, slots
-from agent_mail_adapter.project import absence, identity, naming
+from agent_mail_adapter.project import gone_agents, name_rules, registration
 from agent_mail_adapter.reservations.writes import ForceRelease, Release, Renew, Reserve
 from agent_mail_adapter.state.writes import Write
 
@@ -15,11 +15,11 @@ from agent_mail_adapter.state.writes import Write
 def kind_named(name: WriteName) -> type[Intent[Visit]]:
     match name:
         case "register":
-            return identity.Register
+            return registration.Register
         case "refresh":
-            return naming.Refresh
+            return name_rules.Refresh
         case "retire":
-            return absence.Retire
+            return gone_agents.Retire
         case "reserve":
             return Reserve
         case "renew":

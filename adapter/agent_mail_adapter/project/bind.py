@@ -13,7 +13,7 @@ from agent_mail_adapter.engine.site import Site, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import clones, repositories, root_evidence
+from agent_mail_adapter.project import clones, local_servers, repositories
 from agent_mail_adapter.project.other_ledgers import spellings
 from agent_mail_adapter.state import bindings, journal, ledger_notes, unfinished
 from agent_mail_adapter.state.bindings import Binding
@@ -96,7 +96,7 @@ def _unchanged(site: Site, wanted: Binding) -> Verdict:
     _note(existing)
     if wanted.project_key:
         _keep_apart(site, wanted.project_key)
-    is_unmade = root_evidence.is_unmade(site)
+    is_unmade = local_servers.is_unmade(site)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "
         f"{'awaits its first agent' if is_unmade else 'still answers'}.",
@@ -114,13 +114,13 @@ def establish(
     Through `am`, a ledger that is "created" is only made by the first registration.
     """
     unfinished.require_none(wanted.storage_root)
-    server = root_evidence.listener(wanted.url) if wanted.url else None
+    server = local_servers.listener(wanted.url) if wanted.url else None
     if server and server.storage_root and not same_folder(server.storage_root, wanted.storage_root):
         raise refused(
             "wrong_root", f"The server (pid {server.pid}) runs on the root {server.storage_root}."
         )
     if not wanted.url:
-        wanted = wanted._replace(database=root_evidence.database(wanted, others))
+        wanted = wanted._replace(database=local_servers.database(wanted, others))
     repository, state = Repository(wanted.checkout), call.state(HOST)
     with closing(open_backend(wanted, call.deadline, state, others)) as backend:
         if wanted.url:
@@ -139,7 +139,7 @@ def establish(
         _check_sharing(call, wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
         if not wanted.url:
-            project = root_evidence.ledger(call, wanted._replace(project_key=key), project, others)
+            project = local_servers.ledger(call, wanted._replace(project_key=key), project, others)
         project = project or _create(call, backend, wanted, key)
         if project.key != key:
             raise _slug_taken(call, key, project.key)
@@ -279,7 +279,7 @@ def _create(call: Call, backend: Backend, wanted: Binding, key: str) -> Project:
 
 
 def _database(
-    call: Call, backend: Backend, wanted: Binding, server: root_evidence.Listener | None
+    call: Call, backend: Backend, wanted: Binding, server: local_servers.Listener | None
 ) -> str | None:
     path = backend.database()
     if path and not os.path.isabs(path):
@@ -287,16 +287,16 @@ def _database(
     path = path and os.path.realpath(path)
     if wanted.database and path and server and not same_folder(wanted.database, path):
         raise refused("wrong_database", f"The server uses the database {path}.")
-    database = wanted.database or path or root_evidence.database_in(wanted.storage_root)
+    database = wanted.database or path or local_servers.database_in(wanted.storage_root)
     if not database:
         call.not_observed.append("Where the database is; admin operations need --database.")
     return database
 
 
 def _check_archive(call: Call, backend: Backend, root: str, slug: str) -> None:
-    if root_evidence.has_archive(root, slug):
+    if local_servers.has_archive(root, slug):
         call.observed.append("The ledger's archive is in this storage root.")
-    elif backend.capabilities.archives_at_once and root_evidence.has_archive(root):
+    elif backend.capabilities.archives_at_once and local_servers.has_archive(root):
         raise refused("wrong_root", f"The server did not put this ledger's archive in {root}.")
     else:
         call.not_observed.append("That this server owns this root: its archive is not seen here.")

@@ -11,7 +11,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.request import Label, Request
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.identity import Registration, register
+from agent_mail_adapter.project.registration import Registration, register
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.state import pauses

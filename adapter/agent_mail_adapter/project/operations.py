@@ -27,10 +27,10 @@ from agent_mail_adapter.models.request import (
     Variable,
 )
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project import absence
+from agent_mail_adapter.project import gone_agents
 from agent_mail_adapter.project.bind import bind
 from agent_mail_adapter.project.callers import WhoamiRequest, whoami
-from agent_mail_adapter.project.identity import agent_token
+from agent_mail_adapter.project.registration import agent_token
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import Repository
 
@@ -157,8 +157,10 @@ class AgentTokenRequest(AgentRequest):
 
 def _agents(visit: Visit, request: AgentsRequest) -> Verdict:
     everyone = sorted(visit.roster().agents, key=lambda agent: -agent.active)
-    gone = {agent: why for agent in everyone if (why := absence.why_gone(visit, agent))}
-    team = [agent for agent in everyone if agent not in gone and agent.program != absence.PERSON]
+    gone = {agent: why for agent in everyone if (why := gone_agents.why_gone(visit, agent))}
+    team = [
+        agent for agent in everyone if agent not in gone and agent.program != gone_agents.PERSON
+    ]
     names = f": {listed((agent.name for agent in team), 10)}" if team else ""
     verdict = ok(
         f"The project has {counted(len(team), 'agent')}{names}.",

@@ -9,13 +9,13 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import literal
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.project.history.reflogs import Worktree
-from agent_mail_adapter.project.history.stays import Stay
+from agent_mail_adapter.project.history.tenures import Tenure
 from agent_mail_adapter.state.repository import Repository
-from agent_mail_adapter.work.missing_work import Comparison, Holder, Work
-from agent_mail_adapter.work.sides import Sides
-from agent_mail_adapter.work.trial_merge import trial_in
+from agent_mail_adapter.work.merges.missing_work import Comparison, Holder, Work
+from agent_mail_adapter.work.merges.sides import Sides
+from agent_mail_adapter.work.merges.trial import trial_in
 
 _MOST_PATHSPECS = 100
 # Git may spell an accent otherwise, and would read these signs as wildcards.
@@ -33,7 +33,7 @@ def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
 
 
 def _holders(
-    visit: Visit, paths: Sequence[str], near: Iterable[tuple[Stay, list[str]]]
+    visit: Visit, paths: Sequence[str], near: Iterable[tuple[Tenure, list[str]]]
 ) -> list[Holder]:
     candidates = list(near)
     patterns = list({pattern for _, own in candidates for pattern in own})
@@ -46,17 +46,19 @@ def _holders(
         found = held.overlapping(path)
         return [patterns[index] for index, _ in found] if found and asked.overlapping(path) else []
 
-    def own_over(stay: Stay, file: str) -> list[str]:
-        return [pattern for pattern in over(file) if pattern in stay.patterns]
+    def own_over(tenure: Tenure, file: str) -> list[str]:
+        return [pattern for pattern in over(file) if pattern in tenure.patterns]
 
-    earlier = (stay for stay, own in candidates if not overlapping.isdisjoint(own))
-    return [Holder(stay, partial(own_over, stay)) for stay in stays.catch_up(visit, earlier)]
+    earlier = (tenure for tenure, own in candidates if not overlapping.isdisjoint(own))
+    return [
+        Holder(tenure, partial(own_over, tenure)) for tenure in tenures.catch_up(visit, earlier)
+    ]
 
 
 def _grouped(holders: Iterable[Holder], key: Callable[[Worktree], str]) -> list[list[Holder]]:
     groups: dict[str, list[Holder]] = {}
     for holder in holders:
-        groups.setdefault(key(holder.stay.worktree), []).append(holder)
+        groups.setdefault(key(holder.tenure.worktree), []).append(holder)
     return list(groups.values())
 
 
@@ -65,8 +67,8 @@ def compare(
     caller: Worktree,
     paths: Sequence[str],
     starts: Collection[str],
-    near: Iterable[tuple[Stay, list[str]]],
-    every: Sequence[Stay],
+    near: Iterable[tuple[Tenure, list[str]]],
+    every: Sequence[Tenure],
 ) -> tuple[list[Work], list[str]]:
     """The work that the caller lacks, and what git could not show."""
     work: list[Work] = []
@@ -80,13 +82,15 @@ def compare(
         try:
             work.extend(question(about))
         except OSError as error:
-            doubt((holder.stay.agent for holder in about), error)
+            doubt((holder.tenure.agent for holder in about), error)
 
     holders, pathspecs = _holders(visit, paths, near), _pathspecs(visit, starts)
-    recorded = {id_ for stay in (*every, *(each.stay for each in holders)) for id_ in stay.commits}
+    recorded = {
+        id_ for tenure in (*every, *(each.tenure for each in holders)) for id_ in tenure.commits
+    }
     deadline = Deadline(visit.call.deadline.remaining() / 2)  # The call may have more to do.
     for in_repository in _grouped(holders, lambda worktree: worktree.common_dir):
-        common_dir = in_repository[0].stay.worktree.common_dir
+        common_dir = in_repository[0].tenure.worktree.common_dir
         with trial_in(Repository(caller.top), [common_dir], deadline) as trial:
             comparison = Comparison(caller, common_dir, pathspecs, deadline, trial, doubt)
             ask(partial(comparison.committed, recorded=recorded, sides=Sides(visit)), in_repository)

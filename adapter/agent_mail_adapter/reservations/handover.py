@@ -10,13 +10,13 @@ from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
 from agent_mail_adapter.models.wording import listed, printable, quoted
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.project.history.reflogs import Worktree
-from agent_mail_adapter.project.history.stays import Stay
+from agent_mail_adapter.project.history.tenures import Tenure
 from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.work.missing_work import Work
+    from agent_mail_adapter.work.merges.missing_work import Work
 
 MOST_LISTED = 50
 
@@ -40,7 +40,7 @@ def note(visit: Visit, patterns: Iterable[str]) -> None:
     """The caller holds these patterns, or is about to: it may be killed before it hears so."""
     try:
         if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
-            stays.note(visit, visit.call.agent or "", worktree, starts)
+            tenures.note(visit, visit.call.agent or "", worktree, starts)
     except OSError as error:
         visit.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
 
@@ -48,23 +48,23 @@ def note(visit: Visit, patterns: Iterable[str]) -> None:
 def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
     """The worktree and its branch are often removed next, and their reflogs with them."""
     ended = (
-        stay
-        for stay in stays.load(visit)
-        if any(each.of(stay.agent) and each.path in stay.patterns for each in reservations)
+        tenure
+        for tenure in tenures.load(visit)
+        if any(each.of(tenure.agent) and each.path in tenure.patterns for each in reservations)
     )
     with suppress(OSError):  # It must not hold up a release, and the next holder is told of it.
-        stays.catch_up(visit, ended, held=True)
+        tenures.catch_up(visit, ended, held=True)
 
 
-def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Stay]) -> list[Stay]:
+def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Tenure]) -> list[Tenure]:
     """Another branch of the caller's own worktree counts too, unless all share one checkout."""
     has_others = os.path.isdir(os.path.join(caller.common_dir, "worktrees"))
     branch = caller.branch()
     return [
-        stay
-        for stay in every
-        if stay.prefix == visit.binding.prefix
-        and (not stay.worktree.is_same(caller) or (has_others and stay.branch != branch))
+        tenure
+        for tenure in every
+        if tenure.prefix == visit.binding.prefix
+        and (not tenure.worktree.is_same(caller) or (has_others and tenure.branch != branch))
     ]
 
 
@@ -79,12 +79,12 @@ def find(visit: Visit, paths: Sequence[str]) -> Finding:
 def _find(visit: Visit, paths: Sequence[str]) -> Finding:
     if not paths or not (caller := _worktree(visit)):
         return Finding()
-    every = stays.load(visit)
+    every = tenures.load(visit)
     if not (others := _elsewhere(visit, caller, every)):
         return Finding()
     starts = {start for each in _starts(visit, paths).values() for start in each}
-    is_near = stays.near_to(starts)
-    if not (near := [(stay, found) for stay in others if (found := stay.near(is_near))]):
+    is_near = tenures.near_to(starts)
+    if not (near := [(tenure, found) for tenure in others if (found := tenure.near(is_near))]):
         return Finding()
     from agent_mail_adapter.reservations.earlier_work import compare
 

@@ -24,8 +24,8 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project import absence, naming
-from agent_mail_adapter.project.naming import not_refreshed, write_note
+from agent_mail_adapter.project import gone_agents, name_rules
+from agent_mail_adapter.project.name_rules import not_refreshed, write_note
 from agent_mail_adapter.reservations import tracked
 from agent_mail_adapter.reservations.ledger import LISTING
 from agent_mail_adapter.state import bindings
@@ -63,7 +63,7 @@ def keep_active(visit: Visit, *, holding: bool = True) -> None:
     if _is_active(visit, _CAUTIOUS_REFRESH_SECONDS if cautious else _patience(visit)):
         return
     try:
-        if naming.would_double(visit, visit.me()):
+        if name_rules.would_double(visit, visit.me()):
             _note_if_due(visit, holding)
         else:
             _refresh(visit, holding)
@@ -90,10 +90,10 @@ def register_again(visit: Visit, agent: Profile) -> Profile:
         visit.state.cache(LISTING, None)
         held = tracked.held(visit, agent.name)
         tracked.replace(visit, [(each, each._replace(unswept_until=0)) for each in held])
-    with visit.writing(naming.Refresh(None if agent.name == visit.call.agent else agent.name)):
+    with visit.writing(name_rules.Refresh(None if agent.name == visit.call.agent else agent.name)):
         profile = (agent.program, agent.model, agent.task, agent.attachments)
         made = visit.backend.register(agent.name, *profile)
-    naming.learn(visit, agent.name, made.name)
+    name_rules.learn(visit, agent.name, made.name)
     return made
 
 
@@ -109,7 +109,7 @@ def _refresh(visit: Visit, holding: bool) -> None:
         if made.name != me.name:
             visit.call.observed.append(
                 f"The server answered a refresh of {me.name} by making {made.name}, as it does "
-                f"with {naming.ALWAYS_AUTO}; {me.name} will not be registered again."
+                f"with {name_rules.ALWAYS_AUTO}; {me.name} will not be registered again."
             )
             write_note(visit)
     visit.reread_roster()
@@ -123,7 +123,7 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
         return 0 <= time.time() - (moment or 0) < patience
 
     # The server's own record decides, unless its times cannot be trusted yet.
-    has_noted = is_recent(naming.last_note_of(visit.state, name))
+    has_noted = is_recent(name_rules.last_note_of(visit.state, name))
     if _is_active(visit, patience) or (not visit.backend.times_are_sound() and has_noted):
         return
     if not holding and not tracked.held(visit, name):
@@ -196,7 +196,7 @@ def keep_holders_active(visit: Visit, only: Container[str] | None = None) -> Non
 
 def _keep(visit: Visit, agent: Profile) -> None:
     try:
-        if naming.would_double(visit, agent):
+        if name_rules.would_double(visit, agent):
             why = "Registering it again would make another agent."
         elif (made := register_again(visit, agent)).name == agent.name:
             visit.note_kept(agent, made)
@@ -227,7 +227,7 @@ def keep_all(home: str) -> tuple[float, bool]:
             live = {
                 name
                 for name in tracked.holders(site, time.time())
-                if not absence.has_ended(site, name)
+                if not gone_agents.has_ended(site, name)
             }
             is_any_held = is_any_held or bool(live)
             visit = enter(site)

@@ -10,7 +10,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Instant, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project import absence
+from agent_mail_adapter.project import gone_agents
 from agent_mail_adapter.state.cache import Cached
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ def spoken(reservations: Iterable[Reservation]) -> str:
 
 def has_left(visit: Visit, holder: str) -> bool:
     profile = visit.roster().agent(holder)
-    return bool(profile and absence.why_gone(visit, profile))
+    return bool(profile and gone_agents.why_gone(visit, profile))
 
 
 def ways_on(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = False) -> str:

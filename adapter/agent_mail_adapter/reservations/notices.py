@@ -11,7 +11,6 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed, quoted
-from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.reservations import claimed, tracked
 from agent_mail_adapter.reservations.idle_sweep import sweepable_at
 from agent_mail_adapter.reservations.ledger import spoken
@@ -20,6 +19,7 @@ from agent_mail_adapter.reservations.queue import shown, waiters, wanted_by
 from agent_mail_adapter.reservations.tracked import Tracked
 from agent_mail_adapter.state.places import Place, Places
 from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.work.notices import untold
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed

@@ -44,8 +44,8 @@ from agent_mail_adapter.models.request import (
     one_line,
 )
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.project import absence
-from agent_mail_adapter.project.identity import Registration
+from agent_mail_adapter.project import gone_agents
+from agent_mail_adapter.project.registration import Registration
 from agent_mail_adapter.reservations import claimed, handover, notices, takeover
 from agent_mail_adapter.reservations.check import Requirement, check_paths, staged_files
 from agent_mail_adapter.reservations.listings import look
@@ -62,7 +62,7 @@ def _not_the_mark(task: str) -> str:
 
 
 def _not_a_person(program: str) -> str:
-    if program == absence.PERSON:
+    if program == gone_agents.PERSON:
         raise ValueError("is kept for people, who write with `ama post`")
     return program
 

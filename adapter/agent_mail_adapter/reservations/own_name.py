@@ -5,7 +5,7 @@ Whether the name is free is decided before the call, as its own reservation woul
 
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.names import same_name
-from agent_mail_adapter.project import absence, sessions
+from agent_mail_adapter.project import gone_agents, sessions
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.project.worktrees import writer_in
 from agent_mail_adapter.reservations.ledger import Ledger
@@ -27,7 +27,7 @@ def may_take(visit: Visit, session: Session, name: str | None) -> bool:
             return False
         if holder.key == session.parent or names.is_unseen_and_idle(visit, holder):
             return True
-    if not (agent := visit.roster().agent(name)) or absence.why_gone(visit, agent):
+    if not (agent := visit.roster().agent(name)) or gone_agents.why_gone(visit, agent):
         return True
     parent = sessions.load(visit, session.parent)
     made = (*session.reserved, *(parent.reserved if parent else ()))
@@ -41,7 +41,7 @@ def take(visit: Visit, session: Session, name: str) -> None:
     acting for another agent, so only the reservations that it made count as its own.
     """
     agent, own = visit.roster().agent(name), session.name
-    if not agent or agent.program in (STAND_IN, absence.PERSON):
+    if not agent or agent.program in (STAND_IN, gone_agents.PERSON):
         return
     must_stay = own and (
         own in (session.inherited, writer_in(visit, visit.repository.top))

@@ -123,7 +123,7 @@ class Queue:
     def stand_back(self) -> None:
         """Suspend the caller's claims until its next edit."""
         if key := agents.Agents(self._visit).named(self._own.agent):
-            agents.stand_back(self._visit, key)
+            agents.suspend_claims(self._visit, key)
         self._claimed, self._ledger = Claimed(self._visit), None
 
     def deciding(self, ledger: Ledger) -> list[Reservation]:

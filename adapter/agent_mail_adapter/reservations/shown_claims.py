@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import CLAIM_REASON, Profile
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
-from agent_mail_adapter.project import absence, naming, sessions
+from agent_mail_adapter.project import gone_agents, name_rules, sessions
 from agent_mail_adapter.reservations import writes
 from agent_mail_adapter.reservations.claimed import patterns_of
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
@@ -38,9 +38,9 @@ _OTHERS_ACTIVE_UNTIL = Cached("others active until", float)
 
 def _runs_elsewhere(visit: Visit, agent: Profile) -> bool:
     return not (
-        agent.program in (STAND_IN, absence.PERSON)
+        agent.program in (STAND_IN, gone_agents.PERSON)
         or agent.is_retired
-        or naming.was_registered_here(visit.state, agent.name)
+        or name_rules.was_registered_here(visit.state, agent.name)
         or sessions.all_named(visit, agent.name)
     )
 
@@ -60,7 +60,7 @@ def _to_show(site: Site, name: str) -> list[str]:
     agents = Agents(site)
     if not (key := agents.named(name)):
         return []
-    found = claims.current(site, agents, records.files_of(site, agents.answered_for_by(key)))
+    found = claims.current(site, agents, records.files_of(site, agents.authors_owned_by(key)))
     paths = patterns_of(site, (claim.file for claim in found if claim.session == key))
     return sorted({path for path in paths if len(path) <= MAX_STORED_PATTERN})
 

@@ -12,8 +12,8 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Verdict, refused
-from agent_mail_adapter.project import absence, identity, naming, sessions, tool_calls
-from agent_mail_adapter.project.identity import Registration
+from agent_mail_adapter.project import gone_agents, name_rules, registration, sessions, tool_calls
+from agent_mail_adapter.project.registration import Registration
 from agent_mail_adapter.project.worktrees import named_worktree
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
 from agent_mail_adapter.reservations.ledger import spoken
@@ -47,7 +47,7 @@ class _Rival(NamedTuple):
 
 
 def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _Rival | None:
-    if absence.why_gone(visit, agent):
+    if gone_agents.why_gone(visit, agent):
         return None
     if session := sessions.running_as(visit, agent.name):
         caller = tool_calls.session_of_shell(visit)
@@ -59,7 +59,7 @@ def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _R
     is_from_here = (
         (before.program, before.model) == (agent.program, agent.model)
         if before
-        else naming.was_registered_here(visit.state, agent.name)
+        else name_rules.was_registered_here(visit.state, agent.name)
     )
     if not is_from_here:
         where = "through another host or client"
@@ -84,9 +84,9 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
     seat = _Seat(asked.agent or "", visit.repository.top, worktree, asked.program, asked.model)
     with visit.writes.turn():
         agent = visit.roster().agent(asked.agent or "")
-        is_own_retry = visit.writes.attempts(identity.Register, asked.agent or "")
+        is_own_retry = visit.writes.attempts(registration.Register, asked.agent or "")
         rival = None
-        if agent and agent.program not in (STAND_IN, absence.PERSON) and not is_own_retry:
+        if agent and agent.program not in (STAND_IN, gone_agents.PERSON) and not is_own_retry:
             rival = _rival(visit, asked, agent, seat)
         if agent and rival and rival.is_certain and not take_over:
             return refused(
@@ -97,7 +97,7 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
             )
         if asked.agent and not agent:  # The reply may be lost, and the name is then still ours.
             visit.state[_SEATS].put(seat)
-        verdict = identity.register(visit, asked)
+        verdict = registration.register(visit, asked)
         visit.state[_SEATS].put(seat._replace(agent=visit.call.agent or ""))
     if rival:
         verdict.code = "name_shared"

@@ -75,7 +75,7 @@ EXPIRED = {
             FROM saved) WHERE total > {SAVED_BYTES}))""",
     "sessions": f"(process IS NULL AND {_older(90, 'seen')}) OR {_older(365)}",
     "slots": f"{_older(1)} AND {_older(1, 'expires')}",
-    "stays": _older(14, "last_held"),
+    "tenures": _older(14, "last_held"),
     "steps": _older(1),
     "told": _older(30),
     "tool_uses": _older(1),

@@ -113,7 +113,7 @@ def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) ->
             top = os.fsdecode(bytes.fromhex(name))
             return [("worktree_writers", top, value["agent"], value["stamp"])]
         case "stay":
-            return [("stays", *value[:2], *value[2], *value[3:])]
+            return [("tenures", *value[:2], *value[2], *value[3:])]
         case "eviction":
             return [("evictions", *name.split(" ", 2), value)]
         case "registered from":

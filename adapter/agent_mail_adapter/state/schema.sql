@@ -59,7 +59,7 @@ CREATE TABLE kept_active (
     PRIMARY KEY (scope, agent)
 ) WITHOUT ROWID;
 
--- project/naming.py
+-- project/name_rules.py
 CREATE TABLE registrations (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, PRIMARY KEY (scope, agent)
 ) WITHOUT ROWID;
@@ -71,7 +71,7 @@ CREATE TABLE activity_notes (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, at REAL, PRIMARY KEY (scope, agent)
 ) WITHOUT ROWID;
 
--- project/absence.py
+-- project/gone_agents.py
 CREATE TABLE absences (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, why TEXT, activity TEXT, session_seen REAL,
     PRIMARY KEY (scope, agent)
@@ -91,19 +91,14 @@ CREATE TABLE tool_uses (
     PRIMARY KEY (scope, id));
 CREATE INDEX tool_uses_by_session ON tool_uses (scope, session, ended);
 
--- project/told.py
-CREATE TABLE told (
-    scope TEXT, written REAL, subject TEXT COLLATE NOCASE, PRIMARY KEY (scope, subject)
-) WITHOUT ROWID;
-
 -- project/worktrees.py
 CREATE TABLE worktree_writers (
     scope TEXT, written REAL, top TEXT, agent TEXT COLLATE NOCASE, stamp TEXT,
     PRIMARY KEY (scope, top)
 ) WITHOUT ROWID;
 
--- project/history/stays.py
-CREATE TABLE stays (
+-- project/history/tenures.py
+CREATE TABLE tenures (
     scope TEXT, written REAL, id TEXT, agent TEXT COLLATE NOCASE, top TEXT, git_dir TEXT,
     common_dir TEXT, stamp TEXT, prefix TEXT, branch TEXT, since REAL, last_held REAL,
     patterns TEXT, commits TEXT, marks TEXT, PRIMARY KEY (scope, id));
@@ -111,7 +106,7 @@ CREATE TABLE stays (
 -- work/agents.py
 CREATE TABLE activity (
     scope TEXT, written REAL, session TEXT, root TEXT, process TEXT, is_shared INTEGER, until REAL,
-    claims INTEGER, stands_back INTEGER, worktree TEXT, PRIMARY KEY (scope, session));
+    claims INTEGER, is_suspended INTEGER, worktree TEXT, PRIMARY KEY (scope, session));
 CREATE INDEX activity_by_root ON activity (scope, root);
 CREATE INDEX activity_by_process ON activity (scope, process);
 
@@ -133,11 +128,14 @@ CREATE TABLE watched_files (
 ) WITHOUT ROWID;
 CREATE TABLE work (
     scope TEXT, written REAL, worktree TEXT, path TEXT, session TEXT, digest TEXT, before TEXT,
-    base TEXT, since REAL, claimed REAL, told TEXT, is_doubtful INTEGER,
+    base TEXT, since REAL, claimed REAL, harm TEXT, is_doubtful INTEGER,
     not_own TEXT, PRIMARY KEY (scope, worktree, path, session));
 CREATE INDEX work_by_session ON work (scope, session);
 
 -- work/notices.py
+CREATE TABLE told (
+    scope TEXT, written REAL, subject TEXT COLLATE NOCASE, PRIMARY KEY (scope, subject)
+) WITHOUT ROWID;
 CREATE TABLE notices (
     scope TEXT, written REAL, session TEXT, worktree TEXT, path TEXT, kind TEXT, other TEXT,
     copy INTEGER, text TEXT, PRIMARY KEY (scope, session, worktree, path, kind, other, text)

@@ -29,7 +29,7 @@ class _Activity(NamedTuple):
     """That process serves several terminals, so its sessions do not follow one another."""
     until: float
     claims: bool
-    stands_back: bool = False
+    is_suspended: bool = False
     worktree: str | None = None
     """Of its last event."""
 
@@ -81,12 +81,20 @@ def end_turn(site: Site, key: str) -> list[str]:
     return [each.session for each in family]
 
 
-def stand_back(site: Site, key: str, *, stands_back: bool = True) -> None:
-    """Suspend the claims of an agent whose wait would never end, or take them up again."""
+def suspend_claims(site: Site, key: str) -> None:
+    """Suspend the claims of an agent whose wait would never end."""
+    _set_suspended(site, key, is_suspended=True)
+
+
+def resume_claims(site: Site, key: str) -> None:
+    _set_suspended(site, key, is_suspended=False)
+
+
+def _set_suspended(site: Site, key: str, *, is_suspended: bool) -> None:
     rows = site.state[_ACTIVITY]
-    if rows.get(session=key, stands_back=not stands_back):
+    if rows.get(session=key, is_suspended=not is_suspended):
         with transaction(site.state.connection):
-            rows.put_all(each._replace(stands_back=stands_back) for each in rows.all(session=key))
+            rows.put_all(each._replace(is_suspended=is_suspended) for each in rows.all(session=key))
 
 
 class Agents:
@@ -108,7 +116,7 @@ class Agents:
         session = self._session(key)
         return session.name if session else None
 
-    def spoken(self, key: str) -> str:
+    def display_name(self, key: str) -> str:
         return self.name(key) or "an agent that has no name yet"
 
     def has_ended(self, key: str) -> bool:
@@ -135,7 +143,7 @@ class Agents:
     def claims_until(self, key: str) -> float:
         """Return when the agent's claims lapse without another event, or zero if it has none."""
         activity = self._activity(key)
-        if activity and activity.claims and not activity.stands_back and self.is_at_work(key):
+        if activity and activity.claims and not activity.is_suspended and self.is_at_work(key):
             return activity.until
         return 0
 
@@ -163,13 +171,13 @@ class Agents:
         heir = max(later, key=lambda each: each.started, default=None)
         return self.owner(heir.key) if heir and not heir.parent else key
 
-    def answered_for_by(self, key: str) -> list[str]:
+    def authors_owned_by(self, key: str) -> list[str]:
         """List the agents whose `owner` this one is, itself included."""
         roots = {key, *(each.key for each in self._peers(key))}
         family = (each.session for root in roots for each in self._rows.all(root=root))
         return [each for each in {*roots, *family} if self.owner(each) == key]
 
-    def are_kin(self, one: str | None, other: str) -> bool:
+    def are_related(self, one: str | None, other: str) -> bool:
         """Tell whether two agents are one, or a parent and its sub-agent."""
         if one is None:
             return False

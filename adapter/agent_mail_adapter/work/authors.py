@@ -68,15 +68,15 @@ def add_work(
                 work = min(work, inherited, key=lambda each: each.since)
                 saved.set_fate(site, file, inherited.session, "replaced")
                 records.drop_author(site, inherited)
-        if work.told == "lost" and not back:  # It begins anew, from what it found.
+        if work.harm == "lost" and not back:  # It begins anew, from what it found.
             work = first._replace(claimed=work.claimed)
         elif earlier and seen and work.digest != seen.digest and not back:
             others_lines = lines.added(saved.content(site, work.digest) or earlier, earlier)
             work = work._replace(not_own=tuple({*work.not_own, *others_lines}))
-        if cause.is_sure and (not holder or agents.are_kin(author, holder[0])):
+        if cause.is_sure and (not holder or agents.are_related(author, holder[0])):
             work = work._replace(claimed=time.time())
         is_doubtful = author != NOBODY and not (cause.is_sure or author in likely)
-        work = work._replace(session=author, digest=now.digest, told=None)
+        work = work._replace(session=author, digest=now.digest, harm=None)
         records.keep(site, [work._replace(is_doubtful=is_doubtful)])
         if now.is_too_large and author not in known:
             notices.add(site, Notice(author, file, "large"))

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.wording import listed, quoted
-from agent_mail_adapter.project.told import untold
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import records, saved, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import Checkout, File, by_worktree, content_of
+from agent_mail_adapter.work.notices import untold
 from agent_mail_adapter.work.steps import OpenSteps
 
 
@@ -44,7 +44,7 @@ class Part(NamedTuple):
 
 def candidates(site: Site, agents: Agents) -> set[File]:
     """Find the files that can have a claim, without looking at the disk."""
-    authors = (each for key in agents.claiming() for each in agents.answered_for_by(key))
+    authors = (each for key in agents.claiming() for each in agents.authors_owned_by(key))
     return {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
 
 
@@ -60,13 +60,15 @@ def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> 
     for top, own in by_worktree(file for file in held if not records.work_on(site, file)).items():
         for file in Checkout(top, site.call.deadline).ignored(own):
             del held[file]
-    return [Claim(file, key, agents.spoken(key), until) for file, (key, until) in held.items()]
+    return [
+        Claim(file, key, agents.display_name(key), until) for file, (key, until) in held.items()
+    ]
 
 
 def against(agents: Agents, claims: Iterable[Claim], name: str | None) -> list[Claim]:
     """Pick the claims that stop the agent with this name."""
     key = agents.named(name)
-    return [claim for claim in claims if not agents.are_kin(key, claim.session)]
+    return [claim for claim in claims if not agents.are_related(key, claim.session)]
 
 
 def end(site: Site, claims: Iterable[Claim]) -> None:
@@ -83,11 +85,11 @@ def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[Fi
     parts = []
     for file in files:
         authors = [each for each in records.work_on(site, file) if each.session != NOBODY]
-        is_author = any(agents.are_kin(key, each.session) for each in authors)
+        is_author = any(agents.are_related(key, each.session) for each in authors)
         others = (
             each
             for each in authors
-            if each.told != "lost" and not agents.are_kin(key, each.session)
+            if each.harm != "lost" and not agents.are_related(key, each.session)
             if not (each.is_doubtful and is_author)  # That is likelier the caller's own.
         )
         parts += [Part(file, agents.owner(each.session), each.digest) for each in others]
@@ -101,7 +103,7 @@ def stashed_parts(
     parts = []
     for file, digest in versions:
         authors = {copy.session for copy in saved.of_file(site, file, digest=digest)} - {NOBODY}
-        is_others = authors and not any(agents.are_kin(key, author) for author in authors)
+        is_others = authors and not any(agents.are_related(key, author) for author in authors)
         # A stash also has a copy of whatever was staged, which stays where it is.
         if is_others and content_of(file).digest != digest:
             parts += [Part(file, agents.owner(author), digest) for author in authors]
@@ -118,10 +120,10 @@ def not_yet_warned(site: Site, who: str, deed: str, parts: Iterable[Part]) -> li
     return [by_subject[each] for each in untold(site.state, by_subject)]
 
 
-def spoken(agents: Agents, parts: Iterable[Part]) -> str:
+def describe(agents: Agents, parts: Iterable[Part]) -> str:
     """Say whose work these parts are."""
     paths: dict[str, dict[str, None]] = {}
     for part in parts:
-        paths.setdefault(agents.spoken(part.session), {})[quoted(part.file.path)] = None
+        paths.setdefault(agents.display_name(part.session), {})[quoted(part.file.path)] = None
     whose = "; ".join(f"{name} in {listed(own)}" for name, own in paths.items())
     return f"the uncommitted work of {whose}"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from agent_mail_adapter.project.history.git_history import read_objects
+from agent_mail_adapter.project.history.commits import read_objects
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work.disk import Checkout, File
 from agent_mail_adapter.work.records import Work

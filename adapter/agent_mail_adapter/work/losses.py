@@ -49,7 +49,7 @@ class Losses:
 
     def is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
         """Tell whether some of an author's lines are neither in the file nor in a commit."""
-        if now.digest == work.digest or work.told == "lost" or (work.was_harmed and not is_clean):
+        if now.digest == work.digest or work.harm == "lost" or (work.was_harmed and not is_clean):
             return False
         if not (change := self._change(work)):  # It was a deletion, or too large to compare.
             return not (work.digest and now.digest and not is_clean)
@@ -71,7 +71,7 @@ class Losses:
         saved.set_fate(site, file, work.session, "lost")
         copies = saved.of_file(site, file, session=work.session, digest=work.digest)
         copy_id = copies[0].id if copies else None
-        records.keep(site, [work._replace(told="partly lost" if is_partly else "lost")])
+        records.keep(site, [work._replace(harm="partly lost" if is_partly else "lost")])
         if work.session == NOBODY and not is_clean:
             return  # Agents are asked to edit a person's unfinished files all day.
         if work.is_doubtful:
@@ -107,8 +107,8 @@ class Losses:
         if len(others) < len(cause.actors):  # Its own command may have done it.
             return
         by = others[0] if cause.is_sure else NOBODY
-        if not work.told:
-            records.keep(self._site, [work._replace(told="changed")])
+        if not work.harm:
+            records.keep(self._site, [work._replace(harm="changed")])
             notices.add(self._site, Notice(work.session, work.file, "changed", by))
-        if by and not records.work(self._site, **work.file._asdict(), session=by, told=None):
+        if by and not records.work(self._site, **work.file._asdict(), session=by, harm=None):
             notices.add(self._site, Notice(by, work.file, "you_changed", work.session))

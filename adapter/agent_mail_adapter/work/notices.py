@@ -1,13 +1,13 @@
 """What agents have yet to hear about changes to their work, and their changes to others'."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.state.tables import Table
+from agent_mail_adapter.state.tables import State, Table
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import LARGEST_FILE, File
 
@@ -73,7 +73,28 @@ class Notice(NamedTuple):
     """For a notice that was worded when it was made, or an operator's note."""
 
 
+class _Told(NamedTuple):
+    subject: str
+
+
 _NOTICES = Table("notices", Notice)
+_TOLD = Table("told", _Told)
+
+
+def was_told(state: State, subject: str) -> bool:
+    return state[_TOLD].get(subject=subject) is not None
+
+
+def untold(state: State, subjects: Iterable[str]) -> list[str]:
+    """Return the subjects that are new, which from now on count as told. Each names its agent."""
+
+    def new(candidates: Iterable[str]) -> list[str]:
+        return [each for each in candidates if not was_told(state, each)]
+
+    if found := new(subjects):
+        with transaction(state.connection):  # Parallel tool calls fire hooks at the same time.
+            state[_TOLD].put_all(map(_Told, found := new(found)))
+    return found
 
 
 def add(site: Site, *notices: Notice) -> None:
@@ -88,7 +109,7 @@ def withdraw(site: Site, session: str, copy: int) -> None:
 def take(site: Site, agents: Agents, key: str) -> str:
     """Word all that an agent has yet to hear, which then counts as told, and its person's part."""
     rows, found = site.state[_NOTICES], list[Notice]()
-    for session in agents.answered_for_by(key):
+    for session in agents.authors_owned_by(key):
         if rows.get(session=session):
             with transaction(site.state.connection):  # Parallel tools fire hooks at one time.
                 found += rows.all(session=session)
@@ -108,7 +129,7 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
         return f"{name} (saved copy {notice.copy})" if notice.copy else name
 
     kind, other = group[0].kind, group[0].other
-    name = agents.spoken(other)
+    name = agents.display_name(other)
     words = {
         "texts": "\n".join(notice.text for notice in group),
         "note": listed(dict.fromkeys(quoted(notice.text) for notice in group)),

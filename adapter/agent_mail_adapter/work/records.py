@@ -54,7 +54,7 @@ class Work(NamedTuple):
     since: float
     claimed: float
     """When it last became the latest author, or zero."""
-    told: Literal["changed", "partly lost", "lost"] | None = None
+    harm: Literal["changed", "partly lost", "lost"] | None = None
     """What the author has been told since its latest version."""
     is_doubtful: bool = False
     """It came while a command of the author ran, and may be anybody's."""
@@ -63,7 +63,7 @@ class Work(NamedTuple):
 
     @property
     def was_harmed(self) -> bool:
-        return self.told in ("partly lost", "lost")
+        return self.harm in ("partly lost", "lost")
 
 
 _WATCHED = Table("watched_files", Watched)
@@ -78,9 +78,9 @@ def work(site: Site, **where: object) -> list[Work]:
     return site.state[_WORK].all(**where)
 
 
-def standing(site: Site, **where: object) -> list[Work]:
+def surviving_work(site: Site, **where: object) -> list[Work]:
     """List the work of agents that is still in its files."""
-    return [each for each in work(site, **where) if each.session != NOBODY and each.told != "lost"]
+    return [each for each in work(site, **where) if each.session != NOBODY and each.harm != "lost"]
 
 
 def work_on(site: Site, file: File) -> list[Work]:

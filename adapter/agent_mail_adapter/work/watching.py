@@ -170,7 +170,7 @@ class _Look:
             records.watch(site, Watched(new, None, seen.digest))
             records.keep(site, (each._replace(file=new) for each in authors))
             saved.move(site, seen.file, new)
-            others = {each.session for each in authors if each.told != "lost"} - {*cause.actors}
+            others = {each.session for each in authors if each.harm != "lost"} - {*cause.actors}
             notices.add(site, *(Notice(each, new, "moved") for each in others))
 
     def _cause(self, file: File, change: Change | None, *, is_watched: bool) -> Cause:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.project.installed_guard import guard_check
 from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.servers import git

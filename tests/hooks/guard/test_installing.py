@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agent_mail_adapter.admin import hook_scripts
-from agent_mail_adapter.project.guard_state import guard_check
+from agent_mail_adapter.project.installed_guard import guard_check
 from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import files
 from tests.hooks.guard.support import passes, script, stopped

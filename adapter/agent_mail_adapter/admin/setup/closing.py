@@ -16,7 +16,7 @@ from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
-from agent_mail_adapter.project import guard_state
+from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.state import copies, pauses
 from agent_mail_adapter.state.repository import Repository
 
@@ -33,7 +33,8 @@ _GUARD_LIMITS = (
 def _lacks_guard(repository: Repository) -> bool:
     """Look for the guard. Its scripts count too, as in some clients' shells git knows no hooks."""
     return not (
-        guard_state.installed_scripts(repository) or guard_state.guarded_hooks(repository.top)
+        installed_guard.installed_scripts(repository)
+        or installed_guard.guarded_hooks(repository.top)
     )
 
 

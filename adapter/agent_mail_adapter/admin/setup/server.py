@@ -13,7 +13,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer, free_url
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project.root_evidence import has_archive
+from agent_mail_adapter.project.local_servers import has_archive
 from agent_mail_adapter.state import journal
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import same_folder

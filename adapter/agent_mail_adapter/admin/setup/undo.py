@@ -19,7 +19,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.request import FieldsDisagree, Flag
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project.guard_state import installed_scripts
+from agent_mail_adapter.project.installed_guard import installed_scripts
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.locks import turn
 from agent_mail_adapter.state.repository import same_folder

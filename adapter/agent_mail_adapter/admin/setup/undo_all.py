@@ -16,7 +16,7 @@ from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.project.guard_state import installed_scripts
+from agent_mail_adapter.project.installed_guard import installed_scripts
 from agent_mail_adapter.sandbox import environment
 from agent_mail_adapter.state import bindings, setups
 from agent_mail_adapter.state.bindings import Binding

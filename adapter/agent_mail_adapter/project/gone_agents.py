@@ -13,7 +13,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.names import name_key
-from agent_mail_adapter.project import naming, sessions
+from agent_mail_adapter.project import name_rules, sessions
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.state.writes import Write
 
@@ -108,7 +108,7 @@ class Retire(Intent[Visit]):
 def retire(visit: Visit, agent: Profile) -> None:
     """Mark the agent as retired. Needs the turn, and a profile that was read during it."""
     why_not = "Registering it again would make another agent."
-    if not naming.would_double(visit, agent):
+    if not name_rules.would_double(visit, agent):
         profile = (agent.program, agent.model, f"{RETIRED} {agent.task}".rstrip())
         try:
             with visit.writing(Retire(agent.name, profile)):
@@ -116,7 +116,7 @@ def retire(visit: Visit, agent: Profile) -> None:
         except Rejected as failure:
             why_not = failure.summary
         else:
-            if naming.learn(visit, agent.name, made.name) and made.is_retired:
+            if name_rules.learn(visit, agent.name, made.name) and made.is_retired:
                 visit.note_kept(agent, made)  # This is no sign of life.
                 return
             why_not = f"The server answered with {made.name}, and left {agent.name} as it was."

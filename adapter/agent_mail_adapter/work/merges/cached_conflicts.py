@@ -10,10 +10,10 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state.cache import Cached
-from agent_mail_adapter.work.all_conflicts import Survey
 from agent_mail_adapter.work.disk import Checkout
-from agent_mail_adapter.work.sides import Side, Sides
-from agent_mail_adapter.work.trial_merge import trial_in
+from agent_mail_adapter.work.merges.all_conflicts import Survey
+from agent_mail_adapter.work.merges.sides import Side, Sides
+from agent_mail_adapter.work.merges.trial import trial_in
 
 
 class Merged(NamedTuple):

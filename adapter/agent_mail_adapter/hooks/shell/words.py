@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from agent_mail_adapter.hooks.shell_programs import MAX_NAMES, UNKNOWN, Disk
+from agent_mail_adapter.hooks.shell.programs import MAX_NAMES, UNKNOWN, Disk
 
 MAX_WORDS = 1_000
 """How many words one word's braces may give."""

@@ -13,10 +13,10 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.work import records, saved
-from agent_mail_adapter.work.carrying import Carrying
 from agent_mail_adapter.work.disk import File, content_of
-from agent_mail_adapter.work.sides import Side, Sides
-from agent_mail_adapter.work.trial_merge import Conflict, Entry, Merge, Trial, trial_in
+from agent_mail_adapter.work.merges.change_finder import ChangeFinder
+from agent_mail_adapter.work.merges.sides import Side, Sides
+from agent_mail_adapter.work.merges.trial import Conflict, Entry, Merge, Trial, trial_in
 
 ACTIVE_SECONDS = 7 * DAY
 _CHANGED = Cached("changed between commits", dict[str, str])
@@ -93,7 +93,7 @@ class _Merges:
     def __init__(self, site: Site, trial: Trial, own: Side, main: str, change: Change) -> None:
         self._site, self._trial, self._own, self._main = site, trial, own, main
         self._top, self._change, self._paths = site.repository.top, change, set(change.paths)
-        self._carrying = Carrying(trial)
+        self._finder = ChangeFinder(trial)
         self._mine, self._earlier_entry = cache(self._snapshot), cache(self._stored)
 
     def _changed(self, old: str, new: str, *, since_parting: bool = False) -> dict[str, str]:
@@ -210,7 +210,7 @@ class _Merges:
             return
         folders = tuple(f"{path}/" for path in touched)
         inside = {path for path in (*entries, *self._committed(side)) if path.startswith(folders)}
-        unmerged = self._carrying.never_had(self._main, theirs, touched | inside)
+        unmerged = self._finder.never_had(self._main, theirs, touched | inside)
         own_names, their_names = (self._names(merge, stage, touched) for stage in (2, 3))
         for path, hunks in conflicts:
             their_path = their_names.get(path, path)

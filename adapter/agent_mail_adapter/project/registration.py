@@ -16,8 +16,8 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.project import absence, naming
-from agent_mail_adapter.project.naming import write_note
+from agent_mail_adapter.project import gone_agents, name_rules
+from agent_mail_adapter.project.name_rules import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
 from agent_mail_adapter.state.writes import Write
 
@@ -52,7 +52,7 @@ class Register(Intent[Visit]):
             if self.known is not None
             and agent.name not in self.known
             and (agent.program, agent.model, agent.task) == self.profile
-            and not naming.was_registered_here(visit.state, agent.name)
+            and not name_rules.was_registered_here(visit.state, agent.name)
         ]
 
     def landed(self, visit: Visit, write: Write) -> bool | None:
@@ -72,7 +72,7 @@ def register(visit: Visit, asked: Registration) -> Verdict:
     with visit.writes.turn():
         made = _from_lost_reply(visit, asked) or _register(visit, asked)
     visit.call.agent = made.name
-    absence.registered_again(visit, made)
+    gone_agents.registered_again(visit, made)
     where = ""
     if worktree:
         earlier = record_writer(visit, worktree, made.name)
@@ -82,11 +82,11 @@ def register(visit: Visit, asked: Registration) -> Verdict:
 
 def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
     if visit.roster().agent(asked):
-        advice = f"as it does with {naming.ALWAYS_AUTO}; go on as {asked}, unchanged"
+        advice = f"as it does with {name_rules.ALWAYS_AUTO}; go on as {asked}, unchanged"
     else:
         advice = (
             f"so use that name; it keeps only an adjective and noun such as BlueLake, and with "
-            f"{naming.ALWAYS_AUTO} no name at all"
+            f"{name_rules.ALWAYS_AUTO} no name at all"
         )
     return refused(
         "name_replaced",
@@ -103,12 +103,12 @@ def _register(visit: Visit, asked: Registration) -> Profile:
     profile = (asked.program, asked.model, task)
     if name:
         refuse_stand_in(roster, name)
-    if existing and existing.program == absence.PERSON:
+    if existing and existing.program == gone_agents.PERSON:
         raise refused("name_in_use", f"{existing.name} is a person's mailbox; choose another name.")
-    if existing and naming.would_double(visit, existing):
+    if existing and name_rules.would_double(visit, existing):
         return _unchanged(existing, profile)
     if name and not existing:
-        if earlier := roster.agent(naming.replacement_of(visit.state, name) or ""):
+        if earlier := roster.agent(name_rules.replacement_of(visit.state, name) or ""):
             raise _replaced(visit, name, earlier)
         _refuse_harmful_name(visit, name)
     # Only a try that may make a new name needs to be told from the agents before it.
@@ -122,8 +122,8 @@ def _register(visit: Visit, asked: Registration) -> Profile:
     except NameRefused as failure:
         raise refused(
             "name_refused",
-            f"The server takes only names of its own kind ({naming.SETTING}=strict), so {name} was "
-            "not registered; ask for an adjective and noun such as BlueLake, or use "
+            f"The server takes only names of its own kind ({name_rules.SETTING}=strict), so {name} "
+            "was not registered; ask for an adjective and noun such as BlueLake, or use "
             f"{visit.call.named('generate_name')}.",
             observed=[failure.summary],
         ) from None
@@ -131,8 +131,8 @@ def _register(visit: Visit, asked: Registration) -> Profile:
 
 
 def _as_asked(visit: Visit, name: str | None, made: Profile) -> Profile:
-    is_replaced = name and not naming.learn(visit, name, made.name)
-    naming.note_registered(visit.state, made.name)
+    is_replaced = name and not name_rules.learn(visit, name, made.name)
+    name_rules.note_registered(visit.state, made.name)
     if name and is_replaced:
         if visit.roster().agent(name):
             write_note(visit)  # So that no other host finds out in the same way.
@@ -145,17 +145,17 @@ def _unchanged(agent: Profile, profile: tuple[str, str, str]) -> Profile:
         raise refused(
             "profile_fixed",
             f"{agent.name} is registered, but its program, model and task cannot change: the "
-            f"server would make another agent, as it does with {naming.ALWAYS_AUTO}.",
+            f"server would make another agent, as it does with {name_rules.ALWAYS_AUTO}.",
             agents=receipt_parts.agents([agent]),
         )
     return agent
 
 
 def _refuse_harmful_name(visit: Visit, name: str) -> None:
-    if naming.is_set_to_pick(visit):
+    if name_rules.is_set_to_pick(visit):
         raise refused(
             "name_replaced",
-            f"The server picks every name itself ({naming.ALWAYS_AUTO}), so {name} was not "
+            f"The server picks every name itself ({name_rules.ALWAYS_AUTO}), so {name} was not "
             f"registered; use {visit.call.named('generate_name')}, and work under the name that "
             "it gives.",
         )

@@ -15,7 +15,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from agent_mail_adapter.coding_clients.events import patched
-from agent_mail_adapter.hooks.shell_programs import (
+from agent_mail_adapter.hooks.shell.programs import (
     MAX_NAMES,
     PROGRAMS,
     UNKNOWN,
@@ -24,7 +24,7 @@ from agent_mail_adapter.hooks.shell_programs import (
     Disk,
     ShellEdit,
 )
-from agent_mail_adapter.hooks.shell_words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
+from agent_mail_adapter.hooks.shell.words import MARK, MAX_WORDS, UNMARK, expand_braces, expand_glob
 from agent_mail_adapter.state.repository import Repository
 
 MAX_DEPTH = 40

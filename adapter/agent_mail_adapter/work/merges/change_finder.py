@@ -6,11 +6,11 @@ A merge of whole commits would also count what the change's author had only merg
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.project.history.git_history import ABSENT, Change, Version, version_of
+from agent_mail_adapter.project.history.commits import ABSENT, Change, Version, version_of
 from agent_mail_adapter.work import lines
 from agent_mail_adapter.work.disk import MOST_PATHSPECS
-from agent_mail_adapter.work.hunks import Hunk
-from agent_mail_adapter.work.trial_merge import Entry, Trial
+from agent_mail_adapter.work.merges.hunks import Hunk
+from agent_mail_adapter.work.merges.trial import Entry, Trial
 
 _FILE, _SUBMODULE = "100644", "160000"
 _MOST_EARLIER = 20
@@ -53,7 +53,7 @@ def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool
     )
 
 
-class Carrying:
+class ChangeFinder:
     """Each answer is kept."""
 
     def __init__(self, trial: Trial) -> None:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
 from agent_mail_adapter.hooks.plan import Deed, Taken
-from agent_mail_adapter.hooks.shell_checkout import Checkout, Dirty
-from agent_mail_adapter.hooks.shell_programs import UNKNOWN, Arguments, Disk, GitCall, Removal
+from agent_mail_adapter.hooks.shell.checkout import Checkout, Dirty
+from agent_mail_adapter.hooks.shell.programs import UNKNOWN, Arguments, Disk, GitCall, Removal
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.guard_state import weakened_by
+from agent_mail_adapter.project.installed_guard import weakened_by
 from agent_mail_adapter.state import setups
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.project.history import stays
+from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.state.repository import Repository, git
 from agent_mail_adapter.work import lines, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
-from agent_mail_adapter.work.hunks import Span
+from agent_mail_adapter.work.merges.hunks import Span
 
 _LOCAL, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 _USUAL_MAIN = ("main", "master", "trunk")
@@ -74,15 +74,15 @@ class Sides:
             return ""
 
     @cached_property
-    def _stays(self) -> list[stays.Stay]:
+    def _tenures(self) -> list[tenures.Tenure]:
         own = {each.common_dir for each in self.repositories}
-        return [stay for stay in stays.load(self._site) if stay.worktree.common_dir in own]
+        return [tenure for tenure in tenures.load(self._site) if tenure.worktree.common_dir in own]
 
     def may_be_several(self, branch: str | None) -> bool:
         """Tell, without git, whether there can be any side but the caller's, on this branch."""
         if len(self.repositories) > 1 or len(self._site.repository.worktrees()) > 1:
             return True
-        return any(name != branch for stay in self._stays for name in stay.branches())
+        return any(name != branch for tenure in self._tenures for name in tenure.branches())
 
     def _branches(self, repository: Repository) -> dict[str, _Branch]:
         shown = "--format=%(refname) %(objectname) %(committerdate:unix) %(symref)"
@@ -120,7 +120,7 @@ class Sides:
     def left_branches(self) -> list[Side]:
         """List the branches on which agents have worked, and that are not checked out."""
         taken = {(side.common_dir, side.branch) for side in self.checkouts}
-        worked_on = {(s.worktree.common_dir, name) for s in self._stays for name in s.branches()}
+        worked_on = {(s.worktree.common_dir, name) for s in self._tenures for name in s.branches()}
         return [
             Side(each.common_dir or "", None, name, branches[_LOCAL + name].head)
             for each, branches in zip(self.repositories, self._all_branches, strict=True)
@@ -162,21 +162,21 @@ class Sides:
             key = self._agents.owner(latest.session)
             return key, self._agents.name(key)
         there = [
-            stay
-            for stay in self._stays
-            if stay.worktree.common_dir == side.common_dir
+            tenure
+            for tenure in self._tenures
+            if tenure.worktree.common_dir == side.common_dir
             if (
-                side.branch in stay.branches()
+                side.branch in tenure.branches()
                 if side.branch
-                else stay.worktree.top == side.worktree
+                else tenure.worktree.top == side.worktree
             )
         ]
         on_ledger = self._site.paths.on_ledger(path)
-        named = [stay for stay in there if on_ledger in stay.patterns]
-        named += [stay for stay in there if stay.near(stays.near_to([on_ledger]))]
+        named = [tenure for tenure in there if on_ledger in tenure.patterns]
+        named += [tenure for tenure in there if tenure.near(tenures.near_to([on_ledger]))]
         if not (side.worktree and os.path.lexists(file.absolute)):  # It may have another name.
             named += there
-        if not (stay := next(iter(named), None)):
+        if not (tenure := next(iter(named), None)):
             return None, None
-        session = self._agents.named(stay.agent)
-        return session and self._agents.owner(session), stay.agent
+        session = self._agents.named(tenure.agent)
+        return session and self._agents.owner(session), tenure.agent

@@ -14,14 +14,14 @@ from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
 KEPT_SECONDS = 14 * DAY
-MOST_STAYS = 200
+MOST_TENURES = 200
 MOST_PATTERNS = 5000
 MOST_COMMITS = 200
 _REFRESH_SECONDS = 3600
 _OWN_LOG = ""
 
 
-class Stay(NamedTuple):
+class Tenure(NamedTuple):
     """One agent's time on one branch of one worktree."""
 
     id: str
@@ -34,7 +34,7 @@ class Stay(NamedTuple):
     patterns: dict[str, tuple[str | None, list[str]]]
     """For each, the last commit made before it was held, and how the paths that it covers start."""
     commits: list[str]
-    """Made in the worktree since the stay began, oldest first."""
+    """Made in the worktree since the tenure began, oldest first."""
     marks: dict[str, str]
     """How far each reflog is read: the worktree's, and those of the branches seen in it."""
 
@@ -56,7 +56,7 @@ class Stay(NamedTuple):
         return [name for name, (_, own) in self.patterns.items() if any(map(is_near, own))]
 
 
-_STAYS = Table("stays", Stay)
+_TENURES = Table("tenures", Tenure)
 
 
 def near_to(starts: Collection[str]) -> Callable[[str], bool]:
@@ -65,16 +65,16 @@ def near_to(starts: Collection[str]) -> Callable[[str], bool]:
     return lambda start: start in stems or start.startswith(whole)
 
 
-def load(site: Site) -> list[Stay]:
+def load(site: Site) -> list[Tenure]:
     """Newest first."""
-    found = site.state[_STAYS].all()
+    found = site.state[_TENURES].all()
     oldest = time.time() - KEPT_SECONDS
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
 
-def _caught_up(stay: Stay) -> Stay:
+def _caught_up(tenure: Tenure) -> Tenure:
     """A reflog goes with its worktree or branch, so what it shows is copied at every chance."""
-    worktree, marks, commits = stay.worktree, dict(stay.marks), list(stay.commits)
+    worktree, marks, commits = tenure.worktree, dict(tenure.marks), list(tenure.commits)
     branch = worktree.branch()
     has_own_log = worktree.is_known_to_git()
     for name in [*marks, *([branch] if branch and branch not in marks else [])]:
@@ -83,33 +83,33 @@ def _caught_up(stay: Stay) -> Stay:
                 commits += reflogs.written_after(log, marks[name])
             marks[name] = reflogs.end_of(log)
         marks.setdefault(name, "")
-    return stay._replace(commits=list(dict.fromkeys(commits))[-MOST_COMMITS:], marks=marks)
+    return tenure._replace(commits=list(dict.fromkeys(commits))[-MOST_COMMITS:], marks=marks)
 
 
-def catch_up(site: Site, stays: Iterable[Stay], *, held: bool = False) -> list[Stay]:
+def catch_up(site: Site, tenures: Iterable[Tenure], *, held: bool = False) -> list[Tenure]:
     fresh = []
-    for stay in stays:
-        now = _caught_up(stay)
-        if now != stay or (held and time.time() - stay.last_held > _REFRESH_SECONDS):
+    for tenure in tenures:
+        now = _caught_up(tenure)
+        if now != tenure or (held and time.time() - tenure.last_held > _REFRESH_SECONDS):
             with transaction(site.call.database()):
-                if stored := site.state[_STAYS].get(id=stay.id):  # Another call may have added.
+                if stored := site.state[_TENURES].get(id=tenure.id):  # Another call may have added.
                     now = _caught_up(stored)
                     now = now._replace(last_held=time.time()) if held else now
-                    site.state[_STAYS].put(now)
+                    site.state[_TENURES].put(now)
         fresh.append(now)
     return fresh
 
 
 def _to_continue(
-    stays: Iterable[Stay], agent: str, worktree: Worktree, starts: Collection[str]
-) -> Stay | None:
+    tenures: Iterable[Tenure], agent: str, worktree: Worktree, starts: Collection[str]
+) -> Tenure | None:
     """None once another has held these paths in the worktree: a commit is the last holder's."""
     here, is_near = (name_key(agent), worktree.branch()), near_to(starts)
-    for stay in stays:
-        if stay.worktree.is_same(worktree):
-            if (name_key(stay.agent), stay.branch) == here:
-                return stay
-            if stay.near(is_near):
+    for tenure in tenures:
+        if tenure.worktree.is_same(worktree):
+            if (name_key(tenure.agent), tenure.branch) == here:
+                return tenure
+            if tenure.near(is_near):
                 break
     return None
 
@@ -118,30 +118,30 @@ def note(site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list
     """The agent holds these patterns in the worktree. Each comes with how its paths start."""
     starts = {start for each in patterns.values() for start in each}
     with transaction(site.call.database()):
-        stays, now = load(site), time.time()
-        if known := _to_continue(stays, agent, worktree, starts):
-            stay = _caught_up(known)
+        tenures, now = load(site), time.time()
+        if known := _to_continue(tenures, agent, worktree, starts):
+            tenure = _caught_up(known)
         else:
             branch = worktree.branch()
             marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
             id_, prefix = os.urandom(8).hex(), site.binding.prefix
-            stay = Stay(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
-        last = stay.commits[-1] if stay.commits else None
-        added = {name: (last, own) for name, own in patterns.items() if name not in stay.patterns}
-        if stay == known and not added and now - stay.last_held < _REFRESH_SECONDS:
+            tenure = Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
+        last = tenure.commits[-1] if tenure.commits else None
+        added = {name: (last, own) for name, own in patterns.items() if name not in tenure.patterns}
+        if tenure == known and not added and now - tenure.last_held < _REFRESH_SECONDS:
             return
-        held = dict([*stay.patterns.items(), *added.items()][-MOST_PATTERNS:])
-        stay = stay._replace(patterns=held, last_held=now)
-        site.state[_STAYS].put(stay)
+        held = dict([*tenure.patterns.items(), *added.items()][-MOST_PATTERNS:])
+        tenure = tenure._replace(patterns=held, last_held=now)
+        site.state[_TENURES].put(tenure)
         if added:
-            _forget_the_oldest(site, [stay, *(each for each in stays if each.id != stay.id)])
+            _forget_the_oldest(site, [tenure, *(each for each in tenures if each.id != tenure.id)])
 
 
-def _forget_the_oldest(site: Site, stays: list[Stay]) -> None:
+def _forget_the_oldest(site: Site, tenures: list[Tenure]) -> None:
     kept, patterns = set(), 0
-    for stay in sorted(stays, key=lambda each: -each.last_held)[:MOST_STAYS]:
-        if (patterns := patterns + len(stay.patterns)) <= MOST_PATTERNS:
-            kept.add(stay.id)
-    for stay in stays:
-        if stay.id not in kept:
-            site.state[_STAYS].delete(id=stay.id)
+    for tenure in sorted(tenures, key=lambda each: -each.last_held)[:MOST_TENURES]:
+        if (patterns := patterns + len(tenure.patterns)) <= MOST_PATTERNS:
+            kept.add(tenure.id)
+    for tenure in tenures:
+        if tenure.id not in kept:
+            site.state[_TENURES].delete(id=tenure.id)

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history.git_history import ABSENT, History, read_objects
+from agent_mail_adapter.project.history.commits import ABSENT, History, read_objects
 from agent_mail_adapter.state.repository import Repository, git
 from agent_mail_adapter.work.disk import LARGEST_FILE, MOST_PATHSPECS
-from agent_mail_adapter.work.hunks import Hunk, hunks_of
+from agent_mail_adapter.work.merges.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
 _CARRIED = r"^(merge\.|diff\.(rename|algorithm)|core\.(attributesfile|autocrlf|eol|filemode)$)"

@@ -6,9 +6,9 @@ from itertools import combinations
 from types import MappingProxyType
 from typing import NamedTuple
 
-from agent_mail_adapter.work.carrying import Carrying
-from agent_mail_adapter.work.sides import Side, Sides
-from agent_mail_adapter.work.trial_merge import Conflict, Trial
+from agent_mail_adapter.work.merges.change_finder import ChangeFinder
+from agent_mail_adapter.work.merges.sides import Side, Sides
+from agent_mail_adapter.work.merges.trial import Conflict, Trial
 
 
 class Pair(NamedTuple):
@@ -68,7 +68,7 @@ class Survey:
     def _is_merged(self, side: Side, main: Side) -> bool:
         try:
             bases = self._bases(main.head, side.head)
-            return bool(bases) and not Carrying(self._trial).never_had(
+            return bool(bases) and not ChangeFinder(self._trial).never_had(
                 main.head, side.head, self._changed(bases[0], side.head)
             )
         except OSError:  # It stays, and its own merges report the failure.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import DAY, Deadline
 from agent_mail_adapter.project.history import reflogs
-from agent_mail_adapter.project.history.git_history import ABSENT, Change, Commit, History, Version
+from agent_mail_adapter.project.history.commits import ABSENT, Change, Commit, History, Version
 from agent_mail_adapter.project.history.reflogs import Worktree
-from agent_mail_adapter.project.history.stays import Stay
-from agent_mail_adapter.work.carrying import Carrying
-from agent_mail_adapter.work.sides import Sides
-from agent_mail_adapter.work.trial_merge import Trial
+from agent_mail_adapter.project.history.tenures import Tenure
+from agent_mail_adapter.work.merges.change_finder import ChangeFinder
+from agent_mail_adapter.work.merges.sides import Sides
+from agent_mail_adapter.work.merges.trial import Trial
 
 _LOCAL = "refs/heads/"
 # The clock that dates files lags by up to this.
@@ -21,7 +21,7 @@ _TICK = 0.02
 
 
 class Holder(NamedTuple):
-    stay: Stay
+    tenure: Tenure
     patterns_over: Callable[[str], list[str]]
     """Those of its patterns that cover a file, if the file was asked about."""
 
@@ -54,7 +54,7 @@ class Comparison:
     ) -> None:
         """`doubt` is told whose work git cannot judge, and why."""
         self._caller, self._pathspecs, self._deadline = caller, pathspecs, deadline
-        self._trial, self._carrying, self._doubt = trial, Carrying(trial), doubt
+        self._trial, self._finder, self._doubt = trial, ChangeFinder(trial), doubt
         self._since_parting = cache(self._edits_since_parting)
         # What a clone pushed before it was deleted may have been fetched here.
         self._is_clone = common_dir != caller.common_dir and os.path.isdir(common_dir)
@@ -80,13 +80,13 @@ class Comparison:
 
     def uncommitted(self, holders: Sequence[Holder]) -> list[Work]:
         """`holders` have one worktree, and come newest first."""
-        worktree = holders[0].stay.worktree
+        worktree = holders[0].tenure.worktree
         if worktree.is_same(self._caller) or not (folder := worktree.folder()):
             return []
         found, branch = [], worktree.branch()
         for file, change in History(folder, self._pathspecs, self._deadline).uncommitted().items():
             if last := next((each for each in holders if _left(each, folder, file)), None):
-                found.append(Work(file, last.stay.agent, change, None, branch, folder))
+                found.append(Work(file, last.tenure.agent, change, None, branch, folder))
         stored = self._stored(folder, {work.file: work.change.new for work in found})
         return self._lacked(
             [work._replace(change=Change(work.change.old, stored[work.file])) for work in found]
@@ -99,41 +99,47 @@ class Comparison:
         return versions | {file: Version(*e) for file in on_disk if (e := entries.get(file))}
 
     def committed(self, holders: Sequence[Holder], recorded: set[str], sides: Sides) -> list[Work]:
-        """`holders` come newest first. `recorded` are the commits that any stay accounts for."""
-        stays = [holder.stay for holder in holders]
-        gone = [stay for stay in stays if self._left_no_log(stay)]
+        """`holders` come newest first. `recorded` are the commits that any tenure accounts for."""
+        tenures = [holder.tenure for holder in holders]
+        gone = [tenure for tenure in tenures if self._left_no_log(tenure)]
         logs = gone[0].worktree.all_logs() if gone else []
-        guessed = {s.id: self._without_a_reflog(s) + _on_renamed_branches(s, logs) for s in stays}
-        ids = [*dict.fromkeys(id_ for stay in stays for id_ in (*stay.commits, *guessed[stay.id]))]
+        guessed = {s.id: self._without_a_reflog(s) + _on_renamed_branches(s, logs) for s in tenures}
+        ids = [
+            *dict.fromkeys(
+                id_ for tenure in tenures for id_ in (*tenure.commits, *guessed[tenure.id])
+            )
+        ]
         made = {commit.id: commit for commit in self._theirs.commits(ids)}
         pruned = self._theirs.pruned([id_ for id_ in ids if id_ not in made])
-        untraced = [stay for stay in stays if stay in gone or pruned.intersection(stay.commits)]
+        untraced = [
+            tenure for tenure in tenures if tenure in gone or pruned.intersection(tenure.commits)
+        ]
         if not (times := [*(c.committed for c in made.values()), *(s.since for s in untraced)]):
             return []
         since = int(min(times) - DAY)  # The clocks of those who commit differ.
-        detached = (stay.worktree.detached_at() for stay in stays)
+        detached = (tenure.worktree.detached_at() for tenure in tenures)
         tips = list(dict.fromkeys([*self._branches.values(), *filter(None, detached), *made]))
         if not (lacking := self._theirs.between(self._head, tips, since)):
             return []
         parents = self._theirs.parents(self._head, tips, since)
         clone = self._folder if self._is_clone else None
-        search = _Search(self._carrying, self._branches, lacking, parents, clone)
+        search = _Search(self._finder, self._branches, lacking, parents, clone)
         known = recorded | reflogs.made_in(logs)
-        for stay in gone:
-            orphans = search.orphans(stay, known)
+        for tenure in gone:
+            orphans = search.orphans(tenure, known)
             made |= {commit.id: commit for commit in orphans}
-            guessed[stay.id] += [commit.id for commit in orphans]
+            guessed[tenure.id] += [commit.id for commit in orphans]
 
         found, suspected, taken = list[Work](), list[Work](), set[tuple[str, str]]()
         for holder in holders:
-            stay, own = holder.stay, _by_file(holder, made, guessed[holder.stay.id], taken)
+            tenure, own = holder.tenure, _by_file(holder, made, guessed[holder.tenure.id], taken)
             for file, commits in own.items():
                 try:
-                    found += search.places(stay, file, commits)
+                    found += search.places(tenure, file, commits)
                 except OSError as error:
-                    self._doubt([stay.agent], error)
-            if stay in untraced and sides.main:
-                traced = () if pruned.intersection(stay.commits) else own
+                    self._doubt([tenure.agent], error)
+            if tenure in untraced and sides.main:
+                traced = () if pruned.intersection(tenure.commits) else own
                 suspected += search.suspects(holder, sides.main.head, traced)
         order = {commit.id: place for place, commit in enumerate(lacking)}
         found = [
@@ -151,18 +157,18 @@ class Comparison:
             self._doubt((work.agent for work in unsure), cause)
         return found
 
-    def _without_a_reflog(self, stay: Stay) -> list[str]:
+    def _without_a_reflog(self, tenure: Tenure) -> list[str]:
         """Where git keeps none that can be read, all that is new on the holder's line counts."""
-        if any(stay.marks.values()):
+        if any(tenure.marks.values()):
             return []
-        since = int(stay.since)
-        if folder := stay.worktree.folder():
+        since = int(tenure.since)
+        if folder := tenure.worktree.folder():
             return History(folder, (), self._deadline).own_line(["HEAD"], since)
-        return self._theirs.own_line([_LOCAL + name for name in stay.branches()], since)
+        return self._theirs.own_line([_LOCAL + name for name in tenure.branches()], since)
 
-    def _left_no_log(self, stay: Stay) -> bool:
-        worktree = stay.worktree
-        return not worktree.is_known_to_git() and not any(map(worktree.log, stay.branches()))
+    def _left_no_log(self, tenure: Tenure) -> bool:
+        worktree = tenure.worktree
+        return not worktree.is_known_to_git() and not any(map(worktree.log, tenure.branches()))
 
     def _edits_since_parting(self, commit: str | None) -> dict[str, list[Change]]:
         """List the caller's committed changes that another commit lacks, newest first."""
@@ -188,7 +194,7 @@ class Comparison:
                 is_untouched = work.commit and not edits and work.file not in changed
                 undecided.append((work, [] if is_untouched else now, edits))
         try:
-            self._carrying.prepare(
+            self._finder.prepare(
                 (work.change, version)
                 for work, now, edits in undecided
                 for version in (*now, *(v for edit in edits for v in (edit.new, *edit.old)))
@@ -200,23 +206,23 @@ class Comparison:
 
     def _had(self, work: Work, now: Sequence[Version], edits: Sequence[Change]) -> bool:
         """Tell whether a file has the work, or an edit brought it and no later one a draft."""
-        if any(self._carrying.has(work.change, version) for version in now):
+        if any(self._finder.has(work.change, version) for version in now):
             return True
         for edit in edits:
-            if self._carrying.brings(edit, work.change):
+            if self._finder.brings(edit, work.change):
                 return True
-            if any(self._carrying.brings(edit, draft) for draft in work.drafts):
+            if any(self._finder.brings(edit, draft) for draft in work.drafts):
                 return False
         return False
 
 
-def _on_renamed_branches(stay: Stay, logs: Sequence[str]) -> list[str]:
+def _on_renamed_branches(tenure: Tenure, logs: Sequence[str]) -> list[str]:
     return [
         commit
-        for name in stay.branches()
+        for name in tenure.branches()
         for log in logs
         if f"renamed {_LOCAL}{name} to " in log
-        for commit in reflogs.written_after(log, stay.marks[name] or stay.marks[""])
+        for commit in reflogs.written_after(log, tenure.marks[name] or tenure.marks[""])
     ]
 
 
@@ -229,7 +235,7 @@ def _left(holder: Holder, folder: str, file: str) -> bool:
         return True
     changed = os.lstat(path).st_ctime
     return changed >= (
-        int(holder.stay.since) if changed.is_integer() else holder.stay.since - _TICK
+        int(holder.tenure.since) if changed.is_integer() else holder.tenure.since - _TICK
     )
 
 
@@ -237,9 +243,9 @@ def _by_file(
     holder: Holder, made: dict[str, Commit], guessed: Sequence[str], taken: set[tuple[str, str]]
 ) -> dict[str, list[Commit]]:
     """The holder's commits on each file that it held, oldest first, unless a later one has them."""
-    under = cache(lambda pattern: {*holder.stay.commits_under(pattern), *guessed})
+    under = cache(lambda pattern: {*holder.tenure.commits_under(pattern), *guessed})
     files: dict[str, list[Commit]] = {}
-    for id_ in (*holder.stay.commits, *guessed):
+    for id_ in (*holder.tenure.commits, *guessed):
         for file in made[id_].changes if id_ in made else ():
             if (file, id_) not in taken and any(
                 id_ in under(p) for p in holder.patterns_over(file)
@@ -254,13 +260,13 @@ class _Search:
 
     def __init__(
         self,
-        carrying: Carrying,
+        finder: ChangeFinder,
         branches: dict[str, str],
         lacking: Sequence[Commit],
         parents: dict[str, list[str]],
         clone: str | None,
     ) -> None:
-        self._carrying, self._branches, self._parents = carrying, branches, parents
+        self._finder, self._branches, self._parents = finder, branches, parents
         self._lacking, self._clone = lacking, clone
         self._by_file: dict[str, list[Commit]] = {}
         for commit in lacking:
@@ -279,41 +285,41 @@ class _Search:
             self._reached[tip] = seen
         return self._reached[tip]
 
-    def _lines(self, stay: Stay) -> Iterator[tuple[str | None, set[str]]]:
+    def _lines(self, tenure: Tenure) -> Iterator[tuple[str | None, set[str]]]:
         """Each branch with its commits: the holder's own first, and then the main one."""
-        if stay.id not in self._tips:
-            own = [_LOCAL + name for name in stay.branches()]
+        if tenure.id not in self._tips:
+            own = [_LOCAL + name for name in tenure.branches()]
             refs = [*own, "HEAD", f"{_LOCAL}main", f"{_LOCAL}master", *self._branches]
-            commits = {**self._branches, "HEAD": stay.worktree.detached_at()}
-            self._tips[stay.id] = [
+            commits = {**self._branches, "HEAD": tenure.worktree.detached_at()}
+            self._tips[tenure.id] = [
                 (ref.split("/", 2)[2] if ref != "HEAD" else None, tip)
                 for ref in dict.fromkeys(refs)
                 if (tip := commits.get(ref))
             ]
-        return ((branch, self._reach(tip)) for branch, tip in self._tips[stay.id])
+        return ((branch, self._reach(tip)) for branch, tip in self._tips[tenure.id])
 
-    def orphans(self, stay: Stay, known: set[str]) -> list[Commit]:
+    def orphans(self, tenure: Tenure, known: set[str]) -> list[Commit]:
         """What a holder may have committed last, before its worktree and branch were removed."""
         return [
             commit
             for commit in reversed(self._lacking)
             if commit.id not in known
-            and commit.authored >= int(stay.since)
-            and commit.committer == stay.email()
+            and commit.authored >= int(tenure.since)
+            and commit.committer == tenure.email()
             and all(len(change.old) == 1 for change in commit.changes.values())
         ]
 
     def suspects(self, holder: Holder, main: str, traced: Collection[str]) -> list[Work]:
         """List what the main branch has gained since a holder came, on its untraced files."""
         return [
-            Work(file, holder.stay.agent, change, commit.id, None, None)
+            Work(file, holder.tenure.agent, change, commit.id, None, None)
             for commit in self._lacking
-            if commit.id in self._reach(main) and commit.committed >= int(holder.stay.since)
+            if commit.id in self._reach(main) and commit.committed >= int(holder.tenure.since)
             for file, change in commit.changes.items()
             if file not in traced and holder.patterns_over(file)
         ]
 
-    def places(self, stay: Stay, file: str, made: Sequence[Commit]) -> Iterator[Work]:
+    def places(self, tenure: Tenure, file: str, made: Sequence[Commit]) -> Iterator[Work]:
         """Find the last of this work that was not given up: as it was made, or squashed."""
         lacking, own = self._by_file.get(file, []), {commit.id for commit in made}
         others = [each for each in lacking if each.id not in own]
@@ -321,28 +327,28 @@ class _Search:
             if last.id not in self._parents:
                 return
             wanted = last.changes[file]
-            if found := self._on_a_branch(stay, file, [c for c in lacking if c.is_copy_of(last)]):
+            if found := self._on_a_branch(tenure, file, [c for c in lacking if c.is_copy_of(last)]):
                 copy = next(each for each in lacking if each.id == found.commit)
                 change, *drafts = self._whole(file, copy, made)
                 yield found._replace(change=change, drafts=drafts)
                 return
             edits = [each.changes[file] for each in others]
-            self._carrying.prepare((wanted, v) for edit in edits for v in (edit.new, *edit.old))
-            squashes = [c for c in others if self._carrying.brings(c.changes[file], wanted)]
-            if found := self._on_a_branch(stay, file, squashes):
+            self._finder.prepare((wanted, v) for edit in edits for v in (edit.new, *edit.old))
+            squashes = [c for c in others if self._finder.brings(c.changes[file], wanted)]
+            if found := self._on_a_branch(tenure, file, squashes):
                 yield found
                 return
-            rewrites = [c for c in others if self._carrying.rewrites(c.changes[file], wanted)]
-            if found := self._on_a_branch(stay, file, rewrites):
+            rewrites = [c for c in others if self._finder.rewrites(c.changes[file], wanted)]
+            if found := self._on_a_branch(tenure, file, rewrites):
                 yield found._replace(rewritten=found._replace(change=wanted, commit=last.id))
 
-    def _on_a_branch(self, stay: Stay, file: str, commits: Sequence[Commit]) -> Work | None:
+    def _on_a_branch(self, tenure: Tenure, file: str, commits: Sequence[Commit]) -> Work | None:
         """Pick the first of some commits that a branch has, and has not reverted."""
-        for branch, line in self._lines(stay) if commits else ():
+        for branch, line in self._lines(tenure) if commits else ():
             for commit in commits:
                 if commit.id in line and not self._is_reverted(file, commit, line):
-                    folder = self._clone if branch else stay.worktree.folder() or self._clone
-                    return Work(file, stay.agent, commit.changes[file], commit.id, branch, folder)
+                    folder = self._clone if branch else tenure.worktree.folder() or self._clone
+                    return Work(file, tenure.agent, commit.changes[file], commit.id, branch, folder)
         return None
 
     def _is_reverted(self, file: str, commit: Commit, line: set[str]) -> bool:
@@ -350,7 +356,7 @@ class _Search:
         newest = next(each for each in on_line if commit.id in self._reach(each.id))
         with suppress(OSError):  # The commit is missing all the same.
             change, now = commit.changes[file], newest.changes[file].new
-            return newest is not commit and self._carrying.undoes(change, now)
+            return newest is not commit and self._finder.undoes(change, now)
         return False
 
     def _whole(self, file: str, last: Commit, made: Sequence[Commit]) -> list[Change]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from agent_mail_adapter.coding_clients.events import Edit
 from agent_mail_adapter.hooks.plan import Plan
-from agent_mail_adapter.hooks.shell_edits import followed
-from agent_mail_adapter.hooks.shell_git import Forecast
+from agent_mail_adapter.hooks.shell.bash import followed
+from agent_mail_adapter.hooks.shell.git_commands import Forecast
 from agent_mail_adapter.state.setups import Setup
 
 

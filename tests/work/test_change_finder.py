@@ -5,10 +5,10 @@ import random
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history.git_history import Change, Version
+from agent_mail_adapter.project.history.commits import Change, Version
 from agent_mail_adapter.state.repository import Repository
-from agent_mail_adapter.work.carrying import Carrying
-from agent_mail_adapter.work.trial_merge import trial_in
+from agent_mail_adapter.work.merges.change_finder import ChangeFinder
+from agent_mail_adapter.work.merges.trial import trial_in
 from tests.support.servers import make_repo
 
 BLOCKS = [[f"def f{n}():", f"    x = {n}", "    return x", "", ""] for n in range(12)]
@@ -21,11 +21,11 @@ def have_edits(folder, cases):
     for content, name in names.items():
         (top / name).write_bytes(content)
     with trial_in(Repository(str(top)), [], Deadline(120)) as trial:
-        entries, carrying = trial.uncommitted(str(top)), Carrying(trial)
+        entries, finder = trial.uncommitted(str(top)), ChangeFinder(trial)
         versions = ([Version(*entries[names[each]]) for each in case] for case in cases)
         questions = [(Change((old,), new), found) for old, new, found in versions]
-        carrying.prepare(questions)
-        return [carrying.has(*question) for question in questions]
+        finder.prepare(questions)
+        return [finder.has(*question) for question in questions]
 
 
 def text(*halves):
