@@ -9,9 +9,16 @@ import subprocess
 
 from agent_mail_adapter.cli.board import board, watch
 from agent_mail_adapter.console.widgets import console
+from agent_mail_adapter.engine.run import execute
+from agent_mail_adapter.overview.operations import STATUS
 from tests.support import proxy as faults
 from tests.support.team import AMA, ends, hold, parsed_receipt, say
 from tests.support.waiters import Waiters
+from tests.support.workers import Worker
+
+
+def journaled_looks(team):
+    return [each.call for each in team.client().audit_list().entries if each.operation == "status"]
 
 
 def test_the_board_follows_the_ledger_until_ctrl_c(one_team):
@@ -37,6 +44,7 @@ def test_the_board_follows_the_ledger_until_ctrl_c(one_team):
     os.close(screen)
     os.close(terminal)
     assert watcher.returncode == 0
+    assert len(journaled_looks(team)) == 1
 
 
 def test_a_failed_look_shows_no_stale_rows(proxied, proxy):
@@ -53,8 +61,16 @@ def test_a_program_gets_a_line_at_each_change_and_the_board_shows_waiters(
 ):
     team = one_team
     ends(hold(team.blue, "src/a.py"))
+    (worker := Worker(team.red)).write("README.md")
     with Waiters(team) as waiters:
-        steps = [lambda: team.blue.check(["src/a.py"]), lambda: waiters.reserve(team.green, "src/")]
+        steps = [
+            lambda: team.blue.check(["src/a.py"]),
+            lambda: worker.write("README.md"),
+            lambda: waiters.reserve(team.green, "src/"),
+        ]
+
+        def look(is_news):
+            return execute(STATUS, {"project": team.key}, home=team.home, is_news=is_news)
 
         def between_looks(seconds):
             if not steps:
@@ -62,9 +78,10 @@ def test_a_program_gets_a_line_at_each_change_and_the_board_shows_waiters(
             steps.pop(0)()
 
         monkeypatch.setattr("agent_mail_adapter.cli.board._sleep_while_read", between_looks)
-        assert watch(team.client().status, []) == 0
+        assert watch(look, []) == 0
     first, second = map(parsed_receipt, capfd.readouterr().out.splitlines())
     assert (first.waiting, [each.agent for each in second.waiting]) == ((), ["GreenCastle"])
+    assert journaled_looks(team) == [first.id, second.id]
     screen = io.StringIO()
     console(screen).print(board(second))
     assert "GreenCastle" in screen.getvalue().partition("Waiting")[2]

@@ -12,9 +12,12 @@ from contextlib import closing
 import pytest
 from rich.console import Console
 
+from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import Table, sentence
-from agent_mail_adapter.state import bindings, database, pauses
+from agent_mail_adapter.state import bindings, database, pauses, process_table
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work.merges.trial import Trial
 from tests.support.servers import git
 from tests.support.team import AMA, ends, hold, say
@@ -59,7 +62,9 @@ def test_the_board_follows_work_and_merges_only_what_changed(team, rivals, monke
     assert lines(again).items() >= before.items()
     row = r"BlueLake +claude +at work +shop-auth \(auth\) +1 +conflicts with RedStone\n"
     assert re.search(row, drawn(rendered(again)))
-    assert lines(ends(team.client("BlueLake").status())) == {"BlueLake": before["BlueLake"]}
+    narrow = r"BlueLake +claude +at work +shop-auth \(auth\) +1\n  open: conflicts with RedStone\n"
+    assert re.search(narrow, drawn(rendered(again), 72))
+    assert re.search(r"Claimed by editing\n.*\n.*\nBlueLake +b.py\n$", drawn(rendered(again)))
 
     red.fire("SessionEnd")
     git(red.folder, "commit", "-qam", "Cart")
@@ -67,6 +72,28 @@ def test_the_board_follows_work_and_merges_only_what_changed(team, rivals, monke
     git(blue.folder, "checkout", "b.py")
     settled = lines(team.client().status())
     assert (settled["BlueLake"], settled.get("RedStone")) == (("at_work", "auth", (), ()), None)
+
+
+def test_an_agents_own_status_looks_into_no_other_checkout(team, rivals, monkeypatch):
+    commands, start_process = [], subprocess.Popen.__init__
+
+    def noted(process, command, **options):
+        commands.append(command)
+        start_process(process, command, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", noted)
+    receipt = ends(team.client("BlueLake").status())
+    assert ([each.path for each in receipt.reservations], receipt.board) == (["b.py"], ())
+    assert [command for command in commands if rivals[1].folder in command] == []
+
+
+def test_a_merge_conflict_is_journaled_as_no_call_of_that_outcome(team, rivals):
+    """A program that follows the conflicts reads `entry["receipt"]` of each."""
+    ends(hold(team.client("RedStone"), "src/a.py"))
+    refusal = ends(hold(team.client("BlueLake"), "src/a.py"), "conflict")
+    assert "finding" in [entry["kind"] for _, _, entry in team.client().audit_export()]
+    conflicts = team.client().audit_export(outcome="conflict")
+    assert [entry["receipt"]["id"] for _, _, entry in conflicts] == [refusal.id]
 
 
 def test_the_board_and_the_line_show_who_waits_for_whom(team, rivals):
@@ -117,7 +144,31 @@ def test_the_line_is_about_the_clients_session_and_journals_nothing(team, rivals
     assert journaled(team) == entries
 
 
+def test_the_line_never_passes_an_unprotected_session_for_a_protected_one(team, start, monkeypatch):
+    assert status_line(team, b"{}") == "ama: no agent seen\n"
+    blue, own = start("BlueLake"), {"session_id": "bluelake"}
+    blue.prompt()
+    assert status_line(team, own) == "ama: BlueLake | others: none seen\n"
+
+    store = team.repo / ".jj" / "repo" / "store"
+    store.mkdir(parents=True)
+    (store / "git_target").write_text("../../../.git")
+    (workspace := team.repo / "second" / ".jj").mkdir(parents=True)
+    (workspace / "repo").write_text(str(store.parent))
+    monkeypatch.setenv("AMA_PROJECT", team.key)
+    inside = own | {"cwd": str(workspace.parent)}
+    assert status_line(team, inside) == "ama: protection is off; run `ama doctor`\n"
+
+    gemini = Sightings(str(team.home), CLIENTS["gemini"], Repository(team.key))
+    gemini.note_miss("the git guard", process_table.client_above())
+    assert status_line(team, own).startswith("ama: a Gemini CLI runs without hooks;")
+
+    blue.fire("SessionEnd")  # It is then resumed without its hooks.
+    assert status_line(team, own).startswith("ama: protection is off until a hook fires")
+
+
 def test_without_the_server_both_show_what_this_host_knows(team, rivals):
+    assert status_line(team, b"{}") == "ama: 2 at work\n"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         stored, address = team.home / bindings.FILE, "{}:{}".format(*deaf.getsockname())
@@ -128,7 +179,7 @@ def test_without_the_server_both_show_what_this_host_knows(team, rivals):
     ends(receipt, "unavailable", "unreachable")
     assert lines(receipt)["BlueLake"] == ("at_work", "auth", ("b.py",), ("RedStone",))
     assert "only what this host knows" in drawn(rendered(receipt))
-    assert line == "ama: the server is down | 2 at work\n"
+    assert line == "ama: the server is down; run `ama doctor` | 2 at work\n"
     until = receipt.paused_until.astimezone()
     assert paused.startswith(f"ama: protection is paused until {until:%H:%M} | the server is down")
     assert "Protection is paused" in receipt.summary

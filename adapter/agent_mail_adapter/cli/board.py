@@ -5,7 +5,7 @@ import select
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from rich.console import Console, Group
@@ -19,16 +19,18 @@ from agent_mail_adapter.models.outcome import Outcome
 from agent_mail_adapter.models.receipt import Receipt
 
 _REFRESH_SECONDS = 2.0
-# The board may take at most a fifth of the server's time, however slow a look is.
 _REST_PER_LOOK = 4
-_PASSING = ("ttl_seconds", "last_active_at", "idle_sweep_at")
-_HOPELESS = (Outcome.INVALID, Outcome.REFUSED)
+"""The board may take at most a fifth of the server's time, however slow a look is."""
+_CHANGE_WITH_TIME = ("ttl_seconds", "last_active_at", "idle_sweep_at")
+
+Look = Callable[[Callable[[Receipt], bool]], Receipt]
+"""Runs `status`, and journals the receipt only if that passes the given test."""
 
 
 def board(receipt: Receipt) -> Group:
     """Draw one look. Nothing of an earlier one stays, as it would pass for the present."""
-    seen = text(f"{receipt.project} at {text(receipt.finished_at).plain}; Ctrl-C ends", "dim")
-    return Group(seen, rendered(receipt))
+    seen = f"{receipt.finished_at.astimezone():%H:%M:%S} (Ctrl-C ends) {receipt.project}"
+    return Group(text(seen, "dim"), rendered(receipt))
 
 
 def _fitted(screen: Console, content: Group) -> Group:
@@ -40,19 +42,26 @@ def _fitted(screen: Console, content: Group) -> Group:
     return Group(SegmentLines(lines[: screen.height - 1], new_lines=True), rest)
 
 
-def _state(receipt: Receipt) -> object:
-    """The receipt without what changes by the mere passing of time."""
+def _content(receipt: Receipt) -> object:
+    """Give the receipt without what changes by the passing of time, or by mere activity."""
 
     def lasting(record: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in record.items() if name not in _PASSING}
+        # Each event of an agent puts off the end of its claims.
+        passing = (*_CHANGE_WITH_TIME, "expires_at") if record.get("claim") else _CHANGE_WITH_TIME
+        return {name: value for name, value in record.items() if name not in passing}
 
-    state = json.loads(receipt.to_json(), object_hook=lasting)
+    content = json.loads(receipt.to_json(), object_hook=lasting)
     # A failure's summary may count seconds, and a loss is told in only one.
-    return state | {"id": None, "summary": None, "started_at": None, "finished_at": None}
+    return content | dict.fromkeys(("id", "summary", "started_at", "finished_at"))
+
+
+def _evidence(receipt: Receipt) -> object:
+    """Give what the journal may learn from no other call: an outage, a loss, a settled write."""
+    return receipt.outcome, receipt.code, [each.id for each in receipt.lost], receipt.observed
 
 
 def _sleep_while_read(seconds: float) -> None:
-    """A reader that has gone, as `head` does, would otherwise be noticed at the next change."""
+    """Sleep, but raise at once if the reader goes, as `head` does."""
     if sys.platform == "win32":
         time.sleep(seconds)
         return
@@ -62,27 +71,31 @@ def _sleep_while_read(seconds: float) -> None:
         raise BrokenPipeError
 
 
-def watch(look: Callable[[], Receipt], arguments: Sequence[str]) -> int:
-    """Look until Ctrl-C. A program gets one line of JSON at each change."""
-    receipt = look()
-    if receipt.outcome in _HOPELESS:
+def watch(look: Look, arguments: Sequence[str]) -> int:
+    """Look until Ctrl-C. A program gets one line of JSON at each change.
+
+    The journal gets each of those lines. Of a live board, which changes at nearly every look while
+    agents work, it gets only the first look and those with new evidence.
+    """
+    as_json = wants_json(arguments, sys.stdout)
+    gist = _content if as_json else _evidence
+    known: object = None
+
+    def is_news(receipt: Receipt) -> bool:
+        return gist(receipt) != known
+
+    receipt = look(is_news)
+    if receipt.outcome in (Outcome.INVALID, Outcome.REFUSED):
         return show(receipt, arguments)
     live = Live(console=console(sys.stdout), screen=True, auto_refresh=False)
-    as_json = wants_json(arguments, sys.stdout)
-    shown = None
-    try:
-        with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), nullcontext() if as_json else live:
+        while True:
             if not as_json:
-                live.start()
-            while True:
-                if not as_json:
-                    live.update(_fitted(live.console, board(receipt)), refresh=True)
-                elif (state := _state(receipt)) != shown:
-                    shown = state
-                    show(receipt, arguments)
-                took = (receipt.finished_at - receipt.started_at).total_seconds()
-                _sleep_while_read(max(_REFRESH_SECONDS, took * _REST_PER_LOOK))
-                receipt = look()
-    finally:
-        live.stop()
+                live.update(_fitted(live.console, board(receipt)), refresh=True)
+            elif is_news(receipt):
+                show(receipt, arguments)
+            known = gist(receipt)
+            took = (receipt.finished_at - receipt.started_at).total_seconds()
+            _sleep_while_read(max(_REFRESH_SECONDS, took * _REST_PER_LOOK))
+            receipt = look(is_news)
     return receipt.outcome.exit_status if as_json else show(receipt, arguments)

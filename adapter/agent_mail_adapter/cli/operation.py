@@ -59,7 +59,7 @@ def _main(operation: Operation[Any], command: Command, arguments: Sequence[str])
     if fields.pop("watch", False):
         from agent_mail_adapter.cli.board import watch
 
-        return watch(call, arguments)
+        return watch(lambda is_news: call(is_news=is_news), arguments)
     if fields.keys() & {"for_seconds", "wait_seconds"}:
         from agent_mail_adapter.cli import progress
 

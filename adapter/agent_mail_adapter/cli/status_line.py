@@ -1,7 +1,8 @@
 """`ama status --line`: one short line for a coding client's status line.
 
 A client runs it after every message. So it loads no pydantic, journals nothing, and sends the
-server no request.
+server no request. It cannot prove that protection is on, so it never says so: it names each reason
+that it sees for protection to be off.
 """
 
 import json
@@ -20,7 +21,6 @@ from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.state import gaps, pauses, setups
-from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
@@ -29,12 +29,10 @@ if TYPE_CHECKING:
 _INPUT_SECONDS = 0.2
 _LONGEST_INPUT = 1 << 20
 _LOOK_SECONDS = 1.0
-_REACHED, _REACHED_SECONDS = Cached("server reached", float), 5.0
-_OFF = "protection is off; run `ama doctor`"
 
 
-def _from_the_client() -> dict[str, Any]:
-    """Read the JSON on standard input. A pipe that stays open is not waited for."""
+def _read_input() -> dict[str, Any]:
+    """Read the client's JSON from standard input. A pipe that stays open is not waited for."""
     given: dict[str, Any] = {}
 
     def read() -> None:
@@ -53,36 +51,60 @@ def _from_the_client() -> dict[str, Any]:
     return {name: value for name, value in dict(given).items() if isinstance(value, str)}
 
 
-def _is_down(site: "Site") -> bool:
+def _is_server_down(site: "Site") -> bool:
     """Tell whether the server takes no connection."""
-    url, reached = site.binding.url, site.state.cached(_REACHED) or 0
-    if not url or 0 <= time.time() - reached < _REACHED_SECONDS:
-        return False
     from agent_mail_adapter.backends.http import Connection
 
+    if not (url := site.binding.url):
+        return False
     with closing(Connection(url, Deadline(_LOOK_SECONDS), site.binding.ca_file)) as connection:
         try:
             connection.open()
         except Verdict:
             return True
-    site.state.cache(_REACHED, time.time())
     return False
 
 
-def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None) -> Iterator[str]:
-    from agent_mail_adapter.project import sessions
+def _warnings(site: "Site", setup: setups.Setup, lacks_hooks: bool) -> Iterator[str]:
+    """Word each reason for which an edit may go unchecked, or be denied."""
+    from agent_mail_adapter.coding_clients import CLIENTS, sightings
+
+    if until := pauses.until(site.call.home, setup.repository):
+        yield f"protection is paused until {time.strftime('%H:%M', time.localtime(until))}"
+    if lacks_hooks:
+        yield "protection is off until a hook fires in this session"
+    for seen in sightings.of_set_up(site.call.home, CLIENTS.values(), site.repository.top):
+        if (miss := seen.miss()) and miss.goes_on() and not lacks_hooks:
+            yield f"a {miss.title} runs without hooks; run `ama doctor`"
+    if _is_server_down(site):
+        yield "the server is down; run `ama doctor`"
+
+
+def _waits(site: "Site", name: str) -> Iterator[str]:
+    """Word whom an agent waits for, and who waits for it."""
     from agent_mail_adapter.state.places import Places
+
+    waiters: dict[str, None] = {}
+    for place in Places(site.state).present():
+        holders = dict.fromkeys(holder for _, holder in place.holders)
+        if same_name(place.agent, name):
+            yield f"waits for {listed(holders, 2) or 'its turn'}"
+        elif any(same_name(holder, name) for holder in holders):
+            waiters[place.agent] = None
+    if waiters:
+        yield f"{listed(waiters, 2)} {'waits' if len(waiters) == 1 else 'wait'} for it"
+
+
+def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None) -> Iterator[str]:
+    """Word the line's parts: the warnings, the client's own agent, and the others."""
     from agent_mail_adapter.work import records, watching
     from agent_mail_adapter.work.agents import Agents
 
     agents, keys = Agents(site), (f"{client}:{session_id}" for client in setup.clients)
-    key = agents.named(agent) or next((each for each in keys if sessions.load(site, each)), None)
-    if until := pauses.until(site.call.home, setup.repository):
-        yield f"protection is paused until {time.strftime('%H:%M', time.localtime(until))}"
-    elif session_id and not key:
-        yield "protection is off until a hook fires in this session"
-    if _is_down(site):
-        yield "the server is down"
+    # A session that was resumed without its hooks is on record too, but as ended.
+    session = next((each for each in keys if not agents.has_ended(each)), None)
+    yield from _warnings(site, setup, lacks_hooks=bool(session_id) and not session)
+    key = agents.named(agent) if agent else session
     if name := agents.name(key) if key else agent:
         yield name
     if key:
@@ -93,28 +115,26 @@ def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None
             each.file for by in authors for each in records.surviving_work(site, session=by)
         }:
             yield f"{counted(len(files), 'file')} changed"
-    for place in Places(site.state).present() if name else ():
-        holders = list(dict.fromkeys(holder for _, holder in place.holders))
-        if same_name(place.agent, name or ""):
-            yield f"waits for {listed(holders, 2) or 'its turn'}"
-        elif any(same_name(holder, name or "") for holder in holders):
-            yield f"{place.agent} waits for it"
+    if name:
+        yield from _waits(site, name)
     states = Counter(agents.state(each) for each in agents.running() if each != key)
-    others = [f"{count} {state.replace('_', ' ')}" for state, count in sorted(states.items())]
-    if others:
-        yield ("others: " if key else "") + ", ".join(others)
+    others = ", ".join(f"{n} {state.replace('_', ' ')}" for state, n in sorted(states.items()))
+    yield f"others: {others or 'none seen'}" if key else others or "no agent seen"
 
 
 def _line(project: str | None, agent: str | None) -> str | None:
-    home, given = state_home(), _from_the_client()
-    folder = project or os.environ.get("AMA_PROJECT") or given.get("cwd") or os.getcwd()
+    """Make the line, or none in a repository that was never set up."""
+    home, given = state_home(), _read_input()
+    # The hooks go by the client's folder, whatever the variable says.
+    folder = project or given.get("cwd") or os.environ.get("AMA_PROJECT") or os.getcwd()
+    if gaps.around(home, folder):
+        return "protection is off; run `ama doctor`"
     if not (found := setups.around(setups.load(home), folder)):
-        return _OFF if gaps.around(home, folder) else None
+        return None
     from agent_mail_adapter.project.sessions import site_at
 
     with site_at(found[1], home) as site:
-        parts = dict.fromkeys(_parts(site, found[0], given.get("session_id", ""), agent))
-        return " | ".join(parts) or "on"
+        return " | ".join(dict.fromkeys(_parts(site, found[0], given.get("session_id", ""), agent)))
 
 
 def show_line(project: str | None = None, agent: str | None = None) -> int:
@@ -122,7 +142,7 @@ def show_line(project: str | None = None, agent: str | None = None) -> int:
     try:
         line = _line(project, agent)
     except (Verdict, OSError, ValueError, sqlite3.Error):
-        line = "the state cannot be read; run `ama doctor`"
+        line = "protection is unknown; run `ama doctor`"
     if line:
         sys.stdout.buffer.write(f"ama: {' '.join(printable(line).split())}\n".encode())
         sys.stdout.flush()

@@ -307,7 +307,17 @@ def _board_table(board: Sequence[Standing]) -> Table:
         )
         for line in sorted(board, key=lambda e: (not e.conflicts_with, not e.waits_for, not e.owes))
     )
-    return Table("Agents", ("agent", "client", "state", "worktree (branch)", "files", "open"), rows)
+    columns = ("agent", "client", "state", "worktree (branch)", "files", "open")
+    return Table("Agents", columns, rows, ends_in_note=True)
+
+
+def _claim_table(reservations: Iterable[Reservation]) -> Table:
+    """Draw one row for each agent, as it has a claim on every file that it has changed."""
+    paths: dict[str, list[str]] = {}
+    for claim in (each for each in reservations if each.claim):
+        paths.setdefault(claim.agent, []).append(claim.path)
+    rows = ((agent, listed(sorted(own), 10)) for agent, own in sorted(paths.items()))
+    return Table("Claimed by editing", ("agent", "files"), rows)
 
 
 def _status_sections(receipt: Receipt) -> Iterator[RenderableType]:
@@ -330,7 +340,8 @@ def _status_sections(receipt: Receipt) -> Iterator[RenderableType]:
         Table("Unresolved writes", ("id", "operation", "agent", "started", "key"), unresolved),
         Table("Urgent mail", ("id", "from", "thread", "sent", "subject"), urgent),
         Table("Acknowledgements owed", ("by", "thread", "message"), debts),
-        _reservation_table("Held", receipt.reservations),
+        _reservation_table("Reserved", (each for each in receipt.reservations if not each.claim)),
+        _claim_table(receipt.reservations),
         _reservation_table("Lost without a release", receipt.lost),
         _reservation_table("Released", receipt.released),
     )

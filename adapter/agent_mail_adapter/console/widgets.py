@@ -63,8 +63,15 @@ class Table:
     """A table that breaks no word. Columns that cannot fit become lines below each row."""
 
     def __init__(
-        self, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
+        self,
+        title: str,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        *,
+        ends_in_note: bool = False,
     ) -> None:
+        """With `ends_in_note`, the last column goes below the rows before any cell is wrapped."""
+        self._ends_in_note = ends_in_note
         self.title, self.columns = title, [text(column, "bold") for column in columns]
         self.rows = [list(map(text, row)) for row in rows]
 
@@ -72,6 +79,8 @@ class Table:
         """Give the widths of as many columns as fit, narrowing the widest first."""
         columns = list(zip(self.columns, *self.rows, strict=True))
         whole = [_widest(column, r".+") for column in columns]
+        if self._ends_in_note and sum(whole) + len(_GAP) * (len(whole) - 1) > room:
+            columns.pop()
         words, parts = (
             [max(_widest(column, piece), _NARROWEST) for column in columns]
             for piece in (_WORD, _PART_OF_PATH)

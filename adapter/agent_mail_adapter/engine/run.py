@@ -57,14 +57,18 @@ def execute(
     home: Home = None,
     deadline: Deadline | None = None,
     names: Names | None = None,
+    is_news: Callable[[Receipt], bool] | None = None,
 ) -> Receipt:
-    """Validate and run one operation. `deadline` lets it run inside a larger call."""
+    """Validate and run one operation. `deadline` lets it run inside a larger call.
+
+    A read that is repeated without end gives `is_news`, and only what passes that is journaled.
+    """
 
     def work(call: Call) -> Verdict:
         return _handled(call, operation, validated(operation.request, fields, names), deadline)
 
     call = Call(operation.name, state_home(home), names)
-    return _conclude(call, work, reads_journal=operation.reads_journal)
+    return _conclude(call, work, reads_journal=operation.reads_journal, is_news=is_news)
 
 
 def run_step(
@@ -182,8 +186,11 @@ def _conclude(
     work: Callable[[Call], Verdict],
     started: float | None = None,
     reads_journal: bool = False,
+    is_news: Callable[[Receipt], bool] | None = None,
 ) -> Receipt:
     def kept(receipt: Receipt) -> Receipt:
+        if is_news and not is_news(receipt):
+            return receipt
         begins_one = reads_journal and not database.exists(call.home)
         return receipt if begins_one else _journaled(call, receipt)
 

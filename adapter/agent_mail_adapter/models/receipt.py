@@ -304,7 +304,10 @@ class Entry(Value):
     seq: int
     hash: Plain
     at: datetime
-    kind: Plain = Field(description="`intent` before a write is sent, `receipt` when a call ends.")
+    kind: Plain = Field(
+        description="`intent` before a write is sent, `receipt` when a call ends, `finding` for "
+        "overwritten work or a merge conflict, or `prune`."
+    )
     call: Plain | None = Field(None, description="The id of the call's receipt.")
     operation: Plain
     project: Plain | None = None
@@ -373,7 +376,7 @@ class Receipt(Value):
     binding: BindingInfo | None = None
     owner: Owner | None = None
     agents: tuple[Agent, ...] = ()
-    board: tuple[Standing, ...] = ()
+    board: tuple[Standing, ...] = Field((), description="From `status` without an agent.")
     paused_until: datetime | None = Field(None, description="When protection is back, if paused.")
     reservations: tuple[Reservation, ...] = ()
     made: tuple[int, ...] = Field((), description="Ids of the reservations that this call made.")

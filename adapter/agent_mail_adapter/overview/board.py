@@ -1,4 +1,4 @@
-"""A line for each agent. This host's part of it needs no server."""
+"""The board of `ama status`: a line for each agent. This host's part of it needs no server."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from agent_mail_adapter.backends.protocol import Profile, Reservation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import STAND_IN
 from agent_mail_adapter.models.clock import DAY, Deadline
-from agent_mail_adapter.models.names import name_key, same_name
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.wording import encodable, quoted
 from agent_mail_adapter.project import sessions, worktrees
 from agent_mail_adapter.project.gone_agents import PERSON
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 _FILES_SHOWN = 10
-_MERGES_SHARE = 1 / 3
-"""Of the call's time. The server has yet to be asked."""
+_TIME_FOR_MERGES = 1 / 3
+"""Their share of the call's time, as the server has yet to be asked."""
 
 
 @dataclass
@@ -41,11 +41,11 @@ class _Line:
     owes: list[int] = field(default_factory=list)
     conflicts_with: set[str] = field(default_factory=set)
     has_unknown_merges: bool = False
-    is_in_view: bool = False
-    """It is listed even with nothing open."""
+    is_present: bool = False
+    """It runs, was active lately or holds a reservation, so it is listed even with nothing open."""
 
-    def is_open(self) -> bool:
-        return bool(self.files or self.waits_for or self.owes or self.conflicts_with)
+    def is_listed(self) -> bool:
+        return any((self.is_present, self.files, self.waits_for, self.owes, self.conflicts_with))
 
     def shown(self) -> "typed.Standing":
         worktree = Worktree.of(Repository(self.worktree)) if self.worktree else None
@@ -66,13 +66,13 @@ class _Line:
 
 
 class Board:
-    """The lines of all agents, or only the caller's."""
+    """Gathers the lines from this host's hooks and checkouts, and then from the server."""
 
     def __init__(self, site: Site) -> None:
         self._site, self._agents = site, Agents(site)
         self._lines: dict[str, _Line] = {}
         for key in self._agents.running():
-            self._of_session(key).is_in_view = True
+            self._of_session(key).is_present = True
         self._add_work()
         waiters = queue.waiters(site)
         for waiter in queue.shown(waiters, waiters):
@@ -84,17 +84,13 @@ class Board:
         for tenure in tenures.load(site):
             line = self._named(tenure.agent)
             line.worktree = line.worktree or tenure.worktree.folder()
-        if site.repository.common_dir and any(line.worktree for line in self._asked_for()):
+        if site.repository.common_dir and any(line.worktree for line in self._lines.values()):
             try:
                 self._add_conflicts()
             except OSError as error:
                 site.call.not_observed.append(f"Any merge: {quoted(str(error))}.")
                 for line in self._lines.values():
                     line.has_unknown_merges = bool(line.worktree)
-
-    def _asked_for(self) -> list[_Line]:
-        me = self._site.call.agent
-        return [e for e in self._lines.values() if not me or same_name(me, e.agent or "")]
 
     def _named(self, name: str) -> _Line:
         if name_key(name) not in self._lines:
@@ -119,9 +115,9 @@ class Board:
             line.worktree = work.file.worktree
 
     def _add_conflicts(self) -> None:
-        sides, is_for_all = Sides(self._site), not self._site.call.agent
-        own = {line.worktree for line in self._asked_for() if line.worktree}
-        deadline = Deadline(self._site.call.deadline.remaining() * _MERGES_SHARE)
+        """Note whom each line would conflict with: the other side's author, or else its branch."""
+        sides = Sides(self._site)
+        deadline = Deadline(self._site.call.deadline.remaining() * _TIME_FOR_MERGES)
 
         def author(side: Side, path: str) -> _Line | None:
             key, name = (None, None) if side == sides.main else sides.author(side, path)
@@ -131,9 +127,7 @@ class Board:
             there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
             return [line for line in there if line.state != "ended"]
 
-        for merged in cached_conflicts.merges(
-            self._site, sides, lambda side: is_for_all or side.worktree in own, deadline
-        ):
+        for merged in cached_conflicts.merges(self._site, sides, lambda _: True, deadline):
             for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):
                 for line in () if merged.is_known else working_in(ours):
                     line.has_unknown_merges = True
@@ -149,18 +143,19 @@ class Board:
         reservations: Sequence[Reservation],
         debts: "Iterable[typed.Pending]",
     ) -> None:
+        """Add the agents that no hook here has seen, and the acknowledgements that each owes."""
         for agent in agents:
             line = self._named(agent.name)
             line.agent, line.client = agent.name, line.client or agent.program
             is_recent = agent.active > time.time() - DAY and agent.program not in (PERSON, STAND_IN)
-            line.is_in_view |= is_recent and line.state != "ended"
+            line.is_present |= is_recent and line.state != "ended"
         for reservation in reservations:
             if not reservation.is_claim:
-                self._named(reservation.agent).is_in_view = True
+                self._named(reservation.agent).is_present = True
         for debt in debts:
             self._named(debt["recipient"]).owes.append(debt["message"])
 
     def shown(self) -> "list[typed.Standing]":
         """List the lines by name, without those of agents that are gone and left nothing open."""
-        lines = (line for line in self._asked_for() if line.is_in_view or line.is_open())
+        lines = filter(_Line.is_listed, self._lines.values())
         return [line.shown() for line in sorted(lines, key=lambda e: (not e.agent, e.agent or ""))]

@@ -1,4 +1,4 @@
-"""Where an agent, or the whole project, stands."""
+"""`ama status`: where an agent, or the whole project, stands."""
 
 from collections.abc import Sequence
 
@@ -28,40 +28,45 @@ _ONLY_THIS_HOST = "Reservations, mail and other hosts: the board has only what t
 
 
 def status(site: Site, *, is_full: bool) -> Verdict:
-    board = Board(site)
+    """Report on the caller, or on the project. Without the server, report what this host knows.
+
+    Only the project has the board, which runs git in every checkout.
+    """
+    board = None if site.call.agent else Board(site)
     try:
         visit = enter(site)
-        verdict = _status(visit, visit.me().name if site.call.agent else None, board, is_full)
+        verdict = _from_server(visit, board, is_full)
     except Verdict as failure:
-        if lines := board.shown():
+        if board and (lines := board.shown()):
             failure.fields["board"] = lines
             site.call.not_observed.append(_ONLY_THIS_HOST)
         unknown = site.writes.in_state("unknown", agent=site.call.agent)
-        site.call.unresolved |= {write.id: write for write in unknown}  # This needs no server.
-        _tell_of_pause(site, failure)
+        site.call.unresolved |= {write.id: write for write in unknown}
+        _tell_if_unprotected(site, failure)
         raise
-    _tell_of_pause(site, verdict)
+    _tell_if_unprotected(site, verdict)
     notices.tell(visit, verdict)
     return verdict
 
 
-def _tell_of_pause(site: Site, verdict: Verdict) -> None:
+def _tell_if_unprotected(site: Site, verdict: Verdict) -> None:
+    """Add a client that was seen without its hooks, and a pause, to the summary."""
+    for seen in sightings.of_set_up(site.call.home, CLIENTS.values(), site.repository.top):
+        if miss := seen.miss():
+            verdict.summary += f" {miss} Run `ama doctor`."
     if until := pauses.until(site.call.home, site.repository.identity):
         verdict.summary += f" {pauses.sentence(until)}"
         verdict.fields["paused_until"] = moment(until)
 
 
-def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdict:
+def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
+    me = visit.me().name if visit.call.agent else None
     names = [me] if me else [agent.name for agent in visit.roster().agents]
     # Read first: a reservation made after the listing would otherwise pass for a lost one.
     known = [entry.reservation for name in names for entry in tracked.of(visit, name)]
-    ledger, unresolved = _settle(visit, me)
+    ledger, unresolved = _settle_writes(visit, me)
     reservations = ledger.of(me) if me else ledger.reservations
-    beaten = {
-        reservation: rivals
-        for reservation in reservations
-        if (rivals := ledger.beating(reservation))
-    }
+    beaten = {each: rivals for each in reservations if (rivals := ledger.beating(each))}
     held = [reservation for reservation in reservations if reservation not in beaten]
     claims = [each for each in claimed.everywhere(visit, ledger) if not me or each.of(me)]
     released, lost = _ended(visit, ledger.lacks(known))
@@ -86,21 +91,26 @@ def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdic
     ]
     swept = idle_sweep_at(visit, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
-    for seen in sightings.of_set_up(visit.call.home, CLIENTS.values(), visit.repository.top):
-        if miss := seen.miss():
-            summary += f" {miss} Run `ama doctor`."
+    if beaten:
+        summary += " A beaten reservation protects nothing; its holder should release it."
+    if unresolved:
+        summary += (
+            " An unresolved write got no reply, and may have happened; its agent makes the same "
+            "call again, or gives it up with `ama abandon`."
+        )
     cause = next(iter(unread.values()), None)
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
         visit.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
     agents = [visit.me()] if me else gone_agents.in_view(visit, reservations)
-    board.add_from_server(agents, reservations, owed if me else awaited)
+    if board:
+        board.add_from_server(agents, reservations, awaited)
     return Verdict(
         Outcome.DEGRADED if cause else Outcome.OK,
         cause.code if cause else None,
         summary,
         agents=receipt_parts.agents(agents),
-        board=board.shown(),
+        board=board.shown() if board else None,
         reservations=receipt_parts.reservations(visit, [*held, *claims]),
         conflicts=[
             receipt_parts.conflict(visit, *each) for lost_to in beaten.values() for each in lost_to
@@ -120,14 +130,15 @@ def _status(visit: Visit, me: str | None, board: Board, is_full: bool) -> Verdic
 
 
 def _ended(visit: Visit, gone: list[Reservation]) -> tuple[list[Reservation], list[Reservation]]:
-    """The reservations that their holder released, and those that it lost."""
+    """Sort ended reservations into those that their holder released, and those that it lost."""
     ended = tracked.now_known(visit, sorted(gone))
     lost = [each.reservation for each in tracked.lost_among(visit, ended)]
     released = [each.reservation for each in ended if each.reservation not in lost]
     return released[-_ENDED_IN_FULL:], lost
 
 
-def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
+def _settle_writes(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
+    """Look for the writes of unknown fate. Return the ledger, and those that stay unknown."""
     unknown: list[Write] = []
     if visit.writes.in_state("unknown", agent=me):
         # With the turn in hand, an unknown write is not merely one that is under way.
@@ -152,6 +163,7 @@ def _settle(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
 def _urgent_mail(
     visit: Visit, names: Sequence[str], unread: dict[str, Verdict], most: int
 ) -> list[Mail]:
+    """Read these agents' newest urgent mail, adding to `unread` each inbox that is closed."""
     found: dict[int, Mail] = {}
     for name in names:
         pages = recipients.inbox_pages(visit, name, bodies=True, urgent=True, first=most + 1)
