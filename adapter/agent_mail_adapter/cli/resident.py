@@ -43,8 +43,8 @@ def main(command: Command, arguments: Sequence[str]) -> int:
 
 
 def _holder(home: str) -> int | None:
-    """The process that has the lock, even if it is loading or hangs. It is 0 if it is out of sight,
-    as from a container."""
+    """Find the process that has the lock, even if it is loading or hangs. It is 0 if it is out of
+    sight, as from a container."""
     if sys.platform != "linux":
         return None
     import fcntl
@@ -64,7 +64,7 @@ def is_there(home: str) -> bool:
 
 
 def _serving(home: str) -> int | None:
-    """The resident that would take this caller's commands. Asking ends one that is outdated."""
+    """Find the resident that would take this caller's commands. Asking ends an outdated one."""
     if sys.platform != "linux" or not (connection := resident_link.connect(home)):
         return None
     lifeline, holding = os.pipe()
@@ -161,18 +161,6 @@ COMMANDS = (
         parser,
         main,
     ),
-    Command(
-        "resident stop",
-        "Stop that process for good.",
-        "ama resident stop",
-        parser,
-        main,
-    ),
-    Command(
-        "resident status",
-        "Show whether it runs.",
-        "ama resident status",
-        parser,
-        main,
-    ),
+    Command("resident stop", "Stop that process for good.", "ama resident stop", parser, main),
+    Command("resident status", "Show whether it runs.", "ama resident status", parser, main),
 )

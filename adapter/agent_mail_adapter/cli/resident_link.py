@@ -58,7 +58,7 @@ def resident_for(arguments: list[str]) -> _socket.socket | None:
 
 
 def installation() -> str:
-    """A resident serves only callers that would have run the same code in the same way."""
+    """Describe the code and how it runs. A resident serves only callers that match it."""
     flags = (sys.flags.optimize, sys.getfilesystemencoding(), sys.get_int_max_str_digits())
     paths = [needed_pythonpath(), None if sys.flags.ignore_environment else os.getenv("PYTHONHOME")]
     return repr((sys.prefix, sys.version, __file__, paths, flags, sys.warnoptions))
@@ -85,23 +85,23 @@ def connect(home: str) -> _socket.socket | None:
 
 
 def address(folder: int) -> str:
-    """Through the folder's descriptor, because a socket's path may have only 107 bytes."""
+    """Name the socket through its folder's descriptor, as its path may have only 107 bytes."""
     return f"/proc/self/fd/{folder}/{SOCKET}"
 
 
 def peer_of(connection: _socket.socket) -> tuple[int, int]:
-    """The process and the user at the other end."""
+    """Return the process and the user at the other end."""
     numbers = memoryview(connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
     return numbers.cast("I")[0], numbers.cast("I")[1]
 
 
 def _nameless_file() -> int:
-    """Conda's builds of Python have no `memfd_create`."""
+    """Open a file in memory. Conda's builds of Python have no `memfd_create`."""
     return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def _keep_event() -> tuple[bytes, bool]:
-    """Standard input so far, and whether that is all. If so, it can be read again."""
+    """Read standard input, and tell whether that is all of it. If so, it can be read again."""
     content, end = b"", time.monotonic() + _EVENT_SECONDS
     try:
         while not os.isatty(0) and len(content) < _LONGEST_EVENT:
@@ -120,8 +120,10 @@ def _keep_event() -> tuple[bytes, bool]:
 
 
 def hand_over_hook(connection: _socket.socket) -> bytes:
-    """It returns, with what it took from standard input, if the hook is to run here after all. A
-    hook repeats no write, so it can run again."""
+    """Have the resident run a hook. Should that fail, return what was taken from standard input.
+
+    A hook repeats no write, so it can then run here.
+    """
     content, is_whole = _keep_event()
     if not is_whole:
         return content
@@ -172,8 +174,10 @@ def _send_signal(worker: int, number: int) -> None:
 
 
 def hand_over(connection: _socket.socket, *, is_watched: bool = False) -> bool:
-    """Ends this process as the command did. It returns False if the resident began nothing, and
-    True if the command died."""
+    """Have the resident run the command, and end this process as that did.
+
+    Return False if the resident began nothing, and True if the command died.
+    """
     try:
         lifeline, holding = os.pipe()
         # A hook's output is held back. A second answer after it would make both unreadable, and
@@ -229,7 +233,7 @@ def _restart_if_wanted(home: str) -> None:
 
 
 def spawn(home: str, *options: str) -> int:
-    """The resident serves other callers, so it gets none of this one's signal settings."""
+    """Start a resident. It serves other callers, so it gets none of this one's signal settings."""
     module = "agent_mail_adapter.cli.resident_process"
     quiet = [(os.POSIX_SPAWN_OPEN, file, os.devnull, os.O_RDWR, 0) for file in (0, 1, 2)]
     return os.posix_spawn(

@@ -34,7 +34,7 @@ _LIMITS = {number for name, number in vars(resource).items() if name.startswith(
 
 
 def _sources() -> dict[str, int]:
-    """When each file that an upgrade would replace was written."""
+    """Read when each file that an upgrade would replace was written."""
     loaded = list(sys.modules.items())
     own = (m for name, m in loaded if name.startswith("agent_mail_adapter") or "." not in name)
     files = (getattr(module, "__file__", None) for module in own)
@@ -51,7 +51,7 @@ def _is_outdated(sources: dict[str, int]) -> bool:
 
 
 def _confinement(pid: int) -> list[object]:
-    """A caller in a sandbox differs in one of these, and must not get a worker outside it."""
+    """Describe a process's restrictions. A confined caller must not get a worker without them."""
     found: list[object] = [os.readlink(f"/proc/{pid}/ns/{name}") for name in _NAMESPACES]
     found.append(os.stat(f"/proc/{pid}/root/")[1:3])
     with open(f"/proc/{pid}/status", encoding="ascii", errors="replace") as status:
@@ -110,7 +110,7 @@ class _Caller:
 
 
 def _work(connection: socket.socket, own: list[object]) -> None:
-    """Returning, or failing, before the caller's go leaves the command to the caller."""
+    """Run a caller's command. To return or fail before its go leaves the command to the caller."""
     from agent_mail_adapter.cli.main import main
 
     caller, _ = resident_link.peer_of(connection)
@@ -138,7 +138,7 @@ def _work(connection: socket.socket, own: list[object]) -> None:
 def _wait_for_a_caller(
     listener: socket.socket, reports: int, lifeline: int, sources: dict[str, int]
 ) -> NoReturn:
-    """A spare worker, forked before it is needed."""
+    """Be the spare worker, which is forked before it is needed."""
     from agent_mail_adapter.cli import warming
 
     try:
@@ -158,7 +158,7 @@ def _wait_for_a_caller(
 
 
 def _keep_reservations(home: str) -> NoReturn:
-    """The exit status gives the seconds until the next time."""
+    """Keep reservations from the idle sweep, and exit with the seconds until the next time."""
     status = 60 + _NOTHING_HELD
     try:
         from agent_mail_adapter.reservations.idle_sweep import keep_all
@@ -210,7 +210,7 @@ class _Resident:
                 self._keeper = keeper
 
     def _is_reachable(self) -> bool:
-        """After the state folder was deleted, a socket at that path is another resident's."""
+        """Tell whether the socket is still this resident's, which it is not in a new state folder."""
         try:
             return os.path.samestat(os.stat(self._path), self._socket_file)
         except OSError:

@@ -60,7 +60,7 @@ def _rehearse() -> None:
 
 
 def take_pages(until: Callable[[], bool]) -> None:
-    """A fork copies each page at its first write, which would be a good part of a quick command.
+    """Copy the fork's memory pages now, and not at each one's first write, during a command.
 
     Linux before 5.14 refuses this, and then copies them as they are needed.
     """

@@ -71,7 +71,7 @@ def find(bindings: list[Binding], repository: Repository) -> Binding | None:
 
 @contextmanager
 def editing(home: str, deadline: Deadline) -> Iterator[list[Binding]]:
-    """The bindings, under a lock. Changes to the list are stored, whole or not at all."""
+    """Yield the bindings under a lock, and store changes to the list, whole or not at all."""
     with turn(home, FILE, deadline):
         before = load(home)
         bindings = list(before)

@@ -53,7 +53,7 @@ class Cache:
             self._connection = None
 
     def _connected(self) -> sqlite3.Connection:
-        """To the file that others see now, or what this call forgets would live on for them."""
+        """Connect to the file that others see now, or what this call forgets would live on."""
         inode = os.stat(private_file(self.home, FILE)).st_ino
         if self._connection is None or inode != self._inode:
             self.close()

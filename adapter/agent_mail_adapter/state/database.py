@@ -25,7 +25,7 @@ class _Connection(sqlite3.Connection):
 
 
 def wait_no_longer(connection: sqlite3.Connection, deadline: Deadline) -> None:
-    """From now on, a transaction waits for other writers only until the deadline."""
+    """Have later transactions wait for other writers only until the deadline."""
     if isinstance(connection, _Connection):
         connection.deadline = deadline
 
@@ -60,7 +60,7 @@ def _format_of(connection: sqlite3.Connection) -> int:
 
 
 def _migrate(connection: sqlite3.Connection, home: str) -> None:
-    """Of the calls that come together, one migrates the file and the others wait for it."""
+    """Bring the file to today's format. Of calls that come together, one does and the rest wait."""
     from agent_mail_adapter.state.migrations import MIGRATIONS  # Only a first call needs them.
 
     with turn(home, FILE, Deadline(_MIGRATION_SECONDS)):
@@ -82,7 +82,7 @@ def failure_of(home: str, error: Exception) -> str:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection, *, durable: bool = False) -> Iterator[None]:
-    """Every commit survives a killed process; a `durable` one survives a power cut too."""
+    """Run a block as one transaction. It survives a kill, and if `durable` a power cut too."""
     if connection.in_transaction:
         yield
         return

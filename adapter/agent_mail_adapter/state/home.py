@@ -19,7 +19,7 @@ def state_home(given: str | os.PathLike[str] | None = None) -> str:
 
 
 def private_file(folder: str, name: str) -> str:
-    """The path of a file that exists, and that only its owner can read."""
+    """Return a file's path. If it is missing, create it so that only its owner can read it."""
     path = os.path.join(folder, name)
     # Closing a descriptor drops the whole process's SQLite locks on that file, so no thread may
     # learn of the file while another still has it open here.

@@ -45,7 +45,7 @@ def append(connection: sqlite3.Connection, kind: str, **content: Any) -> None:
 
 
 def issued(connection: sqlite3.Connection) -> int:
-    """The highest sequence number ever given out, even if that entry was deleted."""
+    """Return the highest sequence number ever given out, even if that entry was deleted."""
     row = connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'entries'").fetchone()
     return int(row[0]) if row else 0
 
@@ -61,7 +61,7 @@ def rows(
     first: int | None = None,
     last: int | None = None,
 ) -> Iterator[Row]:
-    """Read in batches: a query left open would keep this connection from journaling."""
+    """Yield entries. It reads in batches, as an open query would keep others from journaling."""
     low, high = -(2**63) if first is None else first, last_seq(connection) if last is None else last
     query = (
         "SELECT seq, CAST(entry AS BLOB), CAST(hash AS BLOB) FROM entries "
@@ -90,10 +90,10 @@ class _Break(NamedTuple):
 
 
 class Chain:
-    """Give it every row in order. `issued` must be read before the first of them."""
+    """Checks the hashes of rows that are added in order. Read `issued` before the first row."""
 
     def __init__(self, issued: int, *, after: int = 0, head: str = "") -> None:
-        """`after` and `head` are of the entry before the first, if that is elsewhere."""
+        """Begin at entry 1, or after the entry with the number `after` and the hash `head`."""
         self.count = 0
         self.head = head
         self._issued = issued
@@ -113,7 +113,7 @@ class Chain:
         self.count, self.head, self._seq = self.count + 1, row.hash, row.seq
 
     def faults(self) -> dict[str, str]:
-        """A sentence for each kind of damage that was found."""
+        """Describe each kind of damage that was found."""
         places = {broken.row.seq: self._true_place(broken.row) for broken in self._breaks}
         edited = [seq for seq, place in places.items() if place is None] + self._further_breaks
         moved = [f"{seq} (was {was})" for seq, was in places.items() if was not in (None, seq)]
@@ -137,7 +137,7 @@ class Chain:
         return faults
 
     def _true_place(self, row: Row) -> int | None:
-        """Where this text was written, if some hash still vouches for it."""
+        """Find where this text was written, if some hash still vouches for it."""
         stored = {broken.row.hash for broken in self._breaks}
         before = stored.union(*((broken.previous, broken.expected) for broken in self._breaks))
         for seq in (broken.row.seq for broken in self._breaks):

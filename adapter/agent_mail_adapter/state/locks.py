@@ -35,7 +35,7 @@ _SILENCE = 2.0
 
 @contextmanager
 def listening(path: str) -> Iterator[Callable[[float], bool]]:
-    """Gives a `sleep` that ends, and is true, when the bell rings. The caller removes the file."""
+    """Yield a `sleep` that `ring` ends early, and is then true. The caller removes the file."""
     with ExitStack() as cleanup:
         sleep: Callable[[float], bool] = sleep_through
         if sys.platform != "win32":
@@ -99,7 +99,7 @@ def held(path: str) -> Iterator[None]:
 
 
 def is_held(path: str) -> bool:
-    """By reading, so that two who ask do not take each other for the holder."""
+    """Tell whether a file is locked. It only reads, so two who ask never block each other."""
     if not os.path.exists(path):
         return False
     with closing(sqlite3.connect(path, timeout=0)) as connection:
@@ -191,7 +191,7 @@ def unsuspended() -> Iterator[None]:
 
 @contextmanager
 def turn(home: str, subject: str, deadline: Deadline) -> Iterator[bool]:
-    """Hold the one turn for `subject`, first come first served. Says whether it had to wait."""
+    """Hold the one turn for `subject`, first come first served. Yield whether it had to wait."""
     os.makedirs(home, mode=0o700, exist_ok=True)
     folder = os.path.join(home, "lock-" + hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
     lock = private_file(folder, _LOCK)

@@ -32,7 +32,7 @@ def _is_retired(mailbox: str) -> bool:
 
 
 def _move_tokens(connection: sqlite3.Connection, home: str) -> None:
-    """They are safe in their own file before they leave this one."""
+    """Move agents' tokens to their own file. They are safe there before they leave this one."""
     source = "FROM memory WHERE kind = 'registration_token'"
     query = f"SELECT mailbox, name, value {source}"
     if rows := connection.execute(query).fetchall():
@@ -43,7 +43,7 @@ def _move_tokens(connection: sqlite3.Connection, home: str) -> None:
 
 
 def _padded(given: list[Any], *defaults: Any) -> list[Any]:
-    """Release 0.1.0 stored some records without their last fields."""
+    """Add the last fields, which release 0.1.0 did not store, to a record."""
     return [*given, *defaults[len(given) :]]
 
 
@@ -64,7 +64,7 @@ def _ledger_facts(kinds: dict[str, dict[str, Any]]) -> Iterator[Row]:
 
 
 def _rows(kinds: dict[str, dict[str, Any]], kind: str, name: str, value: Any) -> list[Row]:
-    """Today's rows for one value of format 1. What was only a cache has none, nor have the
+    """Convert one value of format 1 to today's rows. What was only a cache has none, nor have the
     `recipients` of 0.1.0, which cannot be told from those of a message before a restore."""
     match kind:
         case _ if kind.startswith("holdings:"):
@@ -172,7 +172,7 @@ def _pad_leases(connection: sqlite3.Connection) -> None:
 
 
 def _from_format_1(connection: sqlite3.Connection, home: str) -> None:
-    """Releases 0.1.0 and 0.2.0 kept all but entries and writes as JSON in one table, `memory`."""
+    """Spread the table `memory`, in which 0.1.0 and 0.2.0 kept JSON, over today's tables."""
     _scrub_tokens(connection, home)
     connection.execute("BEGIN IMMEDIATE")
     _move_tokens(connection, home)  # A program of the old release may still be running.

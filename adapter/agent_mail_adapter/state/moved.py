@@ -51,7 +51,7 @@ class Moved(NamedTuple):
         return self.parts[-1].stretch.head if self.parts else ""
 
     def seal(self) -> str:
-        """The newest prune's entry has this, so the chain vouches for where it begins."""
+        """Digest this record. The newest prune's entry has that, so the chain vouches for it."""
         return journal.digest(json.dumps(self))
 
     def told(self) -> str:
@@ -73,7 +73,7 @@ def load(connection: sqlite3.Connection) -> Moved:
 
 
 def record(connection: sqlite3.Connection, part: Part, origin: str | None, call_id: str) -> None:
-    """The one step at which the entries leave the journal."""
+    """Record that a part is in its file. With this one step its entries leave the journal."""
     with transaction(connection, durable=True):
         now = Moved([*load(connection).parts, part], origin)
         detail = part.stretch._asdict() | {"file": part.file, "seal": now.seal()}
@@ -82,7 +82,7 @@ def record(connection: sqlite3.Connection, part: Part, origin: str | None, call_
 
 
 def is_sealed(connection: sqlite3.Connection, moved: Moved) -> bool:
-    """Whether an entry says that these were moved. Otherwise they were just deleted."""
+    """Tell whether an entry says that these were moved. Otherwise they were just deleted."""
     start, seal = f'{{"kind":"{KIND}",', f'"seal":"{moved.seal()}"'
     kept = journal.rows(connection, first=moved.last + 1, newest_first=True)
     return any(row.entry.startswith(start) and seal in row.entry for row in kept)

@@ -12,7 +12,7 @@ Keys = dict[str, dict[str, str]]
 
 
 def key_variables(home: str) -> set[str]:
-    """The variables that hold an operator key, for any root."""
+    """Name the variables that hold an operator key, for any root."""
     return {key["variable"] for key in load(home).values()}
 
 

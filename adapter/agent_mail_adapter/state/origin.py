@@ -19,7 +19,7 @@ def first_hash(connection: sqlite3.Connection) -> str | None:
 
 
 def keep(home: str, connection: sqlite3.Connection) -> None:
-    """Only the first journal of a state folder is noted."""
+    """Note the hash of the first entry, unless that of an earlier journal is noted."""
     if not os.path.exists(os.path.join(home, FILE)) and (first := first_hash(connection)):
         with turn(home, FILE, Deadline(_TURN_SECONDS)):
             documents.write(home, FILE, FORMAT, first=first)

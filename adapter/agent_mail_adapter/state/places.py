@@ -55,7 +55,7 @@ class Places:
         return sorted(self._rows.all(), key=lambda place: (place.order, place.id))
 
     def present(self) -> list[Place]:
-        """In the order of their arrival."""
+        """List the places of living waiters, in the order of their arrival."""
         stored = self._stored()
         for place in stored:
             if not locks.is_held(self._path(place.id)):
@@ -103,7 +103,7 @@ class Places:
                 self._wake_if_first(place)
 
     def wake_those_behind(self, ended_ids: Collection[int]) -> None:
-        """For a caller that does not know which other reservations are live."""
+        """Wake those that waited for these reservations, whatever else is in their way."""
         for place in self._stored():
             if any(id_ in ended_ids for id_, _ in place.holders):
                 self._wake_if_first(place)

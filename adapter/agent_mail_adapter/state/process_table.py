@@ -59,14 +59,14 @@ def _children_by_parent() -> dict[int, list[psutil.Process]]:
 
 
 def _namespace() -> str:
-    """A container that shares the state folder has other processes under the same ids."""
+    """Name this process's namespace, since a container has other processes under the same ids."""
     with suppress(OSError):
         return os.readlink("/proc/self/ns/pid")
     return ""
 
 
 def _identity(process: psutil.Process) -> str:
-    """Not the same for a later process with this id. Setting the clock does not change it."""
+    """Name a process apart from any later one with its id, whatever the clock is set to."""
     if psutil.LINUX:
         return f"{process.pid} {process.create_time() - psutil.boot_time():.1f} {_namespace()}"
     # On macOS psutil shifts `create_time` when the clock is set, but not what it compares by.
@@ -129,7 +129,7 @@ def _output_of(process: psutil.Process) -> str | None:
 
 
 def client_above() -> str:
-    """The identity of the process that started this hook, through any shell and any launcher.
+    """Identify the process that started this hook, through any shell and any launcher.
 
     A launcher has the hook's command, or shares its output. Where there is no other process to be
     seen, the identity is one that never ends.

@@ -14,14 +14,14 @@ def is_record(hint: Any) -> bool:
 
 
 def required(hint: Any) -> Any:
-    """The annotation without its `| None`."""
+    """Strip `| None` from an annotation."""
     parts = get_args(hint) if get_origin(hint) in (Union, UnionType) else ()
     others = [part for part in parts if part is not NoneType]
     return others[0] if len(others) == 1 else hint
 
 
 def as_cell(value: object) -> object:
-    """A value as SQLite takes it. A file's name need not be valid Unicode, and is then bytes."""
+    """Convert a value for SQLite. A file's name need not be valid Unicode, and is then bytes."""
     if isinstance(value, list | tuple | dict):
         return json.dumps(value)
     if isinstance(value, str) and not value.isascii():

@@ -92,7 +92,7 @@ class Repository:
 
     @cached_property
     def identity(self) -> str:
-        """The same for every worktree and spelling, and for no other repository."""
+        """A path that is the same for every worktree and spelling, and for no other repository."""
         if self.common_dir is None:
             return self.top
         parent, name = os.path.split(self.common_dir)
@@ -133,7 +133,7 @@ class Repository:
 
 
 def same_folder(one: str, other: str) -> bool:
-    """Also true for two spellings on a file system that ignores letter case."""
+    """Tell whether two paths name one folder, also where letter case is ignored."""
     try:
         return one == other or os.path.samefile(one, other)
     except (OSError, ValueError):

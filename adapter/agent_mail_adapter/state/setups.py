@@ -74,7 +74,7 @@ def mark_of(home: str, repository: str) -> str:
 
 
 def around(setups: Sequence[Setup], folder: str) -> tuple[Setup, str] | None:
-    """The set-up of the innermost worktree around the folder that has one, and its top."""
+    """Find the innermost worktree around a folder that is set up. Return its set-up and top."""
     while setups:
         repository = Repository(folder)
         for setup in setups:

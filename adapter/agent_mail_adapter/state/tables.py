@@ -26,7 +26,8 @@ _Value = TypeVar("_Value")
 def _cell_reader(hint: Any) -> Reader:
     hint = required(hint)
     if get_origin(hint) in (list, tuple, dict):
-        return lambda cell: reader(hint)(json.loads(cell))
+        read = reader(hint)
+        return lambda cell: read(json.loads(cell))
     if hint is bool:
         return bool
     return lambda cell: cell.decode(errors="surrogatepass") if isinstance(cell, bytes) else cell

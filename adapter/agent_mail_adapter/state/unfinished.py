@@ -12,7 +12,7 @@ WORK_PREFIXES = (".ama-restore-", ".ama-reset-", ".ama-repair-")
 
 
 class Work(NamedTuple):
-    """Paths in the root are relative to it."""
+    """An operation that is replacing a mailbox. Paths in the root are relative to it."""
 
     operation: str
     id: str
@@ -43,7 +43,7 @@ def remedy(work: Work) -> str:
 
 
 def require_none(root: str) -> None:
-    """Whatever answers on such a root has half a mailbox, or ids that no longer count."""
+    """Refuse a root with unfinished work: it has half a mailbox, or ids that no longer count."""
     if work := load(root):
         raise degraded(
             "mailbox_unfinished",
@@ -53,7 +53,7 @@ def require_none(root: str) -> None:
 
 
 def abandoned(root: str, database: str | None) -> list[str]:
-    """Work folders with old files and no record, as the first release left when it was killed."""
+    """List work folders with old files and no record, as 0.1.0 left them when it was killed."""
     bases = {root, os.path.dirname(database or "")}
     return sorted(
         os.path.join(base, name)

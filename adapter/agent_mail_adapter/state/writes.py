@@ -97,7 +97,7 @@ class Writes:
         return Write(write_id, agent, operation, "unknown", started, detail, key, thread, None)
 
     def move(self, write: Write, state: State, message: int | None = None) -> None:
-        """From the state that is stored, which another call may have moved past this one."""
+        """Move a write to a new state, unless another call has moved it further already."""
         sources = json.dumps([source for source, targets in NEXT.items() if state in targets])
         self._connection.execute(
             "UPDATE writes SET message = coalesce(?, message), state = CASE WHEN state IN "
@@ -106,7 +106,7 @@ class Writes:
         )
 
     def current(self, write: Write) -> Write:
-        """The write as it is stored now."""
+        """Read a write again, as it is stored now."""
         return self._select("id = ?", write.id)[0]
 
     def in_state(self, *states: State, agent: str | None = None) -> list[Write]:
@@ -114,17 +114,17 @@ class Writes:
         return [w for w in found if agent is None or same_name(w.agent, agent)]
 
     def being_released(self, agent: str | None = None) -> set[int]:
-        """The ids in releases that are under way, which have not marked their reservations yet."""
+        """Collect the reservations' ids in releases that are under way and have marked none yet."""
         releases = (w for w in self.in_state("unknown", agent=agent) if w.operation == "release")
         return {id_ for write in releases for id_, *_ in write.detail["leases"]}
 
     def with_key(self, agent: str, key: str) -> Write | None:
-        """The write that this key stands for; a failed or abandoned one has freed its key."""
+        """Find the write that this key stands for; a failed or abandoned one has freed its key."""
         uses = self._select("agent = ? AND key = ?", agent, key)
         return next((w for w in uses if w.state not in ("failed", "abandoned")), None)
 
     def earlier_try(self, agent: str, key: str | None, content: object) -> Write | None:
-        """The key's own write, or one with this content whose caller never heard how it ended."""
+        """Find the key's write, or one with this content whose caller never heard how it ended."""
         if key and (write := self.with_key(agent, key)):
             return write
         unreported = self.in_state("unknown", "landed", agent=agent)
@@ -135,7 +135,7 @@ class Writes:
         return self._select("message = ?", message)
 
     def sent_unmarked(self, agent: str, key: str, content: object) -> bool:
-        """Whether this keyed send was made without a key mark, and so is known only by its content.
+        """Tell whether this send was made without a key mark, and so is known only by content.
 
         In any mailbox and any state: a restore renames the one, and `abandon` changes the other.
         """
