@@ -5,6 +5,7 @@ import time
 
 from tests.benchmarks import (
     calls,
+    everyday,
     handover,
     hooks,
     installing,
@@ -22,6 +23,7 @@ PARTS = {
     "edits": hooks.edits,
     "tools": hooks.tools,
     "crowd": hooks.crowd,
+    "everyday": everyday.everyday,
     "merges": merges.merges,
     "large": calls.large_repository,
     "sweep": sweep.sweep,

@@ -31,12 +31,18 @@ class Client:
         home.mkdir()
         where = ["--url", team.server.url, "--storage-root", str(team.server.storage_root)]
         options = ["--client", "claude", *where, "--no-resident", "--yes"]
-        env = os.environ | team.environment("") | {"HOME": str(home)}
-        line = [program("ama-admin"), "setup", *options]
-        subprocess.run(line, cwd=team.repo, env=env, check=True, stdout=subprocess.DEVNULL)
+        self._env = os.environ | team.environment("") | {"HOME": str(home)}
+        self.run([program("ama-admin"), "setup", *options])
         script = launcher.name(str(team.home)).replace("~", str(home), 1)
         self._hook = [launcher.SHELL, script, "hook", "event", "--client", "claude"]
         ends(hold(team.blue, "held.py"))
+
+    def run(self, line):
+        """Run a command as the person would, with the home folder that has the hooks."""
+        done = subprocess.run(
+            line, cwd=self._team.repo, env=self._env, input="", capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def use(self, given, *written):
         """Return why the tool was denied, if it was."""

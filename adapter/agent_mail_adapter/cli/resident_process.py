@@ -210,7 +210,7 @@ class _Resident:
                 self._keeper = keeper
 
     def _is_reachable(self) -> bool:
-        """Tell whether the socket is still this resident's, which it is not in a new state folder."""
+        """Tell whether the socket is still this resident's. In a new state folder it is not."""
         try:
             return os.path.samestat(os.stat(self._path), self._socket_file)
         except OSError:
