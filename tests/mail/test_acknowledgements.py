@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.mail import lookup
 from tests.support import over_am
 from tests.support.team import ends, say
 
@@ -53,7 +53,7 @@ def test_a_full_page_does_not_pass_for_an_acknowledgement(team):
 
 
 def test_recipients_are_found_in_the_inboxes_when_the_outbox_is_long(one_team, monkeypatch):
-    monkeypatch.setattr(recipients, "_AFFORDABLE_OUTBOX_PAGE", 0)
+    monkeypatch.setattr(lookup, "_AFFORDABLE_OUTBOX_PAGE", 0)
     team = one_team
     id_ = team.plain_send(team.blue, team.green.agent, bcc=[team.red.agent], ack_required=True)
     assert waiting(team.blue.gate(thread="bd-1")) == [(id_, "GreenCastle"), (id_, "RedStone")]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import URGENT, Mail, Position, Reservation
 from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.mail import lookup
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.names import NAME_PATTERN
 from agent_mail_adapter.models.outcome import Verdict
@@ -122,7 +122,7 @@ def untold_mail(visit: Visit) -> list[Mail]:
     """List the headings of the newest mail that no hook has told the agent of, oldest first."""
     me = visit.me().name
     told = _last_told(visit, me)
-    for page, _ in recipients.inbox_pages(visit, me, bodies=False, first=_FIRST_PAGE):
+    for page, _ in lookup.inbox_pages(visit, me, bodies=False, first=_FIRST_PAGE):
         if not page or page[-1].id <= told or len(page) > _FIRST_PAGE:
             break
     return sorted(m for m in page if m.id > told and (m.thread, m.sender) != (NOTES, me))

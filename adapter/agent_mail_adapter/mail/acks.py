@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
-from agent_mail_adapter.mail import recipients
-from agent_mail_adapter.mail.recipients import Received
+from agent_mail_adapter.mail import lookup
+from agent_mail_adapter.mail.lookup import Received, addressees, message_in
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
-from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 _WHOLE_VIEW = 1_000_000
 _LARGEST_SAFE_VIEW = 1000
-_SENDER = Cached("sender", str)
 
 
 def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
@@ -40,7 +38,7 @@ def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
 
 def _told_by_the_server(visit: Visit, agent: str, mail: Mail) -> bool | None:
     """Whether the agent has acknowledged, where the server shows that of a single message."""
-    if (named := recipients.as_told(visit, mail.id)) is None:
+    if (named := lookup.as_told(visit, mail.id)) is None:
         return None
     own = [each.has_acknowledged for each in named if same_name(each.name, agent)]
     return all(own) if own else None
@@ -69,11 +67,11 @@ def unacknowledged(visit: Visit, agent: str, messages: Sequence[Mail]) -> list[M
     pending = {mail.id for mail in owed}
     if rest := {mail.id: mail for mail in messages if mail.id not in pending}:
         # Read second, so that what is within the inbox's reach was within the list's too.
-        found, sure = recipients.received(visit, agent, rest)
+        found, sure = lookup.received(visit, agent, rest)
         if not whole:
             _require_reach(visit, agent, owed, found.values())
         for mail in (mail for mail in rest.values() if mail.id not in found):
-            named = addressees(recipients.as_remembered(visit, mail))
+            named = addressees(lookup.as_remembered(visit, mail))
             if sure and name_key(agent) not in named:
                 raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
             raise degraded(
@@ -95,7 +93,7 @@ def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
             return {}
         own = {id_ for id_, mail in asking.items() if name_key(me.name) in addressees(mail)}
         if unsure := {id_ for id_, mail in asking.items() if mail.to is None}:
-            found, sure = recipients.received(visit, me.name, unsure)
+            found, sure = lookup.received(visit, me.name, unsure)
             own |= found.keys()
             if not sure:
                 visit.call.not_observed.append(f"Whether {me.name} acknowledged the oldest mail.")
@@ -106,10 +104,6 @@ def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
         )
         return {}
     return dict.fromkeys(own, True) | {mail.id: False for mail in owed}
-
-
-def addressees(mail: Mail) -> dict[str, str]:
-    return {name_key(name): name for name in (*(mail.to or ()), *mail.cc)}
 
 
 def shown(mail: Mail, recipient: str) -> "typed.Pending":
@@ -125,9 +119,7 @@ def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[type
         try:
             pending += [(m.id, name) for m in unacknowledged(visit, name, list(messages.values()))]
         except Rejected as error:
-            known = (
-                addressees(recipients.as_remembered(visit, mail)) for mail in messages.values()
-            )
+            known = (addressees(lookup.as_remembered(visit, mail)) for mail in messages.values())
             if not any(name_key(name) in names for names in known) and not visit.roster().agent(
                 name
             ):
@@ -138,47 +130,6 @@ def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[type
                 not_observed=[f"{name}'s acknowledgement."],
             ) from None
     return [{"message": message, "recipient": name} for message, name in sorted(pending)]
-
-
-def known_sender(visit: Visit, mail: Mail) -> str | None:
-    return mail.sender or visit.state.cached(_SENDER, recipients.identity(mail))
-
-
-def sender_of(visit: Visit, mail: Mail) -> str:
-    """Find the sender, which the list of unacknowledged mail may leave out."""
-    sender = known_sender(visit, mail)
-    if sender is None:
-        full = visit.backend.message(mail.id, mail.thread)
-        sender = full.sender if full else ""
-        visit.state.cache(_SENDER, sender, recipients.identity(mail))
-    return sender
-
-
-def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
-    """Read one message, and refuse an id that is not on this thread."""
-    mail = visit.backend.message(message_id, thread)
-    if mail is None and thread == str(message_id):
-        # A contact request from another project cannot be read by its id, but starts a thread.
-        mail = next(
-            (m for m in visit.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
-        )
-    if mail is None:
-        raise refused("unknown_message", f"This project has no message {message_id}.")
-    if mail.thread != thread:
-        raise refused(
-            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
-        )
-    return mail
-
-
-def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mail]:
-    messages, whole = visit.backend.thread(thread, bodies=bodies)
-    if not whole:
-        raise degraded(
-            "thread_incomplete",
-            f"The server shows only part of thread {thread}; `gate` can check pairs with --expect.",
-        )
-    return messages
 
 
 @dataclass
@@ -212,7 +163,7 @@ def ack(visit: Visit, thread: str, message: int) -> Verdict:
             visit.settle_unknown(visit.writes.attempts(Ack, me))
             if visit.writes.current(attempt.write).state != "done":
                 return failure
-    recipients.note_read(visit, me, [mail])
+    lookup.note_read(visit, me, [mail])
     return ok(
         f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
         acknowledged=[shown(mail, me)],

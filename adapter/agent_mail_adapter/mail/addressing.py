@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
-from agent_mail_adapter.mail import consent, finding, recipients
-from agent_mail_adapter.mail.finding import Parts, Send
+from agent_mail_adapter.mail import consent, copies, lookup
+from agent_mail_adapter.mail.copies import Parts, Send
 from agent_mail_adapter.models.clock import moment, spoken_span
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import invalid, refused
@@ -89,11 +89,11 @@ class Envelope:
         def part(key: str) -> Draft:
             return self._with([p.name if p.project.key == key else None for p in self.everyone])
 
-        return [(key, finding.fingerprint(part(key))) for key in self.projects]
+        return [(key, copies.fingerprint(part(key))) for key in self.projects]
 
 
 def _of_earlier_try(visit: Visit, draft: Draft, key: str | None, name: str) -> tuple[str, ...]:
-    me, content = visit.me().name, finding.fingerprint(draft)
+    me, content = visit.me().name, copies.fingerprint(draft)
     is_repeat = (key and visit.writes.with_key(me, key)) or any(
         (send.content["heading"], send.content["text"]) == (content["heading"], content["text"])
         for _, send in visit.writes.attempts(Send, me, ("unknown", "landed"))
@@ -103,7 +103,7 @@ def _of_earlier_try(visit: Visit, draft: Draft, key: str | None, name: str) -> t
     if key:  # Another host may have sent it.
         mark = contents.mark_of(me, draft.thread, key)
         messages, _ = visit.backend.thread(draft.thread, bodies=True)
-        for mail in recipients.with_recipients(visit, [m for m in messages if m.key_mark == mark]):
+        for mail in lookup.with_recipients(visit, [m for m in messages if m.key_mark == mark]):
             return mail.to or ()
     return ()
 

@@ -10,9 +10,9 @@ from agent_mail_adapter.backends.protocol import Blocked, Draft, NotSent, Reject
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt
-from agent_mail_adapter.mail import acks, addressing, consent, finding, reach, recipients, stand_ins
+from agent_mail_adapter.mail import addressing, consent, copies, lookup, reach, stand_ins
 from agent_mail_adapter.mail.addressing import Envelope
-from agent_mail_adapter.mail.finding import Copies, Send
+from agent_mail_adapter.mail.copies import Copies, Send
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import name_rules, registration
@@ -44,7 +44,7 @@ def reply(visit: Visit, message: int, draft: Draft, key: str | None) -> Verdict:
     """Send the draft under the message's subject. The server's reply tool would read images."""
     with _minding_earlier_tries(visit, draft):
         visit.roster()  # This proves the mailbox.
-        subject = acks.message_in(visit, draft.thread, message).subject
+        subject = lookup.message_in(visit, draft.thread, message).subject
     subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
     return send(visit, draft._replace(subject=subject[:MAX_SUBJECT]), key)
 
@@ -97,17 +97,17 @@ def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     draft = draft._replace(key_mark=key and contents.mark_of(me, draft.thread, key))
     envelope = Envelope(visit, draft)
     meant = envelope.as_meant()
-    content = finding.fingerprint(meant)
+    content = copies.fingerprint(meant)
     if write := visit.writes.earlier_try(me, key, content):
         earlier = Attempt(write, Send.stored_in(write))
         if key and earlier.intent.content != content:
-            raise finding.key_reused(key)
+            raise copies.key_reused(key)
         return _outcome_of(visit, earlier, envelope, key)
-    if key and (found := finding.under_key(visit, meant, key, envelope.parts())):
-        finding.note_thread(visit, draft.thread, envelope.abroad)
+    if key and (found := copies.under_key(visit, meant, key, envelope.parts())):
+        copies.note_thread(visit, draft.thread, envelope.abroad)
         if found.keys() != envelope.projects.keys():
             return _partly(visit, envelope, found)
-        finding.claim(visit, key, found, _intent(visit, envelope))
+        copies.claim(visit, key, found, _intent(visit, envelope))
         return _delivered(visit, envelope, found, again=True)
 
     if not envelope.is_checked:  # The server would create a mistyped recipient.
@@ -115,7 +115,7 @@ def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     _refuse_images(visit, draft)
     consent.require(visit, envelope.everyone)
     stand_ins.prepare(visit, envelope.abroad)
-    finding.note_thread(visit, draft.thread, envelope.abroad)
+    copies.note_thread(visit, draft.thread, envelope.abroad)
     try:
         return _deliver(visit, envelope, key)
     finally:
@@ -135,7 +135,7 @@ def _intent(visit: Visit, envelope: Envelope) -> Send:
     draft = envelope.as_meant()
     since = visit.backend.now() if visit.backend.times_are_sound() else 0
     parts = envelope.parts() if envelope.abroad else None
-    return Send(finding.fingerprint(draft), since, draft.key_mark, parts)
+    return Send(copies.fingerprint(draft), since, draft.key_mark, parts)
 
 
 def _label_stand_ins(visit: Visit, envelope: Envelope) -> None:
@@ -149,11 +149,11 @@ def _outcome_of(
     write = attempt.write
     if write.message is None:
         visit.call.unresolved[write.id] = write
-    found = finding.copies_of(visit, attempt)
+    found = copies.copies_of(visit, attempt)
     _label_stand_ins(visit, envelope)
     if found.keys() == envelope.projects.keys():
         if key and not write.key:
-            finding.claim(visit, key, found, attempt.intent)
+            copies.claim(visit, key, found, attempt.intent)
         return _settled(visit, attempt, envelope, found, again=True)
     if write.message is not None:
         visit.writes.finish(attempt)
@@ -186,7 +186,7 @@ def _after_failure(
     visit: Visit, attempt: Attempt[Send], envelope: Envelope, failure: Verdict
 ) -> Verdict:
     try:
-        found = finding.copies_of(visit, attempt)
+        found = copies.copies_of(visit, attempt)
     except Verdict:
         return _may_still_arrive(attempt.write, failure)
     if found.keys() == envelope.projects.keys():
@@ -216,16 +216,16 @@ def _settled(
 ) -> Verdict:
     for project in envelope.abroad:
         mail = found[project.key]
-        recipients.remember(visit.elsewhere(project), [mail])
+        lookup.remember(visit.elsewhere(project), [mail])
         if mail.sender != stand_ins.name_in(visit, visit.me().name, project):
             name_rules.learn(visit, visit.me().name, mail.sender)
-    finding.record(visit, attempt, found, is_reported=True)
+    copies.record(visit, attempt, found, is_reported=True)
     for key, content in envelope.parts():
-        if finding.fingerprint(found[key]) != content:
+        if copies.fingerprint(found[key]) != content:
             return degraded(
                 "message_altered",
                 f"Message {found[key].id} was stored, but differs from what was given.",
-                message=receipt_parts.message(finding.addressed(visit, key, found[key])),
+                message=receipt_parts.message(copies.addressed(visit, key, found[key])),
                 not_observed=["A message with exactly this content and these recipients."],
             )
     return _delivered(visit, envelope, found, again=again)
@@ -233,7 +233,7 @@ def _settled(
 
 def _shown(visit: Visit, found: Copies) -> "list[typed.Message]":
     messages = [
-        receipt_parts.message(finding.addressed(visit, key, mail))
+        receipt_parts.message(copies.addressed(visit, key, mail))
         | {"sender": visit.call.agent or mail.sender, "project": key}
         for key, mail in found.items()
     ]

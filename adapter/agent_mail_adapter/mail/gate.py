@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import addressing, consent, finding, recipients
-from agent_mail_adapter.mail.acks import addressees, message_in, pending_among, whole_thread
+from agent_mail_adapter.mail import addressing, consent, copies, lookup
+from agent_mail_adapter.mail.acks import pending_among
+from agent_mail_adapter.mail.lookup import addressees, message_in, whole_thread
 from agent_mail_adapter.mail.pending import visited
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
@@ -63,7 +64,7 @@ def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:
 
 
 def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
-    keys = finding.projects_written_to(visit, thread)
+    keys = copies.projects_written_to(visit, thread)
     here = Project(visit.binding.project_key, visit.binding.slug, visit.binding.fingerprint)
     if visit.binding.mode != "mcp":
         return keys - {here.key}
@@ -90,17 +91,17 @@ def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[st
 
 def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     """What the thread's messages ask for, with those that went from here to other projects."""
-    here = recipients.with_recipients(visit, [mail for mail in messages if mail.ack_required])
+    here = lookup.with_recipients(visit, [mail for mail in messages if mail.ack_required])
     asking = [(visit, mail) for mail in here]
     unaddressed = [mail for mail in here if not addressees(mail)]
-    not_journaled = (mail for mail in here if not finding.is_journaled(visit, mail))
+    not_journaled = (mail for mail in here if not copies.is_journaled(visit, mail))
     senders = {
         *filter(None, [visit.call.agent]),
         *(m.sender for m in (*not_journaled, *unaddressed)),
     }
     for there, real_names in visited(visit, _projects_written_to(visit, thread, senders)):
         sent = [m for m in whole_thread(there, thread) if m.ack_required and m.sender in real_names]
-        for mail in recipients.with_recipients(there, sent):
+        for mail in lookup.with_recipients(there, sent):
             asking.append((there, mail))
             # The fork keeps a copy without recipients, just before the one that has them.
             own = (real_names[mail.sender], mail.subject)
@@ -135,7 +136,7 @@ def _all_owed(visit: Visit, thread: str) -> list[Owed]:
     messages = whole_thread(visit, thread)
     if owed := owed_on(visit, thread, messages):
         return owed
-    if not messages and not finding.projects_written_to(visit, thread):
+    if not messages and not copies.projects_written_to(visit, thread):
         raise refused("unknown_thread", f"Thread {thread} has no messages.")
     raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
 

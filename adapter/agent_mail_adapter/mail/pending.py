@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import acks, finding, stand_ins
-from agent_mail_adapter.mail.acks import addressees, known_sender, owed_by, sender_of
-from agent_mail_adapter.mail.recipients import identity
+from agent_mail_adapter.mail import acks, copies, stand_ins
+from agent_mail_adapter.mail.acks import owed_by
+from agent_mail_adapter.mail.lookup import addressees, identity, known_sender, sender_of
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.other_projects import project_at
@@ -156,7 +156,7 @@ def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
 
 def _awaited_abroad(visit: Visit, sender: str | None) -> "list[typed.Pending]":
     found: list[typed.Pending] = []
-    for there, senders in visited(visit, finding.projects_written_to(visit)):
+    for there, senders in visited(visit, copies.projects_written_to(visit)):
         for agent in there.roster().agents:
             owed, whole = owed_by(there, agent.name)
             address = f"{agent.name}@{there.roster().key}"

@@ -10,7 +10,7 @@ from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import acks, read_state, recipients
+from agent_mail_adapter.mail import acks, lookup, read_marks
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project.gone_agents import PERSON
@@ -46,7 +46,7 @@ class _Page(NamedTuple):
 
 def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Shape messages for a receipt, with their real senders where the roster has been read."""
-    messages = [recipients.as_remembered(visit, mail) for mail in messages]
+    messages = [lookup.as_remembered(visit, mail) for mail in messages]
     acknowledged = acks.by_the_caller(visit, messages)
     shown = []
     for mail in messages:
@@ -82,9 +82,9 @@ def inbox(visit: Visit, wanted: Wanted) -> Verdict:
 def _page(visit: Visit, wanted: Wanted) -> _Page:
     me, after, limit = visit.me().name, wanted.after, wanted.limit
     if wanted.mark_read:
-        read_state.require_marking(visit)
-    unread = read_state.unread(visit, me) if wanted.unread else None
-    pages = recipients.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=limit + 1)
+        read_marks.require_marking(visit)
+    unread = read_marks.unread(visit, me) if wanted.unread else None
+    pages = lookup.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=limit + 1)
     is_bounded = unread is not None and unread.is_all
     is_empty = unread is not None and is_bounded and not unread.ids
     matching: list[Mail] = []
@@ -135,7 +135,7 @@ def _shown_and_marked(visit: Visit, wanted: Wanted, page: _Page) -> Verdict:
         visit.call.not_observed.append("Which of these are unread: the server does not show it.")
     failure = None
     if shown and wanted.mark_read:
-        marked, failure = read_state.mark(visit, me, page.messages)
+        marked, failure = read_marks.mark(visit, me, page.messages)
         summary += f" Marked {len(marked)} read."
         for message in shown:
             if message["id"] in marked:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Rejected
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import recipients
+from agent_mail_adapter.mail import lookup
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
 from agent_mail_adapter.models.wording import counted, listed
@@ -22,7 +22,7 @@ def _gathered(visit: Visit) -> tuple[dict[str, list[tuple[Mail, str]]], list[str
     unread = []
     for name in names:
         try:
-            *_, (inbox, whole) = recipients.inbox_pages(visit, name, bodies=False)
+            *_, (inbox, whole) = lookup.inbox_pages(visit, name, bodies=False)
         except Rejected:
             inbox, whole = [], False
         unread += [] if whole else [name]

@@ -6,7 +6,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.engine.write_log import Attempt
-from agent_mail_adapter.mail import finding
+from agent_mail_adapter.mail import copies
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.overview import unknown_writes
@@ -35,10 +35,10 @@ def _landed(visit: Visit, write: Write) -> Verdict:
     if write.message is None:
         again = " The same call again gives its result." if write.state == "landed" else ""
         return ok(f"The {write.operation} {write.id} landed, so nothing was given up.{again}")
-    copies = {}
+    found = {}
     with suppress(Verdict):  # It is known to have landed all the same.
-        copies = finding.copies_of(visit, Attempt(write, finding.Send.stored_in(write)))
-    shown = (receipt_parts.message(finding.addressed(visit, *copy)) for copy in copies.items())
+        found = copies.copies_of(visit, Attempt(write, copies.Send.stored_in(write)))
+    shown = (receipt_parts.message(copies.addressed(visit, *copy)) for copy in found.items())
     summary = f"Send {write.id} landed as message {write.message}, so nothing was given up."
     return ok(summary, code="already_sent", message=next(shown, None))
 

@@ -3,7 +3,7 @@
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.mail import acks, gate, recipients
+from agent_mail_adapter.mail import gate, lookup
 from agent_mail_adapter.mail.reading import messages_shown, names_thread
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import counted, listed
@@ -13,7 +13,7 @@ from agent_mail_adapter.reservations.listings import look
 def pickup(visit: Visit, thread: str) -> Verdict:
     summarise = visit.backend.thread_summaries()
     roster = visit.roster()
-    messages = recipients.with_recipients(visit, acks.whole_thread(visit, thread, bodies=True))
+    messages = lookup.with_recipients(visit, lookup.whole_thread(visit, thread, bodies=True))
 
     def named(reservations: list[Reservation]) -> list[Reservation]:
         return [

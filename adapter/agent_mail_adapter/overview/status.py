@@ -7,7 +7,7 @@ from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
-from agent_mail_adapter.mail import pending, recipients
+from agent_mail_adapter.mail import lookup, pending
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Outcome, Verdict
@@ -166,7 +166,7 @@ def _urgent_mail(
     """Read these agents' newest urgent mail, adding to `unread` each inbox that is closed."""
     found: dict[int, Mail] = {}
     for name in names:
-        pages = recipients.inbox_pages(visit, name, bodies=True, urgent=True, first=most + 1)
+        pages = lookup.inbox_pages(visit, name, bodies=True, urgent=True, first=most + 1)
         try:
             page = next(pages)[0]
         except Verdict as failure:

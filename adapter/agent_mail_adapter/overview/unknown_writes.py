@@ -5,7 +5,7 @@ from typing import cast
 
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
-from agent_mail_adapter.mail import acks, contacts, finding, read_state, stand_ins
+from agent_mail_adapter.mail import acks, contacts, copies, read_marks, stand_ins
 from agent_mail_adapter.products import products, slots
 from agent_mail_adapter.project import gone_agents, name_rules, registration
 from agent_mail_adapter.reservations.writes import ForceRelease, Release, Renew, Reserve
@@ -29,7 +29,7 @@ def kind_named(name: WriteName) -> type[Intent[Visit]]:
         case "force-release":
             return ForceRelease
         case "send":
-            return finding.Send
+            return copies.Send
         case "label":
             return stand_ins.Label
         case "contact request":
@@ -41,7 +41,7 @@ def kind_named(name: WriteName) -> type[Intent[Visit]]:
         case "ack":
             return acks.Ack
         case "mark-read":
-            return read_state.MarkRead
+            return read_marks.MarkRead
         case "product ensure":
             return products.ProductEnsure
         case "product link":

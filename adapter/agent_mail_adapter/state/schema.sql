@@ -168,7 +168,7 @@ CREATE TABLE seats (
     model TEXT, PRIMARY KEY (scope, agent)
 ) WITHOUT ROWID;
 
--- mail/recipients.py
+-- mail/lookup.py
 CREATE TABLE recipients (
     scope TEXT, written REAL, message INTEGER, stamp TEXT, "to" TEXT, cc TEXT,
     PRIMARY KEY (scope, message)
@@ -183,13 +183,13 @@ CREATE TABLE broadcasts (
     scope TEXT, written REAL, digest TEXT, "to" TEXT, PRIMARY KEY (scope, digest)
 ) WITHOUT ROWID;
 
--- mail/finding.py, for the whole host
+-- mail/copies.py, for the whole host
 CREATE TABLE sent_messages (
     scope TEXT, written REAL, write INTEGER, message INTEGER, stamp TEXT,
     PRIMARY KEY (scope, write, message)
 ) WITHOUT ROWID;
 
--- mail/finding.py
+-- mail/copies.py
 CREATE TABLE sent_copies (
     scope TEXT, written REAL, write INTEGER, place INTEGER, project TEXT, message INTEGER,
     PRIMARY KEY (scope, write, place)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypedDict
 from agent_mail_adapter.backends.protocol import Draft, Mail, Project, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent
-from agent_mail_adapter.mail import recipients, stand_ins
+from agent_mail_adapter.mail import lookup, stand_ins
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
 from agent_mail_adapter.project.other_projects import project_at
@@ -107,7 +107,7 @@ def _heading(content: Draft | Mail) -> str:
 def _is_of(visit: Visit, write: Write, mail: Mail) -> bool:
     """Whether the message with the id that this write got is still the write's own."""
     if known := visit.state.of(HOST)[_SENT].get(write=write.id, message=mail.id):
-        return known.stamp == recipients.stamp(mail)
+        return known.stamp == lookup.stamp(mail)
     send = Send.stored_in(write)
     has_its_mark = mail.body is None or mail.key_mark == send.key_mark
     return has_its_mark and _heading(mail) == send.content["heading"]
@@ -129,7 +129,7 @@ def _on_thread(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool
 def _as_wanted(visit: Visit, mail: Mail, wanted: Fingerprint) -> Mail | None:
     if _heading(mail) != wanted["heading"] or digest(mail.body or "") != wanted["text"]:
         return None
-    [mail] = recipients.with_recipients(visit, [mail])
+    [mail] = lookup.with_recipients(visit, [mail])
     return mail if fingerprint(mail) == wanted else None
 
 
@@ -246,7 +246,7 @@ def copies_of(visit: Visit, attempt: Attempt[Send]) -> Copies:
     for key, message_id in known:
         there = visit.elsewhere(project_at(visit, key))
         if (mail := there.backend.message(message_id, write.thread)) and _is_of(visit, write, mail):
-            [found[key]] = recipients.with_recipients(there, [mail])
+            [found[key]] = lookup.with_recipients(there, [mail])
     is_renumbered = not found and send.key_mark
     return _search(visit, attempt) if is_renumbered else found
 
@@ -258,9 +258,9 @@ def record(visit: Visit, attempt: Attempt[Send], found: Copies, *, is_reported: 
         if attempt.intent.parts:
             rows = (_Copy(write.id, n, key, m.id) for n, (key, m) in enumerate(found.items()))
             visit.state[_COPIES].put_all(rows)
-        sent = (_Sent(write.id, mail.id, recipients.stamp(mail)) for mail in found.values())
+        sent = (_Sent(write.id, mail.id, lookup.stamp(mail)) for mail in found.values())
         visit.state.of(HOST)[_SENT].put_all(sent)
-        recipients.remember(visit, [first])
+        lookup.remember(visit, [first])
         if is_reported:
             visit.writes.finish(attempt, first.id)
         else:

@@ -8,8 +8,10 @@ from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Recipient, Rejected, Unsupported
 from agent_mail_adapter.backends.shapes import ZONE_STEP
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.models.outcome import degraded
+from agent_mail_adapter.models.names import name_key
+from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.models.wording import listed
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.tables import Table
 
 _FIRST_INBOX_PAGE = 50
@@ -31,6 +33,7 @@ class _ReadMark(NamedTuple):
     stamp: str
 
 
+_SENDER = Cached("sender", str)
 _RECIPIENTS = Table("recipients", _Recipients)
 _READ_MARKS = Table("read_marks", _ReadMark)
 
@@ -167,3 +170,48 @@ def _from_every_inbox(visit: Visit, ids: set[int]) -> list[Mail] | None:
             to = (*(so_far.to or ()), *(mail.to or ()))
             merged[mail.id] = mail._replace(to=to, cc=so_far.cc + mail.cc)
     return list(merged.values()) if merged.keys() == ids else None
+
+
+def addressees(mail: Mail) -> dict[str, str]:
+    return {name_key(name): name for name in (*(mail.to or ()), *mail.cc)}
+
+
+def known_sender(visit: Visit, mail: Mail) -> str | None:
+    return mail.sender or visit.state.cached(_SENDER, identity(mail))
+
+
+def sender_of(visit: Visit, mail: Mail) -> str:
+    """Find the sender, which the list of unacknowledged mail may leave out."""
+    sender = known_sender(visit, mail)
+    if sender is None:
+        full = visit.backend.message(mail.id, mail.thread)
+        sender = full.sender if full else ""
+        visit.state.cache(_SENDER, sender, identity(mail))
+    return sender
+
+
+def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
+    """Read one message, and refuse an id that is not on this thread."""
+    mail = visit.backend.message(message_id, thread)
+    if mail is None and thread == str(message_id):
+        # A contact request from another project cannot be read by its id, but starts a thread.
+        mail = next(
+            (m for m in visit.backend.thread(thread, bodies=True)[0] if m.id == message_id), None
+        )
+    if mail is None:
+        raise refused("unknown_message", f"This project has no message {message_id}.")
+    if mail.thread != thread:
+        raise refused(
+            "wrong_thread", f"Message {message_id} is on thread {mail.thread}, not on {thread}."
+        )
+    return mail
+
+
+def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mail]:
+    messages, whole = visit.backend.thread(thread, bodies=bodies)
+    if not whole:
+        raise degraded(
+            "thread_incomplete",
+            f"The server shows only part of thread {thread}; `gate` can check pairs with --expect.",
+        )
+    return messages

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import Mail, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
-from agent_mail_adapter.mail import acks, recipients
+from agent_mail_adapter.mail import acks, lookup
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state.writes import Write
 
@@ -29,7 +29,7 @@ def _inbox_and_count(visit: Visit, agent: str) -> tuple[list[Mail], bool, int | 
     """The count is read before and after the inbox, so that both are of one moment."""
     count = visit.backend.read_marks().unread_count(agent)
     for _ in range(_TRIES):
-        *_, (inbox, whole) = recipients.inbox_pages(visit, agent, bodies=False)
+        *_, (inbox, whole) = lookup.inbox_pages(visit, agent, bodies=False)
         before, count = count, visit.backend.read_marks().unread_count(agent)
         if before == count:
             return inbox, whole, count
@@ -50,9 +50,9 @@ def unread(visit: Visit, agent: str) -> Unread:
     if (ids := visit.backend.read_marks().unread_ids(agent)) is not None:
         return Unread(ids, is_exact=True, is_all=True)
     inbox, whole, count = _inbox_and_count(visit, agent)
-    unmarked = recipients.not_known_read(visit, agent, inbox)
+    unmarked = lookup.not_known_read(visit, agent, inbox)
     if whole and count is not None and count > len(unmarked):  # As after a restore.
-        recipients.forget_read(visit, agent)
+        lookup.forget_read(visit, agent)
         unmarked = inbox
     if count == 0:
         possible = []
@@ -60,7 +60,7 @@ def unread(visit: Visit, agent: str) -> Unread:
         possible = unmarked
     else:
         possible = _without_acknowledged(visit, agent, unmarked)
-    recipients.note_read(visit, agent, set(unmarked) - set(possible))
+    lookup.note_read(visit, agent, set(unmarked) - set(possible))
     is_exact = count == 0 or (whole and count == len(possible))
     return Unread({mail.id for mail in possible}, is_exact, whole or count == 0)
 
@@ -99,5 +99,5 @@ def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], 
                 marked.append(mail)
     except Verdict as error:
         failure = error
-    recipients.note_read(visit, agent, marked)
+    lookup.note_read(visit, agent, marked)
     return {mail.id for mail in marked}, failure
