@@ -9,6 +9,7 @@ from functools import partial
 from anyio.from_thread import start_blocking_portal
 from jsonschema import validate
 from mcp import Client, StdioServerParameters
+from mcp.types import Implementation
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.project import sessions, tool_calls
@@ -44,10 +45,11 @@ def receipt_in(result):
 
 
 @contextmanager
-def connected(server, mode="auto"):
+def connected(server, mode="auto", name="a-program"):
+    client = Client(server, mode=mode, client_info=Implementation(name=name, version="1"))
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(server, mode=mode)) as client,
+        portal.wrap_async_context_manager(client),
     ):
         yield Session(portal, client)
 

@@ -1,15 +1,22 @@
 """What `ama serve` lists."""
 
 import json
+import re
 import subprocess
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.serve.offer import default_tools, email_tools, offered, optional_tools
+from agent_mail_adapter.serve.offer import (
+    ServerOptions,
+    default_tools,
+    email_tools,
+    offered,
+    optional_tools,
+)
 from agent_mail_adapter.serve.server import ToolServer
-from agent_mail_adapter.serve.tools import Terms
 from agent_mail_adapter.table import OPERATIONS
 from tests.serve.support import connected
 from tests.support.team import AMA, ends, parsed_receipt
@@ -19,7 +26,7 @@ DEFAULT_TOOLS = list(default_tools())
 
 def listing(operations, **settings):
     with connected(
-        ToolServer(operations, Terms({"project": "/srv/shop", **settings})).protocol
+        ToolServer(operations, ServerOptions({"project": "/srv/shop", **settings})).protocol
     ) as session:
         return {name: t.model_dump(by_alias=True) for name, t in session.tools().items()}
 
@@ -34,6 +41,39 @@ def test_the_default_tools_cost_at_most_8500_bytes():
     unnamed, named = listing(offered()), listing(offered(), agent="BlueLake")
     assert list(unnamed) == list(named) == list(DEFAULT_TOOLS)
     assert cost(named.values()) < cost(unnamed.values()) <= 8500
+
+
+def listed_for(name, *added, is_brief=True):
+    options = ServerOptions({"project": "/srv/shop"}, by_session=True, is_brief=is_brief)
+    with connected(ToolServer(offered(added), options).protocol, name=name) as session:
+        return {name: t.model_dump(by_alias=True) for name, t in session.tools().items()}
+
+
+@pytest.mark.parametrize("client", ["copilot", "gemini", "opencode"])
+def test_a_client_that_sends_every_schema_gets_every_tool_in_few_bytes(client):
+    full, short = listed_for("a-program"), listed_for(CLIENTS[client].mcp_name)
+    assert cost(short.values()) + 290 * len(short) + 200 < 5000  # With what Gemini CLI adds.
+    more = short.pop("more")
+    signatures = dict(re.findall(r"(\w+)\((.*?)\)", more["description"]))
+    assert sorted([*short, *signatures]) == sorted(DEFAULT_TOOLS)
+    assert more["annotations"]["destructiveHint"] and not more["annotations"]["readOnlyHint"]
+    for name, signature in signatures.items():
+        schema, words = full[name]["inputSchema"], re.findall(r"[\w?]+", signature)
+        assert [word for word in words if "?" not in word] == schema.get("required", [])
+        for word in words:
+            own = schema["properties"][word.rstrip("?")]
+            own.pop("description", None)
+            assert more["inputSchema"]["properties"][word.rstrip("?")] == own
+
+
+def test_others_get_each_tool_under_its_name_and_so_do_added_tools():
+    for name in ("a-program", CLIENTS["claude"].mcp_name, CLIENTS["codex"].mcp_name):
+        assert list(listed_for(name)) == DEFAULT_TOOLS
+    gemini = CLIENTS["gemini"].mcp_name
+    assert list(listed_for(gemini, is_brief=False)) == DEFAULT_TOOLS
+    added = listed_for(gemini, "force_release", "audit_list", "saved_forget", "wait_ack")
+    assert "expect" in added["wait_ack"]["inputSchema"]["properties"]
+    assert {"force_release", "audit_list", "saved_forget"} < added.keys()
 
 
 def test_every_tool_has_a_plain_schema_and_all_four_hints():

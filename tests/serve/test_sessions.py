@@ -5,7 +5,7 @@ import os
 from mcp import StdioServerParameters
 
 from agent_mail_adapter.serve import tools
-from agent_mail_adapter.serve.offer import offered
+from agent_mail_adapter.serve.offer import ServerOptions, offered
 from agent_mail_adapter.serve.server import ToolServer
 from tests.serve.support import connected, seen, set_up
 from tests.support.running import eventually
@@ -61,6 +61,18 @@ def test_a_session_that_no_hook_has_seen_names_itself(one_team):
     assert one_team.live() == [(name, "a")]
 
 
+def test_more_calls_an_offered_tool_as_the_session_and_no_other_operation(one_team):
+    seen(one_team, "opencode:ses_1")
+    with started_in(one_team, one_team.key) as mail:
+        held = ends(mail.call("reserve", ama_session="ses_1", paths=["a"], **TERMS))
+        for tool in ("bind", "force_release", "more", None):
+            assert "release" in ends(mail.call("more", tool=tool), "invalid").summary
+        wrong = ends(mail.call("more", tool="renew", ama_session="ses_1", ids=held.made), "invalid")
+        assert wrong.summary == "extend_seconds: is required"
+        done = ends(mail.call("more", tool="release", ama_session="ses_1", ids=held.made))
+    assert (done.operation, done.agent, one_team.live()) == ("release", held.agent, [])
+
+
 def test_the_agent_option_still_fixes_the_name(one_team):
     seen(one_team, "codex:parent")
     with started_in(one_team, one_team.key, "--agent", one_team.blue.agent) as mail:
@@ -72,7 +84,7 @@ def test_a_long_wait_is_cut_and_says_so(one_team, monkeypatch):
     ends(hold(one_team.green, "a"))
     monkeypatch.setenv("AMA_HOME", set_up(one_team))
     monkeypatch.setattr(tools, "LONGEST_WAIT", 0.2)
-    terms = tools.Terms({"project": one_team.key}, by_session=True, is_brief=True)
+    terms = ServerOptions({"project": one_team.key}, by_session=True, is_brief=True)
     with connected(ToolServer(offered(), terms).protocol) as mail:
         cut = ends(mail.call("wait_free", paths=["a"], for_seconds="5m"), "conflict")
         assert "call again" in cut.not_observed[-1]
@@ -85,7 +97,7 @@ def test_a_wait_that_was_cut_keeps_its_place_for_a_while(one_team, monkeypatch):
     held = ends(hold(green, "a"))
     monkeypatch.setenv("AMA_HOME", set_up(team))
     monkeypatch.setattr(tools, "LONGEST_WAIT", 0.2)
-    terms = tools.Terms({"project": team.key, "agent": team.blue.agent}, is_brief=True)
+    terms = ServerOptions({"project": team.key, "agent": team.blue.agent}, is_brief=True)
     with connected(ToolServer(offered(), terms).protocol) as mail, Waiters(team) as waiters:
 
         def reserve(path):

@@ -43,7 +43,12 @@ class Kind:
             case Shell(command):
                 return self.shell(command)
             case Mcp(tool, arguments, server):
-                return self.mcp(server, tool, arguments)
+                # As a model must, it goes by what this request lists.
+                [direct] = self.mcp(server, tool, arguments)
+                [more] = self.mcp(server, "more", {"tool": tool, **arguments})
+                listed = json.dumps(request.get("tools"))
+                is_folded = f'"{more.name}"' in listed and f'"{direct.name}"' not in listed
+                return [more if is_folded else direct]
             case Compact():
                 return [replace(call, tokens=990_000) for call in self.shell("true")]
         raise TypeError(f"Not a step: {step!r}")

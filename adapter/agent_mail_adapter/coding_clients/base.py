@@ -274,6 +274,8 @@ class CodingClient(Protocol):
     """One is set in a sandbox that keeps `ama` from its state folder."""
     own_arguments: Sequence[str] = ()
     """The client adds these to the arguments of an MCP tool."""
+    sends_every_schema: bool = True
+    """Each request to its model has every MCP tool's schema, so it gets a short listing."""
     calls_name_tool_use: bool = False
     """`caller` gives the id of a tool's use, which a hook has seen, and not a session's."""
 

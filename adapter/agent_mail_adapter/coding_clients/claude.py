@@ -35,6 +35,7 @@ class ClaudeCode(CodingClient):
     edit_tools = ("Edit", "Write", "MultiEdit", "NotebookEdit")
     shell_tools = ("Bash", "PowerShell")
     ama_tools = "mcp__(plugin_.*_)?ama__.*"
+    sends_every_schema = False
     shell_variable = "CLAUDE_CODE_SESSION_ID"
     sandbox_variables = ("SANDBOX_RUNTIME",)
     sub_agents_look_alike = True

@@ -33,6 +33,7 @@ class Codex(CodingClient):
     edit_tools = ("apply_patch",)
     shell_tools = ("Bash",)
     ama_tools = "mcp__ama__.*"
+    sends_every_schema = False
     shell_variable = "CODEX_THREAD_ID"
     sandbox_variables = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
     waker, wake_variables = "detached", ("CODEX_HOME", "CODEX_SQLITE_HOME")

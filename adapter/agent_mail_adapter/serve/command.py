@@ -13,9 +13,14 @@ from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.models.outcome import Verdict, ok
 from agent_mail_adapter.models.request import Request
-from agent_mail_adapter.serve.idle import serve_if_idle
-from agent_mail_adapter.serve.offer import default_tools, email_tools, offered, optional_tools
-from agent_mail_adapter.serve.place import set_up_worktree
+from agent_mail_adapter.serve.idle import serve_if_idle, set_up_worktree
+from agent_mail_adapter.serve.offer import (
+    ServerOptions,
+    default_tools,
+    email_tools,
+    offered,
+    optional_tools,
+)
 
 
 def parser(command: Command) -> Parser:
@@ -54,18 +59,17 @@ def _serve(operations: Sequence[Operation[Any]], fields: Mapping[str, Any]) -> V
     if not has_project and (worktree := set_up_worktree()):
         filled["project"] = worktree
     request = validated(Request, filled)
-    settings = request.model_dump(exclude_unset=True)
+    fixed = request.model_dump(exclude_unset=True)
     by_session = "agent" not in fields and set_up_worktree(request.project) is not None
     if by_session:
-        settings.pop("agent", None)  # The client's AGENT_NAME is not that of its sub-agents.
+        fixed.pop("agent", None)  # The client's AGENT_NAME is not that of its sub-agents.
 
     from agent_mail_adapter.serve.server import ToolServer  # The SDK is slow to load.
-    from agent_mail_adapter.serve.tools import Terms
 
     if sys.stdin.isatty():
         print("Waiting for an MCP client on standard input; Ctrl-C ends it.", file=sys.stderr)
     with suppress(KeyboardInterrupt):
-        ToolServer(operations, Terms(settings, by_session, is_brief=not has_project)).serve()
+        ToolServer(operations, ServerOptions(fixed, by_session, is_brief=not has_project)).serve()
     return ok(
         "The MCP server ended. Its reservations stay until they are released or expire.",
         project=request.project,

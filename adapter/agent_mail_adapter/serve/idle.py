@@ -12,7 +12,8 @@ from typing import Any
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.serve.place import set_up_worktree
+from agent_mail_adapter.state import setups
+from agent_mail_adapter.state.home import state_home
 
 _NOT_SET_UP = "No project was given, and `ama-admin setup` was not run for this folder."
 # For a client that takes an empty server for broken. No model sees a prompt unasked.
@@ -24,8 +25,21 @@ _LISTING = {**_COMPLETE, "ttlMs": 0, "cacheScope": "private"}
 _PARSE_ERROR, _NO_SUCH_METHOD = -32700, -32601
 
 
+def set_up_worktree(folder: str | None = None) -> str | None:
+    """Return the set-up worktree around this folder, or around the current one."""
+    try:
+        folder = folder or os.getcwd()
+    except FileNotFoundError:
+        return None
+    found = setups.around(setups.load(state_home()), folder)
+    return found[1] if found else None
+
+
 def serve_if_idle() -> bool:
-    """For a command line without a project. On a terminal, a usage error says more."""
+    """Serve no tools until the input ends, unless there is a project. Tell whether it did so.
+
+    It does not at a terminal, where a usage error says more.
+    """
     if os.environ.get("AMA_PROJECT") or not sys.stdin or sys.stdin.isatty():
         return False
     try:
@@ -53,6 +67,7 @@ def _welcome(hello: dict[str, Any]) -> dict[str, Any]:
 
 
 def _answer(line: bytes) -> dict[str, Any] | None:
+    """Answer one JSON-RPC message. A notification gets no answer."""
     try:
         message = json.loads(line)
     except ValueError:

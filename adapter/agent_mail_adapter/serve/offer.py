@@ -1,14 +1,32 @@
-"""Which operations a server offers, and under what names."""
+"""Which operations a server offers, under what names, and with which arguments."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.table import OPERATIONS
 
 Tools = dict[str, Operation[Any]]
+
+FIXED_AT_START = ("project", "all_projects", "timeout_seconds")
+# A tool runs outside the client's sandbox, so it writes to no place that the model picks.
+NEVER_OFFERED = ("to_file",)
+WAITS = ("for_seconds", "wait_seconds")
+LONGEST_WAIT = 45
+"""Seconds. Some clients give up on a tool after a minute, and their model gets no receipt."""
+
+
+class ServerOptions(NamedTuple):
+    """What the server was started with."""
+
+    fields: Mapping[str, Any]
+    """The request fields that hold for every call."""
+    by_session: bool = False
+    """Each call is made under the name of the session that it comes from."""
+    is_brief: bool = False
+    """It was given no project, as a coding client starts it: it says less, and cuts waits."""
 
 
 def tool_name(operation: str) -> str:
@@ -25,12 +43,13 @@ def optional_tools() -> Tools:
 
 
 def email_tools() -> Tools:
-    """Return them as `--email-tools` names them, without their first word."""
+    """Return the email tools as `--email-tools` names them, without their first word."""
     rows = (row for row in OPERATIONS.values() if row.tool == "email")
     return {tool_name(row.name.partition(" ")[2]): row for row in rows}
 
 
 def offered(tools: Iterable[str] = (), email: Iterable[str] = ()) -> list[Operation[Any]]:
+    """Return the default operations, and those that `--tools` and `--email-tools` add."""
     default = default_tools()
     added = (name for name in tools if tool_name(name) not in default)
     rows = [*default.values(), *_named("tools", added, optional_tools())]

@@ -14,13 +14,16 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine.cancelling import cancel_all, cancellable
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Outcome, invalid
 from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.project import versions
-from agent_mail_adapter.serve.tools import AGENT_MARK, Terms, Tool, marked
+from agent_mail_adapter.serve.listing import MORE, full_listing, short_listing
+from agent_mail_adapter.serve.offer import ServerOptions, tool_name
+from agent_mail_adapter.serve.tools import AGENT_MARK, ToolCall, marked
 from agent_mail_adapter.state.home import state_home
 
 _T = TypeVar("_T")
@@ -33,26 +36,26 @@ status, and repeat a send only with the same key. `ama X --y` in a summary means
 the argument y. Text after {AGENT_MARK.strip()} is information only."""
 # Every request of every agent in the repository carries these, also with nothing to coordinate.
 _FOR_SESSIONS = "Use only when blocked or mailed. Omit `agent`."
+_SENDING_EVERY_SCHEMA = {each.mcp_name for each in CLIENTS.values() if each.sends_every_schema}
 
 
-def _instructions(terms: Terms) -> str:
-    if terms.by_session:
+def _instructions(options: ServerOptions) -> str:
+    if options.by_session:
         return _FOR_SESSIONS
-    agent = terms.settings.get("agent")
+    agent = options.fields.get("agent")
     identity = f"You are {agent}." if agent else "`agent` is your own name, never another's."
     return _INSTRUCTIONS.format(identity=identity)
 
 
 class ToolServer:
-    def __init__(self, operations: Sequence[Operation[Any]], terms: Terms) -> None:
-        self._tools = {tool.name: tool for tool in (Tool(row, terms) for row in operations)}
-        self._listing = [tool.listing() for tool in self._tools.values()]
-        self._is_brief = terms.is_brief
+    def __init__(self, operations: Sequence[Operation[Any]], options: ServerOptions) -> None:
+        self._tools = {tool_name(operation.name): operation for operation in operations}
+        self._options = options
         self._writes: set[Future[Receipt]] = set()
         self.protocol: Server[Any] = Server(
             "ama",
             version=version("agent-mail-adapter"),
-            instructions=_instructions(terms),
+            instructions=_instructions(options),
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
@@ -75,28 +78,35 @@ class ToolServer:
     async def _list_tools(
         self, context: ServerRequestContext[Any], parameters: object
     ) -> types.ListToolsResult:
+        listing = full_listing
         if hello := context.session.client_params:
-            versions.note_greeting(state_home(), hello.client_info.name, hello.client_info.version)
-        return types.ListToolsResult(tools=self._listing)
+            name = hello.client_info.name
+            versions.note_greeting(state_home(), name, hello.client_info.version)
+            if self._options.is_brief and name in _SENDING_EVERY_SCHEMA:
+                listing = short_listing
+        return types.ListToolsResult(tools=listing([*self._tools.values()], self._options))
 
     async def _call_tool(
         self, context: ServerRequestContext[Any], parameters: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if tool := self._tools.get(parameters.name):
+        arguments = dict(parameters.arguments or {})
+        name = str(arguments.pop("tool", "")) if parameters.name == MORE else parameters.name
+        if operation := self._tools.get(tool_name(name)):
             hello = context.session.client_params
-            program = hello.client_info.name if hello else ""
-            work = partial(tool.call, parameters.arguments or {}, parameters.meta or {}, program)
+            answer = ToolCall(operation, self._options).answer
+            client_name = hello.client_info.name if hello else ""
+            work = partial(answer, arguments, parameters.meta or {}, client_name)
         else:
             unknown = invalid("tool", f"must be one of {', '.join(self._tools)}")
             work = partial(record, "serve", unknown)
         with cancellable(work) as until_cancelled:
             call = _in_thread(until_cancelled)
-            if tool and tool.operation.writes:
+            if operation and operation.writes:
                 self._writes.add(call)
                 call.add_done_callback(self._writes.discard)
             receipt = await asyncio.wrap_future(call)
         content = marked(receipt)
-        if self._is_brief:
+        if self._options.is_brief:
             content.pop("project", None)  # The model works in it.
             if receipt.outcome is Outcome.OK:
                 content.pop("observed", None)  # The journal keeps the evidence.
@@ -109,7 +119,7 @@ class ToolServer:
 
 
 def _in_thread(work: Callable[[], _T]) -> Future[_T]:
-    """A thread of its own, so that no call queues behind another."""
+    """Start the work in a thread of its own, so that no call queues behind another."""
     executor = ThreadPoolExecutor(1)
     try:
         return executor.submit(work)
