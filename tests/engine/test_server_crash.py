@@ -12,7 +12,7 @@ from tests.support.team import Team, ends, hold, say
 pytestmark = pytest.mark.other_servers
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(params=KINDS)
 def mortal(request):
     with RealServer(request.param) as server:
         yield server
@@ -92,3 +92,27 @@ def test_a_restart_on_another_root_ends_the_remembered_listing(tmp_path):
         # The bound root's log stands still, and the server has counted one reserve again.
         team.plain_reserve(green, "lib/b.py")
         ends(blue.check(["lib/b.py"], require="unclaimed"), "conflict")
+
+
+@pytest.mark.parametrize("registers", [False, True])
+def test_a_crash_shows_although_the_counts_are_as_before(mortal, tmp_path, registers):
+    def restart():
+        mortal.start()
+        if registers:
+            team.plain("register_agent", name="RedStone", program="p", model="m")
+
+    with FaultProxy(mortal.url) as proxy:
+        team = Team(mortal, tmp_path, url=proxy.url)
+        blue, green = team.blue, team.other_host(team.green.agent)
+        ends(green.check(["lib/a.py"], require="unclaimed"))  # A host's first may register again.
+        mortal.kill()
+        restart()
+        ends(green.check(["lib/a.py"], require="unclaimed"))
+        proxy.calls.clear()
+        ends(green.check(["lib/a.py"], require="unclaimed"))
+        assert any(call.startswith(LISTING) for call in proxy.calls) != registers
+
+        proxy.inject(RESERVE, crash_when(mortal, team.live))
+        ends(hold(blue, "lib/a.py"), "degraded")
+        restart()
+        ends(green.check(["lib/a.py"], require="unclaimed"), "conflict")

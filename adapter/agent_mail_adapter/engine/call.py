@@ -2,12 +2,15 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any
 
-from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline, Instant
-from agent_mail_adapter.state import cleanup, database
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline, Instant, moment
+from agent_mail_adapter.models.outcome import RECEIPT_SCHEMA, Outcome, Verdict
+from agent_mail_adapter.models.wording import printable
+from agent_mail_adapter.state import cleanup, database, journal, origin
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.cache import Cache
 from agent_mail_adapter.state.tables import State
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
 
 Names = Mapping[str, str]
 """What the caller typed for each field, where that is not the schema's name."""
+
+_WRITE_IN_DOUBT = "Whether all of the change was made; `ama status` shows what the server has now."
+_NO_RESULT = "A complete result, for the cause in the summary; try again once that is mended."
 
 
 class Call:
@@ -33,6 +39,8 @@ class Call:
         self.cleanup = ExitStack()
         """Closed after the receipt is journaled."""
         self.request: Request | None = None
+        self.plain_request: dict[str, Any] = {}
+        """What the journal keeps of a call that has no `request`. It has no private text."""
         self.timeout = DEFAULT_TIMEOUT
         """The seconds that the request allows. A wait has them for each look."""
         self.deadline = Deadline(DEFAULT_TIMEOUT)
@@ -74,3 +82,39 @@ class Call:
 
     def state(self, scope: str) -> State:
         return State(self.database(), self.cache, scope)
+
+    def receipt_content(self, verdict: Verdict, started: float) -> dict[str, Any]:
+        """Join the verdict with what the call has noted on its way, as the fields of a receipt."""
+        outcome, fields = verdict.outcome, verdict.fields
+        if outcome is Outcome.UNAVAILABLE and self.wrote:
+            outcome = Outcome.DEGRADED
+        not_observed = [*self.not_observed, *(fields.get("not_observed") or ())]
+        if outcome is Outcome.DEGRADED and not not_observed:
+            not_observed = [_WRITE_IN_DOUBT if self.wrote else _NO_RESULT]
+        given = self.request.project if self.request else self.plain_request.get("project")
+        content = {
+            "project": self.binding.project_key if self.binding else given,
+            "agent": self.agent,
+            "unresolved": [write.unresolved() for write in self.unresolved.values()] or None,
+            **fields,
+            "schema": RECEIPT_SCHEMA,
+            "id": self.id,
+            "operation": self.operation,
+            "outcome": outcome,
+            "code": "timeout" if verdict.code == "nothing_sent" and self.wrote else verdict.code,
+            "summary": printable(verdict.summary),
+            "started_at": moment(started),
+            "finished_at": moment(time.time()),
+            "observed": [*self.observed, *(fields.get("observed") or ())] or None,
+            "not_observed": not_observed or None,
+        }
+        return {name: value for name, value in content.items() if value is not None}
+
+    def journal_receipt(self, request: dict[str, Any] | None, receipt: dict[str, Any]) -> None:
+        """Append a receipt to the journal. Both have digests in place of any private text."""
+        mailbox = self.binding.mailbox if self.binding else None
+        journal.append(
+            self.database(), "receipt", mailbox=mailbox, request=request, receipt=receipt
+        )
+        with suppress(sqlite3.Error, OSError, Verdict):  # The next call tries again.
+            origin.keep(self.home, self.database())

@@ -15,11 +15,10 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.call import Names as Names
 from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.models.clock import Deadline, moment
+from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, invalid, refused
 from agent_mail_adapter.models.receipt import (
     PRIVATE,
-    RECEIPT_SCHEMA,
     Conflict,
     Receipt,
     Value,
@@ -68,7 +67,7 @@ def execute(
         return _handled(call, operation, validated(operation.request, fields, names), deadline)
 
     call = Call(operation.name, state_home(home), names)
-    return _conclude(call, work, reads_journal=operation.reads_journal, is_news=is_news)
+    return conclude(call, work, reads_journal=operation.reads_journal, is_news=is_news)
 
 
 def run_step(
@@ -85,7 +84,7 @@ def run_step(
     Without a `deadline`, the step has the request's timeout.
     """
     call = Call(operation.name, state_home(home), names, within)
-    return _conclude(
+    return conclude(
         call,
         lambda _: _handled(call, operation, request, deadline),
         reads_journal=operation.reads_journal,
@@ -117,7 +116,7 @@ def record(
 ) -> Receipt:
     """Journal the receipt of a call that ended in a front end, such as a usage error."""
     call = Call(printable(operation), state_home(home), names)
-    return _conclude(call, lambda _: verdict, started, reads_journal)
+    return conclude(call, lambda _: verdict, started, reads_journal)
 
 
 def _as_typed(path: str, cause: str, names: Names) -> str:
@@ -181,13 +180,15 @@ def _require_variables(call: Call, request: Request) -> None:
         raise invalid(field, cause)
 
 
-def _conclude(
+def conclude(
     call: Call,
     work: Callable[[Call], Verdict],
     started: float | None = None,
     reads_journal: bool = False,
     is_news: Callable[[Receipt], bool] | None = None,
 ) -> Receipt:
+    """Do the work, and turn whichever way it ends into the call's journaled receipt."""
+
     def kept(receipt: Receipt) -> Receipt:
         if is_news and not is_news(receipt):
             return receipt
@@ -242,45 +243,23 @@ def _failure(call: Call, error: Exception) -> Verdict:
 
 
 def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
-    outcome = verdict.outcome
-    code = "timeout" if verdict.code == "nothing_sent" and call.wrote else verdict.code
-    if outcome is Outcome.UNAVAILABLE and call.wrote:
-        outcome = Outcome.DEGRADED
-    given = call.request and call.request.project
-    content = {
-        "project": call.binding.project_key if call.binding else given,
-        "agent": call.agent,
-        "unresolved": [write.unresolved() for write in call.unresolved.values()] or None,
-        **_with_few_conflicts(verdict.fields),
-        "schema": RECEIPT_SCHEMA,
-        "id": call.id,
-        "operation": call.operation,
-        "outcome": outcome,
-        "code": code,
-        "summary": printable(verdict.summary),
-        "started_at": moment(started),
-        "finished_at": moment(time.time()),
-        "observed": [*call.observed, *(verdict.fields.get("observed") or ())] or None,
-        "not_observed": [*call.not_observed, *(verdict.fields.get("not_observed") or ())] or None,
-    }
-    if outcome is Outcome.DEGRADED and not content["not_observed"]:
-        content["not_observed"] = [f"An answer that settles this {call.operation}."]
-    receipt = Receipt.model_validate({k: v for k, v in content.items() if v is not None})
+    content = call.receipt_content(verdict, started)
+    receipt = Receipt.model_validate(content | _fewer_conflicts(verdict.fields))
     receipt.to_json()  # Text that cannot be written must fail while a receipt can say so.
     return receipt
 
 
-def _with_few_conflicts(fields: Fields) -> Fields:
+def _fewer_conflicts(fields: Fields) -> dict[str, Any]:
     """Cut a long list of conflicts, listing each reservation once before any is listed twice."""
     given = list(fields.get("conflicts") or ())
     if len(given) <= MOST_LISTED:
-        return fields
+        return {}
     conflicts = [Conflict.model_validate(each) for each in given]
     seen = {each.reservation.id: count() for each in conflicts}
     ranked = sorted((next(seen[each.reservation.id]), at) for at, each in enumerate(conflicts))
     kept = sorted(at for _, at in ranked[:MOST_LISTED])
     rest = omitted([conflicts[at].path for _, at in ranked[MOST_LISTED:]])
-    return fields | {"conflicts": [conflicts[at] for at in kept], "more_conflicts": rest}
+    return {"conflicts": [conflicts[at] for at in kept], "more_conflicts": rest}
 
 
 def redacted(model: type[Value], content: dict[str, Any]) -> dict[str, Any]:
@@ -300,13 +279,8 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
     try:
         request, content = call.request, json.loads(receipt.to_json())
         content.pop("entries", None)  # They are in the journal already.
-        journal.append(
-            call.database(),
-            "receipt",
-            mailbox=call.binding.mailbox if call.binding else None,
-            request=request and _as_journaled(request),
-            receipt=redacted(Receipt, content),
-        )
+        asked = _as_journaled(request) if request else call.plain_request or None
+        call.journal_receipt(asked, redacted(Receipt, content))
     except (sqlite3.Error, OSError, Verdict) as error:
         cause = database.failure_of(call.home, error)
         update: dict[str, Any] = {
@@ -325,6 +299,4 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
                 "observed": (*receipt.observed, receipt.summary),
             }
         return receipt.model_copy(update=update)
-    with suppress(sqlite3.Error, OSError, Verdict):  # The next call tries again.
-        origin.keep(call.home, call.database())
     return receipt

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 else:  # Only mypy needs them, and building them would slow every call.
     Code, Fields = str, dict
 
+RECEIPT_SCHEMA = "ama.receipt.v1"
+
 
 class Outcome(StrEnum):
     OK = "ok"

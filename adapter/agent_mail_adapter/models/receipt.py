@@ -11,8 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agent_mail_adapter.models.outcome import Code, Outcome
 
-RECEIPT_SCHEMA = "ama.receipt.v1"
-
 # Each text field of a receipt or request carries one or more of these marks, in its `Annotated`.
 PLAIN = "journaled and shown as it is"
 PRIVATE = "journaled only as a digest"

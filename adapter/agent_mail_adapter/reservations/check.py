@@ -17,7 +17,7 @@ from agent_mail_adapter.reservations.idle_sweep import (
     keep_active,
 )
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict, ways_on
-from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations.listings import look, recall_with_roster
 from agent_mail_adapter.reservations.shown_claims import note_other_hosts
 
 Requirement = Literal["held", "unclaimed"]
@@ -83,18 +83,20 @@ def check_paths(
     visit: Visit, paths: Sequence[str], require: Requirement, files: Sequence[str] | None = None
 ) -> Checked:
     """Check paths that are spelled as on the ledger. Given `files`, only their claims count."""
-    if require == "held" or visit.roster().agent(visit.call.agent or ""):
-        name = visit.me().name
-        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, name)))
     me = visit.call.agent
-    note_other_hosts(visit)
 
     def deciding(ledger: Ledger) -> list[Reservation]:
         rivals = [c.reservation for path in paths for c in ledger.rivals(path, me, exclusive=False)]
         own = (each for each in ledger.touching(*paths) if each.of(me))
         return [*rivals, *own] if rivals or require == "held" else []
 
-    ledger = look(visit, deciding)
+    # Files are checked before every edit, so there one request less is worth having.
+    ledger = recall_with_roster(visit, deciding) if files and require == "unclaimed" else None
+    if require == "held" or visit.roster().agent(me or ""):
+        me = visit.me().name
+        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, me)))
+    note_other_hosts(visit)
+    ledger = ledger or look(visit, deciding)
     clashes = [
         clash
         for path in paths

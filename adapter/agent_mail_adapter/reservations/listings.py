@@ -4,9 +4,16 @@ call began, so a remembered listing is used only while the backend shows that no
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
-from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Rejected, Reservation
+from agent_mail_adapter.backends.protocol import (
+    FIRST_CLAIM_ID,
+    Position,
+    Project,
+    Rejected,
+    Reservation,
+)
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline, Instant, happened_since, instant
 from agent_mail_adapter.models.outcome import Verdict, degraded
@@ -21,13 +28,26 @@ from agent_mail_adapter.reservations.idle_sweep import (
 from agent_mail_adapter.reservations.ledger import LISTING, Ledger, Listing
 from agent_mail_adapter.reservations.tracked import Tracked
 from agent_mail_adapter.state import locks
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.places import Places
 
 _EXPIRY_MARGIN = 3.0
 _LONGEST_PATIENCE = 5.0
 _SHARE_OF_THE_TIME = 1 / 3
 _PROMPT_ANSWER = 0.3
+_ROSTER_SECONDS = 30.0
 Deciding = Callable[[Ledger], Iterable[Reservation]]
+
+
+class _Roster(NamedTuple):
+    """The project's agents, with where the server's log ended before they were read, and when."""
+
+    project: Project
+    position: Position
+    read: float
+
+
+_ROSTER = Cached("roster", _Roster)
 
 
 def after_write(
@@ -133,6 +153,28 @@ def recall(visit: Visit, deciding: Deciding) -> Ledger | None:
     kept = visit.state.cached(LISTING)
     if ledger := _unchanged(visit, kept):
         ledger.is_confirmed = _confirm(visit, ledger, deciding, kept)
+    return ledger
+
+
+def recall_with_roster(visit: Visit, deciding: Deciding) -> Ledger | None:
+    """Get the remembered listing and agents by one request, if no reservation decides the answer.
+
+    The counters show that the same server process answers and lets this caller in. A registration
+    or a message would be in its log. Other activity only makes an agent seem idler than it is.
+    """
+    kept = visit.state.cached(LISTING)
+    if not kept or visit.known_roster or any(deciding(Ledger(visit, kept.reservations, None, 0))):
+        return None
+    if not ((ledger := _unchanged(visit, kept)) and ledger.mark):
+        return None
+    roster, end, now = visit.state.cached(_ROSTER), ledger.mark.position, time.time()
+    is_current = roster and roster.position == end and 0 <= now - roster.read < _ROSTER_SECONDS
+    if roster and is_current and roster.project.agent(visit.call.agent or ""):
+        visit.first_roster = visit.known_roster = roster.project
+    else:
+        visit.state.cache(_ROSTER, _Roster(visit.roster(), end, now))
+    keep_holders_active(visit)
+    visit.live_ids = {reservation.id for reservation in ledger.rows}
     return ledger
 
 

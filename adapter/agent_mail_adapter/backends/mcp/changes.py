@@ -33,6 +33,7 @@ TOOL_NAMES = {
     "renew": "renew_file_reservations",
     "release": "release_file_reservations",
 }
+_REGISTER = "register_agent"
 _SUBJECT = b"\tfile_reservation: "
 _REGISTRATION = b"\tagent: profile "
 _ANCHOR_BYTES = 256
@@ -109,10 +110,16 @@ def sound(mark: Mark | None) -> Mark | None:
     """Return the mark if it can be relied on.
 
     Counts start again at a restart, and a crash can leave a row that the log lacks. With a
-    successful reserve among them, they cannot return to these values without a line in the log.
+    successful reserve or registration among them, they cannot return to these values without a
+    line in the log.
     """
-    reserves = mark.calls.get(TOOL_NAMES["reserve"], Calls()) if mark else Calls()
-    return mark if reserves.made > reserves.failed else None
+    return mark if mark and _restart_witness(mark) else None
+
+
+def _restart_witness(mark: Mark) -> str | None:
+    """Name the tool whose count shows a restart. A team that only has claims never reserves."""
+    counts = ((name, mark.calls.get(name, Calls())) for name in (TOOL_NAMES["reserve"], _REGISTER))
+    return next((name for name, calls in counts if calls.made > calls.failed), None)
 
 
 def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = ()) -> Mark | None:
@@ -123,6 +130,8 @@ def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = 
     if not end or changes != Counter(
         f"{reservation.agent} {reservation.stored}".encode() for reservation in own
     ):
+        return None
+    if _REGISTRATION in gained and _restart_witness(old) == _REGISTER:
         return None
     expected = dict(old.calls)
     if write:
@@ -136,9 +145,10 @@ def agrees(counted: Mark, forecast: Mark) -> bool:
 
     Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
     """
+    exact = _restart_witness(forecast)
     for name in counted.calls.keys() | forecast.calls.keys():
         now, then = counted.calls.get(name, Calls()), forecast.calls.get(name, Calls())
-        if now != then if "reservation" in name else now < then:
+        if now != then if "reservation" in name or name == exact else now < then:
             return False
     return True
 
