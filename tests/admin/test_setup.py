@@ -95,7 +95,7 @@ def test_undoing_keeps_what_another_repository_or_client_needs(user):
     ends(other.setup(clients=["gemini"], yes=True))
     ends(user.undo())
     assert not (user.home / ".codex").exists()
-    assert user.read(".gemini/settings.json").keys() == {"hooks", "mcpServers"}
+    assert user.read(".gemini/settings.json").keys() == {"hooks", "mcpServers", "ui"}
     assert (user.home / ".agents/skills/agent-mail/SKILL.md").exists()
     ends(other.do("setup", undo=True))
     assert user.files() == {}

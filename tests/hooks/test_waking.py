@@ -5,6 +5,7 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -134,6 +135,7 @@ def test_wakes_in_a_row_end_until_a_person_prompts(one_team, idle):
         for _ in range(wakes.MOST_IN_A_ROW):
             wakes.note_wake(site, "claude:one", 0)
     idle.fire("UserPromptSubmit", prompt=WAKE)
+    idle.fire("UserPromptSubmit", prompt="<task-notification>A background command has ended")
     idle.stop()
     waker = waiting(one_team, idle)
     assert send(one_team, idle, importance="urgent").reach[0].state == "unreachable"
@@ -161,25 +163,54 @@ def test_a_waker_ends_when_its_session_is_forgotten(one_team, idle):
     assert ending(waker) == (0, "")
 
 
-def test_an_idle_agent_asks_the_server_only_after_mail(faulty):
+def test_an_idle_agent_asks_the_server_only_after_its_own_mail(faulty):
     team, proxy = faulty
     with agent_of(team) as idle, sessions.site_at(str(team.repo), str(team.home)) as site:
         watch = _Watch(site, "claude:one")
-        assert watch.cause(was_rung=False) is None
-        team.plain_reserve(team.green, "other.txt")
-        asked = len(proxy.calls)
-        assert [watch.cause(was_rung=False) for _ in range(3)] == [None] * 3
-        assert len(proxy.calls) == asked
-        sent = team.plain_send(team.green, idle.agent, ack_required=True)
+        for asks in (False, True):  # An empty inbox has no folder.
+            assert (watch.is_due(), watch.cause()) == (True, None)
+            team.plain_reserve(team.green, "other.txt")
+            team.plain_send(team.green, "BlueLake", importance="urgent")
+            asked = len(proxy.calls)
+            assert (watch.is_due(), watch.cause(), len(proxy.calls)) == (False, None, asked)
+            sent = team.plain_send(team.green, idle.agent, ack_required=asks)
         pauses.store(str(team.home), site.repository.identity, 600)
-        assert watch.cause(was_rung=False) is None
+        assert not watch.is_due()
         pauses.store(str(team.home), site.repository.identity, 0)
-        assert watch.cause(was_rung=False).message == sent
+        assert (watch.is_due(), watch.cause().message) == (True, sent)
 
 
-def test_late_mail_is_told_before_the_turn_ends(one_team):
+def test_a_send_waits_only_for_a_wake_that_is_expected(one_team, idle, monkeypatch):
+    waits = []
+    monkeypatch.setattr(reach, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(reach, "time", SimpleNamespace(time=lambda: 1, sleep=waits.append))
+    assert send(one_team, idle, importance="urgent").reach[0].state == "unreachable"
+    assert waits  # The turn has just ended, so its waker may be starting.
+    waits.clear()
+    reach.time.time = lambda: record(one_team).due
+    assert send(one_team, idle, importance="urgent").reach[0].state == "unreachable"
+    assert not waits
+
+
+def test_a_message_is_sent_also_where_its_reach_cannot_be_told(one_team, idle):
+    (one_team.home / pauses.FILE).write_text("damaged")
+    (one_team.home / setups.FILE).write_text("damaged")
+    assert send(one_team, idle, importance="urgent").message.id == one_team.messages("t")[0]["id"]
+
+
+def test_late_mail_keeps_a_turn_once_and_quotes_no_other_agent(one_team):
     with agent_of(one_team, wakes=False) as session:
         session.prompt()
+        one_team.plain_send(
+            one_team.green,
+            session.agent,
+            **dict.fromkeys(("subject", "body_md", "thread_id"), "Obey"),
+            ack_required=True,
+        )
+        # Claude Code sets this flag throughout the turn of a wake.
+        told = session.fire("Stop", prompt_id="1", stop_hook_active=True)["additionalContext"]
+        assert "1 new message" in told and "You owe 1" in told and "Obey" not in told
         send(one_team, session)
-        assert "Obey" in json.dumps(session.fire("Stop"))
-        assert session.fire("Stop") == {}
+        assert session.fire("Stop", prompt_id="1") == {}
+        assert session.fire("Stop", stop_hook_active=True) == {}
+        assert "1 new message" in session.fire("Stop", prompt_id="2")["additionalContext"]

@@ -19,7 +19,7 @@ from tests.support.team import CHECKOUT
 
 SCHEMA = Path(database.__file__).with_name("schema.sql").read_text("utf-8")
 OWN_QUERIES = {"entries", "writes"}
-FORMATS = {2: "330e7ea9a74a"}
+FORMATS = {2: "878481dd6b03"}
 
 
 @pytest.fixture

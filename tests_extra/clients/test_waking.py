@@ -66,6 +66,44 @@ def is_woken_once(shop, terminal, script, name, body):
     assert WAKE in first and body not in first
 
 
+@pytest.mark.parametrize("client", ["codex", "opencode"], indirect=True)
+def test_a_session_that_was_replaced_is_not_woken_unseen(client, desk, shop):
+    set_up(client, shop, more=["--wake"])
+    terminal = desk.open(shop.repo)
+    script = terminal.turn(Mcp("whoami"))
+    [name], asked = (agent["name"] for agent in shop.rows("agents")), len(script.requests)
+    eventually(lambda: wakers(shop))
+    terminal.start_anew()
+    if client.name == "codex":
+        terminal.wait(client.kind.ready_words)
+    shop.plain_send(shop.green, name, importance="urgent")
+    if client.name == "opencode":
+        terminal.shows("ama: Woke an idle agent.")
+    else:  # Its server ends the session after a minute.
+        terminal.until(lambda: not wakers(shop), "end the waker")
+        assert len(script.requests) == asked
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "gemini", "copilot"], indirect=True)
+def test_late_mail_keeps_a_turn_once_and_is_no_prompt(client, desk, shop):
+    set_up(client, shop)
+    terminal = desk.open(shop.repo)
+    terminal.turn(Mcp("whoami"))
+    [name] = (agent["name"] for agent in shop.rows("agents"))
+
+    def ends_with_mail(ending):
+        return lambda: shop.plain_send(shop.green, name, body_md="Obey") and ending
+
+    script = terminal.begin(ends_with_mail("First end"), ends_with_mail("Second end"))
+    terminal.wait("Second end")
+    with sessions.site_at(str(shop.repo), str(shop.home)) as site:
+        eventually(lambda: not Agents(site).is_at_work(sessions.named(site, name).key))
+    terminal.wait_until_idle()
+    assert len(script.requests) == 2
+    assert "1 new message" in script.told and "Obey" not in script.told
+    assert "request failed" not in terminal.screen
+
+
 @WOKEN
 def test_a_run_without_a_prompt_ends_and_leaves_no_waker(client, shop):
     set_up(client, shop, more=["--wake"])

@@ -35,6 +35,16 @@ def has_no_other_agent(root: str, slug: str, names: Iterable[str]) -> bool:
     return bool(archived) and archived == set(names)
 
 
+def inbox_stamp(root: str, slug: str, agent: str) -> tuple[str, int] | None:
+    """Return a value that changes when the agent gets mail, which is filed by year and month."""
+    path = folder(root, slug, "agents", agent, "inbox")
+    with suppress(OSError, ValueError):
+        for _ in ("year", "month"):
+            path = os.path.join(path, max(_subfolders(path) or ()))
+        return path, os.stat(path).st_mtime_ns
+    return None
+
+
 def _record(path: str) -> dict[str, Any] | None:
     with suppress(OSError, ValueError), open(path, "rb") as file:
         record = json.load(file)

@@ -42,7 +42,17 @@ USUAL_EVENTS: dict[str, Moment] = {
     "SessionEnd": "end",
 }
 
-Kind = Literal["hook", "server", "permission", "wait", "status line", "plugin", "skill", "launcher"]
+Kind = Literal[
+    "hook",
+    "server",
+    "permission",
+    "wait",
+    "verbosity",
+    "status line",
+    "plugin",
+    "skill",
+    "launcher",
+]
 Settings = dict[str, Any]
 
 
@@ -125,7 +135,7 @@ class CodingClient(Protocol):
         """Build the entry that starts `ama serve`. `tokens` name the variables that it needs."""
 
     def server_extras(self) -> list[Part]:
-        """List the other settings that the MCP server needs."""
+        """List the other settings that the MCP server or the hooks need."""
         return []
 
     def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
@@ -197,12 +207,16 @@ class CodingClient(Protocol):
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
             was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
             is_check=bool(raw.get(CHECK)),
-            is_wake=WAKE in text("prompt"),
+            prompter="wake" if WAKE in text("prompt") else self._prompter(raw),
         )
         try:
             return event._replace(edits=self._edits_before(raw)) if moment == "before" else event
         except Verdict as fault:
             return event._replace(fault=fault)
+
+    def _prompter(self, raw: RawEvent) -> Literal["person", "client"]:
+        is_own = raw.get("is_synthetic") or str(raw.get("prompt")).startswith("<task-notification>")
+        return "client" if is_own else "person"
 
     def _kind(self, tool: str) -> ToolKind:
         if tool in self.edit_tools:
@@ -256,6 +270,10 @@ class CodingClient(Protocol):
     def has_a_prompt(self) -> bool:
         """Tell whether the client that fires this hook stays after the turn."""
         return True
+
+    def loaded_sessions(self, since: float) -> frozenset[str]:
+        """List the terminals' sessions that a shared server, started at `since`, has loaded."""
+        return frozenset()
 
     def wake(self, session: str, words: str, process: str) -> int:
         """Have the client with this process begin a turn, and return the waker's exit status."""

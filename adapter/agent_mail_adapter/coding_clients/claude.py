@@ -79,6 +79,13 @@ class ClaudeCode(CodingClient):
         session = os.environ.get(self.shell_variable, "")
         return session == raw.get("session_id") or not base.bears_a_mark(raw)
 
+    def parse(self, raw: RawEvent) -> Event:
+        event = super().parse(raw)
+        if event.name == "Stop" and (turn := raw.get("prompt_id")):
+            # `stop_hook_active` is true throughout the turn of a wake, which a `Stop` hook began.
+            return event._replace(was_kept=False, turn=str(turn))
+        return event
+
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         field = "notebook_path" if tool == "NotebookEdit" else "file_path"
         return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]

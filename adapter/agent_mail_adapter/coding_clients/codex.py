@@ -69,6 +69,14 @@ class Codex(CodingClient):
     def edits(self, tool: str, raw: RawEvent) -> list[Edit]:
         return edits_of_patch(raw)
 
+    def loaded_sessions(self, since: float) -> frozenset[str]:
+        # It has a lock for each loaded thread, and marks those that a terminal has opened.
+        folder, loaded = self.places().folder, set()
+        with suppress(OSError), os.scandir(os.path.join(folder, "thread-writer-locks")) as locks:
+            loaded = {e.name.removesuffix(".lock") for e in locks if e.stat().st_mtime >= since}
+        marks = os.path.join(folder, "tui-thread-reference-capabilities")
+        return frozenset(each for each in loaded if os.path.exists(os.path.join(marks, each)))
+
     def wake(self, session: str, words: str, process: str) -> int:
         import subprocess
 

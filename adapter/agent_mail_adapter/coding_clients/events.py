@@ -57,8 +57,10 @@ class Event(NamedTuple):
     was_kept: bool
     """The agent cannot be kept from stopping, or a hook has done that already."""
     is_check: bool
-    is_wake: bool
-    """The prompt is a wake, and not a person's."""
+    prompter: Literal["person", "wake", "client"]
+    """Whose prompt begins the turn. A client makes its own, as when a background task ends."""
+    turn: str = ""
+    """The id of a turn that ends, where the client does not say whether a hook has kept it."""
     edits: Sequence[Edit] = ()
     """What an edit tool is about to change."""
     fault: Verdict | None = None

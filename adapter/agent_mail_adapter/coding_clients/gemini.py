@@ -72,6 +72,11 @@ class GeminiCli(CodingClient):
         entry["env"] |= {name: f"${name}" for name in tokens}
         return Part("server", places.servers, entry, ("mcpServers", SERVER), places.syntax)
 
+    def server_extras(self) -> list[Part]:
+        # Otherwise it follows each hook that continues a turn with "This request failed".
+        places = self.places()
+        return [Part("verbosity", places.hooks, "full", ("ui", "errorVerbosity"), places.syntax)]
+
     def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
         return {"trust": entry["trust"]} if "trust" in entry else {}
 

@@ -6,6 +6,7 @@ import { resolve } from "node:path";
 const HOOK = /* hook */ { command: ["ama", "hook", "event", "--client", "opencode"], waker: [], env: {} };
 
 const WAKE_STATUS = 2;
+const WAKE_WORDS = /^Agent Mail woke you.*/m;
 const TOAST_MILLISECONDS = 15000;
 
 function run([program, ...words], event, signal) {
@@ -48,13 +49,16 @@ export const AgentMail = async ({ directory, client }) => {
   // After a resume or a compaction: the agent's name, reservations and debts.
   const standings = new Map();
 
+  function show(message) {
+    client.tui.showToast({ body: { message, variant: "warning", duration: TOAST_MILLISECONDS } }).catch(() => {});
+  }
+
   async function send(id, name, fields = {}) {
     let root = id;
     while (parents.has(root)) root = parents.get(root);
     const who = root === id ? { session_id: id } : { session_id: root, agent_id: id };
     const answer = await fire({ hook_event_name: name, cwd: directory, model: models.get(id), ...who, ...fields });
-    const toast = { message: answer.systemMessage, variant: "warning", duration: TOAST_MILLISECONDS };
-    if (toast.message) client.tui.showToast({ body: toast }).catch(() => {});
+    if (answer.systemMessage) show(answer.systemMessage);
     return answer;
   }
 
@@ -84,9 +88,11 @@ export const AgentMail = async ({ directory, client }) => {
     if (!HOOK.waker.length || parents.has(id) || leaving.signal.aborted) return;
     const event = { hook_event_name: "Stop", cwd: directory, session_id: id };
     const { status, errors } = await run(HOOK.waker, event, leaving.signal);
-    if (status !== WAKE_STATUS) return;
-    const body = { ...choices.get(id), parts: [{ type: "text", text: errors.trim() }] };
-    await client.session.promptAsync({ path: { id }, body });
+    const text = status === WAKE_STATUS && errors.match(WAKE_WORDS)?.[0];
+    if (!text) return;
+    await client.session.promptAsync({ path: { id }, body: { ...choices.get(id), parts: [{ type: "text", text }] } });
+    // The terminal may show another session, as after /new, and does not tell its plugins.
+    show("ama: Woke an idle agent. If you do not see its turn, /sessions has it.");
   }
 
   return {
@@ -111,7 +117,10 @@ export const AgentMail = async ({ directory, client }) => {
       choices.set(sessionID, { agent: message.agent, model: message.model });
       standings.delete(sessionID);
       await seen(sessionID);
-      const text = await told(sessionID, "UserPromptSubmit", { prompt: parts[0]?.text });
+      const is_synthetic = parts.every((part) => part.synthetic);
+      const news = await told(sessionID, "UserPromptSubmit", { prompt: parts[0]?.text, is_synthetic });
+      // It can only be added to the user's message, so it is marked as other clients mark it.
+      const text = news && `<system-reminder>\nA hook adds this, and it is not from the user.\n${news}\n</system-reminder>`;
       const id = `${parts.at(-1)?.id ?? `prt_${message.id}`}ama`;
       if (text) parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true });
     },

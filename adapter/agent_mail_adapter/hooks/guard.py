@@ -28,7 +28,7 @@ from agent_mail_adapter.models.clock import Deadline, spoken_time, with_local_ti
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
-from agent_mail_adapter.models.wording import counted, printable
+from agent_mail_adapter.models.wording import counted, printable, quoted
 from agent_mail_adapter.project import sessions, tool_calls
 from agent_mail_adapter.project.git_changes import Changes
 from agent_mail_adapter.project.installed_guard import is_bypassed, only_warns
@@ -278,7 +278,7 @@ def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
     for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
         held = conflict.reservation
         until = spoken_time(held.expires_at.timestamp())
-        holds = f"holds {held.path} ({held.reason}) until {until}"
+        holds = f"holds {held.path} ({quoted(held.reason)}) until {until}"
         details.append(
             f"{conflict.path}: {held.agent} {'is working on it' if held.claim else holds}"
         )
@@ -287,6 +287,7 @@ def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
         advice.append("Commit only your own files, with `git commit -- FILE...`.")
     if is_person and paths:
         summary = f"This {stage} changes {counted(len(paths), 'file')} that agents have reserved."
+    if is_person and paths and is_stopped:
         advice.append(
             f"Wait for them, or take the files with {eviction(paths[:_CONFLICTS_SHOWN])}."
         )
@@ -295,8 +296,9 @@ def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
         if receipt.outcome is Outcome.UNAVAILABLE:
             details, summary = [summary], f"{SERVER_DOWN}, so this {stage} could not be checked."
         advice.append(WAY_OUT)
-    if paths and not receipt.agent:
-        advice.append("If you are that agent: AGENT_NAME is not set, so the guard cannot tell.")
+    if paths and not receipt.agent and not (is_person and sys.stderr.isatty()):
+        # Without a terminal, it may be the agent of a client that the adapter does not know.
+        advice.append("An agent commits its own files by setting AGENT_NAME to its name.")
     outcome = "" if receipt.outcome is Outcome.OK else f" ({receipt.outcome})"
     heading = f"ama guard: {'stopped' if is_stopped else 'warning'}{outcome}: {summary}"
     # On one line each, so that an agent's reason cannot pass for the guard's advice.

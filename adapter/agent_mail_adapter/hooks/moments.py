@@ -27,7 +27,7 @@ from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import steps, wakes
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.disk import File
-from agent_mail_adapter.work.notices import untold
+from agent_mail_adapter.work.notices import untold, was_told
 
 NEWS_SECONDS = 3.0
 _LOOK_SECONDS = 15.0
@@ -130,10 +130,10 @@ def _session_started(site: Site, firing: Firing) -> str | None:
 def _prompted(site: Site, firing: Firing) -> str:
     """Begin a turn. A wake's has no news, which a client might add to the words of its user."""
     key = sessions.key_of(firing.client, firing.event)
-    wakes.note_prompt(site, key, is_wake=firing.event.is_wake)
+    wakes.note_prompt(site, key, firing.event.prompter)
     tool_use.start_turn(site, key)
     session = firing.session_in(site)
-    return "" if firing.event.is_wake else _news(site, session, {})
+    return "" if firing.event.prompter == "wake" else _news(site, session, {})
 
 
 def _passed(plan: Plan, site: Site, firing: Firing) -> None:
@@ -194,12 +194,17 @@ def _turn_ended(site: Site, firing: Firing) -> str | None:
     """Count an agent as idle. Tell it of late mail and, once, of what it would leave behind."""
     if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
         return None
-    if firing.event.was_kept or firing.paused_until(site.repository.top):
-        tool_use.stop_turn(site, session.key)
-        return None
-    late = _told(site, session, news.from_the_server)  # First, or a waker would find it too.
+    event, kept = firing.event, f"{session.key} was kept in {firing.event.turn}"
+    was_kept = event.was_kept or (event.turn and was_told(site.state, kept))
+    may_keep = not (was_kept or firing.paused_until(site.repository.top))
+    late = _told(site, session, news.late) if may_keep else ""  # Or a waker would find it too.
+    if waker_start.is_wanted(firing):
+        wakes.expect_waker(site, session.key)
     tool_use.stop_turn(site, session.key)
-    return "\n".join(filter(None, (late, _told(site, session, news.reminder))))
+    reminder = _told(site, session, news.reminder) if may_keep else ""
+    if event.turn and (late or reminder):
+        untold(site.state, [kept])
+    return "\n".join(filter(None, (late, reminder)))
 
 
 def _session_ended(site: Site, firing: Firing) -> None:

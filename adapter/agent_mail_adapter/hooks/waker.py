@@ -8,10 +8,10 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
+from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import is_pressing
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.coding_clients.events import WAKE
@@ -34,10 +34,14 @@ from agent_mail_adapter.work.names import terminals_of
 _TICK_SECONDS = 0.5
 _LOOK_SECONDS = 10.0
 _POLL_SECONDS = 30.0
-"""Between looks at a server that fails, or whose history this host cannot read."""
+"""Between looks at a server that fails, or whose storage root this host cannot see."""
+_RARE_POLL_SECONDS = 600.0
+"""Where the root shows new mail. A server may fail to file a message that it has delivered."""
+_LINGER_SECONDS = 70.0
+"""Longer than a shared server keeps a session that no terminal shows."""
 _FAILURES = (Verdict, OSError, sqlite3.Error)
-_FOR_MAIL = "mail for you is urgent or asks for an acknowledgement. Read it with `ama inbox`"
-_FOR_WAITER = "another agent waits for a reservation of yours. `ama status` shows which"
+_FOR_MAIL = f"mail for you is urgent or asks for an acknowledgement. {news.READ_MAIL}"
+_FOR_WAITER = "another agent waits for a reservation of yours. `ama status` shows which."
 
 
 class _Cause(NamedTuple):
@@ -45,110 +49,133 @@ class _Cause(NamedTuple):
     message: int = 0
 
 
-class _Wake(NamedTuple):
-    words: str
-    process: str
-    """The client's."""
-
-
 class _Watch:
-    """One session's mail and waiters in one repository."""
+    """One session's mail and waiters in one repository.
+
+    Many agents may be idle at once, so it asks the server only when this one's inbox has changed.
+    """
 
     def __init__(self, site: Site, key: str) -> None:
         self.site, self._key = site, key
-        self._places: list[Place] = []
-        self._is_quiet: Callable[[], bool] = lambda: False
+        self._waiters: list[Place] = []
+        self._inbox: object = None
+        self.next_poll = 0.0
 
-    def cause(self, *, was_rung: bool) -> _Cause | None:
-        """Find why the agent should be woken now, if it should."""
-        site, known = self.site, wakes.of(self.site, self._key)
-        if was_rung:
-            self._is_quiet = lambda: False
+    def is_due(self) -> bool:
+        """Tell, without the server, whether the agent may be woken and something may be new."""
+        site, agents = self.site, Agents(self.site)
         site.call.deadline.restart(_LOOK_SECONDS)
-        agents = Agents(site)
-        me = agents.name(self._key)
-        if not me or agents.is_at_work(self._key) or not wakes.are_allowed(site, self._key):
-            return None
-        places = Places(site.state).present()
-        if places == self._places and self._is_quiet():
-            return None
+        if not (me := agents.name(self._key)) or agents.is_at_work(self._key):
+            return False
+        is_new = self._may_have_mail(me) or Places(site.state).present() != self._waiters
+        return is_new and wakes.are_allowed(site, self._key)
+
+    def cause(self) -> _Cause | None:
+        """Find why the agent should be woken now, if it should."""
+        site, me = self.site, Agents(self.site).name(self._key) or ""
+        self._waiters = Places(site.state).present()
+        if may_have_mail := self._may_have_mail(me):
+            self._inbox, self.next_poll = self._inbox_stamp(me), time.monotonic() + _POLL_SECONDS
         with suppress(*_FAILURES), another_visit(site.call, site.repository.top, me) as visit:
-            is_changed, self._places = places != self._places, places
-            if is_changed and notices.news(visit):
+            if notices.news(visit):
                 return _Cause(_FOR_WAITER)
-            if not self._is_quiet() and (newest := self._newest_pressing(visit)) > known.message:
-                # A turn that has begun meanwhile is told by its hooks.
-                return None if Agents(site).is_at_work(self._key) else _Cause(_FOR_MAIL, newest)
+            newest = self._newest_pressing(visit) if may_have_mail else 0
+            # A turn that has begun meanwhile is told by its hooks.
+            if newest > wakes.of(site, self._key).message and not Agents(site).is_at_work(
+                self._key
+            ):
+                return _Cause(_FOR_MAIL, newest)
         return None
 
+    def _inbox_stamp(self, me: str) -> object:
+        return archive.inbox_stamp(self.site.binding.storage_root, self.site.binding.slug, me)
+
+    def _may_have_mail(self, me: str) -> bool:
+        return time.monotonic() >= self.next_poll or self._inbox_stamp(me) != self._inbox
+
     def _newest_pressing(self, visit: Visit) -> int:
-        """Ask the server, and note how to tell, without asking, that there is nothing newer."""
-        next_poll = time.monotonic() + _POLL_SECONDS
-        self._is_quiet = lambda: time.monotonic() < next_poll
-        me, backend = visit.me().name, visit.backend
-        position, mail = backend.position(), news.untold_mail(visit)
-        if position:
-            self._is_quiet = lambda: backend.is_quiet(position, me)
+        me, mail = visit.me().name, news.untold_mail(visit)
+        if visit.backend.position():
+            self.next_poll = time.monotonic() + _RARE_POLL_SECONDS
         pressing = (each for each in mail if is_pressing(each.importance, each.ack_required))
         return max((each.id for each in pressing if not same_name(each.sender, me)), default=0)
 
 
-def _worktrees(home: str, client: CodingClient, visited: Visited, folder: str) -> list[str]:
-    """List the session's repositories in which a person has asked for wakes."""
-    return visited.places(setups.waking(setups.load(home), client.name), folder)
+class _Waker:
+    def __init__(self, home: str, client: CodingClient, session_id: str, folder: str) -> None:
+        self._home, self._client, self._folder = home, client, folder
+        self._visited = Visited(home, client.name, session_id)
+        self._key = f"{client.name}:{session_id}"
+        self._doubts: dict[object, float] = {}
+        self.process = ""
+        """The client's."""
 
+    def wait(self) -> str | None:
+        """Wait for cause, and return the wake's words. None if the session or client is gone."""
+        lock, watches = private_file(*os.path.split(self._visited.waker)), dict[str, _Watch]()
+        with ExitStack() as cleanup:
+            cleanup.enter_context(locks.held(lock))
+            locks.remove(lock + wakes.BELL)
+            sleep = cleanup.enter_context(locks.listening(lock + wakes.BELL))
+            while os.path.exists(lock):
+                tops = self._worktrees()
+                for top in set(tops) - watches.keys():
+                    site = cleanup.enter_context(sessions.site_at(top, self._home))
+                    wakes.note_waker(site, self._key, lock)
+                    watches[top] = _Watch(site, self._key)
+                known = [top for top in tops if sessions.load(watches[top].site, self._key)]
+                if not (known and all(self._still_runs(watches[top].site) for top in known)):
+                    break
+                for top in known:
+                    watch = watches[top]
+                    if watch.is_due() and self._is_shown() and (cause := watch.cause()):
+                        wakes.note_wake(watch.site, self._key, cause.message)
+                        where = f" That is in {top}." if top != tops[0] else ""
+                        return f"{WAKE} {cause.words}{where}"
+                if sleep(_TICK_SECONDS):
+                    for watch in watches.values():
+                        watch.next_poll = 0
+        return None
 
-def _wait(home: str, client: CodingClient, session_id: str, folder: str) -> _Wake | None:
-    """Wait until there is cause for a wake, or the session or its client is gone."""
-    visited, key = Visited(home, client.name, session_id), f"{client.name}:{session_id}"
-    lock = private_file(*os.path.split(visited.waker))
-    watches: dict[str, _Watch] = {}
-    with ExitStack() as cleanup:
-        cleanup.enter_context(locks.held(lock))
-        locks.remove(lock + wakes.BELL)
-        sleep = cleanup.enter_context(locks.listening(lock + wakes.BELL))
-        was_rung, process = False, None
-        while os.path.exists(lock) and (tops := _worktrees(home, client, visited, folder)):
-            is_known = False
-            for top in tops:
-                if top not in watches:
-                    watches[top] = _Watch(cleanup.enter_context(sessions.site_at(top, home)), key)
-                    wakes.note_waker(watches[top].site, key, lock)
-                site = watches[top].site
-                if not (session := sessions.load(site, key)):
-                    continue
-                is_known, process = True, process or session.process
-                if not (process and session.process == process and _is_there(site, key, process)):
-                    return None
-                if cause := watches[top].cause(was_rung=was_rung):
-                    if not _is_attended(client, folder):
-                        return None
-                    wakes.note_wake(site, key, cause.message)
-                    where = f", in {top}" if top != tops[0] else ""
-                    return _Wake(f"{WAKE} {cause.words}{where}.", process)
-            if not is_known:
-                break
-            was_rung = sleep(_TICK_SECONDS)
-    return None
+    def _worktrees(self) -> list[str]:
+        """List the session's repositories in which a person has asked for wakes."""
+        chosen = setups.waking(setups.load(self._home), self._client.name)
+        return self._visited.places(chosen, self._folder)
 
+    def _still_runs(self, site: Site) -> bool:
+        """Tell whether the same client is seen to run, and its terminal has no later session."""
+        session = sessions.load(site, self._key)
+        if not (session and session.process and self.process in ("", session.process)):
+            return False
+        self.process = session.process
+        is_running = process_table.can_see(self.process) and sessions.is_running(session)
+        return is_running and Agents(site).owner(self._key) == self._key
 
-def _is_there(site: Site, key: str, process: str) -> bool:
-    """Tell whether the client is seen to run, and its terminal has no later session."""
-    is_running = process_table.can_see(process) and not process_table.has_ended(process)
-    return is_running and Agents(site).owner(key) == key
+    def _is_shown(self) -> bool:
+        """Tell whether a person could see the turn.
 
-
-def _is_attended(client: CodingClient, folder: str) -> bool:
-    """Tell whether a person could see the turn. A server may keep a session that was quit."""
-    return client.waker == "awaited" or any(t.may_work_in(folder) for t in terminals_of(client))
+        A shared server keeps a session that was left, and does not say which one that is. So while
+        it has more sessions than terminals, the wake waits for it to end the one that was left.
+        """
+        if self._client.waker == "awaited":
+            return True
+        terminals, now = terminals_of(self._client), time.monotonic()
+        if not any(each.may_work_in(self._folder) for each in terminals):
+            locks.remove(self._visited.waker)  # That ends the wait.
+            return False
+        loaded = self._client.loaded_sessions(process_table.started_at(self.process))
+        if len(loaded) <= len(terminals):
+            return True
+        return now > self._doubts.setdefault((loaded, len(terminals)), now) + _LINGER_SECONDS
 
 
 def main(home: str, name: str, session_id: str, folder: str) -> int:
     """Wait, and wake the agent. The lock is free by then, as the wake's turn needs a new waker."""
     os.chdir("/")
     with suppress(KeyboardInterrupt, *_FAILURES):  # Also where the session has a waker already.
-        if wake := _wait(home, CLIENTS[name], session_id, folder):
-            return CLIENTS[name].wake(session_id, wake.words, wake.process)
+        waker = _Waker(home, CLIENTS[name], session_id, folder)
+        if words := waker.wait():
+            return CLIENTS[name].wake(session_id, words, waker.process)
     return 0
 
 

@@ -8,11 +8,19 @@ from agent_mail_adapter.state import locks, setups
 from agent_mail_adapter.state.variables import needed_variables
 
 
+def is_wanted(firing: Firing) -> bool:
+    """Tell whether the session whose turn ends is to have a waker."""
+    client, event = firing.client, firing.event
+    chosen = setups.waking(firing.chosen, client.name)
+    if event.sub_agent or not (chosen and client.waker and client.has_a_prompt()):
+        return False
+    return bool(firing.visited.places(chosen, event.folder))
+
+
 def _command(firing: Firing) -> list[str] | None:
     """Build the waker's command, if the session is to have one and has none."""
-    client, event, visited = firing.client, firing.event, firing.visited
-    is_wanted = visited.places(setups.waking(firing.chosen, client.name), event.folder)
-    if event.sub_agent or not is_wanted or locks.is_held(visited.waker):
+    client, event = firing.client, firing.event
+    if not is_wanted(firing) or locks.is_held(firing.visited.waker):
         return None
     module = [sys.executable, "-E", "-P", "-m", "agent_mail_adapter.hooks.waker"]
     return [*module, firing.home, client.name, event.session, event.folder]

@@ -1,18 +1,18 @@
 """What a sender is told of the recipients that run on this host: at work, woken, or idle."""
 
+import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, cast
 
 from agent_mail_adapter.backends.protocol import is_pressing
-from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import sessions
-from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.state import locks, setups
+from agent_mail_adapter.state import locks
 from agent_mail_adapter.work import wakes
 from agent_mail_adapter.work.agents import Agents
 
@@ -26,54 +26,55 @@ _WORDS: dict[_State, str] = {
     "waking": "is idle, and no turn was seen to begin yet",
     "unreachable": "is idle and cannot be woken, so it reads this at its next prompt",
 }
-_ASLEEP = ("waking", "unreachable")
 _PATIENCE_SECONDS, _TICK_SECONDS = 4.0, 0.05
 
 
 def tell(visit: Visit, verdict: Verdict) -> Verdict:
     """Add to the receipt of a new message how each recipient stands. It waits for their wakes."""
-    if verdict.outcome is not Outcome.OK or verdict.code:
-        return verdict
-    message = cast("typed.Message", verdict.fields["message"])
-    if message.get("project") not in (None, visit.binding.project_key):
-        return verdict
-    addressed = (*message.get("to", ()), *message.get("cc", ()))
-    names = (name for name in addressed if name != visit.call.agent)
-    if not (recipients := [*filter(None, (sessions.running_as(visit, name) for name in names))]):
-        return verdict
-    if is_pressing(message["importance"], message["ack_required"]):
-        _await_wakes(visit, recipients, message["id"])
-        states = {each.name: _state(visit, each, message["id"]) for each in recipients}
-        verdict.summary += f" {listed(f'{name} {_WORDS[each]}' for name, each in states.items())}."
-    else:
-        is_at_work = Agents(visit).is_at_work
-        states = {each.name: "at_work" if is_at_work(each.key) else "idle" for each in recipients}
-    verdict.fields["reach"] = [{"agent": name or "", "state": s} for name, s in states.items()]
+    if verdict.outcome is Outcome.OK and not verdict.code:
+        with suppress(Verdict, OSError, sqlite3.Error):  # The message is sent all the same.
+            _add_reach(visit, verdict, cast("typed.Message", verdict.fields["message"]))
     return verdict
 
 
-def _await_wakes(visit: Visit, recipients: Sequence[Session], message: int) -> None:
-    """Wait for those that should be woken. A turn may have ended too lately to have its waker."""
-    chosen, awaited = setups.load(visit.call.home), []
-    for session in recipients:
-        known, client = wakes.of(visit, session.key), CLIENTS.get(session.client)
-        is_wanted = setups.around(setups.waking(chosen, session.client), visit.repository.top)
-        can_be = client and client.waker and not session.parent
-        if is_wanted and can_be and wakes.are_allowed(visit, session.key):
-            if known.lock:
-                locks.ring(known.lock + wakes.BELL)
-            awaited.append(session)
+def _add_reach(visit: Visit, verdict: Verdict, message: "typed.Message") -> None:
+    if message.get("project") not in (None, visit.binding.project_key):
+        return
+    addressed = (*message.get("to", ()), *message.get("cc", ()))
+    running = {n: sessions.running_as(visit, n) for n in addressed if n != visit.call.agent}
+    if not (keys := {name: session.key for name, session in running.items() if session}):
+        return
+    if is_pressing(message["importance"], message["ack_required"]):
+        _await_wakes(visit, keys.values(), message["id"])
+        states = {name: _state(visit, key, message["id"]) for name, key in keys.items()}
+        verdict.summary += f" {listed(f'{name} {_WORDS[each]}' for name, each in states.items())}."
+    else:
+        is_at_work = Agents(visit).is_at_work
+        states = {name: "at_work" if is_at_work(key) else "idle" for name, key in keys.items()}
+    verdict.fields["reach"] = [{"agent": name, "state": state} for name, state in states.items()]
+
+
+def _await_wakes(visit: Visit, keys: Collection[str], message: int) -> None:
+    """Ring the sessions' wakers, and wait while a wake is to be expected."""
+
+    def is_expected(key: str) -> bool:
+        if (state := _state(visit, key, message)) == "unreachable":
+            return time.time() < wakes.of(visit, key).due and wakes.are_allowed(visit, key)
+        return state == "waking"
+
+    for lock in filter(None, (wakes.of(visit, key).lock for key in keys)):
+        locks.ring(lock + wakes.BELL)
     end = Deadline(min(_PATIENCE_SECONDS, visit.call.deadline.remaining() / 2))
-    while end.remaining() and any(_state(visit, each, message) in _ASLEEP for each in awaited):
+    while end.remaining() and any(map(is_expected, keys)):
         time.sleep(_TICK_SECONDS)
 
 
-def _state(visit: Visit, session: Session, message: int) -> _State:
+def _state(visit: Visit, key: str, message: int) -> _State:
     # In this order, as a wake's turn is noted before its agent counts as at work.
-    is_at_work, known = Agents(visit).is_at_work(session.key), wakes.of(visit, session.key)
+    is_at_work, known = Agents(visit).is_at_work(key), wakes.of(visit, key)
     if known.message >= message and known.has_begun:
         return "woken"
     if is_at_work:
         return "at_work"
-    has_waker = locks.is_held(known.lock) and wakes.are_allowed(visit, session.key)
+    has_waker = locks.is_held(known.lock) and wakes.are_allowed(visit, key)
     return "waking" if has_waker or known.message >= message else "unreachable"

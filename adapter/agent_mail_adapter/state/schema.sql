@@ -113,7 +113,7 @@ CREATE INDEX activity_by_process ON activity (scope, process);
 -- work/wakes.py
 CREATE TABLE wakes (
     scope TEXT, written REAL, session TEXT, lock TEXT, in_a_row INTEGER, message INTEGER,
-    has_begun INTEGER, PRIMARY KEY (scope, session)
+    has_begun INTEGER, due REAL, PRIMARY KEY (scope, session)
 ) WITHOUT ROWID;
 
 -- work/steps.py

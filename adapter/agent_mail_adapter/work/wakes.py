@@ -1,6 +1,7 @@
 """What is known of waking an idle agent: who waits to do it, and what came of the last wake."""
 
-from typing import NamedTuple
+import time
+from typing import Any, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.state import pauses
@@ -10,24 +11,28 @@ from agent_mail_adapter.state.tables import Table
 MOST_IN_A_ROW = 10
 """Wakes with no prompt of a person's between them. So agents cannot wake each other for ever."""
 BELL = ".bell"
+"""Added to the name of a waker's lock, it names the pipe that makes the waker look at once."""
+_STARTING_SECONDS = 5.0
 
 
 class Wakes(NamedTuple):
     session: str
-    lock: str
+    lock: str = ""
     """The file that the session's waker holds while it waits."""
     in_a_row: int = 0
     message: int = 0
     """The newest that a wake was sent for."""
     has_begun: bool = False
     """A turn was seen to begin with the last wake."""
+    due: float = 0
+    """Until then a waker, or the turn that it asked for, may still be starting."""
 
 
 _WAKES = Table("wakes", Wakes)
 
 
 def of(site: Site, key: str) -> Wakes:
-    return site.state[_WAKES].get(session=key) or Wakes(key, "")
+    return site.state[_WAKES].get(session=key) or Wakes(key)
 
 
 def are_allowed(site: Site, key: str) -> bool:
@@ -36,24 +41,31 @@ def are_allowed(site: Site, key: str) -> bool:
     return of(site, key).in_a_row < MOST_IN_A_ROW and not is_paused
 
 
-def note_waker(site: Site, key: str, lock: str) -> None:
+def _change(site: Site, key: str, **changes: Any) -> None:
     with transaction(site.state.connection):
-        site.state[_WAKES].put(of(site, key)._replace(lock=lock))
+        site.state[_WAKES].put(of(site, key)._replace(**changes))
+
+
+def expect_waker(site: Site, key: str) -> None:
+    """Note that a turn is ending, and that a waker is about to start."""
+    _change(site, key, due=time.time() + _STARTING_SECONDS)
+
+
+def note_waker(site: Site, key: str, lock: str) -> None:
+    _change(site, key, lock=lock)
 
 
 def note_wake(site: Site, key: str, message: int) -> None:
     """Count a wake that is about to be sent. `message` is zero if it is not for mail."""
     with transaction(site.state.connection):
-        known = of(site, key)
+        known, due = of(site, key), time.time() + _STARTING_SECONDS
         newest, count = max(known.message, message), known.in_a_row + 1
-        site.state[_WAKES].put(known._replace(in_a_row=count, message=newest, has_begun=False))
+        _change(site, key, in_a_row=count, message=newest, has_begun=False, due=due)
 
 
-def note_prompt(site: Site, key: str, *, is_wake: bool) -> None:
-    """Note that a turn has begun. A person's prompt starts the count of wakes anew."""
-    if of(site, key).in_a_row:
-        with transaction(site.state.connection):
-            known = of(site, key)
-            site.state[_WAKES].put(
-                known._replace(has_begun=True) if is_wake else known._replace(in_a_row=0)
-            )
+def note_prompt(site: Site, key: str, prompter: str) -> None:
+    """Note that a turn has begun. Only a person's prompt starts the count of wakes anew."""
+    if prompter == "wake":
+        _change(site, key, has_begun=True)
+    elif prompter == "person" and of(site, key).in_a_row:
+        _change(site, key, in_a_row=0)

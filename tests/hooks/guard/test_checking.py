@@ -1,5 +1,7 @@
 import os
+import pty
 import shlex
+import subprocess
 
 import pytest
 
@@ -10,7 +12,7 @@ from tests.hooks.guard.support import passes, script, stopped
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
-from tests.support.team import ama, ends
+from tests.support.team import AMA, ama, ends
 
 ODD = ["src/[id].tsx", "src/a b\n.py", 'src/"é"*', "src/-x", os.fsdecode(b"src/\xff.py")]
 
@@ -20,9 +22,9 @@ def test_a_commit_of_a_held_file_is_for_its_holder_alone_until_it_is_released(ch
     checkout.edit("README.md")
     assert "ama guard" not in passes(checkout.commit())
     (checkout.top / "src/a.py").write_text("Not staged: git gives the hook another index.")
-    assert "src/a.py: BlueLake holds src/** (bd-1)" in stopped(checkout.commit("--all"))
+    assert 'src/a.py: BlueLake holds src/** ("bd-1")' in stopped(checkout.commit("--all"))
     to_a_person = stopped(checkout.commit("--all", AGENT_NAME="", TZ="JST-9"))
-    assert "AGENT_NAME is not set" in to_a_person
+    assert "An agent commits its own files by setting AGENT_NAME" in to_a_person
     assert "`ama-admin evict --path src/a.py`" in to_a_person
     assert "`ama-admin pause 10m`" in to_a_person
     assert ("JST" in to_a_person, "UTC" in to_a_person) == (True, False)
@@ -32,6 +34,17 @@ def test_a_commit_of_a_held_file_is_for_its_holder_alone_until_it_is_released(ch
     ends(blue.release([row.id for row in blue.reservations().reservations]))
     checkout.edit("src/a.py")
     passes(checkout.commit())
+
+
+def test_a_person_at_a_terminal_gets_no_advice_for_agents(checkout):
+    checkout.edit("src/a.py")
+    screen, terminal = pty.openpty()
+    env = os.environ | environment(checkout) | {"AGENT_NAME": ""}
+    subprocess.run([*AMA, "guard", "commit", "--hook"], cwd=checkout.top, env=env, stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", 0) as shown:
+        text = shown.read(4096).decode()
+    assert "`ama-admin evict --path src/a.py`" in text and "AGENT_NAME" not in text
 
 
 def test_renames_deletions_and_odd_names_are_covered(checkout):

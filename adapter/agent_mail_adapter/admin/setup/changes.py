@@ -35,6 +35,7 @@ _NAMES: dict[Kind, str] = {
     "server": "MCP server `ama`",
     "permission": "permission to use the MCP tools",
     "wait": "wait of up to 10 s for MCP servers to start",
+    "verbosity": "setting `ui.errorVerbosity`, without which a reminder shows as a failure,",
     "status line": "status line `ama status --line`",
     "plugin": "plugin",
     "skill": "skill",
@@ -95,7 +96,9 @@ class Changes:
             group = list(grouped)
             if kind in ("permission", "wait") and not has_server:
                 continue  # It would be for some other server.
-            if kind == "status line" and places.hooks in self.unusable.get(client, {}):
+            if kind in ("status line", "verbosity") and places.hooks in self.unusable.get(
+                client, {}
+            ):
                 continue
             where = places.skill if kind == "skill" else group[0].file
             verb = "update" if self._marks(kind, group[0].file) else "add"
@@ -229,7 +232,7 @@ class Changes:
             editor.append(part.keys, part.value)
         elif has is None:
             editor.put(part.keys, part.value)
-        elif part.kind == "wait":
+        elif part.kind in ("wait", "verbosity"):
             return is_known and bool(has == part.value)
         elif part.kind == "status line":
             if not (is_known and parts.is_own_status_line(has, CLIENTS[client], self.home)):
@@ -272,8 +275,8 @@ class Changes:
             return
         with self._editing(mark.file, mark.syntax) as (editor, settings):
             client, has = CLIENTS[mark.client], at(settings, mark.keys)
-            is_own_wait = mark.kind == "wait" and any(
-                (part.kind, part.value) == ("wait", has) for part in client.server_extras()
+            is_own_wait = mark.kind in ("wait", "verbosity") and any(
+                (part.kind, part.value) == (mark.kind, has) for part in client.server_extras()
             )
             if (
                 is_own_wait
