@@ -97,6 +97,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from agent_mail_adapter.models import receipt
 '''
+NEVER_AS_DICT = (
+    *("Behind", "SavedCopy", "Lines", "MergeSide", "ComparedSide", "ConflictSide"),
+    *("MergeConflict", "Entry"),
+)
 
 
 def source_of(hint):
@@ -111,7 +115,8 @@ def source_of(hint):
     if origin in (Literal, dict):
         return repr(hint).replace("typing.", "")
     if issubclass(hint, Value):
-        return ("" if hint is Receipt else f"{hint.__name__} | ") + f"receipt.{hint.__name__}"
+        name = hint.__name__
+        return ("" if name in ("Receipt", *NEVER_AS_DICT) else f"{name} | ") + f"receipt.{name}"
     return {NoneType: "None", Outcome: "str"}.get(hint, hint.__name__)
 
 
@@ -129,7 +134,7 @@ def typed():
             for name, source in fields.items():
                 if name not in required and name != "code":
                     lines.append(f"    {name}: {source.removesuffix(' | None')} | None")
-        else:
+        elif model.__name__ not in NEVER_AS_DICT:
             lines.append(f"class {model.__name__}(TypedDict):")
             for name, source in fields.items():
                 lines.append(

@@ -14,7 +14,7 @@ from mcp import StdioServerParameters, stdio_client
 from agent_mail_adapter import AsyncClient
 from agent_mail_adapter.admin import Admin
 from agent_mail_adapter.admin import table as admin_table
-from agent_mail_adapter.console.arguments import option_of
+from agent_mail_adapter.console.command import option_of
 from agent_mail_adapter.serve.offer import optional_tools, tool_name
 from agent_mail_adapter.table import OPERATIONS
 from tests.benchmarks.installing import program

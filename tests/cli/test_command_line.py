@@ -81,6 +81,27 @@ def test_bad_input_is_invalid_and_names_the_field(run, line, field):
     assert "secret" not in receipt.to_json()
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("status --wacth", "there is no option --wacth (did you mean --watch?)"),
+        ("status -w", "there is no option -w (did you mean --watch?)"),
+        ("inbox --thr x", "(did you mean --thread?)"),
+        ("saved restore 3", "as in `ama saved restore --id "),
+        ("reserve a --ttl", "--ttl needs a value"),
+        ("reserve a --exclusive=secret", "--exclusive takes no value;"),
+        ("reserve a --exclusive --shared", "--shared excludes --exclusive"),
+        ("reserve a --ttl 10 --shared --reason r", "--ttl: must be at least 1m"),
+        ("reserve a --ttl 3d --shared --reason r", "--ttl: must be at most 24h"),
+        ("reserve a --ttl 1h --shared --reason ''", "--reason: must not be empty"),
+        ("saved restore --id x", "--id: must be a whole number"),
+        ("check a --require mine", "--require: must be 'held' or 'unclaimed'"),
+    ],
+)
+def test_a_mistake_is_named_in_the_users_words(run, line, advice):
+    assert advice in ends(run(line), "invalid").summary
+
+
 def test_nothing_is_guessed_from_the_working_directory(run, monkeypatch):
     monkeypatch.delenv("AMA_PROJECT")
     monkeypatch.delenv("AGENT_NAME")

@@ -10,9 +10,8 @@ from agent_mail_adapter.admin.grants import TOKEN_PREFIX
 from agent_mail_adapter.admin.table import GRANT_SETUP, OPERATIONS, SETUP
 from agent_mail_adapter.cli import completion
 from agent_mail_adapter.cli.main import run_process
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import with_caller
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show, wants_json
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused

@@ -1,4 +1,4 @@
-"""What every group of client methods builds on, and how each client gets its own copy.
+"""What the clients' methods build on, and how each client gets its own copy of them.
 
 Type checkers read the shared method, whose `Result` they fill in. `help()` and mocks cannot.
 """
@@ -34,7 +34,7 @@ ARGUMENTS: Names = {
 
 
 def schema_names(fields: Mapping[str, Any]) -> Names:
-    """The caller typed the schema's names, apart from a timeout that it gave to the client."""
+    """Name the fields for `call`: as the schema does, apart from the client's own timeout."""
     return {} if "timeout_seconds" in fields else {"timeout_seconds": ARGUMENTS["timeout_seconds"]}
 
 
@@ -44,7 +44,7 @@ class Calls(Generic[Result]):
         return self._run(operation, fields, schema_names(fields))
 
     def _call(self, operation: str, /, **fields: Any) -> Result:
-        """`call`, for a caller who typed a method's arguments."""
+        """Run an operation for a method, so that errors name that method's arguments."""
         return self._run(operation, fields, ARGUMENTS)
 
     def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Result:
@@ -55,7 +55,7 @@ _Client = TypeVar("_Client", bound=type[Calls[Any]])
 
 
 def with_own_methods(client: _Client) -> _Client:
-    """Each copy is declared to give a `Receipt`, and is async if the client is."""
+    """Give a client copies of the methods that return a `Receipt`, and are async if it is."""
     for name, shared in getmembers(client, isfunction):
         if not name.startswith("_") and shared.__annotations__.get("return") is Result:
             method = _copy(shared, f"{client.__name__}.{name}")

@@ -21,15 +21,13 @@ from contextlib import (
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from agent_mail_adapter.api.across import AcrossProjects
 from agent_mail_adapter.api.calls import ARGUMENTS, Duration, Path, Result, with_own_methods
-from agent_mail_adapter.api.coordination import Coordination
-from agent_mail_adapter.api.email import HostedEmail
+from agent_mail_adapter.api.methods import Methods
 from agent_mail_adapter.engine.cancelling import cancellable
 from agent_mail_adapter.engine.run import Names, execute, record
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.receipt import Receipt
-from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.reservations.holding import Holding
 from agent_mail_adapter.state.home import state_home
 from agent_mail_adapter.state.journal import Exported
@@ -43,7 +41,8 @@ Entries = TypeVar("Entries")
 
 
 @contextmanager
-def block(holding: Holding, on_lost: Callable[[], object] | None) -> Iterator[Holding]:
+def _held(holding: Holding, on_lost: Callable[[], object] | None) -> Iterator[Holding]:
+    """Keep a reservation for a `with` block, and raise unless all of that was ok."""
     try:
         # In a thread, so that Ctrl-C cannot come between making rows and learning their ids.
         pool = ThreadPoolExecutor(1)
@@ -58,7 +57,8 @@ def block(holding: Holding, on_lost: Callable[[], object] | None) -> Iterator[Ho
 
 
 @asynccontextmanager
-async def async_block(holding: Holding) -> AsyncIterator[Holding]:
+async def _held_async(holding: Holding) -> AsyncIterator[Holding]:
+    """Keep a reservation for an `async with` block, which is cancelled if it is lost."""
     from anyio import CancelScope, CapacityLimiter, from_thread, lowlevel, to_thread
 
     work, loop = CancelScope(), lowlevel.current_token()
@@ -80,9 +80,7 @@ async def async_block(holding: Holding) -> AsyncIterator[Holding]:
     receipt.raise_for_outcome()
 
 
-class _Operations(
-    Coordination[Result], AcrossProjects[Result], HostedEmail[Result], Generic[Result, Entries]
-):
+class _BaseClient(Methods[Result], Generic[Result, Entries]):
     """Every method ends in a receipt, and raises nothing for any outcome."""
 
     def __init__(
@@ -101,7 +99,8 @@ class _Operations(
 
     def _execute(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
         if operation not in OPERATIONS:
-            return record(operation, invalid("operation", "is not known"), home=self.home)
+            cause = "is not known; give the words of its command, such as `wait free`"
+            return record(operation, invalid("operation", cause), home=self.home)
         row = OPERATIONS[operation]
         # Where `agent` is a filter, as in `audit list`, the client's own name must not fill it.
         filters = {"agent": None} if row.agent_role == "not_caller" else {}
@@ -148,7 +147,7 @@ class _Operations(
 
 
 @with_own_methods
-class Client(_Operations[Receipt, Generator[Exported, None, None]]):
+class Client(_BaseClient[Receipt, Generator[Exported, None, None]]):
     """Coordinates one agent in one project. It keeps nothing open, so threads may share it."""
 
     def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -184,7 +183,7 @@ class Client(_Operations[Receipt, Generator[Exported, None, None]]):
             wait_seconds=wait,
             heartbeat_seconds=heartbeat,
         )
-        return block(holding, on_lost)
+        return _held(holding, on_lost)
 
     def _entries(self, feed: "Feed") -> Generator[Exported, None, None]:
         from agent_mail_adapter.audit.feed import each
@@ -199,7 +198,7 @@ class Client(_Operations[Receipt, Generator[Exported, None, None]]):
 
 
 @with_own_methods
-class AsyncClient(_Operations[Coroutine[Any, Any, Receipt], AsyncGenerator[Exported, None]]):
+class AsyncClient(_BaseClient[Coroutine[Any, Any, Receipt], AsyncGenerator[Exported, None]]):
     """`Client` for asyncio and trio. A cancelled call still finishes, and journals its receipt."""
 
     async def _run(self, operation: str, fields: Mapping[str, Any], names: Names) -> Receipt:
@@ -234,7 +233,7 @@ class AsyncClient(_Operations[Coroutine[Any, Any, Receipt], AsyncGenerator[Expor
             wait_seconds=wait,
             heartbeat_seconds=heartbeat,
         )
-        return async_block(holding)
+        return _held_async(holding)
 
     def _entries(self, feed: "Feed") -> AsyncGenerator[Exported, None]:
         from agent_mail_adapter.audit.feed import each_async

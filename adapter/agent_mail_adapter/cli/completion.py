@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from agent_mail_adapter.console.arguments import Parser
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import invalid, ok
 
@@ -22,7 +21,7 @@ class _Value(NamedTuple):
     files: bool = False
 
 
-class _Place(NamedTuple):
+class _Offer(NamedTuple):
     """What may follow a command, a group of commands, or the program's name."""
 
     words: dict[str, str]
@@ -38,11 +37,13 @@ def _value(action: argparse.Action) -> _Value:
     return _Value(tuple(map(str, choices)), metavar in _FILE_METAVARS)
 
 
-def _places(commands: Mapping[str, Command]) -> dict[str, _Place]:
-    def place(name: str) -> _Place:
-        return places.setdefault(name, _Place({}, {"--help": "Show help."}, {}))
+def _places(commands: Mapping[str, Command]) -> dict[str, _Offer]:
+    """Map each command, each group and "" to what may follow it."""
 
-    places: dict[str, _Place] = {}
+    def place(name: str) -> _Offer:
+        return places.setdefault(name, _Offer({}, {"--help": "Show help."}, {}))
+
+    places: dict[str, _Offer] = {}
     place("").flags["--version"] = "Show the version."
     for name, command in commands.items():
         group, _, word = name.rpartition(" ")
@@ -65,8 +66,8 @@ def _function(program: str) -> str:
     return "_" + program.replace("-", "_")
 
 
-def _cases(places: Mapping[str, _Place], described: Callable[[Mapping[str, str]], str]) -> str:
-    """The part that bash and zsh share: from `place` and `previous` to what is on offer."""
+def _cases(places: Mapping[str, _Offer], described: Callable[[Mapping[str, str]], str]) -> str:
+    """Write the part that bash and zsh share, which finds what is on offer after `previous`."""
 
     def lines() -> Iterator[str]:
         yield "case $place in"
@@ -89,11 +90,11 @@ def _assignment(value: _Value) -> str:
     return f"choices=({shlex.join(value.choices)}) files={'1' if value.files else ''}"
 
 
-def _known(places: Mapping[str, _Place]) -> str:
+def _known(places: Mapping[str, _Offer]) -> str:
     return "|".join(shlex.quote(name) for name in places if name)
 
 
-def _bash(program: str, places: Mapping[str, _Place]) -> str:
+def _bash(program: str, places: Mapping[str, _Offer]) -> str:
     return f"""\
 {_function(program)}() {{
   local current=$2 previous=$3 place= candidate files word
@@ -119,7 +120,7 @@ complete -o default -F {_function(program)} {program}
 """
 
 
-def _zsh(program: str, places: Mapping[str, _Place]) -> str:
+def _zsh(program: str, places: Mapping[str, _Offer]) -> str:
     def described(words: Mapping[str, str]) -> str:
         return shlex.join(f"{word}:{text}" for word, text in words.items())
 
@@ -152,7 +153,7 @@ fi
 """
 
 
-def _fish(program: str, places: Mapping[str, _Place]) -> str:
+def _fish(program: str, places: Mapping[str, _Offer]) -> str:
     def quoted(text: str) -> str:
         return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 

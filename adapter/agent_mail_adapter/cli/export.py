@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from agent_mail_adapter.audit.feed import PAUSE, ExportRequest, Feed
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import with_caller
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Verdict, degraded

@@ -98,6 +98,8 @@ def no_such_command(program: str, arguments: Sequence[str], names: Collection[st
     """Say what was probably meant. No typed word is repeated, since it may be a token."""
     see = f"`{program} --help` lists the commands"
     other, its_commands = _LOOKED_FOR_IN_THE_OTHER[program]
+    if arguments[:1] and arguments[0].lower() in ("-v", "version"):
+        return invalid("command", f"is not known; did you mean `{program} --version`?")
     if not arguments or arguments[0].startswith("-"):
         return invalid("command", f"is missing, and goes before any option; {see}")
     first, pair = arguments[0].lower(), " ".join(arguments[:2]).lower()

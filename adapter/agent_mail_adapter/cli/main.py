@@ -95,6 +95,7 @@ def run_process(
     commands: Mapping[str, "Command"] | None = None,
     caller: "Caller | None" = None,
 ) -> NoReturn:
+    """Run this process's command line, and exit with its status."""
     gc.disable()  # Imports make no garbage, and looking for it is a tenth of a cold call.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
@@ -142,7 +143,7 @@ def _is_firing(arguments: Sequence[str]) -> bool:
 
 
 def report_death() -> NoReturn:
-    """The resident's worker died with the command, which must not be run again unasked."""
+    """Report that the resident's worker died with the command, which is not run again unasked."""
     from agent_mail_adapter.cli.table import COMMANDS
     from agent_mail_adapter.console.output import show
     from agent_mail_adapter.engine.run import record

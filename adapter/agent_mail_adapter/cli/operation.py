@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from agent_mail_adapter.console.arguments import Parser, read_request
 from agent_mail_adapter.console.caller import keeping_name, with_caller
-from agent_mail_adapter.console.command import Command
-from agent_mail_adapter.console.output import show
+from agent_mail_adapter.console.command import Command, Parser, read_request
+from agent_mail_adapter.console.output import show, show_progress
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.models.names import same_name
@@ -17,6 +16,7 @@ from agent_mail_adapter.state.repository import same_folder
 
 
 def command_for(operation: Operation[Any]) -> Command:
+    """Build the command that runs an operation."""
     return Command(
         operation.name,
         operation.summary,
@@ -61,11 +61,9 @@ def _main(operation: Operation[Any], command: Command, arguments: Sequence[str])
 
         return watch(lambda is_news: call(is_news=is_news), arguments)
     if fields.keys() & {"for_seconds", "wait_seconds"}:
-        from agent_mail_adapter.cli import progress
-
-        progress.show_on_a_terminal()
-    takes_a_name = operation.name in ("register", "reserve", "coordinate")
-    return show(keeping_name(fields, call) if takes_a_name else call(), arguments)
+        show_progress()
+    may_rename = operation.name in ("register", "reserve", "coordinate")
+    return show(keeping_name(fields, call) if may_rename else call(), arguments)
 
 
 def _fields(operation: Operation[Any], line: Parser, arguments: Sequence[str]) -> dict[str, Any]:
@@ -81,6 +79,7 @@ def _fields(operation: Operation[Any], line: Parser, arguments: Sequence[str]) -
 
 
 def _merged(request: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Join a file's request and the options, which must agree on the project and the agent."""
     project, agent = (str(request.get(name, options.get(name))) for name in ("project", "agent"))
     if not same_folder(project, options.get("project", project)):
         raise invalid("project", "differs from the project in the file")

@@ -12,9 +12,8 @@ from pydantic import AfterValidator, Field
 from agent_mail_adapter.audit.entries import EntryFilter
 from agent_mail_adapter.audit.report.page import MARK, page
 from agent_mail_adapter.audit.report.timeline import Timeline
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import with_caller
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.cli import resident_link
-from agent_mail_adapter.console.arguments import Parser
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline

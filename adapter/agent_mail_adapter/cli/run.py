@@ -18,11 +18,9 @@ from typing import Any
 
 import psutil
 
-from agent_mail_adapter.cli import progress
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import ENVIRONMENT, with_caller
-from agent_mail_adapter.console.command import Command
-from agent_mail_adapter.console.output import show
+from agent_mail_adapter.console.command import Command, Parser
+from agent_mail_adapter.console.output import show, show_progress
 from agent_mail_adapter.engine.call import Names
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.clock import Deadline
@@ -57,7 +55,7 @@ def _adopt_orphans() -> Callable[[], object] | None:
 
 
 def _exists(process: psutil.Process) -> bool:
-    """One that cannot be read has not been seen to end."""
+    """Tell whether a process exists. One that cannot be read has not been seen to end."""
     with suppress(*UNREADABLE):
         return process.is_running()
     return True
@@ -71,7 +69,10 @@ def _has_ended(process: psutil.Process) -> bool:
 
 
 class ProcessTree:
-    """Start it before any thread: it runs Python code between fork and exec."""
+    """A running command, with all that it starts.
+
+    Make it before any thread: it runs Python code between fork and exec.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._child = subprocess.Popen(
@@ -82,7 +83,7 @@ class ProcessTree:
         self._next_scan = Deadline(0)
 
     def status_after(self, seconds: float) -> int | None:
-        """The command's status as a shell gives it, if it ends within this time."""
+        """Return the command's status as a shell gives it, if it ends within this time."""
         try:
             status = self._child.wait(seconds)
         except subprocess.TimeoutExpired:
@@ -115,7 +116,7 @@ class ProcessTree:
         return asked
 
     def _others(self) -> list[psutil.Process]:
-        """The running processes beside the command itself."""
+        """List the running processes beside the command itself."""
         # Where orphans are not adopted, only having seen one earlier finds it again.
         found = set(descendants(os.getpid()))
         for orphan in filter(_exists, self._known - found):
@@ -198,7 +199,7 @@ def _heartbeat_file(fields: Mapping[str, Any]) -> Iterator[str | None]:
         yield private_file(folder, "heartbeat")
 
 
-def _touched(path: str | None) -> int | None:
+def _modified_at(path: str | None) -> int | None:
     with suppress(OSError):
         return os.stat(path).st_mtime_ns if path else None
     return None
@@ -218,10 +219,12 @@ def _run(
     home = state_home()
     environment = _environment(fields, home) | ({"AMA_HEARTBEAT": heartbeat} if heartbeat else {})
     if not shutil.which(program[0]):
-        missing = invalid("command", f"{program[0]} is not a program that can be run")
+        missing = invalid(
+            "command", f"{program[0]} is not a program that can be run; check its name"
+        )
         return record("run", missing), _CANNOT_START if os.path.exists(program[0]) else _NOT_FOUND
     caught, holding = _catch_signals(), Holding("run", fields, home, names)
-    progress.show_on_a_terminal()
+    show_progress()
     if not holding.take(lambda: bool(caught)):
         receipt = holding.finish()
         return receipt, 128 + caught[0] if caught else receipt.outcome.exit_status
@@ -236,7 +239,7 @@ def _run(
         return holding.finish(failure=failure), _CANNOT_START
     try:
         holding.watch()
-        status = _attend(tree, holding, caught, heartbeat)
+        status = _wait_for(tree, holding, caught, heartbeat)
     finally:
         stopped = tree.stop(_GRACE_SECONDS)
     # Only the program is named: its arguments may hold secrets.
@@ -251,20 +254,20 @@ def _run(
 
 
 def _tell_what_is_behind(holding: Holding) -> str:
-    """A person hears of it before the command starts, and the command gets the commits."""
+    """Tell a person of work that this worktree lacks, and return the commits that have it."""
     taken = holding.taken
     if taken and (taken.behind or taken.not_observed) and sys.stderr.isatty():
         print(taken.summary, file=sys.stderr)
     return " ".join(dict.fromkeys(each.commit for each in holding.behind if each.commit))
 
 
-def _attend(
+def _wait_for(
     tree: ProcessTree, holding: Holding, caught: deque[int], heartbeat: str | None
 ) -> int | None:
-    """The command's status, or None if it must be stopped for the reservation."""
-    touched = _touched(heartbeat)
+    """Pass on signals and heartbeats. Return the status, or None if the reservation was lost."""
+    touched = _modified_at(heartbeat)
     while (status := tree.status_after(_TICK_SECONDS)) is None and not holding.lost.is_set():
-        if (now := _touched(heartbeat)) != touched:
+        if (now := _modified_at(heartbeat)) != touched:
             touched = now
             holding.show_life()
         while caught:
@@ -277,7 +280,7 @@ def _attend(
 
 
 def _is_in_foreground() -> bool:
-    """Then the terminal has sent Ctrl-C to the command too, and a second one would mean more."""
+    """Tell whether the terminal sends Ctrl-C to the command too. A second one would mean more."""
     if sys.platform == "win32":
         return True
     try:

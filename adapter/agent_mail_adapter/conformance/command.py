@@ -5,8 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent_mail_adapter.conformance.run import ConformanceRequest, conformance
-from agent_mail_adapter.console.arguments import Parser
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute

@@ -23,12 +23,12 @@ _FAILURES = (Verdict, OSError, sqlite3.Error)
 def with_environment(fields: Mapping[str, Any], agent: AgentRole = "optional") -> dict[str, Any]:
     """Fill in the project and the agent from their variables, and from nothing else."""
     inherited = {name: os.environ.get(variable) for name, variable in ENVIRONMENT.items()}
-    if not _takes_a_name(fields, agent):
+    if not _lacks_caller(fields, agent):
         del inherited["agent"]
     return {name: value for name, value in inherited.items() if value} | dict(fields)
 
 
-def _takes_a_name(fields: Mapping[str, Any], agent: AgentRole) -> bool:
+def _lacks_caller(fields: Mapping[str, Any], agent: AgentRole) -> bool:
     is_chosen = fields.get("agent") or fields.get("generate_name") or fields.get("identity")
     return agent != "not_caller" and not is_chosen
 
@@ -38,11 +38,13 @@ def with_caller(
     agent: AgentRole = "optional",
     find: "Callable[[Site], Session | None] | None" = None,
 ) -> dict[str, Any]:
-    """As `with_environment`. In a repository that was set up, the project is otherwise the worktree
-    that the caller stands in, and the agent is the running one that `find` gives, or whose shell
-    this is."""
+    """Fill in the project and the agent, from their variables or else from the set-up.
+
+    In a repository that was set up, the project is the worktree that the caller stands in. The
+    agent is the running one that `find` gives, or whose shell this is.
+    """
     filled, home = with_environment(fields, agent), state_home()
-    if "project" in filled and not _takes_a_name(fields, agent):
+    if "project" in filled and not _lacks_caller(fields, agent):
         return filled
     try:
         folder = str(filled.get("project") or os.getcwd())
@@ -52,7 +54,7 @@ def with_caller(
         gap = gaps.around(home, folder)  # So that `doctor` can say what is wrong there.
         return {"project": gap.top} | filled if gap else filled
     filled.setdefault("project", found[1])
-    if not _takes_a_name(fields, agent):
+    if not _lacks_caller(fields, agent):
         return filled
 
     from agent_mail_adapter.project import sessions, tool_calls

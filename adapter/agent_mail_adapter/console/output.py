@@ -1,10 +1,14 @@
-"""Writes a receipt: one line of JSON for programs, tables for a person."""
+"""What a command prints: one line of JSON for programs, tables and progress for a person."""
 
 import sys
+import time
 from collections.abc import Sequence
 from typing import TextIO
 
+from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.receipt import Receipt
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F))}
 
 
 def wants_json(arguments: Sequence[str], stream: TextIO) -> bool:
@@ -28,8 +32,30 @@ def show(receipt: Receipt, arguments: Sequence[str], stream: TextIO | None = Non
 
 
 def json_line(receipt: Receipt) -> str:
-    """Also escapes what JSON allows raw, but terminals obey or line readers split at."""
+    """Return the receipt's line. It also escapes what terminals obey or line readers split at."""
     return receipt.to_json().translate(_ESCAPES) + "\n"
 
 
-_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F))}
+def show_progress() -> None:
+    """From now on, let a call that waits show what for, if standard error is a terminal."""
+    from agent_mail_adapter.engine.polling import PAUSE, Rest
+
+    began = time.monotonic()
+
+    def pause(state: str, seconds: float, rest: Rest) -> bool:
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        from agent_mail_adapter.console.widgets import console, text
+
+        spinner = Spinner("dots")
+
+        def draw() -> None:
+            spinner.update(text=text(f"Waited {spoken_span(time.monotonic() - began)}. {state}"))
+            line.refresh()
+
+        with Live(spinner, console=console(sys.stderr), transient=True, auto_refresh=False) as line:
+            return rest.take(seconds, draw)
+
+    if sys.stderr.isatty():
+        PAUSE.set(pause)

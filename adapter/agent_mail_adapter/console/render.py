@@ -52,7 +52,7 @@ _MOST_BESIDE_NAMES = 9
 _UNTABLED = {"errors", "made", "steps", "observed", "not_observed", "message", "messages"}
 
 
-def _panel(email: Email) -> Panel:
+def _email_panel(email: Email) -> Panel:
     headers = {
         "Id": email.id,
         "Thread": email.thread,
@@ -76,12 +76,12 @@ def _panel(email: Email) -> Panel:
     )
 
 
-def sections(receipt: Receipt) -> Iterator[RenderableType]:
+def _email_sections(receipt: Receipt) -> Iterator[RenderableType]:
     result = EmailResult.of(receipt)
     if result.inboxes:
         rows = ((inbox.id, inbox.address, inbox.display_name) for inbox in result.inboxes)
         yield Table("Inboxes", ("id", "address", "name"), rows)
-    yield from map(_panel, (result.message,) if result.message else result.messages)
+    yield from map(_email_panel, (result.message,) if result.message else result.messages)
     if result.next_page:
         yield text(f"Next page: {result.next_page}")
     if result.error:
@@ -149,7 +149,9 @@ def _behind_table(behind: Sequence[Behind], count: int) -> Table:
     )
 
 
-def _matrix(sides: Sequence[ComparedSide]) -> RenderableType:
+def _merge_matrix(sides: Sequence[ComparedSide]) -> RenderableType:
+    """Draw which side would conflict with which. Many sides get their names in a table apart."""
+
     def mark(side: ComparedSide, number: int) -> Text:
         if number in side.conflicts_with:
             return text("X", "bold red")
@@ -238,7 +240,7 @@ def _message_panel(message: Message) -> Panel:
 
 
 def _record_table(title: str, records: Sequence[BaseModel]) -> Table:
-    """Any list of values, with the columns that have something in them."""
+    """Draw any list of records, with the columns that have something in them."""
     names = [n for n in type(records[0]).model_fields if any(getattr(r, n) for r in records)]
     columns = [name.removesuffix("_at").replace("_", " ") for name in names]
     return Table(title, columns, ([getattr(record, name) for name in names] for record in records))
@@ -255,13 +257,13 @@ def _sections(receipt: Receipt) -> Iterator[RenderableType]:
             pairs = ((field.replace("_", " "), item) for field, item in value if item)
             yield Table(title, ("", ""), pairs)
         elif name == "email":
-            yield from sections(receipt)
+            yield from _email_sections(receipt)
         elif name == "conflicts":
             yield _conflict_table(value)
         elif name == "behind":
             yield _behind_table(value, receipt.behind_count)
         elif name == "compared":
-            yield _matrix(value)
+            yield _merge_matrix(value)
         elif name == "merge_conflicts":
             yield _merge_conflict_table(value)
         elif name == "clean_overlaps":
@@ -363,6 +365,7 @@ def _notes(receipt: Receipt) -> Iterator[Text]:
 
 
 def rendered(receipt: Receipt) -> Group:
+    """Draw a whole receipt: its headline, its notes, and a table for each list."""
     parts = _status_sections(receipt) if receipt.operation == "status" else _sections(receipt)
     spaced = (part for section in parts for part in ("", section))
     return Group(headline(receipt), *_notes(receipt), *spaced)

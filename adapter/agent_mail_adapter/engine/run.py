@@ -24,7 +24,7 @@ from agent_mail_adapter.models.receipt import (
     Value,
     rewritten,
 )
-from agent_mail_adapter.models.request import FieldsDisagree, Request
+from agent_mail_adapter.models.request import FieldsDisagree, Request, cause_of
 from agent_mail_adapter.models.wording import listed, printable
 from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
@@ -33,12 +33,6 @@ _Request = TypeVar("_Request", bound=Request)
 
 Home = str | os.PathLike[str] | None
 
-_CAUSES = {
-    "missing": "is required",
-    "extra_forbidden": "is not a known field",
-    "tuple_type": "must be a list",
-    "model_type": "must be an object",
-}
 _WHOLE_REQUEST = "request"
 
 
@@ -124,7 +118,7 @@ def _as_typed(path: str, cause: str, names: Names) -> str:
     field, *inside = path.split(".")
     if field not in names:
         return f"{path}: {cause}"
-    if (names[field], cause) == ("--project", _CAUSES["missing"]):
+    if (names[field], cause) == ("--project", "is required"):
         return "--project: is required, as `ama-admin setup` has not been run in this folder"
     which = f" (value {int(inside[0]) + 1})" if inside and inside[0].isdecimal() else ""
     return f"{names[field]}{which}: {cause}"
@@ -149,9 +143,7 @@ def validated(
     except ValidationError as failure:
         errors = failure.errors(include_input=False)
     causes = {
-        printable(".".join(map(str, error["loc"]))) or _WHOLE_REQUEST: printable(
-            _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-        )
+        printable(".".join(map(str, error["loc"]))) or _WHOLE_REQUEST: printable(cause_of(error))
         for error in errors[:20]
     }
     # A list whose items failed is also reported as too short, which would mislead.

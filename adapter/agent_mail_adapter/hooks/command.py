@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import with_environment
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.engine.run import record, validated
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Required
 from agent_mail_adapter.hooks.reasons import for_failure

@@ -12,9 +12,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient, sightings
-from agent_mail_adapter.console.arguments import Parser, read_bytes
 from agent_mail_adapter.console.caller import with_caller
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser, read_bytes
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call, Names
 from agent_mail_adapter.engine.operation import Operation

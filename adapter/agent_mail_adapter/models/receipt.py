@@ -35,6 +35,7 @@ class Value(BaseModel):
 
 
 def parts_of(hint: Any) -> Iterator[Any]:
+    """Yield a type hint and all that is nested in it."""
     yield hint
     if get_origin(hint) is not Literal:
         for part in get_args(hint):
@@ -43,7 +44,7 @@ def parts_of(hint: Any) -> Iterator[Any]:
 
 @cache
 def marks_and_model(model: type[Value], name: str) -> tuple[frozenset[str], type[Value] | None]:
-    """A field's marks, and the model of the records that it holds."""
+    """Return a field's marks, and the model of the records that it holds."""
     field = model.model_fields[name]
     parts = [*field.metadata, *parts_of(field.annotation)]
     models = (part for part in parts if isinstance(part, type) and issubclass(part, Value))
@@ -53,7 +54,7 @@ def marks_and_model(model: type[Value], name: str) -> tuple[frozenset[str], type
 def rewritten(
     model: type[Value], content: Any, change: Callable[[str, frozenset[str], dict[str, Any]], str]
 ) -> Any:
-    """A model's dumped content, with `change(text, marks, record)` in place of each marked text."""
+    """Return a model's dumped content, with `change(text, marks, record)` for each text."""
     if isinstance(content, list | tuple):
         return [rewritten(model, item, change) for item in content]
     if not isinstance(content, dict):
@@ -424,7 +425,7 @@ class Receipt(Value):
     steps: tuple[Receipt, ...] = ()
 
     def to_json(self) -> str:
-        """One line, as `ama --json` prints it and `schemas/receipt.json` describes it."""
+        """Return one line, as `ama --json` prints it and `schemas/receipt.json` describes it."""
         return self.model_dump_json(by_alias=True, exclude_unset=True, exclude_none=True)
 
     def raise_for_outcome(self) -> Receipt:

@@ -9,8 +9,9 @@ from string import Template
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+from pydantic_core import ErrorDetails
 
-from agent_mail_adapter.models.clock import DAY
+from agent_mail_adapter.models.clock import DAY, spoken_span
 from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
 from agent_mail_adapter.models.names import LONGEST_NAME, NAME_PATTERN
 from agent_mail_adapter.models.receipt import Plain, Private, Value
@@ -23,6 +24,21 @@ _AMOUNT = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _VARIABLE = "[A-Za-z_][A-Za-z0-9_]{0,127}"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": DAY}
 _T = TypeVar("_T")
+_CAUSES = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known field",
+    "tuple_type": "must be a list",
+    "model_type": "must be an object",
+    "string_type": "must be text",
+    "string_too_short": "must not be empty",
+    "string_too_long": "must have at most {max_length} characters",
+    "too_short": "needs at least {min_length} value",
+    "too_long": "takes at most {max_length} values",
+    "int_parsing": "must be a whole number",
+    "greater_than": "must be more than {gt}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+}
 
 
 class Option(NamedTuple):
@@ -50,6 +66,16 @@ class FieldsDisagree(ValueError):
         """Return the cause, with these names for its fields."""
         fields = self._cause.get_identifiers()
         return self._cause.substitute({field: names.get(field, field) for field in fields})
+
+
+def cause_of(error: ErrorDetails) -> str:
+    """Word one of pydantic's errors as what follows the field's name."""
+    if not (cause := _CAUSES.get(error["type"])):
+        return re.sub("^Input should", "must", error["msg"].removeprefix("Value error, "))
+    limits = error.get("ctx", {})
+    if error["loc"] and str(error["loc"][-1]).endswith("_seconds"):
+        limits = {name: spoken_span(limit) for name, limit in limits.items()}
+    return cause.format_map(limits)
 
 
 def seconds(value: Any) -> Any:
@@ -140,7 +166,7 @@ def _address(text: str) -> str:
 
 
 def _variable(value: Any) -> Any:
-    """The value is never echoed: a user who pastes the token here must not find it in a receipt."""
+    """Check a variable's name. It is never repeated, since a user may paste the token here."""
     if isinstance(value, str) and not re.fullmatch(_VARIABLE, value.strip()):
         raise ValueError("must be the name of a variable, without $, and not its value")
     return _stripped(value)

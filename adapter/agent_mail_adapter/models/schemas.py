@@ -74,7 +74,7 @@ def _fixed_words() -> frozenset[str]:
 
 
 def _shape(value: Any, words: frozenset[str]) -> Any:
-    """The value without what the schema cannot tell apart."""
+    """Return the value without what the schema cannot tell apart."""
     if isinstance(value, str):
         return value if value in words else ""
     if isinstance(value, dict):
@@ -92,7 +92,7 @@ def _fault(shape: str) -> str | None:
 
 
 def entry_fault(text: str) -> str | None:
-    """What is wrong with an entry's JSON, as the end of a sentence."""
+    """Say what is wrong with an entry's JSON, as the end of a sentence."""
     try:
         entry = json.loads(text)
         if isinstance(entry, dict):  # Free-form, so they would only make more shapes.

@@ -283,59 +283,6 @@ class Conflict(TypedDict):
     witness: NotRequired[str | None]
 
 
-class Behind(TypedDict):
-    path: str
-    agent: str
-    commit: NotRequired[str | None]
-    branch: NotRequired[str | None]
-    uncommitted: bool
-    worktree: NotRequired[str | None]
-
-
-class SavedCopy(TypedDict):
-    id: int
-    path: str
-    worktree: str
-    agent: NotRequired[str | None]
-    at: datetime
-    size: int
-
-
-class Lines(TypedDict):
-    first: int
-    last: int
-
-
-class MergeSide(TypedDict):
-    number: int
-    worktree: NotRequired[str | None]
-    branch: NotRequired[str | None]
-
-
-class ComparedSide(TypedDict):
-    number: int
-    worktree: NotRequired[str | None]
-    branch: NotRequired[str | None]
-    commit: str
-    conflicts_with: NotRequired[Sequence[int]]
-    unknown_with: NotRequired[Sequence[int]]
-
-
-class ConflictSide(TypedDict):
-    number: int
-    worktree: NotRequired[str | None]
-    branch: NotRequired[str | None]
-    agent: NotRequired[str | None]
-    lines: Sequence[Lines | receipt.Lines]
-    text: NotRequired[str | None]
-
-
-class MergeConflict(TypedDict):
-    path: str
-    lines: Sequence[Lines | receipt.Lines]
-    sides: Sequence[ConflictSide | receipt.ConflictSide]
-
-
 class Waiting(TypedDict):
     agent: str
     paths: list[str] | tuple[str, ...]
@@ -459,22 +406,6 @@ class Check(TypedDict):
     remedy: NotRequired[str | None]
 
 
-class Entry(TypedDict):
-    seq: int
-    hash: str
-    at: datetime
-    kind: str
-    call: NotRequired[str | None]
-    operation: str
-    project: NotRequired[str | None]
-    agent: NotRequired[str | None]
-    outcome: NotRequired[str | None]
-    code: NotRequired[str | None]
-    summary: NotRequired[str | None]
-    threads: NotRequired[list[str] | tuple[str, ...]]
-    paths: NotRequired[list[str] | tuple[str, ...]]
-
-
 class Contact(TypedDict):
     sender: str
     to: str
@@ -522,16 +453,16 @@ class Fields(TypedDict, total=False):
     made: Sequence[int] | None
     conflicts: Sequence[Conflict | receipt.Conflict] | None
     more_conflicts: Omitted | receipt.Omitted | None
-    behind: Sequence[Behind | receipt.Behind] | None
+    behind: Sequence[receipt.Behind] | None
     behind_count: int | None
     waiting: Sequence[Waiting | receipt.Waiting] | None
     released: Sequence[Reservation | receipt.Reservation] | None
     lost: Sequence[Reservation | receipt.Reservation] | None
     left: Sequence[Reservation | receipt.Reservation] | None
     idle_sweep_at: datetime | None
-    saved: Sequence[SavedCopy | receipt.SavedCopy] | None
-    compared: Sequence[ComparedSide | receipt.ComparedSide] | None
-    merge_conflicts: Sequence[MergeConflict | receipt.MergeConflict] | None
+    saved: Sequence[receipt.SavedCopy] | None
+    compared: Sequence[receipt.ComparedSide] | None
+    merge_conflicts: Sequence[receipt.MergeConflict] | None
     more_merge_conflicts: Omitted | receipt.Omitted | None
     clean_overlaps: list[str] | tuple[str, ...] | None
     message: Message | receipt.Message | None
@@ -548,7 +479,7 @@ class Fields(TypedDict, total=False):
     product: Product | receipt.Product | None
     slots: Sequence[Slot | receipt.Slot] | None
     checks: Sequence[Check | receipt.Check] | None
-    entries: Sequence[Entry | receipt.Entry] | None
+    entries: Sequence[receipt.Entry] | None
     head: str | None
     email: dict[str, Any] | None
     grant: str | None

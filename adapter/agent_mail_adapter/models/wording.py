@@ -32,5 +32,5 @@ def encodable(path: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """On one line and escaped, so that it cannot pass for the adapter's own words."""
+    """Quote a text on one line, so that it cannot pass for the adapter's own words."""
     return json.dumps(" ".join(printable(text).split())[:_LONGEST_QUOTE], ensure_ascii=False)

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from agent_mail_adapter.api.clients import Client
-from agent_mail_adapter.console.arguments import Parser
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import json_line
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import console, text

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.api.clients import Client
-from agent_mail_adapter.console.arguments import Parser
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.console.widgets import console, text
 from agent_mail_adapter.engine.run import record

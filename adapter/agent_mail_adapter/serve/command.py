@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_mail_adapter.console.arguments import Parser
 from agent_mail_adapter.console.caller import with_environment
-from agent_mail_adapter.console.command import Command
+from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import record, validated

@@ -1,4 +1,4 @@
-"""The clients' methods for coordinating within one project."""
+"""A client method for each operation, written out so that editors and mypy see it."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from agent_mail_adapter.api.calls import ARGUMENTS, Calls, Duration, Path, Resul
 Importance = Literal["low", "normal", "high", "urgent"]
 
 
-class Coordination(Calls[Result]):
+class Methods(Calls[Result]):
     def bind(
         self,
         *,
@@ -67,6 +67,10 @@ class Coordination(Calls[Result]):
     def agent_token(self, *, token_env: str, agent: str | None = None) -> Result:
         """Hand over the token of an agent that another client registered, by a variable's name."""
         return self._call("agent-token", token_env=token_env, **({"agent": agent} if agent else {}))
+
+    def agents(self, *, all: bool = False) -> Result:
+        """List the project's agents, the most recently active first. `all` adds the gone ones."""
+        return self._call("agents", all=all)
 
     def reserve(
         self,
@@ -197,6 +201,10 @@ class Coordination(Calls[Result]):
         """Read a thread."""
         return self._call("thread", thread=thread)
 
+    def pickup(self, thread: str) -> Result:
+        """Read a thread with its summary, participants, owed acknowledgements and reservations."""
+        return self._call("pickup", thread=thread)
+
     def inbox(
         self,
         *,
@@ -255,7 +263,7 @@ class Coordination(Calls[Result]):
         return self.call("coordinate", **request)
 
     def status(self, *, full: bool = False) -> Result:
-        """What this agent holds, lost, owes and awaits; without an agent, the whole project."""
+        """Show what this agent holds, lost, owes and awaits, or else the whole project."""
         return self._call("status", full=full)
 
     def doctor(self) -> Result:
@@ -304,3 +312,144 @@ class Coordination(Calls[Result]):
     def saved_forget(self, *, ids: Sequence[int] = (), paths: Sequence[Path] = ()) -> Result:
         """Remove saved copies for good, with their files' other copies of the same content."""
         return self._call("saved forget", ids=ids or None, paths=paths or None)
+
+    # Contacts, products and build slots
+
+    def contact_request(self, to: str, *, reason: str, ttl: Duration) -> Result:
+        """Ask `NAME` or `NAME@/abs/project` for leave to write to it."""
+        return self._call("contact request", to=to, reason=reason, ttl_seconds=ttl)
+
+    def contact_respond(
+        self, requester: str, *, accept: bool, ttl: Duration | None = None
+    ) -> Result:
+        """Accept a request for `ttl`, or deny it."""
+        return self._call("contact respond", requester=requester, accept=accept, ttl_seconds=ttl)
+
+    def contact_list(self) -> Result:
+        """List whom this agent asked for contact, and their answers."""
+        return self._call("contact list")
+
+    def contact_policy(
+        self, policy: Literal["open", "auto", "contacts_only", "block_all"]
+    ) -> Result:
+        """Choose who may write to this agent."""
+        return self._call("contact policy", policy=policy)
+
+    def product_ensure(self, product: str) -> Result:
+        """Make a product, unless it exists."""
+        return self._call("product ensure", product=product)
+
+    def product_link(self, product: str) -> Result:
+        """Make this project part of a product."""
+        return self._call("product link", product=product)
+
+    def product_search(self, query: str, *, product: str, limit: int | None = None) -> Result:
+        """Search the mail of all of a product's projects."""
+        return self._call("product search", query=query, product=product, limit=limit)
+
+    def product_inbox(
+        self, *, product: str, urgent: bool = False, limit: int | None = None
+    ) -> Result:
+        """Read the mail to this agent's name in all of a product's projects."""
+        return self._call("product inbox", product=product, urgent=urgent, limit=limit)
+
+    def slot_acquire(
+        self, slot: str, *, ttl: Duration, exclusive: bool, withdraw_if_beaten: bool = False
+    ) -> Result:
+        """Take a build slot. After a conflict the caller is a holder too, unless it withdraws."""
+        return self._call(
+            "slot acquire",
+            slot=slot,
+            ttl_seconds=ttl,
+            exclusive=exclusive,
+            withdraw_if_beaten=withdraw_if_beaten,
+        )
+
+    def slot_renew(self, slot: str, *, extend: Duration) -> Result:
+        """Extend a build slot that was acquired on this host."""
+        return self._call("slot renew", slot=slot, extend_seconds=extend)
+
+    def slot_release(self, slot: str) -> Result:
+        """Release this agent's reservation on a build slot."""
+        return self._call("slot release", slot=slot)
+
+    # Hosted email. `EmailResult.of(receipt)` types what these return.
+
+    def email_inboxes(self, *, limit: int | None = None, page: str | None = None) -> Result:
+        """List the inboxes that the API key can see."""
+        return self._call("email inboxes", limit=limit, page=page)
+
+    def email_list(
+        self,
+        *,
+        inbox: str,
+        labels: Sequence[str] = (),
+        limit: int | None = None,
+        page: str | None = None,
+    ) -> Result:
+        """List an inbox's email, newest first, with previews."""
+        return self._call("email list", inbox=inbox, labels=labels, limit=limit, page=page)
+
+    def email_read(self, *, inbox: str, message: str) -> Result:
+        """Read one email, without marking it read."""
+        return self._call("email read", inbox=inbox, message=message)
+
+    def email_thread(
+        self, *, inbox: str, thread: str, limit: int | None = None, page: str | None = None
+    ) -> Result:
+        """Read a thread of email."""
+        return self._call("email thread", inbox=inbox, thread=thread, limit=limit, page=page)
+
+    def email_draft(
+        self,
+        *,
+        inbox: str,
+        to: Sequence[str],
+        subject: str,
+        body: str,
+        cc: Sequence[str] = (),
+        bcc: Sequence[str] = (),
+        html: str | None = None,
+        key: str | None = None,
+    ) -> Result:
+        """Save a draft. Nothing is sent."""
+        letter = {"to": to, "cc": cc, "bcc": bcc, "subject": subject, "body": body, "html": html}
+        return self._call("email draft", inbox=inbox, key=key, **letter)
+
+    def email_send(
+        self,
+        *,
+        inbox: str,
+        to: Sequence[str],
+        subject: str,
+        body: str,
+        cc: Sequence[str] = (),
+        bcc: Sequence[str] = (),
+        html: str | None = None,
+        key: str | None = None,
+    ) -> Result:
+        """Send one real email. With a `key`, a repeat returns the first one."""
+        letter = {"to": to, "cc": cc, "bcc": bcc, "subject": subject, "body": body, "html": html}
+        return self._call("email send", inbox=inbox, key=key, **letter)
+
+    def email_reply(
+        self,
+        *,
+        inbox: str,
+        message: str,
+        to: Sequence[str],
+        body: str,
+        cc: Sequence[str] = (),
+        bcc: Sequence[str] = (),
+        html: str | None = None,
+        key: str | None = None,
+    ) -> Result:
+        """Answer an email on its thread, to the addresses named."""
+        letter = {"to": to, "cc": cc, "bcc": bcc, "body": body, "html": html}
+        return self._call("email reply", inbox=inbox, message=message, key=key, **letter)
+
+    def email_abandon(
+        self, *, inbox: str, write: int | None = None, key: str | None = None
+    ) -> Result:
+        """Give up on an email or draft whose fate is unknown."""
+        return self._call("email abandon", inbox=inbox, write=write, key=key)
