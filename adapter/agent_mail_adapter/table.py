@@ -93,11 +93,18 @@ def _coordinate() -> _Operations:
     return [COORDINATE]
 
 
-@OPERATIONS.loads("status", "doctor", "abandon", "retire", "pickup")
+@OPERATIONS.loads("status", "abandon", "retire", "pickup")
 def _overview() -> _Operations:
     from agent_mail_adapter.overview import operations
 
     return _with_notices(operations.OPERATIONS)
+
+
+@OPERATIONS.loads("doctor")
+def _doctor() -> _Operations:
+    from agent_mail_adapter.overview.doctor import DOCTOR
+
+    return [DOCTOR]
 
 
 @OPERATIONS.loads("saved list", "saved restore", "saved forget")

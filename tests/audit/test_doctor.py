@@ -72,6 +72,8 @@ def test_a_server_that_is_down(shared_servers, tmp_path):
     receipt = ends(team.client().doctor(), "unavailable", "unreachable")
     assert failed(receipt).name == "endpoint"
     assert results(receipt)["token"] == "unknown"
+    assert receipt.summary.startswith(f"Agent Mail was not reached at {proxy.url}")
+    assert receipt.summary.endswith(failed(receipt).remedy)
 
 
 def test_a_moved_endpoint_is_found_without_the_token(guarded, proxy):

@@ -16,6 +16,7 @@ import pytest
 from agent_mail_adapter import AsyncClient, Client, OutcomeError
 from agent_mail_adapter.audit import feed
 from agent_mail_adapter.cli import export
+from agent_mail_adapter.console import output
 from agent_mail_adapter.state import database, journal
 from tests.support.team import AMA, ends, parsed_receipt
 
@@ -23,7 +24,7 @@ from tests.support.team import AMA, ends, parsed_receipt
 @pytest.fixture
 def client(tmp_path, monkeypatch):
     """Unbound, with three refusals in its journal."""
-    monkeypatch.setattr(feed, "PAUSE", 0.005)
+    monkeypatch.setattr(feed, "POLL_SECONDS", 0.005)
     client = Client(project=tmp_path, home=tmp_path / "state", agent="BlueLake")
     for _ in range(3):
         ends(client.reservations(), "refused")
@@ -142,11 +143,14 @@ def test_ctrl_c_ends_the_command_after_a_whole_line(client):
 def test_the_command_needs_no_poll_off_linux(client, monkeypatch, capfd):
     monkeypatch.delattr(select, "poll")
     for platform in ("win32", "darwin"):
-        monkeypatch.setattr(export, "sys", SimpleNamespace(platform=platform, stdout=sys.stdout))
+        for module in (export, output):
+            monkeypatch.setattr(
+                module, "sys", SimpleNamespace(platform=platform, stdout=sys.stdout)
+            )
         export._write(feed.Feed({"project": client.project}, str(client.home)), [])
         lines = capfd.readouterr().out.splitlines()
         assert [json.loads(line)["seq"] for line in lines] == [1, 2, 3]
-        assert not export._has_lost_its_reader(sys.stdout.fileno())
+        output.sleep_while_read(0)
 
 
 def test_an_idle_command_ends_when_its_reader_does(client):

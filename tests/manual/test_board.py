@@ -77,7 +77,7 @@ def test_a_program_gets_a_line_at_each_change_and_the_board_shows_waiters(
                 raise KeyboardInterrupt
             steps.pop(0)()
 
-        monkeypatch.setattr("agent_mail_adapter.cli.board._sleep_while_read", between_looks)
+        monkeypatch.setattr("agent_mail_adapter.cli.board.sleep_while_read", between_looks)
         assert watch(look, []) == 0
     first, second = map(parsed_receipt, capfd.readouterr().out.splitlines())
     assert (first.waiting, [each.agent for each in second.waiting]) == ((), ["GreenCastle"])

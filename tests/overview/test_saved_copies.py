@@ -57,7 +57,7 @@ def ids(team, **filters):
 def authors(team, path):
     with site_of(team) as site:
         found = records.work_on(site, File(team.key, path))
-    return {each.session.removeprefix("claude:") for each in found if each.told != "lost"}
+    return {each.session.removeprefix("claude:") for each in found if each.harm != "lost"}
 
 
 def state_has(team, data):

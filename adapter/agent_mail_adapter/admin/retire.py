@@ -11,7 +11,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import refuse_stand_in
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.request import Name, Option, Reason
-from agent_mail_adapter.overview.retire import retire_agent
+from agent_mail_adapter.overview.handover import retire_agent
 
 
 class RetireTerms(Terms):

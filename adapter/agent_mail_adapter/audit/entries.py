@@ -42,6 +42,7 @@ _PATHS_REMEMBERED = 10_000
 
 
 def point_in_time(value: Any) -> datetime:
+    """Read a duration back from now, or an ISO time."""
     with suppress(ValueError, OverflowError, OSError):
         return moment(time.time() - seconds(value))
     with suppress(ValueError, OverflowError, OSError, TypeError):
@@ -86,6 +87,8 @@ class EntryFilter(Request):
 
 
 class Found(NamedTuple):
+    """An entry that passed the filter."""
+
     content: dict[str, Any]
     """The whole entry, as journaled."""
     entry: Entry
@@ -103,20 +106,21 @@ class Selection:
     def __init__(
         self, call: Call, wanted: EntryFilter, *, after: int | None = None, end: int | None = None
     ) -> None:
-        """Only `after` reaches back to entries that were moved before this call."""
+        """Select up to entry `end`. Only `after` reaches back to entries that a prune moved."""
         call.agent = None  # The name is a filter here, and says nothing of who is calling.
         self._call, self._wanted = call, wanted
-        self.place = _place(call, wanted.project)
-        self._in_project = _project_test(self.place)
-        self._overlaps = (
-            PathRules(self.place, call.deadline).test(wanted.path) if wanted.path else None
-        )
+        self.project = project = _find_project(call, wanted.project)
+        self._in_project = _project_test(project)
+        self._overlaps = None
+        if wanted.path:
+            self._overlaps = PathRules(project, call.deadline).test(wanted.path)
         self._end = journal.last_seq(call.database()) if end is None else end
         self.moved = moved.load(call.database()) if after is None else moved.Moved()
         """What is left out, as it is no longer in the journal."""
         self._after = after or self.moved.last
         self.unreadable: set[int] = set()
         self._by_folder: set[int] = set()
+        """The entries that match the path only by a folder that stands for a long list."""
 
     def newest_first(self) -> Iterator[Found]:
         database = self._call.database()
@@ -126,7 +130,7 @@ class Selection:
         self.moved = moved.load(database)  # A prune may have taken the oldest meanwhile.
 
     def oldest_first(self, limit: int | None = None) -> Iterator[Found]:
-        """All of them, or the newest `limit`."""
+        """Yield all of them, or the newest `limit`."""
         oldest = limit and next(islice(self.newest_first(), limit - 1, None), None)
         after = oldest.entry.seq - 1 if oldest else self._after
         return self._scan(moved.rows(self._call.database(), after, self._end))
@@ -134,7 +138,7 @@ class Selection:
     def verdict(
         self, summary: str, /, code: Code | None = None, **fields: Unpack[Fields]
     ) -> Verdict:
-        """`ok`, unless an entry that might have matched could not be read."""
+        """Answer `ok`, unless an entry that might have matched could not be read."""
         if self.moved.parts:
             summary += f" ({self.moved.told()})"
         if self._by_folder:
@@ -166,16 +170,16 @@ class Selection:
                 yield found
 
     def _passing(self, row: journal.Row, content: dict[str, Any]) -> Found | None:
-        wanted, told = self._wanted, content.get("receipt", content)
+        wanted, receipt = self._wanted, content.get("receipt", content)
         at = datetime.fromisoformat(content["at"])
         if (
             not (wanted.since or at) <= at <= (wanted.until or at)
-            or wanted.outcome not in (None, told.get("outcome"))
-            or (wanted.agent and not same_name(wanted.agent, told.get("agent")))
+            or wanted.outcome not in (None, receipt.get("outcome"))
+            or (wanted.agent and not same_name(wanted.agent, receipt.get("agent")))
             or not (wanted.all_projects or self._in_project(content))
         ):
             return None
-        threads, paths, reasons = _subjects(content, self.place)
+        threads, paths, reasons = _subjects(content, self.project.bindings)
         if (thread := wanted.thread) and not (
             thread.lower() in map(str.lower, threads)
             or any(names_thread(reason, thread) for reason in reasons)
@@ -183,26 +187,30 @@ class Selection:
             return None
         if self._overlaps and not any(map(self._overlaps, paths)):
             return None
-        is_cut = "more_conflicts" in told or "more_paths" in content.get("request", {})
+        is_cut = "more_conflicts" in receipt or "more_paths" in content.get("request", {})
         named = (path for path in paths if not path.endswith("**"))
         if self._overlaps and is_cut and not any(map(self._overlaps, named)):
             self._by_folder.add(row.seq)
         shown = {
-            name: told.get(name) for name in ("project", "agent", "outcome", "code", "summary")
+            name: receipt.get(name) for name in ("project", "agent", "outcome", "code", "summary")
         }
-        shown |= {"threads": threads, "paths": paths, "call": told.get("id") or told.get("call")}
+        shown |= {
+            "threads": threads,
+            "paths": paths,
+            "call": receipt.get("id") or receipt.get("call"),
+        }
         entry = Entry(
             seq=row.seq,
             hash=row.hash,
             at=at,
             kind=content["kind"],
-            operation=told["operation"],
+            operation=receipt["operation"],
             **{name: value for name, value in shown.items() if value},
         )
         return Found(content, entry, reasons)
 
 
-class Place(NamedTuple):
+class Project(NamedTuple):
     """The project that is audited. It need not be bound."""
 
     repository: Repository
@@ -210,24 +218,25 @@ class Place(NamedTuple):
     bindings: list[Binding]
 
 
-def _place(call: Call, project: str) -> Place:
+def _find_project(call: Call, folder: str) -> Project:
     bound = bindings.load(call.home)
     # The record outlives the checkout, so a bound folder that is gone can still be audited.
-    gone = next((b for b in bound if b.checkout == os.path.realpath(project)), None)
+    gone = next((b for b in bound if b.checkout == os.path.realpath(folder)), None)
     if gone and not os.path.isdir(gone.checkout):
         repository, call.binding = Repository(gone.checkout), gone
     else:
-        repository = repository_at(project)
+        repository = repository_at(folder)
         call.binding = bindings.find(bound, repository)
-    return Place(repository, call.binding, bound)
+    return Project(repository, call.binding, bound)
 
 
-def _project_test(place: Place) -> Callable[[dict[str, Any]], bool]:
-    real, names = cache(os.path.realpath), {place.repository.path}
-    if os.path.isdir(place.repository.path):
-        names.update(place.repository.worktrees())
-    if place.binding:
-        names |= {real(place.binding.project_key), place.binding.checkout}
+def _project_test(project: Project) -> Callable[[dict[str, Any]], bool]:
+    """Make the test of whether an entry is about this project, under any of its names."""
+    real, names = cache(os.path.realpath), {project.repository.path}
+    if os.path.isdir(project.repository.path):
+        names.update(project.repository.worktrees())
+    if project.binding:
+        names |= {real(project.binding.project_key), project.binding.checkout}
 
     def in_project(content: dict[str, Any]) -> bool:
         parts = (content, content.get("receipt", {}), content.get("request", {}))
@@ -239,21 +248,17 @@ def _project_test(place: Place) -> Callable[[dict[str, Any]], bool]:
 
 
 class PathRules:
-    """How a path that is asked for meets the journal's. Paths of several projects are compared
-    without any checkout's files."""
+    """Tells which of the journal's paths overlap one that is asked for."""
 
-    def __init__(self, place: Place, deadline: Deadline, *, has_checkout: bool = True) -> None:
+    def __init__(self, project: Project, deadline: Deadline, *, has_checkout: bool = True) -> None:
+        """Without `has_checkout`, as for several projects, no name is looked up on disk."""
         from agent_mail_adapter.patterns import Tree
 
-        self.repository, self.has_checkout, self._deadline = (
-            place.repository,
-            has_checkout,
-            deadline,
-        )
-        self.roots = place.repository.worktrees()
-        self.tree, self.prefix = Tree(place.repository.top if has_checkout else os.devnull), ""
-        if has_checkout and place.binding:
-            paths = Paths(place.repository, place.binding, place.bindings, deadline)
+        self.repository, self.has_checkout = project.repository, has_checkout
+        self.roots, self._deadline = self.repository.worktrees(), deadline
+        self.tree, self.prefix = Tree(self.repository.top if has_checkout else os.devnull), ""
+        if has_checkout and project.binding:
+            paths = Paths(self.repository, project.binding, project.bindings, deadline)
             self.tree, self.prefix = paths.tree(), paths.on_ledger("")
 
     def asked(self, path: str) -> list[str]:
@@ -273,21 +278,19 @@ class PathRules:
         return overlaps
 
 
-def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[str], list[str]]:
-    """An entry's threads, paths and reservation reasons. A listing is not about all it shows."""
+def _subjects(content: dict[str, Any], bound: list[Binding]) -> tuple[list[str], ...]:
+    """List an entry's threads, paths and reasons. A listing is not about all that it shows."""
     request, receipt = content.get("request", {}), content.get("receipt", {})
     operation = (receipt or content)["operation"]
     if operation.startswith("audit"):
         return [], [], []
     detail = content.get("detail", {})
     asked = [request, *(step for step in request.values() if isinstance(step, dict))]
-    told = [receipt, *receipt.get("steps", ())]
+    receipts = [receipt, *receipt.get("steps", ())]
     threads = [part.get("thread") for part in (content, *asked)]
-    threads += [part.get("message", {}).get("thread") for part in told]
-    prefix = next(
-        (b.prefix for b in place.bindings if b.prefix and b.checkout == request.get("project")),
-        None,
-    )
+    threads += [part.get("message", {}).get("thread") for part in receipts]
+    project = request.get("project")
+    prefix = next((each.prefix for each in bound if each.prefix and each.checkout == project), None)
     paths = [
         f"{prefix}/{path}" if prefix and not os.path.isabs(path) else path
         for part in asked
@@ -297,7 +300,7 @@ def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[st
     paths += [*detail.get("paths", ()), *(reservation.path for reservation in reservations)]
     reasons = [part.get("reason") for part in (*asked, detail) if part.get("paths")]
     reasons += [reservation.reason for reservation in reservations]
-    for part in told if operation not in ("reservations", "status") else ():
+    for part in receipts if operation not in ("reservations", "status") else ():
         rows = [row for name in ("reservations", "released", "lost") for row in part.get(name, ())]
         conflicts = part.get("conflicts", ())
         paths += [row["path"] for row in (*rows, *conflicts)] + _cut_from(part, "conflicts")
@@ -306,7 +309,7 @@ def _subjects(content: dict[str, Any], place: Place) -> tuple[list[str], list[st
 
 
 def _cut_from(part: dict[str, Any], name: str) -> list[str]:
-    """The folders that stand for the rest of a long list."""
+    """List the folders that stand for the rest of a long list."""
     return list(part.get(f"more_{name}", {}).get("within", ()))
 
 

@@ -1,4 +1,4 @@
-"""Whole journal entries in order, each once, for as long as the reader wants them."""
+"""Exporting the journal: whole entries in order, each once, for as long as the reader wants."""
 
 import sqlite3
 import threading
@@ -21,7 +21,7 @@ from agent_mail_adapter.models.request import FieldsDisagree, Flag, Option
 from agent_mail_adapter.state import database, journal, moved, origin
 from agent_mail_adapter.state.journal import Exported
 
-PAUSE = 0.2
+POLL_SECONDS = 0.2
 _OPERATION = "audit export"
 _BATCH = 100
 
@@ -43,7 +43,10 @@ class ExportRequest(EntryFilter):
 
 
 class Feed:
-    """While it waits it keeps nothing open, so it sees the file that is the journal now."""
+    """One export. Its reader calls `fill`, then `delivered` for each entry, and last `finish`.
+
+    While it waits it keeps nothing open, so it sees the file that is the journal now.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class Feed:
         self.is_over = False
 
     def fill(self) -> deque[Exported]:
-        """The next entries. There are none if it is over, or the journal has no more just now."""
+        """Give the next entries: none if it is over, or if the journal has no more just now."""
         with self._lock:
             if self._call.request and not self._deadline:
                 self._call.deadline = Deadline(self._call.request.timeout_seconds)
@@ -90,7 +93,7 @@ class Feed:
             return self._ready
 
     def delivered(self) -> None:
-        """The reader has the first of the entries that `fill` gave."""
+        """Note that the reader has the first of the entries that `fill` gave."""
         self._count, self._last = self._count + 1, self._ready.popleft().seq
 
     def progress(self) -> str:
@@ -148,7 +151,7 @@ class Feed:
     def _look(
         self, request: ExportRequest, after: int | None, end: int
     ) -> Generator[Exported, None, None]:
-        """With a selection of its own, since worktrees and bindings come and go."""
+        """Yield the entries up to `end`. It selects afresh, as worktrees and bindings change."""
         selection = Selection(self._call, request, after=after, end=end)
         self._selection = self._selection or selection  # The first says what was left out.
         for content, entry, _ in selection.oldest_first(request.limit if after is None else None):
@@ -165,6 +168,7 @@ class Feed:
         read: tuple[int, str | None] | None,
         end: int,
     ) -> None:
+        """Fail if the journal is not the one that was `read` from, or that `after` is of."""
         if read and read[0] and (read[0] > end or moved.hash_at(connection, read[0]) != read[1]):
             cause = f"was replaced or cut, and no longer has the entry {read[0]} that was read"
         elif not read and request.after and request.after > end:
@@ -179,10 +183,11 @@ class Feed:
 
 
 def each(feed: Feed) -> Generator[Exported, None, None]:
+    """Yield a feed's entries, and raise at the end unless its receipt is `ok`."""
     try:
         while (ready := feed.fill()) or not feed.is_over:
             if not ready:
-                time.sleep(PAUSE)
+                time.sleep(POLL_SECONDS)
             while ready:
                 found = ready[0]
                 feed.delivered()
@@ -193,13 +198,14 @@ def each(feed: Feed) -> Generator[Exported, None, None]:
 
 
 async def each_async(feed: Feed) -> AsyncGenerator[Exported, None]:
+    """Do as `each`, reading in a thread."""
     from anyio import CancelScope, CapacityLimiter, sleep, to_thread
 
     limiter = CapacityLimiter(2)
     try:
         while (ready := await to_thread.run_sync(feed.fill, limiter=limiter)) or not feed.is_over:
             if not ready:
-                await sleep(PAUSE)
+                await sleep(POLL_SECONDS)
             while ready:
                 found = ready[0]
                 feed.delivered()

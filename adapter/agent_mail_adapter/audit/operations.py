@@ -1,4 +1,4 @@
-"""The operations that read the journal back, and check that it is as it was written."""
+"""`ama audit list` finds journal entries, and `ama audit verify` checks that none was changed."""
 
 import os
 import re
@@ -64,12 +64,13 @@ def audit_list(call: Call, request: AuditListRequest) -> Verdict:
 def audit_verify(call: Call, request: AuditVerifyRequest) -> Verdict:
     while True:
         pruned = moved.load(call.database())
-        verdict = _verified(call, request, pruned)
+        verdict = _verify(call, request, pruned)
         if moved.load(call.database()) == pruned:  # Or a prune took entries from under it.
             return verdict
 
 
-def _verified(call: Call, request: AuditVerifyRequest, pruned: moved.Moved) -> Verdict:
+def _verify(call: Call, request: AuditVerifyRequest, pruned: Moved) -> Verdict:
+    """Check the chain and each entry's form, in the journal and in the pruned files asked for."""
     from agent_mail_adapter.models.schemas import entry_fault
 
     chain = Chain(journal.issued(call.database()), after=pruned.last, head=pruned.head)
@@ -142,10 +143,10 @@ def _verified(call: Call, request: AuditVerifyRequest, pruned: moved.Moved) -> V
 
 
 def _file_checks(
-    moved: Moved, files: Sequence[str], *, read_all: bool, see: Callable[[Row], None]
+    pruned: Moved, files: Sequence[str], *, read_all: bool, see: Callable[[Row], None]
 ) -> Iterator[Check]:
     """Check the files that prunes wrote: each that is read, then the rest. `see` gets every row."""
-    places = {part.stretch: part.file for part in moved.parts}
+    places = {part.stretch: part.file for part in pruned.parts}
     unread = dict(places)
 
     def checked(path: str) -> Check:

@@ -1,9 +1,7 @@
 """`ama status --watch`: the board, kept up to date."""
 
 import json
-import select
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -12,7 +10,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.segment import SegmentLines
 
-from agent_mail_adapter.console.output import show, wants_json
+from agent_mail_adapter.console.output import show, sleep_while_read, wants_json
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import console, text
 from agent_mail_adapter.models.outcome import Outcome
@@ -60,17 +58,6 @@ def _evidence(receipt: Receipt) -> object:
     return receipt.outcome, receipt.code, [each.id for each in receipt.lost], receipt.observed
 
 
-def _sleep_while_read(seconds: float) -> None:
-    """Sleep, but raise at once if the reader goes, as `head` does."""
-    if sys.platform == "win32":
-        time.sleep(seconds)
-        return
-    output = select.poll()
-    output.register(sys.stdout, 0)
-    if output.poll(seconds * 1000):
-        raise BrokenPipeError
-
-
 def watch(look: Look, arguments: Sequence[str]) -> int:
     """Look until Ctrl-C. A program gets one line of JSON at each change.
 
@@ -96,6 +83,6 @@ def watch(look: Look, arguments: Sequence[str]) -> int:
                 show(receipt, arguments)
             known = gist(receipt)
             took = (receipt.finished_at - receipt.started_at).total_seconds()
-            _sleep_while_read(max(_REFRESH_SECONDS, took * _REST_PER_LOOK))
+            sleep_while_read(max(_REFRESH_SECONDS, took * _REST_PER_LOOK))
             receipt = look(is_news)
     return receipt.outcome.exit_status if as_json else show(receipt, arguments)

@@ -1,19 +1,17 @@
 """`ama audit export`: entries on standard output, so its own receipt goes to standard error."""
 
-import errno
 import json
 import os
 import select
 import signal
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from agent_mail_adapter.audit.feed import PAUSE, ExportRequest, Feed
+from agent_mail_adapter.audit.feed import POLL_SECONDS, ExportRequest, Feed
 from agent_mail_adapter.console.caller import with_caller
 from agent_mail_adapter.console.command import Command, Parser
-from agent_mail_adapter.console.output import show
+from agent_mail_adapter.console.output import show, sleep_while_read
 from agent_mail_adapter.engine.run import record
 from agent_mail_adapter.models.outcome import Verdict, degraded
 from agent_mail_adapter.state.home import state_home
@@ -21,7 +19,7 @@ from agent_mail_adapter.state.home import state_home
 
 @contextmanager
 def _signals_noted() -> Iterator[list[int]]:
-    """The first signal waits for the end of a line. A second does not."""
+    """Note the first signal, so that the line can be finished. A second one interrupts."""
     noted: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -42,32 +40,22 @@ def _takes_more(output: int, seconds: float) -> bool:
     return sys.platform == "win32" or bool(select.select([], [output], [], seconds)[1])
 
 
-def _has_lost_its_reader(output: int) -> bool:
-    """Tell whether the other end is closed. Off Linux, only the next write shows that."""
-    if sys.platform != "linux":  # Windows has no poll, and that of macOS fails on devices.
-        return False
-    watch = select.poll()
-    watch.register(output, select.POLLERR | select.POLLHUP)
-    return bool(watch.poll(0))
-
-
 def _write(feed: Feed, signals: list[int]) -> None:
     """Write unbuffered, so a follower has each line at once, and the receipt names the last."""
     output = sys.stdout.fileno()
     while not signals and ((ready := feed.fill()) or not feed.is_over):
         if not ready:
-            if _has_lost_its_reader(output):
-                raise OSError(errno.EPIPE, os.strerror(errno.EPIPE))
-            time.sleep(PAUSE)
+            sleep_while_read(POLL_SECONDS)
         while ready and not signals:
-            if _takes_more(output, PAUSE):
+            if _takes_more(output, POLL_SECONDS):
                 line = (json.dumps(ready[0]._asdict(), separators=(",", ":")) + "\n").encode()
                 while line:
                     line = line[os.write(output, line) :]
                 feed.delivered()
 
 
-def _cut_short(feed: Feed, follows: bool) -> Verdict | None:
+def _export(feed: Feed, follows: bool) -> Verdict | None:
+    """Write the entries. Return a failure if the output or a signal cut that short."""
     try:
         with _signals_noted() as signals:
             _write(feed, signals)
@@ -96,7 +84,7 @@ def main(command: Command, arguments: Sequence[str]) -> int:
         return show(receipt, arguments, sys.stderr)
     follows = bool(fields.get("follow"))
     feed = Feed(fields, state_home(), line.names, is_one_call=not follows)
-    return show(feed.finish(_cut_short(feed, follows)), arguments, sys.stderr)
+    return show(feed.finish(_export(feed, follows)), arguments, sys.stderr)
 
 
 COMMAND = Command(

@@ -55,9 +55,10 @@ def _audit_export() -> Iterable[Command]:
 
 @COMMANDS.loads("audit report")
 def _audit_report() -> Iterable[Command]:
-    from agent_mail_adapter.cli.report import COMMAND
+    from agent_mail_adapter.audit.report.operation import REPORT
+    from agent_mail_adapter.cli.operation import command_for
 
-    return [COMMAND]
+    return [command_for(REPORT)]
 
 
 @COMMANDS.loads("serve")

@@ -1,5 +1,8 @@
 """What a command prints: one line of JSON for programs, tables and progress for a person."""
 
+import errno
+import os
+import select
 import sys
 import time
 from collections.abc import Sequence
@@ -59,3 +62,14 @@ def show_progress() -> None:
 
     if sys.stderr.isatty():
         PAUSE.set(pause)
+
+
+def sleep_while_read(seconds: float) -> None:
+    """Sleep, but raise at once if the output loses its reader. Off Linux, only a write shows it."""
+    if sys.platform != "linux":  # Windows has no poll, and that of macOS fails on terminals.
+        time.sleep(seconds)
+        return
+    output = select.poll()
+    output.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    if output.poll(seconds * 1000):
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))

@@ -1,1 +1,1 @@
-"""Operations that span reservations and mail."""
+"""Operations that span several subjects, such as `status`, `doctor` and `conflicts`."""

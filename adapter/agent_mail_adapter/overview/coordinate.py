@@ -1,9 +1,9 @@
-"""The whole one-shot flow, as a sequence of the other operations under one deadline."""
+"""`ama coordinate`: runs several operations from one request, in order, under one deadline."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Self, TypeVar, cast
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
@@ -53,6 +53,7 @@ _CARRIED_UP = (
     "absent",
     "reach",
 )
+"""The fields that the whole receipt takes from the last step that has them."""
 
 
 class IdentityStep(ProfileTerms):
@@ -111,16 +112,7 @@ class CoordinateRequest(Request):
             raise ValueError("writers must be distinct names")
         if writers and name_key(self.caller) not in writers:
             raise ValueError(f"writers must include the caller, {self.caller}")
-        steps = (
-            self.identity,
-            self.reserve,
-            self.send,
-            self.read,
-            self.ack,
-            self.gate,
-            self.release,
-        )
-        if len(writers) > 1 and not any(steps):
+        if len(writers) > 1 and not any(isinstance(part, BaseModel) for _, part in self):
             raise ValueError("give at least one step")
         return self
 
@@ -156,15 +148,11 @@ def _steps(call: Call, whole: CoordinateRequest) -> Iterator[Receipt]:
 
 
 def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
+    """Run the steps until one is not `ok`, and say what the caller still holds."""
     call.agent = request.caller
-    if request.reserve:
-        normalised(
-            repository_at(request.project),
-            request.reserve.paths,
-            call.deadline,
-            MAX_PATHS,
-            "reserve.paths",
-        )
+    if request.reserve:  # A bad pattern is refused before any step writes.
+        repository = repository_at(request.project)
+        normalised(repository, request.reserve.paths, call.deadline, MAX_PATHS, "reserve.paths")
     if len(request.writers) < 2:
         summary = "A single writer needs no coordination, so nothing was done."
         return Verdict(Outcome.SKIPPED, "single_writer", summary)

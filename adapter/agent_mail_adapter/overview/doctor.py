@@ -1,13 +1,17 @@
-"""Checking the set-up. Each check is one function and one row of `CHECKS`."""
+"""`ama doctor`: finds what keeps the agents from working or from being protected.
+
+Each check is one function and one row of `CHECKS`. It returns what it saw, or raises `Fault` or
+`Undecided`.
+"""
 
 import os
 import shlex
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
 from agent_mail_adapter.backends.access import bearer_token, token_source
@@ -16,11 +20,12 @@ from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unsupported
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
+from agent_mail_adapter.coding_clients.base import CodingClient, Off, Unconfirmed
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.site import repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.models.clock import spoken_span
@@ -52,17 +57,19 @@ _TOKEN_FAULTS = ("no_token", "plain_text_token", "unauthorized", "forbidden")
 _NOTABLE_SKEW = 5
 _REBIND = "`ama-admin rebind`"
 _REMEDIES = {
-    "unreachable": f"Start the server; if its address has changed, an operator runs {_REBIND}.",
-    "tls_failed": f"Check the certificate and scheme; {_REBIND} takes a private CA's --ca-file.",
-    "timeout": "See the server's log for a stall, or raise --timeout.",
+    "unreachable": f"Start the server, or if its address has changed, run {_REBIND} with --url.",
+    "tls_failed": f"Check the certificate and the URL; {_REBIND} takes a private CA's --ca-file.",
+    "timeout": "See in the server's log why it does not answer, or raise --timeout.",
     "rate_limited": "Wait, or raise the server's rate limit.",
-    "mailbox_changed": f"Run the server on the bound database, or accept this with {_REBIND}.",
-    "no_am": f"Install `am` there, or have an operator run {_REBIND} with its path.",
-    "other_owner": f"Stop that process, or have an operator run {_REBIND} with its --url.",
-    "plain_text_token": f"Serve https, and have an operator run {_REBIND} with that URL.",
+    "mailbox_changed": f"Start the server on its earlier database, or accept this with {_REBIND}.",
+    "no_am": f"Install `am` there, or run {_REBIND} with its path.",
+    "other_owner": f"Stop that process, or run {_REBIND} with its --url.",
+    "plain_text_token": f"Serve https, and run {_REBIND} with that --url.",
 }
-_OTHERWISE = "Mend what the detail names, then run `ama doctor` again."
+_OTHERWISE = "Mend that, and run `ama doctor` again."
 _PRIVATE_FILES = (database.FILE, bindings.FILE, tokens.FILE, CACHE_FILE)
+
+_Result = Literal["passed", "failed", "unknown"]
 
 
 class DoctorRequest(Request):
@@ -70,7 +77,7 @@ class DoctorRequest(Request):
 
 
 class Fault(Verdict):
-    """A failed check. The first one gives the call its outcome and code."""
+    """A check failed. The first failure gives the call its outcome and code."""
 
     def __init__(
         self, code: Code, detail: str, remedy: str, outcome: Outcome = Outcome.DEGRADED
@@ -80,7 +87,7 @@ class Fault(Verdict):
 
 
 class Undecided(Exception):
-    """What a check needs cannot be seen from here."""
+    """A check's result is `unknown`, as what it needs cannot be seen from here."""
 
     def __init__(self, detail: str, remedy: str | None = None) -> None:
         super().__init__(detail)
@@ -88,7 +95,10 @@ class Undecided(Exception):
 
 
 class Exam:
-    """Takes each step when a check first needs it, so that this check has its failure."""
+    """What the checks examine.
+
+    The binding and the server are opened when a check first needs them, so the failure is its own.
+    """
 
     def __init__(self, call: Call, repository: Repository) -> None:
         self.call, self.repository = call, repository
@@ -107,10 +117,10 @@ def check_binding(exam: Exam) -> str:
             f"pid {server.pid} on port {server.ports[0]} (root {server.storage_root or 'unknown'})"
             for server in local_servers.listeners()
         )
-        hint = f"Agent Mail runs here as {running}" if running else "`ama sandbox` gives a server"
-        remedy = f"Run `ama-admin setup`, or `{command} --storage-root DIR --url URL`; {hint}."
+        hint = f"; Agent Mail runs here as {running}" if running else ""
+        remedy = f"Run `ama-admin setup`, or `{command} --storage-root DIR --url URL`{hint}."
         raise Fault("not_bound", failure.summary, remedy, failure.outcome) from None
-    return f"Bound to the ledger {binding.project_key} through {binding.url or binding.am}."
+    return f"This is the project {binding.project_key} at {binding.url or binding.am}."
 
 
 def check_state(exam: Exam) -> str:
@@ -125,12 +135,12 @@ def check_state(exam: Exam) -> str:
         locked.append(journal)
     if advice := next(filter(None, map(suspended.advice, locked)), None):
         raise Fault("held_up", "Calls and edits on this host must wait.", advice.strip())
-    files = (os.path.join(exam.call.home, name) for name in _PRIVATE_FILES)
+    files = (os.path.join(home, name) for name in _PRIVATE_FILES)
     exposed = [path for path in files if os.path.exists(path) and os.stat(path).st_mode & 0o077]
     if exposed and os.name == "posix":
         remedy = f"Run `chmod 600 {shlex.join(exposed)}`."
         raise Fault("state_exposed", f"Other users have access to {listed(exposed)}.", remedy)
-    return f"The journal in {exam.call.home} opens, and is private."
+    return f"The journal in {home} opens, and is private."
 
 
 def check_finished(exam: Exam) -> str:
@@ -142,9 +152,9 @@ def check_finished(exam: Exam) -> str:
         raise Fault(
             "mailbox_unfinished",
             f"A restore or reset was killed, and left the earlier files in {listed(folders)}.",
-            "An operator runs it again, unless that was done, and then deletes those folders.",
+            "Run it again, unless that was done, and then delete those folders.",
         )
-    return "The root shows no unfinished restore, reset or repair."
+    return "No restore, reset or repair was left unfinished."
 
 
 def check_kept_server(exam: Exam) -> str:
@@ -170,24 +180,24 @@ def check_endpoint(exam: Exam) -> str:
             return f"{binding.url} answers, though it turns this caller away."
         if failure.code not in _PATH_FAULTS or not binding.url:
             raise
-        remedy = _other_path(exam, binding.url)
+        remedy = _remedy_for_wrong_path(exam, binding.url)
         raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
     return f"Agent Mail answers at {binding.url or binding.am}."
 
 
-def _other_path(exam: Exam, url: str) -> str:
+def _remedy_for_wrong_path(exam: Exam, url: str) -> str:
+    """Try the usual paths on the same host, and name one that answers."""
+    site = exam.site()
     others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
     for other in others:
         # The token is for the bound endpoint alone.
-        probe = exam.site().binding._replace(url=other, token_env=None, token_file=None)
-        with closing(
-            open_backend(probe, exam.call.deadline, exam.site().state, exam.site().bindings)
-        ) as backend:
+        probe = site.binding._replace(url=other, token_env=None, token_file=None)
+        with closing(open_backend(probe, exam.call.deadline, site.state, site.bindings)) as backend:
             try:
                 backend.projects()
             except Verdict:
                 continue
-        return f"Agent Mail answers at {other}; an operator runs {_REBIND} with that --url."
+        return f"Agent Mail answers at {other}; run {_REBIND} with that --url."
     return f"Check the server's HTTP_PATH: it may be {' or '.join(others)}; then run {_REBIND}."
 
 
@@ -202,20 +212,22 @@ def check_token(exam: Exam) -> str:
     except Verdict as failure:
         if failure.code not in _TOKEN_FAULTS:
             raise Undecided("The server did not answer.") from None
-        remedy = _REMEDIES.get(failure.code) or (
-            f"Put the server's bearer token in {source}."
-            if source and source == binding.token_file
-            else f"Set {source} to the server's bearer token."
-            if source
-            else f"An operator runs {_REBIND} with --token-env VAR or --token-file FILE."
-        )
+        if not source:
+            remedy = f"Run {_REBIND} with --token-env VAR or --token-file FILE."
+        elif source == binding.token_file:
+            remedy = f"Put the server's bearer token in {source}."
+        else:
+            remedy = f"Set {source} to the server's bearer token."
+        remedy = _REMEDIES.get(failure.code, remedy)
         raise Fault(failure.code, failure.summary, remedy, failure.outcome) from None
     given = f"the token in {source}" if source else "no token"
     return f"The server allows reads with {given}; only a write can show that it allows writes."
 
 
 def check_mailbox(exam: Exam) -> str:
-    return f"The bound mailbox answers, with {counted(len(exam.visit().roster().agents), 'agent')}."
+    return (
+        f"The server has this project, with {counted(len(exam.visit().roster().agents), 'agent')}."
+    )
 
 
 def check_root(exam: Exam) -> str:
@@ -225,27 +237,27 @@ def check_root(exam: Exam) -> str:
     if server and server.storage_root and not same_folder(server.storage_root, root):
         raise Fault(
             "wrong_root",
-            f"The server (pid {server.pid}) runs on the root {server.storage_root}, not on {root}.",
-            f"Restart it with STORAGE_ROOT={shlex.quote(root)}, or have an operator run {_REBIND}.",
+            f"The server (pid {server.pid}) keeps its data in {server.storage_root}, not {root}.",
+            f"Restart it with STORAGE_ROOT={shlex.quote(root)}, or run {_REBIND}.",
         )
     if local_servers.has_archive(root, binding.slug):
-        return f"The ledger's archive is in {root}."
+        return f"The server keeps this project's files in {root}."
     if local_servers.is_unmade(exam.site()):
-        return f"`am` is pinned to {root}, and will make the ledger at the first registration."
+        return f"`am` will make this project in {root} when the first agent registers."
     if server or not binding.url:
         raise Fault(
             "archive_missing",
-            f"{root} has no archive of this ledger.",
-            f"Restore the root from a backup, or name the right one with {_REBIND}.",
+            f"The server's files for this project are not in {root}.",
+            f"Restore that folder from a backup, or name the right one with {_REBIND}.",
         )
-    raise Undecided(f"{root} shows no archive of this ledger here, as with a remote server.")
+    raise Undecided(f"{root} has no files of this project here, as with a remote server.")
 
 
 def check_owner(exam: Exam) -> str:
     binding = exam.site().binding
     if not binding.url:
         require_unowned(binding.storage_root, binding.database, exam.call.deadline, beside_am=True)
-        return "No process that this user can see serves this root, locks it or has its database."
+        return f"No server that you can see uses the data in {binding.storage_root}."
     servers = list(local_servers.listeners())
     own = local_servers.serving(binding.url, servers)
     on_root = [
@@ -259,13 +271,15 @@ def check_owner(exam: Exam) -> str:
         named = listed(f"pid {server.pid} on port {server.ports[0]}" for server in rivals)
         raise Fault(
             "second_owner",
-            f"{binding.storage_root} has more than one owner: {named} runs on it.",
-            f"Stop every server on this root but {binding.url}.",
+            f"More than one server uses the data in {binding.storage_root}: {named}.",
+            f"Stop each server on that folder but the one at {binding.url}.",
             Outcome.OWNERSHIP_CONFLICT,
         )
     if own and own in on_root:
-        return f"Of the servers that this user can see, only pid {own.pid} runs on this root."
-    raise Undecided("No process that this user can see both serves the URL and names this root.")
+        return f"Of the servers that you can see, only pid {own.pid} uses this data folder."
+    raise Undecided(
+        "The server's process is not seen here, so a second one on its data would not be."
+    )
 
 
 def check_ledgers(exam: Exam) -> str:
@@ -274,25 +288,27 @@ def check_ledgers(exam: Exam) -> str:
     if others := [each.key for each in spellings if each.is_own and each.key not in left]:
         raise Fault(
             "split_ledgers",
-            f"This repository also has the ledger {listed(others)}, whose reservations are "
-            f"respected, but whose agents see neither the reservations nor the mail of {key}.",
+            f"The server also has this repository as the project {listed(others)}. Its "
+            f"reservations are respected, but its agents see no reservation or mail of {key}.",
             f"Have the agents there use `ama`, or the project key {key}.",
         )
     backend = exam.visit().backend
     found = clones.candidates(exam.call, exam.repository, backend, exam.site().bindings)
     found = [each for each in found if clones.still_matters(backend, each)]
     remedy = (
-        "If it is this repository's, an operator moves one side with `ama-admin rebind "
-        "--project-key KEY`. If it is not, or is no longer used, say so with `ama-admin setup "
-        f"--project-key {shlex.quote(key)}`, or `ama bind` with that option."
+        "If that is this repository, move one side with `ama-admin rebind --project-key KEY`. "
+        "If it is not, or is no longer used, say so with `ama-admin setup --project-key "
+        f"{shlex.quote(key)}`, or `ama bind` with that option."
     )
     if likely := [str(each) for each in found if each.sign != "not seen here"]:
-        detail = f"Agents on the ledger {listed(likely)} can hold the same files as those on {key}."
+        detail = (
+            f"Agents of the project {listed(likely)} can hold the same files as those of {key}."
+        )
         raise Fault("split_ledgers", detail, remedy)
     if found:
         unseen = listed(each.key for each in found)
-        raise Undecided(f"The folder of the ledger {unseen} is not seen here. {remedy}")
-    return "The server shows no other ledger in use for this repository, unless one kept apart."
+        raise Undecided(f"The server has the project {unseen}, whose folder is not here.", remedy)
+    return "The server has no other project in use for this repository, unless one kept apart."
 
 
 def check_jobs(exam: Exam) -> str:
@@ -323,15 +339,12 @@ def check_reservations(exam: Exam) -> str:
     }
     for harm, reservations in harms.items():
         if reservations:
-            named = listed(
-                f"{reservation.path!r} ({reservation.agent}, id {reservation.id})"
-                for reservation in reservations
+            named = listed(f"{e.path!r} ({e.agent}, id {e.id})" for e in reservations)
+            remedy = (
+                "Have its holder release it and reserve through `ama`, or run `ama-admin evict`."
             )
-            remedy = "Have its holder release it, and reserve through `ama`."
             raise Fault("harmful_pattern", f"The pattern {named} {harm}.", remedy)
-    return (
-        f"The whole listing was read, and has {counted(len(ledger.reservations), 'reservation')}."
-    )
+    return f"The server lists {counted(len(ledger.reservations), 'reservation')}, all understood."
 
 
 def check_agent_tokens(exam: Exam) -> str:
@@ -350,8 +363,8 @@ def check_agent_tokens(exam: Exam) -> str:
                 return "The server shows acknowledgements without an agent's token."
     if closed:
         raise Undecided(
-            f"The acknowledgements of {listed(closed)} cannot be read without their tokens; "
-            "`ama agent-token` hands one over."
+            f"The acknowledgements of {listed(closed)} cannot be read without their tokens.",
+            "`ama agent-token` hands one over.",
         )
     return "This host can read every agent's acknowledgements."
 
@@ -374,7 +387,7 @@ def check_versions(exam: Exam) -> str:
             f"Install git {versions.OLDEST_GIT} or later.",
         )
     if old := versions.old_clients(exam.call.home):
-        raise Undecided(f"{listed(old)}. Its hooks may miss edits, so update it.")
+        raise Undecided(f"{listed(old)}. Its hooks may miss edits.", "Update it.")
     of_git = f"Git {git} is new enough" if git else "This folder needs no git"
     return f"{of_git}, and no client was seen to be older than the tested one."
 
@@ -386,8 +399,8 @@ def check_guard(exam: Exam) -> str:
     return check.detail + pauses.note(exam.call.home, exam.repository.identity)
 
 
-def _gap(exam: Exam) -> gaps.Gap | None:
-    """Look from where the caller stands, as a jj workspace may lie inside the worktree."""
+def _find_gap(exam: Exam) -> gaps.Gap | None:
+    """Find why the hooks cannot act where the caller stands, as in a jj workspace."""
     folder = exam.repository.top
     with suppress(OSError):
         folder = here.path if (here := Repository(os.getcwd())).top == folder else folder
@@ -411,9 +424,8 @@ def check_client(client: str, exam: Exam) -> str:
 class Step(NamedTuple):
     name: str
     run: Callable[[Exam], str]
-    """Returns what it saw, or raises `Fault`, `Undecided` or any other verdict."""
     needs: tuple[str, ...] = ()
-    """Earlier checks that must have passed."""
+    """Earlier checks that must have passed, where they apply."""
 
 
 CHECKS = (
@@ -422,8 +434,8 @@ CHECKS = (
     Step("versions", check_versions),
     Step("finished", check_finished, ("binding",)),
     Step("owner", check_owner, ("binding",)),
-    Step("endpoint", check_endpoint, ("binding", "finished")),
-    Step("token", check_token, ("binding", "finished")),
+    Step("endpoint", check_endpoint, ("binding", "finished", "server")),
+    Step("token", check_token, ("binding", "finished", "server")),
     Step("mailbox", check_mailbox, ("endpoint", "token")),
     Step("jobs", check_jobs, ("mailbox",)),
     Step("reservations", check_reservations, ("mailbox",)),
@@ -435,62 +447,86 @@ CHECKS = (
 )
 
 
-def _clients_set_up(exam: Exam) -> Sequence[str]:
-    found = setups.around(setups.load(exam.call.home), exam.repository.top)
-    return [client for client in CLIENTS if found and client in found[0].clients]
+def _steps(exam: Exam, set_up: Sequence[str]) -> Iterator[Step]:
+    """List the checks that apply here, in the order in which their failures rank."""
+    if gap := _find_gap(exam):
+        yield Step("set-up", partial(check_gap, gap))
+    with suppress(Verdict, OSError, sqlite3.Error):  # The other checks tell why.
+        if exam.site().kept_server():
+            yield Step("server", check_kept_server)
+    yield from CHECKS
+    yield from (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
+
+
+def _run(exam: Exam, step: Step, earlier: Mapping[str, Check]) -> tuple[Check, Verdict | None]:
+    """Run one check. Return its result, and its failure if it has one."""
+
+    def check(result: _Result, detail: str, remedy: str | None = None) -> Check:
+        detail = printable(detail.replace("; run `ama doctor`", ""))
+        remedy = remedy and printable(remedy)
+        return Check(name=step.name, result=result, detail=detail, remedy=remedy)
+
+    for need in step.needs:
+        if need in earlier and earlier[need].result != "passed":
+            return check("unknown", f"Not checked, as the {need} check did not pass."), None
+    try:
+        return check("passed", step.run(exam)), None
+    except Undecided as reason:
+        return check("unknown", str(reason), reason.remedy), None
+    except Fault as fault:
+        return check("failed", fault.summary, fault.remedy), fault
+    except (Verdict, OSError, sqlite3.Error) as error:
+        failure = error if isinstance(error, Verdict) else degraded("local_failure", f"{error}.")
+        remedy = _REMEDIES.get(failure.code or "", _OTHERWISE)
+        return check("failed", failure.summary, remedy), failure
+
+
+def _not_set_up(client: CodingClient) -> Check:
+    detail = f"{client.title} is installed, but not set up for this repository."
+    remedy = f"`ama-admin setup --client {client.name}` turns its protection on."
+    return Check(name=client.name, result="unknown", detail=detail, remedy=remedy)
 
 
 def doctor(call: Call, request: DoctorRequest) -> Verdict:
+    """Run every check. The summary has the first failure's cause and remedy."""
     exam = Exam(call, repository_at(request.project))
+    found = setups.around(setups.load(call.home), exam.repository.top)
+    set_up = [client for client in CLIENTS if found and client in found[0].clients]
     checks: dict[str, Check] = {}
-    failures: list[tuple[Verdict, str]] = []
-    set_up = _clients_set_up(exam)
-    of_clients = (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
-    gap = _gap(exam)
-    of_gap = [Step("set-up", partial(check_gap, gap))] if gap else []
-    of_server = []
-    with suppress(Verdict, OSError, sqlite3.Error):  # The other checks tell why.
-        of_server = [Step("server", check_kept_server)] if exam.site().kept_server() else []
-    for name, run, needs in (*of_gap, *of_server, *CHECKS, *of_clients):
-        try:
-            if unmet := [need for need in needs if checks[need].result != "passed"]:
-                raise Undecided(f"Needs the {unmet[0]} check to pass.")
-            checks[name] = Check(name=name, result="passed", detail=printable(run(exam)))
-        except Undecided as reason:
-            detail, step = printable(str(reason)), reason.remedy and printable(reason.remedy)
-            checks[name] = Check(name=name, result="unknown", detail=detail, remedy=step)
-        except (Verdict, OSError, sqlite3.Error) as error:
-            failure = (
-                error if isinstance(error, Verdict) else degraded("local_failure", f"{error}.")
-            )
-            remedy = getattr(failure, "remedy", _REMEDIES.get(failure.code or "", _OTHERWISE))
-            detail = printable(failure.summary.replace("; run `ama doctor`", ""))
-            checks[name] = Check(
-                name=name, result="failed", detail=detail, remedy=printable(remedy)
-            )
-            failures.append((failure, name))
-    info = exam.site().binding.info() if checks["binding"].result == "passed" else None
-    unprotected = [
-        Check(
-            name=client,
-            result="unknown",
-            detail=f"{record.title} is installed, but not set up for this repository.",
-            remedy=f"`ama-admin setup --client {client}` turns its protection on.",
-        )
-        for client, record in CLIENTS.items()
-        if client not in set_up and is_installed(record)
-    ]
-    fields: Fields = {"checks": [*checks.values(), *unprotected], "binding": info}
+    failures: dict[str, Verdict] = {}
+    for step in _steps(exam, set_up):
+        checks[step.name], failure = _run(exam, step, checks)
+        if failure:
+            failures[step.name] = failure
+    left_out = [c for c in CLIENTS.values() if c.name not in set_up and is_installed(c)]
+    fields: Fields = {
+        "checks": [*checks.values(), *map(_not_set_up, left_out)],
+        "binding": exam.site().binding.info() if checks["binding"].result == "passed" else None,
+    }
     paused = pauses.note(call.home, exam.repository.identity)
     if failures:
-        first, name = failures[0]
-        summary = f"Failed: {listed((name for _, name in failures), 10)}. {checks[name].remedy}"
-        return Verdict(first.outcome, first.code, summary + paused, **first.fields | fields)
+        name, *others = failures
+        first, whose = failures[name], f"{CLIENTS[name].title}: " if name in set_up else ""
+        also = f" These checks failed too: {listed(others, 10)}." if others else ""
+        summary = f"{whose}{checks[name].detail} {checks[name].remedy}{also}{paused}"
+        call.not_observed.append("That agents can work here, and are protected.")
+        return Verdict(first.outcome, first.code, summary, **first.fields | fields)
     unknown = [check.name for check in checks.values() if check.result == "unknown"]
-    unseen = [name for name in unknown if name not in set_up]
-    rest = f"; {listed(unseen)} could not be checked from here" if unseen else ""
+    parts = [f"{counted(len(checks) - len(unknown), 'check')} passed"]
+    if unseen := [name for name in unknown if name not in set_up]:
+        parts.append(f"{listed(unseen)} could not be checked from here")
     if unconfirmed := [CLIENTS[name].title for name in unknown if name in set_up]:
-        rest += f"; not yet confirmed: the hooks of {listed(unconfirmed)}"
-    if unprotected:
-        rest += f"; not set up here: {listed(CLIENTS[check.name].title for check in unprotected)}"
-    return ok(f"{counted(len(checks) - len(unknown), 'check')} passed{rest}.{paused}", **fields)
+        parts.append(f"not yet confirmed: the hooks of {listed(unconfirmed)}")
+    if left_out:
+        parts.append(f"not set up here: {listed(client.title for client in left_out)}")
+    return ok(f"{'; '.join(parts)}.{paused}", **fields)
+
+
+DOCTOR = Operation(
+    "doctor",
+    DoctorRequest,
+    doctor,
+    "Check the server, the set-up and each client's hooks, and say what to do.",
+    "ama doctor",
+    effect="read",
+)

@@ -1,4 +1,4 @@
-"""The operation that shows which checkouts and branches would conflict in a merge."""
+"""`ama conflicts`: shows which checkouts and branches would conflict in a merge."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated
@@ -81,6 +81,7 @@ def _left_out(sides: Sides) -> Iterator[str]:
 
 
 def _compared(survey: Survey, pairs: Sequence[Pair]) -> dict[Side, ComparedSide]:
+    """Number the sides, and list for each those that it conflicts with, or may."""
     numbers = {side: number for number, side in enumerate(survey.commits, 1)}
     conflicting = [(pair.ours, pair.theirs) for pair in pairs if pair.conflicts]
     unknown = [
@@ -126,6 +127,7 @@ def _shown(
 
 
 def conflicts(site: Site, request: ConflictsRequest) -> Verdict:
+    """Merge every side with every other, without changing any repository."""
     site.call.not_observed.append(_NEVER_SEEN)
     _require_git(site)
     sides = Sides(site)

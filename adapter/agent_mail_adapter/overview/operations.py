@@ -1,4 +1,4 @@
-"""The operations that span several subjects, apart from `coordinate`."""
+"""The requests and declarations of `status`, `abandon`, `retire` and `pickup`."""
 
 from typing import Annotated, Self
 
@@ -15,11 +15,9 @@ from agent_mail_adapter.models.request import (
     Request,
     Thread,
 )
-from agent_mail_adapter.overview.abandon import abandon
-from agent_mail_adapter.overview.doctor import DoctorRequest, doctor
-from agent_mail_adapter.overview.pickup import pickup
-from agent_mail_adapter.overview.retire import retire_agent
+from agent_mail_adapter.overview.handover import pickup, retire_agent
 from agent_mail_adapter.overview.status import status
+from agent_mail_adapter.overview.unknown_writes import abandon
 
 
 class StatusRequest(Request):
@@ -66,14 +64,6 @@ STATUS = Operation(
 
 OPERATIONS = (
     STATUS,
-    Operation(
-        "doctor",
-        DoctorRequest,
-        doctor,
-        "Check the binding, endpoint, token, root, owner and ledgers, and say what to do.",
-        "ama doctor",
-        effect="read",
-    ),
     Operation(
         "abandon",
         AbandonRequest,

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agent_mail_adapter.engine.site import Site
@@ -66,9 +67,7 @@ def _checkout_for(site: Site, copy: Copy) -> Site:
     if found and found.binding == own and same_folder(found.repository.top, copy.file.worktree):
         return found
     if own.prefix != site.binding.prefix:
-        raise _cannot(
-            copy.file, f"has lost its worktree, so call from a checkout of {own.checkout}"
-        )
+        raise _cannot(copy.file, f"has lost its worktree, so call from {own.checkout}")
     return site
 
 
@@ -121,6 +120,7 @@ def _gives_back_claimed_work(site: Site, copy: Copy) -> bool:
 
 
 def _save_what_is_there(site: Site, file: File, version: Content) -> Copy | None:
+    """Return a copy of what the version would replace, or refuse if none can be made."""
     watching.save_first(site, [file])
     present = content_of(file)
     if present.digest in ("", version.digest):
@@ -130,9 +130,8 @@ def _save_what_is_there(site: Site, file: File, version: Content) -> Copy | None
     if Checkout(file.worktree, site.call.deadline).ignored([file]):
         raise _cannot(file, "is ignored by git and so cannot be saved first, so move it away")
     # Git also calls a file clean when it was told to overlook its changes.
-    if not (
-        saved.of_file(site, file, digest=present.digest) and saved.content(site, present.digest)
-    ):
+    is_listed = saved.of_file(site, file, digest=present.digest)
+    if not (is_listed and saved.content(site, present.digest)):
         saved.save(site, file, present, NOBODY, None, "replaced")
     return saved.of_file(site, file, digest=present.digest)[0]
 
@@ -146,9 +145,7 @@ def _write(site: Site, file: File, version: Content) -> None:
         if stat.S_ISLNK(version.mode):
             os.symlink(data, os.fsencode(draft))
         else:
-            with open(
-                draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)
-            ) as stream:
+            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as stream:
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -159,7 +156,5 @@ def _write(site: Site, file: File, version: Content) -> None:
             os.remove(draft)
     site.call.wrote = True
     if content_of(file) != version:
-        cause = (
-            f"{file.absolute} was written, but does not read back with the copy's bytes and mode."
-        )
+        cause = f"{file.absolute} was written, but does not read back as the copy; restore again."
         raise degraded("local_failure", cause)

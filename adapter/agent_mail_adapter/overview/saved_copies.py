@@ -1,4 +1,4 @@
-"""The operations that list, restore and forget saved copies."""
+"""`ama saved`: lists, restores and forgets the saved copies of uncommitted work."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.saved import Copy
 
 
-def _from_here(path: object) -> object:
+def _absolute(path: object) -> object:
     if not isinstance(path, str | os.PathLike):
         return path
     path = os.path.expanduser(path)
@@ -46,7 +46,7 @@ def _names_a_file(path: str) -> str:
 
 
 _Paths = Annotated[Patterns, Option("--path", "P")]
-_Output = Annotated[AbsolutePath, BeforeValidator(_from_here), AfterValidator(_names_a_file)]
+_Output = Annotated[AbsolutePath, BeforeValidator(_absolute), AfterValidator(_names_a_file)]
 
 
 class SavedListRequest(Request):
@@ -118,6 +118,7 @@ def _with_id(site: Site, id_: int) -> Copy:
 
 
 def list_copies(site: Site, request: SavedListRequest) -> Verdict:
+    """List the copies, after a look at the files, which may save a newer version."""
     try:
         watching.refresh(site, [each.file for each in records.watched(site)])
     except (OSError, Verdict) as error:
@@ -147,6 +148,7 @@ def restore_copy(site: Site, request: SavedRestoreRequest) -> Verdict:
 
 
 def forget_copies(site: Site, request: SavedForgetRequest) -> Verdict:
+    """Remove the named copies and all of the same version, and check that the content is gone."""
     copies = saved.of_project(site)
     named = {_with_id(site, id_) for id_ in request.ids}
     for pattern, covered in _by_pattern(site, copies).items():
@@ -157,16 +159,14 @@ def forget_copies(site: Site, request: SavedForgetRequest) -> Verdict:
     versions = {(copy.repository, copy.file.path, copy.digest) for copy in named}
     chosen = [c for c in copies if (c.repository, c.file.path, c.digest) in versions]
     saved.forget(site, chosen)
-    left = {
-        digest for digest in {c.digest for c in chosen} if saved.content(site, digest) is not None
-    }
+    digests = {copy.digest for copy in chosen}
+    left = {digest for digest in digests if saved.content(site, digest) is not None}
     shown, summary = _shown(site, chosen[:MOST_LISTED]), f"Removed {_counted(chosen)}"
     if not left:
         return ok(f"{summary}, and the content is gone from the state folder.", saved=shown)
     if not (others := saved.with_content(site, left)):
-        return degraded(
-            "local_failure", f"{summary}, but the content is still in {site.call.home}."
-        )
+        summary += f", but the content is still in {site.call.home}."
+        return degraded("local_failure", summary)
     where = listed(f"{copy.id} of {quoted(copy.file.absolute)}" for copy in others)
     summary += f", but the same content is still in saved copy {where}."
     return ok(summary, code="still_saved", saved=shown)

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-from agent_mail_adapter.cli.report import ROW
+from agent_mail_adapter.audit.report.operation import REPORT
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.state import database, journal
@@ -19,7 +19,7 @@ EVENING = time.time() - 12 * 3600
 
 def report(project, **fields):
     output = Path(project).parent / "report.html"
-    return execute(ROW, {"project": project, "output": str(output), **fields}), output
+    return execute(REPORT, {"project": project, "output": str(output), **fields}), output
 
 
 def data_in(output):

@@ -1,1 +1,1 @@
-"""`ama audit report`: the journal as a timeline in one HTML file."""
+"""The journal as a web page: what needs a person, beside a timeline."""

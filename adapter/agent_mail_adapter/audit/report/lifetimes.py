@@ -23,7 +23,9 @@ _LISTINGS = ("reservations", "status", "evict")
 
 
 @dataclass(eq=False)
-class Span:
+class Lifetime:
+    """One reservation, from when it was first seen until its end. The page gets these fields."""
+
     id: int
     project: str | None
     agent: str
@@ -46,10 +48,12 @@ class Span:
     """The entries that are about it. A listing is not about all it shows."""
 
 
-class Reservations:
+class ReservationHistory:
+    """The lifetime of each reservation. Give it every receipt, in order."""
+
     def __init__(self) -> None:
-        self._all: dict[tuple[object, ...], Span] = {}
-        self._live: defaultdict[str, set[Span]] = defaultdict(set)
+        self._all: dict[tuple[object, ...], Lifetime] = {}
+        self._live: defaultdict[str, set[Lifetime]] = defaultdict(set)
 
     def read(self, seq: int, ledger: str, receipt: Receipt, note: str | None) -> None:
         at, is_listing = receipt.finished_at.timestamp(), receipt.operation in _LISTINGS
@@ -80,17 +84,19 @@ class Reservations:
             self._end(ledger, reservation, "lost", at, seq)
             reservation.note = row.note or reservation.note
 
-    def __iter__(self) -> Iterator[Span]:
+    def __iter__(self) -> Iterator[Lifetime]:
         return iter(self._all.values())
 
-    def at(self, now: float) -> Iterator[Span]:
+    def as_of(self, now: float) -> Iterator[Lifetime]:
+        """Yield them all, ending each that is still open at its expiry."""
         for reservation in self:
             if reservation.end == "open":
                 reservation.ended = max(reservation.expires, reservation.seen)
                 reservation.end = "expired" if reservation.expires <= now else "open"
             yield reservation
 
-    def _reservation(self, ledger: str, receipt: Receipt, row: Reservation) -> Span:
+    def _reservation(self, ledger: str, receipt: Receipt, row: Reservation) -> Lifetime:
+        """Find the lifetime of a receipt's row, or begin one."""
         key = (ledger, row.id, name_key(row.agent), row.path)
         known = self._all.get(key)
         is_over = known and known.end in _CERTAIN and known.ended < receipt.started_at.timestamp()
@@ -101,23 +107,22 @@ class Reservations:
             at = receipt.finished_at.timestamp()
             at = at if row.ttl_seconds else min(at, expires)
             terms = (row.agent, row.path, row.exclusive, row.reason)
-            self._all[key] = Span(row.id, receipt.project, *terms, at, at, expires)
+            self._all[key] = Lifetime(row.id, receipt.project, *terms, at, at, expires)
         return self._all[key]
 
-    def _saw(self, ledger: str, reservation: Span, receipt: Receipt, row: Reservation) -> None:
+    def _saw(self, ledger: str, reservation: Lifetime, receipt: Receipt, row: Reservation) -> None:
         if row.id in receipt.made:
             reservation.made_here, reservation.beaten = True, receipt.code == "beaten"
         # A slow call may report what it saw before another call ended the reservation.
         if reservation.end in _CERTAIN or receipt.started_at.timestamp() < reservation.ended:
             return
         reservation.seen = receipt.finished_at.timestamp()
-        reservation.expires = (
-            reservation.seen + row.ttl_seconds
-        )  # By this host's clock, like the rest.
+        reservation.expires = reservation.seen + row.ttl_seconds  # By this host's clock.
         reservation.end, reservation.ended_in = "open", None
         self._live[ledger].add(reservation)
 
-    def _end(self, ledger: str, reservation: Span, end: End, at: float, seq: int) -> None:
+    def _end(self, ledger: str, reservation: Lifetime, end: End, at: float, seq: int) -> None:
+        """Note an end, unless a surer one is known."""
         self._live[ledger].discard(reservation)
         if reservation.end in _CERTAIN or reservation.end == end:
             return
@@ -132,8 +137,8 @@ class Reservations:
             end = "expired" if at >= reservation.expires - 1 and end != "released_by" else end
         reservation.end, reservation.ended_in = end, seq
 
-    def _missing(self, ledger: str, receipt: Receipt, shown: set[Span]) -> Iterable[Span]:
-        """Reservations that a complete list would have shown, had they lived."""
+    def _missing(self, ledger: str, receipt: Receipt, shown: set[Lifetime]) -> Iterable[Lifetime]:
+        """List the reservations that a complete listing would have shown, had they lived."""
         everyone = receipt.operation == "reservations" and receipt.outcome == "ok"
         has_own = "left" in receipt.model_fields_set or (
             receipt.operation == "status" and receipt.outcome == "ok"
@@ -155,14 +160,12 @@ def _without_claims(*rows: Reservation) -> list[Reservation]:
 
 
 def _release_in(receipt: Receipt) -> End:
-    end: End = "released"
-    if receipt.operation == "status":
-        end = "released_by"
-    elif receipt.operation == "force-release":
-        end = "gone" if receipt.code == "already_released" else "force_released"
-    elif receipt.operation == "evict":
-        end = "evicted"
-    return end
+    """Tell how the reservations ended that a receipt lists as released."""
+    if receipt.operation == "force-release":
+        return "gone" if receipt.code == "already_released" else "force_released"
+    if receipt.operation == "evict":
+        return "evicted"
+    return "released_by" if receipt.operation == "status" else "released"
 
 
 @dataclass
@@ -191,9 +194,12 @@ class Message:
     acks: list[Acknowledgement] = field(default_factory=list)
 
 
-class Messages:
-    """An id alone does not name a message: a restored mailbox gives its ids out again, and keeps
-    its older messages under a new name."""
+class MessageHistory:
+    """Each message with its acknowledgements. Give it every receipt, in order.
+
+    An id alone does not name a message: a restored mailbox gives its ids out again, and keeps its
+    older messages under a new name.
+    """
 
     def __init__(self) -> None:
         self._all: dict[tuple[object, ...], Message] = {}
@@ -228,6 +234,7 @@ class Messages:
             self._place(ledger, pair, ack)
 
     def _place(self, ledger: str, pair: Pending, ack: Acknowledgement) -> None:
+        """Add an acknowledgement to its message, or keep it until that message is seen."""
         message = self._by_id.get((ledger, pair.message))
         if not message or (pair.thread or message.thread).lower() != message.thread.lower():
             self._unplaced[ledger, pair.message].append((pair, ack))

@@ -24,6 +24,7 @@ function plain(text) {
   );
 }
 
+/** Gives a node its attributes and children. A string is only ever added as text. */
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   for (const child of children.flat()) {
@@ -64,6 +65,7 @@ function withOffset(stamp) {
 const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 const distinct = (texts) => [...new Set(texts)];
+/** The first three, and how many more there are. */
 const some = (texts) =>
   texts.slice(0, 3).join(", ") + (texts.length > 3 ? ` and ${(texts.length - 3).toLocaleString()} more` : "");
 
@@ -160,4 +162,5 @@ function extent(all) {
   const margin = Math.max((to - from) * 0.025, 0.05);
   return [Math.min(from, to) - margin, Math.max(from, to) + margin];
 }
+/** The period of the whole report. */
 const whole = extent(everything);

@@ -59,10 +59,13 @@ const lineOf = (item) => ({ items: [item] });
 const iconOf = (item) =>
   (ODD_ENDS.includes(item.end) ? endIcon(item.end) : icon(item.awaited?.length ? "awaited" : item.kind));
 
+/** Lets a narrow screen break a path after a slash, and not in mid-word. */
+const breakable = (text) => text.split(/(?<=\/)/).flatMap((part, index) => [index && html("wbr", {}), part]);
+
 function rowOf({ items, words }) {
   const last = items.at(-1), [title, text] = words ?? describe(last);
   const row = button({ class: "row", title: plain(`${title}\n${text}`) }, () => reveal(items, row, title), iconOf(last),
-    html("span", {}, html("b", {}, title), html("span", { class: "muted" }, text)),
+    html("span", {}, html("b", {}, breakable(title)), html("span", { class: "muted" }, breakable(text))),
     html("time", {}, (isToday(momentOf(last)) ? clock : when)(momentOf(last))));
   itemOfRow.set(row, last);
   return row;

@@ -10,8 +10,13 @@ from typing import Any, TypedDict
 from pydantic import ValidationError
 
 from agent_mail_adapter.audit.entries import EntryFilter, Found, PathRules, Selection
-from agent_mail_adapter.audit.report.lifetimes import Message, Messages, Reservations, Span
-from agent_mail_adapter.audit.report.paths import path_filter
+from agent_mail_adapter.audit.report.lifetimes import (
+    Lifetime,
+    Message,
+    MessageHistory,
+    ReservationHistory,
+)
+from agent_mail_adapter.audit.report.path_filter import path_filter
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.names import name_key
@@ -46,7 +51,7 @@ def subjects(
     reasons: Iterable[str] = (),
     paths: Iterable[str] = (),
 ) -> Subjects:
-    """Agents and threads are in lower case."""
+    """List what the filters match an item by. Agents and threads are in lower case."""
     named = (*threads, *(thread for reason in reasons for thread in _threads_in(reason)))
     return Subjects(agents=_lowered(agents), threads=_lowered(named), paths=list(paths))
 
@@ -57,7 +62,7 @@ def _lowered(names: Iterable[str | None]) -> list[str]:
 
 @lru_cache(_REASONS_REMEMBERED)
 def _threads_in(reason: str) -> list[str]:
-    """The page cannot ask `names_thread`, so every id that the reason might name is put to it."""
+    """List every thread id that a reason names, since the page cannot ask `names_thread`."""
     candidates = [
         word[:end]
         for word in _WORD_ONWARD.findall(reason)
@@ -67,20 +72,23 @@ def _threads_in(reason: str) -> list[str]:
 
 
 class Timeline:
-    """Reservations and messages are read from the whole project's entries, whatever the filter: a
-    release that the filter hides must not make its reservation look expired."""
+    """Reads the journal twice: for what became of everything, and then for the chosen calls.
+
+    The first reading ignores the filter, as a release that the filter hides must not make its
+    reservation look expired.
+    """
 
     def __init__(self, call: Call, wanted: EntryFilter, limit: int) -> None:
         self._call, self._wanted, self._now = call, wanted, time.time()
         project = EntryFilter(project=wanted.project, all_projects=wanted.all_projects)
         self.selection = Selection(call, project)
         self._rules = PathRules(
-            self.selection.place, call.deadline, has_checkout=not wanted.all_projects
+            self.selection.project, call.deadline, has_checkout=not wanted.all_projects
         )
         self._overlaps = self._rules.test(wanted.path) if wanted.path else None
         self._since = wanted.since.timestamp() if wanted.since else float("-inf")
         self._until = wanted.until.timestamp() if wanted.until else float("inf")
-        self._reservations, self._messages = Reservations(), Messages()
+        self._reservations, self._messages = ReservationHistory(), MessageHistory()
         self._ledgers: dict[str | None, str] = {}
         self._answered: set[str] = set()
         self._callers: dict[int, str | None] = {}
@@ -91,21 +99,25 @@ class Timeline:
         self._recovered: dict[int, float] = {}
         """When the work of each such entry came back."""
         for found in self.selection.oldest_first():
-            self._learn(found)
+            try:
+                self._learn(found)
+            except (ValidationError, KeyError):
+                self.selection.unreadable.add(found.entry.seq)
 
         chosen: deque[dict[str, Any]] = deque(maxlen=limit)
-        self.found = 0
+        self.older = 0
+        """How many chosen calls the limit leaves out."""
         for drawn in self._chosen_calls():
+            self.older += len(chosen) == limit
             chosen.append(drawn)
-            self.found += 1
         self.calls = list(chosen)
-        if self.found > limit:
+        if self.older:
             self._since = self.calls[0]["at"]
 
     def content(self) -> dict[str, Any]:
         reservations = [
             vars(reservation) | about | {"is_claim": reservation.reason == RESERVED_BY_AN_EDIT}
-            for reservation in self._reservations.at(self._now)
+            for reservation in self._reservations.as_of(self._now)
             if self._has_reservation(reservation)
             and self._passes(about := self._of_reservation(reservation))
         ]
@@ -125,6 +137,7 @@ class Timeline:
         }
 
     def _chosen_calls(self) -> Iterator[dict[str, Any]]:
+        """Yield the receipts, findings and unanswered writes that pass the filter."""
         holders: defaultdict[int, list[str]] = defaultdict(list)
         parties: defaultdict[int, list[str]] = defaultdict(list)
         for reservation in self._reservations:
@@ -147,9 +160,10 @@ class Timeline:
                     agents += parties.get(entry.seq, ())
                 about = subjects(agents, entry.threads, found.reasons, entry.paths)
                 if self._passes(about):
-                    yield _call(found) | about | {"recovered": self._recovered.get(entry.seq)}
+                    yield _as_drawn(found) | about | {"recovered": self._recovered.get(entry.seq)}
 
     def _learn(self, found: Found) -> None:
+        """Note what an entry shows of reservations, messages and overwritten work."""
         content, entry, _ = found
         if entry.kind == findings.KIND and (copy := content["detail"]["copy"]):
             if entry.operation == "overwritten":
@@ -158,11 +172,7 @@ class Timeline:
                 self._recover(copy, entry.at.timestamp())
         if entry.kind != "receipt":
             return
-        try:
-            receipt = Receipt.model_validate(content["receipt"])
-        except (ValidationError, KeyError):
-            self.selection.unreadable.add(entry.seq)
-            return
+        receipt = Receipt.model_validate(content["receipt"])
         if receipt.operation == "saved restore" and "to_file" not in content.get("request", {}):
             for restored in receipt.saved:
                 self._recover(restored.id, entry.at.timestamp())
@@ -183,7 +193,7 @@ class Timeline:
         if seq := self._lost_in.pop(copy, None):
             self._recovered[seq] = at
 
-    def _of_reservation(self, reservation: Span) -> Subjects:
+    def _of_reservation(self, reservation: Lifetime) -> Subjects:
         agents = (reservation.agent, *(self._callers[seq] for seq in reservation.entries))
         return subjects(agents, reasons=[reservation.reason], paths=[reservation.path])
 
@@ -198,8 +208,8 @@ class Timeline:
     def _in_period(self, at: float) -> bool:
         return self._since <= at <= self._until
 
-    def _has_reservation(self, reservation: Span) -> bool:
-        """One that was taken before the period may have been held all through it."""
+    def _has_reservation(self, reservation: Lifetime) -> bool:
+        """Tell whether one was held at any time of the period, and fits the wanted outcome."""
         if reservation.ended < self._since or reservation.start > self._until:
             return False
         return not self._wanted.outcome or any(
@@ -229,7 +239,8 @@ def _note(content: dict[str, Any]) -> str | None:
     return note
 
 
-def _call(found: Found) -> dict[str, Any]:
+def _as_drawn(found: Found) -> dict[str, Any]:
+    """Give an entry in the page's form, where `kind` chooses its mark."""
     content, entry, _ = found
     receipt = content.get("receipt", {})
     kind = _KINDS.get(entry.outcome or "degraded", "call")

@@ -20,8 +20,9 @@ from agent_mail_adapter.state.repository import Repository, git
 
 
 def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str, Any]:
+    """Make the data from which `path_filter.js` tells which of these paths overlap a typed one."""
     stored = CompiledSet(paths, rules.tree, roots=lambda: rules.roots)
-    own = [path.removeprefix(rules.prefix) for path in paths if path.startswith(rules.prefix)]
+    here = [path.removeprefix(rules.prefix) for path in paths if path.startswith(rules.prefix)]
     files = _files(rules.repository, call.deadline) if rules.has_checkout else []
     links = [name for name in files if os.path.islink(os.path.join(rules.repository.top, name))]
     # The page cannot see the disk, so it is told of `Makefile`, `[id].tsx` and the folder `v1.2`.
@@ -31,17 +32,18 @@ def path_filter(call: Call, rules: PathRules, paths: Sequence[str]) -> dict[str,
         if "[" in name or rules.tree.may_be_folder(rules.prefix + name) == has_file_name(name)
     ]
     answers = {}
-    for name in sorted({*_suggested([*own, *links]), *misleading}):
+    for name in sorted({*_suggested([*here, *links]), *misleading}):
         if not call.deadline.remaining():
             raise out_of_time(call, "in the path filter")
         with suppress(Verdict):  # Another client may have stored what `--path` refuses.
             found = (stored.overlapping(pattern) for pattern in rules.asked(name))
             answers[name] = sorted({overlap.index for overlaps in found for overlap in overlaps})
-    told = {"stored": paths, "answers": list(answers.items()), "links": links}
-    return stored.as_data() | told | {"prefix": rules.prefix}
+    own = {"stored": paths, "answers": list(answers.items()), "links": links}
+    return stored.as_data() | own | {"prefix": rules.prefix}
 
 
 def _suggested(paths: Sequence[str]) -> Iterator[str]:
+    """List what a person is likely to type: each path, its extension and its folders."""
     for path in paths:
         yield path
         if extension := posixpath.splitext(path)[1]:
