@@ -141,6 +141,17 @@ def test_the_guard_knows_who_commits(one_team):
         ends(session.ama("guard commit", sub="a2"), "conflict")
 
 
+def test_an_edit_that_passes_loads_no_models_and_is_journaled(one_team, tmp_path):
+    set_up(one_team)
+    with Session(one_team, "s1") as session:
+        assert session.edit("src/a.py") is None
+    (tmp_path / "pydantic.py").write_text("raise ImportError('loaded')")
+    with Session(one_team, "s1", **shadowing(tmp_path)) as session:
+        assert session.edit("src/b.py") is session.news() is None
+    [entry] = one_team.client().audit_list(path="src/b.py").entries
+    assert (entry.operation, entry.outcome) == ("hook", "ok")
+
+
 def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_servers, tmp_path):
     server = shared_servers("upstream")
     other = make_repo(tmp_path / "other", {"a.py": ""})
@@ -149,7 +160,7 @@ def test_without_a_server_only_edits_of_a_set_up_repository_are_blocked(shared_s
         set_up(team)
         with Session(team, "s1") as session:
             assert session.edit("src/a.py") is None
-    (tmp_path / "pydantic.py").write_text("raise ImportError('gone')")
+    (tmp_path / "h11.py").write_text("raise ImportError('gone')")
     with Session(team, "s1") as inside:
         assert "(unavailable)" in inside.edit("src/a.py")
         assert inside.before_shell("cat src/a.py") == inside.fire("Stop") == {}

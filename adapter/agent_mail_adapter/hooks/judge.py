@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
-from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.polling import another_visit
-from agent_mail_adapter.engine.run import run_step
+from agent_mail_adapter.engine.quiet import run_quietly
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.hooks import reasons
@@ -18,8 +17,6 @@ from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Deed, Plan
 from agent_mail_adapter.hooks.reasons import Asker, Denial
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
-from agent_mail_adapter.models.receipt import Omitted, Plain
-from agent_mail_adapter.models.request import Request
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.project import sessions
@@ -43,18 +40,11 @@ class _Finding(NamedTuple):
     denial: Denial | None = None
 
 
-class JournaledEdit(Request):
-    """The request as the journal keeps it, so that an audit by path finds the edit."""
-
-    client: Plain | None = None
-    require: Plain | None = None
-    paths: tuple[Plain, ...] = ()
-    more_paths: Omitted | None = None
-
-    def naming(self, aim: Aim) -> "JournaledEdit":
-        paths = tuple(printable(file.path) for file in aim.checking(f for f, _ in aim.taken).files)
-        rest = Omitted.model_validate(omitted(cut)) if (cut := paths[MOST_LISTED:]) else None
-        return self.model_copy(update={"paths": paths[:MOST_LISTED], "more_paths": rest})
+def _journaled_paths(aim: Aim) -> dict[str, object]:
+    """List the files for the journal, so that an audit by path finds the edit."""
+    paths = [printable(file.path) for file in aim.checking(f for f, _ in aim.taken).files]
+    rest = {"more_paths": omitted(cut)} if (cut := paths[MOST_LISTED:]) else {}
+    return {"paths": paths[:MOST_LISTED], **rest}
 
 
 def denial_of(firing: Firing, plan: Plan) -> Denial | None:
@@ -74,36 +64,36 @@ class _Judge:
 
     def denial(self) -> Denial | None:
         firing, required = self._firing, self._firing.required
-        request = JournaledEdit.model_construct(
-            project=self._project,
-            agent=required.agent if required else None,
-            timeout_seconds=required.seconds if required else DEFAULT_SECONDS,
-            client=firing.client.name,
-            require=required.require if required else None,
-        )
-        step = Operation("hook", JournaledEdit, self._verdict)
-        receipt = run_step(step, request, home=firing.home, deadline=None, within=firing.call)
+        request = {
+            "project": self._project,
+            "agent": required and required.agent,
+            "timeout_seconds": required.seconds if required else DEFAULT_SECONDS,
+            "client": firing.client.name,
+            "require": required and required.require,
+        }
+        given = {name: value for name, value in request.items() if value is not None}
+        receipt = run_quietly(Call("hook", firing.home, within=firing.call), given, self._verdict)
         # Outside a pause, a pass that could not be journaled is none.
-        if receipt.outcome is Outcome.OK or self._paused_until:
+        if not receipt or self._paused_until:
             return None
         found = self._finding
         if found and found.denial and receipt.outcome is found.verdict.outcome:
             return found.denial
         return reasons.for_failure(receipt)
 
-    def _verdict(self, call: Call, request: JournaledEdit) -> Verdict:
+    def _verdict(self, call: Call) -> Verdict:
         if self._firing.event.fault:
             raise self._firing.event.fault
         if self._plan.touched:
             site = site_of(call, repository_at(self._project))
             aim = aim_of(site, self._plan)
-            call.request = request.naming(aim)
+            call.plain_request |= _journaled_paths(aim)
             if self._paused_until:
                 if not self._firing.required:
                     call.agent = self._announce(site, aim).name
                 return Verdict(Outcome.SKIPPED, "paused", pauses.sentence(self._paused_until))
             if self._firing.required:
-                self._finding = self._worst(call, aim, request.agent)
+                self._finding = self._worst(call, aim, self._firing.required.agent)
             elif aim.files or aim.taken:
                 self._finding = self._for_session(site, aim)
         if not self._finding:
@@ -159,7 +149,7 @@ class _Judge:
         return worst
 
     def _in_checkout(self, visit: Visit, aim: Aim, files: Sequence[File]) -> _Finding:
-        agent, required = visit.me().name, self._firing.required
+        required = self._firing.required
         groups: dict[Requirement, list[File]] = {}
         for file in files:
             need = required.require if required and aim.files[file] else "unclaimed"
@@ -170,6 +160,7 @@ class _Judge:
             (check_files(visit, [file.path for file in group], need, links), group)
             for need, group in groups.items()
         ]
+        agent = visit.me().name  # After the check, whose one request also brings the agents.
         checked, group = max(checks, key=lambda pair: (bool(pair[0].clashes), not pair[0].passes))
         verdict = checked.verdict(visit)
         denial = None if checked.passes else self._denial(visit, aim, checked, group, verdict)

@@ -13,6 +13,7 @@ from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use, waker_start
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT, Firing
+from agent_mail_adapter.hooks.judge import denial_of
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
@@ -52,11 +53,7 @@ def handle(firing: Firing, plan: Plan) -> None:
 
 def _before_tool(firing: Firing, plan: Plan) -> None:
     """Deny a tool that would change or take another agent's files, or else prepare its call."""
-    denial = None
-    if firing.projects_of(plan.touched):  # Receipts load pydantic, which no other hook needs.
-        from agent_mail_adapter.hooks.judge import denial_of
-
-        denial = denial_of(firing, plan)
+    denial = denial_of(firing, plan)
     worktrees = [] if firing.required else firing.worktrees_for(plan)
     if not denial:
         firing.report(guards=False)

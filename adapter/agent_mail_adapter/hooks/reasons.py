@@ -2,16 +2,18 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.hooks.firing import NOT_CHECKED, SERVER_DOWN, WAY_OUT, unchecked
 from agent_mail_adapter.hooks.plan import Deed
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict
-from agent_mail_adapter.models.receipt import Receipt
 from agent_mail_adapter.models.wording import printable, quoted
 from agent_mail_adapter.patterns import as_typed
 from agent_mail_adapter.reservations.ledger import Clash
+
+if TYPE_CHECKING:
+    from agent_mail_adapter.models.receipt import Receipt
 
 _MOST_CLASHES = 5
 VERBS: dict[Deed, str] = {
@@ -47,7 +49,7 @@ class Asker(NamedTuple):
         return f"`ama {' '.join([words, *map(shlex.quote, self.options)])}`"
 
 
-def for_failure(receipt: Receipt) -> Denial:
+def for_failure(receipt: "Receipt") -> Denial:
     """Word the denial of an edit whose check failed."""
     is_down = receipt.outcome is Outcome.UNAVAILABLE
     what = f"{SERVER_DOWN}, so an edit was stopped." if is_down else NOT_CHECKED
