@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_mail_adapter.engine.checkouts import files_in
+from agent_mail_adapter.engine.git_files import files_in
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.patterns import Entry, PatternSet, Tree, literal
 from tests.support.servers import git, make_repo

@@ -24,11 +24,11 @@ from agent_mail_adapter.models.request import (
     Reason,
 )
 from agent_mail_adapter.models.wording import counted, listed, quoted
-from agent_mail_adapter.reservations import claimed, handover, notices, tracked, writes
+from agent_mail_adapter.reservations import claim_rows, handover, notices, tracked, writes
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look
 from agent_mail_adapter.reservations.release import still_listed
-from agent_mail_adapter.reservations.selecting import live_and_ended
+from agent_mail_adapter.reservations.selection import live_and_ended
 from agent_mail_adapter.work import claims as work_claims
 from agent_mail_adapter.work import notices as work_notices
 from agent_mail_adapter.work.agents import Agents
@@ -81,11 +81,11 @@ def enter_as_operator(site: Site) -> Visit:
 
 
 def _by_id(visit: Visit, ledger: Ledger, terms: EvictTerms) -> _Named:
-    claims = claimed.with_ids(visit, terms.ids)
+    claims = claim_rows.with_ids(visit, terms.ids)
     on_server = sorted({id_ for id_ in terms.ids if id_ < FIRST_CLAIM_ID})
     only_holder = terms.holder[0] if len(terms.holder) == 1 else None
     live, ended = live_and_ended(visit, ledger, on_server, only_holder)
-    for each in (*live, *ended, *claimed.as_rows(visit, claims)):
+    for each in (*live, *ended, *claim_rows.as_rows(visit, claims)):
         if not terms.allows(each.agent):
             raise refused(
                 "other_holder",
@@ -100,7 +100,7 @@ def _by_path_or_holder(
     visit: Visit, ledger: Ledger, terms: EvictTerms
 ) -> tuple[list[Reservation], list[Claim]]:
     claims = work_claims.current(visit, Agents(visit))
-    known = {each.agent for each in (*ledger.rows, *claimed.as_rows(visit, claims))}
+    known = {each.agent for each in (*ledger.rows, *claim_rows.as_rows(visit, claims))}
     for name in terms.holder:
         if not (visit.roster().agent(name) or any(same_name(name, each) for each in known)):
             raise refused("not_registered", f"{name} is not registered in this project.")
@@ -109,12 +109,12 @@ def _by_path_or_holder(
         overlaps = map(visit.paths.pattern_set([row.path]).overlapping, visit.paths.asked)
         return terms.allows(row.agent) and (not terms.paths or any(overlaps))
 
-    if abroad := list(filter(is_named, claimed.of_other_hosts(visit, ledger))):
+    if abroad := list(filter(is_named, claim_rows.of_other_hosts(visit, ledger))):
         visit.call.not_observed.append(
             f"The end of the claims on {spoken(abroad)}: only their own host can end them."
         )
     live = ledger.touching(*visit.paths.asked) if terms.paths else ledger.reservations
-    rows = zip(claims, claimed.as_rows(visit, claims), strict=True)
+    rows = zip(claims, claim_rows.as_rows(visit, claims), strict=True)
     return [r for r in live if terms.allows(r.agent)], [c for c, row in rows if is_named(row)]
 
 
@@ -149,7 +149,7 @@ def _end(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
     """End claims, tell their agents, and return those that are then gone."""
 
     def lasting() -> list[Claim]:
-        now = claimed.with_ids(visit, [each.id for each in claims])
+        now = claim_rows.with_ids(visit, [each.id for each in claims])
         holders = {each.id: each.session for each in now}
         return [each for each in claims if holders.get(each.id) == each.session]
 
@@ -158,7 +158,7 @@ def _end(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
     gone = [each for each in claims if each not in left]
     told = (work_notices.Notice(each.session, each.file, "evicted", text=note) for each in gone)
     work_notices.add(visit, *told)
-    return claimed.as_rows(visit, gone)
+    return claim_rows.as_rows(visit, gone)
 
 
 def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, Verdict | None]:

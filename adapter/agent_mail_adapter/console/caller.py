@@ -82,7 +82,7 @@ def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "R
     from agent_mail_adapter.coding_clients import CLIENTS
     from agent_mail_adapter.engine.visit import enter
     from agent_mail_adapter.project import sessions, tool_calls
-    from agent_mail_adapter.reservations import own_name
+    from agent_mail_adapter.reservations import agent_names
 
     home, project, taker = state_home(), str(fields.get("project")), None
     identity = fields.get("identity")
@@ -96,10 +96,10 @@ def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "R
             worktree = given.get("worktree")
             is_own = not worktree or (here and here[1] == os.path.realpath(str(worktree)))
             if session and name != session.name and is_own:
-                is_free = given.get("take_over") or own_name.may_take(enter(site), session, name)
+                is_free = given.get("take_over") or agent_names.may_take(enter(site), session, name)
                 taker = session if is_free else None
     receipt = call()
     if taker and receipt.agent and receipt.outcome in (Outcome.OK, Outcome.CONFLICT):
         with suppress(*_FAILURES), sessions.site_at(project, home) as site:
-            own_name.take(enter(site), taker, receipt.agent)
+            agent_names.take(enter(site), taker, receipt.agent)
     return receipt

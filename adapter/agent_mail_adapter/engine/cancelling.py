@@ -14,7 +14,7 @@ from agent_mail_adapter.engine.call import Call
 _T = TypeVar("_T")
 
 
-class _Errand:
+class _Task:
     """Work in another thread, whose caller may leave before it has heard the result."""
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class _Errand:
         self.undoings: deque[Callable[[], object]] = deque()
 
     def run(self, work: Callable[[], _T]) -> _T:
-        _ERRAND.set(self)
+        _TASK.set(self)
         try:
             return work()
         finally:
@@ -41,36 +41,36 @@ class _Errand:
                 self.undoings.pop()()
 
 
-_ERRAND: ContextVar[_Errand | None] = ContextVar("errand", default=None)
-_UNDER_WAY: set[_Errand] = set()
+_TASK: ContextVar[_Task | None] = ContextVar("task", default=None)
+_UNDER_WAY: set[_Task] = set()
 
 
 def is_cancelled() -> bool:
     """Whether the caller of this thread's work has stopped waiting."""
-    errand = _ERRAND.get()
-    return errand is not None and errand.is_cancelled
+    task = _TASK.get()
+    return task is not None and task.is_cancelled
 
 
 @contextmanager
 def cancellable(work: Callable[[], _T]) -> Iterator[Callable[[], _T]]:
     """Wrap the work for another thread. If the block is cancelled, any wait in it ends."""
-    errand = _Errand()
-    _UNDER_WAY.add(errand)
+    task = _Task()
+    _UNDER_WAY.add(task)
     try:
-        yield partial(errand.run, work)
+        yield partial(task.run, work)
     except BaseException:
-        errand.cancel()
+        task.cancel()
         raise
     finally:
-        _UNDER_WAY.discard(errand)
-    if errand.is_cancelled and errand.is_undoable:  # By `cancel_all`, so its result is not true.
+        _UNDER_WAY.discard(task)
+    if task.is_cancelled and task.is_undoable:  # By `cancel_all`, so its result is not true.
         raise InterruptedError("The call was cancelled, as this process is ending.")
 
 
 def cancel_all() -> None:
     """Cancel all work, as a process that is about to end will answer nobody."""
-    for errand in _UNDER_WAY.copy():
-        errand.cancel()
+    for task in _UNDER_WAY.copy():
+        task.cancel()
 
 
 def undo_if_unheard(call: Call, undo: Callable[[], object]) -> None:
@@ -81,9 +81,9 @@ def undo_if_unheard(call: Call, undo: Callable[[], object]) -> None:
             undo()
 
     call.cleanup.push(after_receipt)
-    if errand := _ERRAND.get():
-        errand.is_undoable = True
-        errand.undoings.append(undo)
+    if task := _TASK.get():
+        task.is_undoable = True
+        task.undoings.append(undo)
 
 
 @contextmanager

@@ -89,7 +89,7 @@ class Paths:
 
 
 def _files_in(directory: str, deadline: Deadline, clones: Sequence[Repository] = ()) -> "Files":
-    from agent_mail_adapter.engine.checkouts import files_in
+    from agent_mail_adapter.engine.git_files import files_in
 
     return files_in(directory, deadline, clones)
 

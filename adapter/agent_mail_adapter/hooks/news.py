@@ -16,7 +16,7 @@ from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import counted, listed, quoted
 from agent_mail_adapter.patterns import literal
 from agent_mail_adapter.project.name_rules import NOTES
-from agent_mail_adapter.reservations import borrowers, handover, notices, tracked
+from agent_mail_adapter.reservations import handover, notices, temporary, tracked
 from agent_mail_adapter.reservations.check import check_files
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.listings import look
@@ -235,7 +235,7 @@ def standing(visit: Visit) -> str:
 def reminder(visit: Visit) -> str:
     """Name, once, what the agent would leave behind. Like `late`, it quotes no other agent."""
     me = visit.me().name
-    own = [each for each in _own(visit) if not borrowers.of(visit, each)]
+    own = [each for each in _own(visit) if not temporary.jobs_of(visit, each)]
     owed = sorted(owed_by(visit, me)[0])
     things = [*(f"reservation {each.id}" for each in own), *(f"message {each.id}" for each in owed)]
     if not untold(visit.state, (f"{me} {thing}" for thing in things)):

@@ -8,7 +8,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.project import tool_calls
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.reservations import own_name
+from agent_mail_adapter.reservations import agent_names
 
 _REGISTERING = (
     "register_agent",
@@ -32,7 +32,7 @@ def _asked_name(event: Event) -> str | None:
 
 def before(site: Site, session: Session, event: Event) -> None:
     """Note a call under a name that the agent may take."""
-    if _takes_a_name(event) and own_name.may_take(enter(site), session, _asked_name(event)):
+    if _takes_a_name(event) and agent_names.may_take(enter(site), session, _asked_name(event)):
         tool_calls.note(site, session, event.tool_use)
 
 
@@ -45,4 +45,4 @@ def after(site: Site, session: Session, event: Event) -> None:
         answered = re.search(_NAME_IN_ANSWER, json.dumps(event.tool_response))
         name = answered[1] if answered else None
     if name:
-        own_name.take(enter(site), session, name)
+        agent_names.take(enter(site), session, name)

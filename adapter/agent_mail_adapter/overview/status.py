@@ -15,7 +15,7 @@ from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.overview import unknown_writes
 from agent_mail_adapter.overview.board import Board
 from agent_mail_adapter.project import gone_agents
-from agent_mail_adapter.reservations import claimed, notices, queue, tracked, writes
+from agent_mail_adapter.reservations import claim_rows, notices, queue, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at
 from agent_mail_adapter.reservations.ledger import Ledger
 from agent_mail_adapter.reservations.listings import fresh_look, look
@@ -68,7 +68,7 @@ def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
     reservations = ledger.of(me) if me else ledger.reservations
     beaten = {each: rivals for each in reservations if (rivals := ledger.beating(each))}
     held = [reservation for reservation in reservations if reservation not in beaten]
-    claims = [each for each in claimed.everywhere(visit, ledger) if not me or each.of(me)]
+    claims = [each for each in claim_rows.everywhere(visit, ledger) if not me or each.of(me)]
     released, lost = _ended(visit, ledger.lacks(known))
     owed, awaited, unread = pending.acknowledgements(visit, me)
     urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)

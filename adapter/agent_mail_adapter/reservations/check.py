@@ -10,13 +10,13 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import handover, tracked
-from agent_mail_adapter.reservations.claimed import Claimed
+from agent_mail_adapter.reservations.claim_rows import CurrentClaims
 from agent_mail_adapter.reservations.idle_sweep import (
     idle_limit_is_unread,
     idle_sweep_at,
     keep_active,
 )
-from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict, ways_on
+from agent_mail_adapter.reservations.ledger import Clash, Ledger, conflict, next_steps
 from agent_mail_adapter.reservations.listings import look, recall_with_roster
 from agent_mail_adapter.reservations.shown_claims import note_other_hosts
 
@@ -42,7 +42,7 @@ class Checked(NamedTuple):
     def verdict(self, visit: Visit) -> Verdict:
         me, paths = visit.call.agent, self.paths
         if self.clashes:
-            advice = f"do not edit it, but {ways_on(visit, self.clashes)}"
+            advice = f"do not edit it, but {next_steps(visit, self.clashes)}"
             return conflict(visit, "overlap", self.clashes, advice)
         if self.not_held:
             advice = (
@@ -103,7 +103,7 @@ def check_paths(
         for clash in ledger.in_the_way(path, me, exclusive=False)
         if not sessions.has_made(visit, me, clash.reservation.agent, clash.reservation.id)
     ]
-    clashes += Claimed(visit, visit.repository.top, files).in_the_way(ledger, paths, me)
+    clashes += CurrentClaims(visit, visit.repository.top, files).in_the_way(ledger, paths, me)
     wanted = paths if require == "held" else ()
     not_held = [path for path in wanted if not ledger.holds(me, path)]
     own = (each for each in ledger.touching(*not_held) if each.of(me))

@@ -152,7 +152,7 @@ def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
         raise degraded("behind_unknown", summary)
 
 
-def told(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
+def add_to_verdict(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
     """The verdict, with what the caller's worktree lacks."""
     verdict.fields |= _fields(visit, finding)
     if finding.work:

@@ -24,7 +24,7 @@ from agent_mail_adapter.reservations import notices
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active, sweepable_at
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.operations import (
-    RENEW_BORROWED,
+    RENEW_FOR_JOB,
     RenewRequest,
     ReserveRequest,
     giving_back_for,
@@ -80,7 +80,7 @@ class Holding:
         """How it ended, once the block is left."""
         self._operation, self._fields, self._home = operation, fields, home
         self._names = names
-        self._borrower = os.urandom(8).hex()
+        self._job = os.urandom(8).hex()
         self._steps: list[Receipt] = []
         self._refusal: Verdict | None = None
         self._started: float | None = None
@@ -120,7 +120,7 @@ class Holding:
                 self._refusal = refusal
                 return False
             request = self._request
-            step = reserving_for(self._borrower, lambda: self._finished.is_set() or is_given_up())
+            step = reserving_for(self._job, lambda: self._finished.is_set() or is_given_up())
             asked = request.model_dump(include=set(ReserveRequest.model_fields))
             asked["withdraw_if_beaten"] = True
             terms = ReserveRequest.model_construct(**asked)
@@ -276,7 +276,7 @@ class Holding:
                     **caller, ids=tuple(due), extend_seconds=seconds
                 )
                 # Not among the steps: a day of renewals is in the journal, and would swamp them.
-                renewed = run_step(RENEW_BORROWED, request, home=self._home, deadline=None)
+                renewed = run_step(RENEW_FOR_JOB, request, home=self._home, deadline=None)
                 if renewed.outcome is Outcome.OK:
                     self._note_ends(renewed.reservations)
 
@@ -295,7 +295,7 @@ class Holding:
         if self._refusal and not to_release:
             return self._refusal
         relied_on = [*to_release, *(each.id for each in self.reservations)]
-        last = self._step(giving_back_for(self._borrower), release_of(self._request, relied_on))
+        last = self._step(giving_back_for(self._job), release_of(self._request, relied_on))
         left = last.left
         fields["released"] = (*taken.released, *last.released)
         if last.outcome is Outcome.OK:

@@ -193,7 +193,7 @@ def has_left(visit: Visit, holder: str) -> bool:
     return bool(profile and gone_agents.why_gone(visit, profile))
 
 
-def ways_on(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = False) -> str:
+def next_steps(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = False) -> str:
     """Say what a blocked caller can do. A holder that has ended neither answers nor releases."""
     holders = dict.fromkeys(c.reservation.agent for c in clashes if not c.reservation.is_claim)
     if gone := [name for name in holders if has_left(visit, name)]:

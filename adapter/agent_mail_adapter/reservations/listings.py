@@ -72,15 +72,15 @@ def after_write(
     after = Ledger(visit, reservations, mark or None, max([ledger.last_id, *ids]))
     after.is_confirmed = ledger.is_confirmed
     fresh = written if tool != "release" else ()
-    return _kept(visit, after, earlier | _unswept(visit, fresh))
+    return _remember(visit, after, earlier | _safe_from_sweep(visit, fresh))
 
 
-def _unswept(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, float]:
+def _safe_from_sweep(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, float]:
     """Until when no sweep can take each. One that fails halfway leaves no trace in the archive."""
     return {str(reservation.id): active_until(visit, reservation) for reservation in reservations}
 
 
-def _kept(
+def _remember(
     visit: Visit, ledger: Ledger, unswept: dict[str, float], began: Instant | None = None
 ) -> Ledger:
     """`began` is given for a listing as the server sent it, which waiting calls can share."""
@@ -104,11 +104,11 @@ def listing(visit: Visit, *, ended_too: bool = False) -> list[Reservation]:
     known = [each for agent in visit.roster().agents for each in tracked.held(visit, agent.name)]
     reservations = visit.backend.reservations(ended_too=ended_too)
     if not ended_too:
-        _note_fates(visit, known, reservations)
+        _update_tracked(visit, known, reservations)
     return reservations
 
 
-def _note_fates(visit: Visit, known: list[Tracked], reservations: list[Reservation]) -> None:
+def _update_tracked(visit: Visit, known: list[Tracked], reservations: list[Reservation]) -> None:
     """Record which were lost, and for how long the caller's live ones are safe from the sweep."""
     live = {each.identity for each in reservations}
     tracked.note_losses(visit, (each for each in known if each.reservation.identity not in live))
@@ -125,7 +125,7 @@ def fresh_look(visit: Visit) -> Ledger:
     keep_holders_active(
         visit
     )  # Not in the turn to list, for which the writer before may be waiting.
-    return _listed(visit, since, lambda: None)
+    return _list_or_share(visit, since, lambda: None)
 
 
 def look(visit: Visit, deciding: Deciding) -> Ledger:
@@ -145,7 +145,7 @@ def look(visit: Visit, deciding: Deciding) -> Ledger:
         kept = visit.state.cached(LISTING)
         return still_good(kept) if kept != first else None
 
-    return still_good(first) or _listed(visit, since, newly_good)
+    return still_good(first) or _list_or_share(visit, since, newly_good)
 
 
 def recall(visit: Visit, deciding: Deciding) -> Ledger | None:
@@ -178,12 +178,12 @@ def recall_with_roster(visit: Visit, deciding: Deciding) -> Ledger | None:
     return ledger
 
 
-def _is_about_here(visit: Visit, kept: Listing) -> bool:
+def _has_same_worktrees(visit: Visit, kept: Listing) -> bool:
     return kept.places == other_ledgers.places(visit)
 
 
 def _unchanged(visit: Visit, kept: Listing | None) -> Ledger | None:
-    if not (kept and kept.mark and _is_about_here(visit, kept)):
+    if not (kept and kept.mark and _has_same_worktrees(visit, kept)):
         return None
     reservations = kept.reservations
     soon = visit.backend.now() + _EXPIRY_MARGIN
@@ -200,26 +200,26 @@ def _confirm(visit: Visit, ledger: Ledger, deciding: Deciding, kept: Listing | N
     return True
 
 
-def _listed(visit: Visit, since: Instant, otherwise: Callable[[], Ledger | None]) -> Ledger:
+def _list_or_share(visit: Visit, since: Instant, otherwise: Callable[[], Ledger | None]) -> Ledger:
     visit.roster()  # This proves the mailbox, and that the server lets this caller in.
-    if shared := _begun_since(visit, since):
+    if shared := _shared_listing(visit, since):
         return shared
     with _turn_to_list(visit):
-        return _begun_since(visit, since) or otherwise() or _list(visit)
+        return _shared_listing(visit, since) or otherwise() or _list(visit)
 
 
-def _begun_since(visit: Visit, since: Instant) -> Ledger | None:
+def _shared_listing(visit: Visit, since: Instant) -> Ledger | None:
     """Another call's listing needs no witness if it began late enough."""
     kept = visit.state.cached(LISTING)
     if not (kept and kept.began and happened_since(kept.began, since)):
         return None
-    if not _is_about_here(visit, kept):
+    if not _has_same_worktrees(visit, kept):
         return None
     reservations = kept.reservations
     visit.live_ids = {reservation.id for reservation in reservations}
     # The lister noted each loss. A reservation that it did not see may be newer than its listing.
     own = tracked.held(visit, visit.call.agent or "")
-    _note_fates(
+    _update_tracked(
         visit, [each for each in own if each.reservation.id in visit.live_ids], reservations
     )
     return Ledger(visit, reservations, kept.mark, kept.last_id)
@@ -242,7 +242,7 @@ def _list(visit: Visit) -> Ledger:
     # No id from memory: a restored mailbox gives its ids out again.
     last_id = max((reservation.id for reservation in reservations), default=0)
     ledger = Ledger(visit, reservations, mark, last_id)
-    return _kept(visit, ledger, _unswept(visit, reservations if mark else ()), began)
+    return _remember(visit, ledger, _safe_from_sweep(visit, reservations if mark else ()), began)
 
 
 def _are_surely_live(

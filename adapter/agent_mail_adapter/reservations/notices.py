@@ -11,7 +11,7 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed, quoted
-from agent_mail_adapter.reservations import claimed, tracked
+from agent_mail_adapter.reservations import claim_rows, tracked
 from agent_mail_adapter.reservations.idle_sweep import sweepable_at
 from agent_mail_adapter.reservations.ledger import spoken
 from agent_mail_adapter.reservations.listings import fresh_look
@@ -136,7 +136,7 @@ def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
     tracked_rows = (entry.reservation for entry in tracked.held(visit, agent))
     held = [each for each in tracked_rows if live is None or each.id in live]
     awaited = {id_ for place in places for id_, holder in place.holders if same_name(holder, agent)}
-    claims = claimed.as_rows(visit, claimed.with_ids(visit, awaited))
+    claims = claim_rows.as_rows(visit, claim_rows.with_ids(visit, awaited))
     return places, _held_up(visit, places, [*held, *(each for each in claims if each.of(agent))])
 
 

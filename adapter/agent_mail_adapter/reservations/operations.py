@@ -46,7 +46,7 @@ from agent_mail_adapter.models.request import (
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.project import gone_agents
 from agent_mail_adapter.project.registration import Registration
-from agent_mail_adapter.reservations import claimed, handover, notices, takeover
+from agent_mail_adapter.reservations import agent_names, claim_rows, handover, notices
 from agent_mail_adapter.reservations.check import Requirement, check_paths, staged_files
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.release import force_release, give_back, release
@@ -200,13 +200,13 @@ def _register(visit: Visit, request: RegisterRequest) -> Verdict:
     asked = Registration(
         request.agent, request.program, request.model, request.task, request.worktree
     )
-    return takeover.register(visit, asked, take_over=request.take_over)
+    return agent_names.register(visit, asked, take_over=request.take_over)
 
 
 def _reserve(
     visit: Visit,
     request: ReserveRequest,
-    borrower: str | None = None,
+    job: str | None = None,
     is_given_up: Callable[[], bool] = is_cancelled,
 ) -> Verdict:
     terms = Terms(
@@ -216,7 +216,7 @@ def _reserve(
         request.reason,
         request.withdraw_if_beaten,
         request.stop_if_behind,
-        borrower,
+        job,
     )
     if not request.wait_seconds:
         return verdict_of(visit, terms, reserve(visit, terms))
@@ -237,13 +237,13 @@ def _check(visit: Visit, request: CheckRequest) -> Verdict:
     if request.stop_if_behind and checked.passes:
         handover.stop_if_behind(visit, paths)
     elif not checked.clashes:
-        return handover.told(visit, handover.find(visit, paths), verdict)
+        return handover.add_to_verdict(visit, handover.find(visit, paths), verdict)
     return verdict
 
 
 def _list(visit: Visit, request: ReservationsRequest) -> Verdict:
     ledger = look(visit, lambda ledger: ledger.rows)
-    live, claims = ledger.reservations, claimed.everywhere(visit, ledger)
+    live, claims = ledger.reservations, claim_rows.everywhere(visit, ledger)
     more = f" and {counted(len(claims), 'claim')}" if claims else ""
     return ok(
         f"The project has {counted(len(live), 'live reservation')}{more}.",
@@ -251,8 +251,8 @@ def _list(visit: Visit, request: ReservationsRequest) -> Verdict:
     )
 
 
-def _renew(visit: Visit, request: RenewRequest, *, is_borrowed: bool = False) -> Verdict:
-    return renew(visit, request.ids, request.extend_seconds, is_borrowed=is_borrowed)
+def _renew(visit: Visit, request: RenewRequest, *, is_for_job: bool = False) -> Verdict:
+    return renew(visit, request.ids, request.extend_seconds, is_for_job=is_for_job)
 
 
 def _release(visit: Visit, request: ReleaseRequest) -> Verdict:
@@ -352,19 +352,19 @@ OPERATIONS = (
 
 
 # The steps of work that borrows reservations. Each has a receipt of its own.
-RENEW_BORROWED = RENEW._replace(handler=OnVisit(partial(_renew, is_borrowed=True)))
+RENEW_FOR_JOB = RENEW._replace(handler=OnVisit(partial(_renew, is_for_job=True)))
 
 
 def reserving_for(
-    borrower: str, is_given_up: Callable[[], bool] = is_cancelled
+    job: str, is_given_up: Callable[[], bool] = is_cancelled
 ) -> Operation[ReserveRequest]:
-    handler = partial(_reserve, borrower=borrower, is_given_up=is_given_up)
+    handler = partial(_reserve, job=job, is_given_up=is_given_up)
     return RESERVE._replace(handler=OnVisit(handler, notices.tell_of_waiters))
 
 
-def giving_back_for(borrower: str) -> Operation[ReleaseRequest]:
+def giving_back_for(job: str) -> Operation[ReleaseRequest]:
     def handler(visit: Visit, request: ReleaseRequest) -> Verdict:
-        return give_back(visit, borrower, request.ids)
+        return give_back(visit, job, request.ids)
 
     return RELEASE._replace(handler=OnVisit(handler))
 

@@ -20,7 +20,7 @@ from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations.claimed import Claimed
+from agent_mail_adapter.reservations.claim_rows import CurrentClaims
 from agent_mail_adapter.reservations.ledger import Clash, Ledger, cannot_share, conflict, wins
 from agent_mail_adapter.state.places import Place, Places
 from agent_mail_adapter.work import agents
@@ -62,14 +62,14 @@ def holdings_of(ledger: Ledger, wish: Place, until: float) -> Holdings:
     return found
 
 
-class Link(NamedTuple):
+class Wait(NamedTuple):
     """One wait in a chain of them."""
 
     waiter: Place
     obstacle: Reservation | Place
 
 
-class Position(NamedTuple):
+class QueuePosition(NamedTuple):
     """Where one wish stands, among the reservations and the earlier waiters."""
 
     holdings: Holdings
@@ -77,8 +77,8 @@ class Position(NamedTuple):
     """Those of the holdings, and what makes the server withhold a path."""
     ahead: list[tuple[Place, str]]
     """Each earlier waiter that goes first, with a path of the caller's that it wants."""
-    cycle: list[Link]
-    passes: list[Link]
+    cycle: list[Wait]
+    passes: list[Wait]
     """The waits for the caller, by which it may go before earlier waiters."""
     earlier: list[Place]
 
@@ -111,11 +111,11 @@ class Queue:
             for place in waiters(visit)
             if not own.order or (place.order, place.id) < (own.order, own.id)
         ]
-        self._claimed = Claimed(visit)
+        self._claimed = CurrentClaims(visit)
         self._ledger: Ledger | None = None
-        self._positions: dict[str, Position] = {}
+        self._positions: dict[str, QueuePosition] = {}
 
-    def position(self, ledger: Ledger) -> Position:
+    def position(self, ledger: Ledger) -> QueuePosition:
         if ledger is not self._ledger:
             self._ledger, self._positions = ledger, {}
         return self._position(ledger, self._own, self._earlier)
@@ -124,7 +124,7 @@ class Queue:
         """Suspend the caller's claims until its next edit."""
         if key := agents.Agents(self._visit).named(self._own.agent):
             agents.suspend_claims(self._visit, key)
-        self._claimed, self._ledger = Claimed(self._visit), None
+        self._claimed, self._ledger = CurrentClaims(self._visit), None
 
     def deciding(self, ledger: Ledger) -> list[Reservation]:
         """The reservations that the caller's position rests on."""
@@ -153,17 +153,19 @@ class Queue:
         ]
         # A shared wait is for the moment when an edit would pass.
         is_for_edit = place is self._own and not exclusive
-        claimed = Claimed(self._visit, self._visit.repository.top) if is_for_edit else self._claimed
+        claimed = (
+            CurrentClaims(self._visit, self._visit.repository.top) if is_for_edit else self._claimed
+        )
         return Holdings({}, [], clashes + claimed.in_the_way(ledger, place.paths, agent))
 
-    def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> Position:
+    def _position(self, ledger: Ledger, place: Place, earlier: list[Place]) -> QueuePosition:
         if place.id in self._positions:
             return self._positions[place.id]
         holdings = self._holdings(ledger, place)
         withholding = ledger.with_ids(place.withheld_by)
         clashes = holdings.clashes or [Clash(place.paths[0], each, None) for each in withholding]
         missing = [path for path in place.paths if path not in holdings.held]
-        position = Position(holdings, clashes, [], [], [], earlier)
+        position = QueuePosition(holdings, clashes, [], [], [], earlier)
         for other in earlier:
             if not other.ttl_seconds or same_name(other.agent, place.agent):
                 continue
@@ -175,20 +177,20 @@ class Queue:
         for held in dict.fromkeys(clash.reservation for clash in clashes):
             holders_places = [other for other in earlier if held.of(other.agent)]
             if chain := self._chain(ledger, holders_places, place.agent, earlier):
-                position.cycle.extend([Link(place, held), *chain])
+                position.cycle.extend([Wait(place, held), *chain])
                 break
         self._positions[place.id] = position
         return position
 
     def _chain(
         self, ledger: Ledger, starts: list[Place], agent: str, among: list[Place]
-    ) -> list[Link]:
+    ) -> list[Wait]:
         """The shortest chain of waits from one of these places to what the agent has."""
         # Most waiters have nothing, which keeps a long queue cheap.
         if not (ledger.of(agent) or self._claimed.may_have(agent)):
             return []
         reached = {place.id for place in starts}
-        chains: deque[tuple[Place, list[Link]]] = deque((place, []) for place in starts)
+        chains: deque[tuple[Place, list[Wait]]] = deque((place, []) for place in starts)
         while chains:
             place, chain = chains.popleft()
             position = self._position(ledger, place, among[: among.index(place)])
@@ -197,12 +199,12 @@ class Queue:
             onward: list[tuple[Place, Reservation | Place]] = []
             for _, held, _ in position.clashes:
                 if held.of(agent):
-                    return [*chain, Link(place, held)]
+                    return [*chain, Wait(place, held)]
                 onward += [(other, held) for other in among if held.of(other.agent)]
             for other, obstacle in (*onward, *((other, other) for other, _ in position.ahead)):
                 if other.id not in reached:
                     reached.add(other.id)
-                    chains.append((other, [*chain, Link(place, obstacle)]))
+                    chains.append((other, [*chain, Wait(place, obstacle)]))
         return []
 
 
@@ -225,7 +227,7 @@ def shown(places: Iterable[Place], among: Sequence[Place]) -> "list[typed.Waitin
     ]
 
 
-def _spoken(link: Link) -> str:
+def _spoken(link: Wait) -> str:
     waiter, obstacle = link
     if isinstance(obstacle, Place):
         return f"{waiter.agent} is queued behind {obstacle.agent}"
@@ -233,7 +235,12 @@ def _spoken(link: Link) -> str:
 
 
 def refusal(
-    visit: Visit, position: Position, advice: str, *, is_waiting: bool, **fields: Unpack[Fields]
+    visit: Visit,
+    position: QueuePosition,
+    advice: str,
+    *,
+    is_waiting: bool,
+    **fields: Unpack[Fields],
 ) -> Verdict:
     """Tell a blocked caller what is in its way. `advice` is for one that a holder blocks."""
     if position.cycle_ends_in_own_claim():  # A wait would end it, by suspending that claim.

@@ -9,11 +9,11 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted
-from agent_mail_adapter.reservations import borrowers, tracked, writes
+from agent_mail_adapter.reservations import temporary, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import active_until, sweepable_at
 from agent_mail_adapter.reservations.ledger import Ledger, has_left, spoken
 from agent_mail_adapter.reservations.listings import fresh_look, look, recall
-from agent_mail_adapter.reservations.selecting import ids_named, live_and_ended
+from agent_mail_adapter.reservations.selection import ids_named, live_and_ended
 
 
 def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
@@ -63,12 +63,12 @@ def _deciding(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
     return ledger.with_ids((ids | {each.id for each in mine}) - sure)
 
 
-def give_back(visit: Visit, borrower: str, ids: Sequence[int]) -> Verdict:
-    """Release those of these reservations on which nothing but this borrower's work rests."""
+def give_back(visit: Visit, job: str, ids: Sequence[int]) -> Verdict:
+    """Release those of these reservations on which nothing but this job's work rests."""
     with visit.writes.turn():
-        last, me = borrowers.leave(visit, borrower, ids), visit.me().name
+        last, me = temporary.leave(visit, job, ids), visit.me().name
         left = look(visit, lambda ledger: [] if last else ledger.of(me)).of(me)
-        owned = {e.id for e in left if e.id in last and borrowers.is_outgrown(last[e.id], e)}
+        owned = {e.id for e in left if e.id in last and temporary.is_outgrown(last[e.id], e)}
         if due := [id_ for id_ in last if id_ not in owned]:
             # The work must learn whether all that it rested on has lasted.
             return release(visit, due, must_see_the_rest=True)

@@ -9,10 +9,10 @@ from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.clock import DAY, spoken_span
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import borrowers, notices, writes
+from agent_mail_adapter.reservations import notices, temporary, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import Ledger, conflict, spoken
-from agent_mail_adapter.reservations.selecting import live_and_ended
+from agent_mail_adapter.reservations.selection import live_and_ended
 from agent_mail_adapter.reservations.writes import report_renewals, unreported_renewals
 
 
@@ -45,12 +45,12 @@ def _deciding_a_renewal(
     return [*named, *ledger.with_rivals(ledger.of(visit.call.agent))]
 
 
-def renew(visit: Visit, named: Sequence[int], seconds: int, *, is_borrowed: bool) -> Verdict:
+def renew(visit: Visit, named: Sequence[int], seconds: int, *, is_for_job: bool) -> Verdict:
     """Add seconds to all of these reservations, or to none."""
     ids = set(named)
     with visit.writes.turn():
-        if is_borrowed:  # First, as the renewal may land without a reply.
-            borrowers.prolong(visit, named, seconds)
+        if is_for_job:  # First, as the renewal may land without a reply.
+            temporary.prolong(visit, named, seconds)
         me = visit.me().name
         keep_active(visit)
         deciding = partial(_deciding_a_renewal, visit, ids, seconds)
@@ -65,8 +65,8 @@ def renew(visit: Visit, named: Sequence[int], seconds: int, *, is_borrowed: bool
         for earlier in unknown:
             if earlier.intent.touches(ids):
                 return visit.writes.still_unknown(earlier)
-        if not is_borrowed:
-            borrowers.make_own(visit, live)
+        if not is_for_job:
+            temporary.make_own(visit, live)
         for renewal in report_renewals(visit, ids):
             if renewal.ids() == ids and renewal.seconds == seconds:
                 return _renewed(visit, live, "already_renewed")

@@ -19,16 +19,22 @@ from agent_mail_adapter.models.outcome import (
 )
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import blocks_mail, without_repeated_folders
-from agent_mail_adapter.reservations import borrowers, handover, selecting, tracked, writes
+from agent_mail_adapter.reservations import handover, selection, temporary, tracked, writes
 from agent_mail_adapter.reservations.idle_sweep import idle_sweep_at, keep_active
 from agent_mail_adapter.reservations.ledger import (
     MAX_STORED_PATTERN,
     Clash,
     Ledger,
     conflict,
-    ways_on,
+    next_steps,
 )
-from agent_mail_adapter.reservations.queue import Holdings, Position, Queue, holdings_of, refusal
+from agent_mail_adapter.reservations.queue import (
+    Holdings,
+    Queue,
+    QueuePosition,
+    holdings_of,
+    refusal,
+)
 from agent_mail_adapter.reservations.waiter import Waiter
 from agent_mail_adapter.reservations.writes import report_renewals
 from agent_mail_adapter.state.places import Place
@@ -46,7 +52,7 @@ class Terms(NamedTuple):
     reason: str
     withdraw_if_beaten: bool = False
     stop_if_behind: bool = False
-    borrower: str | None = None
+    job: str | None = None
     """The piece of work that the paths are for, unless the agent asks in its own right."""
 
 
@@ -62,7 +68,7 @@ class Granted(NamedTuple):
 class Blocked(NamedTuple):
     """Nothing was written, as a holder or an earlier waiter is in the way."""
 
-    position: Position
+    position: QueuePosition
     is_waiting: bool
     left: list[Reservation]
 
@@ -107,11 +113,11 @@ def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
     )
     with visit.writes.turn():
         result = _try(visit, terms, waiter)
-        if terms.borrower:
-            borrowers.begin(visit, terms.borrower, made_and_kept(result))
-        if terms.borrower and isinstance(result, Granted):
+        if terms.job:
+            temporary.begin(visit, terms.job, made_and_kept(result))
+        if terms.job and isinstance(result, Granted):
             earlier = (each for each in result.held if each not in result.made)
-            borrowers.join(visit, terms.borrower, earlier, terms.ttl_seconds)
+            temporary.join(visit, terms.job, earlier, terms.ttl_seconds)
     return result
 
 
@@ -162,9 +168,9 @@ def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
         waiter.begin_writing(visit, wish)
     handover.note(visit, paths)
     tracked.remember(visit, held)  # Another host may have made them.
-    if not terms.borrower:
-        borrowers.make_own(visit, held)
-        selecting.note_reason(visit, held, terms.reason)
+    if not terms.job:
+        temporary.make_own(visit, held)
+        selection.note_reason(visit, held, terms.reason)
     if missing:
         ledger, failure, objections = writes.add(
             visit, ledger, missing, terms.ttl_seconds, terms.exclusive, terms.reason
@@ -287,13 +293,13 @@ def verdict_of(visit: Visit, terms: Terms, result: Result) -> Verdict:
     if isinstance(result, Granted):
         # First, so that the time that git takes is not counted as time left.
         finding = handover.find(visit, () if terms.stop_if_behind else result.paths)
-        return handover.told(visit, finding, _verdict_of_grant(visit, terms, result))
+        return handover.add_to_verdict(visit, finding, _verdict_of_grant(visit, terms, result))
     left = None if result.left is None else receipt_parts.reservations(visit, result.left)
     if isinstance(result, Blocked):
         advice = (
             "nothing is reserved for you"
             if result.is_waiting
-            else f"nothing was written, so {ways_on(visit, result.position.clashes)}"
+            else f"nothing was written, so {next_steps(visit, result.position.clashes)}"
         )
         left = left if result.position.holdings.held else None
         return refusal(visit, result.position, advice, is_waiting=result.is_waiting, left=left)

@@ -12,7 +12,7 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.project import gone_agents, name_rules, sessions
 from agent_mail_adapter.reservations import writes
-from agent_mail_adapter.reservations.claimed import patterns_of
+from agent_mail_adapter.reservations.claim_rows import patterns_of
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
 from agent_mail_adapter.reservations.ledger import MAX_STORED_PATTERN, Ledger
 from agent_mail_adapter.state.cache import Cached

@@ -20,9 +20,9 @@ class Tracked(NamedTuple):
     loss: Literal["seen", "told"] | None = None
     later_reasons: tuple[str, ...] = ()
     """The server keeps only the first reason of what is reserved again."""
-    borrowers: tuple[str, ...] = ()
-    borrowed_until: float = 0
-    """The latest expiry that the borrowers account for. A later one was asked for elsewhere."""
+    jobs: tuple[str, ...] = ()
+    jobs_until: float = 0
+    """The latest expiry that the jobs account for. A later one was asked for elsewhere."""
 
     def is_due_to_last(self, now: float) -> bool:
         """Whether its holder has reason to believe that it still holds it."""

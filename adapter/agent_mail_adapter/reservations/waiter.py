@@ -12,9 +12,9 @@ from agent_mail_adapter.engine.cancelling import uninterrupted
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.names import name_key
-from agent_mail_adapter.reservations import claimed
+from agent_mail_adapter.reservations import claim_rows
 from agent_mail_adapter.reservations.ledger import Clash, Ledger
-from agent_mail_adapter.reservations.queue import Position, Queue
+from agent_mail_adapter.reservations.queue import Queue, QueuePosition
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.locks import sleep_through
 from agent_mail_adapter.state.places import Place, Places
@@ -120,7 +120,7 @@ class Waiter:
         self.writing.enter_context(uninterrupted())
         visit.call.deadline.restart(self._timeout)
 
-    def position_in(self, queue: Queue, ledger: Ledger) -> Position:
+    def position_in(self, queue: Queue, ledger: Ledger) -> QueuePosition:
         """Find the caller's position. Its own claims give way if they would close a deadlock."""
         position = queue.position(ledger)
         if not position.cycle_ends_in_own_claim():
@@ -132,7 +132,7 @@ class Waiter:
         )
         return queue.position(ledger)
 
-    def stand(self, wish: Place, position: Position) -> None:
+    def stand(self, wish: Place, position: QueuePosition) -> None:
         """Keep a place behind what blocked a look."""
         if not position.cycle:
             self.stand_behind(wish, position.clashes, [place for place, _ in position.ahead])
@@ -178,7 +178,7 @@ class Waiter:
                 self._is_behind = False
                 return True
             # Nor does a claim, which can end by a commit, a kill or the clock.
-            if self._claims and not claimed.with_ids(self._site, self._claims):
+            if self._claims and not claim_rows.with_ids(self._site, self._claims):
                 self._claims = set()
                 return True
         return self._sleep(seconds)

@@ -14,7 +14,7 @@ from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import notices, tracked
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
-from agent_mail_adapter.reservations.ledger import ways_on
+from agent_mail_adapter.reservations.ledger import next_steps
 from agent_mail_adapter.reservations.listings import look
 from agent_mail_adapter.reservations.queue import Queue, refusal
 from agent_mail_adapter.reservations.reserve import (
@@ -81,7 +81,7 @@ def wait_free(site: Site, paths: list[str], exclusive: bool, seconds: float) -> 
         if position.is_blocked():
             if agent:
                 waiter.stand(wish, position)
-            advice = ways_on(visit, position.clashes, has_waited=True)
+            advice = next_steps(visit, position.clashes, has_waited=True)
             return refusal(visit, position, advice, is_waiting=True)
         return ok(
             f"No other agent holds {listed(paths)}{'' if exclusive else ' exclusively'}; "

@@ -152,7 +152,7 @@ CREATE INDEX saved_by_file ON saved (scope, worktree, path);
 CREATE TABLE tracked (
     scope TEXT, written REAL, id INTEGER, path TEXT, agent TEXT COLLATE NOCASE, "exclusive" INTEGER,
     reason TEXT, expires REAL, touched REAL, respelled TEXT, released INTEGER, unswept_until REAL,
-    loss TEXT, later_reasons TEXT, borrowers TEXT, borrowed_until REAL,
+    loss TEXT, later_reasons TEXT, jobs TEXT, jobs_until REAL,
     PRIMARY KEY (scope, agent, id));
 CREATE INDEX unreleased ON tracked (scope, released, agent);
 
@@ -162,7 +162,7 @@ CREATE TABLE evictions (
     PRIMARY KEY (scope, id)
 ) WITHOUT ROWID;
 
--- reservations/takeover.py
+-- reservations/agent_names.py
 CREATE TABLE seats (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, project TEXT, worktree TEXT, program TEXT,
     model TEXT, PRIMARY KEY (scope, agent)

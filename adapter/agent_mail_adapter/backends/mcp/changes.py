@@ -95,7 +95,7 @@ def is_quiet(root: str, since: Position, agent: str) -> bool:
     return end is not None and is_known and _SUBJECT + f"{agent} ".encode() not in gained
 
 
-def witness(resources: Resources, root: str) -> Mark | None:
+def read_mark(resources: Resources, root: str) -> Mark | None:
     """Read both witnesses."""
     end, counted = position(root), instant()
     return Mark(end, _calls(resources), counted) if end else None
@@ -157,7 +157,7 @@ def is_recent(read: Instant, since: Instant) -> bool:
     return happened_since(read, since) and time.time() - read[0] < _LONGEST_SHARING
 
 
-class _SharedReads(NamedTuple):
+class _Reads(NamedTuple):
     project: Project
     offer: Offer
     skew: float
@@ -166,10 +166,10 @@ class _SharedReads(NamedTuple):
     seal: str
 
 
-_SHARED_READS = Cached("shared reads", _SharedReads)
+_SHARED_READS = Cached("shared reads", _Reads)
 
 
-class FirstReads:
+class SharedReads:
     """The agents and the tools. Make this before reading either."""
 
     def __init__(self, tools: Tools, state: State, root: str, token: str | None) -> None:
@@ -197,7 +197,7 @@ class FirstReads:
         tools, began = self._tools, self._began
         if self._position and tools.capabilities.logs_changes:
             seen = (project, tools.offer, tools.rpc.clock_skew)
-            shared = _SharedReads(*seen, began, self._position, self._seal(began))
+            shared = _Reads(*seen, began, self._position, self._seal(began))
             self._state.cache(_SHARED_READS, shared)
 
 

@@ -43,7 +43,7 @@ def _ids(page: list[Any]) -> list[int]:
     return [row["id"] for row in page]
 
 
-class _Listing:
+class _Pages:
     def __init__(self, server: McpSession) -> None:
         self._server = server
         self._place = server.binding.storage_root, server.binding.slug
@@ -143,7 +143,7 @@ class McpLedger(McpProjects):
 
     @understood
     def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
-        rows = self.first(Need.RESERVATIONS, lambda: _Listing(self).rows(ended_too))
+        rows = self.first(Need.RESERVATIONS, lambda: _Pages(self).rows(ended_too))
         self._learn_idle_limits(" ".join(r for row in rows for r in row.get("stale_reasons", ())))
         live = (row for row in rows if ended_too or not row.get("released_ts"))
         return sorted(self._reservation(row, row["agent"]) for row in live)
@@ -164,7 +164,9 @@ class McpLedger(McpProjects):
         counted, self._counted = self._counted, None
         if not self.tools.capabilities.logs_changes:
             return None
-        found = changes.sound(counted or changes.witness(self.resources, self.binding.storage_root))
+        found = changes.sound(
+            counted or changes.read_mark(self.resources, self.binding.storage_root)
+        )
         offer = self.tools.offer
         if found and not self._remembered_offer(offer.digest):
             self.learned.cache(_OFFER, offer)

@@ -183,7 +183,7 @@ class McpProjects(McpSession):
     def roster(self, since: Instant | None) -> Project | None:
         if since is None:
             return self.project(self.binding.project_key)
-        reads = changes.FirstReads(
+        reads = changes.SharedReads(
             self.tools, self.state, self.binding.storage_root, bearer_token(self.binding)
         )
         if shared := reads.adopt(since):

@@ -1,4 +1,4 @@
-"""`register`, without silently taking the name of an agent that is at work elsewhere.
+"""Decides whether a caller may take an agent's name, so that two agents never work under one.
 
 A restart on a fresh machine cannot be told from a namesake with the same profile. That case is
 allowed and reported, and those that show a second agent are refused.
@@ -11,18 +11,21 @@ from agent_mail_adapter.backends.protocol import Profile
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import STAND_IN, Visit
 from agent_mail_adapter.models.clock import spoken_span
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project import gone_agents, name_rules, registration, sessions, tool_calls
 from agent_mail_adapter.project.registration import Registration
-from agent_mail_adapter.project.worktrees import named_worktree
+from agent_mail_adapter.project.sessions import Session
+from agent_mail_adapter.project.worktrees import named_worktree, writer_in
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds
-from agent_mail_adapter.reservations.ledger import spoken
+from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
-from agent_mail_adapter.work.names import gives_way
+from agent_mail_adapter.work import names
 
 
-class _Seat(NamedTuple):
+class _LastRegistration(NamedTuple):
     """Where on this host a name was last registered, and as what."""
 
     agent: str
@@ -31,14 +34,14 @@ class _Seat(NamedTuple):
     program: str
     model: str
 
-    def is_apart_from(self, other: "_Seat") -> bool:
+    def is_apart_from(self, other: "_LastRegistration") -> bool:
         if self.worktree and other.worktree:
             return self.worktree != other.worktree
         places = {other.project, other.worktree} - {None}
         return not places & {self.project, self.worktree}
 
 
-_SEATS = Table("seats", _Seat)
+_LAST_REGISTRATIONS = Table("seats", _LastRegistration)
 
 
 class _Rival(NamedTuple):
@@ -46,16 +49,18 @@ class _Rival(NamedTuple):
     is_certain: bool
 
 
-def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _Rival | None:
+def _rival(
+    visit: Visit, asked: Registration, agent: Profile, origin: _LastRegistration
+) -> _Rival | None:
     if gone_agents.why_gone(visit, agent):
         return None
     if session := sessions.running_as(visit, agent.name):
         caller = tool_calls.session_of_shell(visit)
-        if caller and (caller.process == session.process or gives_way(visit, session)):
+        if caller and (caller.process == session.process or names.gives_way(visit, session)):
             return None
         return _Rival(f"is the name of a running {session.client} session on this host", True)
 
-    before = visit.state[_SEATS].get(agent=agent.name)
+    before = visit.state[_LAST_REGISTRATIONS].get(agent=agent.name)
     is_from_here = (
         (before.program, before.model) == (agent.program, agent.model)
         if before
@@ -63,7 +68,9 @@ def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _R
     )
     if not is_from_here:
         where = "through another host or client"
-    elif before and before.is_apart_from(seat) and os.path.isdir(before.worktree or before.project):
+    elif (
+        before and before.is_apart_from(origin) and os.path.isdir(before.worktree or before.project)
+    ):
         where = f"in {before.worktree or before.project}"
     else:
         return None
@@ -81,13 +88,15 @@ def _rival(visit: Visit, asked: Registration, agent: Profile, seat: _Seat) -> _R
 
 def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
     worktree = asked.worktree and named_worktree(visit, asked.worktree)
-    seat = _Seat(asked.agent or "", visit.repository.top, worktree, asked.program, asked.model)
+    origin = _LastRegistration(
+        asked.agent or "", visit.repository.top, worktree, asked.program, asked.model
+    )
     with visit.writes.turn():
         agent = visit.roster().agent(asked.agent or "")
         is_own_retry = visit.writes.attempts(registration.Register, asked.agent or "")
         rival = None
         if agent and agent.program not in (STAND_IN, gone_agents.PERSON) and not is_own_retry:
-            rival = _rival(visit, asked, agent, seat)
+            rival = _rival(visit, asked, agent, origin)
         if agent and rival and rival.is_certain and not take_over:
             return refused(
                 "name_at_work",
@@ -96,9 +105,9 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
                 agents=receipt_parts.agents([agent]),
             )
         if asked.agent and not agent:  # The reply may be lost, and the name is then still ours.
-            visit.state[_SEATS].put(seat)
+            visit.state[_LAST_REGISTRATIONS].put(origin)
         verdict = registration.register(visit, asked)
-        visit.state[_SEATS].put(seat._replace(agent=visit.call.agent or ""))
+        visit.state[_LAST_REGISTRATIONS].put(origin._replace(agent=visit.call.agent or ""))
     if rival:
         verdict.code = "name_shared"
         verdict.summary += (
@@ -106,3 +115,46 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
             "name never conflict, and would edit the same files."
         )
     return verdict
+
+
+def _ledger_for(visit: Visit, name: str) -> Ledger:
+    return look(visit, lambda ledger: [row for row in ledger.rows if row.of(name)])
+
+
+def may_take(visit: Visit, session: Session, name: str | None) -> bool:
+    """Tell whether no other agent is at work under a name. None is one that the server picks."""
+    if not name:
+        return True
+    if holder := sessions.running_as(visit, name):
+        if holder.key == session.key or not names.gives_way(visit, holder):
+            return False
+        if holder.key == session.parent or names.is_unseen_and_idle(visit, holder):
+            return True
+    if not (agent := visit.roster().agent(name)) or gone_agents.why_gone(visit, agent):
+        return True
+    parent = sessions.load(visit, session.parent)
+    made = (*session.reserved, *(parent.reserved if parent else ()))
+    return all(row.id in made for row in _ledger_for(visit, name).rows if row.of(name))
+
+
+def take(visit: Visit, session: Session, name: str) -> None:
+    """Make a name that `may_take` allowed the session's own, if it has none that must stay.
+
+    With a name that a person chose, that it took before or that holds a reservation, it may be
+    acting for another agent, so only the reservations that it made count as its own.
+    """
+    agent, own = visit.roster().agent(name), session.name
+    if not agent or agent.program in (STAND_IN, gone_agents.PERSON):
+        return
+    must_stay = own and (
+        own in (session.inherited, writer_in(visit, visit.repository.top))
+        or _ledger_for(visit, own).of(own)
+    )
+    made = [each.id for each in _ledger_for(visit, name).of(name)]
+    with transaction(visit.call.database()):
+        session = sessions.load(visit, session.key) or session
+        sessions.change(visit, session.key, reserved=tuple({*session.reserved, *made}))
+        if not any(same_name(name, each) for each in session.took):
+            sessions.change(visit, session.key, took=(*session.took, agent.name))
+        if not (must_stay or session.took):
+            names.rename(visit, session, agent.name)

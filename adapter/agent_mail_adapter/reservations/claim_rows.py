@@ -65,7 +65,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class Claimed:
+class CurrentClaims:
     """The claims at one moment: all, or those in one checkout, or those on some files there."""
 
     def __init__(

@@ -9,7 +9,7 @@ from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.models.wording import listed
-from agent_mail_adapter.reservations import claimed, tracked
+from agent_mail_adapter.reservations import claim_rows, tracked
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import listing
 
@@ -88,7 +88,7 @@ def live_and_ended(
     An unknown id refuses the whole call, and so does one that is not the holder's, if one is given.
     """
     shown = [each.id for each in ledger.shown_claims if each.id in ids]
-    if claims := [*(each.id for each in claimed.with_ids(visit, ids)), *shown]:
+    if claims := [*(each.id for each in claim_rows.with_ids(visit, ids)), *shown]:
         raise refused(
             "is_a_claim",
             f"Id {claims[0]} is that of a claim, which ends by itself when its agent's turn does "

@@ -1,0 +1,66 @@
+"""Which pieces of work rest on a reservation that was taken only for their length.
+
+An agent has one reservation for a pattern, so several pieces of work can rest on one. The last to
+end gives it back, unless the agent has meanwhile asked for it in its own right. Each change needs
+this host's turn.
+"""
+
+from collections.abc import Iterable
+
+from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.reservations import tracked
+from agent_mail_adapter.reservations.tracked import Tracked
+
+_SLACK = 1.0
+# A top-up is rounded, and the server adds at least a minute.
+_ROUNDING = 90
+
+
+def jobs_of(visit: Visit, reservation: Reservation) -> tuple[str, ...]:
+    known = tracked.one(visit, reservation.agent, reservation.id)
+    return known.jobs if known else ()
+
+
+def _temporary(visit: Visit, ids: Iterable[int]) -> dict[int, Tracked]:
+    known = (tracked.one(visit, visit.call.agent or "", id_) for id_ in ids)
+    return {each.reservation.id: each for each in known if each and each.jobs}
+
+
+def is_outgrown(borrowed: Tracked, now: Reservation) -> bool:
+    """Whether it lasts longer than its jobs asked, so that another host must have asked."""
+    return now.expires > borrowed.jobs_until + _SLACK
+
+
+def begin(visit: Visit, job: str, made: Iterable[Reservation]) -> None:
+    for each in made:
+        tracked.amend(visit, each.id, jobs=(job,), jobs_until=each.expires)
+
+
+def join(visit: Visit, job: str, held: Iterable[Reservation], ttl: int) -> None:
+    """Add a job to those of these reservations that other work has borrowed."""
+    asked = visit.backend.now() + ttl + _ROUNDING
+    for each in held:
+        if known := _temporary(visit, [each.id]).get(each.id):
+            is_owned = each.expires > asked and is_outgrown(known, each)
+            names = () if is_owned else (*known.jobs, job)
+            tracked.amend(visit, each.id, jobs=names, jobs_until=each.expires)
+
+
+def prolong(visit: Visit, ids: Iterable[int], seconds: int) -> None:
+    for id_, known in _temporary(visit, ids).items():
+        tracked.amend(visit, id_, jobs_until=known.jobs_until + seconds)
+
+
+def leave(visit: Visit, job: str, ids: Iterable[int]) -> dict[int, Tracked]:
+    """Take a job off these reservations, and return those of which it was the last."""
+    own = {id_: each for id_, each in _temporary(visit, ids).items() if job in each.jobs}
+    for id_, known in own.items():
+        tracked.amend(visit, id_, jobs=tuple(n for n in known.jobs if n != job))
+    return {id_: each for id_, each in own.items() if set(each.jobs) == {job}}
+
+
+def make_own(visit: Visit, reservations: Iterable[Reservation]) -> None:
+    """Mark these as the caller's own, which the end of some work must not release."""
+    for id_ in _temporary(visit, (each.id for each in reservations)):
+        tracked.amend(visit, id_, jobs=())
