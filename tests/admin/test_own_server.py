@@ -119,6 +119,8 @@ def test_a_session_starts_it_undoing_stops_it_and_a_failed_start_says_why(person
     with kept.held_down():  # As during a backup.
         brief = Client(project=shop.project, home=person.team.home, timeout=0.3)
         ends(brief.agents(), "unavailable", "unreachable")
+        checks = {each.name: each.result for each in brief.doctor().checks}
+        assert (checks["server"], checks["endpoint"]) == ("failed", "unknown")
     assert processes(kept) == []
     with Session(SimpleNamespace(repo=shop.project, home=person.team.home), "one") as session:
         session.fire("SessionStart", source="startup")

@@ -1,8 +1,11 @@
+import io
 import os
 
 import pytest
 
 from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.console.render import rendered
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project import versions
 from agent_mail_adapter.state import bindings
@@ -63,6 +66,11 @@ def test_unbound_it_gives_the_command(shared_servers, tmp_path):
     assert f"ama bind --project {team.repo}" in failed(receipt).remedy
     assert "Agent Mail runs here as pid" in failed(receipt).remedy
     assert results(receipt)["endpoint"] == "unknown"
+    assert receipt.summary.startswith(f"{team.repo} is not set up. Run `ama-admin setup`")
+    screen = io.StringIO()
+    console(screen).print(rendered(receipt))
+    assert screen.getvalue().count("Not checked") == 1
+    assert "agent-tokens" in screen.getvalue()
 
 
 def test_a_server_that_is_down(shared_servers, tmp_path):

@@ -74,6 +74,7 @@ def test_it_names_the_lines_and_the_author_and_changes_nothing(team):
     assert receipt.clean_overlaps == ("src/a.txt",)
     assert not any(b"blue too" in file.read_bytes() for file in team.home.glob("journal.sqlite3*"))
 
+    assert "they name no file" in ends(team.client().conflicts(["f.text"])).summary
     narrowed = ends(team.client().conflicts(["src"]))
     assert "other hosts" in narrowed.not_observed[0]
     assert found(team.client().conflicts(["*.txt"])) == {("f.txt", "blue", "red")}

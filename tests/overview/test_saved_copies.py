@@ -91,6 +91,7 @@ def test_listing_picks_by_path_and_author_and_says_when_it_is_cut(one_team, caps
         assert ids(team, paths=[pattern]) == [second], pattern
     assert ids(team, by="bluelake") == ids(team, by="RedStone") == [first]
     assert ids(team, paths=["docs"]) == ids(team, by="Nobody") == []
+    assert "0 saved copies that match;" in team.client().saved_list(by="BlueLak").summary
     cut = team.client().saved_list(limit=1)
     assert len(cut.saved) == 1 and "2 saved copies, of which the newest 1" in cut.summary
     (team.repo / "src/a.py").write_text("by a person\n")

@@ -186,11 +186,17 @@ def _merge_conflict_table(conflicts: Iterable[MergeConflict]) -> Table:
 
 
 def _check_table(checks: Iterable[Check]) -> Table:
+    """Draw a row for each check. Those that are unknown for one reason share a row."""
+    alike: dict[object, list[Check]] = {}
+    for at, check in enumerate(checks):
+        key = (check.detail, check.remedy) if check.result == "unknown" else at
+        alike.setdefault(key, []).append(check)
     rows = []
-    for check in checks:
+    for check, *others in alike.values():
         remedy = text(f"\n{check.remedy}" if check.remedy else "", "bold")
+        also = f" The same goes for {', '.join(each.name for each in others)}." if others else ""
         result = text(check.result, _RESULT_STYLES[check.result])
-        rows.append((check.name, result, sentence(check.detail) + remedy))
+        rows.append((check.name, result, sentence(check.detail + also) + remedy))
     return Table("Checks", ("check", "result", "detail"), rows)
 
 

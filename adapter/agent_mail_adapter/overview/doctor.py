@@ -67,6 +67,7 @@ _REMEDIES = {
     "plain_text_token": f"Serve https, and run {_REBIND} with that --url.",
 }
 _OTHERWISE = "Mend that, and run `ama doctor` again."
+_NOT_CHECKED = "Not checked, as"
 _PRIVATE_FILES = (database.FILE, bindings.FILE, tokens.FILE, CACHE_FILE)
 
 _Result = Literal["passed", "failed", "unknown"]
@@ -119,7 +120,9 @@ def check_binding(exam: Exam) -> str:
         )
         hint = f"; Agent Mail runs here as {running}" if running else ""
         remedy = f"Run `ama-admin setup`, or `{command} --storage-root DIR --url URL`{hint}."
-        raise Fault("not_bound", failure.summary, remedy, failure.outcome) from None
+        raise Fault(
+            "not_bound", f"{exam.repository.main} is not set up.", remedy, failure.outcome
+        ) from None
     return f"This is the project {binding.project_key} at {binding.url or binding.am}."
 
 
@@ -468,7 +471,9 @@ def _run(exam: Exam, step: Step, earlier: Mapping[str, Check]) -> tuple[Check, V
 
     for need in step.needs:
         if need in earlier and earlier[need].result != "passed":
-            return check("unknown", f"Not checked, as the {need} check did not pass."), None
+            cause = earlier[need].detail
+            own = f"{_NOT_CHECKED} the {need} check did not pass."
+            return check("unknown", cause if cause.startswith(_NOT_CHECKED) else own), None
     try:
         return check("passed", step.run(exam)), None
     except Undecided as reason:

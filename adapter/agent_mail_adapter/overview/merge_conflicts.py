@@ -157,6 +157,8 @@ def conflicts(site: Site, request: ConflictsRequest) -> Verdict:
     summary += " in those paths" if request.paths else ""
     if unknown:
         return degraded("merge_unknown", f"{summary}, but some merges are unknown.", **fields)
+    if request.paths and not clean:  # A mistyped path must not pass for a clean merge.
+        summary += ": they name no file that two sides have changed"
     return ok(f"{summary}.", **fields)
 
 

@@ -123,7 +123,7 @@ def list_copies(site: Site, request: SavedListRequest) -> Verdict:
         watching.refresh(site, [each.file for each in records.watched(site)])
     except (OSError, Verdict) as error:
         site.call.not_observed.append(printable(f"Changes since the last look ({error})."))
-    found = saved.of_project(site)
+    found = every = saved.of_project(site)
     if request.paths:
         covered = set[Copy]().union(*_by_pattern(site, found).values())
         found = [copy for copy in found if copy in covered]
@@ -133,6 +133,8 @@ def list_copies(site: Site, request: SavedListRequest) -> Verdict:
             c for c in found if any(same_name(n or "", by) for n in (c.agent, present(c.session)))
         ]
     summary = f"Found {_counted(found)}"
+    if every and not found:
+        summary += f" that match; `ama saved list` alone shows the project's {_counted(every)}"
     if len(found) > request.limit:
         narrower = f"{site.call.named('paths')} or {site.call.named('by')}"
         summary += f", of which the newest {request.limit} are listed; narrow it with {narrower}"
