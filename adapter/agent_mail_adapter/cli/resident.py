@@ -12,9 +12,8 @@ from agent_mail_adapter.cli import resident_link
 from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.run import record
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
-from agent_mail_adapter.models.request import DEFAULT_TIMEOUT
 from agent_mail_adapter.state.home import private_file, state_home
 
 _MOST_SPAWNS = 3

@@ -12,10 +12,10 @@ from agent_mail_adapter.conformance import guarantees
 from agent_mail_adapter.conformance.report import report
 from agent_mail_adapter.conformance.stage import Broken, Stage, Stopped
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.models.clock import Deadline
+from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Check, Plain, Receipt
-from agent_mail_adapter.models.request import DEFAULT_TIMEOUT, AbsolutePath, Option, Seconds
+from agent_mail_adapter.models.request import AbsolutePath, Option, Seconds
 from agent_mail_adapter.models.wording import counted, listed, printable
 from agent_mail_adapter.project import local_servers
 from agent_mail_adapter.project.bind import check_ownership

@@ -11,8 +11,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from pydantic_core import ErrorDetails
 
-from agent_mail_adapter.models.clock import DAY, spoken_span
-from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from agent_mail_adapter.models.clock import DAY, DEFAULT_TIMEOUT, spoken_span
 from agent_mail_adapter.models.names import LONGEST_NAME, NAME_PATTERN
 from agent_mail_adapter.models.receipt import Plain, Private, Value
 
