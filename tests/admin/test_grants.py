@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from agent_mail_adapter.admin import grants
+from agent_mail_adapter.admin import grants, terminal
 from agent_mail_adapter.coding_clients import CLIENTS
 from tests.admin.support import (
     AMA_ADMIN,
@@ -21,6 +21,7 @@ from tests.admin.support import (
     finished,
     start_admin,
 )
+from tests.hooks import sessions
 from tests.support.servers import make_repo
 from tests.support.team import AMA, ends, parsed_receipt
 
@@ -186,6 +187,29 @@ def test_an_agents_shell_is_not_asked_even_with_a_terminal(keyed):
         receipt, shown = on_terminal(keyed, b"yes\n", *arguments, env=NO_KEY | {variable: "1"})
         assert variable in ends(receipt, "refused", code).summary
         assert not shown
+
+
+def test_an_agent_that_hides_its_variable_is_known_by_its_clients_process(keyed, monkeypatch):
+    sessions.set_up(keyed)
+    monkeypatch.setattr(sessions, "_CLIENT", f"{sessions._CLIENT}# claude")
+    in_a_terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    hiding = ["env", "-u", "CLAUDE_CODE_SESSION_ID", *in_a_terminal, *AMA_ADMIN]
+    with sessions.Session(keyed, "eager") as agent:
+        agent.fire("SessionStart")
+        for arguments, code in (
+            (["pause", "10m", "--timeout", "20"], "no_grant"),
+            (["setup", "--client", "claude", "--no-claim-on-edit", "--yes"], "needs_terminal"),
+        ):
+            receipt = parsed_receipt(agent.run([*hiding, *arguments, "--json"])[1].strip() + "\n")
+            assert "runs under Claude Code" in ends(receipt, "refused", code).summary
+        ends(on_terminal(keyed, b"y\n", "pause", "10m")[0])
+
+
+def test_a_plan_is_wrapped_between_words_and_keeps_paths_and_commands_whole():
+    path = "/srv/a-long-name/for-the-customer-portal/.git/hooks/pre-commit"
+    assert terminal.wrapped(f"  - write {path}, and run `ama status --line` now.", 24) == (
+        f"  - write\n    {path},\n    and run\n    `ama status --line`\n    now."
+    )
 
 
 def test_the_help_lists_grants_only_in_their_own_group():

@@ -1,9 +1,13 @@
 """The server that set-up keeps, and taking everything back."""
 
 import os
+import re
 import signal
 import socket
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +17,7 @@ import pytest
 from agent_mail_adapter import Client
 from agent_mail_adapter.admin import terminal
 from agent_mail_adapter.backends.access import port_of, token_saved_in
+from agent_mail_adapter.backends.mcp import projects
 from agent_mail_adapter.backends.ownership import python_servers
 from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.project import installed_guard
@@ -21,7 +26,10 @@ from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import User
 from tests.hooks.sessions import Session
 from tests.support.running import eventually
-from tests.support.team import ama, ends
+from tests.support.team import AMA, ama, ends, parsed_receipt
+
+FORK_ADJECTIVES = "Red Orange Pink Black Purple Blue Brown White Green Chartreuse Lilac Fuchsia"
+FORK_NOUNS = "Stone Lake Dog Creek Pond Cat Bear Mountain Hill Snow Castle"
 
 
 @pytest.fixture
@@ -36,8 +44,8 @@ def person(shared_servers, tmp_path, monkeypatch):
     monkeypatch.setenv("AMA_CACHE", str(tmp_path / "cache"))
     user.servers, user.download, user.shown = [], download, []
     user.kept = KeptServer(str(user.team.home))
-    monkeypatch.setattr(terminal, "opened", lambda _: open(os.devnull))  # noqa: SIM115
-    monkeypatch.setattr(terminal, "ask", lambda lines, *_, **__: user.shown.extend(lines) or "y")
+    monkeypatch.setattr(terminal, "opened", lambda *_: open(os.devnull))  # noqa: SIM115
+    monkeypatch.setattr(terminal, "ask", lambda lines, *_, **__: user.shown.extend(lines) or "yes")
     return user
 
 
@@ -74,7 +82,8 @@ def test_a_kept_server_comes_back_once_and_goes_with_everything_else(person, mon
     assert {each.laddr.ip for each in server.net_connections("tcp")} == {"127.0.0.1"}
     stranger = Client(project=yard.project, home=Path(home).with_name("stranger"))
     ends(stranger.bind(storage_root=kept.storage_root, url=url), "refused", "unauthorized")
-    assert str(kept.log) in ends(blue.doctor()).checks[0].detail
+    detail = ends(blue.doctor()).checks[0].detail
+    assert str(kept.log) in detail and f"end process {server.pid}," in detail
 
     server.suspend()
     try:
@@ -133,6 +142,49 @@ def test_a_session_starts_it_undoing_stops_it_and_a_failed_start_says_why(person
     assert "ended while starting" in ends(failed, "unavailable", "unreachable").summary
     assert "mcp_agent_mail" in kept.log.read_text()
     ends(client.agents(), "refused", "not_bound")
+
+
+def test_no_session_lacks_a_name_on_the_kept_server(person):
+    teams = []
+    for name in ("shop", "yard"):
+        admin = person.other_repository(name)
+        ends(admin.setup(clients=["claude"], own_server=True, no_resident=True, yes=True))
+        teams.append(SimpleNamespace(repo=admin.project, home=person.team.home))
+    shop, yard = teams
+    given = [(shop, "Ann"), (yard, "Ann2"), (shop, "Ann"), (yard, "Ann2")]
+    for number, (team, name) in enumerate(given):
+        with Session(team, f"named-{number}", AGENT_NAME="Ann") as session:
+            assert session.edit(f"{number}.txt") is None
+            assert parsed_receipt(session.run([*AMA, "whoami"])[1]).agent == name
+
+    drawn = product([*FORK_ADJECTIVES.split(), "Amber"], [*FORK_NOUNS.split(), "Wren"])
+    with closing(sqlite3.connect(person.kept.database)) as database, database:
+        database.execute("CREATE TEMP TABLE one AS SELECT * FROM agents WHERE name = 'Ann'")
+        for words in drawn:
+            database.execute("UPDATE one SET id = NULL, name = ?", ["".join(words)])
+            database.execute("INSERT INTO agents SELECT * FROM one")
+    with Session(yard, "late") as session:
+        assert session.edit("late.txt") is None
+    person.patch.setattr(projects, "_ADJECTIVES", "Amber")
+    person.patch.setattr(projects, "_NOUNS", "Wren")
+    for team in teams:  # One has that name itself, and the other would retire it.
+        client = Client(project=team.repo, home=team.home)
+        made = ends(client.register(program="test", model="none", generate_name=True))
+        assert re.fullmatch(r"AmberWren\d+", made.agent)
+    ends(Client(project=shop.repo, home=shop.home, agent="AmberWren").whoami())
+
+
+def test_admin_operations_leave_another_program_on_the_port_alone(person):
+    kept, shop = person.kept, person.other_repository("shop")
+    ends(shop.setup(clients=["claude"], own_server=True, no_resident=True, yes=True))
+    kill(kept)
+    with socket.create_server(("127.0.0.1", port_of(kept.url()))) as squatter:
+        assert "start its server" not in ends(shop.do("reset", destroy=kept.storage_root)).summary
+        ends(shop.do("rebind"), "refused", "binding_changed")
+        ends(shop.do("rebind"), code="new_mailbox")
+        squatter.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            squatter.accept()
 
 
 def test_one_roots_key_does_not_take_back_anothers_repositories(person, shared_servers):

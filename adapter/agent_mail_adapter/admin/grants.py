@@ -19,7 +19,7 @@ from agent_mail_adapter.admin.mailbox import alone_on, require_stopped
 from agent_mail_adapter.admin.plan import Plan, Terms
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.models.clock import Deadline, spoken_time
+from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Private, Value
 from agent_mail_adapter.models.request import Flag, Label, Option, Request
@@ -77,16 +77,9 @@ def _target(site: Site) -> str:
     return json.dumps([binding.repository, binding.storage_root, binding.database])
 
 
-def _confirm(site: Site, request: Terms, question: str, plan: Plan, nobody: Verdict) -> None:
-    """Show a plan and ask. The time that the person takes is not the operation's."""
-    deadline = site.call.deadline
-    terminal.confirm(
-        [f"{question} It will:", *(f"  - {touch}" for touch in plan.touches)],
-        deadline if "timeout_seconds" in request.model_fields_set else Deadline(LIFETIME),
-        without_terminal=nobody,
-        destroys=plan.destroys,
-    )
-    deadline.restart(deadline.seconds)
+def _confirm(call: Call, question: str, plan: Plan, nobody: Verdict) -> None:
+    lines = [f"{question} It will:", *(f"  - {touch}" for touch in plan.touches)]
+    terminal.confirm(lines, call, without_terminal=nobody, destroys=plan.destroys)
 
 
 def _new_grant(site: Site, operation: str, request: Terms, plan: Plan, by: str, how: str) -> str:
@@ -109,7 +102,7 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
             "neither; ask the operator.",
         )
         question = f"Grant {operation} on {site.binding.storage_root} as {request.by}?"
-        _confirm(site, request, question, plan, nobody)
+        _confirm(call, question, plan, nobody)
     how, now = "with the operator key" if has_key else _AT_A_TERMINAL, time.time()
     token = _new_grant(site, operation, request, plan, request.by, how)
     return ok(
@@ -192,11 +185,11 @@ def _confirmed(planner: Planner, call: Call, request: Any) -> tuple[Plan, str]:
         f"{call.operation} needs a person at a terminal, or a grant from `ama-admin grant`; ask "
         "the user to run it in a terminal of their own.",
     )
-    terminal.opened(nobody).close()
+    terminal.opened(call, nobody).close()
     site = request.site(call)
     with _planned(site, request, planner) as plan:
         question = request.question(site)
-    _confirm(site, request, question, plan, nobody)
+    _confirm(call, question, plan, nobody)
     return plan, _new_grant(site, call.operation, request, plan, _user_name(), _AT_A_TERMINAL)
 
 

@@ -114,7 +114,7 @@ def _confirm(site: Site, variable: str, why: str) -> None:
             f"Make the value of {variable} the only operator key of {site.binding.storage_root}?",
             "Whoever has it can grant every admin operation there.",
         ],
-        site.call.deadline,
+        site.call,
         without_terminal=refused(
             "needs_terminal", f"This root {why}, so only a person at a terminal sets a key."
         ),

@@ -56,8 +56,9 @@ def alone_on(root: str) -> Iterator[None]:
 def require_stopped(site: Site) -> None:
     binding = site.binding
     require_unowned(binding.storage_root, binding.database, site.call.deadline)
-    # A server in a container, or of another user, is not among the processes seen here.
-    if binding.url and _answers(site):
+    # A server in a container, or of another user, is not among the processes seen here. The
+    # kept one's lock tells all, and its port may be another program's by now.
+    if binding.url and not site.kept_server() and _answers(site):
         raise owned(binding.storage_root, f"answers at {binding.url}", binding.owner())
 
 

@@ -10,8 +10,16 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import AbsolutePath, Option, Request, Seconds
+from agent_mail_adapter.state import bindings
+from agent_mail_adapter.state.repository import Repository
 
 RealPath = Annotated[AbsolutePath, AfterValidator(os.path.realpath)]
+
+
+def bound_sites(call: Call) -> list[Site]:
+    """List a site for each binding of the state folder."""
+    bound = bindings.load(call.home)
+    return [Site(call, Repository(each.checkout), each, bound) for each in bound]
 
 
 class Terms(Request):

@@ -9,6 +9,7 @@ from agent_mail_adapter.admin import history, keys
 from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.engine.run import validated
 from agent_mail_adapter.engine.site import Site, repository_at
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
@@ -101,9 +102,11 @@ def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
 
 def _rebind(site: Site, wanted: Binding) -> Verdict:
     old = site.binding
+    if (kept := KeptServer(site.call.home)).serves(wanted):
+        kept.await_ready(site.call.deadline)
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         if old not in bound:
-            raise refused("binding_changed", "The binding changed during this call.")
+            raise refused("binding_changed", "The binding changed during this call; run it again.")
         group = [old, *(b for b in history.on_root(bound, old.storage_root) if b != old)]
         settled = [b for b in bound if b not in group]
         check_ownership(wanted, settled)
@@ -164,7 +167,7 @@ def forget(site: Site) -> None:
     history.keep_had_agents(site, site.binding.storage_root)
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         if site.binding not in bound:
-            raise refused("binding_changed", "The binding changed during this call.")
+            raise refused("binding_changed", "The binding changed during this call; run it again.")
         bound.remove(site.binding)
 
 

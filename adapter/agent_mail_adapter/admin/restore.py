@@ -83,9 +83,10 @@ def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
             return degraded("reset_failed", f"The reset failed ({error}); nothing was deleted.")
         if remains := find_mailbox(site).paths():
             return degraded("reset_failed", f"Something has made {listed(remains)} again.")
+        first = "" if site.kept_server() else "start its server, then "
         return ok(
-            f"The mailbox in {mailbox.root} is deleted; start its server, then accept the new "
-            "mailbox with `ama-admin rebind`.",
+            f"The mailbox in {mailbox.root} is deleted; {first}accept the new mailbox with "
+            "`ama-admin rebind`.",
             observed=["None of the mailbox's files is there now."],
         )
 

@@ -83,6 +83,8 @@ class Capabilities(NamedTuple):
     strips_names: bool = False
     """It drops all but letters and digits from a name."""
     one_project_per_name: bool = False
+    runs_out_of_names: bool = False
+    """It draws from 132 names for all its projects, and frees none."""
     renames_stand_ins: bool = False
     keeps_copy_of_mail_abroad: bool = False
     """Mail that goes only to other projects also shows in the sender's thread."""
@@ -111,6 +113,7 @@ TESTED = {
         inbox_cap=None,
         shifts_times=True,
         one_project_per_name=True,
+        runs_out_of_names=True,
         renames_stand_ins=True,
         keeps_copy_of_mail_abroad=True,
     ),

@@ -80,6 +80,10 @@ class KeptServer(ServerFolder):
             return unheld is None
         return False
 
+    def pid(self) -> str:
+        """Give the process id that the server noted when it last started."""
+        return self._running.read_text("ascii")
+
     def await_ready(self, deadline: Deadline) -> str:
         """Start the server unless it runs, wait until it has its port, and return its URL."""
         has_started = False
@@ -175,7 +179,7 @@ class KeptServer(ServerFolder):
             if not deadline.remaining():
                 raise degraded("timeout", f"The server in {self.directory} did not stop.")
             # In a container, the id in the file can be another process's.
-            named = (self._running.read_text("ascii"), str(self.working_directory))
+            named = (self.pid(), str(self.working_directory))
             for server in python_servers() if not (is_asked and patience.remaining()) else ():
                 if (str(server.pid), server.folder) == named:
                     with suppress(ProcessLookupError):

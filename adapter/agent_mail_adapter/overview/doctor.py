@@ -169,7 +169,10 @@ def check_kept_server(exam: Exam) -> str:
     except NotSent as down:
         remedy = f"Read {kept.log}, mend what it names, and run `ama-admin setup` again."
         raise Fault("unreachable", down.summary, remedy, down.outcome) from None
-    return f"The server that set-up keeps runs at {url}. Its log is {kept.log}."
+    return (
+        f"The server that set-up keeps runs at {url}. Its log is {kept.log}. If it hangs, end "
+        f"process {kept.pid()}, and the next call starts a new one."
+    )
 
 
 def check_endpoint(exam: Exam) -> str:

@@ -1,6 +1,7 @@
 """The name of the running agent that makes a call. It is registered at its first need."""
 
 import hashlib
+from itertools import chain, count
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine import receipt_parts
@@ -26,6 +27,8 @@ def name_session(visit: Visit, request: SessionRequest) -> Verdict:
         session = sessions.load(visit, request.session)
         assert session
         name = session.name or _writer_here(visit, session)
+        if name and visit.backend.capabilities.one_project_per_name:
+            name = _numbered(visit, session, name)
         if name and visit.roster().agent(name):
             visit.call.agent = name
             verdict = ok(f"{visit.me().name} was registered already.")
@@ -38,6 +41,16 @@ def name_session(visit: Visit, request: SessionRequest) -> Verdict:
 def _writer_here(visit: Visit, session: Session) -> str | None:
     writer = None if session.parent else writer_in(visit, visit.repository.top)
     return writer if writer and sessions.is_free_for(visit, writer, session) else None
+
+
+def _numbered(visit: Visit, session: Session, name: str) -> str:
+    """Add a number to a name that another project has, as the server would retire it there."""
+    return next(
+        each
+        for each in chain([name], (f"{name}{number}" for number in count(2)))
+        if each == name or sessions.is_free_for(visit, each, session)
+        if visit.roster().agent(each) or not visit.backend.home_of(each)
+    )
 
 
 def _registration(visit: Visit, session: Session, name: str | None) -> Registration:

@@ -13,7 +13,7 @@ from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
 from agent_mail_adapter.coding_clients.protection import Protection, meaning_of_claims
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
-from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, refused
+from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import installed_guard
@@ -40,11 +40,8 @@ def _lacks_guard(repository: Repository) -> bool:
 
 def offer_guard(call: Call, repository: Repository) -> None:
     """Offer the git guard, which then shows its own plan and asks, as it would by hand."""
-    if not _lacks_guard(repository):
-        return
-    question = ["", _GUARD, _GUARD_LIMITS, "Type y to see its plan, or press Enter: "]
-    nobody = refused("not_confirmed", "There is no terminal.")
-    if terminal.ask(question, call.deadline, without_terminal=nobody).lower() not in ("y", "yes"):
+    offer = [_GUARD, _GUARD_LIMITS, "Type y to see its plan, or press Enter: "]
+    if not (_lacks_guard(repository) and terminal.accepts(offer, call)):
         return
     receipt = execute(GRANTED["guard-install"], {"project": repository.top}, home=call.home)
     call.observed.append(receipt.summary)

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from rich.text import Text
 
-from agent_mail_adapter.admin.setup.terms import shortened
+from agent_mail_adapter.admin.terminal import shortened, wrapped
 from agent_mail_adapter.console.render import headline
 from agent_mail_adapter.console.widgets import Table, console, text
 from agent_mail_adapter.models.receipt import Receipt
@@ -18,7 +18,7 @@ _STEPS = ("trust", "restart", "guard")
 def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
     """Show the receipt. A person who `was_asked` has just read the plan."""
     screen = console(stream)
-    screen.print(headline(receipt))
+    screen.print(headline(receipt.model_copy(update={"summary": shortened(receipt.summary)})))
 
     def section(title: str, rows: Iterable[tuple[Text, str]]) -> None:
         if listed := list(rows):
@@ -38,5 +38,4 @@ def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
     if remedies := dict.fromkeys(check.remedy for check in receipt.checks if check.remedy):
         screen.print(text("\nWhat remains for you", "bold"))
     for number, remedy in enumerate(remedies, 1):
-        # The terminal wraps these, so that a command can be copied whole.
-        screen.print(text(f"  {number}. {remedy}"), soft_wrap=True)
+        screen.print(text(wrapped(f"  {number}. {remedy}", screen.width)), soft_wrap=True)

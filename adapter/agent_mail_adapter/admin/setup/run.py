@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from agent_mail_adapter.admin import grants, terminal
 from agent_mail_adapter.admin.setup import closing, keeping, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
-from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, shortened, titles
+from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
 from agent_mail_adapter.cli import resident
@@ -301,6 +301,12 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         call.observed += [f"It would {touch}" for touch in touches]
         summary = "Nothing was changed." if touches else "There is nothing to change."
         return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
+    turns_claims_off = work.earlier and work.earlier.claims and not work.claims
+    if turns_claims_off and (sign := terminal.sign_of_agent(call)):
+        raise refused(
+            "needs_terminal",
+            f"Only a person turns claims off; ask the user to run this in a terminal. {sign}",
+        )
     if asks := bool(touches) and not request.yes:
         _confirm(call, work, touches, planned)
         if _wants_wakes(call, work):
@@ -338,30 +344,30 @@ def _wants_wakes(call: Call, work: _Work) -> bool:
     woken = [name for name in work.clients if CLIENTS[name].waker]
     if work.earlier or work.request.wake or work.request.no_wake or not woken:
         return False
-    lines = ["", f"For {titles(woken)} it can also {_WAKING}.", "Type y for that, or press Enter: "]
-    nobody = refused("not_confirmed", "There is no terminal.")
-    return terminal.ask(lines, call.deadline, without_terminal=nobody).lower() in ("y", "yes")
+    offer = f"For {titles(woken)} it can also {_WAKING}."
+    return terminal.accepts([offer, "Type y for that, or press Enter: "], call)
 
 
 def _chosen_ledger(call: Call, question: WhichLedger) -> dict[str, str | None]:
     """Ask which ledger to use, and return the fields of `bind` that say so."""
-    numbered = {str(number): each for number, each in enumerate(question.candidates, 1)}
-    lines = [
+    answer = terminal.choose(
         "All clones of a repository need the same ledger. Is one of these this repository's?",
-        *(f"  {number}. {each}" for number, each in numbered.items()),
+        [str(each) for each in question.candidates],
         "Type its number, or no for a new ledger: ",
-    ]
-    answer = terminal.ask(lines, call.deadline, without_terminal=question)
-    if answer.lower() == "no":
+        call,
+        question,
+    )
+    if answer == "no":
         return {"project_key": question.own_key}
-    if answer not in numbered:
+    if isinstance(answer, str):
         raise question
-    return {"project_key": numbered[answer].key, "prefix": numbered[answer].prefix}
+    chosen = question.candidates[answer]
+    return {"project_key": chosen.key, "prefix": chosen.prefix}
 
 
 def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
     lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
-    lines += [f"  - {shortened(touch)}" for touch in touches]
+    lines += [f"  - {touch}" for touch in touches]
     lines += [check.detail for check in closing.left_alone(planned)]
     is_offer = work.found.kept and not work.found.kept.url()
     consent = f"{call.named('own_server')} with " * bool(is_offer) + call.named("yes")
@@ -371,4 +377,4 @@ def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) 
         "plan.",
         observed=[f"It would {touch}" for touch in touches],
     )
-    terminal.confirm(lines, call.deadline, without_terminal=unasked)
+    terminal.confirm(lines, call, without_terminal=unasked)

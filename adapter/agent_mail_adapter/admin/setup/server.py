@@ -144,14 +144,8 @@ def _chosen(
     )
     if not may_ask:
         raise several
-    numbered = {str(number): url for number, url in enumerate(urls, 1)}
-    question = [
-        "There are several servers:",
-        *(f"  {n}. {line}" for n, line in enumerate(lines, 1)),
-    ]
-    answer = terminal.ask(
-        [*question, "Type the number of yours: "], call.deadline, without_terminal=several
-    )
-    if answer not in numbered:
+    hint = "Type the number of yours: "
+    answer = terminal.choose("There are several servers:", lines, hint, call, several)
+    if isinstance(answer, str):
         raise several
-    return {"url": numbered[answer]}
+    return {"url": urls[answer]}

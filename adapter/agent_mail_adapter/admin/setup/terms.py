@@ -1,7 +1,5 @@
 """What setting up and undoing both take."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -27,10 +25,6 @@ def in_order(names: Any) -> tuple[str, ...]:
 def titles(clients: Any) -> str:
     *most, last = (CLIENTS[client].title for client in clients)
     return f"{', '.join(most)} and {last}" if most else last
-
-
-def shortened(sentence: str) -> str:
-    return sentence.replace(f" {Path.home()}{os.sep}", f" ~{os.sep}")
 
 
 class ClientTerms(Terms):

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants
-from agent_mail_adapter.admin.plan import Plan
+from agent_mail_adapter.admin.plan import Plan, bound_sites
 from agent_mail_adapter.admin.rebind import UnbindTerms, forget
 from agent_mail_adapter.admin.setup import closing, server, undo_all
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
@@ -43,7 +43,7 @@ class UndoTerms(ClientTerms, UnbindTerms):
         return "Undo every set-up?" if self.all else f"Undo the set-up of {site.binding.checkout}?"
 
     def reach(self, site: Site) -> Sequence[Site]:
-        return [site, *(undo_all.bound_sites(site.call) if self.all else ())]
+        return [site, *(bound_sites(site.call) if self.all else ())]
 
 
 class UndoRequest(grants.Granted, UndoTerms):

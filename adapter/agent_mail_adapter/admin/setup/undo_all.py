@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_mail_adapter.admin.hooks import plan_uninstall
-from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.admin.plan import Plan, Terms, bound_sites
 from agent_mail_adapter.admin.rebind import forget
 from agent_mail_adapter.admin.setup import closing, server
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
@@ -31,11 +31,6 @@ def site_for(call: Call, project: str) -> Site:
     unbound = Binding(home, home, home, str(KeptServer(home).storage_root), "mcp")
     binding = bindings.find(bound, Repository(project)) or next(iter(bound), unbound)
     return Site(call, Repository(binding.checkout), binding, bound)
-
-
-def bound_sites(call: Call) -> list[Site]:
-    bound = bindings.load(call.home)
-    return [Site(call, Repository(each.checkout), each, bound) for each in bound]
 
 
 class _Leaving:

@@ -31,6 +31,9 @@ from agent_mail_adapter.models.clock import Instant
 from agent_mail_adapter.state.tables import Table
 
 _WITNESSES = 5
+# None is one of the server's own words, which people also choose for their agents.
+_ADJECTIVES = "Amber Bold Brisk Calm Coral Golden Hazel Ivory Jade Keen Misty Olive Quiet Rusty"
+_NOUNS = "Badger Brook Cedar Crane Falcon Fern Heron Lynx Maple Otter Raven Ridge Willow Wren"
 
 
 class _Known(NamedTuple):
@@ -208,11 +211,22 @@ class McpProjects(McpSession):
                 return None
             raise
 
+    def _unused_name(self) -> str:
+        """Draw a name that no agent of the server has. Each miss adds a digit."""
+        import random
+
+        name = random.choice(_ADJECTIVES.split()) + random.choice(_NOUNS.split())
+        while self.home_of(name):
+            name += random.choice("123456789")
+        return name
+
     @understood
     @typed_refusals()
     def register(
         self, name: str | None, program: str, model: str, task: str, attachments: str
     ) -> Profile:
+        if not name and self.capabilities.runs_out_of_names:
+            name = self._unused_name()
         arguments = {"name": name, "program": program, "model": model, "task_description": task}
         changes.forget(self.state)
         row = self.act("register_agent", name or "", arguments, attachments_policy=attachments)
