@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 from hashlib import sha256
+from unittest.mock import patch
 
 import pytest
 
@@ -131,7 +132,7 @@ git add -A && git commit -m x
 cd d && git add . && git commit -m "$(echo x)"
 cd d && git add -u && git commit -m x
 git add loose && git commit -m x loose
-git add -N loose && git commit -am x
+git add -N loose && git commit -m x
 git add -n . && git commit -m x
 git add . ':!d' && git commit -m x
 git reset && git add unstaged && git commit -m x
@@ -368,8 +369,8 @@ def test_whose_stash_is_meant(command, files, shop):
 
 
 def test_what_comes_back_from_its_own_stash_can_be_committed(shop):
-    taken, _, committed = really_taken("git stash; git stash pop; git commit -m x", shop)
-    assert committed == {shop / "added"}
+    taken, _, committed = really_taken("git stash; git stash pop; git commit -am x", shop)
+    assert {shop / "added", shop / "unstaged"} < committed
     assert {each for each in taken if each.how == "commit"} == as_taken(committed, "commit")
 
 
@@ -409,6 +410,14 @@ def test_git_is_not_started_without_need(shop, monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("git was started"))
     assert not plan("git status; git log; git push; echo > both; cp both new", shop).taken
     assert plan_of("git reset --hard; rm -r d", str(shop), []) == Plan([], [], [str(shop)])
+
+
+def test_a_plain_removal_asks_git_only_about_its_paths(shop):
+    with patch.object(subprocess, "run", wraps=subprocess.run) as run:
+        taken = plan("rm unstaged clean; git log", shop).taken
+    assert taken == [Taken(str(shop / "unstaged"), "discard")]
+    [asked] = (call.args[0] for call in run.call_args_list)
+    assert asked[-3:] == ["--", ":(top,literal)unstaged", ":(top,literal)clean"]
 
 
 def test_nothing_is_taken_if_git_fails(shop):

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history.commits import Change, Version
+from agent_mail_adapter.project.git_reader import Version
+from agent_mail_adapter.project.history.commits import Change
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work.merges.change_finder import ChangeFinder
 from agent_mail_adapter.work.merges.trial import trial_in

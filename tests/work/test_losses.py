@@ -8,8 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from agent_mail_adapter.hooks import tool_use
-from agent_mail_adapter.project import sessions
-from agent_mail_adapter.work import disk
+from agent_mail_adapter.project import git_reader, sessions
 from agent_mail_adapter.work.disk import LARGEST_FILE
 from tests.audit.report.support import drawn
 from tests.hooks.sessions import QUIETLY, Session, set_up
@@ -216,10 +215,10 @@ def test_a_large_loss_is_told_whole_with_a_few_git_processes(team, blue):
     git(team.repo, "commit", "-qm", "Many")
     blue.do(script("for n in range(150): open(f'{n}.py', 'w').write(f'm = {n}')"))
     git(team.repo, "reset", "-q", "--hard")
-    counted = patch.object(disk, "git", wraps=disk.git)
+    counted = patch.object(git_reader, "git", wraps=git_reader.git)
     with sessions.site_at(team.key, str(team.home)) as site, counted as processes:
         assert "145 more" in tool_use.news_of_work(site, "claude:bluelake")
-    assert processes.call_count < 6
+    assert 0 < processes.call_count < 6
 
 
 def test_a_copy_follows_a_chmod(team, blue):

@@ -1,4 +1,4 @@
-"""The files that a commit or a push changes. A rename counts at both ends."""
+"""Lists the files that a commit or a push changes. A rename counts at both ends."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +14,7 @@ _LOG = ("log", "--format=", "--no-show-signature", "--root", "-c", *_NAMES)
 
 
 def _index(top: str) -> str | None:
-    """The index that the environment names, as under `commit --all`, if it is this worktree's."""
+    """Find the index that the environment names, as under `commit --all`, if it is this one's."""
     if not (named := os.environ.get("GIT_INDEX_FILE")):
         return None
     here = Repository(os.getcwd())
@@ -47,7 +47,7 @@ class Changes:
         return self._names("ls-tree", "-r", "--name-only", "-z", side)
 
     def _merged(self, parents: Sequence[str], differing: Callable[[str], set[str]]) -> set[str]:
-        """What the merger wrote, and each change of one side that the merge does not keep."""
+        """List what the merger wrote, and each change of one side that the merge drops."""
         differences = {parent: differing(parent) for parent in parents}
         files = set.intersection(*differences.values())
         for side, dropped in differences.items():
@@ -88,13 +88,13 @@ class Changes:
         return remote if remote in self._git("remote").splitlines() else None
 
     def _main_branch(self, remote: str) -> list[str]:
-        """At most one ref. Git knows a remote's HEAD only after a clone or `remote set-head`."""
+        """List at most one ref. Git knows a remote's HEAD only after a clone or `set-head`."""
         refs = [f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master")]
         present = self._git("for-each-ref", "--format=%(refname)", *refs).splitlines()
         return [ref for ref in refs if ref in present][:1]
 
     def pushed(self, remote: str | None, updates: Iterable[tuple[str, str | None]]) -> set[str]:
-        """Over each commit that a ref gains or loses.
+        """List the files of each commit that a ref gains or loses.
 
         A new ref gains only what the remote lacks. No ref gains what is on the remote's main
         branch, or a branch could not be brought up to date.
@@ -110,7 +110,7 @@ class Changes:
         return files
 
     def deleted(self, remote: str | None, ref: str, old: str) -> set[str]:
-        """Over each commit that no other branch of the remote has. A tag holds nobody's work."""
+        """List the files of each commit that only this branch has. A tag holds nobody's work."""
         if not ref.startswith("refs/heads/"):
             return set()
         name, remote = ref.removeprefix("refs/heads/"), self._named(remote)
@@ -118,11 +118,11 @@ class Changes:
         return self._lost(old, [*others, f"--remotes={remote or '*'}"])
 
     def on_remote(self, remote: str, ref: str) -> str | None:
-        """Where the ref is now, asked of the remote itself."""
+        """Ask the remote itself where the ref is now."""
         lines = (line.split() for line in self._git("ls-remote", "--", remote, ref).splitlines())
         return next((commit for commit, name in lines if name == ref), None)
 
     def forget_repository(self) -> None:
-        """Git points a hook at its index, and `am` must not write its own archive there."""
+        """Unset the variables that git gives a hook, or `am` would commit its archive here."""
         for variable in self._git("rev-parse", "--local-env-vars").split():
             os.environ.pop(variable, None)

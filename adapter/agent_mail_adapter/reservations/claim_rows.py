@@ -104,8 +104,7 @@ class CurrentClaims:
         ]
         if not met:
             return []
-        found = claims.current(self._visit, self._agents, (file for _, file, _ in met))
-        stopping = claims.against(self._agents, found, agent)
+        stopping = claims.against(self._visit, self._agents, (file for _, file, _ in met), agent)
         rows = dict(zip((c.file for c in stopping), as_rows(self._visit, stopping), strict=True))
         return [Clash(path, rows[file], witness) for path, file, witness in met if file in rows]
 

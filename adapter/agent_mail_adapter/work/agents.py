@@ -15,6 +15,8 @@ from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
 LAPSE_SECONDS = 300.0
+_RENEWAL_SECONDS = 5.0
+"""An event this soon after the last one that was stored does not put off the lapse."""
 NOBODY = ""
 """The author of a change that no agent was seen to make."""
 
@@ -46,7 +48,10 @@ def note_event(
     shares_process: Callable[[str], bool],
 ) -> None:
     """Note a sign of a session. `claims` is what was chosen at set-up."""
-    rows = site.state[_ACTIVITY]
+    rows, top = site.state[_ACTIVITY], site.repository.top
+    known = rows.get(session=session.key, process=session.process, claims=claims, worktree=top)
+    if known and 0 <= time.time() + LAPSE_SECONDS - known.until < _RENEWAL_SECONDS:
+        return
     with transaction(site.state.connection):
         known = rows.get(session=session.key)
         if not known or known.process != session.process:
@@ -60,7 +65,7 @@ def note_event(
                 # The turn of the session before it may have been cut short without an event.
                 rows.put_all(each._replace(until=0) for each in rows.all(process=session.process))
         until = time.time() + LAPSE_SECONDS if is_working else known.until
-        rows.put(known._replace(until=until, claims=claims, worktree=site.repository.top))
+        rows.put(known._replace(until=until, claims=claims, worktree=top))
 
 
 def earlier_in_terminal(site: Site, process: str) -> list[Session]:

@@ -1,11 +1,11 @@
-"""Whose work a new version of a file is."""
+"""Decides whose work a new version of a file is, and saves it."""
 
 import time
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.work import findings, lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
-from agent_mail_adapter.work.disk import Change, Content, File
+from agent_mail_adapter.work.disk import Content, File, Status
 from agent_mail_adapter.work.notices import Notice
 from agent_mail_adapter.work.records import Watched, Work
 from agent_mail_adapter.work.saved import Copy
@@ -30,7 +30,7 @@ def add_work(
     site: Site,
     steps: OpenSteps,
     file: File,
-    change: Change,
+    status: Status,
     seen: Watched | None,
     now: Content,
     cause: Cause,
@@ -44,11 +44,11 @@ def add_work(
         if back.fate == "lost":
             summary, author = f"Saved copy {back.id} is back in place.", agents.name(back.session)
             findings.record(site, "recovered", file.path, summary, agent=author, copy=back.id)
-    elif (change.is_merged or change.is_unmerged) and not cause.is_foreseen:
-        if change.is_unmerged:  # A script may have resolved it.
+    elif (status.is_merged or status.is_unmerged) and not cause.is_foreseen:
+        if status.is_unmerged:  # A script may have resolved it.
             saved.save(site, file, now, NOBODY, None, "replaced")
         return
-    holder = records.claimant(file, known.values(), agents, steps)
+    claimant = records.claimant(file, known.values(), agents, steps)
     earlier = saved.content(site, seen.digest) if seen else None
     may_be_formatting = not (back or cause.is_foreseen) and known.keys() - {NOBODY}
     is_formatting = (
@@ -61,7 +61,7 @@ def add_work(
             saved.save(site, file, now, author, agents.name(author), "replaced")
             continue
         saved.save(site, file, now, author, agents.name(author), "current")
-        first = Work(file, author, "", seen and seen.digest, change.base, time.time(), 0)
+        first = Work(file, author, "", seen and seen.digest, status.base, time.time(), 0)
         work = known.get(author, first)
         for inherited in (each for each in known.values() if each.session != author):
             if author != NOBODY != inherited.session and is_own(agents, inherited, cause):
@@ -73,7 +73,7 @@ def add_work(
         elif earlier and seen and work.digest != seen.digest and not back:
             others_lines = lines.added(saved.content(site, work.digest) or earlier, earlier)
             work = work._replace(not_own=tuple({*work.not_own, *others_lines}))
-        if cause.is_sure and (not holder or agents.are_related(author, holder[0])):
+        if cause.is_sure and (not claimant or agents.are_related(author, claimant[0])):
             work = work._replace(claimed=time.time())
         is_doubtful = author != NOBODY and not (cause.is_sure or author in likely)
         work = work._replace(session=author, digest=now.digest, harm=None)

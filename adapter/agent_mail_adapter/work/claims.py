@@ -50,25 +50,24 @@ def candidates(site: Site, agents: Agents) -> set[File]:
 
 def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:
     """List the claims on these files, or on any file of this host's checkouts."""
-    watching.try_refresh(
-        site, files := sorted(candidates(site, agents) if files is None else set(files))
-    )
-    steps = OpenSteps(site, agents)
-    found = ((f, records.claimant(f, records.work_on(site, f), agents, steps)) for f in files)
-    held = {file: holder for file, holder in found if holder}
+    return against(site, agents, candidates(site, agents) if files is None else files, None)
+
+
+def against(site: Site, agents: Agents, files: Iterable[File], name: str | None) -> list[Claim]:
+    """List the claims on these files that stop the agent with this name."""
+    files, own = sorted(set(files)), agents.named(name)
+    watching.try_refresh(site, files)
+    steps, found, only_held = OpenSteps(site, agents), [], []
+    for file in files:
+        authors = records.work_on(site, file)
+        claimant = records.claimant(file, authors, agents, steps)
+        if claimant and not agents.are_related(own, key := claimant[0]):
+            found.append(Claim(file, key, agents.display_name(key), claimant[1]))
+            only_held += [] if authors else [file]
     # Until its tool ends, nobody has asked git about a file that is only held.
-    for top, own in by_worktree(file for file in held if not records.work_on(site, file)).items():
-        for file in Checkout(top, site.call.deadline).ignored(own):
-            del held[file]
-    return [
-        Claim(file, key, agents.display_name(key), until) for file, (key, until) in held.items()
-    ]
-
-
-def against(agents: Agents, claims: Iterable[Claim], name: str | None) -> list[Claim]:
-    """Pick the claims that stop the agent with this name."""
-    key = agents.named(name)
-    return [claim for claim in claims if not agents.are_related(key, claim.session)]
+    groups, deadline = by_worktree(only_held).items(), site.call.deadline
+    ignored = {file for top, held in groups for file in Checkout(top, deadline).ignored(held)}
+    return [claim for claim in found if claim.file not in ignored]
 
 
 def end(site: Site, claims: Iterable[Claim]) -> None:
@@ -80,7 +79,7 @@ def end(site: Site, claims: Iterable[Claim]) -> None:
 
 
 def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[File]) -> list[Part]:
-    """List the work in these files that is neither this agent's nor its kin's."""
+    """List the work in these files that is neither this agent's nor its parent's or sub-agent's."""
     watching.try_refresh(site, files)
     parts = []
     for file in files:

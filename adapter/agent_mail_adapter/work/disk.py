@@ -8,14 +8,14 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.project.git_reader import Git, narrowed_to
+from agent_mail_adapter.state.repository import Repository, file_text
 
 LARGEST_FILE = 10 << 20
-MOST_PATHSPECS = 200
-"""With more, git is asked about all files."""
 _CLOCK_TICK = 0.02
 """A file's times come from a clock that can lag this much."""
 _MERGING = (
@@ -24,7 +24,9 @@ _MERGING = (
 )
 _MOVING = ("index", "logs/HEAD", "reftable/tables.list")
 """What git rewrites when it stages or commits. A commit can leave the index as its hooks saw it."""
-_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
+_RECENT = " recent"
+"""Ends the stamp of a file that is so new that a further change could keep its times."""
+_COMMITTING = r"(commit|commit \(amend\)|cherry-pick|revert|am):"
 
 
 class File(NamedTuple):
@@ -44,7 +46,7 @@ def by_worktree(files: Iterable[File]) -> dict[str, list[File]]:
     return groups
 
 
-class Change(NamedTuple):
+class Status(NamedTuple):
     """How git sees a file that is not clean."""
 
     base: str = ""
@@ -84,19 +86,27 @@ def content_of(file: File) -> Content:
     return Content()
 
 
-def _stamp(path: str) -> str | None:
-    """Return what differs after any change, or None while one could still keep the same times."""
+def _stamp(path: str) -> str:
     try:
         found = os.lstat(path)
     except OSError:
         return "absent"
-    if abs(time.time() - found.st_ctime) < _CLOCK_TICK:
-        return None
-    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+    facts = (found.st_ino, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    return f"{facts}{_RECENT if abs(time.time() - found.st_ctime) < _CLOCK_TICK else ''}"
+
+
+def _git_stamp(git_dir: str | None) -> str | None:
+    stamp = " ".join(_stamp(f"{git_dir}/{name}") for name in _MOVING)
+    return None if _RECENT in stamp else stamp
+
+
+def is_conclusive(stamp: str | None) -> bool:
+    """Tell whether any later change to the file would give another stamp."""
+    return stamp is not None and not stamp.endswith(_RECENT)
 
 
 def is_merging(repository: Repository) -> bool:
-    """Tell whether a merge, a rebase or one of their kin is under way."""
+    """Tell whether a merge, a rebase or the like is under way."""
     folder = repository.git_dir
     return folder is not None and any(os.path.exists(f"{folder}/{name}") for name in _MERGING)
 
@@ -107,13 +117,13 @@ class Checkout:
     def __init__(self, top: str, deadline: Deadline) -> None:
         self.top, self._deadline = top, deadline
         self._repository_at = cache(Repository)
-        self._git_stamps = cache(lambda git_dir: [_stamp(f"{git_dir}/{n}") for n in _MOVING])
+        self._git_stamp = cache(_git_stamp)
         self._moved_at = cache(self._last_move)
 
     def exists(self) -> bool:
         return os.path.lexists(os.path.join(self.top, ".git"))
 
-    def holder(self, file: File) -> tuple[Repository, str] | None:
+    def repository_of(self, file: File) -> tuple[Repository, str] | None:
         """Find the innermost repository around a file, and the file's name in it."""
         found = self._repository_at(os.path.dirname(file.absolute))
         is_inside = found.git_dir and f"{found.top}{os.sep}".startswith(f"{self.top}{os.sep}")
@@ -121,64 +131,90 @@ class Checkout:
             return None
         return found, file.absolute[len(found.top) + 1 :].replace(os.sep, "/")
 
-    def git(self, top: str, *arguments: str, given: bytes = b"") -> bytes:
-        quiet = ("--no-optional-locks", "--literal-pathspecs")  # A lock would fail others' git.
-        timeout = self._deadline.remaining()
-        return git(top, *quiet, *arguments, timeout=timeout, given=given)
+    def is_nested(self, file: File) -> bool:
+        """Tell whether a file lies in a submodule, or in another repository inside this one."""
+        found = self.repository_of(file)
+        return found is not None and found[0].top != self.top
+
+    def _by_repository(self, files: Iterable[File]) -> dict[str, dict[str, File]]:
+        groups: dict[str, dict[str, File]] = {}
+        for file in files:
+            if found := self.repository_of(file):
+                groups.setdefault(found[0].top, {})[found[1]] = file
+        return groups
+
+    def git(self, top: str) -> Git:
+        return Git(top, self._deadline, uses_monitor=True)
 
     def head(self) -> str:
-        listed = self.git(self.top, "rev-list", "--ignore-missing", "-1", "HEAD", "--")
-        return listed.decode().strip()
+        """Give HEAD's commit, if it has one. Git's usual files show that without a process."""
+        repository = self._repository_at(self.top)
+        with suppress(OSError):
+            head = file_text(f"{repository.git_dir}/HEAD")
+            if head.startswith("ref: refs/heads/"):
+                head = file_text(f"{repository.common_dir}/{head.removeprefix('ref: ')}")
+            if head.isalnum():
+                return head
+        return self.git(self.top).text("rev-list", "--ignore-missing", "-1", "HEAD", "--").strip()
 
     def committed_since(self, head: str) -> list[File]:
         """List the files of the commits that were just made here. A merge or a pull makes none."""
         if not head or self.head() in ("", head):
             return []
-        how = self.git(self.top, "log", "-g", "-1", "--format=%gs", "--no-show-signature", "--")
-        if how.strip() and not re.match(rb"(commit|commit \(amend\)|cherry-pick|revert|am):", how):
+        git = self.git(self.top)
+        how = git.text("log", "-g", "-1", "--format=%gs", "--no-show-signature", "--")
+        if how.strip() and not re.match(_COMMITTING, how):
             return []
-        names = self.git(self.top, "diff-tree", "-r", "-z", "--name-only", head, "HEAD", "--")
-        return [File(self.top, name) for name in os.fsdecode(names).split("\0")[:-1]]
+        names = git.fields("diff-tree", "-r", "-z", "--name-only", head, "HEAD", "--")
+        return [File(self.top, name) for name in names]
+
+    def git_stamp(self) -> str | None:
+        """Give what differs after git stages or commits, unless it has done that just now."""
+        return self._git_stamp(self._repository_at(self.top).git_dir)
 
     def stamp(self, file: File) -> str | None:
-        """Return what differs when the file changes, or is committed."""
-        holder = self.holder(file)
-        parts = _stamp(file.absolute), *self._git_stamps(holder and holder[0].git_dir)
-        return None if None in parts else str(parts)
+        """Give what differs after a file has changed or was committed, where that is known."""
+        found = self.repository_of(file)
+        of_git = self._git_stamp(found[0].git_dir if found else None)
+        return of_git and f"{of_git} {_stamp(file.absolute)}"
 
-    def changes(self, files: Collection[File] | None = None) -> dict[File, Change]:
+    def is_unchanged(self, file: File, stamp: str | None, digest: str) -> bool:
+        """Tell, without git, whether a file is still as it was seen, and still uncommitted."""
+        now = self.stamp(file)
+        if not (stamp and now) or stamp.removesuffix(_RECENT) != now.removesuffix(_RECENT):
+            return False
+        return is_conclusive(stamp) or content_of(file).digest == digest
+
+    def is_untouched_since(self, file: File, moment: float) -> bool:
+        """Tell whether a file and the rules that could ignore it are all older than a moment."""
+        folders = ("", *accumulate(f"{name}/" for name in file.path.split("/")[:-1]))
+        rules = [f"{self.top}/{folder}.gitignore" for folder in folders]
+        rules.append(f"{self._repository_at(self.top).common_dir}/info/exclude")
+        changes = (os.lstat(path).st_ctime + _CLOCK_TICK for path in rules if os.path.lexists(path))
+        return max([self.changed_at(file, is_new=True), *changes]) < moment
+
+    def dirty(self, files: Collection[File] | None = None) -> dict[File, Status]:
         """Ask git which of these files, or of all, are not clean. Ignored ones never are."""
-        names: dict[str, list[str]] = {self.top: []} if files is None else {}
-        for repository, name in filter(None, map(self.holder, files or ())):
-            names.setdefault(repository.top, []).append(name)
-        found: dict[File, Change] = {}
-        for top, own in names.items():
-            pathspecs = own if len(own) <= MOST_PATHSPECS else []
-            for file, change in self._status(self._repository_at(top), pathspecs):
+        groups = {self.top: {}} if files is None else self._by_repository(files)
+        found: dict[File, Status] = {}
+        for top, names in groups.items():
+            for file, status in self._status(self._repository_at(top), names):
                 # A file that was taken out of the index is listed again as untracked.
-                found[file] = change._replace(base=found.get(file, change).base)
+                found[file] = status._replace(base=found.get(file, status).base)
         return found if files is None else {file: found[file] for file in files if file in found}
 
-    def _status(self, repository: Repository, names: list[str]) -> Iterator[tuple[File, Change]]:
-        options = ("--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=none")
-        listed = os.fsdecode(self.git(repository.top, "status", *options, "--", *names))
-        start, merging = repository.top[len(self.top) + 1 :], is_merging(repository)
-        for line in listed.split("\0"):
-            if line[:1] not in _FIELDS_BEFORE_PATH:
-                continue
-            kind, *facts, name = line.split(" ", _FIELDS_BEFORE_PATH[line[0]])
-            file = File(self.top, f"{start.replace(os.sep, '/')}/{name}".lstrip("/"))
-            if kind == "?":
-                if not name.endswith("/"):  # That is a repository of its own.
-                    yield file, Change()
-            elif facts[1].startswith("S"):
-                inner = self._repository_at(file.absolute)
-                yield from self._status(inner, []) if inner.top == file.absolute else ()
-            elif kind == "u":
-                yield file, Change(is_unmerged=True)
+    def _status(self, inner: Repository, names: Collection[str]) -> Iterator[tuple[File, Status]]:
+        start, merging = inner.top[len(self.top) + 1 :].replace(os.sep, "/"), is_merging(inner)
+        for entry in self.git(inner.top).status(narrowed_to(names), ignore_submodules="none"):
+            file = File(self.top, f"{start}/{entry.name}".lstrip("/"))
+            if entry.is_submodule:
+                submodule = self._repository_at(file.absolute)
+                yield from self._status(submodule, ()) if submodule.top == file.absolute else ()
+            elif entry.is_unmerged:
+                yield file, Status(is_unmerged=True)
             else:
-                base, states = facts[5] if facts[5].strip("0") else "", facts[0]
-                yield file, Change(base, "D" in states, merging and states.endswith("."))
+                is_merged = merging and entry.states.endswith(".")
+                yield file, Status(entry.committed.object, "D" in entry.states, is_merged)
 
     def changed_at(self, file: File, *, is_new: bool) -> float:
         """Return the latest that a file can have changed, gone, or come with a moved folder."""
@@ -200,14 +236,5 @@ class Checkout:
 
     def ignored(self, files: Iterable[File]) -> set[File]:
         """Pick the files that git ignores, or would ignore if they were there."""
-        asked: dict[str, dict[bytes, File]] = {}
-        for file in files:
-            if holder := self.holder(file):
-                asked.setdefault(holder[0].top, {})[os.fsencode(f"./{holder[1]}")] = file
-        found = set()
-        for top, names in asked.items():
-            with suppress(OSError):  # Git also fails if it ignores none.
-                given, timeout = b"\0".join(names), self._deadline.remaining()
-                listed = git(top, "check-ignore", "-z", "--stdin", timeout=timeout, given=given)
-                found |= {names[name] for name in listed.split(b"\0") if name in names}
-        return found
+        groups = self._by_repository(files).items()
+        return {own[name] for top, own in groups for name in self.git(top).ignored(own)}

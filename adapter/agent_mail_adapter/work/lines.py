@@ -1,4 +1,4 @@
-"""Comparing versions of a file by their words, so that formatting does not count."""
+"""Compares versions of a file by their words, so that formatting does not count."""
 
 import re
 import zlib
@@ -36,7 +36,7 @@ def added(old: bytes, new: bytes) -> set[int]:
     return set(map(zlib.crc32, _lines(new) - _lines(old)))
 
 
-class Change(NamedTuple):
+class Diff(NamedTuple):
     """An author's change to a file."""
 
     before: bytes

@@ -1,26 +1,80 @@
-"""Whether a change took away another's work, and who is to hear of it."""
+"""Finds out whether a change took away another's work, and tells those whom it concerns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import cache
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.wording import quoted
+from agent_mail_adapter.project.git_reader import read_objects
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import findings, lines, notices, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.authors import is_own
-from agent_mail_adapter.work.disk import Change, Content, File
-from agent_mail_adapter.work.history import History
+from agent_mail_adapter.work.disk import Checkout, Content, File
 from agent_mail_adapter.work.notices import Notice
 from agent_mail_adapter.work.records import Work
 from agent_mail_adapter.work.steps import Cause
 
+_LOG = ("log", "--raw", "-z", "-m", "--format=", "--no-abbrev", "--no-renames")
+
+
+class _CommittedVersions:
+    """What git has of some work, read with a few processes for any number of files.
+
+    What git cannot show counts as not there.
+    """
+
+    def __init__(self, site: Site, checkout: Checkout, work: Sequence[Work]) -> None:
+        self._site, self._checkout, self._work = site, checkout, work
+        self._bases = cache(lambda top: self._objects(top, {each.base for each in work} - {""}))
+        self._recent = cache(self._read_recent)
+
+    def _place(self, file: File) -> tuple[str, str]:
+        """Find the repository to ask, which for a removed checkout is the caller's."""
+        repository, name = self._checkout.repository_of(file) or (self._site.repository, file.path)
+        return repository.top, name
+
+    def base(self, work: Work) -> bytes:
+        """Read the committed version that an author began with."""
+        return self._bases(self._place(work.file)[0]).get(work.base, b"") if work.base else b""
+
+    def recent(self, work: Work) -> list[bytes]:
+        """Read the versions of the file that branches have gained since the work began."""
+        top, name = self._place(work.file)
+        return self._recent(top).get(name, [])
+
+    def _objects(self, top: str, ids: Collection[str]) -> dict[str, bytes]:
+        with suppress(OSError):
+            found = read_objects(self._checkout.git(top).run, list(ids)) if ids else {}
+            return {id_: data for id_, data in found.items() if data is not None}
+        return {}
+
+    def _read_recent(self, top: str) -> dict[str, list[bytes]]:
+        wanted = {self._place(each.file)[1] for each in self._work}
+        since = f"--since=@{int(min(each.since for each in self._work)) - 60}"
+        ids: dict[str, set[str]] = {}
+        with suppress(OSError):
+            asked = (*_LOG, "--no-show-signature", since, "--branches", "HEAD", "--")
+            fields = self._checkout.git(top).fields(*asked)
+            for line, name in zip(fields[::2], fields[1::2], strict=False):
+                if name in wanted:
+                    ids.setdefault(name, set()).add(line.split()[3])
+        found = self._objects(top, set().union(*ids.values()))
+        return {name: [found[id_] for id_ in own if id_ in found] for name, own in ids.items()}
+
 
 class Losses:
-    def __init__(self, site: Site, agents: Agents, history: History) -> None:
-        self._site, self._agents, self._history = site, agents, history
+    """Judges and reports what became of some work in one checkout."""
 
-    def let_go(self, file: File, authors: Sequence[Work]) -> None:
+    def __init__(
+        self, site: Site, agents: Agents, checkout: Checkout, work: Sequence[Work]
+    ) -> None:
+        self._site, self._agents = site, agents
+        self._committed = _CommittedVersions(site, checkout, work)
+
+    def drop_ignored(self, file: File, authors: Sequence[Work]) -> None:
         """Stop watching a file that git now ignores. If its author did that, it may be a secret."""
         site = self._site
         own = records.files_of(site, (each.session for each in authors))
@@ -33,41 +87,42 @@ class Losses:
                 saved.set_fate(site, file, work.session, "lost")
                 notices.add(site, Notice(work.session, file, "ignored"))
 
-    def harms(self, cause: Cause, work: Work, change: Change | None) -> bool:
+    def may_harm(self, cause: Cause, work: Work, *, is_clean: bool) -> bool:
         """Tell whether a change can be against the will of some work's true author."""
-        if work.is_doubtful and not change:
+        if work.is_doubtful and is_clean:
             return True
         return not is_own(self._agents, work, cause)
 
-    def _change(self, work: Work) -> lines.Change | None:
+    def _diff(self, work: Work) -> lines.Diff | None:
         """Read what an author changed, if that was saved."""
         if (own := saved.content(self._site, work.digest)) is None:
             return None
         before = saved.content(self._site, work.before or "")
-        before = self._history.base(work) if before is None else before
-        return lines.Change(before, own, set(work.not_own))
+        before = self._committed.base(work) if before is None else before
+        return lines.Diff(before, own, set(work.not_own))
 
     def is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
         """Tell whether some of an author's lines are neither in the file nor in a commit."""
         if now.digest == work.digest or work.harm == "lost" or (work.was_harmed and not is_clean):
             return False
-        if not (change := self._change(work)):  # It was a deletion, or too large to compare.
+        if not (diff := self._diff(work)):  # It was a deletion, or too large to compare.
             return not (work.digest and now.digest and not is_clean)
         if now.is_too_large and not is_clean:
             return False
-        is_kept = change.has_a_line_in if work.was_harmed else change.is_kept_in
+        is_kept = diff.has_a_line_in if work.was_harmed else diff.is_kept_in
         if now.data is not None and is_kept(now.data):
             return False
-        return not (is_clean and any(map(change.is_shown_by, self._history.committed(work))))
+        return not (is_clean and any(map(diff.is_shown_by, self._committed.recent(work))))
 
     def _others(self, work: Work, cause: Cause) -> list[str]:
         owner = self._agents.owner
         return [actor for actor in cause.actors if owner(actor) != owner(work.session)]
 
     def tell_of_loss(self, work: Work, now: Content, cause: Cause, *, is_clean: bool) -> None:
+        """Mark some work as lost, and offer its copy to the author and to whoever did it."""
         site, file, others = self._site, work.file, self._others(work, cause)
-        change = None if is_clean else self._change(work)
-        is_partly = change and change.has_a_line_in(now.data or b"")
+        diff = None if is_clean else self._diff(work)
+        is_partly = diff and diff.has_a_line_in(now.data or b"")
         saved.set_fate(site, file, work.session, "lost")
         copies = saved.of_file(site, file, session=work.session, digest=work.digest)
         copy_id = copies[0].id if copies else None
@@ -101,6 +156,7 @@ class Losses:
         )
 
     def tell_of_change(self, work: Work, cause: Cause) -> None:
+        """Tell both agents, once, of a change that has left the author's lines in place."""
         others = self._others(work, cause)
         if work.session == NOBODY or work.is_doubtful or work.was_harmed:
             return

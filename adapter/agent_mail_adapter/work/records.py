@@ -55,7 +55,7 @@ class Work(NamedTuple):
     claimed: float
     """When it last became the latest author, or zero."""
     harm: Literal["changed", "partly lost", "lost"] | None = None
-    """What the author has been told since its latest version."""
+    """What others have done to the author's latest version. The author has been told."""
     is_doubtful: bool = False
     """It came while a command of the author ran, and may be anybody's."""
     not_own: tuple[int, ...] = ()
@@ -72,6 +72,11 @@ _WORK = Table("work", Work)
 
 def watched(site: Site, **where: object) -> list[Watched]:
     return site.state[_WATCHED].all(**where)
+
+
+def last_seen(site: Site, files: Iterable[File]) -> dict[File, Watched]:
+    """Give the row of each of these files that is watched."""
+    return {file: seen for file in files for seen in watched(site, **file._asdict())}
 
 
 def work(site: Site, **where: object) -> list[Work]:

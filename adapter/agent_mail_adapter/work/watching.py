@@ -6,6 +6,7 @@ Lookers take turns in each checkout.
 
 import math
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -14,13 +15,22 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
+from agent_mail_adapter.project.git_reader import MOST_PATHSPECS
 from agent_mail_adapter.state import locks
+from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import notices, records, saved
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.authors import add_work, is_own
-from agent_mail_adapter.work.disk import Change, Checkout, Content, File, by_worktree, content_of
-from agent_mail_adapter.work.history import History
+from agent_mail_adapter.work.disk import (
+    Checkout,
+    Content,
+    File,
+    Status,
+    by_worktree,
+    content_of,
+    is_conclusive,
+)
 from agent_mail_adapter.work.losses import Losses
 from agent_mail_adapter.work.notices import MOST_NEW_FILES, Notice
 from agent_mail_adapter.work.records import Watched
@@ -29,16 +39,21 @@ from agent_mail_adapter.work.steps import Cause, Ending, OpenSteps, Step
 _LONGEST_WAIT = 10.0
 
 
-class Seen(NamedTuple):
-    """A change that a look found."""
+class _FullLook(NamedTuple):
+    """A look at a whole checkout. Each file that it does not name was watched, or was clean."""
 
-    file: File
-    cause: Cause
+    began: float
+    git_stamp: str
+    unwatched: list[str]
+
+
+_FULL_LOOK = Cached("full look", _FullLook)
 
 
 def refresh(site: Site, files: Iterable[File]) -> None:
     """Look at those of these watched files that can have changed, or have been committed."""
-    save_first(site, (file for file in files if records.watched(site, **file._asdict())))
+    seen = records.last_seen(site, files)
+    _look_where_due(site, seen, seen)
 
 
 def try_refresh(site: Site, files: Iterable[File]) -> None:
@@ -49,14 +64,36 @@ def try_refresh(site: Site, files: Iterable[File]) -> None:
 
 def save_first(site: Site, files: Iterable[File]) -> None:
     """Look at files that are about to change, and save any uncommitted version, whoever made it."""
+    files = list(files)
+    _look_where_due(site, files, records.last_seen(site, files))
+
+
+def _look_where_due(site: Site, files: Iterable[File], seen: dict[File, Watched]) -> None:
+    """Ask git only about the files whose state cannot be told without it."""
     for worktree, own in by_worktree(files).items():
+        if any(seen[file].has_gone for file in own if file in seen):
+            _look(site, worktree, None)  # It may be there under another name.
+            seen = seen | records.last_seen(site, own)
         checkout = Checkout(worktree, site.call.deadline)
-        seen = [each for file in own for each in records.watched(site, **file._asdict())]
-        if any(each.has_gone for each in seen):  # It may be there under another name.
-            _look(site, worktree, None)
-        same = {e.file for e in seen if e.stamp and e.stamp == checkout.stamp(e.file)}
-        if due := [file for file in own if file not in same]:
+        due = [file for file in own if file in seen and not checkout.is_unchanged(*seen[file])]
+        due += _may_be_dirty(site, checkout, [file for file in own if file not in seen])
+        if due:
             _look(site, worktree, due, saves_all=True)
+
+
+def _may_be_dirty(site: Site, checkout: Checkout, unwatched: Iterable[File]) -> list[File]:
+    """Pick the files that are there, unless they are as the last full look found them clean."""
+    files = [file for file in unwatched if os.path.lexists(file.absolute)]
+    last = site.state.cached(_FULL_LOOK, checkout.top) if files else None
+    if not last or last.git_stamp != checkout.git_stamp():
+        return files
+    return [
+        file
+        for file in files
+        if file.path in last.unwatched
+        or checkout.is_nested(file)
+        or not checkout.is_untouched_since(file, last.began)
+    ]
 
 
 def look_around(site: Site, worktree: str) -> None:
@@ -70,11 +107,11 @@ def look_around(site: Site, worktree: str) -> None:
 
 def look_after(site: Site, step: Step, *, has_result: bool) -> list[File]:
     """Look at all that a tool can have changed, and return the files that it may have."""
-    found: list[Seen] = []
+    causes: dict[File, Cause] = {}
     places = {**by_worktree((*step.files, *step.taken)), **dict.fromkeys(step.worktrees)}
     for worktree, files in places.items() if step.began else ():
-        found += _look(site, worktree, files, ending=Ending(step, has_result))
-    return [each.file for each in found if step.session in each.cause.actors]
+        causes |= _look(site, worktree, files, ending=Ending(step, has_result))
+    return [file for file, cause in causes.items() if step.session in cause.actors]
 
 
 def _look(
@@ -84,12 +121,12 @@ def _look(
     *,
     ending: Ending | None = None,
     saves_all: bool = False,
-) -> list[Seen]:
-    """Look at these files of one checkout, or at all of them."""
+) -> dict[File, Cause]:
+    """Look at these files of one checkout, or at all. Return who made each change that is new."""
     deadline = site.call.deadline
     patience = Deadline(min(_LONGEST_WAIT, deadline.remaining()))
     with locks.turn(site.call.home, f"work in {worktree}", patience):
-        return _Look(site, Checkout(worktree, deadline), ending).at(files, saves_all)
+        return _Look(site, Checkout(worktree, deadline), ending).at(files, saves_all=saves_all)
 
 
 class _Look:
@@ -97,56 +134,75 @@ class _Look:
         self._site, self._checkout, self._ending = site, checkout, ending
         self._agents = Agents(site)
 
-    def at(self, files: Collection[File] | None, saves_all: bool) -> list[Seen]:
-        site, checkout = self._site, self._checkout
-        rows = (
-            records.watched(site, worktree=checkout.top)
-            if files is None
-            else [each for file in files for each in records.watched(site, **file._asdict())]
-        )
-        watched = {each.file: each for each in rows}
+    def at(self, files: Collection[File] | None, *, saves_all: bool) -> dict[File, Cause]:
+        site, checkout, began = self._site, self._checkout, time.time()
+        if files is None:
+            watched = {each.file: each for each in records.watched(site, worktree=checkout.top)}
+        else:
+            watched = records.last_seen(site, files)
         # Before git is asked, so that a change meanwhile shows at the next look.
-        stamps = {file: checkout.stamp(file) for file in watched}
-        changes = checkout.changes(files) if checkout.exists() else {}
+        git_stamp, stamps = checkout.git_stamp(), {file: checkout.stamp(file) for file in watched}
+        dirty = checkout.dirty(files) if checkout.exists() else {}
+        if files is None:  # Git does not list the files of a repository that is no submodule.
+            dirty |= checkout.dirty([*filter(checkout.is_nested, watched.keys() - dirty.keys())])
         self._steps = OpenSteps(site, self._agents, self._ending)
-        found = []
-        for old, new in self._renames(watched, changes):
-            cause = self._cause(new, None, is_watched=True)
-            if not all(is_own(self._agents, each, cause) for each in records.work_on(site, new)):
-                continue  # It undoes another's removal, which must be told.
-            self._follow(watched.pop(old), new, cause)
-            found += [Seen(old, cause), Seen(new, cause)]
-            [watched[new]], stamps[new] = (
-                records.watched(site, **new._asdict()),
-                checkout.stamp(new),
-            )
+        found = self._follow_renames(watched, dirty)
         due = [
             file
             for file, seen in watched.items()
-            if not seen.stamp or seen.stamp != stamps[file] or file not in changes
+            if not (is_conclusive(seen.stamp) and seen.stamp == stamps[file] and file in dirty)
         ]
         work = [each for file in due for each in records.work_on(site, file)]
-        self._losses = Losses(site, self._agents, History(checkout, site.repository, work))
+        self._losses = Losses(site, self._agents, checkout, work)
         # A new file only looks clean once git has been told to ignore it.
-        added = {each.file for each in work if not each.base and each.file not in changes}
-        self._ignored = checkout.ignored(file for file in added if os.path.lexists(file.absolute))
+        added = {each.file for each in work if not each.base and each.file not in dirty}
+        ignored = checkout.ignored(file for file in added if os.path.lexists(file.absolute))
         causes = {
-            file: self._cause(file, changes.get(file), is_watched=file in watched)
-            for file in (*due, *(file for file in changes if file not in watched))
+            file: self._cause(file, dirty.get(file), is_watched=file in watched)
+            for file in (*due, *(file for file in dirty if file not in watched))
         }
         if not saves_all:
-            causes = self._worth_watching(causes, changes, watched)
+            causes = self._worth_watching(causes, dirty, watched)
         # New work comes first, should time run out.
-        for file, cause in sorted(causes.items(), key=lambda pair: pair[0] not in changes):
+        for file, cause in sorted(causes.items(), key=lambda pair: pair[0] not in dirty):
             if not site.call.deadline.remaining():
                 raise TimeoutError("there were too many files to look at")
             stamp = stamps[file] if file in stamps else checkout.stamp(file)
-            if self._record(file, changes.get(file), watched.get(file), cause, stamp):
-                found.append(Seen(file, cause))
+            if file in ignored:
+                self._losses.drop_ignored(file, records.work_on(site, file))
+            elif self._record(file, dirty.get(file), watched.get(file), cause, stamp):
+                found[file] = cause
+        if files is None and git_stamp:
+            unwatched = dirty.keys() - watched.keys() - causes.keys()
+            self._remember(_FullLook(began, git_stamp, [file.path for file in unwatched]))
+        return found
+
+    def _remember(self, look: _FullLook) -> None:
+        """Keep a full look, which spares later edits a `git status`, until git next stages."""
+        state, top = self._site.state, self._checkout.top
+        last = state.cached(_FULL_LOOK, top)
+        if len(look.unwatched) <= MOST_PATHSPECS and (not last or last.git_stamp != look.git_stamp):
+            state.cache(_FULL_LOOK, look, top)
+
+    def _follow_renames(
+        self, watched: dict[File, Watched], dirty: Collection[File]
+    ) -> dict[File, Cause]:
+        """Move the work of renamed files, also in `watched`, and return who renamed each."""
+        found: dict[File, Cause] = {}
+        for old, new in self._renames(watched, dirty):
+            cause, replaced = (
+                self._cause(new, None, is_watched=True),
+                records.work_on(self._site, new),
+            )
+            # Otherwise it undoes another's removal, which must be told.
+            if all(is_own(self._agents, each, cause) for each in replaced):
+                watched[new] = Watched(new, None, watched.pop(old).digest)
+                self._move_work(old, watched[new], cause)
+                found |= {old: cause, new: cause}
         return found
 
     def _renames(
-        self, watched: dict[File, Watched], changes: Collection[File]
+        self, watched: dict[File, Watched], dirty: Collection[File]
     ) -> list[tuple[File, File]]:
         """Pair each watched file that has gone with a file that has since come with its content."""
         gone, since = defaultdict(list), math.inf
@@ -155,42 +211,42 @@ class _Look:
             since = min([since, *(each.since for each in records.work_on(self._site, file))])
         fresh = sorted(
             file
-            for file in changes
+            for file in dirty
             if gone and not (file in watched and watched[file].digest)
             if self._checkout.changed_at(file, is_new=True) >= since
         )
         return [(same.pop(), file) for file in fresh if (same := gone[content_of(file).digest])]
 
-    def _follow(self, seen: Watched, new: File, cause: Cause) -> None:
+    def _move_work(self, old: File, seen: Watched, cause: Cause) -> None:
         """Move a file's work to its new name, and tell the authors who did not rename it."""
-        site, authors = self._site, records.work_on(self._site, seen.file)
+        site, new, authors = self._site, seen.file, records.work_on(self._site, old)
         with transaction(site.state.connection):
-            records.drop(site, seen.file)
+            records.drop(site, old)
             records.drop(site, new)
-            records.watch(site, Watched(new, None, seen.digest))
+            records.watch(site, seen)
             records.keep(site, (each._replace(file=new) for each in authors))
-            saved.move(site, seen.file, new)
+            saved.move(site, old, new)
             others = {each.session for each in authors if each.harm != "lost"} - {*cause.actors}
             notices.add(site, *(Notice(each, new, "moved") for each in others))
 
-    def _cause(self, file: File, change: Change | None, *, is_watched: bool) -> Cause:
-        is_new = bool(change and not change.base and not is_watched)
+    def _cause(self, file: File, status: Status | None, *, is_watched: bool) -> Cause:
+        is_new = bool(status and not status.base and not is_watched)
         return self._steps.cause(file, self._checkout.changed_at(file, is_new=is_new))
 
     def _worth_watching(
-        self, causes: dict[File, Cause], changes: dict[File, Change], watched: Collection[File]
+        self, causes: dict[File, Cause], dirty: dict[File, Status], watched: Collection[File]
     ) -> dict[File, Cause]:
         """Leave out what git changed, a person's new files, and a flood of new files."""
 
         def matters(file: File, cause: Cause) -> bool:
             if file in watched or cause.is_foreseen:
                 return True
-            change = changes[file]
-            is_known = cause.actors or change.base or saved.of_file(self._site, file)
-            return bool(is_known) and not change.is_merged
+            status = dirty[file]
+            is_known = cause.actors or status.base or saved.of_file(self._site, file)
+            return bool(is_known) and not status.is_merged
 
         causes = {file: cause for file, cause in causes.items() if matters(file, cause)}
-        new = [file for file in causes if file not in watched and changes[file] == Change()]
+        new = [file for file in causes if file not in watched and dirty[file] == Status()]
         if len(new) <= MOST_NEW_FILES:
             return causes
         for actor in causes[new[0]].actors:
@@ -200,27 +256,23 @@ class _Look:
     def _record(
         self,
         file: File,
-        change: Change | None,
+        status: Status | None,
         seen: Watched | None,
         cause: Cause,
         stamp: str | None,
     ) -> bool:
         """Record what a file holds now, and tell whether that is new."""
         site = self._site
-        now = Content() if change and change.is_deleted else content_of(file)
+        now = Content() if status and status.is_deleted else content_of(file)
         is_changed = seen is None or seen.digest != now.digest
         authors = records.work_on(site, file)
-        if file in self._ignored:
-            self._losses.let_go(file, authors)
-            return False
-        harmed = [
-            each for each in authors if is_changed and self._losses.harms(cause, each, change)
-        ]
-        gone = {each for each in harmed if self._losses.is_gone(each, now, is_clean=not change)}
+        is_clean, losses = not status, self._losses
+        harmed = [e for e in authors if is_changed and losses.may_harm(cause, e, is_clean=is_clean)]
+        gone = {each for each in harmed if losses.is_gone(each, now, is_clean=is_clean)}
         with transaction(site.state.connection):
             for work in gone:
-                self._losses.tell_of_loss(work, now, cause, is_clean=not change)
-            if not change:
+                losses.tell_of_loss(work, now, cause, is_clean=is_clean)
+            if not status:
                 for work in authors:
                     is_given_up = is_changed and work not in harmed
                     fate: saved.Fate = "replaced" if is_given_up else "committed"
@@ -233,6 +285,6 @@ class _Look:
                 return False
             for work in harmed:
                 if work not in gone and work.digest != now.digest:
-                    self._losses.tell_of_change(work, cause)
-            add_work(site, self._steps, file, change, seen, now, cause)
+                    losses.tell_of_change(work, cause)
+            add_work(site, self._steps, file, status, seen, now, cause)
         return True

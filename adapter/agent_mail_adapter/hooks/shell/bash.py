@@ -47,9 +47,9 @@ _PIECE = re.compile(
     r"|(?P<unknown>`|\$[\w({\[@*#?$!-]|[<>]?\()|.",
     re.DOTALL | re.ASCII,
 )
-_SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _BREAK = "\4"
+"""Stands where an unquoted variable splits a word."""
 _SHARE_FOR_ALL_LOOPS = 0.95
 _SHARE_FOR_LOOPS = 2 / 3
 _FOLDER_CHANGES = ("cd", "pushd", "popd")
@@ -62,6 +62,8 @@ _FOLLOWED |= {"eval", "printf"}
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
+_BLOCKS = ("program", "compound_statement", "do_group", "variable_assignments")
+_ALTERNATIVES = ("elif_clause", "else_clause", "case_item")
 _QUESTION = re.compile(r"\[|(?:test|grep|false|which|command|cmp|diff)\b")
 
 _Stage = tuple[Node, list[Node]]
@@ -82,7 +84,7 @@ def edits_in_command(command: str, folder: str) -> list[ShellEdit]:
     return list(followed(command, folder).edits)
 
 
-class _Allowance:
+class _Budget:
     """The steps and the time that one command may take, however its loops and globs multiply."""
 
     def __init__(self) -> None:
@@ -133,8 +135,8 @@ class _Script:
         return at >= len(self.source) or (node is not None and node.type == "<")
 
     def _lift_heredocs(self, whole: bytes, only_text: set[int]) -> dict[int, int]:
-        """Puts `<_` for each, and returns where each is now and where it was."""
-        self.heredocs: dict[int, tuple[str, bool]] = {}
+        """Put `<_` for each heredoc, and return where each is now and where it was."""
+        self.heredocs: dict[int, str] = {}
         source, starts, done, searches = bytearray(), {}, 0, iter(range(200))
         while (first := _HEREDOC.search(whole, done)) and (
             line := _LINE_END.search(whole, first.end())
@@ -149,7 +151,7 @@ class _Script:
                     source += whole[done : found.start()]
                     starts[len(source)] = found.start()
                     text = whole[body : end.start() + 1].decode(errors="surrogateescape")
-                    self.heredocs[len(source)] = text, word == found[2]
+                    self.heredocs[len(source)] = text
                     source += b"<_"
                     done, body = found.end(), end.end()
             source += whole[done : line.end()]
@@ -161,7 +163,7 @@ class _Script:
         return self.source[node.start_byte : node.end_byte].decode(errors="surrogateescape")
 
     def words(self, nodes: list[Node]) -> list[str]:
-        """As they are typed. Nodes that touch are one word, and the 0 of `0>` is none."""
+        """List words as typed. Nodes that touch are one word, and the 0 of `0>` is none."""
         spans: list[list[int]] = []
         for node in nodes:
             start, end = node.start_byte, node.end_byte
@@ -177,7 +179,7 @@ def _program(word: str) -> str:
 
 
 def _pipelines(node: Node) -> list[tuple[str, list[_Stage]]]:
-    """Each with the operator before it."""
+    """Flatten a list into its pipelines, each with the operator before it."""
     pipelines: list[tuple[str, list[_Stage]]] = [("", [])]
     waiting = [node]
     while waiting:
@@ -201,8 +203,7 @@ class _Shell:
     script: _Script
 
     def __init__(self, disk: Disk, variables: dict[str, str]) -> None:
-        self.shared, self.variables, self.allowance = disk, variables, _Allowance()
-        self.functions: dict[str, tuple[_Script, Node]] = {}
+        self.shared, self.variables, self.budget = disk, variables, _Budget()
         self.depth = 0
 
     @property
@@ -211,38 +212,36 @@ class _Shell:
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
-        kept = dict(self.variables), dict(self.functions)
+        kept = dict(self.variables)
         try:
             yield
         finally:
-            self.variables, self.functions = kept
+            self.variables = kept
 
     @contextmanager
     def branch(self) -> Iterator[None]:
-        """What is changed by code that may not run is no longer known."""
+        """Follow code that may not run: the variables that it changes are no longer known."""
         before = dict(self.variables)
         try:
             yield
         finally:
-            self.variables = {
-                name: value if before.get(name) == value else UNKNOWN
-                for name, value in self.variables.items()
-            }
+            self._keep_what_agrees(before)
+
+    def _keep_what_agrees(self, other: dict[str, str]) -> None:
+        pairs = self.variables.items()
+        self.variables = {name: own if other.get(name) == own else UNKNOWN for name, own in pairs}
 
     def run(self, command: str) -> None:
         with suppress(ValueError):
             if not re.search("[\1-\4]", command):
                 script = _Script(command.replace(UNKNOWN, "${?}"))
-                self.follow_in(script, script.root)
-
-    def follow_in(self, script: _Script, node: Node) -> None:
-        outer, self.script = getattr(self, "script", script), script
-        self.follow(node)
-        self.script = outer
+                outer, self.script = getattr(self, "script", script), script
+                self.follow(script.root)
+                self.script = outer
 
     def follow(self, node: Node, redirects: list[Node] | None = None) -> None:
-        self.allowance.steps += 1
-        if self.depth >= MAX_DEPTH or self.allowance.used() > 1:
+        self.budget.steps += 1
+        if self.depth >= MAX_DEPTH or self.budget.used() > 1:
             self.variables = {}
             return
         self.depth += 1
@@ -263,23 +262,16 @@ class _Shell:
         elif kind in _SUBSHELLS:
             with self.subshell():
                 self._block(node)
-        elif kind in ("program", "compound_statement", "do_group", "variable_assignments"):
+        elif kind in (*_BLOCKS, *_ALTERNATIVES):
             self._block(node)
         elif kind in ("if_statement", "while_statement", "case_statement", "c_style_for_statement"):
             with self.branch():
                 self._block(node)
-        elif kind in ("elif_clause", "else_clause", "case_item"):
-            self._block(node)
         elif kind == "for_statement":
             self._loop(node)
-        elif kind == "function_definition":
-            if (name := node.child_by_field_name("name")) and (
-                body := node.child_by_field_name("body")
-            ):
-                self.functions[self.script.text(name)] = self.script, body
         elif kind == "ERROR":
             self.variables = {}
-        elif kind not in _REDIRECTS:
+        elif kind not in (*_REDIRECTS, "function_definition"):
             self._substitutions(node)
             if kind in ("variable_assignment", "declaration_command", "unset_command"):
                 self._declare(node)
@@ -295,13 +287,10 @@ class _Shell:
                 return
             if not child.is_named or child.type == "comment":
                 continue
-            if child.type in ("elif_clause", "else_clause", "case_item"):
+            if child.type in _ALTERNATIVES:
                 other, self.variables = self.variables, dict(before)
                 self.follow(child)
-                self.variables = {
-                    name: value if other.get(name) == value else UNKNOWN
-                    for name, value in self.variables.items()
-                }
+                self._keep_what_agrees(other)
             elif index + 1 < len(children) and children[index + 1].type == "&":
                 with self.subshell():
                     self.follow(child)
@@ -309,7 +298,7 @@ class _Shell:
                 self.follow(child)
 
     def _chain(self, node: Node) -> None:
-        """What comes before `&&` is taken to succeed, unless it is there to ask something."""
+        """Follow a list. What comes before `&&` is taken to succeed, unless it is a test."""
         with ExitStack() as doubts:
             for operator, stages in _pipelines(node):
                 with self.branch() if operator == "||" else nullcontext():
@@ -331,11 +320,11 @@ class _Shell:
         for value in values:
             self._substitutions(value)
         if name and body:
-            left = 1 - self.allowance.used()
+            left = 1 - self.budget.used()
             limit = min(_SHARE_FOR_ALL_LOOPS, 1 - left * (1 - _SHARE_FOR_LOOPS))
             for word in self._expand(self.script.words(values)) if values else [UNKNOWN]:
                 # One last turn stands for the rest, so that what follows the loop is still read.
-                is_last = self.allowance.used() > limit
+                is_last = self.budget.used() > limit
                 self.variables[self.script.text(name)] = UNKNOWN if is_last else word
                 self.follow(body)
                 if is_last:
@@ -399,7 +388,7 @@ class _Shell:
         for word in typed:
             is_plain = len(word) > MAX_WORD_LENGTH or "$(" in word or "`" in word
             for one in [word] if is_plain else islice(expand_braces(word), MAX_WORDS):
-                if len(words) > MAX_NAMES or self.allowance.used() > 1:
+                if len(words) > MAX_NAMES or self.budget.used() > 1:
                     return [*words, UNKNOWN]
                 fields = [field for field in self._unquote(one).split(_BREAK) if field]
                 for field in fields or ([""] if re.search("['\"]", one) else []):
@@ -407,7 +396,7 @@ class _Shell:
         return words
 
     def _redirect(self, redirects: list[Node]) -> tuple[list[str], str | None]:
-        """Returns the arguments that stand among them, and the standard input if it is given."""
+        """Follow redirections. Return the arguments among them, and any standard input."""
         arguments, given = [], None
         for node in redirects:
             self._substitutions(node)
@@ -419,8 +408,8 @@ class _Shell:
             )
             is_closing = operator.type.endswith("-")
             arguments += words[0 if is_closing else 1 :]
-            if heredoc := self.script.heredocs.get(operator.start_byte):
-                given = self._heredoc(*heredoc)
+            if operator.start_byte in self.script.heredocs:
+                given = self.script.heredocs[operator.start_byte]
             elif operator.type == "<<<" and words:
                 given = self._unquote(words[0], splits=False).translate(UNMARK)
             elif ">" in operator.type and not is_closing:
@@ -430,13 +419,6 @@ class _Shell:
                 ):
                     self.disk.write(targets[0])
         return arguments, given
-
-    def _heredoc(self, text: str, expands: bool) -> str:
-        for found in islice(_SUBSTITUTION.finditer(text if expands else ""), MAX_WORDS):
-            if command := found[1] or found[2]:
-                with self.subshell():
-                    self.run(command)
-        return text
 
     def _command(self, node: Node, redirects: list[Node]) -> None:
         parts: list[Node] = []
@@ -460,8 +442,6 @@ class _Shell:
         if not typed:
             for assignment in assignments:
                 self._declare(assignment)
-        elif words and words[0] in self.functions:
-            self.follow_in(*self.functions[words[0]])
         else:
             self._call(words, given)
 
@@ -517,7 +497,6 @@ class _Shell:
         if given and not arguments.has("n"):
             with self.subshell():
                 self._keep_only_folders()
-                self.functions = {}
                 self.run(given)
 
     def _change_folder(self, name: str, words: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Which uncommitted changes each step of a shell command would discard, stash or commit."""
+"""Predicts which uncommitted changes a shell command would discard, stash or commit."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
 from agent_mail_adapter.hooks.plan import Deed, Taken
-from agent_mail_adapter.hooks.shell.checkout import Checkout, Dirty
+from agent_mail_adapter.hooks.shell.checkout import Dirty, PredictedCheckout
 from agent_mail_adapter.hooks.shell.programs import UNKNOWN, Arguments, Disk, GitCall, Removal
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.installed_guard import weakened_by
@@ -30,15 +30,19 @@ class Forecast:
         """Each repository's, newest first: a commit, or what this command has stashed."""
         self.is_at_start = True
         """No step has run that may make a name valid which git would refuse now."""
-        self._checkouts: dict[str, Checkout] = {}
+        self._checkouts: dict[str, PredictedCheckout] = {}
         self.deadline = Deadline(DEFAULT_SECONDS / 2)
+        uses_git = any(isinstance(e, GitCall) and e.action in _ACTIONS for e in disk.steps)
+        self._only = [e.path for e in disk.steps if isinstance(e, Removal) and not uses_git]
+        """A plain `rm` need not wait for the status of a whole large checkout."""
 
-    def checkout(self, folder: str) -> Checkout | None:
+    def checkout(self, folder: str) -> PredictedCheckout | None:
         """Find the checkout that holds the folder, if it or one around it was set up."""
         if not setups.around(self._chosen, folder):
             return None
         repository = Repository(folder)
-        return self._checkouts.setdefault(repository.top, Checkout(repository, self.deadline))
+        new = PredictedCheckout(repository, self.deadline, self._only)
+        return self._checkouts.setdefault(repository.top, new)
 
     def follow(self) -> None:
         for step in self.disk.steps:
@@ -53,14 +57,14 @@ class Forecast:
             if (action := _ACTIONS.get(call.action)) and os.path.isdir(call.folder):
                 given = Arguments(call.words, action.valued, action.attached)
                 if not given.has(action.unjudged) and (checkout := self.checkout(call.folder)):
-                    action.follow(_Git(self, checkout, call, given))
+                    action.follow(_GitStep(self, checkout, call, given))
         finally:
             self.is_at_start &= call.action in ("status", "diff", "log", "show", "rev-parse")
 
-    def take(self, checkout: Checkout, names: Iterable[str], how: Deed) -> None:
+    def take(self, checkout: PredictedCheckout, names: Iterable[str], how: Deed) -> None:
         self.taken += [Taken(checkout.path(name), how) for name in sorted(names)]
 
-    def discard(self, checkout: Checkout, names: set[str]) -> None:
+    def discard(self, checkout: PredictedCheckout, names: set[str]) -> None:
         self.take(checkout, names & checkout.dirty.files, "discard")
         checkout.dirty.forget(names)
 
@@ -71,17 +75,17 @@ class Forecast:
             tops = (top for each in self._chosen for top in Repository(each.repository).worktrees())
             folders += [top for top in tops if (top + os.sep).startswith(below)]
         for checkout in filter(None, map(self.checkout, folders)):
-            names = {os.path.relpath(path, checkout.top).replace(os.sep, "/")}
+            names = {checkout.name(path)}
             if is_tree:
                 names = {n for n in checkout.dirty.files if checkout.path(n).startswith(below)}
             self.discard(checkout, checkout.on_disk(names))
 
 
-class _Git:
+class _GitStep:
     """One call of git. Where git would refuse it, a method returns early or raises `OSError`."""
 
     def __init__(
-        self, forecast: Forecast, checkout: Checkout, call: GitCall, given: Arguments
+        self, forecast: Forecast, checkout: PredictedCheckout, call: GitCall, given: Arguments
     ) -> None:
         self.forecast, self.here, self.call, self.given = forecast, checkout, call, given
 
@@ -113,7 +117,9 @@ class _Git:
             return found
         if self.call.action not in ("checkout", "switch") or re.search(r"[*?\[]", name):
             return None
-        remote = self.here.ask("for-each-ref", "--format=%(objectname)", f"refs/remotes/*/{name}")
+        remote = self.here.git.text(
+            "for-each-ref", "--format=%(objectname)", f"refs/remotes/*/{name}"
+        )
         return next(iter(remote.split()), None)
 
     def _revision(self, name: str) -> str:
@@ -135,7 +141,7 @@ class _Git:
         own = [word for each in self.call.settings if UNKNOWN not in each for word in ("-c", each)]
         for name in names:
             with suppress(OSError):
-                value = self.here.ask(*own, "config", "--type=bool-or-str", name)
+                value = self.here.git.text(*own, "config", "--type=bool-or-str", name)
                 return value.strip() != "false"
         return None
 
@@ -238,7 +244,7 @@ class _Git:
     def stash(self) -> None:
         words, stashes = self.given.operands, self.forecast.stashes
         if (identity := self.here.repository.identity) not in stashes:
-            stashes[identity] = [*self.here.ask("stash", "list", "--format=%H").split()]
+            stashes[identity] = [*self.here.git.text("stash", "list", "--format=%H").split()]
         stack = stashes[identity]
         is_named = bool(words) and not self.call.words[0].startswith("-")
         action, words = (words[0], words[1:]) if is_named else ("push", words)
@@ -278,12 +284,7 @@ class _Git:
                 self.forecast.taken.append(Taken(self.here.path(name), "unstash", digest))
         elif self.call.words[0] not in ("drop", "clear"):
             self.dirty.untracked.update(stash.untracked)
-            self.dirty.unstaged.update(stash.unstaged)
-            self.dirty.staged.update(stash.staged)
-            if not self.given.has("index"):  # Only a new file is staged again.
-                changed = stash.staged - self.here.differing("HEAD", "", "--diff-filter=A")
-                self.dirty.staged.difference_update(changed)
-                self.dirty.unstaged.update(changed)
+            self.dirty.unstaged.update(stash.tracked)
 
     def integrate(self) -> None:
         """Follow an action that brings in commits: it may go on, give up, or stash changes."""
@@ -313,7 +314,7 @@ class _Git:
         if given.has("r rebase no-rebase"):
             rebases = given.value("r rebase") not in (None, "false")
         else:
-            branch = self.here.ask("branch", "--show-current").strip()
+            branch = self.here.git.text("branch", "--show-current").strip()
             rebases = bool(self._setting(f"branch.{branch}.rebase", "pull.rebase"))
         return bool(
             self._setting("pull.autoStash", f"{'rebase' if rebases else 'merge'}.autoStash")
@@ -339,14 +340,12 @@ class _Git:
 
     def add(self) -> None:
         given = self.given
-        if given.has("n i e edit refresh") or not (given.operands or given.has("A all u update")):
+        if given.has("n i e N edit refresh intent-to-add") or not (
+            given.operands or given.has("A all u update")
+        ):
             return
         names = self._matching(given.operands)
-        if given.has("N intent-to-add"):
-            self.dirty.unstaged.update(names & self.dirty.untracked)
-            self.dirty.untracked.difference_update(names)
-        else:
-            self.here.stage(names & self.dirty.tracked if given.has("u update") else names)
+        self.here.stage(names & self.dirty.tracked if given.has("u update") else names)
 
     def remove(self) -> None:
         given, folder = self.given, self.call.folder
@@ -388,7 +387,7 @@ class _Git:
 
 
 class _Action(NamedTuple):
-    follow: Callable[[_Git], None]
+    follow: Callable[[_GitStep], None]
     valued: str = ""
     attached: str = ""
     """Which options take a value, as `Arguments` wants them."""
@@ -407,18 +406,19 @@ _COMMIT_VALUED = (
     "cleanup trailer"
 )
 _ACTIONS = {
-    "add": _Action(_Git.add),
-    "checkout": _Action(_Git.checkout, "b B orphan conflict"),
-    "clean": _Action(_Git.clean, "e exclude"),
-    "commit": _Action(_Git.commit, _COMMIT_VALUED, "Su"),
-    "reset": _Action(_Git.reset),
-    "restore": _Action(_Git.restore, "s source conflict"),
-    "rm": _Action(_Git.remove),
-    "stage": _Action(_Git.add),
-    "stash": _Action(_Git.stash, "m message"),
-    "switch": _Action(_Git.switch, "c C create force-create orphan conflict"),
-    "worktree": _Action(_Git.worktree),
+    "add": _Action(_GitStep.add),
+    "checkout": _Action(_GitStep.checkout, "b B orphan conflict"),
+    "clean": _Action(_GitStep.clean, "e exclude"),
+    "commit": _Action(_GitStep.commit, _COMMIT_VALUED, "Su"),
+    "reset": _Action(_GitStep.reset),
+    "restore": _Action(_GitStep.restore, "s source conflict"),
+    "rm": _Action(_GitStep.remove),
+    "stage": _Action(_GitStep.add),
+    "stash": _Action(_GitStep.stash, "m message"),
+    "switch": _Action(_GitStep.switch, "c C create force-create orphan conflict"),
+    "worktree": _Action(_GitStep.worktree),
     **dict.fromkeys(
-        [*_IN_PROGRESS, "pull"], _Action(_Git.integrate, "m s X x message", "S", "h help dry-run")
+        [*_IN_PROGRESS, "pull"],
+        _Action(_GitStep.integrate, "m s X x message", "S", "h help dry-run"),
     ),
 }

@@ -1,4 +1,4 @@
-"""What a shell command is about to write, and which uncommitted changes it would take."""
+"""Makes the plan of a shell command: what it writes, and whose changes it would take."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from agent_mail_adapter.state.setups import Setup
 
 
 def plan_of(command: str, folder: str, chosen: Sequence[Setup]) -> Plan:
-    """Foretell what a command does, without running it."""
+    """Predict what a command does, without running it."""
     disk, edits = followed(command, folder), []
     forecast = Forecast(disk, chosen)
     forecast.follow()
@@ -34,6 +34,6 @@ def _edits_below(folder: str, forecast: Forecast) -> list[Edit]:
     with suppress(OSError):  # What cannot be judged passes.
         if checkout := forecast.checkout(folder):
             asked = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            names = sorted(checkout.names(*asked, folder=folder))
+            names = sorted(set(checkout.git_in(folder).fields(*asked)))
             return [Edit(os.path.join(folder, name), removes=True) for name in names]
     return []

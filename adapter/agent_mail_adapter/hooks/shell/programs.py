@@ -1,4 +1,4 @@
-"""What each well-known program writes, given its expanded arguments."""
+"""Predicts what each well-known program writes, given its expanded arguments."""
 
 import os
 import re
@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
-
-from agent_mail_adapter.patterns import windows
 
 UNKNOWN = "\0"
 """Stands in a word for a part that only running the command would tell."""
@@ -50,15 +48,18 @@ class Disk(NamedTuple):
     """Those that the command has entered."""
 
     def path(self, word: str) -> str:
-        """Absolute, or UNKNOWN."""
-        whole = os.path.join(self.folder, windows.plain(word) if windows.IS_HOST else word)
+        """Make a word an absolute path, or else UNKNOWN."""
+        if os.name == "nt":  # Elsewhere no command pays for loading the patterns.
+            from agent_mail_adapter.patterns import windows
+
+            word = windows.plain(word)
+        whole = os.path.join(self.folder, word)
         if not word or UNKNOWN in whole or len(whole) > 4096 or not os.path.isabs(whole):
             return UNKNOWN
         before, dots, after = (whole + "/").rpartition("/../")
-        if dots and os.path.realpath(before + dots) != os.path.realpath(
-            os.path.normpath(before + dots)
-        ):
-            whole = os.path.join(os.path.realpath(before + dots), after)
+        real = dots and os.path.realpath(before + dots)
+        if real and real != os.path.realpath(os.path.normpath(before + dots)):
+            whole = os.path.join(real, after)
         return os.path.normpath(whole)
 
     def inside(self, word: str) -> "Disk":
@@ -74,7 +75,7 @@ class Disk(NamedTuple):
         return self.made.get(path := self.path(word), False) or os.path.isdir(path)
 
     def is_tree(self, word: str) -> bool:
-        """A folder itself, and not a link to one."""
+        """Tell whether a word names a folder itself, and not a link to one."""
         return self.is_folder(word) and (word.endswith("/") or not os.path.islink(self.path(word)))
 
     def files_below(self, word: str) -> Iterator[str]:
@@ -150,30 +151,20 @@ class Arguments:
         return self.value(names) is not None
 
 
-def _in_place(disk: Disk, files: list[str], backup: str, *, removes: bool = True) -> None:
-    for file in filter(disk.exists, files):
-        disk.write(file, removes=removes)
-        if backup:
-            disk.write(backup.replace("*", file) if "*" in backup else file + backup, removes=True)
-
-
 def _sed(disk: Disk, words: list[str]) -> None:
-    # BSD takes the suffix as a word of its own.
-    for index, word in enumerate(words[:-1]):
-        if re.fullmatch("-[Enrsuz]*i", word) and re.fullmatch(r"(\.\w+)?", words[index + 1]):
-            if not disk.exists(words[index + 1]):
-                words = [*words[:index], word + words[index + 1], *words[index + 2 :]]
-            break
     given = Arguments(words, "e f l expression file line-length", "i")
-    if (backup := given.value("i in-place")) is not None:
-        files = given.operands[0 if given.has("e f expression file") else 1 :]
-        _in_place(disk, files, backup, removes=not given.has("follow-symlinks"))
+    if given.has("i in-place"):
+        scripts = 0 if given.has("e f expression file") else 1
+        # BSD's suffix is a word of its own, and then the script is one more name that is no file.
+        for file in filter(disk.exists, given.operands[scripts:]):
+            disk.write(file, removes=not given.has("follow-symlinks"))
 
 
 def _perl(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, "e E I", "iMmFCDdx", in_order=True)
     if given.has("i") and given.has("p n a F") and not given.has("c v h"):
-        _in_place(disk, given.operands[0 if given.has("e E") else 1 :], given.values("i")[-1])
+        for file in filter(disk.exists, given.operands[0 if given.has("e E") else 1 :]):
+            disk.write(file, removes=True)
 
 
 def _each(disk: Disk, words: list[str], valued: str = "") -> None:
@@ -202,7 +193,7 @@ _PLACING = "t S target-directory suffix"
 
 
 def _placed(disk: Disk, given: Arguments, *, into_links: bool = True) -> Iterator[tuple[str, str]]:
-    """Each source of `cp` and its kin, with the name that it gets."""
+    """Yield each source of `cp` and the like, with the name that it gets."""
     sources, target = given.operands, given.value("t target-directory")
     if target is None:
         if len(sources) < 2:
@@ -251,10 +242,7 @@ def _move(disk: Disk, words: list[str]) -> None:
 
 def _install(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, f"{_PLACING} m o g mode owner group")
-    if given.has("d directory"):
-        _mkdir(disk, ["--", *given.operands])
-        return
-    for _, target in _placed(disk, given):
+    for _, target in () if given.has("d directory") else _placed(disk, given):
         disk.wipe(target)
 
 

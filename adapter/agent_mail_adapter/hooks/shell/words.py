@@ -1,4 +1,4 @@
-"""Expanding the braces and globs of a shell word, as bash would, and `**/` as zsh would."""
+"""Expands the braces and globs of a shell word, as bash would, and `**/` as zsh would."""
 
 import os
 import re
@@ -81,6 +81,5 @@ def expand_glob(disk: Disk, marked: str) -> list[str]:
                         matches.append(f"{start}{entry.name}/")
         found = matches
     exists = disk.is_folder if plain.endswith("/") else disk.exists
-    return sorted(name[:-1] for name in found if name and exists(name[:-1])) or [
-        plain if left else UNKNOWN
-    ]
+    names = sorted(name[:-1] for name in found if name and exists(name[:-1]))
+    return names or [plain if left else UNKNOWN]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state.cache import Cached
-from agent_mail_adapter.work.disk import Checkout
+from agent_mail_adapter.work.disk import Checkout, is_conclusive
 from agent_mail_adapter.work.merges.all_conflicts import Survey
 from agent_mail_adapter.work.merges.sides import Side, Sides
 from agent_mail_adapter.work.merges.trial import trial_in
@@ -47,7 +47,8 @@ def _stamp(side: Side, settings: object, deadline: Deadline) -> str:
     if side.disk:
         checkout = Checkout(side.disk, deadline)
         try:
-            files = [(file, checkout.stamp(file) or time.time()) for file in checkout.changes()]
+            stamps = {file: checkout.stamp(file) for file in checkout.dirty()}
+            files = [(f, s if is_conclusive(s) else time.time()) for f, s in stamps.items()]
         except OSError as error:
             files = [str(error)]
     return hashlib.sha256(ascii((side, files, settings)).encode()).hexdigest()[:16]

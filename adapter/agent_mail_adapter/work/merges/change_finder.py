@@ -1,4 +1,4 @@
-"""Whether a version of a file carries a change, by a trial merge with the change's own base.
+"""Finds out whether a version of a file has a change, by a trial merge with the change's own base.
 
 A merge of whole commits would also count what the change's author had only merged in.
 """
@@ -6,9 +6,9 @@ A merge of whole commits would also count what the change's author had only merg
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from agent_mail_adapter.project.history.commits import ABSENT, Change, Version, version_of
+from agent_mail_adapter.project.git_reader import ABSENT, Version, narrowed_to, version_of
+from agent_mail_adapter.project.history.commits import Change
 from agent_mail_adapter.work import lines
-from agent_mail_adapter.work.disk import MOST_PATHSPECS
 from agent_mail_adapter.work.merges.hunks import Hunk
 from agent_mail_adapter.work.merges.trial import Entry, Trial
 
@@ -49,12 +49,12 @@ def _is_kept(old: bytes, new: bytes, text: bytes, hunks: Sequence[Hunk]) -> bool
         lines.is_rewrapped_in(hunk.ours.text, hunk.theirs.text) for hunk in theirs
     )
     return (
-        has_lines and not lines.is_reformatted(old, new) and lines.Change(old, new).is_kept_in(text)
+        has_lines and not lines.is_reformatted(old, new) and lines.Diff(old, new).is_kept_in(text)
     )
 
 
 class ChangeFinder:
-    """Each answer is kept."""
+    """Looks for changes in versions of files, and remembers each answer."""
 
     def __init__(self, trial: Trial) -> None:
         self._trial, self._results = trial, dict[_Case, _Result]()
@@ -104,8 +104,7 @@ class ChangeFinder:
     def _changes(self, paths: Collection[str], *asked: str) -> dict[str, list[Change]]:
         """List the changes to some files that a diff or a log shows."""
         options = ("-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--format=")
-        narrowed = paths if len(paths) <= MOST_PATHSPECS else ()
-        fields = self._trial.ask(*asked, *options, "--", *narrowed).split("\0")
+        fields = self._trial.ask(*asked, *options, "--", *narrowed_to(paths)).split("\0")
         found: dict[str, list[Change]] = {}
         for facts, path in zip(fields[::2], fields[1::2], strict=False):
             old_mode, mode, old, new, _ = facts.lstrip("\n:").split()

@@ -7,8 +7,9 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import DAY, Deadline
+from agent_mail_adapter.project.git_reader import ABSENT, Version
 from agent_mail_adapter.project.history import reflogs
-from agent_mail_adapter.project.history.commits import ABSENT, Change, Commit, History, Version
+from agent_mail_adapter.project.history.commits import Change, Commit, History
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.history.tenures import Tenure
 from agent_mail_adapter.work.merges.change_finder import ChangeFinder

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
-from agent_mail_adapter.project.history.commits import ABSENT, History, read_objects
-from agent_mail_adapter.state.repository import Repository, git
-from agent_mail_adapter.work.disk import LARGEST_FILE, MOST_PATHSPECS
+from agent_mail_adapter.project.git_reader import ABSENT, Git, narrowed_to, read_objects
+from agent_mail_adapter.project.history.commits import History
+from agent_mail_adapter.state.repository import Repository
+from agent_mail_adapter.work.disk import LARGEST_FILE
 from agent_mail_adapter.work.merges.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
@@ -70,27 +71,19 @@ def _has_crlf(file: Path) -> bool:
 
 
 class Trial:
-    """Commits here are ids. Attributes are those of `repository`'s checkout."""
+    """A scratch repository. It takes commits by id, and the attributes of one real checkout."""
 
     def __init__(self, folder: str, repository: Repository, deadline: Deadline) -> None:
         self._folder, self._top, self._deadline = folder, repository.top, deadline
-        self._repository = repository
+        self._repository, self._real_git = repository, Git(repository.top, deadline)
+        self._in_scratch = {"GIT_DIR": folder, "GIT_WORK_TREE": repository.top}
         self.merge = cache(self._merge)
         self._objects: dict[str, bytes | None] = {}
 
     def _run(self, *arguments: str, given: bytes = b"", may_fail: bool = False) -> bytes:
-        variables = _APART | {"GIT_DIR": self._folder, "GIT_WORK_TREE": self._top}
-        options = (*_settings(_FIXED), "--literal-pathspecs")
-        timeout, fine = self._deadline.remaining(), (0, 1) if may_fail else (0,)
-        return git(
-            self._top,
-            *options,
-            *arguments,
-            timeout=timeout,
-            variables=variables,
-            given=given,
-            fine=fine,
-        )
+        git = Git(self._top, self._deadline, _APART | self._in_scratch)
+        fine = (0, 1) if may_fail else (0,)
+        return git.run(*_settings(_FIXED), *arguments, given=given, fine=fine)
 
     def ask(self, *arguments: str) -> str:
         """Ask git about commits. The answer "there is none" is empty."""
@@ -132,16 +125,14 @@ class Trial:
         """Store files as that checkout's git would, with its line endings and filters."""
         command = (*_settings((*_FIXED, *_NO_LFS, "core.safecrlf=false")), "hash-object", "-w")
         variables = {"GIT_OBJECT_DIRECTORY": os.path.join(self._folder, _HASHED)}
-        timeout = self._deadline.remaining()
-        found = git(top, *command, *arguments, timeout=timeout, variables=variables, given=given)
-        return found.decode().split()
+        git = Git(top, self._deadline, variables)
+        return git.run(*command, *arguments, given=given).decode().split()
 
     def _keeping_crlf(self, top: str, paths: Collection[str]) -> set[str]:
         """Pick the files that were committed with CRLF, which `git add` leaves as they are."""
-        narrowed = paths if len(paths) <= MOST_PATHSPECS else ()
-        asked = ("--literal-pathspecs", "ls-files", "--eol", "-z", "--", *narrowed)
-        listed = git(top, *asked, timeout=self._deadline.remaining()) if paths else b""
-        entries = (entry.split("\t", 1) for entry in os.fsdecode(listed).split("\0")[:-1])
+        asked = ("ls-files", "--eol", "-z", "--", *narrowed_to(paths))
+        listed = Git(top, self._deadline).fields(*asked) if paths else []
+        entries = (entry.split("\t", 1) for entry in listed)
         kept = (path for facts, path in entries if re.match(_KEEPS_CRLF, facts))
         return set(paths).intersection(kept)
 
@@ -156,11 +147,10 @@ class Trial:
         self, top: str, paths: Collection[str] | None = None
     ) -> dict[str, Entry | None]:
         """Store a checkout's changes to these files, or to all. A deleted file has no entry."""
-        narrowed = paths if paths and len(paths) <= MOST_PATHSPECS else ()
-        pathspecs = [f":(top,literal){path}" for path in narrowed]
+        history = History(top, narrowed_to(paths or ()), self._deadline)
         entries: dict[str, Entry | None] = {}
         modes = {}
-        for path, (old, new) in History(top, pathspecs, self._deadline).uncommitted().items():
+        for path, (old, new) in history.uncommitted().items():
             if new == ABSENT or new.object:
                 entries[path] = Entry(new.mode, new.object) if new.object else None
             elif os.path.islink(new.on_disk):
@@ -198,9 +188,8 @@ class Trial:
 
     @cached_property
     def _configured(self) -> dict[str, str]:
-        asked = ("config", "-z", "--get-regexp", _CARRIED)
-        found = git(self._top, *asked, timeout=self._deadline.remaining(), fine=(0, 1))
-        pairs = (entry.partition("\n") for entry in os.fsdecode(found).split("\0")[:-1])
+        found = self._real_git.fields("config", "-z", "--get-regexp", _CARRIED, fine=(0, 1))
+        pairs = (entry.partition("\n") for entry in found)
         return {name: value if has_value else "true" for name, has_value, value in pairs}
 
     def with_drivers(self, paths: Collection[str]) -> set[str]:
@@ -209,9 +198,8 @@ class Trial:
         drivers = {name[6:-7] for name in configured if re.fullmatch(r"merge\..+\.driver", name)}
         if not (drivers and paths):
             return set()
-        asked, given = ("check-attr", "-z", "--stdin", "merge"), os.fsencode("\0".join(paths))
-        found = git(self._top, *asked, timeout=self._deadline.remaining(), given=given)
-        fields = os.fsdecode(found).split("\0")
+        asked = ("check-attr", "-z", "--stdin", "merge")
+        fields = self._real_git.fields(*asked, given="\0".join(paths))
         drivers |= {"unspecified"} if configured.get("merge.default") in drivers else set()
         return {p for p, value in zip(fields[::3], fields[2::3], strict=False) if value in drivers}
 
@@ -252,10 +240,10 @@ class Trial:
         stages = merge.stages[path]
         return [f"{merge.tree}:{path}", stages[2], stages[3]] if {2, 3} <= set(stages) else []
 
-    def conflicts(self, merge: Merge, paths: Iterable[str] | None = None) -> list[Conflict]:
-        """List a merge's conflicts, or those in some files. A merge driver's are not known."""
-        wanted = set(merge.stages if paths is None else paths) & set(merge.stages)
-        texts = {path: self._texts(merge, path) for path in wanted - self.with_drivers(wanted)}
+    def conflicts(self, merge: Merge) -> list[Conflict]:
+        """List a merge's conflicts. Those in a file with a merge driver are not known."""
+        paths = merge.stages.keys() - self.with_drivers(merge.stages)
+        texts = {path: self._texts(merge, path) for path in paths}
         self.read(*(name for names in texts.values() for name in names))
         found = []
         for path, names in sorted(texts.items()):

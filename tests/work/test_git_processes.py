@@ -1,0 +1,79 @@
+"""Watching a tool starts few git processes, and sees as much as if it asked git each time."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.servers import git, make_repo
+from tests.work.support import BLUES, claims, offered, script_writing
+
+
+@pytest.fixture
+def counted(start, tmp_path):
+    """Start an agent, and give a function that lists the git commands since it was last called."""
+    (folder := tmp_path / "bin").mkdir()
+    log = folder / "log"
+    (folder / "git").write_text(f'#!/bin/sh\necho "$*" >> {log}\nexec {shutil.which("git")} "$@"\n')
+    (folder / "git").chmod(0o755)
+    agent = start("BlueLake", PATH=f"{folder}{os.pathsep}{os.environ['PATH']}")
+    agent.write("first.py", "It registers.")
+    agent.prompt()
+
+    def commands():
+        lines = log.read_text().splitlines()
+        log.write_text("")
+        return [line.partition(" status ")[2].rpartition("=none ")[2] or line for line in lines]
+
+    commands()
+    return agent, commands
+
+
+@pytest.mark.parametrize("name", ["a.py", "new.py"])
+def test_an_edit_asks_only_for_the_status_of_its_file(counted, name):
+    blue, commands = counted
+    for text in ("one", "two"):
+        blue.write(name, text)
+        assert commands() == [f"-- :(top,literal){name}"]
+
+
+def test_a_command_asks_for_one_full_status(counted):
+    blue, commands = counted
+    blue.do(script_writing("a.py", BLUES))
+    assert commands() == ["--"]
+
+
+def test_a_tool_that_only_reads_starts_no_git(counted):
+    blue, commands = counted
+    blue.news()
+    assert commands() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "since"),
+    [
+        ("a.py", "", "echo theirs > a.py"),
+        ("a.py", "", "echo theirs > a.py && git add a.py"),
+        ("a.py", "echo theirs > a.py && git commit -qam Theirs", "git reset -q --soft HEAD~"),
+        ("notes.txt", "echo theirs > notes.txt", ""),
+        ("x.log", "echo theirs > x.log", ": > .gitignore"),
+    ],
+)
+def test_a_persons_change_is_saved_before_an_edit_whatever_the_last_look_saw(
+    team, blue, name, before, since
+):
+    blue.bash(before)
+    blue.prompt()
+    blue.bash(since)
+    blue.write(name, "blue")
+    sizes = [each.size for each in team.client().saved_list().saved if each.path == name]
+    assert sizes == [len("blue"), len("theirs\n")]
+
+
+def test_work_in_a_repository_that_is_no_submodule_outlasts_a_full_look(team, blue):
+    inner = make_repo(team.repo / "inner", {"x.c": ""})
+    blue.write("inner/x.c", "blue")
+    blue.do("true")
+    assert claims(team) == [("BlueLake", "inner/x.c")]
+    git(inner, "restore", "x.c")
+    assert offered(team, blue.prompt()) == ["blue"]
