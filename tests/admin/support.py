@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-from agent_mail_adapter.admin import Admin, keys
+from agent_mail_adapter.admin import Admin, operator_key
 from tests.support.team import Team, ends, parsed_receipt
 
 AMA_ADMIN = [sys.executable, "-m", "agent_mail_adapter.admin.command"]
@@ -15,7 +15,7 @@ KEY_VARIABLE = "TEST_OPERATOR_KEY"
 KEY_IN_ROOT = ".ama-operator-key.json"
 KEY = "correct horse battery staple"
 # The hash is slow by design, and each grant of a test asks for the same one.
-keys._hashed = cache(keys._hashed)
+operator_key._hashed = cache(operator_key._hashed)
 
 
 class Operator(Admin):
@@ -30,7 +30,7 @@ def with_operator(server, folder, **options):
     """A team whose root has an operator key. The caller has put it in the environment."""
     team = Team(server, folder, **options)
     team.admin = Operator(project=team.repo, home=team.home)
-    with patch.object(keys.terminal, "confirm"):  # A shared server's root is in use.
+    with patch.object(operator_key.terminal, "confirm"):  # A shared server's root is in use.
         ends(team.admin.set_key(key_env=KEY_VARIABLE))
     return team
 

@@ -49,6 +49,6 @@ def refuse(project):
 def test_each_example_is_a_valid_request(name, monkeypatch, capsys):
     monkeypatch.setenv("AMA_PROJECT", str(CHECKOUT))
     monkeypatch.setenv("AMA_OPERATOR_KEY", "a key")
-    monkeypatch.setattr("agent_mail_adapter.admin.setup.run.repository_at", refuse)
+    monkeypatch.setattr("agent_mail_adapter.admin.setup.install.repository_at", refuse)
     words = ADMIN_COMMANDS[name].example.replace("/srv/shop", str(CHECKOUT)).split()[1:]
     assert dispatch(words, "ama-admin", "", ADMIN_COMMANDS) == 16, capsys.readouterr().out

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_mail_adapter.admin import swap
+from agent_mail_adapter.admin.mailbox import swap
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state import bindings
 from tests.admin.support import KEY_IN_ROOT, dump, files

@@ -13,7 +13,7 @@ import pytest
 
 from agent_mail_adapter import Client
 from agent_mail_adapter.admin import grants
-from agent_mail_adapter.admin import mailbox as stopped_root
+from agent_mail_adapter.admin.mailbox import layout as stopped_root
 from agent_mail_adapter.admin.table import OPERATIONS
 from agent_mail_adapter.overview import doctor
 from agent_mail_adapter.state import bindings, unfinished

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agent_mail_adapter.admin import keys
+from agent_mail_adapter.admin import operator_key
 from tests.admin.support import KEY, KEY_IN_ROOT, KEY_VARIABLE, ama_admin
 from tests.admin.test_files import rebound
 from tests.support.team import Team, ends
@@ -19,7 +19,7 @@ def fresh(stopped, monkeypatch):
     def no_terminal(*_, without_terminal, **__):
         raise without_terminal
 
-    monkeypatch.setattr(keys.terminal, "confirm", no_terminal)
+    monkeypatch.setattr(operator_key.terminal, "confirm", no_terminal)
     monkeypatch.setenv(KEY_VARIABLE, "mine")
     for path in (*stopped.home.glob("journal*"), stopped.home / "operator-keys.json"):
         path.unlink()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from unittest.mock import patch
 
-from agent_mail_adapter.admin import keys
+from agent_mail_adapter.admin import operator_key
 from tests.admin.support import KEY, KEY_VARIABLE, Operator
 from tests.benchmarks.jobs import Job
 from tests.support.pairs import answer, ask
@@ -21,7 +21,7 @@ def prepared(team):
     """The team gets an operator, and a linked project whose agent is PinkPond."""
     with patch.dict(os.environ, {KEY_VARIABLE: KEY}):
         team.admin = Operator(project=team.repo, home=team.home)
-        with patch.object(keys.terminal, "confirm"):
+        with patch.object(operator_key.terminal, "confirm"):
             ends(team.admin.set_key(key_env=KEY_VARIABLE))
         team.there = Team(team.server, team.folder / "there")
         team.far = f"{team.there.agent('PinkPond').agent}@{team.there.key}"

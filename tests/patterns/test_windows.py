@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_mail_adapter.admin import hook_scripts
+from agent_mail_adapter.admin import guard_scripts
 from agent_mail_adapter.coding_clients import events
 from agent_mail_adapter.hooks.settings import command_line
 from agent_mail_adapter.patterns import PatternError, PatternSet, Tree, normalise, spelling, windows
@@ -130,7 +130,7 @@ def test_the_hook_command_for_powershell_and_cmd(on_windows):
 def test_the_guards_script_keeps_its_backslashes(tmp_path, monkeypatch):
     python = tmp_path / r"C:\new env\python.exe"
     program(python)
-    monkeypatch.setattr(hook_scripts, "sys", SimpleNamespace(executable=str(python)))
-    script = hook_scripts.guarding("pre-commit", "absent", r"\\nas\team\state")
+    monkeypatch.setattr(guard_scripts, "sys", SimpleNamespace(executable=str(python)))
+    script = guard_scripts.guarding("pre-commit", "absent", r"\\nas\team\state")
     printed = subprocess.check_output(["sh", "-c", script], env=os.environ | {"AMA_HOME": ""})
     assert json.loads(printed)[0] == r"\\nas\team\state"

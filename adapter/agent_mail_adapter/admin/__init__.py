@@ -8,6 +8,25 @@ if TYPE_CHECKING:
 
 __all__ = ["Admin"]
 
+PAGE = """\
+Set up a team of coding agents in a git repository, and look after it.
+
+every day:
+  setup            Protect the agents in this repository. Start here; --undo takes it back.
+  pause            Let the hooks and the guard stop nothing for a time. Work is still saved.
+  resume           End a pause now.
+  evict            End the reservations and claims of a dead or hung agent.
+
+more, by job:
+  the team         retire-agent, guard-install, guard-uninstall
+  the mailbox      backup, restore, repair, reset, recover
+  moving, ending   rebind, unbind, prune
+  programs         set-key, grant, completion
+
+At a terminal, a command shows its plan and asks you. With --preview it only shows the plan. A
+program needs a grant instead: see `ama-admin grant --help`."""
+"""The first page of `ama-admin --help`. It is here so that showing it loads no operation."""
+
 
 def __getattr__(name: str) -> "Any":
     if name not in __all__:

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn, cast
 
+from agent_mail_adapter.admin import PAGE
 from agent_mail_adapter.admin.grants import TOKEN_PREFIX
+from agent_mail_adapter.admin.setup.report import display
 from agent_mail_adapter.admin.table import GRANT_SETUP, OPERATIONS, SETUP
 from agent_mail_adapter.cli import completion
 from agent_mail_adapter.cli.main import run_process
@@ -16,24 +18,6 @@ from agent_mail_adapter.console.output import show, wants_json
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Verdict, invalid, refused
 from agent_mail_adapter.state.repository import Repository
-
-PAGE = """\
-Set up a team of coding agents in a git repository, and look after it.
-
-every day:
-  setup            Protect the agents in this repository. Start here; --undo takes it back.
-  pause            Let the hooks and the guard stop nothing for a time. Work is still saved.
-  resume           End a pause now.
-  evict            End the reservations and claims of a dead or hung agent.
-
-more, by job:
-  the team         retire-agent, guard-install, guard-uninstall
-  the mailbox      backup, restore, repair, reset, recover
-  moving, ending   rebind, unbind, prune
-  programs         set-key, grant, completion
-
-At a terminal, a command shows its plan and asks you. With --preview it only shows the plan. A
-program needs a grant instead: see `ama-admin grant --help`."""
 
 
 def _parser(command: Command) -> Parser:
@@ -58,9 +42,6 @@ def _run(command: Command, arguments: Sequence[str]) -> int:
     receipt = execute(operation, fields, names=line.names)
     if operation is not SETUP or wants_json(arguments, sys.stdout):
         return show(receipt, arguments)
-
-    from agent_mail_adapter.admin.setup.display import display
-
     display(receipt, sys.stdout, was_asked=not (fields.get("yes") or fields.get("grant")))
     return receipt.outcome.exit_status
 

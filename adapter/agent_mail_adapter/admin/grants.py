@@ -10,14 +10,16 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any, NamedTuple
+from functools import partial
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, create_model
 
-from agent_mail_adapter.admin import keys, terminal
-from agent_mail_adapter.admin.mailbox import alone_on, require_stopped
-from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.admin import operator_key, terminal
+from agent_mail_adapter.admin.mailbox.layout import alone_on, require_stopped
+from agent_mail_adapter.admin.plan import Options, Plan
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
@@ -34,15 +36,20 @@ _AT_A_TERMINAL = "at a terminal"
 _ASK = "an operator makes one with `ama-admin grant`"
 
 Planner = Callable[[Site, Any], Plan]
+_Options = TypeVar("_Options", bound=Options)
 
 
-class Granting(Value):
+class MakesGrant(Value):
+    """The option that `grant OPERATION` adds to those of the operation."""
+
     by: Annotated[Label, Option(metavar="NAME")] = Field(
         description="Who grants it, for the journal."
     )
 
 
-class Granted(Value):
+class UsesGrant(Value):
+    """The options of every operation that needs a grant."""
+
     grant: Annotated[
         Private | None,
         BeforeValidator(lambda token: token.strip() if isinstance(token, str) else token),
@@ -67,8 +74,8 @@ class Grant(NamedTuple):
 _GRANTS = Table("grants", Grant)
 
 
-def _options(request: Terms) -> str:
-    uncovered = {*Request.model_fields, *Granting.model_fields, *Granted.model_fields}
+def _options(request: Options) -> str:
+    uncovered = {*Request.model_fields, *MakesGrant.model_fields, *UsesGrant.model_fields}
     return json.dumps(request.model_dump(mode="json", exclude=uncovered), sort_keys=True)
 
 
@@ -82,7 +89,7 @@ def _confirm(call: Call, question: str, plan: Plan, nobody: Verdict) -> None:
     terminal.confirm(lines, call, without_terminal=nobody, destroys=plan.destroys)
 
 
-def _new_grant(site: Site, operation: str, request: Terms, plan: Plan, by: str, how: str) -> str:
+def _new_grant(site: Site, operation: str, request: Options, plan: Plan, by: str, how: str) -> str:
     """Store a grant, and return its token."""
     token = TOKEN_PREFIX + secrets.token_hex(20)
     covered = (operation, _options(request), _target(site), plan.subject)
@@ -93,7 +100,7 @@ def _new_grant(site: Site, operation: str, request: Terms, plan: Plan, by: str, 
 def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict:
     """Make a grant for a later call, by the operator key or a person's answer."""
     site = request.site(call)
-    has_key = all(map(keys.is_presented, request.reach(site)))
+    has_key = all(map(operator_key.is_presented, request.reach(site)))
     plan = planner(site, request)
     if not has_key:
         nobody = refused(
@@ -109,11 +116,11 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
         f"{request.by} granted one {operation} with these options {how}, until "
         f"{spoken_time(now + LIFETIME)}.",
         grant=token,
-        observed=_foretold(plan),
+        observed=_would_do(plan),
     )
 
 
-def _foretold(plan: Plan) -> list[str]:
+def _would_do(plan: Plan) -> list[str]:
     return [f"It would {touch}" for touch in plan.touches]
 
 
@@ -122,6 +129,7 @@ def _mismatch(what: str) -> Verdict:
 
 
 def _valid(call: Call, request: Any) -> Grant:
+    """Return the request's grant, or refuse one that does not cover this call."""
     if not request.grant:
         raise refused("no_grant", f"{call.operation} needs a grant; {_ASK}.")
     grant = call.state(HOST)[_GRANTS].get(digest=journal.digest(request.grant))
@@ -139,7 +147,7 @@ def _valid(call: Call, request: Any) -> Grant:
 
 
 def _spend(site: Site, request: Any, plan: Plan) -> None:
-    """One transaction, so that of two uses at once only one passes."""
+    """Mark the grant as used and journal the plan, in one transaction so that one use passes."""
     with transaction(site.call.database(), durable=True):
         grant = _valid(site.call, request)
         site.state.of(HOST)[_GRANTS].put(grant._replace(used=True))
@@ -198,7 +206,7 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
     if request.preview:
         site = request.site(call)
         plan = planner(site, request)
-        call.observed += _foretold(plan)
+        call.observed += _would_do(plan)
         return plan.preview() if plan.preview else ok("Nothing was changed.", code="preview")
     shown = None
     if request.grant is None:
@@ -213,9 +221,44 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
             raise refused(
                 "grant_mismatch",
                 "The plan changed while you were asked, so nothing was done; run it again.",
-                observed=_foretold(plan),
+                observed=_would_do(plan),
             )
         if grant.subject != plan.subject:
             raise _mismatch("something that has changed since")
         _spend(site, request, plan)
         return plan.run()
+
+
+def _request(operation: str, extra: type[Value], options: type[Options]) -> Any:
+    name = operation.title().replace(" ", "").replace("-", "") + "Request"
+    return create_model(name, __base__=(extra, options))
+
+
+def granting(
+    name: str,
+    options: type[_Options],
+    planner: Callable[[Site, _Options], Plan],
+    example: str,
+    what: str,
+) -> Operation[Any]:
+    """Declare `grant NAME`. Its summary calls the operation `what`."""
+    return Operation(
+        f"grant {name}",
+        _request(f"grant {name}", MakesGrant, options),
+        partial(issue, name, planner),
+        f"Grant one {what} with exactly these options, for ten minutes.",
+        f"ama-admin grant {name} {example} --by operator",
+    )
+
+
+def with_grant(
+    name: str,
+    options: type[_Options],
+    planner: Callable[[Site, _Options], Plan],
+    summary: str,
+    example: str,
+) -> tuple[Operation[Any], Operation[Any]]:
+    """Declare an operation and its grant. They share options and planner, so that they agree."""
+    request, line = _request(name, UsesGrant, options), f"ama-admin {name} {example}"
+    using = Operation(name, request, partial(use, planner), summary, line)
+    return using, granting(name, options, planner, example, name)

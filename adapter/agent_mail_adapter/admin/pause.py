@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.admin.plan import Options, Plan
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Verdict, ok
@@ -14,7 +14,7 @@ from agent_mail_adapter.state import pauses
 from agent_mail_adapter.state.locks import turn
 
 
-class PauseTerms(Terms):
+class PauseOptions(Options):
     duration: Annotated[Seconds, Option(metavar="DURATION", positional=True)] = Field(
         description="For how long, such as 10m; at most a day. It replaces an earlier pause."
     )
@@ -29,16 +29,16 @@ def _set_pause(site: Site, seconds: float) -> Verdict:
     return ok(f"{site.binding.checkout} is not paused now.")
 
 
-def plan_pause(site: Site, terms: PauseTerms) -> Plan:
+def plan_pause(site: Site, options: PauseOptions) -> Plan:
     touches = [
-        f"let every edit, command, commit and push pass for {spoken_span(terms.duration)}, in all "
-        "worktrees on this host, whoever holds the files.",
+        f"let every edit, command, commit and push pass for {spoken_span(options.duration)}, in "
+        "all worktrees on this host, whoever holds the files.",
         "keep every reservation, and go on saving the work that the hooks see.",
     ]
-    return Plan(touches, partial(_set_pause, site, terms.duration))
+    return Plan(touches, partial(_set_pause, site, options.duration))
 
 
-def plan_resume(site: Site, terms: Terms) -> Plan:
+def plan_resume(site: Site, options: Options) -> Plan:
     is_paused = pauses.until(site.call.home, site.binding.repository)
     touch = "end the pause now." if is_paused else "change nothing, as there is no pause."
     return Plan([touch], partial(_set_pause, site, 0))

@@ -1,4 +1,4 @@
-"""What every admin operation is made of: its terms, and a plan that is shown before it is run."""
+"""What every admin operation is made of: its options, and a plan that is shown before it is run."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ def bound_sites(call: Call) -> list[Site]:
     return [Site(call, Repository(each.checkout), each, bound) for each in bound]
 
 
-class Terms(Request):
+class Options(Request):
     """The options that a grant covers, beside the common ones."""
 
     needs_stopped_root: ClassVar[bool] = False
@@ -39,7 +39,7 @@ class Terms(Request):
         return [site]
 
 
-class StoppedRootTerms(Terms):
+class StoppedRootOptions(Options):
     needs_stopped_root: ClassVar[bool] = True
 
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(

@@ -15,8 +15,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.plan import Options, Plan, RealPath
 from agent_mail_adapter.audit.entries import out_of_time, point_in_time
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
@@ -57,7 +57,7 @@ def _in_one_spelling(value: Any) -> str:
     return point.isoformat()
 
 
-class PruneTerms(Terms):
+class PruneOptions(Options):
     before: Annotated[
         Plain, BeforeValidator(_in_one_spelling, datetime | str | float), Option(metavar="TIME")
     ] = Field(description="An ISO time (local without a zone), or a duration back such as 30d.")
@@ -69,14 +69,14 @@ class PruneTerms(Terms):
     )
 
 
-def plan_prune(site: Site, terms: PruneTerms) -> Plan:
-    call, before = site.call, point_in_time(terms.before)
-    if not os.path.isdir(os.path.dirname(terms.to)):
+def plan_prune(site: Site, options: PruneOptions) -> Plan:
+    call, before = site.call, point_in_time(options.before)
+    if not os.path.isdir(os.path.dirname(options.to)):
         raise invalid("to", "must name a file in a folder that exists")
-    if os.path.dirname(terms.to) == os.path.realpath(call.home):
+    if os.path.dirname(options.to) == os.path.realpath(call.home):
         raise invalid("to", "must not be in the state folder, whose files the adapter replaces")
-    if os.path.lexists(terms.to):
-        raise _taken(terms.to)
+    if os.path.lexists(options.to):
+        raise _taken(options.to)
     with turn(call.home, moved.KIND, call.deadline):
         end = journal.last_seq(call.database())
         planned = _older(call, before, end)
@@ -88,8 +88,8 @@ def plan_prune(site: Site, terms: PruneTerms) -> Plan:
             is_current = planned and planned.first == moved.load(call.database()).last + 1
             stretch = planned if is_current else _older(call, before, end)
             if stretch:
-                _move(call, Part(stretch, terms.to))
-                call.observed.append(f"It moved {stretch} to {terms.to}.")
+                _move(call, Part(stretch, options.to))
+                call.observed.append(f"It moved {stretch} to {options.to}.")
             try:
                 _give_space_back(call)
             except sqlite3.Error as error:
@@ -97,14 +97,14 @@ def plan_prune(site: Site, terms: PruneTerms) -> Plan:
                 return degraded("journal_failed", summary)
         if not stretch:
             return ok(f"The journal has no entry {which}, so no file was written.")
-        detail = f"{terms.to} was read back, and its chain ends where the journal's begins."
+        detail = f"{options.to} was read back, and its chain ends where the journal's begins."
         return ok(
-            f"Moved {stretch}, {which}, to {terms.to}.",
+            f"Moved {stretch}, {which}, to {options.to}.",
             checks=[Check(name="file", result="passed", detail=detail)],
         )
 
     touch = f"move {planned or 'no entries'}, {which} and of every project in {call.home}"
-    return Plan([f"{touch}, to {terms.to}.", "keep every send key and unresolved write."], run)
+    return Plan([f"{touch}, to {options.to}.", "keep every send key and unresolved write."], run)
 
 
 def _taken(path: str) -> Verdict:

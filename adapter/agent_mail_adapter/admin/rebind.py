@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from agent_mail_adapter.admin import history, keys
-from agent_mail_adapter.admin.plan import Plan, RealPath, Terms
+from agent_mail_adapter.admin import operator_key, roots
+from agent_mail_adapter.admin.plan import Options, Plan, RealPath
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
@@ -29,7 +29,7 @@ _SHOWN = ("checkout", "project_key", "prefix", "idle_seconds", *_OF_THE_ROOT, *_
 
 
 def _site_once_at(call: Call, path: str, repository: Repository) -> Site:
-    """With the binding of a folder that may be gone."""
+    """Open the site of the binding that was made at a folder, which may be gone."""
     bound = bindings.load(call.home)
     for binding in bound:
         if os.path.realpath(path) in (binding.checkout, binding.repository):
@@ -38,7 +38,7 @@ def _site_once_at(call: Call, path: str, repository: Repository) -> Site:
     raise refused("not_bound", f"{path} is not bound.")
 
 
-class RebindTerms(BindRequest, Terms):
+class RebindOptions(BindRequest, Options):
     storage_root: Annotated[RealPath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
         None, description="Where the storage root is now. What is left out stays as it is."
     )
@@ -58,12 +58,13 @@ class RebindTerms(BindRequest, Terms):
         return _site_once_at(call, self.moved_from, repository_at(self.project))
 
 
-def _wanted(site: Site, terms: RebindTerms) -> Binding:
+def _wanted(site: Site, options: RebindOptions) -> Binding:
+    """Draft the new binding: the old one, with the options that were given."""
     old = site.binding
-    options = set(BindRequest.model_fields) - set(Request.model_fields)
-    kept = options - {"database"} - set(_OF_A_URL if terms.am else ("am",) if terms.url else ())
-    given = {name: value for name, value in terms.model_dump(include=options).items() if value}
-    fields = {name: getattr(old, name) for name in kept} | given | {"project": terms.project}
+    names = set(BindRequest.model_fields) - set(Request.model_fields)
+    kept = names - {"database"} - set(_OF_A_URL if options.am else ("am",) if options.url else ())
+    given = {name: value for name, value in options.model_dump(include=names).items() if value}
+    fields = {name: getattr(old, name) for name in kept} | given | {"project": options.project}
     wanted = draft(validated(BindRequest, fields, site.call.names))
     # A server shows its own database; `am` is told.
     if wanted.am and not wanted.database and wanted.storage_root == old.storage_root:
@@ -71,13 +72,13 @@ def _wanted(site: Site, terms: RebindTerms) -> Binding:
     return wanted
 
 
-def plan_rebind(site: Site, terms: RebindTerms) -> Plan:
-    old, wanted = site.binding, _wanted(site, terms)
+def plan_rebind(site: Site, options: RebindOptions) -> Plan:
+    old, wanted = site.binding, _wanted(site, options)
     for root in (old.storage_root, wanted.storage_root):
         unfinished.require_none(root)
     if bindings.find(site.bindings, site.repository) not in (None, old):
         raise refused("already_bound", f"{wanted.checkout} has a binding of its own.")
-    siblings = [b for b in history.on_root(site.bindings, old.storage_root) if b != old]
+    siblings = [b for b in roots.on_root(site.bindings, old.storage_root) if b != old]
     check_ownership(wanted, [b for b in site.bindings if b != old and b not in siblings])
     if wanted.am:
         require_unowned(wanted.storage_root, wanted.database, site.call.deadline, beside_am=True)
@@ -94,7 +95,7 @@ def plan_rebind(site: Site, terms: RebindTerms) -> Plan:
 
 
 def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
-    """It keeps a setting that the leader does not change."""
+    """Move another binding of the root along. It keeps each setting that is not changed."""
     changed = (n for n in (*_OF_A_URL, "idle_seconds") if getattr(old, n) != getattr(new, n))
     names = (*_OF_THE_ROOT, *changed, *(_OF_A_URL if new.am else ()))
     return sibling._replace(**{name: getattr(new, name) for name in names})
@@ -107,20 +108,20 @@ def _rebind(site: Site, wanted: Binding) -> Verdict:
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         if old not in bound:
             raise refused("binding_changed", "The binding changed during this call; run it again.")
-        group = [old, *(b for b in history.on_root(bound, old.storage_root) if b != old)]
+        group = [old, *(b for b in roots.on_root(bound, old.storage_root) if b != old)]
         settled = [b for b in bound if b not in group]
         check_ownership(wanted, settled)
-        joins_others = bool(history.on_root(settled, wanted.storage_root))
+        joins_others = bool(roots.on_root(settled, wanted.storage_root))
         new, ledger = _established(site, old, wanted, settled)
         settled.append(new)
         for sibling in group[1:]:
             settled.append(_established(site, sibling, _follower(sibling, old, new), settled)[0])
         if not joins_others:
-            keys.follow(site, old, new)
-        history.keep_had_agents(site, new.storage_root)
+            operator_key.follow(site, old, new)
+        roots.keep_had_agents(site, new.storage_root)
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
-        history.retire(site, mailbox)
+        roots.retire(site, mailbox)
     _move_setup(site.call, old.repository, new.repository)
     site.call.binding = new
     same = new.mailbox == old.mailbox
@@ -146,6 +147,7 @@ def _move_setup(call: Call, old: str, new: str) -> None:
 def _established(
     site: Site, old: Binding, wanted: Binding, others: list[Binding]
 ) -> tuple[Binding, str]:
+    """Find or create a binding's ledger. What this host remembers stays only for the same one."""
     new, ledger, _ = establish(site.call, wanted, others)
     ledger_notes.add_to_history(Repository(new.checkout), new.project_key, [old.project_key])
     if not new.database and same_folder(new.storage_root, old.storage_root):
@@ -153,27 +155,33 @@ def _established(
     if (new.project_key, new.fingerprint) == (old.project_key, old.fingerprint):
         return new._replace(mailbox=old.mailbox), ledger
     is_shared = any(other.mailbox == new.mailbox for other in others)
-    return (new if is_shared else new._replace(mailbox=history.new_mailbox())), ledger
+    return (new if is_shared else new._replace(mailbox=roots.new_mailbox())), ledger
 
 
-class UnbindTerms(Terms):
+class UnbindOptions(Options):
     def site(self, call: Call) -> Site:
         if os.path.isdir(self.project):
             return super().site(call)
         return _site_once_at(call, self.project, Repository(self.project))
 
 
+def forgetting(site: Site) -> str:
+    """Word `forget` for a plan."""
+    return f"forget that {site.binding.checkout} is bound to {site.binding.storage_root}."
+
+
 def forget(site: Site) -> None:
-    history.keep_had_agents(site, site.binding.storage_root)
+    """Drop the site's binding."""
+    roots.keep_had_agents(site, site.binding.storage_root)
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         if site.binding not in bound:
             raise refused("binding_changed", "The binding changed during this call; run it again.")
         bound.remove(site.binding)
 
 
-def plan_unbind(site: Site, terms: UnbindTerms) -> Plan:
+def plan_unbind(site: Site, options: UnbindOptions) -> Plan:
     old = site.binding
-    if os.path.isdir(terms.project) and installed_scripts(site.repository):
+    if os.path.isdir(options.project) and installed_scripts(site.repository):
         raise refused(
             "guard_installed",
             "The guard would stop every commit of an unbound project; run `ama-admin "
@@ -191,4 +199,4 @@ def plan_unbind(site: Site, terms: UnbindTerms) -> Plan:
         forget(site)
         return ok(f"{old.checkout} is no longer bound; its mailbox and the journal are kept.")
 
-    return Plan([f"forget that {old.checkout} is bound to {old.storage_root}."], run)
+    return Plan([forgetting(site)], run)

@@ -22,9 +22,7 @@ _ANSWER_SECONDS = 600.0
 
 def shortened(sentence: str) -> str:
     """Write the home folder as `~` in the paths of a sentence."""
-    return re.sub(
-        rf"(?<!\S){re.escape(f'{Path.home()}{os.sep}')}", lambda _: f"~{os.sep}", sentence
-    )
+    return re.sub(rf"(?<!\S){re.escape(str(Path.home()))}(?=[/\\])", "~", sentence)
 
 
 def wrapped(line: str, width: int) -> str:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.admin import hook_scripts
+from agent_mail_adapter.admin import guard_scripts
 from agent_mail_adapter.project.installed_guard import guard_check
 from agent_mail_adapter.state.repository import Repository
 from tests.admin.support import files
@@ -229,7 +229,7 @@ def test_version_1_forwarding_is_reported_and_upgraded(checkout):
     forwarder.mkdir()
     (forwarder / "forwarding.json").write_text('{"folder": ".githooks", "local": ".githooks"}')
     hook = forwarder / "pre-commit"
-    hook.write_text(hook_scripts.guarding(hook.name, ".githooks", str(checkout.team.home)))
+    hook.write_text(guard_scripts.guarding(hook.name, ".githooks", str(checkout.team.home)))
     hook.chmod(0o755)
     git(top, "config", "core.hooksPath", str(forwarder))
     assert "is moved" in checkout.state().detail

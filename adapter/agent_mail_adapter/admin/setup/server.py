@@ -1,26 +1,35 @@
-"""Finding the user's server: its URL, its root and its token."""
+"""Finding the user's server with its root and its token, or installing one to keep."""
 
 import os
+import secrets
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
 from agent_mail_adapter.admin import terminal
+from agent_mail_adapter.backends import access
 from agent_mail_adapter.backends.access import is_loopback, port_of
 from agent_mail_adapter.backends.ownership import Secret, Server, python_servers
+from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer, free_url
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.local_servers import has_archive
-from agent_mail_adapter.state import journal
+from agent_mail_adapter.sandbox import environment
+from agent_mail_adapter.sandbox.environment import FORK, SandboxError
+from agent_mail_adapter.state import journal, own_server
 from agent_mail_adapter.state.bindings import Binding
+from agent_mail_adapter.state.locks import turn
+from agent_mail_adapter.state.own_server import OwnServer
 from agent_mail_adapter.state.repository import same_folder
 
 _OF_A_SERVER = ("storage_root", "url", "am", "allow_plain_token", "ca_file", "idle_seconds")
 _OF_A_TOKEN = ("token_env", "token_file")
-_KEPT_TOKEN = "token-"
+_TOKEN_COPY = "token-"
 
 
 class Found(NamedTuple):
@@ -32,8 +41,9 @@ class Found(NamedTuple):
     """Set where the server is, or is to be, the one that set-up keeps."""
 
 
-def is_kept_token(home: str, path: str | None) -> bool:
-    return bool(path and path.startswith(os.path.join(home, _KEPT_TOKEN)))
+def is_token_copy(home: str, path: str | None) -> bool:
+    """Tell whether a token file is the copy that set-up made of a server's token."""
+    return bool(path and path.startswith(os.path.join(home, _TOKEN_COPY)))
 
 
 def _fields(binding: Binding, names: Sequence[str]) -> dict[str, Any]:
@@ -41,7 +51,7 @@ def _fields(binding: Binding, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _serves(server: Server, url: str | None) -> bool:
-    """Another program may have the same port at another address, and must not get the token."""
+    """Tell whether a server has this URL. The same port at another address may be a stranger's."""
     if not (url and server.url and port_of(url) in server.ports):
         return False
     hosts = {urlsplit(url).hostname, urlsplit(server.url).hostname}
@@ -82,7 +92,7 @@ def find(
         raise refused(
             "wrong_root",
             f"The server at {url} (pid {server.pid}) runs on the root {server.storage_root}, not "
-            f"on {root}; nothing was changed.",
+            f"on {root}; give that as {call.named('storage_root')}.",
         )
     if sibling and not own:
         given = _fields(sibling, _OF_A_SERVER) | given
@@ -90,7 +100,7 @@ def find(
         given.setdefault("storage_root", server.storage_root)
     if "storage_root" not in given:
         raise invalid("storage_root", f"is required, as this host does not show the root of {url}")
-    if own and server and server.token and is_kept_token(call.home, own.token_file):
+    if own and server and server.token and is_token_copy(call.home, own.token_file):
         return Found(given | {"token_file": given.get("token_file", own.token_file)}, server.token)
     if own or given.keys() & {*_OF_A_TOKEN}:
         return Found(given)
@@ -99,12 +109,12 @@ def find(
     if server.token_file:
         return Found(given | {"token_file": server.token_file})
     # By root, as a port may pass to another server while a binding still names the file.
-    kept = os.path.join(call.home, _KEPT_TOKEN + journal.digest(server.storage_root)[-16:])
-    return Found(given | {"token_file": kept}, server.token)
+    copy = os.path.join(call.home, _TOKEN_COPY + journal.digest(server.storage_root)[-16:])
+    return Found(given | {"token_file": copy}, server.token)
 
 
 def _contradicts(server: Server, root: str, is_bound: bool) -> bool:
-    """A server that names no root may have one from a file that is not seen here."""
+    """Tell whether a server runs on another root. If it names none, an unseen file may do so."""
     uses_default = not is_bound and has_archive(server.storage_root) and not has_archive(root)
     return (server.names_root or uses_default) and not same_folder(server.storage_root, root)
 
@@ -149,3 +159,49 @@ def _chosen(
     if isinstance(answer, str):
         raise several
     return {"url": urls[answer]}
+
+
+_START_STEPS = 4
+"""Three to install the server, and one to start it."""
+
+
+def plan_keeping(kept: KeptServer) -> list[str]:
+    planned = []
+    if not environment.is_installed(FORK):
+        planned.append(
+            f"download the Agent Mail server {FORK.name} (about 250 MB) to "
+            f"{environment.downloads()}."
+        )
+    if not kept.url():
+        planned.append(
+            "keep a server in the background, for this machine only and with a token, and let any "
+            f"later session start it again. Its data and its log are in {kept.directory}."
+        )
+    return planned
+
+
+def keep(call: Call, kept: KeptServer, url: str) -> str:
+    """Install and start the server as far as needed, at `url` if it is new. Return its URL."""
+    screen = console(sys.stderr)
+    step = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(20), TimeElapsedColumn(), step)
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task("", total=_START_STEPS + 1)
+        try:
+            python = environment.install(
+                FORK, lambda step: bar.update(task, description=step, advance=1)
+            )
+        except SandboxError as error:
+            raise Verdict(Outcome.UNAVAILABLE, "sandbox_failed", str(error)) from None
+        bar.update(task, description="Starting the server", completed=_START_STEPS)
+        kept.make_folders()
+        with turn(call.home, own_server.FILE, call.deadline):
+            if not os.path.getsize(kept.env_file):
+                kept.env_file.write_text(
+                    f"{access.TOKEN_SETTING}={secrets.token_hex(32)}\n", "ascii"
+                )
+            earlier = own_server.load(call.home)
+            own_server.store(call.home, OwnServer(str(python), earlier.urls if earlier else [url]))
+        url = kept.await_ready(call.deadline)
+    call.observed.append(f"The server runs at {url}. Its log is {kept.log}.")
+    return url

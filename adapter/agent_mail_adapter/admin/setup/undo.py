@@ -1,32 +1,40 @@
-"""Taking a set-up back. The user's settings keep what another repository's set-up needs."""
+"""Taking one set-up back, or all. The user's settings keep what another set-up needs."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants
-from agent_mail_adapter.admin.plan import Plan, bound_sites
-from agent_mail_adapter.admin.rebind import UnbindTerms, forget
-from agent_mail_adapter.admin.setup import closing, server, undo_all
+from agent_mail_adapter.admin.guard import plan_uninstall
+from agent_mail_adapter.admin.plan import Options, Plan, bound_sites
+from agent_mail_adapter.admin.rebind import UnbindOptions, forget, forgetting
+from agent_mail_adapter.admin.setup import report, server
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
-from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
+from agent_mail_adapter.admin.setup.clients import ClientOptions, in_order, titles
 from agent_mail_adapter.cli import resident
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.kept_server import KeptServer
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.models.outcome import Verdict, degraded, ok
+from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.request import FieldsDisagree, Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project.installed_guard import installed_scripts
-from agent_mail_adapter.state import setups
+from agent_mail_adapter.sandbox import environment
+from agent_mail_adapter.state import bindings, setups
+from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.locks import turn
-from agent_mail_adapter.state.repository import same_folder
+from agent_mail_adapter.state.process_table import runs_from
+from agent_mail_adapter.state.repository import Repository, same_folder
 from agent_mail_adapter.state.setups import Setup
 
 
-class UndoTerms(ClientTerms, UnbindTerms):
+class UndoOptions(ClientOptions, UnbindOptions):
     undo: Flag = Field(False, description="Take the set-up back.")
     all: Flag = Field(False, description="Every repository, guard, process and download.")
 
@@ -37,7 +45,13 @@ class UndoTerms(ClientTerms, UnbindTerms):
         return self
 
     def site(self, call: Call) -> Site:
-        return undo_all.site_for(call, self.project) if self.all else super().site(call)
+        """With `all`, take the project's root, or any bound one, or else the kept server's."""
+        if not self.all:
+            return super().site(call)
+        bound, home = bindings.load(call.home), call.home
+        unbound = Binding(home, home, home, str(KeptServer(home).storage_root), "mcp")
+        binding = bindings.find(bound, Repository(self.project)) or next(iter(bound), unbound)
+        return Site(call, Repository(binding.checkout), binding, bound)
 
     def question(self, site: Site) -> str:
         return "Undo every set-up?" if self.all else f"Undo the set-up of {site.binding.checkout}?"
@@ -46,7 +60,7 @@ class UndoTerms(ClientTerms, UnbindTerms):
         return [site, *(bound_sites(site.call) if self.all else ())]
 
 
-class UndoRequest(grants.Granted, UndoTerms):
+class UndoRequest(grants.UsesGrant, UndoOptions):
     pass
 
 
@@ -54,98 +68,172 @@ def setup_of(chosen: Sequence[Setup], repository: str) -> Setup | None:
     return next((each for each in chosen if same_folder(each.repository, repository)), None)
 
 
-class _Undoing:
-    """Making one changes nothing."""
+@dataclass
+class _Removal:
+    """What an undoing takes away, in that order. Only `run` changes anything."""
 
-    def __init__(self, site: Site, terms: UndoTerms) -> None:
-        self.site, home, binding = site, site.call.home, site.binding
-        chosen = setups.load(home)
-        self.setup = setup_of(chosen, binding.repository) or Setup(binding.repository, ())
-        self.others = [each for each in chosen if each != self.setup]
-        self.changes = Changes(home, site.call.deadline)
-        needed = {c for each in self.others for c in each.clients}
-        # Entries that no set-up needs are left from a list of set-ups that was lost.
-        known = in_order({*self.setup.clients, *(self.changes.record.programs.keys() - needed)})
-        self.clients = [client for client in known if client in (terms.clients or known)]
-        self.shared = [client for client in self.clients if client in needed]
-        for client in self.clients:
-            if client not in needed:
-                self.changes.uninstall(client)
-        # A client whose file must be mended stays, so that this can be run again.
-        self.ended = [client for client in self.clients if client not in self.changes.unusable]
-        self.staying = [client for client in self.setup.clients if client not in self.ended]
-        self.has_guard = os.path.isdir(terms.project) and bool(installed_scripts(site.repository))
-        self.is_last = self.setup.made_binding and not self.staying
-        self.unbinds = self.is_last and not self.has_guard
-        is_shared = any(b != binding and b.token_file == binding.token_file for b in site.bindings)
-        is_kept = self.unbinds and not is_shared and server.is_kept_token(home, binding.token_file)
-        self.token_file = binding.token_file if is_kept else None
-        is_needed = self.staying or any(other.resident for other in self.others)
-        self.stops_resident = self.setup.resident and not is_needed
-        self.kept = site.kept_server()
-        users = [each for each in site.bindings if self.kept and self.kept.serves(each)]
-        self.stops_server = self.unbinds and users == [binding]
+    call: Call
+    protections: Sequence[str]
+    """Where protection ends, in words."""
+    changes: Changes
+    remaining: Sequence[Setup]
+    unbound: Sequence[Site]
+    stops_resident: bool
+    stops_server: bool
+    result: Verdict
+    """What to answer if all of it went."""
+    guards: Sequence[Plan] = ()
+    downloads: Sequence[Path] = ()
+
+    def _token_copies(self) -> list[str]:
+        going = [site.binding for site in self.unbound]
+        needed = {each.token_file for each in bindings.load(self.call.home) if each not in going}
+        files = {each.token_file for each in going} - needed
+        return sorted(file for file in files if file and server.is_token_copy(self.call.home, file))
 
     def touches(self) -> list[str]:
-        binding, touches = self.site.binding, list(self.changes.touches)
-        if self.ended:
-            touches.insert(
-                0, f"turn protection off for {titles(self.ended)} in {binding.checkout}."
-            )
-        if self.unbinds:
-            touches.append(f"forget that {binding.checkout} is bound to {binding.storage_root}.")
-        if self.token_file:
-            touches.append(f"delete the copy of the token in {self.token_file}.")
+        touches = [f"turn protection off {where}." for where in self.protections]
+        touches += self.changes.touches
+        touches += [touch for guard in self.guards for touch in guard.touches]
+        touches += map(forgetting, self.unbound)
+        touches += [f"delete the copy of the token in {file}." for file in self._token_copies()]
         if self.stops_resident:
             touches.append("stop the resident.")
-        if self.kept and self.stops_server:
-            touches.append(f"stop the server, and keep its data in {self.kept.directory}.")
-        return touches
+        if self.stops_server:
+            folder = KeptServer(self.call.home).directory
+            touches.append(f"stop the server, and keep its data in {folder}.")
+        return touches + [f"delete the download in {each}, if unused." for each in self.downloads]
 
     def run(self) -> Verdict:
-        call, checkout = self.site.call, self.site.binding.checkout
-        if not self.setup.clients:  # A list of set-ups that was lost has left its mark.
-            with suppress(OSError):
-                os.remove(setups.mark_of(call.home, self.setup.repository))
-        if not self.clients:
-            return ok(f"{checkout} has no such set-up.", code="not_set_up")
+        call = self.call
         self.changes.save()
-        rest = [self.setup._replace(clients=self.staying)] if self.staying else []
-        setups.store(call.home, [*self.others, *rest])
-        if self.unbinds:
-            forget(self.site)
-        if self.token_file and os.path.exists(self.token_file):
-            os.remove(self.token_file)
-        if self.stops_resident:
-            call.observed.append(resident.end(call.home).summary)
-        if self.kept and self.stops_server:
-            self.kept.stop(call.deadline)
-        elif self.kept and not self.staying:
-            call.observed.append(
-                "The server goes on running for what is still bound to it; `ama-admin setup --undo "
-                "--all` takes everything back."
-            )
-        if self.shared:
-            users = listed(s.repository for s in self.others if {*s.clients} & {*self.shared})
-            call.observed.append(f"The settings of {titles(self.shared)} stay, for {users}.")
-        if self.is_last and self.has_guard:
-            call.observed.append(
-                "The git guard stays, and with it the binding; `ama-admin guard-uninstall` and "
-                "`ama-admin unbind` remove them."
-            )
-        checks = closing.left_alone(self.changes) or None
-        if self.changes.unusable:
-            summary = f"The set-up of {titles(self.changes.unusable)} stays, as a file was left."
-            return degraded("settings_left", summary, checks=checks)
-        return ok(f"{checkout} is no longer set up for {titles(self.ended)}.", checks=checks)
+        setups.store(call.home, self.remaining)
+        # A guard that stays needs its binding and its server, or it would stop every commit.
+        for guard in self.guards:
+            if (removal := guard.run()).outcome.exit_status:
+                return removal
+        for site in self.unbound:
+            forget(site)
+        for file in self._token_copies():
+            Path(file).unlink(missing_ok=True)
+        if self.stops_resident and (ending := resident.end(call.home)).outcome.exit_status:
+            self.result = ending
+        if self.stops_server:
+            KeptServer(call.home).stop(call.deadline)
+        for download in self.downloads:
+            if runs_from(str(download)):
+                call.observed.append(f"{download} stays, as another server runs from it.")
+            else:
+                shutil.rmtree(download)
+                Path(f"{download}.lock").unlink(missing_ok=True)
+        return self.result
 
 
-def plan_undo(site: Site, terms: UndoTerms) -> Plan:
-    if terms.all:
-        return undo_all.plan(site)
+def _of_one(site: Site, options: UndoOptions) -> _Removal:
+    """Work out the undoing of one repository's set-up, for some clients or for all."""
+    call, binding, chosen = site.call, site.binding, setups.load(site.call.home)
+    setup = setup_of(chosen, binding.repository) or Setup(binding.repository, ())
+    others = [each for each in chosen if each != setup]
+    changes = Changes(call.home, call.deadline)
+    needed = {client for each in others for client in each.clients}
+    # Entries that no set-up needs are left from a list of set-ups that was lost.
+    known = in_order({*setup.clients, *(changes.record.programs.keys() - needed)})
+    clients = [client for client in known if client in (options.clients or known)]
+    for client in clients:
+        if client not in needed:
+            changes.uninstall(client)
+    # A client whose file must be mended stays, so that this can be run again.
+    ended = [client for client in clients if client not in changes.unusable]
+    staying = [client for client in setup.clients if client not in ended]
+    is_last = setup.made_binding and not staying
+    has_guard = os.path.isdir(options.project) and bool(installed_scripts(site.repository))
+    unbinds, kept = is_last and not has_guard, site.kept_server()
+    stops_server = bool(unbinds and kept and [*filter(kept.serves, site.bindings)] == [binding])
+
+    notes = []
+    if kept and not (staying or stops_server):
+        notes.append(
+            "The server goes on running for what is still bound to it; `ama-admin setup --undo "
+            "--all` takes everything back."
+        )
+    if shared := [client for client in clients if client in needed]:
+        users = listed(each.repository for each in others if {*each.clients} & {*shared})
+        notes.append(f"The settings of {titles(shared)} stay, for {users}.")
+    if is_last and has_guard:
+        notes.append(
+            "The git guard stays, and with it the binding; `ama-admin guard-uninstall` and "
+            "`ama-admin unbind` remove them."
+        )
+    fields: Fields = {"checks": report.left_alone(changes) or None, "observed": notes}
+    if not clients:
+        result = ok(f"{binding.checkout} has no such set-up.", code="not_set_up")
+    elif changes.unusable:
+        summary = f"The set-up of {titles(changes.unusable)} stays, as a file was left."
+        result = degraded("settings_left", summary, **fields)
+    else:
+        result = ok(f"{binding.checkout} is no longer set up for {titles(ended)}.", **fields)
+    return _Removal(
+        call,
+        protections=[f"for {titles(ended)} in {binding.checkout}"] if ended else [],
+        changes=changes,
+        remaining=[*others, setup._replace(clients=staying)] if staying else others,
+        unbound=[site] if unbinds else [],
+        stops_resident=setup.resident and not (staying or any(each.resident for each in others)),
+        stops_server=stops_server,
+        result=result,
+    )
+
+
+def _of_all(call: Call) -> _Removal:
+    """Work out the undoing of all that set-up did for this state folder."""
+    kept, sites, changes = (
+        KeptServer(call.home),
+        bound_sites(call),
+        Changes(call.home, call.deadline),
+    )
+    for client in list(changes.record.programs):
+        changes.uninstall(client)
+    roots = {site.binding.storage_root for site in sites}
+    roots |= {str(kept.storage_root)} if kept.storage_root.exists() else set()
+    mail = f", and the mail in {listed(sorted(roots), 10)}" if roots else ""
+    stays = f"What stays: the journal and the saved copies in {call.home}{mail}."
+    checks = report.left_alone(changes) or None
+    result = ok(f"Nothing is set up any more. {stays}", checks=checks)
+    if changes.unusable:
+        summary = f"A client's file was left, so call again once it is mended. {stays}"
+        result = degraded("settings_left", summary, checks=checks)
+    downloads = environment.downloads().glob(f"{environment.FORK.name}-*")
+    return _Removal(
+        call,
+        protections=[f"in {each.repository}" for each in setups.load(call.home)],
+        changes=changes,
+        remaining=[],
+        guards=[
+            plan_uninstall(site, Options(project=site.binding.checkout))
+            for site in sites
+            if os.path.isdir(site.binding.checkout) and installed_scripts(site.repository)
+        ],
+        unbound=sites,
+        stops_resident=resident.is_there(call.home),
+        stops_server=bool(kept.url()) or kept.is_ready(),
+        downloads=sorted(filter(Path.is_dir, downloads)),
+        result=result,
+    )
+
+
+def plan_undo(site: Site, options: UndoOptions) -> Plan:
+    home = site.call.home
+
+    def removal() -> _Removal:
+        return _of_all(site.call) if options.all else _of_one(site, options)
 
     def run() -> Verdict:
-        with turn(site.call.home, setups.FILE, site.call.deadline):
-            return afresh(lambda: _Undoing(site, terms).run())
+        with turn(home, setups.FILE, site.call.deadline):
+            # A list of set-ups that was lost has left its marks.
+            for each in site.bindings if options.all else [site.binding]:
+                if not setup_of(setups.load(home), each.repository):
+                    with suppress(OSError):
+                        os.remove(setups.mark_of(home, each.repository))
+            return afresh(lambda: removal().run())
 
-    return Plan(_Undoing(site, terms).touches() or ["change nothing."], run)
+    return Plan(removal().touches() or ["change nothing."], run)

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from agent_mail_adapter.admin import contents, history
-from agent_mail_adapter.admin.mailbox import OWN_PREFIX, PROJECTS, Mailbox
+from agent_mail_adapter.admin import roots
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.mailbox.layout import OWN_PREFIX, PROJECTS, Mailbox
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Code, degraded
 from agent_mail_adapter.state import documents, unfinished
@@ -123,7 +124,7 @@ class Swap:
 
     def finish(self) -> None:
         if self.work.operation == "restore":
-            history.begin_anew(self._site)
+            roots.begin_anew(self._site)
         if self.work.operation == "reset":
             with suppress(OSError):
                 (self._root / PROJECTS).rmdir()

@@ -8,18 +8,24 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.backup import ARCHIVE, DATABASE, MANIFEST, Manifest, read_manifest
-from agent_mail_adapter.admin.history import keep_had_agents
-from agent_mail_adapter.admin.mailbox import (
-    DestroyingTerms,
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.mailbox.backup import (
+    ARCHIVE,
+    DATABASE,
+    MANIFEST,
+    Manifest,
+    read_manifest,
+)
+from agent_mail_adapter.admin.mailbox.layout import (
+    DestroyingOptions,
     Mailbox,
     find_mailbox,
     is_within,
     require_safe,
 )
-from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
-from agent_mail_adapter.admin.swap import Swap, swapping
+from agent_mail_adapter.admin.mailbox.swap import Swap, swapping
+from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootOptions
+from agent_mail_adapter.admin.roots import keep_had_agents
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
@@ -27,11 +33,11 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import unfinished
 
 
-class RecoverTerms(StoppedRootTerms):
+class RecoverOptions(StoppedRootOptions):
     pass
 
 
-def plan_recover(site: Site, terms: RecoverTerms) -> Plan:
+def plan_recover(site: Site, options: RecoverOptions) -> Plan:
     root = site.binding.storage_root
     if not (work := unfinished.load(root)):
         raise refused("nothing_unfinished", f"No restore, reset or repair of {root} is unfinished.")
@@ -50,9 +56,9 @@ def plan_recover(site: Site, terms: RecoverTerms) -> Plan:
     return Plan([touch], run, subject=f"{work.id} {work.is_done}", destroys=work.is_done)
 
 
-def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], Plan]) -> Plan:
+def destroying(site: Site, options: DestroyingOptions, planner: Callable[[Mailbox], Plan]) -> Plan:
     """Half a mailbox cannot be told from other files, so an unfinished one is made whole first."""
-    require_safe(site, terms)
+    require_safe(site, options)
     if not (work := unfinished.load(site.binding.storage_root)):
         return planner(find_mailbox(site))
 
@@ -65,9 +71,9 @@ def destroying(site: Site, terms: DestroyingTerms, planner: Callable[[Mailbox], 
     return Plan([touch, *foreseen.touches], run, foreseen.subject, destroys=True)
 
 
-def plan_reset(site: Site, terms: DestroyingTerms) -> Plan:
+def plan_reset(site: Site, options: DestroyingOptions) -> Plan:
     takes_over = bool(unfinished.load(site.binding.storage_root))
-    return destroying(site, terms, lambda mailbox: _plan_reset(site, mailbox, takes_over))
+    return destroying(site, options, lambda mailbox: _plan_reset(site, mailbox, takes_over))
 
 
 def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
@@ -94,14 +100,14 @@ def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
     return Plan([lost, *mailbox.left_alone()], run, destroys=True)
 
 
-class RestoreTerms(DestroyingTerms):
+class RestoreOptions(DestroyingOptions):
     backup: Annotated[RealPath, Option("--from", "DIR")] = Field(
         description="A folder made by `ama-admin backup`."
     )
 
 
-def plan_restore(site: Site, terms: RestoreTerms) -> Plan:
-    return destroying(site, terms, lambda mailbox: _plan(site, mailbox, Path(terms.backup)))
+def plan_restore(site: Site, options: RestoreOptions) -> Plan:
+    return destroying(site, options, lambda mailbox: _plan(site, mailbox, Path(options.backup)))
 
 
 def _plan(site: Site, mailbox: Mailbox, backup: Path) -> Plan:

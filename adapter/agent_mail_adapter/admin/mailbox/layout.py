@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.history import on_root
-from agent_mail_adapter.admin.plan import RealPath, StoppedRootTerms
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.plan import RealPath, StoppedRootOptions
+from agent_mail_adapter.admin.roots import on_root
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import ACTIVITY_LOCK, busy, owned, require_unowned
 from agent_mail_adapter.engine.site import Site
@@ -74,7 +74,7 @@ def _answers(site: Site) -> bool:
     return True
 
 
-class DestroyingTerms(StoppedRootTerms):
+class DestroyingOptions(StoppedRootOptions):
     destroy: Annotated[RealPath, Option(metavar="ROOT")] = Field(
         description="The storage root, spelled out: what is in its mailbox now will be lost."
     )
@@ -186,9 +186,9 @@ def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
     return Mailbox(root, database, sorted(archive), locks, [] if half else sorted(foreign))
 
 
-def require_safe(site: Site, terms: DestroyingTerms) -> None:
+def require_safe(site: Site, options: DestroyingOptions) -> None:
     root = site.binding.storage_root
-    if not same_folder(terms.destroy, root):
+    if not same_folder(options.destroy, root):
         raise refused("wrong_root", "--destroy does not name this project's storage root.")
     checkouts = (Repository(binding.checkout) for binding in site.bindings)
     precious = {top: "project" for checkout in checkouts for top in checkout.worktrees()}

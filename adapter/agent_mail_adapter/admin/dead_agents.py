@@ -1,17 +1,17 @@
-"""Freeing the reservations and claims of a dead or hung agent, on the operator's record."""
+"""Evicting a dead or hung agent from its files, and retiring it, on the operator's record."""
 
 from functools import partial
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.admin.plan import Options, Plan
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import site_for
 from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.visit import Visit, enter, refuse_stand_in
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import (
@@ -24,6 +24,7 @@ from agent_mail_adapter.models.request import (
     Reason,
 )
 from agent_mail_adapter.models.wording import counted, listed, quoted
+from agent_mail_adapter.overview.handover import retire_agent
 from agent_mail_adapter.reservations import claim_rows, handover, notices, tracked, writes
 from agent_mail_adapter.reservations.ledger import Ledger, spoken
 from agent_mail_adapter.reservations.listings import fresh_look
@@ -39,7 +40,7 @@ def _one_or_more(names: Any) -> Any:
     return [names] if isinstance(names, str) else names
 
 
-class EvictTerms(Terms):
+class EvictOptions(Options):
     ids: Annotated[tuple[Id, ...], Option("--id", "N")] = Field(
         (), max_length=MAX_PATHS, description="The reservations or claims with these ids."
     )
@@ -64,8 +65,8 @@ class EvictTerms(Terms):
         return not self.holder or any(same_name(agent, name) for name in self.holder)
 
 
-class _Named(NamedTuple):
-    """What the terms of an eviction stand for."""
+class _Targets(NamedTuple):
+    """What an eviction's ids, paths and holders stand for."""
 
     live: list[Reservation]
     ended: list[Reservation]
@@ -74,61 +75,61 @@ class _Named(NamedTuple):
     """Ids that only a claim can have, and that none has now."""
 
 
-def enter_as_operator(site: Site) -> Visit:
-    """An `AGENT_NAME` in the operator's shell must not put the call on that agent's record."""
+def _enter_as_operator(site: Site) -> Visit:
+    """Open the backend as nobody, whatever `AGENT_NAME` the operator's shell has."""
     site.call.agent = None
     return enter(site)
 
 
-def _by_id(visit: Visit, ledger: Ledger, terms: EvictTerms) -> _Named:
-    claims = claim_rows.with_ids(visit, terms.ids)
-    on_server = sorted({id_ for id_ in terms.ids if id_ < FIRST_CLAIM_ID})
-    only_holder = terms.holder[0] if len(terms.holder) == 1 else None
+def _by_id(visit: Visit, ledger: Ledger, options: EvictOptions) -> _Targets:
+    claims = claim_rows.with_ids(visit, options.ids)
+    on_server = sorted({id_ for id_ in options.ids if id_ < FIRST_CLAIM_ID})
+    only_holder = options.holder[0] if len(options.holder) == 1 else None
     live, ended = live_and_ended(visit, ledger, on_server, only_holder)
     for each in (*live, *ended, *claim_rows.as_rows(visit, claims)):
-        if not terms.allows(each.agent):
+        if not options.allows(each.agent):
             raise refused(
                 "other_holder",
-                f"{spoken([each])} is {each.agent}'s, not {listed(terms.holder)}'s; nothing was "
+                f"{spoken([each])} is {each.agent}'s, not {listed(options.holder)}'s; nothing was "
                 "changed.",
             )
-    lapsed = sorted({*terms.ids} - {*on_server} - {each.id for each in claims})
-    return _Named(live, ended, claims, lapsed)
+    lapsed = sorted({*options.ids} - {*on_server} - {each.id for each in claims})
+    return _Targets(live, ended, claims, lapsed)
 
 
 def _by_path_or_holder(
-    visit: Visit, ledger: Ledger, terms: EvictTerms
+    visit: Visit, ledger: Ledger, options: EvictOptions
 ) -> tuple[list[Reservation], list[Claim]]:
     claims = work_claims.current(visit, Agents(visit))
     known = {each.agent for each in (*ledger.rows, *claim_rows.as_rows(visit, claims))}
-    for name in terms.holder:
+    for name in options.holder:
         if not (visit.roster().agent(name) or any(same_name(name, each) for each in known)):
             raise refused("not_registered", f"{name} is not registered in this project.")
 
     def is_named(row: Reservation) -> bool:
         overlaps = map(visit.paths.pattern_set([row.path]).overlapping, visit.paths.asked)
-        return terms.allows(row.agent) and (not terms.paths or any(overlaps))
+        return options.allows(row.agent) and (not options.paths or any(overlaps))
 
     if abroad := list(filter(is_named, claim_rows.of_other_hosts(visit, ledger))):
         visit.call.not_observed.append(
             f"The end of the claims on {spoken(abroad)}: only their own host can end them."
         )
-    live = ledger.touching(*visit.paths.asked) if terms.paths else ledger.reservations
+    live = ledger.touching(*visit.paths.asked) if options.paths else ledger.reservations
     rows = zip(claims, claim_rows.as_rows(visit, claims), strict=True)
-    return [r for r in live if terms.allows(r.agent)], [c for c, row in rows if is_named(row)]
+    return [r for r in live if options.allows(r.agent)], [c for c, row in rows if is_named(row)]
 
 
-def plan_evict(site: Site, terms: EvictTerms) -> Plan:
-    visit = enter_as_operator(site)
+def plan_evict(site: Site, options: EvictOptions) -> Plan:
+    visit = _enter_as_operator(site)
     ledger = fresh_look(visit)
-    named, found_claims = _by_id(visit, ledger, terms), list[Claim]()
-    if terms.paths or not terms.ids:
-        found, found_claims = _by_path_or_holder(visit, ledger, terms)
-        named = named._replace(
-            live=sorted({*named.live, *found}),
-            claims=list({each.id: each for each in (*named.claims, *found_claims)}.values()),
+    targets, found_claims = _by_id(visit, ledger, options), list[Claim]()
+    if options.paths or not options.ids:
+        found, found_claims = _by_path_or_holder(visit, ledger, options)
+        targets = targets._replace(
+            live=sorted({*targets.live, *found}),
+            claims=list({each.id: each for each in (*targets.claims, *found_claims)}.values()),
         )
-    live, ended, claims, lapsed = named
+    live, ended, claims, lapsed = targets
     touches = [f"release {each.agent}'s {spoken([each])}." for each in live]
     touches += [
         f"end {each.agent}'s claim on {quoted(each.file.absolute)}, and keep its work."
@@ -140,12 +141,12 @@ def plan_evict(site: Site, terms: EvictTerms) -> Plan:
     subject += [(each.id, each.session) for each in found_claims]
     return Plan(
         touches or ["change nothing, as this host finds nothing of that to evict."],
-        partial(_evict, visit, named, terms),
+        partial(_evict, visit, targets, options),
         subject=repr(subject),
     )
 
 
-def _end(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
+def _end_claims(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
     """End claims, tell their agents, and return those that are then gone."""
 
     def lasting() -> list[Claim]:
@@ -180,22 +181,22 @@ def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, 
     return ledger, failure
 
 
-def _evict(visit: Visit, named: _Named, terms: EvictTerms) -> Verdict:
+def _evict(visit: Visit, targets: _Targets, options: EvictOptions) -> Verdict:
     """Evict what the plan named, and nothing that has come since."""
     with visit.writes.turn():
         ledger, failure = fresh_look(visit), None
-        ended = [*named.ended, *ledger.lacks(named.live)]
-        live = [each for each in named.live if each not in ended]
+        ended = [*targets.ended, *ledger.lacks(targets.live)]
+        live = [each for each in targets.live if each not in ended]
         abroad = {each.agent for each in live if not tracked.one(visit, each.agent, each.id)}
         for holder in sorted({each.agent for each in live}):
-            ledger, failure = _release(visit, [r for r in live if r.agent == holder], terms.note)
+            ledger, failure = _release(visit, [r for r in live if r.agent == holder], options.note)
             if failure:
                 break
         gone = ledger.lacks(live)
         writes.settle(visit, ledger, writes.unknown_of(visit, ""))
         tracked.note_losses(visit, tracked.now_known(visit, gone))
-    unclaimed = _end(visit, named.claims, terms.note)
-    holders = sorted({each.agent for each in (*live, *ended, *unclaimed)}) or terms.holder
+    unclaimed = _end_claims(visit, targets.claims, options.note)
+    holders = sorted({each.agent for each in (*live, *ended, *unclaimed)}) or options.holder
     rest = [each for each in ledger.reservations if any(map(each.of, holders))]
     fields: Fields = {
         "released": receipt_parts.reservations(visit, [*gone, *unclaimed], ended=True),
@@ -203,7 +204,7 @@ def _evict(visit: Visit, named: _Named, terms: EvictTerms) -> Verdict:
     }
     if len(gone) < len(live):
         return still_listed(failure, fields)
-    if len(unclaimed) < len(named.claims):
+    if len(unclaimed) < len(targets.claims):
         summary = "A tool is about to write a claimed file; evict again in a moment."
         return degraded("not_released", summary, **fields)
     visit.call.not_observed += (
@@ -213,12 +214,26 @@ def _evict(visit: Visit, named: _Named, terms: EvictTerms) -> Verdict:
     )
     done = [f"evicted from {spoken(gone)}"] if gone else []
     done += [f"the claim on {spoken(unclaimed)} ended, and the work stays"] if unclaimed else []
-    done += [f"no claim has id {listed(named.lapsed)} now"] if named.lapsed else []
+    done += [f"no claim has id {listed(targets.lapsed)} now"] if targets.lapsed else []
     done += [f"{spoken(ended)} had already ended"] if ended else []
     done = done or ["there was nothing to evict"]
     done += [f"{counted(len(rest), 'reservation')} left"] if holders else []
     return ok(
-        f"{listed(holders) or listed(terms.paths) or 'Nobody'}: {'; '.join(done)}.",
-        code="already_released" if ended or named.lapsed or not (gone or unclaimed) else None,
+        f"{listed(holders) or listed(options.paths) or 'Nobody'}: {'; '.join(done)}.",
+        code="already_released" if ended or targets.lapsed or not (gone or unclaimed) else None,
         **fields,
     )
+
+
+class RetireOptions(Options):
+    name: Annotated[Name, Option(metavar="NAME")] = Field(description="The agent to retire.")
+    note: Reason = Field(description="Why, for the journal.")
+
+
+def plan_retire(site: Site, options: RetireOptions) -> Plan:
+    visit = _enter_as_operator(site)
+    if not (agent := visit.roster().agent(options.name)):
+        raise refused("not_registered", f"{options.name} is not registered in this project.")
+    refuse_stand_in(visit.roster(), agent.name)
+    touches = [f"retire {agent.name}, and leave its reservations and mail as they are."]
+    return Plan(touches, partial(retire_agent, visit, agent.name))

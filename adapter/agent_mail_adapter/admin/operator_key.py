@@ -11,9 +11,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents, terminal
-from agent_mail_adapter.admin.history import has_had_agents
-from agent_mail_adapter.admin.mailbox import PROJECTS
+from agent_mail_adapter.admin import terminal
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.mailbox.layout import PROJECTS
+from agent_mail_adapter.admin.roots import has_had_agents
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import UNSHOWN
 from agent_mail_adapter.engine.site import Site

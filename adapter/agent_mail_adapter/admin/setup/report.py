@@ -1,20 +1,25 @@
-"""How set-up ends: the offer of the git guard, the checks, and the steps left for a person."""
+"""How set-up ends: the offer of the git guard, the checks, and the receipt as a person reads it."""
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TextIO
 
-from agent_mail_adapter.admin import terminal
-from agent_mail_adapter.admin.operations import GRANTED
+from rich.text import Text
+
+from agent_mail_adapter.admin import guard, terminal
 from agent_mail_adapter.admin.setup.changes import Changes
-from agent_mail_adapter.admin.setup.terms import titles
+from agent_mail_adapter.admin.setup.clients import titles
+from agent_mail_adapter.admin.terminal import shortened, wrapped
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
 from agent_mail_adapter.coding_clients.protection import Protection, meaning_of_claims
+from agent_mail_adapter.console.render import headline
+from agent_mail_adapter.console.widgets import Table, console, text
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import execute
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict
-from agent_mail_adapter.models.receipt import Check
+from agent_mail_adapter.models.receipt import Check, Receipt
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.state import copies, pauses
@@ -43,7 +48,7 @@ def offer_guard(call: Call, repository: Repository) -> None:
     offer = [_GUARD, _GUARD_LIMITS, "Type y to see its plan, or press Enter: "]
     if not (_lacks_guard(repository) and terminal.accepts(offer, call)):
         return
-    receipt = execute(GRANTED["guard-install"], {"project": repository.top}, home=call.home)
+    receipt = execute(guard.INSTALL[0], {"project": repository.top}, home=call.home)
     call.observed.append(receipt.summary)
 
 
@@ -53,6 +58,7 @@ def _check(name: str, result: str, detail: str, remedy: str | None = None) -> Ch
 
 
 def left_alone(changes: Changes) -> list[Check]:
+    """Make a check of each file that could not be changed, and each entry that is the user's."""
     files = {file: why for each in changes.unusable.values() for file, why in each.items()}
     checks = [
         _check(
@@ -67,6 +73,7 @@ def left_alone(changes: Changes) -> list[Check]:
 
 
 def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> list[Check]:
+    """List what remains for the person to do."""
     steps: list[Check] = []
     if is_changed:
         own = (step for client in clients for step in CLIENTS[client].steps_after_set_up)
@@ -91,6 +98,7 @@ def verdict(
     is_changed: bool,
     claims: bool,
 ) -> Verdict:
+    """Examine each client's protection, and say what was seen."""
     checks, off = [], dict[str, Off]()
     for client in clients:
         protection = Protection(CLIENTS[client], repository, call.home, call.deadline)
@@ -135,3 +143,33 @@ def verdict(
     ]
     binding = call.binding.info() if call.binding else None
     return Verdict(outcome, code, " ".join(sentences) + paused, binding=binding, checks=checks)
+
+
+_STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
+_ONLY_REMEDIES = ("trust", "restart", "guard")
+
+
+def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
+    """Show the receipt. A person who `was_asked` has just read the plan."""
+    screen = console(stream)
+    screen.print(headline(receipt.model_copy(update={"summary": shortened(receipt.summary)})))
+
+    def section(title: str, rows: Iterable[tuple[Text, str]]) -> None:
+        if listed := list(rows):
+            screen.line()
+            screen.print(Table(title, ("", ""), ((a, shortened(b)) for a, b in listed)))
+
+    notes = list(receipt.observed)
+    for opening, title in (("It would ", "It would"), ("It set out to ", "It set out to")):
+        own = [note for note in notes if note.startswith(opening)]
+        if not (was_asked and title == "It set out to"):
+            section(title, ((text("-"), note.removeprefix(opening)) for note in own))
+        notes = [note for note in notes if note not in own]
+    notes += [f"Not observed: {note}" for note in receipt.not_observed]
+    section("Notes", ((text("-"), note) for note in notes))
+    checks = (check for check in receipt.checks if check.name not in _ONLY_REMEDIES)
+    section("Checks", ((text(c.name, _STYLES[c.result]), c.detail) for c in checks))
+    if remedies := dict.fromkeys(check.remedy for check in receipt.checks if check.remedy):
+        screen.print(text("\nWhat remains for you", "bold"))
+    for number, remedy in enumerate(remedies, 1):
+        screen.print(text(wrapped(f"  {number}. {remedy}", screen.width)), soft_wrap=True)

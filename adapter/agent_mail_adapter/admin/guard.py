@@ -12,8 +12,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import hook_scripts
-from agent_mail_adapter.admin.plan import Plan, Terms
+from agent_mail_adapter.admin import guard_scripts
+from agent_mail_adapter.admin.grants import with_grant
+from agent_mail_adapter.admin.plan import Options, Plan
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
@@ -27,7 +28,7 @@ _KEPT = "hooks.ama-kept"
 _TAKEN = (*installed_guard.STAGES, installed_guard.WATCHER, *installed_guard.BACKSTOPS)
 
 
-class GuardInstallTerms(Terms):
+class GuardInstallOptions(Options):
     prepush: Flag = Field(False, description="Check pushes as well as commits.")
 
 
@@ -47,7 +48,7 @@ class _Hooks:
             Path(self.checkout.common_dir or "", name)
             for name in ("hooks", _KEPT, installed_guard.FORWARDING_FOLDER, installed_guard.RECORD)
         )
-        self.setting = hook_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
+        self.setting = guard_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
         self.worktrees = worktrees
         self.watches = any(installed_guard.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
@@ -67,7 +68,7 @@ class _Hooks:
         return [
             path
             for path in sorted(self.forwarder.glob("*"))
-            if path.name not in hook_scripts.FILES
+            if path.name not in guard_scripts.FILES
             and not installed_guard.is_installed_script(path)
             and not installed_guard.is_moved_aside(path)
         ]
@@ -129,8 +130,8 @@ class _Hooks:
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
         if hook in guarded or (self.watches and hook in installed_guard.BACKSTOPS):
-            return hook_scripts.guarding(hook, next_folder, self.site.call.home)
-        return hook_scripts.forwarding(hook, next_folder)
+            return guard_scripts.guarding(hook, next_folder, self.site.call.home)
+        return guard_scripts.forwarding(hook, next_folder)
 
     def install_in_place(self, guarded: list[str]) -> None:
         self.own.mkdir(exist_ok=True)
@@ -156,7 +157,7 @@ class _Hooks:
         earlier = [path.name for path in self.installed() if path.parent == self.forwarder]
         hooks |= {*self.with_watcher([*installed_guard.EVERYDAY_HOOKS]), *earlier}
         for hook in hooks - {path.name for path in self.foreign()}:
-            _write(self.forwarder / hook, self.script(hook, guarded, hook_scripts.USERS_FOLDER))
+            _write(self.forwarder / hook, self.script(hook, guarded, guard_scripts.USERS_FOLDER))
         self.setting.switch_on()
 
     def plan_install(self, guarded: list[str]) -> list[str]:
@@ -225,13 +226,13 @@ def _places(site: Site) -> list[_Hooks]:
     return [_Hooks(site, worktrees) for worktrees in sharing.values()]
 
 
-def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
+def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
     places = _places(site)
     before = {
         *installed_guard.installed_hooks(site.repository),
         *installed_guard.guarded_hooks(site.repository.top),
     }
-    hooks = list(installed_guard.STAGES)[: 1 + (terms.prepush or "pre-push" in before)]
+    hooks = list(installed_guard.STAGES)[: 1 + (options.prepush or "pre-push" in before)]
     wanted = [
         (
             place,
@@ -261,7 +262,7 @@ def plan_install(site: Site, terms: GuardInstallTerms) -> Plan:
     return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 
 
-def plan_uninstall(site: Site, terms: Terms) -> Plan:
+def plan_uninstall(site: Site, options: Options) -> Plan:
     # A submodule that is a project of its own keeps its guard.
     first, *others = _places(site)
     places = [first, *(p for p in others if not bindings.find(site.bindings, p.checkout))]
@@ -279,3 +280,13 @@ def plan_uninstall(site: Site, terms: Terms) -> Plan:
         return ok("The guard is removed.", checks=[check.shown()])
 
     return Plan(touches or ["change nothing, as the guard is not installed."], run)
+
+
+INSTALL = with_grant(
+    "guard-install",
+    GuardInstallOptions,
+    plan_install,
+    "Install the git guard, keeping the hooks that are there.",
+    "--prepush",
+)
+"""The operation and its grant. They are declared here, as set-up runs the first too."""

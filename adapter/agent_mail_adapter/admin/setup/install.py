@@ -9,9 +9,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants, terminal
-from agent_mail_adapter.admin.setup import closing, keeping, server, undo
+from agent_mail_adapter.admin.setup import report, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
-from agent_mail_adapter.admin.setup.terms import ClientTerms, in_order, titles
+from agent_mail_adapter.admin.setup.clients import ClientOptions, in_order, titles
 from agent_mail_adapter.admin.setup.user_files import Overtaken, UserFile
 from agent_mail_adapter.backends import access
 from agent_mail_adapter.cli import resident
@@ -48,18 +48,18 @@ _WAKING = (
     "an acknowledgement, or somebody waits for its reservation"
 )
 _OF_A_SERVER = ("url", "am", "storage_root", "database", "token_env", "token_file", "ca_file")
-_CHOICES = (
-    "claim_on_edit",
-    "no_claim_on_edit",
-    "own_server",
-    "resident",
-    "no_resident",
-    "wake",
-    "no_wake",
-)
+_SWITCHES = ("claim_on_edit", "resident", "wake")
+_EXCLUDED = {
+    "url": ["am"],
+    **{name: [f"no_{name}"] for name in _SWITCHES},
+    "own_server": _OF_A_SERVER,
+    "all": ["clients"],
+    "undo": [*sorted(_OF_BIND), "own_server", *_SWITCHES, *(f"no_{name}" for name in _SWITCHES)],
+}
+"""For each option, those that do not go with it."""
 
 
-class SetupRequest(grants.Granted, BindRequest, ClientTerms):
+class SetupRequest(grants.UsesGrant, BindRequest, ClientOptions):
     storage_root: Annotated[AbsolutePath | None, Option(metavar="DIR")] = Field(  # type: ignore[assignment]
         None, description="Agent Mail's storage root, where this host does not show it."
     )
@@ -87,25 +87,14 @@ class SetupRequest(grants.Granted, BindRequest, ClientTerms):
 
     @model_validator(mode="after")
     def _one_backend(self) -> Self:
-        if self.url and self.am:
-            raise FieldsDisagree("give $url or $am, not both")
-        if self.claim_on_edit and self.no_claim_on_edit:
-            raise FieldsDisagree("give $claim_on_edit or $no_claim_on_edit, not both")
-        if self.wake and self.no_wake:
-            raise FieldsDisagree("give $wake or $no_wake, not both")
         if self.wake and windows.IS_HOST:
             raise FieldsDisagree("$wake does not work on Windows")
-        if self.resident and self.no_resident:
-            raise FieldsDisagree("give $resident or $no_resident, not both")
-        if self.own_server and (named := [name for name in _OF_A_SERVER if getattr(self, name)]):
-            raise FieldsDisagree(f"$own_server does not go with ${named[0]}")
         if self.all and not self.undo:
             raise FieldsDisagree("$all goes only with $undo")
-        if self.all and self.clients:
-            raise FieldsDisagree("give $all or $clients, not both")
-        others = [name for name in (*sorted(_OF_BIND), *_CHOICES) if getattr(self, name)]
-        if self.undo and others:
-            raise FieldsDisagree(f"$undo does not go with ${others[0]}")
+        for name, others in _EXCLUDED.items():
+            for other in others:
+                if getattr(self, name) and getattr(self, other):
+                    raise FieldsDisagree(f"${name} does not go with ${other}")
         return self
 
 
@@ -116,8 +105,8 @@ def _program(recorded: Sequence[str] | None) -> list[str]:
     return list(recorded) if recorded and is_same else words
 
 
-class _Work:
-    """Making one changes nothing."""
+class _SettingUp:
+    """What a request comes to for one repository. Only `bind` and `write` change anything."""
 
     def __init__(self, call: Call, request: SetupRequest) -> None:
         self.call, self.request = call, request
@@ -204,9 +193,8 @@ class _Work:
         # Waking is chosen for the repository, so a change of it concerns all its clients.
         clients = self.clients if self.wakes == self.woke else self.setup(self.earlier).clients
         for client in clients:
-            served = [s.repository for s in chosen if client in s.clients] + [
-                self.repository.identity
-            ]
+            served = {s.repository for s in chosen if client in s.clients}
+            served.add(self.repository.identity)
             names = [b.token_env for b in bound if b.repository in served] + [self.wanted.token_env]
             program = _program(changes.record.programs.get(client))
             wakes = self.wakes or any(s != self.earlier for s in setups.waking(chosen, client))
@@ -214,8 +202,8 @@ class _Work:
         return changes
 
     def token_file(self) -> UserFile | None:
-        """If it must be written."""
-        if not (self.found.token and server.is_kept_token(self.call.home, self.wanted.token_file)):
+        """Prepare the copy of the server's token, if one must be written."""
+        if not (self.found.token and server.is_token_copy(self.call.home, self.wanted.token_file)):
             return None
         file = UserFile(self.wanted.token_file or "")
         quoted = self.found.token.replace("\\", "\\\\").replace("'", "\\'")
@@ -224,7 +212,7 @@ class _Work:
 
     def touches(self, changes: Changes) -> list[str]:
         wanted, kept = self.wanted, self.found.kept
-        touches = keeping.touches(kept) if kept else []
+        touches = server.plan_keeping(kept) if kept else []
         if not self.binding:
             touches.append(
                 f"bind {self.repository.main} to {wanted.url or wanted.am}, with the root "
@@ -265,6 +253,7 @@ class _Work:
         return file
 
     def bind(self, *, can_ask: bool = False) -> None:
+        """Bind the repository. If that fails, the copy of the token is as it was."""
         call, whole, file = self.call, self.call.deadline, afresh(self._saved_token)
         call.deadline = Deadline(min(DEFAULT_TIMEOUT, whole.remaining()))
         try:
@@ -279,7 +268,7 @@ class _Work:
             call.deadline = whole
 
     def write(self) -> Changes:
-        """From the files as they are now, which a running client may have changed meanwhile."""
+        """Store the set-up and the settings, read anew as a client may have changed them."""
         home = self.call.home
         with turn(home, setups.FILE, self.call.deadline):
             changes, chosen = self.changes(), setups.load(home)
@@ -292,15 +281,15 @@ class _Work:
 
 def set_up(call: Call, request: SetupRequest) -> Verdict:
     if request.undo:
-        terms = request.model_dump(include=set(undo.UndoRequest.model_fields))
-        return grants.use(undo.plan_undo, call, undo.UndoRequest(**terms))
-    work = _Work(call, request)
+        options = request.model_dump(include=set(undo.UndoRequest.model_fields))
+        return grants.use(undo.plan_undo, call, undo.UndoRequest(**options))
+    work = _SettingUp(call, request)
     planned = work.changes()
     touches = work.touches(planned)
     if request.preview:
         call.observed += [f"It would {touch}" for touch in touches]
         summary = "Nothing was changed." if touches else "There is nothing to change."
-        return ok(summary, code="preview", checks=closing.left_alone(planned) or None)
+        return ok(summary, code="preview", checks=report.left_alone(planned) or None)
     turns_claims_off = work.earlier and work.earlier.claims and not work.claims
     if turns_claims_off and (sign := terminal.sign_of_agent(call)):
         raise refused(
@@ -313,7 +302,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
             work.wakes = True
             touches = work.touches(work.changes())
     if work.found.kept:
-        url = keeping.keep(call, work.found.kept, work.found.fields["url"])
+        url = server.keep(call, work.found.kept, work.found.fields["url"])
         work.wanted = work.wanted.model_copy(update={"url": url})
     try:
         work.bind(can_ask=not request.yes)
@@ -333,13 +322,13 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         )
     if asks:
         with suppress(Verdict):  # The receipt says whether there is a guard.
-            closing.offer_guard(call, work.repository)
-    return closing.verdict(
+            report.offer_guard(call, work.repository)
+    return report.verdict(
         call, work.repository, work.clients, changes, is_changed=bool(touches), claims=work.claims
     )
 
 
-def _wants_wakes(call: Call, work: _Work) -> bool:
+def _wants_wakes(call: Call, work: _SettingUp) -> bool:
     """Ask whether to wake idle agents, at a repository's first set-up and if no option says."""
     woken = [name for name in work.clients if CLIENTS[name].waker]
     if work.earlier or work.request.wake or work.request.no_wake or not woken:
@@ -365,10 +354,10 @@ def _chosen_ledger(call: Call, question: WhichLedger) -> dict[str, str | None]:
     return {"project_key": chosen.key, "prefix": chosen.prefix}
 
 
-def _confirm(call: Call, work: _Work, touches: Sequence[str], planned: Changes) -> None:
+def _confirm(call: Call, work: _SettingUp, touches: Sequence[str], planned: Changes) -> None:
     lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
     lines += [f"  - {touch}" for touch in touches]
-    lines += [check.detail for check in closing.left_alone(planned)]
+    lines += [check.detail for check in report.left_alone(planned)]
     is_offer = work.found.kept and not work.found.kept.url()
     consent = f"{call.named('own_server')} with " * bool(is_offer) + call.named("yes")
     unasked = refused(

@@ -11,10 +11,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.mailbox import TABLES, Mailbox, find_mailbox, is_within
-from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootTerms
-from agent_mail_adapter.admin.swap import remove_tree
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.mailbox.layout import TABLES, Mailbox, find_mailbox, is_within
+from agent_mail_adapter.admin.mailbox.swap import remove_tree
+from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootOptions
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import Deadline, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
@@ -76,14 +76,14 @@ def read_manifest(backup: Path) -> Manifest:
         raise refused("bad_backup", printable(summary)) from None
 
 
-class BackupTerms(StoppedRootTerms):
+class BackupOptions(StoppedRootOptions):
     to: Annotated[RealPath, Option(metavar="DIR")] = Field(
         description="A new or empty folder, outside the storage root."
     )
 
 
-def plan_backup(site: Site, terms: BackupTerms) -> Plan:
-    mailbox, target = find_mailbox(site), Path(terms.to)
+def plan_backup(site: Site, options: BackupOptions) -> Plan:
+    mailbox, target = find_mailbox(site), Path(options.to)
     if is_within(target, mailbox.root):
         raise refused("backup_in_root", "A backup must lie outside the storage root.")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):

@@ -13,10 +13,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from agent_mail_adapter.admin import contents
-from agent_mail_adapter.admin.mailbox import Mailbox, find_mailbox
-from agent_mail_adapter.admin.plan import Plan, StoppedRootTerms
-from agent_mail_adapter.admin.swap import swapping
+from agent_mail_adapter.admin.mailbox import contents
+from agent_mail_adapter.admin.mailbox.layout import Mailbox, find_mailbox
+from agent_mail_adapter.admin.mailbox.swap import swapping
+from agent_mail_adapter.admin.plan import Plan, StoppedRootOptions
 from agent_mail_adapter.backends.am.process import Output, Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
 from agent_mail_adapter.engine.site import Site
@@ -113,7 +113,7 @@ def doctor_of(site: Site, program: str, root: Path, database: Path) -> Iterator[
         yield Doctor(site, runner)
 
 
-class RepairTerms(StoppedRootTerms):
+class RepairOptions(StoppedRootOptions):
     server_cli: Annotated[AbsolutePath | None, Option(metavar="PATH")] = Field(
         None, description="The server's command, or the Python it is installed in. Not with `am`."
     )
@@ -176,10 +176,10 @@ def _scratch_doctor(site: Site, program: str, copy_of: Mailbox | None) -> Iterat
             yield doctor
 
 
-def plan_repair(site: Site, terms: RepairTerms) -> Plan:
-    if site.binding.am and terms.server_cli:
+def plan_repair(site: Site, options: RepairOptions) -> Plan:
+    if site.binding.am and options.server_cli:
         raise invalid("server_cli", "does not go with a root that is bound to `am`")
-    if not (program := site.binding.am or terms.server_cli):
+    if not (program := site.binding.am or options.server_cli):
         raise refused("no_doctor", "Name the server's command, or its Python, with --server-cli.")
     mailbox = find_mailbox(site)
     if not mailbox.database.is_file():
