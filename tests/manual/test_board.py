@@ -18,7 +18,9 @@ from tests.support.workers import Worker
 
 
 def journaled_looks(team):
-    return [each.call for each in team.client().audit_list().entries if each.operation == "status"]
+    """Without one that Ctrl-C has cut short."""
+    entries = team.client().audit_list(outcome="ok").entries
+    return [each.call for each in entries if each.operation == "status"]
 
 
 def test_the_board_follows_the_ledger_until_ctrl_c(one_team):
