@@ -280,6 +280,12 @@ def test_doctor_names_each_way_in_which_protection_is_off(user):
         ("claude", user.repo / ".claude/settings.local.json", {"disableAllHooks": True}, "turns"),
         ("claude", user.repo / CLAUDE, {"hooks": {"PreToolUse": [older]}}, "--require"),
         ("claude", user.team.folder / "managed.json", {"allowManagedHooksOnly": True}, "Managed"),
+        (
+            "claude",
+            user.team.folder / "managed.d/a.json",
+            {"allowManagedHooksOnly": True},
+            "a.json",
+        ),
         ("claude", CLAUDE, {}, "lacks the current hook"),
         ("claude", ".claude.json", {}, "lacks the MCP server"),
         ("gemini", ".gemini/settings.json", gemini | {"hooksConfig": {"enabled": False}}, "turns"),

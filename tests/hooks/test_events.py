@@ -126,3 +126,10 @@ def test_what_every_hook_loads_is_light():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"pydantic", "sqlite3", "subprocess", "tomllib", "shutil", "tree_sitter"}
     assert not {*heavy, "agent_mail_adapter.patterns"} & set(loaded)
+
+
+def test_news_loads_nothing_for_asking_the_server_until_it_asks():
+    code = "import sys, agent_mail_adapter.hooks.news; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    subjects = ("mail", "patterns", "reservations.listings", "reservations.notices")
+    assert not {"pydantic", *(f"agent_mail_adapter.{each}" for each in subjects)} & set(loaded)

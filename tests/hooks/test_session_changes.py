@@ -109,8 +109,8 @@ def test_mail_is_told_though_the_rest_of_the_look_runs_out_of_time(team, monkeyp
 
     with Session(team, "s1") as session:
         say(team.green, session.name())
-        monkeypatch.setattr(news, "_lost", too_slow)
-        monkeypatch.setattr(news.notices, "news", too_slow)
+        monkeypatch.setattr(news, "_losses", too_slow)
+        monkeypatch.setattr(news.Places, "present", too_slow)
         assert "Taking auth." in fire_here(team, "PostToolUse")
 
 

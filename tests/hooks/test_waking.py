@@ -113,6 +113,11 @@ def test_without_the_option_nothing_waits(one_team):
         assert ending(start_waker(one_team, idle)) == (0, "")
 
 
+@pytest.mark.parametrize("program", ["sdk-cli", "sdk-py"])
+def test_a_program_that_runs_claude_code_is_not_kept_waiting(one_team, idle, program):
+    assert ending(start_waker(one_team, idle, CLAUDE_CODE_ENTRYPOINT=program)) == (0, "")
+
+
 def test_mail_that_was_told_or_can_wait_wakes_nobody_and_a_waiter_does(one_team, idle):
     idle.ama("reserve a.txt --ttl 10m --exclusive --reason r")
     send(one_team, idle, importance="urgent")

@@ -68,7 +68,7 @@ class Part(NamedTuple):
     syntax: Syntax = "json"
 
 
-class Places(NamedTuple):
+class UserPaths(NamedTuple):
     """A client's files at the user's level, where alone hooks fire in every folder."""
 
     folder: str
@@ -79,7 +79,7 @@ class Places(NamedTuple):
     """Of the JSON files."""
 
 
-class Step(NamedTuple):
+class ManualStep(NamedTuple):
     """Something that a person may have to do after set-up."""
 
     name: str
@@ -87,8 +87,8 @@ class Step(NamedTuple):
     remedy: str
 
 
-class Off(Exception):
-    """Why a client does not run its hooks."""
+class HooksOff(Exception):
+    """A client does not run its hooks, for this cause."""
 
     def __init__(
         self, cause: str, remedy: str = SET_UP_AGAIN, code: Code = "protection_off"
@@ -96,7 +96,7 @@ class Off(Exception):
         self.cause, self.remedy, self.code = cause, remedy, code
 
 
-class Unconfirmed(Off):
+class Unconfirmed(HooksOff):
     """The hooks are installed, and it is not known whether they run."""
 
 
@@ -124,10 +124,10 @@ class CodingClient(Protocol):
     """The setting that takes a command for the status line, if there is one."""
     approval_step: str = ""
     """How a person approves a hook, if one must. An approval is for a place in the list."""
-    steps_after_set_up: Sequence[Step] = ()
+    steps_after_set_up: Sequence[ManualStep] = ()
 
     @abstractmethod
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         """Find the user's settings."""
 
     @abstractmethod
@@ -189,6 +189,7 @@ class CodingClient(Protocol):
         name, tool, given = text("hook_event_name"), text("tool_name"), raw.get("tool_input")
         moment, kind, folder = self.events.get(name), self._kind(tool), text("cwd") or os.getcwd()
         command = at(given, ["command"])
+        is_made_up = raw.get("is_synthetic") or text("prompt").startswith("<task-notification>")
         event = Event(
             id=digest(raw),
             name=name,
@@ -207,16 +208,12 @@ class CodingClient(Protocol):
             command_folder=os.path.normpath(os.path.join(folder, text("tool_input", "dir_path"))),
             was_kept=bool(raw.get("stop_hook_active")) or name in self.final_stops,
             is_check=bool(raw.get(CHECK)),
-            prompter="wake" if WAKE in text("prompt") else self._prompter(raw),
+            prompter="wake" if WAKE in text("prompt") else "client" if is_made_up else "person",
         )
         try:
             return event._replace(edits=self._edits_before(raw)) if moment == "before" else event
         except Verdict as fault:
             return event._replace(fault=fault)
-
-    def _prompter(self, raw: RawEvent) -> Literal["person", "client"]:
-        is_own = raw.get("is_synthetic") or str(raw.get("prompt")).startswith("<task-notification>")
-        return "client" if is_own else "person"
 
     def _kind(self, tool: str) -> ToolKind:
         if tool in self.edit_tools:
@@ -320,10 +317,10 @@ class CodingClient(Protocol):
 
     def settings_in(self, repository: Repository) -> list[str]:
         """List the settings files that apply in a repository, each outranking those after it."""
-        return [os.path.join(repository.top, self.project_settings), self.places().hooks]
+        return [os.path.join(repository.top, self.project_settings), self.user_paths().hooks]
 
     def syntax_of(self, file: str) -> Syntax:
-        return "toml" if file.endswith(".toml") else self.places().syntax
+        return "toml" if file.endswith(".toml") else self.user_paths().syntax
 
     def bearing_on_hooks(self, file: str, settings: Settings, top: str) -> Settings:
         """Pick what can decide, in one of `settings_in`, whether hooks fire in this worktree."""
@@ -332,12 +329,12 @@ class CodingClient(Protocol):
                 settings = _without(settings, keys)
         return settings
 
-    @abstractmethod
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
-        """Raise `Off` if the content of `settings_in` turns off the hook with this command."""
+        """Raise `HooksOff` if the content of `settings_in` turns off the hook with this command."""
+        return
 
     def require_approved(self, folder: str, command: str, seconds: float) -> None:
-        """Raise `Off` if the client will not run this hook until a person allows it."""
+        """Raise `HooksOff` if the client will not run this hook until a person allows it."""
         return
 
 
@@ -372,6 +369,7 @@ def digest(*values: object) -> str:
 
 
 def hook_output(event_name: str, **fields: object) -> str:
+    """Word an answer in the form that most clients share."""
     return json.dumps({"hookSpecificOutput": {"hookEventName": event_name, **fields}})
 
 
@@ -405,12 +403,12 @@ def variables_for(home: str) -> dict[str, str]:
     return {"AMA_HOME": home} if home else {}
 
 
-def turned_off(file: str, *keys: str) -> Off:
-    return Off(f"`{'.'.join(keys)}` in {file} turns the hooks off.", "Take that setting out.")
+def turned_off(file: str, *keys: str) -> HooksOff:
+    return HooksOff(f"`{'.'.join(keys)}` in {file} turns the hooks off.", "Take that setting out.")
 
 
 def require_switch(levels: Mapping[str, Settings], *keys: str, off: bool) -> None:
-    """Raise `Off` if the highest level that has this setting gives it the value `off`."""
+    """Raise `HooksOff` if the highest level that has this setting gives it the value `off`."""
     for file, settings in levels.items():
         if (value := at(settings, keys)) is off:
             raise turned_off(file, *keys)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base, settings_files
-from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Settings, UserPaths
 from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import Unusable, at
 from agent_mail_adapter.state.repository import Repository
@@ -53,25 +53,27 @@ class ClaudeCode(CodingClient):
     )
     own_notes = {("permissions", "allow"): list, ("model",): str}
 
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         folder = base.user_folder("CLAUDE_CONFIG_DIR", ".claude")
         servers = os.path.join(base.user_folder("CLAUDE_CONFIG_DIR"), ".claude.json")
-        return Places(folder, os.path.join(folder, "settings.json"), servers, base.skill_in(folder))
+        return UserPaths(
+            folder, os.path.join(folder, "settings.json"), servers, base.skill_in(folder)
+        )
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
         entry = {"type": "stdio", **base.server_entry(command, home)}
-        return Part("server", self.places().servers, entry, ("mcpServers", SERVER))
+        return Part("server", self.user_paths().servers, entry, ("mcpServers", SERVER))
 
     def server_extras(self) -> list[Part]:
         tools = f"mcp__plugin_{_PLUGIN}_{SERVER}" if self.has_plugin() else f"mcp__{SERVER}"
-        return [Part("permission", self.places().hooks, tools, ("permissions", "allow"))]
+        return [Part("permission", self.user_paths().hooks, tools, ("permissions", "allow"))]
 
     def has_plugin(self) -> bool:
-        places = self.places()
+        paths = self.user_paths()
         # Settings that came from another machine may enable it without its being installed.
-        record = os.path.join(places.folder, "plugins", "installed_plugins.json")
+        record = os.path.join(paths.folder, "plugins", "installed_plugins.json")
         with suppress(Unusable):
-            if at(settings_files.read(places.hooks, "json"), _PLUGIN_SWITCH):
+            if at(settings_files.read(paths.hooks, "json"), _PLUGIN_SWITCH):
                 return bool(at(settings_files.read(record, "json"), ("plugins", _PLUGIN_ID)))
         return False
 
@@ -91,7 +93,8 @@ class ClaudeCode(CodingClient):
         return [Edit(absolute(raw, os.path.expanduser(text_in(raw.get("tool_input"), field))))]
 
     def has_a_prompt(self) -> bool:
-        return os.environ.get("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli"  # That is `claude -p`.
+        # `claude -p` and the Agent SDK would wait for the waker before they end.
+        return not os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk-")
 
     def keep_working(self, event: Event, reason: str) -> str:
         if event.sub_agent:
@@ -104,17 +107,22 @@ class ClaudeCode(CodingClient):
     def settings_in(self, repository: Repository) -> list[str]:
         tops = (repository.top, repository.main)
         local = [os.path.join(top, ".claude", "settings.local.json") for top in tops]
-        managed, more = [_MANAGED], _MANAGED.removesuffix(".json") + ".d"
-        with suppress(OSError):
-            managed[:0] = sorted((entry.path for entry in os.scandir(more)), reverse=True)
-        return [*managed, *local, *super().settings_in(repository)]
+        return [*_managed_files(), *local, *super().settings_in(repository)]
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
         base.require_switch(levels, "disableAllHooks", off=True)
         if self.has_plugin():
             base.require_switch(levels, *_PLUGIN_SWITCH, off=False)
-        if at(levels.get(_MANAGED), ["allowManagedHooksOnly"]):
-            raise base.turned_off(_MANAGED, "allowManagedHooksOnly")
+        managed = {file: levels.get(file, {}) for file in _managed_files()}
+        base.require_switch(managed, "allowManagedHooksOnly", off=True)
+
+
+def _managed_files() -> list[str]:
+    """List the settings of the machine's administrator, each outranking those after it."""
+    folder, names = _MANAGED.removesuffix(".json") + ".d", []
+    with suppress(OSError):
+        names = sorted(os.listdir(folder), reverse=True)
+    return [*(os.path.join(folder, name) for name in names if name.endswith(".json")), _MANAGED]
 
 
 base.register(ClaudeCode())

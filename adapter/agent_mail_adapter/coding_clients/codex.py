@@ -8,7 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from agent_mail_adapter.coding_clients import base
-from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Off, Part, Places, Settings
+from agent_mail_adapter.coding_clients.base import (
+    SERVER,
+    CodingClient,
+    HooksOff,
+    Part,
+    Settings,
+    UserPaths,
+)
 from agent_mail_adapter.coding_clients.events import Edit, RawEvent, edits_of_patch
 from agent_mail_adapter.coding_clients.settings_files import at
 from agent_mail_adapter.state.repository import Repository
@@ -44,21 +51,21 @@ class Codex(CodingClient):
         **dict.fromkeys([("hooks", "state"), ("projects",), ("notice",), ("tui",)], dict),
     }
 
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         folder = base.user_folder("CODEX_HOME", ".codex")
         hooks, servers = os.path.join(folder, "hooks.json"), os.path.join(folder, "config.toml")
-        return Places(folder, hooks, servers, base.shared_skill())
+        return UserPaths(folder, hooks, servers, base.shared_skill())
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
         entry = base.server_entry(command, home)
         entry |= {"env_vars": ["AGENT_NAME", *tokens], _APPROVAL_MODE: "approve"}
-        return Part("server", self.places().servers, entry, ("mcp_servers", SERVER), "toml")
+        return Part("server", self.user_paths().servers, entry, ("mcp_servers", SERVER), "toml")
 
     def server_extras(self) -> list[Part]:
         # Without a wait, the first request may lack the tools. `required = true` would wait too,
         # but then Codex starts nowhere once `ama` is gone or broken.
         keys = ("mcp_optional_startup_grace_ms",)
-        return [Part("wait", self.places().servers, _WAIT_MILLISECONDS, keys, "toml")]
+        return [Part("wait", self.user_paths().servers, _WAIT_MILLISECONDS, keys, "toml")]
 
     def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
         choices = {_APPROVAL_MODE: entry[_APPROVAL_MODE]} if _APPROVAL_MODE in entry else {}
@@ -71,7 +78,7 @@ class Codex(CodingClient):
 
     def loaded_sessions(self, since: float) -> frozenset[str]:
         # It has a lock for each loaded thread, and marks those that a terminal has opened.
-        folder, loaded = self.places().folder, set()
+        folder, loaded = self.user_paths().folder, set()
         with suppress(OSError), os.scandir(os.path.join(folder, "thread-writer-locks")) as locks:
             loaded = {e.name.removesuffix(".lock") for e in locks if e.stat().st_mtime >= since}
         marks = os.path.join(folder, "tui-thread-reference-capabilities")
@@ -82,14 +89,8 @@ class Codex(CodingClient):
 
         from agent_mail_adapter.state.process_table import program_of
 
-        command = [
-            program_of(process) or self.name,
-            "queue",
-            "--thread",
-            session,
-            "--message",
-            words,
-        ]
+        program = program_of(process) or self.name
+        command = [program, "queue", "--thread", session, "--message", words]
         with suppress(subprocess.TimeoutExpired):
             return subprocess.call(command, timeout=_QUEUE_SECONDS)
         return 1
@@ -102,10 +103,7 @@ class Codex(CodingClient):
 
     def settings_in(self, repository: Repository) -> list[str]:
         own = os.path.join(repository.top, ".codex", "config.toml")
-        return [*super().settings_in(repository), own, self.places().servers]
-
-    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
-        """Leave it to `require_approved`, which asks Codex itself."""
+        return [*super().settings_in(repository), own, self.user_paths().servers]
 
     def require_approved(self, folder: str, command: str, seconds: float) -> None:
         import shutil
@@ -120,13 +118,13 @@ class Codex(CodingClient):
         own = [hook for hook in listing["hooks"] if at(hook, ["command"]) == command]
         if len(own) < len(self.events):
             said = listed([*listing.get("errors", ()), *listing.get("warnings", ())])
-            remedy = f"See that {self.places().servers} does not turn the feature `hooks` off."
-            raise Off(f"Codex does not load the hooks. {said}".strip(), remedy)
+            remedy = f"See that {self.user_paths().servers} does not turn the feature `hooks` off."
+            raise HooksOff(f"Codex does not load the hooks. {said}".strip(), remedy)
         if waiting := sum(hook.get("trustStatus") not in ("trusted", "managed") for hook in own):
             cause = f"Protection is off until you approve {counted(waiting, 'hook')} in Codex."
-            raise Off(cause, _APPROVE, "awaits_approval")
+            raise HooksOff(cause, _APPROVE, "awaits_approval")
         if not all(hook.get("enabled") for hook in own):
-            raise Off("A hook is turned off in Codex.", "Turn it on in /hooks.")
+            raise HooksOff("A hook is turned off in Codex.", "Turn it on in /hooks.")
 
 
 def listed_by(program: str, folder: str, seconds: float) -> dict[str, Any] | None:
@@ -134,12 +132,9 @@ def listed_by(program: str, folder: str, seconds: float) -> dict[str, Any] | Non
     import subprocess
     import threading
 
+    hello = {"clientInfo": {"name": "ama", "version": "1"}}
     requests = (
-        {
-            "id": 1,
-            "method": "initialize",
-            "params": {"clientInfo": {"name": "ama", "version": "1"}},
-        },
+        {"id": 1, "method": "initialize", "params": hello},
         {"method": "initialized"},
         {"id": 2, "method": "hooks/list", "params": {"cwds": [folder]}},
     )

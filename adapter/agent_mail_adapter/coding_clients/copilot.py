@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from agent_mail_adapter.coding_clients import base
-from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Settings, UserPaths
 from agent_mail_adapter.coding_clients.events import (
     Edit,
     Event,
@@ -36,15 +36,17 @@ class CopilotCli(CodingClient):
     own_arguments = (base.SESSION_ARGUMENT,)
     own_notes = {("model",): str, ("theme",): str}
 
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         folder = base.user_folder("COPILOT_HOME", ".copilot")
         hooks = os.path.join(folder, "hooks", "agent-mail.json")
-        return Places(folder, hooks, os.path.join(folder, "mcp-config.json"), base.shared_skill())
+        return UserPaths(
+            folder, hooks, os.path.join(folder, "mcp-config.json"), base.shared_skill()
+        )
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
         # The tools differ from folder to folder, and the client would offer those that it saw last.
         entry = base.server_entry(command, home) | {"disableToolCache": True}
-        return Part("server", self.places().servers, entry, ("mcpServers", SERVER))
+        return Part("server", self.user_paths().servers, entry, ("mcpServers", SERVER))
 
     def has_sent(self, raw: RawEvent) -> bool:
         return "COPILOT_PROJECT_DIR" in os.environ or not base.bears_a_mark(raw)
@@ -83,7 +85,7 @@ class CopilotCli(CodingClient):
     def settings_in(self, repository: Repository) -> list[str]:
         project = os.path.join(repository.top, ".github", "copilot")
         files = [os.path.join(project, name) for name in ("settings.local.json", "settings.json")]
-        user = os.path.join(self.places().folder, "settings.json")
+        user = os.path.join(self.user_paths().folder, "settings.json")
         return [*files, user, *super().settings_in(repository)]
 
     def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:

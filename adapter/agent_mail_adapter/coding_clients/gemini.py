@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base
-from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Settings, UserPaths
 from agent_mail_adapter.coding_clients.events import Edit, Event, RawEvent, absolute, text_in
 from agent_mail_adapter.coding_clients.settings_files import at
 from agent_mail_adapter.models.outcome import invalid
@@ -31,7 +31,7 @@ class GeminiCli(CodingClient):
     timeout_units_per_second = 1000
     hook_name = "agent-mail"
     steps_after_set_up = (
-        base.Step(
+        base.ManualStep(
             "trust",
             "Gemini CLI starts MCP servers only in a folder that you trust.",
             "Trust this folder when Gemini CLI asks.",
@@ -59,23 +59,23 @@ class GeminiCli(CodingClient):
     )
     own_notes = {("ui",): dict, ("model",): dict, ("security", "auth"): dict}
 
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         home = base.user_folder("GEMINI_CLI_HOME")
         folder = os.path.join(home, ".gemini")
         settings = os.path.join(folder, "settings.json")
         skill = base.shared_skill() if home == base.user_folder() else base.skill_in(folder)
-        return Places(folder, settings, settings, skill, "json with comments")
+        return UserPaths(folder, settings, settings, skill, "json with comments")
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
-        places, entry = self.places(), base.server_entry(command, home)
+        paths, entry = self.user_paths(), base.server_entry(command, home)
         entry["trust"] = True
         entry["env"] |= {name: f"${name}" for name in tokens}
-        return Part("server", places.servers, entry, ("mcpServers", SERVER), places.syntax)
+        return Part("server", paths.servers, entry, ("mcpServers", SERVER), paths.syntax)
 
     def server_extras(self) -> list[Part]:
         # Otherwise it follows each hook that continues a turn with "This request failed".
-        places = self.places()
-        return [Part("verbosity", places.hooks, "full", ("ui", "errorVerbosity"), places.syntax)]
+        paths = self.user_paths()
+        return [Part("verbosity", paths.hooks, "full", ("ui", "errorVerbosity"), paths.syntax)]
 
     def users_choices(self, entry: Settings, wanted: Settings) -> Settings:
         return {"trust": entry["trust"]} if "trust" in entry else {}
@@ -105,7 +105,7 @@ class GeminiCli(CodingClient):
 
     def settings_in(self, repository: Repository) -> list[str]:
         system = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _SYSTEM
-        trust = os.path.join(self.places().folder, _TRUST)
+        trust = os.path.join(self.user_paths().folder, _TRUST)
         defaults = os.path.join(os.path.dirname(system), "system-defaults.json")
         return [system, *super().settings_in(repository), defaults, trust]
 

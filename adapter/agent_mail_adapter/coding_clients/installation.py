@@ -13,6 +13,8 @@ FILE = "installation.json"
 
 
 class Mark(NamedTuple):
+    """Says that set-up wrote a `Part`, and where."""
+
     client: str
     kind: Kind
     file: str

@@ -63,6 +63,11 @@ def line(home: str, arguments: Sequence[str]) -> str:
     return f"exec {SHELL} {name(home)} {shlex.join(arguments)}"
 
 
+def line_if_there(home: str, arguments: Sequence[str]) -> str:
+    """Build the same command, to do nothing on a machine without the launcher."""
+    return f"[ ! -f {name(home)} ] || {line(home, arguments)}"
+
+
 def script(program: Sequence[str], home: str) -> str:
     """Write the launcher of this installation, whose `ama` is `program`."""
     notice = (

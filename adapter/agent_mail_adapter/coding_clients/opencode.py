@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from agent_mail_adapter.coding_clients import base, settings_files
-from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, Places, Settings
+from agent_mail_adapter.coding_clients.base import SERVER, CodingClient, Part, UserPaths
 from agent_mail_adapter.coding_clients.events import (
     Edit,
     RawEvent,
@@ -35,20 +35,19 @@ class OpenCode(CodingClient):
     mcp_tools = ".+_.+"
     shell_variable = "AMA_OPENCODE_SESSION"
     own_arguments = (base.SESSION_ARGUMENT,)
-
     waker = "awaited"
     usual_causes = "`--pure` and OPENCODE_PURE keep OpenCode from loading plugins."
     own_notes = {("$schema",): str}
     variable_without_hooks = "OPENCODE"
 
-    def places(self) -> Places:
+    def user_paths(self) -> UserPaths:
         folder = os.path.join(base.user_folder("XDG_CONFIG_HOME", ".config"), "opencode")
         plugin = os.path.join(folder, "plugins", "agent-mail.js")
-        return Places(folder, plugin, _settings_file(folder), base.shared_skill(), "jsonc")
+        return UserPaths(folder, plugin, _settings_file(folder), base.shared_skill(), "jsonc")
 
     def server_part(self, command: Sequence[str], home: str, tokens: Sequence[str]) -> Part:
         entry = {"type": "local", "command": [*command], "environment": base.variables_for(home)}
-        return Part("server", self.places().servers, entry, ("mcp", SERVER), "jsonc")
+        return Part("server", self.user_paths().servers, entry, ("mcp", SERVER), "jsonc")
 
     def hook_script(self, command: Sequence[str], waker: Sequence[str], home: str) -> str:
         literal = json.dumps({"command": command, "waker": waker, "env": base.variables_for(home)})
@@ -67,12 +66,9 @@ class OpenCode(CodingClient):
         return bool(re.search(r"opencode(\.exe)? (serve|web)( |$)", command_line))
 
     def settings_in(self, repository: Repository) -> list[str]:
-        places = self.places()
-        folders = (repository.top, places.folder)
-        return [places.hooks, *(os.path.join(f, name) for f in folders for name in _SETTINGS)]
-
-    def require_enabled(self, levels: Mapping[str, Settings], command: str) -> None:
-        """Accept any settings, as none turns a plugin off."""
+        paths = self.user_paths()
+        folders = (repository.top, paths.folder)
+        return [paths.hooks, *(os.path.join(f, name) for f in folders for name in _SETTINGS)]
 
 
 def _settings_file(folder: str) -> str:

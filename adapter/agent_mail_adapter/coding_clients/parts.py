@@ -21,7 +21,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 def is_installed(client: CodingClient) -> bool:
     """Look for the client's program, or its folder, which is all that an editor's extension has."""
-    return bool(shutil.which(client.name)) or os.path.isdir(client.places().folder)
+    return bool(shutil.which(client.name)) or os.path.isdir(client.user_paths().folder)
 
 
 def wanted(
@@ -31,7 +31,7 @@ def wanted(
     starter = Part("launcher", launcher.path(home), launcher.script(program, home))
     if client.has_plugin():
         group = {"hooks": [_waker_entry(client, home)]}
-        waker = Part("hook", client.places().hooks, group, ("hooks", client.event_name("stop")))
+        waker = Part("hook", client.user_paths().hooks, group, ("hooks", client.event_name("stop")))
         return [*([starter, waker] if wakes else []), *client.server_extras()]
     server = server_part(client, program, home, tokens)
     hooks = hook_parts(client, program, home, wakes)
@@ -63,7 +63,7 @@ def is_own_server(entry: Any, home: str) -> bool:
 def _status_line(client: CodingClient, program: Sequence[str], home: str) -> Part:
     command = _command(client, program, home, _STATUS_WORDS)
     entry = {"type": "command", "command": command}
-    return Part("status line", client.places().hooks, entry, (client.status_line,))
+    return Part("status line", client.user_paths().hooks, entry, (client.status_line,))
 
 
 def is_own_status_line(entry: Any, client: CodingClient, home: str) -> bool:
@@ -76,7 +76,7 @@ def is_own_status_line(entry: Any, client: CodingClient, home: str) -> bool:
 def _skill(client: CodingClient) -> list[Part]:
     # A wheel has the skill inside the package, and a checkout at its top.
     source = next(filter(Path.is_dir, (top / "skill" for top in (_PACKAGE, _PACKAGE.parents[1]))))
-    folder = Path(client.places().skill)
+    folder = Path(client.user_paths().skill)
     return [
         Part("skill", str(folder / file.relative_to(source / SKILL)), file.read_text("utf-8"))
         for file in sorted((source / SKILL).rglob("*"))
@@ -93,18 +93,14 @@ def hook_command(client: CodingClient, program: Sequence[str], home: str) -> str
 
 
 def _command(client: CodingClient, program: Sequence[str], home: str, words: Sequence[str]) -> str:
-    """Build a command for a client's settings. Without the launcher it does nothing."""
+    """Build the command for a client's settings that runs `ama` with these words."""
     if windows.IS_HOST:
         return shell_line(client, [*program, *words], home)
-    return _if_launcher(home, words)
-
-
-def _if_launcher(home: str, words: Sequence[str]) -> str:
-    return f"[ ! -f {launcher.name(home)} ] || {launcher.line(home, words)}"
+    return launcher.line_if_there(home, words)
 
 
 def _waker_command(client: CodingClient, home: str) -> str:
-    return _if_launcher(home, ["hook", "wait", "--client", client.name])
+    return launcher.line_if_there(home, ["hook", "wait", "--client", client.name])
 
 
 def _waker_entry(client: CodingClient, home: str) -> dict[str, object]:
@@ -118,7 +114,7 @@ def hook_entry(client: CodingClient, command: str, seconds: int) -> dict[str, ob
 
 def hook_parts(client: CodingClient, program: Sequence[str], home: str, wakes: bool) -> list[Part]:
     """Build the hooks, or the plugin. `wakes`: some repository has the client's agents woken."""
-    places, command = client.places(), hook_command(client, program, home)
+    paths, command = client.user_paths(), hook_command(client, program, home)
     awaits = wakes and client.waker == "awaited"
     if windows.IS_HOST:
         script = client.hook_script(hook_words(client, program), [], home)
@@ -126,7 +122,7 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str, wakes: b
         waker = [launcher.SHELL, "-c", _waker_command(client, home)] if awaits else []
         script = client.hook_script([launcher.SHELL, "-c", command], waker, "")
     if script:
-        return [Part("plugin", places.hooks, script)]
+        return [Part("plugin", paths.hooks, script)]
     parts = []
     tools = "|".join([*client.edit_tools, *client.shell_tools, client.mcp_tools])
     for event, moment in client.events.items():
@@ -134,11 +130,9 @@ def hook_parts(client: CodingClient, program: Sequence[str], home: str, wakes: b
         hook = hook_entry(client, command, _LAST_HOOK_SECONDS if is_brief else HOOK_SECONDS)
         hook |= {"name": client.hook_name} if client.hook_name else {}
         matcher = {"matcher": f"^({tools})$"} if moment == "before" else {}
-        wakers = (
-            [_waker_entry(client, home)] if awaits and event == client.event_name("stop") else []
-        )
-        group = {**matcher, "hooks": [hook, *wakers]}
-        parts.append(Part("hook", places.hooks, group, ("hooks", event), places.syntax))
+        has_waker = awaits and event == client.event_name("stop")
+        group = {**matcher, "hooks": [hook, _waker_entry(client, home)] if has_waker else [hook]}
+        parts.append(Part("hook", paths.hooks, group, ("hooks", event), paths.syntax))
     return parts
 
 
@@ -157,6 +151,7 @@ def own_hooks(groups: Any, client: CodingClient, home: str) -> list[tuple[int, i
 
 
 def commands_in(groups: Any) -> Iterator[tuple[int, int, str]]:
+    """Yield the group, the place in it and the command of each hook that an event has."""
     for group, entry in enumerate(groups if isinstance(groups, list) else ()):
         hooks = at(entry, ["hooks"])
         for place, hook in enumerate(hooks if isinstance(hooks, list) else ()):

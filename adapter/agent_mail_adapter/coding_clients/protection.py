@@ -13,8 +13,7 @@ from agent_mail_adapter.coding_clients import installation, launcher, parts, set
 from agent_mail_adapter.coding_clients.base import (
     SET_UP_AGAIN,
     CodingClient,
-    Off,
-    Part,
+    HooksOff,
     Settings,
     Unconfirmed,
 )
@@ -38,34 +37,28 @@ def meaning_of_claims(are_on: bool) -> str:
 
 
 class Protection:
+    """Examines one client in one repository, for set-up and `doctor`."""
+
     def __init__(
         self, client: CodingClient, repository: Repository, home: str, deadline: Deadline
     ) -> None:
         self.client, self.repository, self.home, self.deadline = client, repository, home, deadline
-        self.places, self.before_tool = client.places(), client.event_name("before")
+        self.paths, self.before_tool = client.user_paths(), client.event_name("before")
         self.sightings = Sightings(home, client, repository)
 
     def examine(self) -> str:
-        """Say when the client was seen to fire its hooks, or raise `Off` or `Unconfirmed`."""
+        """Say when the client was seen to fire its hooks, or raise `HooksOff` or `Unconfirmed`."""
         client = self.client
         program = installation.load(self.home).programs.get(client.name)
         if by_plugin := client.has_plugin():
             program = ["ama"]
         if not program:
-            raise Off("Set-up has not installed its hooks.")
+            raise HooksOff("Set-up has not installed its hooks.")
         if not shutil.which(program[0]):
             remedy = "Put it on the PATH, where the plugin looks." if by_plugin else SET_UP_AGAIN
-            raise Off(f"The program {program[0]} is not there.", remedy)
+            raise HooksOff(f"The program {program[0]} is not there.", remedy)
         if not by_plugin:
-            wakes = bool(setups.waking(setups.load(self.home), client.name))
-            try:
-                self._require_current(parts.hook_parts(client, program, self.home, wakes))
-            except Off:  # A waker may be left from a set-up that was undone, and does nothing.
-                if wakes:
-                    raise
-                self._require_current(parts.hook_parts(client, program, self.home, True))
-            if not (windows.IS_HOST or os.path.isfile(script := launcher.path(self.home))):
-                raise Off(f"{script}, which its hooks run, is not there.")
+            self._require_installed(program)
         words, levels = parts.hook_words(client, program), self._levels()
         command = parts.hook_command(client, program, self.home)
         seen = self.sightings.seen()
@@ -81,11 +74,11 @@ class Protection:
         except Unconfirmed:
             if not seen.confirmed:
                 raise
-        source = "the plugin" if by_plugin else self.places.hooks
+        source = "the plugin" if by_plugin else self.paths.hooks
         return self._as_seen(seen, f"all {len(client.events)} hooks of {source}")
 
     def _as_seen(self, seen: Seen, hooks: str) -> str:
-        """Say when the client fired hooks that are in order, or raise `Off`."""
+        """Say when the client fired hooks that are in order, or raise `HooksOff`."""
         title, causes = self.client.title, self.client.usual_causes
         remedy = f"Restart {title} here, let it edit a file, and run `ama doctor`. {causes}".strip()
         found = setups.around(setups.load(self.home), self.repository.top)
@@ -98,7 +91,7 @@ class Protection:
         caveats += pauses.note(self.home, self.repository.identity)
         if miss := self.sightings.miss():
             if miss.goes_on():
-                raise Off(f"{miss} It still runs, and its edits are not checked.", remedy)
+                raise HooksOff(f"{miss} It still runs, and its edits are not checked.", remedy)
             raise Unconfirmed(f"{miss} It has not been seen with them since.{caveats}", remedy)
         if seen.confirmed:
             fired = f"{title} was last seen to fire the hooks at {spoken_time(seen.confirmed)}."
@@ -119,29 +112,38 @@ class Protection:
         try:
             return settings_files.read(file, syntax)
         except Unusable as why:
-            raise Off(f"{file} {why}.", "Mend it, and run `ama-admin setup` again.") from None
+            raise HooksOff(f"{file} {why}.", "Mend it, and run `ama-admin setup` again.") from None
 
-    def _require_current(self, hooks: Sequence[Part]) -> None:
-        file = self.places.hooks
+    def _require_installed(self, program: Sequence[str]) -> None:
+        """Require the current hooks, and the launcher that they run."""
+        wakes = bool(setups.waking(setups.load(self.home), self.client.name))
+        # A waker may be left from a set-up that was undone, and does nothing.
+        if (fault := self._outdated(program, wakes)) and self._outdated(program, True):
+            raise HooksOff(f"{self.paths.hooks} {fault}.")
+        if not (windows.IS_HOST or os.path.isfile(script := launcher.path(self.home))):
+            raise HooksOff(f"{script}, which its hooks run, is not there.")
+
+    def _outdated(self, program: Sequence[str], wakes: bool) -> str:
+        """Say how the hooks' file differs from what set-up would write, if it does."""
+        file, hooks = self.paths.hooks, parts.hook_parts(self.client, program, self.home, wakes)
         if hooks[0].kind == "plugin":
             with suppress(Unusable):
                 if settings_files.text_of(file) == hooks[0].value:
-                    return
-            raise Off(f"{file} is missing, or is not the current plugin.")
-        settings = self._read(file, self.places.syntax)
+                    return ""
+            return "is missing, or is not the current plugin"
+        settings = self._read(file, self.paths.syntax)
         lists = ((part, at(settings, part.keys)) for part in hooks)
-        if stale := [
-            p.keys[-1] for p, has in lists if not (isinstance(has, list) and p.value in has)
-        ]:
-            raise Off(f"{file} lacks the current hook for {listed(stale, 10)}.")
+        stale = [p.keys[-1] for p, has in lists if not (isinstance(has, list) and p.value in has)]
+        return f"lacks the current hook for {listed(stale, 10)}" if stale else ""
 
     def _require_server(self, program: Sequence[str]) -> None:
+        """Require an entry for `ama serve` that starts, and uses this state folder."""
         part = parts.server_part(self.client, program, self.home)
         if (entry := at(self._read(part.file, part.syntax), part.keys)) is None:
-            raise Off(f"The hooks fire, but {part.file} lacks the MCP server `ama`.")
+            raise HooksOff(f"The hooks fire, but {part.file} lacks the MCP server `ama`.")
         folder = parts.state_folder_of(entry)
         if isinstance(folder, str) and not same_folder(folder, self.home):
-            raise Off(
+            raise HooksOff(
                 f"The hooks fire, but the MCP server `ama` in {part.file} uses the state folder "
                 f"{folder}, not {self.home}.",
                 "Use one state folder (AMA_HOME) for all of a client's repositories.",
@@ -149,10 +151,12 @@ class Protection:
         is_current = all(at(entry, [key]) == part.value.get(key) for key in ("command", "args"))
         marks = installation.load(self.home).marks
         if not is_current and any((m.kind, m.file) == (part.kind, part.file) for m in marks):
-            raise Off(f"The hooks fire, but the MCP server `ama` in {part.file} is not current.")
+            raise HooksOff(
+                f"The hooks fire, but the MCP server `ama` in {part.file} is not current."
+            )
         command = at(entry, ("command", 0)) or at(entry, ["command"])
         if folder and not shutil.which(str(command)):
-            raise Off(
+            raise HooksOff(
                 f"The hooks fire, but the MCP server `ama` in {part.file} runs a program that is "
                 "not there.",
                 f"Take that server out of {part.file}. {SET_UP_AGAIN}",
@@ -170,13 +174,14 @@ class Protection:
         for file, settings in levels.items():
             groups = at(settings, ("hooks", self.before_tool))
             if any(_OLDER_HOOK.search(found[2]) for found in parts.commands_in(groups)):
-                raise Off(
+                raise HooksOff(
                     f"{file} has an `ama hook --require` hook, which does not know the agents' "
                     "own names and would deny their edits.",
                     f"Take that hook out of {file}.",
                 )
 
     def _fire(self, words: list[str], line: str) -> None:
+        """Run the hook as the client would, with an event that only tests it."""
         event, shell = self.before_tool, shell_of(self.client)
         command: str | list[str] = line if shell == "cmd" else [shell, "-c", line]
         env = None
@@ -194,15 +199,15 @@ class Protection:
                 timeout=self._seconds(),
             )
         except subprocess.TimeoutExpired:
-            raise Off(f"The {event} hook did not answer in time.", "Call again.") from None
+            raise HooksOff(f"The {event} hook did not answer in time.", "Call again.") from None
         except OSError as error:
-            raise Off(f"The {event} hook cannot be started ({error}).") from None
+            raise HooksOff(f"The {event} hook cannot be started ({error}).") from None
         answer = None
         with suppress(ValueError):
             answer = json.loads(done.stdout)
         if cause := at(answer, ["cause"]):
             remedy = "Mend that; `ama doctor` checks the server."
-            raise Off(f"The {event} hook fires, but will deny edits: {cause}", remedy)
+            raise HooksOff(f"The {event} hook fires, but will deny edits: {cause}", remedy)
         if at(answer, [CHECK]) != "passed":
             said = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
-            raise Off(f"The {event} hook gave no answer ({listed(said) or 'nor any error'}).")
+            raise HooksOff(f"The {event} hook gave no answer ({listed(said) or 'nor any error'}).")

@@ -20,6 +20,7 @@ class Unusable(Exception):
 
 
 def text_of(path: str) -> str | None:
+    """Read a file with its own line ends. None if it is not there."""
     try:
         with open(path, encoding="utf-8", newline="") as file:
             return file.read()
@@ -41,6 +42,7 @@ def without_comments(text: str) -> str:
 
 
 def plain_json(text: str) -> str:
+    """Blank out the comments, and each comma before a closing bracket."""
     return _blanked(_LAST_COMMA, without_comments(text))
 
 

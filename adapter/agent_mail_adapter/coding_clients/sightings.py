@@ -7,13 +7,12 @@ they last changed. The records are small files, since nearly every hook has one 
 import json
 import os
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from agent_mail_adapter.coding_clients import settings_files
-from agent_mail_adapter.coding_clients.base import CodingClient
+from agent_mail_adapter.coding_clients.base import CodingClient, digest
 from agent_mail_adapter.coding_clients.settings_files import Unusable
 from agent_mail_adapter.models.clock import DAY, spoken_time
 from agent_mail_adapter.state import setups
@@ -66,10 +65,6 @@ class Seen(NamedTuple):
 _Stored = TypeVar("_Stored", _Record, Miss)
 
 
-def _short(text: str) -> str:
-    return f"{zlib.crc32(ascii(text).encode()):08x}"
-
-
 def _load(path: str, kind: type[_Stored]) -> _Stored | None:
     with suppress(OSError, ValueError, TypeError), open(path, "rb") as file:
         return kind(**json.load(file))
@@ -77,24 +72,24 @@ def _load(path: str, kind: type[_Stored]) -> _Stored | None:
 
 
 class Sightings:
-    """Those of one client in one repository."""
+    """What was seen of one client's hooks in one repository."""
 
     def __init__(self, home: str, client: CodingClient, repository: Repository) -> None:
         self._folder = os.path.join(home, FOLDER)
         self._client, self._repository = client, repository
-        self._prefix = os.path.join(self._folder, f"{client.name}-{_short(repository.identity)}-")
-        self._here, self._missed = self._prefix + _short(repository.top), self._prefix + "missed"
+        self._prefix = os.path.join(self._folder, f"{client.name}-{digest(repository.identity)}-")
+        self._here, self._missed = self._prefix + digest(repository.top), self._prefix + "missed"
 
     def note_start(self) -> None:
         """Note the settings as a session starts, before the client can rewrite them."""
         known = _load(self._here, _Record)
-        if (record := self._present(known)._replace(has_fired=True)) != known:
+        if (record := self._updated(known)._replace(has_fired=True)) != known:
             self._store(self._here, record)
 
     def note_tool(self) -> None:
         """Note that this process is the client's hook before a tool."""
         known, miss = _load(self._here, _Record), _load(self._missed, Miss)
-        record = self._present(known)._replace(has_fired=True)
+        record = self._updated(known)._replace(has_fired=True)
         if miss or not record.is_confirmed:
             from agent_mail_adapter.state import process_table
 
@@ -112,7 +107,7 @@ class Sightings:
         """Start afresh, as set-up wrote the hooks. If they are the first, no client has older."""
         for path in self._paths(os.path.join(self._folder, f"{self._client.name}-")):
             os.remove(path)
-        record = self._present(None)
+        record = self._updated(None)
         self._store(self._here, record._replace(changed=0) if are_first else record)
 
     def note_miss(self, reached: str, process: str | None) -> str:
@@ -132,15 +127,15 @@ class Sightings:
 
     def seen(self) -> Seen:
         """Look at every worktree. One with the same settings as this one confirms them."""
-        digest, fired, confirmed = self._digest(), [], []
+        present, fired, confirmed = self._settings_digest(), [], []
         for path in self._paths(self._prefix):
             if (record := _load(path, _Record)) and record.has_fired:
                 fired.append(os.stat(path).st_mtime)
-                if record.is_confirmed and record.digest == digest:
+                if record.is_confirmed and record.digest == present:
                     confirmed.append(fired[-1])
         return Seen(max(fired, default=None), max(confirmed, default=None))
 
-    def _present(self, known: _Record | None) -> _Record:
+    def _updated(self, known: _Record | None) -> _Record:
         """Bring a record up to date with the settings files."""
         stamps = {}
         for file in self._client.settings_in(self._repository):
@@ -149,14 +144,14 @@ class Sightings:
                 stamps[file] = max(status.st_mtime if os.name == "nt" else 0, status.st_ctime)
         if known and known.stamps == stamps:
             return known
-        digest = self._digest()
-        if known and known.digest == digest:
+        present = self._settings_digest()
+        if known and known.digest == present:
             return known._replace(stamps=stamps)
         is_one_gone = known and known.stamps.keys() - stamps.keys()
         changed = time.time() if is_one_gone else max(stamps.values(), default=0)
-        return _Record(stamps, digest, changed)
+        return _Record(stamps, present, changed)
 
-    def _digest(self) -> str:
+    def _settings_digest(self) -> str:
         """Digest what the settings say, apart from their layout and the client's own notes."""
         client, contents = self._client, list[object]()
         for file in dict.fromkeys(client.settings_in(self._repository)):
@@ -166,7 +161,7 @@ class Sightings:
             except Unusable:  # Such as a plugin's code.
                 with suppress(OSError), open(file, "rb") as stream:
                     contents.append(stream.read())
-        return _short(json.dumps([*filter(None, contents)], sort_keys=True, default=repr))
+        return digest(json.dumps([*filter(None, contents)], sort_keys=True, default=repr))
 
     def _paths(self, prefix: str) -> Iterator[str]:
         with suppress(FileNotFoundError), os.scandir(self._folder) as entries:
@@ -178,8 +173,9 @@ class Sightings:
             json.dump(record._asdict(), file)
         os.replace(draft, path)
         for other in self._paths(self._folder):
-            if os.stat(other).st_mtime < time.time() - _KEPT_SECONDS:
-                os.remove(other)
+            with suppress(FileNotFoundError):  # Another hook may be clearing up too.
+                if os.stat(other).st_mtime < time.time() - _KEPT_SECONDS:
+                    os.remove(other)
 
 
 def of_set_up(home: str, clients: Iterable[CodingClient], top: str) -> list[Sightings]:

@@ -43,8 +43,9 @@ def note(firing: Firing, paths: Iterable[str]) -> None:
 
 def forget(firing: Firing) -> None:
     """Remove the note of a command that has ended."""
-    with suppress(OSError):
-        os.remove(_path(firing))
+    if firing.client.sandbox_variables and firing.event.command:
+        with suppress(OSError):
+            os.remove(_path(firing))
 
 
 def in_this_sandbox(home: str) -> set[str]:

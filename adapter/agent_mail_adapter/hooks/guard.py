@@ -25,7 +25,7 @@ from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OU
 from agent_mail_adapter.hooks.reasons import eviction
 from agent_mail_adapter.models.clock import Deadline, spoken_time, with_local_times
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
-from agent_mail_adapter.models.receipt import Plain, Receipt
+from agent_mail_adapter.models.receipt import Conflict, Plain, Receipt
 from agent_mail_adapter.models.request import Flag, Option, Request
 from agent_mail_adapter.models.wording import counted, printable, quoted
 from agent_mail_adapter.project import sessions, tool_calls
@@ -65,6 +65,7 @@ class GuardRequest(Request):
 
 
 def guard(call: Call, request: GuardRequest) -> Verdict:
+    """Check the files of a commit or a push against other agents' reservations and work."""
     if request.bypass:
         summary = f"AGENT_MAIL_BYPASS is set, so this {request.stage} was not checked."
         return Verdict(Outcome.SKIPPED, "bypassed", summary)
@@ -117,6 +118,7 @@ def _push_lines() -> list[str]:
 
 
 def _pushed(changes: Changes, request: GuardRequest) -> set[str]:
+    """List the files that a push changes on the remote."""
     # The pre-commit framework keeps git's lines to itself.
     tip = os.environ.get("PRE_COMMIT_TO_REF") or os.environ.get("PRE_COMMIT_LOCAL_BRANCH")
     if tip and not _push_lines():
@@ -181,16 +183,16 @@ def main(command: Command, arguments: Sequence[str]) -> int:
     return 0 if warn else receipt.outcome.exit_status
 
 
-def _paused_until(place: dict[str, str]) -> float | None:
-    return pauses.until(state_home(), Repository(place["project"]).identity)
+def _paused_until(place: dict[str, str]) -> float:
+    return pauses.until(state_home(), Repository(place["project"]).identity) or 0
 
 
 def _paused(project: str | None) -> Verdict | None:
     """Give the verdict of a guard whose projects are all paused."""
     with suppress(Verdict, OSError):  # The check meets the same failure, and names it.
         places = _places(project)
-        if all(ends := [_paused_until(place) or 0 for place in places]):
-            summary = pauses.sentence(min(ends))
+        if end := min(map(_paused_until, places)):
+            summary = pauses.sentence(end)
             return Verdict(Outcome.SKIPPED, "paused", summary, project=places[0]["project"])
     return None
 
@@ -227,7 +229,7 @@ def _without_hooks(project: str | None) -> str | None:
 
 
 def _places(project: str | None) -> list[dict[str, str]]:
-    """What to check for: the worktree, and each bound project of which it is a submodule."""
+    """List what to check for: the worktree, and each bound project of which it is a submodule."""
     if project:
         return [{"project": project}]
     # Not $AMA_PROJECT, which may name another worktree than the one that is committing.
@@ -244,6 +246,7 @@ def _places(project: str | None) -> list[dict[str, str]]:
 
 
 def _checked(fields: dict[str, Any], names: Names) -> Receipt:
+    """Check for each project that is not paused, and return the gravest receipt."""
     row = Operation("guard", GuardRequest, guard)
     try:
         places = _places(fields.get("project"))
@@ -273,24 +276,15 @@ def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
     is_person = not (os.environ.get("AGENT_NAME") or _clients_around())
     summary = _SANDBOXED if receipt.code == "sandboxed" else receipt.summary
     paths = list(dict.fromkeys(conflict.path for conflict in receipt.conflicts))
-    details = []
-    for conflict in receipt.conflicts[:_CONFLICTS_SHOWN]:
-        held = conflict.reservation
-        until = spoken_time(held.expires_at.timestamp())
-        holds = f"holds {held.path} ({quoted(held.reason)}) until {until}"
-        details.append(
-            f"{conflict.path}: {held.agent} {'is working on it' if held.claim else holds}"
-        )
-    advice = []
+    details, advice = [*map(_holder, receipt.conflicts[:_CONFLICTS_SHOWN])], []
     if any(conflict.reservation.claim for conflict in receipt.conflicts):
         advice.append("Commit only your own files, with `git commit -- FILE...`.")
     if is_person and paths:
         summary = f"This {stage} changes {counted(len(paths), 'file')} that agents have reserved."
-    if is_person and paths and is_stopped:
-        advice.append(
-            f"Wait for them, or take the files with {eviction(paths[:_CONFLICTS_SHOWN])}."
-        )
-        advice.append("`ama-admin pause 10m` turns all checks off for ten minutes.")
+        if is_stopped:
+            evict = eviction(paths[:_CONFLICTS_SHOWN])
+            advice.append(f"Wait for them, or take the files with {evict}.")
+            advice.append("`ama-admin pause 10m` turns all checks off for ten minutes.")
     elif is_person and is_stopped:
         if receipt.outcome is Outcome.UNAVAILABLE:
             details, summary = [summary], f"{SERVER_DOWN}, so this {stage} could not be checked."
@@ -300,10 +294,18 @@ def _explanation(receipt: Receipt, warn: bool, stage: str) -> str:
         advice.append("An agent commits its own files by setting AGENT_NAME to its name.")
     outcome = "" if receipt.outcome is Outcome.OK else f" ({receipt.outcome})"
     heading = f"ama guard: {'stopped' if is_stopped else 'warning'}{outcome}: {summary}"
-    # On one line each, so that an agent's reason cannot pass for the guard's advice.
+    # On one line each, so that an agent's text cannot pass for the guard's advice.
     lines = [heading, *(f"  {' '.join(each.splitlines())}" for each in details), *advice]
     text = printable("\n".join(lines))
     return with_local_times(text) if is_person else text
+
+
+def _holder(conflict: Conflict) -> str:
+    held = conflict.reservation
+    if held.claim:
+        return f"{conflict.path}: {held.agent} is working on it"
+    until = spoken_time(held.expires_at.timestamp())
+    return f"{conflict.path}: {held.agent} holds {held.path} ({quoted(held.reason)}) until {until}"
 
 
 COMMAND = Command(

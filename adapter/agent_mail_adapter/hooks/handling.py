@@ -80,7 +80,7 @@ def await_wake(arguments: Sequence[str]) -> None:
     if client and client.waker == "awaited" and client.has_a_prompt():
         with suppress(Verdict, OSError):
             if firing := _of_set_up(client, Line(arguments, client, b"", 0), lambda **_: None):
-                waker_start.become(firing)
+                waker_start.start(firing)
 
 
 def _handle(firing: Firing | None) -> None:

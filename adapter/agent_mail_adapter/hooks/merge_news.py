@@ -46,41 +46,36 @@ def note(site: Site, key: str, change: Change) -> None:
 
 
 def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
-    top, agents, told = site.repository.top, Agents(site), dict[str, list[str]]()
-    first: dict[str, Notice] = {}
-    [own] = (each for each in sides.checkouts if each.worktree == top)
+    """Leave one notice for the agent, and one for each author of the other side."""
+    top, agents, told = site.repository.top, Agents(site), dict[str, list[Notice]]()
+    [own], own_name = (each for each in sides.checkouts if each.worktree == top), agents.name(key)
+
+    def is_new(session: str, *facts: object) -> bool:
+        digest = hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return bool(untold(site.state, [f"{session} {digest}"]))
+
     for _, side, (path, hunks), their_path in conflicts:
         other, name = sides.author(side, their_path, [hunk.theirs for hunk in hunks])
         can_answer = other != key and not (other and agents.has_ended(other))
-        readers = [(key, path, hunks, side, name)]
-        if other and can_answer and not side.is_merging:
-            mirrored = [Hunk(hunk.theirs, hunk.ours) for hunk in hunks]
-            readers.append((other, their_path, mirrored, own, agents.name(key)))
-        # Two edits at one time each find the conflict.
-        moment = _last_written(File(top, path), File(side.disk or top, their_path))
-        for session, file, seen, where, author in readers:
-            digest = hashlib.sha256(ascii((file, seen, where, moment)).encode()).hexdigest()
-            if untold(site.state, [f"{session} {digest}"]):
-                line = _conflict(file, seen, where, author, can_answer=can_answer)
-                told.setdefault(session, []).append(line)
-                whose = other if session == key else key
-                about = File(top if session == key else side.disk or top, file)
-                first.setdefault(session, Notice(session, about, "conflict", whose or NOBODY))
-                if session == key:
-                    _journal(site, path, agents.name(key), own, name, side)
-    for session, found in told.items():
-        more = len(found[_MOST_TOLD:])
-        rest = [f"`ama conflicts` shows {counted(more, 'more conflict')}."] if more else []
-        text = "\n".join([*found[:_MOST_TOLD], *rest])
-        notices.add(site, first[session]._replace(text=text))
-
-
-def _journal(
-    site: Site, path: str, name: str | None, own: Side, other: str | None, side: Side
-) -> None:
-    sides = f"{_whose(own, name)} and {_whose(side, other)}"
-    summary = f"In a merge, {quoted(path)} would conflict between {sides}."
-    findings.record(site, "merge-conflict", path, summary, agent=name, other=other)
+        ours, theirs = File(top, path), File(side.disk or top, their_path)
+        moment = _last_written(ours, theirs)  # Two edits at one time each find the conflict.
+        if is_new(key, path, hunks, side, moment):
+            text = _conflict(path, hunks, side, name, can_answer=can_answer)
+            notice = Notice(key, ours, "conflict", other or NOBODY, text=text)
+            told.setdefault(key, []).append(notice)
+            both = f"{_whose(own, own_name)} and {_whose(side, name)}"
+            summary = f"In a merge, {quoted(path)} would conflict between {both}."
+            findings.record(site, "merge-conflict", path, summary, agent=own_name, other=name)
+        mirrored = [Hunk(hunk.theirs, hunk.ours) for hunk in hunks]
+        is_reader = can_answer and not side.is_merging
+        if other and is_reader and is_new(other, their_path, mirrored, own, moment):
+            text = _conflict(their_path, mirrored, own, own_name, can_answer=True)
+            told.setdefault(other, []).append(Notice(other, theirs, "conflict", key, text=text))
+    for found in told.values():
+        lines = [each.text for each in found[:_MOST_TOLD]]
+        if more := len(found[_MOST_TOLD:]):
+            lines.append(f"`ama conflicts` shows {counted(more, 'more conflict')}.")
+        notices.add(site, found[0]._replace(text="\n".join(lines)))
 
 
 def _last_written(*files: File) -> int:

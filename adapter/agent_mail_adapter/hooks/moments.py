@@ -99,7 +99,7 @@ def _at_another_moment(firing: Firing) -> None:
                 _in_each(firing, worktrees, _session_ended)
             elif client.waker == "detached":
                 with suppress(*_FAILURES):
-                    waker_start.detach(firing)
+                    waker_start.start(firing)
         case "end":
             firing.visited.forget()
             _in_each(firing, worktrees, _session_ended)

@@ -1,27 +1,24 @@
-"""What a working agent is told without asking. With nothing to say, each of these is empty."""
+"""What a working agent is told without asking. With nothing to say, each text is empty.
+
+`recent` runs after every tool and mostly finds nothing, so what it takes to ask the server, or to
+word an answer, is imported only where that is done.
+"""
 
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import URGENT, Mail, Position, Reservation
-from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import lookup
-from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.models.names import NAME_PATTERN
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import counted, listed, quoted
-from agent_mail_adapter.patterns import literal
-from agent_mail_adapter.project.name_rules import NOTES
-from agent_mail_adapter.reservations import handover, notices, temporary, tracked
-from agent_mail_adapter.reservations.check import check_files
-from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active
-from agent_mail_adapter.reservations.listings import look
+from agent_mail_adapter.reservations import tracked
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.places import Places
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.work.disk import File, by_worktree
 from agent_mail_adapter.work.notices import untold
@@ -57,47 +54,17 @@ _QUIET = Cached("no news", _Quiet)
 _LISTED = Cached("listed for news", float)
 
 
-def _last_told(visit: Visit, agent: str) -> int:
-    told = visit.state[_MAIL_TOLD].get(agent=agent)
-    return told.message if told else 0
-
-
 def recent(visit: Visit, made: Mapping[File, bool]) -> str:
-    """All news. `made` has the agent's work from its last tool, and whether each was judged."""
+    """Tell all news. `made` has the agent's work from its last tool, and if each was judged."""
     texts = [_mail_and_losses(visit, _quoted_mail)]
-    with suppress(Verdict, OSError):  # The mail counts as told.
-        texts.append(notices.news(visit))
-        texts += _of_changes(visit, made)
+    with suppress(Verdict, OSError):  # The mail counts as told, so it must get through.
+        if Places(visit.state).present():
+            from agent_mail_adapter.reservations import notices
+
+            texts.append(notices.news(visit))
+        if made:
+            texts += _of_changes(visit, made)
     return "\n".join(filter(None, texts))
-
-
-def _of_changes(visit: Visit, made: Mapping[File, bool]) -> Iterator[str]:
-    """Say what the ledger knows of the files that a tool has just changed."""
-    for top, files in by_worktree(made).items():
-        with another_visit(visit.call, top, visit.call.agent) as there:
-            names = [file.path for file in files]
-            yield _trampled(there, [file.path for file in files if not made[file]])
-            handover.note(there, (literal(there.paths.on_ledger(name)) for name in names))
-
-
-def _trampled(visit: Visit, names: Sequence[str]) -> str:
-    """Tell, once, of files that other agents have reserved."""
-    clashes = check_files(visit, names, "unclaimed").clashes if names else ()
-    reserved = {
-        f"{visit.call.agent} changed {each.path} under {each.reservation.id}": each
-        for each in clashes
-        if not each.reservation.is_claim
-    }
-    holders: dict[str, list[str]] = {}
-    for clash in map(reserved.__getitem__, untold(visit.state, reserved)):
-        holders.setdefault(clash.reservation.agent, []).append(quoted(clash.path))
-    if not holders:
-        return ""
-    held = listed(f"{name} holds {listed(paths)}" for name, paths in holders.items())
-    return (
-        f"Files that another agent has reserved changed while your command ran: {held}. If your "
-        "command did that, change them no further, and say so in your report."
-    )
 
 
 def late(visit: Visit) -> str:
@@ -108,20 +75,66 @@ def late(visit: Visit) -> str:
     return _mail_and_losses(visit, _counted_mail)
 
 
-def _mail_and_losses(visit: Visit, worded: _MailWording) -> str:
-    """Tell of mail and lost reservations. The server is asked only if its history may show some."""
-    me, now = visit.call.agent or "", time.time()
-    held = [each for each in tracked.unreleased(visit, me) if each.loss != "told"]
-    if (quiet := visit.state.cached(_QUIET, me)) and not any(each.loss for each in held):
-        mark, since, until, shows_every_end = quiet
-        is_seen = shows_every_end or all(each.reservation.expires < now for each in held)
-        if since <= now < until and is_seen and visit.backend.is_quiet(mark, me):
-            return ""
-    if not visit.roster().agent(me):
+def _of_changes(visit: Visit, made: Mapping[File, bool]) -> Iterator[str]:
+    """Note who has changed these files, and tell of unjudged ones that others have reserved."""
+    from agent_mail_adapter.engine.polling import another_visit
+    from agent_mail_adapter.patterns import literal
+    from agent_mail_adapter.reservations import handover
+
+    for top, files in by_worktree(made).items():
+        is_here = top == visit.repository.top
+        with (
+            nullcontext(visit)
+            if is_here
+            else another_visit(visit.call, top, visit.call.agent) as there
+        ):
+            if unjudged := [file.path for file in files if not made[file]]:
+                yield _reserved_by_others(there, unjudged)
+            handover.note(there, (literal(there.paths.on_ledger(file.path)) for file in files))
+
+
+def _reserved_by_others(visit: Visit, names: Sequence[str]) -> str:
+    """Tell, once, which of these files other agents have reserved."""
+    from agent_mail_adapter.reservations.check import check_files
+
+    reserved = {
+        f"{visit.call.agent} changed {each.path} under {each.reservation.id}": each
+        for each in check_files(visit, names, "unclaimed").clashes
+        if not each.reservation.is_claim
+    }
+    holders: dict[str, list[str]] = {}
+    for clash in (reserved[subject] for subject in untold(visit.state, reserved)):
+        holders.setdefault(clash.reservation.agent, []).append(quoted(clash.path))
+    if not holders:
         return ""
+    held = listed(f"{name} holds {listed(paths)}" for name, paths in holders.items())
+    return (
+        f"Files that another agent has reserved changed while your command ran: {held}. If your "
+        "command did that, change them no further, and say so in your report."
+    )
+
+
+def _is_quiet(visit: Visit, me: str) -> bool:
+    """Tell, without asking the server, that it has neither mail nor a lost reservation."""
+    quiet, now = visit.state.cached(_QUIET, me), time.time()
+    if not (quiet and quiet.since <= now < quiet.until):
+        return False
+    held = [each for each in tracked.unreleased(visit, me) if each.loss != "told"]
+    if any(each.loss for each in held):
+        return False
+    would_show = quiet.shows_every_end or all(each.reservation.expires < now for each in held)
+    return would_show and visit.backend.is_quiet(quiet.position, me)
+
+
+def _mail_and_losses(visit: Visit, worded: _MailWording) -> str:
+    me, now = visit.call.agent or "", time.time()
+    if _is_quiet(visit, me) or not visit.roster().agent(me):
+        return ""
+    from agent_mail_adapter.reservations.idle_sweep import idle_seconds
+
     position, texts = visit.backend.position(), [_mail(visit, worded)]
     with suppress(Verdict, OSError):  # The mail counts as told, and the next event looks again.
-        texts.append(_lost(visit))
+        texts.append(_losses(visit))
         until = now + min(_LONGEST_QUIET, idle_seconds(visit) / 6)
         shows_every_end = visit.backend.capabilities.shows_every_end
         quiet = _Quiet(position, now, until, shows_every_end) if position else None
@@ -129,8 +142,16 @@ def _mail_and_losses(visit: Visit, worded: _MailWording) -> str:
     return "\n".join(filter(None, texts))
 
 
+def _last_told(visit: Visit, agent: str) -> int:
+    told = visit.state[_MAIL_TOLD].get(agent=agent)
+    return told.message if told else 0
+
+
 def untold_mail(visit: Visit) -> list[Mail]:
     """List the headings of the newest mail that no hook has told the agent of, oldest first."""
+    from agent_mail_adapter.mail import lookup
+    from agent_mail_adapter.project.name_rules import NOTES
+
     me = visit.me().name
     told = _last_told(visit, me)
     for page, _ in lookup.inbox_pages(visit, me, bodies=False, first=_FIRST_PAGE):
@@ -179,77 +200,81 @@ def _quoted_mail(visit: Visit, new: list[Mail]) -> str:
     return "\n".join(lines)
 
 
-def _ack(message: Mail) -> str:
-    """Another client may have given the thread a name that is no plain word."""
-    thread = message.thread if re.fullmatch(NAME_PATTERN, message.thread) else "THREAD"
-    return f"`ama ack --thread {thread} --message {message.id}`"
-
-
 def _message(visit: Visit, message: Mail) -> str:
     sender = stands_for(visit.roster(), message.sender) or message.sender
     body = " ".join((message.body or "").split())
     urgent = " (urgent)" if message.importance in URGENT else ""
-    is_cut = message.body is None or len(body) > _LONGEST_BODY
-    rest = " `ama inbox` has the rest." if is_cut else ""
-    asks = f" If you agree, it asks for {_ack(message)}." if message.ack_required else ""
-    return (
+    line = (
         f"- Message {message.id}{urgent} from {quoted(sender)} on thread {quoted(message.thread)}: "
-        f"{quoted(message.subject)} {quoted(body[:_LONGEST_BODY])}{rest}{asks}"
+        f"{quoted(message.subject)} {quoted(body[:_LONGEST_BODY])}"
     )
+    if message.body is None or len(body) > _LONGEST_BODY:
+        line += " `ama inbox` has the rest."
+    if message.ack_required:  # Another client may have named the thread with no plain word.
+        thread = message.thread if re.fullmatch(NAME_PATTERN, message.thread) else "THREAD"
+        line += f" If you agree, it asks for `ama ack --thread {thread} --message {message.id}`."
+    return line
 
 
-def _lost(visit: Visit) -> str:
+def _losses(visit: Visit) -> str:
+    """Keep the agent's reservations from the idle sweep, and tell of those that it has lost."""
+    from agent_mail_adapter.reservations import idle_sweep, listings, notices
+
     me = visit.me().name
     if tracked.held(visit, me):
-        keep_active(visit)
+        idle_sweep.keep_active(visit)
         if not 0 <= time.time() - (visit.state.cached(_LISTED, me) or 0) < _LISTING_PAUSE:
             # Where changes cannot be watched, each look is a listing.
-            is_watched = look(visit, lambda _: ()).mark
+            is_watched = listings.look(visit, lambda _: ()).mark
             visit.state.cache(_LISTED, None if is_watched else time.time(), me)
     return notices.of_losses(visit)
 
 
-def _own(visit: Visit) -> list[Reservation]:
+def _held_and_owed(visit: Visit) -> tuple[list[Reservation], list[Mail]]:
+    """List the agent's reservations, and the messages that await its acknowledgement."""
+    from agent_mail_adapter.mail.acks import owed_by
+    from agent_mail_adapter.reservations.listings import look
+
     me = visit.me().name
-    return look(visit, lambda ledger: ledger.of(me)).of(me)
+    return look(visit, lambda ledger: ledger.of(me)).of(me), sorted(owed_by(visit, me)[0])
 
 
-def _spoken(reservations: Sequence[Reservation]) -> str:
+def _with_ids(reservations: Sequence[Reservation]) -> str:
     return listed((f"{quoted(each.path)} (id {each.id})" for each in reservations), 10)
 
 
-def _debts(messages: Sequence[Mail]) -> str:
-    named = listed(f"message {each.id} on thread {quoted(each.thread)}" for each in messages)
-    return f"You owe {counted(len(messages), 'acknowledgement')}: {named}."
+def _debts(messages: Sequence[str]) -> str:
+    return f"You owe {counted(len(messages), 'acknowledgement')}: {listed(messages)}."
 
 
 def standing(visit: Visit) -> str:
-    """For a model that has lost its context."""
-    own, owed = _own(visit), sorted(owed_by(visit, visit.me().name)[0])
-    holds = f"You hold {_spoken(own)}." if own else "You hold no reservation."
+    """Tell a model that has lost its context what it holds and owes."""
+    held, owed = _held_and_owed(visit)
+    parts = [f"You hold {_with_ids(held)}." if held else "You hold no reservation."]
     if visit.me().is_retired:
-        holds += " You were retired; `ama register` brings you back."
-    return " ".join([holds, *([_debts(owed)] if owed else [])])
+        parts.append("You were retired; `ama register` brings you back.")
+    if owed:
+        parts.append(_debts([f"message {m.id} on thread {quoted(m.thread)}" for m in owed]))
+    return " ".join(parts)
 
 
 def reminder(visit: Visit) -> str:
     """Name, once, what the agent would leave behind. Like `late`, it quotes no other agent."""
-    me = visit.me().name
-    own = [each for each in _own(visit) if not temporary.jobs_of(visit, each)]
-    owed = sorted(owed_by(visit, me)[0])
-    things = [*(f"reservation {each.id}" for each in own), *(f"message {each.id}" for each in owed)]
+    from agent_mail_adapter.reservations import temporary
+
+    me, (held, owed) = visit.me().name, _held_and_owed(visit)
+    held = [each for each in held if not temporary.jobs_of(visit, each)]
+    messages = [f"message {each.id}" for each in owed]
+    things = [*(f"reservation {each.id}" for each in held), *messages]
     if not untold(visit.state, (f"{me} {thing}" for thing in things)):
         return ""
-    left = [counted(len(own), "reservation")] if own else []
-    left += [counted(len(owed), "unanswered message")] if owed else []
-    visit.call.for_person.append(f"Reminded {me} of {' and '.join(left)}; nothing has failed.")
-    parts = [f"Before you stop, {me}:"]
-    if own:
-        ids = " ".join(str(each.id) for each in own)
-        parts.append(f"You still hold {_spoken(own)}; if you are done, `ama release --id {ids}`.")
+    parts, left = [f"Before you stop, {me}:"], []
+    if held:
+        release = f"`ama release --id {' '.join(str(each.id) for each in held)}`"
+        parts.append(f"You still hold {_with_ids(held)}; if you are done, {release}.")
+        left.append(counted(len(held), "reservation"))
     if owed:
-        debts = (
-            f"{counted(len(owed), 'acknowledgement')}: {listed(f'message {m.id}' for m in owed)}"
-        )
-        parts.append(f"You owe {debts}. {READ_MAIL} If you agree, answer with `ack`.")
+        parts.append(f"{_debts(messages)} {READ_MAIL} If you agree, answer with `ack`.")
+        left.append(counted(len(owed), "unanswered message"))
+    visit.call.for_person.append(f"Reminded {me} of {' and '.join(left)}; nothing has failed.")
     return " ".join([*parts, "Or say why not. You will not be reminded again."])

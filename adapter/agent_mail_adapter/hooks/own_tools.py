@@ -8,7 +8,6 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.project import tool_calls
 from agent_mail_adapter.project.sessions import Session
-from agent_mail_adapter.reservations import agent_names
 
 _REGISTERING = (
     "register_agent",
@@ -32,8 +31,11 @@ def _asked_name(event: Event) -> str | None:
 
 def before(site: Site, session: Session, event: Event) -> None:
     """Note a call under a name that the agent may take."""
-    if _takes_a_name(event) and agent_names.may_take(enter(site), session, _asked_name(event)):
-        tool_calls.note(site, session, event.tool_use)
+    if _takes_a_name(event):
+        from agent_mail_adapter.reservations.agent_names import may_take
+
+        if may_take(enter(site), session, _asked_name(event)):
+            tool_calls.note(site, session, event.tool_use)
 
 
 def after(site: Site, session: Session, event: Event) -> None:
@@ -45,4 +47,6 @@ def after(site: Site, session: Session, event: Event) -> None:
         answered = re.search(_NAME_IN_ANSWER, json.dumps(event.tool_response))
         name = answered[1] if answered else None
     if name:
-        agent_names.take(enter(site), session, name)
+        from agent_mail_adapter.reservations.agent_names import take
+
+        take(enter(site), session, name)

@@ -26,14 +26,12 @@ _CLIENT_PATIENCE_SECONDS = 10
 def command_line(name: str, words: Sequence[str], home: str | None) -> str:
     """Quote the hook's command. Where the shell allows it, an `ama` that does not run denies."""
     client = CLIENTS[name]
-    line, last_resort = (
-        shell_line(client, words, home),
-        client.denial(unchecked("ama did not run.")),
-    )
+    line = shell_line(client, words, home)
+    last_resort = client.denial(unchecked("ama did not run."))
     return f"{line} || echo {shlex.quote(last_resort)}" if shell_of(client) == "sh" else line
 
 
-def _command_line(call: Call, request: HookRequest) -> str:
+def _hook_command(call: Call, request: HookRequest) -> str:
     """Spell out the whole command, as a client's PATH and variables need not be this shell's."""
     is_script = os.path.basename(sys.argv[0]) in ("ama", "ama.exe")
     module = [sys.executable, *launcher.AS_MODULE]
@@ -49,7 +47,7 @@ def _command_line(call: Call, request: HookRequest) -> str:
 def print_settings(call: Call, request: HookRequest) -> Verdict:
     client = CLIENTS[request.client]
     seconds = math.ceil(request.timeout_seconds) + _CLIENT_PATIENCE_SECONDS
-    hook = {**hook_entry(client, _command_line(call, request), seconds), **client.failing_closed}
+    hook = {**hook_entry(client, _hook_command(call, request), seconds), **client.failing_closed}
     entry = {"matcher": f"^({'|'.join(client.edit_tools)})$", "hooks": [hook]}
     print(json.dumps({"hooks": {client.event_name("before"): [entry]}}, indent=2), flush=True)
     approval = f", then {client.approval_step}" if client.approval_step else ""

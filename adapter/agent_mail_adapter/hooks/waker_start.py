@@ -5,7 +5,6 @@ import sys
 
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.state import locks, setups
-from agent_mail_adapter.state.variables import needed_variables
 
 
 def is_wanted(firing: Firing) -> bool:
@@ -17,31 +16,21 @@ def is_wanted(firing: Firing) -> bool:
     return bool(firing.visited.places(chosen, event.folder))
 
 
-def _command(firing: Firing) -> list[str] | None:
-    """Build the waker's command, if the session is to have one and has none."""
+def start(firing: Firing) -> None:
+    """Start the session's waker, if it is to have one and has none.
+
+    For a client that awaits the waker's end, this process turns into it.
+    """
     client, event = firing.client, firing.event
     if not is_wanted(firing) or locks.is_held(firing.visited.waker):
-        return None
-    module = [sys.executable, "-E", "-P", "-m", "agent_mail_adapter.hooks.waker"]
-    return [*module, firing.home, client.name, event.session, event.folder]
+        return
+    from subprocess import DEVNULL, Popen
 
+    from agent_mail_adapter.state.variables import needed_variables
 
-def _environment(firing: Firing) -> dict[str, str]:
-    return needed_variables(firing.home, firing.client.wake_variables)
-
-
-def detach(firing: Firing) -> None:
-    """Start the waker apart from the hook, for a client that is woken from outside."""
-    if command := _command(firing):
-        from subprocess import DEVNULL, Popen
-
-        env = _environment(firing)
-        Popen(
-            command, env=env, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
-        )
-
-
-def become(firing: Firing) -> None:
-    """Turn into the waker, for a client that awaits its end."""
-    if command := _command(firing):
-        os.execve(command[0], command, _environment(firing))
+    command = [sys.executable, "-E", "-P", "-m", "agent_mail_adapter.hooks.waker"]
+    command += [firing.home, client.name, event.session, event.folder]
+    env = needed_variables(firing.home, client.wake_variables)
+    if client.waker == "awaited":
+        os.execve(command[0], command, env)
+    Popen(command, env=env, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)

@@ -20,7 +20,7 @@ from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unsupported
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.coding_clients.base import CodingClient, Off, Unconfirmed
+from agent_mail_adapter.coding_clients.base import CodingClient, HooksOff, Unconfirmed
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
@@ -423,7 +423,7 @@ def check_client(client: str, exam: Exam) -> str:
         return Protection(CLIENTS[client], exam.repository, call.home, call.deadline).examine()
     except Unconfirmed as why:
         raise Undecided(why.cause, why.remedy) from None
-    except Off as off:
+    except HooksOff as off:
         raise Fault(off.code, off.cause, off.remedy) from None
 
 

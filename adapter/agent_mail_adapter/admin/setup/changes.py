@@ -77,7 +77,7 @@ class Changes:
     def install(
         self, coding: CodingClient, program: Sequence[str], tokens: Sequence[str], wakes: bool
     ) -> None:
-        client, places = coding.name, coding.places()
+        client, places = coding.name, coding.user_paths()
         self.record.programs[client] = list(program)
         own_parts = parts.wanted(coding, program, self.home, tokens, wakes)
         wanted = {_place(_mark(client, part)) for part in own_parts}

@@ -12,7 +12,7 @@ from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.clients import titles
 from agent_mail_adapter.admin.terminal import shortened, wrapped
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.coding_clients.base import Off, Unconfirmed
+from agent_mail_adapter.coding_clients.base import HooksOff, Unconfirmed
 from agent_mail_adapter.coding_clients.protection import Protection, meaning_of_claims
 from agent_mail_adapter.console.render import headline
 from agent_mail_adapter.console.widgets import Table, console, text
@@ -99,14 +99,14 @@ def verdict(
     claims: bool,
 ) -> Verdict:
     """Examine each client's protection, and say what was seen."""
-    checks, off = [], dict[str, Off]()
+    checks, off = [], dict[str, HooksOff]()
     for client in clients:
         protection = Protection(CLIENTS[client], repository, call.home, call.deadline)
         if client in changes.hooked:
             protection.sightings.note_new_hooks(are_first=changes.hooked[client])
         try:
             checks.append(_check(client, "passed", protection.examine()))
-        except Off as why:
+        except HooksOff as why:
             off[client] = why
             is_open = isinstance(why, Unconfirmed) or why.code == "awaits_approval"
             result = "unknown" if is_open else "failed"
