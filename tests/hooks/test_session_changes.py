@@ -11,6 +11,7 @@ import pytest
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.hooks import moments, news
 from agent_mail_adapter.hooks.firing import Firing
+from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.state import setups
 from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import resident
@@ -31,7 +32,8 @@ def fire_here(team, name, fired=None, **fields):
     event = {"hook_event_name": name, "session_id": "s1", "cwd": team.key} | fields
     home, client, facts = str(team.home), CLIENTS["claude"], {}
     parsed, chosen = client.parse(event), setups.load(home)
-    moments.handle(Firing(client, parsed, home, chosen, facts.update, fired or time.time()))
+    firing = Firing(client, parsed, home, chosen, facts.update, fired or time.time())
+    moments.handle(firing, Plan(parsed.edits))
     return facts.get("output")
 
 
