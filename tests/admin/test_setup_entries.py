@@ -217,7 +217,10 @@ def test_the_waker_is_there_only_while_it_is_wanted(user, has_plugin):
 def test_a_status_line_is_added_where_there_is_none_and_taken_back(user):
     before = user.save(CLAUDE, {"model": "opus"}).read_bytes()
     ends(user.set_up("claude"))
-    assert run(user, ["sh", "-c", user.read(CLAUDE)["statusLine"]["command"]]).stdout == "ama: on\n"
+    assert (
+        run(user, ["sh", "-c", user.read(CLAUDE)["statusLine"]["command"]]).stdout
+        == "ama: no agent seen\n"
+    )
     ends(user.set_up("claude"))
     ends(user.undo())
     assert (user.home / CLAUDE).read_bytes() == before

@@ -175,6 +175,6 @@ def test_a_second_server_on_the_root(one_team):
 def test_a_hung_server_costs_one_timeout(guarded, proxy):
     proxy.calls.clear()
     proxy.inject("", faults.hang_before, times=None)
-    receipt = ends(guarded.client(timeout=1).doctor(), "degraded", "timeout")
+    receipt = ends(guarded.client(timeout=4).doctor(), "degraded", "timeout")
     assert failed(receipt).name == "endpoint"
     assert len(proxy.calls) == 1

@@ -16,7 +16,8 @@ from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import Table, sentence
-from agent_mail_adapter.state import bindings, database, pauses, process_table
+from agent_mail_adapter.project import sessions
+from agent_mail_adapter.state import bindings, database, pauses
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work.merges.trial import Trial
 from tests.support.servers import git
@@ -160,7 +161,8 @@ def test_the_line_never_passes_an_unprotected_session_for_a_protected_one(team, 
     assert status_line(team, inside) == "ama: protection is off; run `ama doctor`\n"
 
     gemini = Sightings(str(team.home), CLIENTS["gemini"], Repository(team.key))
-    gemini.note_miss("the git guard", process_table.client_above())
+    with sessions.site_at(team.key, str(team.home)) as site:
+        gemini.note_miss("the git guard", sessions.load(site, "claude:bluelake").process)
     assert status_line(team, own).startswith("ama: a Gemini CLI runs without hooks;")
 
     blue.fire("SessionEnd")  # It is then resumed without its hooks.
