@@ -277,3 +277,11 @@ def test_a_symlink_does_not_lead_around_a_lease(one_team):
         ends(hold(team.green, path), "conflict")
         ends(team.green.check([path], require="unclaimed"), "conflict")
     assert len(team.live()) == 2
+
+
+def test_a_mistyped_name_is_not_simply_told_to_register(one_team):
+    assert one_team.blue
+    typo = ends(hold(one_team.client("BlueLak"), "a.py"), "refused", "not_registered")
+    assert "unless you meant BlueLake" in typo.summary
+    new = ends(hold(one_team.client("RedStone"), "a.py"), "refused", "not_registered")
+    assert "unless" not in new.summary

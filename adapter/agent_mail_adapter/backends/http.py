@@ -74,7 +74,7 @@ class Connection:
                 size += len(event.data)
                 yield bytes(event.data)
         self.close()
-        raise Unknown("reply_too_large", "The server's reply is over 64 MiB.")
+        raise Unknown("reply_too_large", "The server's reply is over 64 MiB; ask for less at once.")
 
     @contextmanager
     def _in_flight(self) -> Iterator[None]:
@@ -82,19 +82,18 @@ class Connection:
             yield
         except TimeoutError:
             self.close()
-            raise Unknown(
-                "timeout", f"{self.url} did not answer within {self.deadline.seconds:g} s."
-            ) from None
+            cause = f"{self.url} did not answer within {self.deadline.seconds:g} s"
+            raise Unknown("timeout", f"{cause}; try again, or run `ama doctor`.") from None
         except (OSError, h11.RemoteProtocolError):
             self.close()
-            raise Unknown("reply_lost", f"The reply from {self.url} broke off.") from None
+            cause = f"The reply from {self.url} broke off"
+            raise Unknown("reply_lost", f"{cause}; try again, or run `ama doctor`.") from None
 
     def open(self) -> None:
         """Connect, unless the last connection can serve again."""
         if not self.deadline.remaining():
-            raise NotSent(
-                "nothing_sent", "Time ran out before the next request was sent.", Outcome.DEGRADED
-            )
+            summary = "Time ran out before the next request was sent; try again."
+            raise NotSent("nothing_sent", summary, Outcome.DEGRADED)
         if (
             self._socket
             and self._http.our_state is self._http.their_state is h11.DONE
@@ -109,8 +108,9 @@ class Connection:
         except (OSError, h11.ProtocolError, UnicodeError) as error:
             self.close()
             code: Code = "tls_failed" if type(error).__module__ == "ssl" else "unreachable"
+            cause = getattr(error, "strerror", None) or error
             raise NotSent(
-                code, f"Agent Mail was not reached at {self.url} ({error}); run `ama doctor`."
+                code, f"Agent Mail was not reached at {self.url} ({cause}); run `ama doctor`."
             ) from None
 
     def _connect(self) -> None:

@@ -37,7 +37,7 @@ def understood(method: Callable[_P, _T]) -> Callable[_P, _T]:
             raise Unknown(
                 "bad_reply",
                 f"The server's reply is not shaped like Agent Mail's ({type(error).__name__} "
-                f"in {method.__name__}).",
+                f"in {method.__name__}); `ama conformance` shows what works with this server.",
             ) from None
 
     return translate

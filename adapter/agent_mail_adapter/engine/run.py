@@ -25,7 +25,7 @@ from agent_mail_adapter.models.receipt import (
     rewritten,
 )
 from agent_mail_adapter.models.request import FieldsDisagree, Request, cause_of
-from agent_mail_adapter.models.wording import listed, printable
+from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state import database, journal, origin
 from agent_mail_adapter.state.home import state_home
 
@@ -34,6 +34,10 @@ _Request = TypeVar("_Request", bound=Request)
 Home = str | os.PathLike[str] | None
 
 _WHOLE_REQUEST = "request"
+_IF_MISSING = {
+    "--project": " outside a repository that was set up (`ama-admin setup` does that)",
+    "--agent": " (`ama agents` lists the names)",
+}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -118,18 +122,17 @@ def _as_typed(path: str, cause: str, names: Names) -> str:
     field, *inside = path.split(".")
     if field not in names:
         return f"{path}: {cause}"
-    if (names[field], cause) == ("--project", "is required"):
-        return "--project: is required, as `ama-admin setup` has not been run in this folder"
     which = f" (value {int(inside[0]) + 1})" if inside and inside[0].isdecimal() else ""
-    return f"{names[field]}{which}: {cause}"
+    hint = _IF_MISSING.get(names[field], "") if cause == "is required" else ""
+    return f"{names[field]}{which}: {cause}{hint}"
 
 
 def _in_callers_words(receipt: Receipt, names: Names) -> Receipt:
     """Name the summary's fields as the caller typed them. `errors` keeps the schema's names."""
     if not (receipt.errors and names):
         return receipt
-    said = listed(printable(f"{error.field}: {error.cause}") for error in receipt.errors)
-    typed = listed(_as_typed(error.field, error.cause, names) for error in receipt.errors)
+    said = "; ".join(printable(f"{error.field}: {error.cause}") for error in receipt.errors)
+    typed = "; ".join(_as_typed(error.field, error.cause, names) for error in receipt.errors)
     summary = receipt.summary.replace(said, typed)
     return receipt.model_copy(update={"summary": printable(summary)})
 
@@ -149,7 +152,7 @@ def validated(
     # A list whose items failed is also reported as too short, which would mislead.
     causes = {f: c for f, c in causes.items() if not any(o.startswith(f"{f}.") for o in causes)}
     verdict = invalid("", "")
-    verdict.summary = listed(f"{field}: {cause}" for field, cause in causes.items())
+    verdict.summary = "; ".join(f"{field}: {cause}" for field, cause in causes.items())
     verdict.fields["errors"] = [{"field": f, "cause": c} for f, c in causes.items()]
     rule = errors[0].get("ctx", {}).get("error")
     if isinstance(rule, FieldsDisagree) and not errors[0]["loc"]:  # It is then the only error.
@@ -196,7 +199,9 @@ def conclude(
                 verdict = raised
             receipt = _in_callers_words(_receipt(call, verdict, started), call.names)
         except KeyboardInterrupt as interruption:
-            verdict = degraded("interrupted", "The call was interrupted; run `ama status`.")
+            verdict = degraded(
+                "interrupted", "The call was interrupted; `ama status` shows what it had done."
+            )
             receipt = kept(_receipt(call, verdict, started))
             raise Interrupted(receipt) from interruption
         except Exception as error:
@@ -221,17 +226,19 @@ def _blaming_a_sandbox(call: Call, receipt: Receipt) -> Receipt:
 
 
 def _failure(call: Call, error: Exception) -> Verdict:
+    """Word a failure of this host, or a bug."""
     sent = "a write may have been sent" if call.wrote else "nothing was sent"
     if isinstance(error, TimeoutError):
-        return degraded("timeout", f"The call ran out of time ({error}); {sent}.")
+        advice = f"try again with a longer {call.named('timeout_seconds')}"
+        return degraded("timeout", f"The call ran out of time ({error}); {sent}; {advice}.")
     if isinstance(error, sqlite3.Error):
-        cause = database.failure_of(call.home, error)
-        return degraded("journal_failed", f"The journal in {call.home} failed ({cause}); {sent}.")
+        cause = f"The journal in {call.home} failed ({database.failure_of(call.home, error)})"
+        return degraded("journal_failed", f"{cause}; {sent}; run `ama doctor`.")
     if isinstance(error, OSError):
-        return degraded("local_failure", f"This host failed the call ({error}); {sent}.")
-    return degraded(
-        "internal_error", f"The adapter has a bug ({type(error).__name__}: {error}); {sent}."
-    )
+        cause = f"A file or program on this host failed ({error})"
+        return degraded("local_failure", f"{cause}; {sent}; mend that, and try again.")
+    cause = f"The adapter has a bug ({type(error).__name__}: {error})"
+    return degraded("internal_error", f"{cause}; {sent}; please report it with this receipt.")
 
 
 def _receipt(call: Call, verdict: Verdict, started: float) -> Receipt:
@@ -286,7 +293,8 @@ def _journaled(call: Call, receipt: Receipt) -> Receipt:
                 "outcome": Outcome.DEGRADED,
                 "code": "journal_failed",
                 "summary": printable(
-                    f"The call was done, but could not be journaled in {call.home}."
+                    f"The call was done, but could not be journaled in {call.home}; do not repeat "
+                    "it, and run `ama doctor`."
                 ),
                 "observed": (*receipt.observed, receipt.summary),
             }

@@ -55,6 +55,7 @@ def site_of(call: Call, repository: Repository) -> Site:
     """From here on, the call's receipt names this project."""
     bound = bindings.load(call.home)
     if not (binding := bindings.find(bound, repository)):
-        raise refused("not_bound", f"{repository.main} is not bound; run `ama bind` first.")
+        advice = "run `ama-admin setup` there, or `ama bind` to use it without hooks"
+        raise refused("not_bound", f"{repository.main} is not set up; {advice}.")
     call.binding = binding
     return Site(call, repository, binding, bound)

@@ -17,7 +17,7 @@ from agent_mail_adapter.backends.protocol import (
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.clock import instant
-from agent_mail_adapter.models.outcome import degraded, refused
+from agent_mail_adapter.models.outcome import Verdict, degraded, refused
 from agent_mail_adapter.state import unfinished
 from agent_mail_adapter.state.tables import Table
 
@@ -134,10 +134,7 @@ class Visit(Site):
     def me(self) -> Profile:
         profile = self.roster().agent(self.call.agent or "")
         if profile is None:
-            raise refused(
-                "not_registered",
-                f"{self.call.agent} is not registered in this project; run `ama register` first.",
-            )
+            raise _not_registered(self.roster(), self.call.agent or "")
         if profile.program == STAND_IN:
             refuse_stand_in(self.roster(), profile.name)
         notice = f"{profile.name} is retired, until it runs `ama register`."
@@ -189,6 +186,16 @@ def enter(site: Site) -> Visit:
         binding = binding._replace(url=kept.await_ready(site.call.deadline))
     backend = open_backend(binding, site.call.deadline, site.state, site.bindings)
     return Visit(site, site.call.cleanup.enter_context(closing(backend)))
+
+
+def _not_registered(project: Project, name: str) -> Verdict:
+    """Word the refusal. Registering a mistyped name would make a second agent."""
+    from difflib import get_close_matches
+
+    alike = get_close_matches(name, [agent.name for agent in project.agents], 1, cutoff=0.8)
+    unless = f"unless you meant {alike[0]}, " if alike else ""
+    advice = f"{unless}run `ama register` first"
+    return refused("not_registered", f"{name} is not registered in this project; {advice}.")
 
 
 def stands_for(project: Project, name: str) -> str | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
+from agent_mail_adapter.engine.omissions import MOST_LISTED
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
 from agent_mail_adapter.models.wording import listed, printable, quoted
@@ -17,8 +18,6 @@ from agent_mail_adapter.project.worktrees import workplace_of
 
 if TYPE_CHECKING:
     from agent_mail_adapter.work.merges.missing_work import Work
-
-MOST_LISTED = 50
 
 
 class Finding(NamedTuple):

@@ -23,6 +23,7 @@ from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit, enter
 from agent_mail_adapter.models.clock import moment
+from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project import gone_agents, name_rules
 from agent_mail_adapter.project.name_rules import not_refreshed, write_note
@@ -129,9 +130,8 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
     if not holding and not tracked.held(visit, name):
         if is_recent(visit.state.cached(_HELD_NOTHING_AT, name)):
             return
-        if not any(
-            reservation.of(name) for reservation in visit.backend.reservations()
-        ):  # As from another host.
+        # It may hold some through another host.
+        if not any(each.of(name) for each in visit.backend.reservations()):
             visit.state.cache(_HELD_NOTHING_AT, time.time(), name)
             return
     write_note(visit)
@@ -177,8 +177,10 @@ def _last_edit(visit: Visit, reservation: Reservation) -> float:
 
 def _at_risk(visit: Visit, only: Container[str] | None) -> set[str]:
     since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
-    idle = (agent.name for agent in visit.roster().agents if agent.counted_active < since)
-    return {name for name in idle if (only is None or name in only) and tracked.held(visit, name)}
+    idle = [agent.name for agent in visit.roster().agents if agent.counted_active < since]
+    held = tracked.held_by_all(visit, visit.backend.now()) if idle else ()
+    holders = {name_key(each.reservation.agent) for each in held}
+    return {name for name in idle if name_key(name) in holders and (only is None or name in only)}
 
 
 def keep_holders_active(visit: Visit, only: Container[str] | None = None) -> None:
@@ -224,11 +226,8 @@ def keep_all(home: str) -> tuple[float, bool]:
         call = Call("resident", home)
         with call.cleanup, suppress(Verdict, OSError, sqlite3.Error):  # The next round tries again.
             site = Site(call, Repository(binding.checkout), binding, bound)
-            live = {
-                name
-                for name in tracked.holders(site, time.time())
-                if not gone_agents.has_ended(site, name)
-            }
+            holders = {each.reservation.agent for each in tracked.held_by_all(site, time.time())}
+            live = {name for name in holders if not gone_agents.has_ended(site, name)}
             is_any_held = is_any_held or bool(live)
             visit = enter(site)
             shortest = min(shortest, idle_seconds(visit))

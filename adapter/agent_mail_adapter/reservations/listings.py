@@ -101,7 +101,8 @@ def listing(visit: Visit, *, ended_too: bool = False) -> list[Reservation]:
     """The bound ledger's reservations. This is the one way to list, as listing makes the server
     sweep."""
     keep_holders_active(visit)
-    known = [each for agent in visit.roster().agents for each in tracked.held(visit, agent.name)]
+    held = tracked.held_by_all(visit, visit.backend.now())
+    known = [each for each in held if visit.roster().agent(each.reservation.agent)]
     reservations = visit.backend.reservations(ended_too=ended_too)
     if not ended_too:
         _update_tracked(visit, known, reservations)
@@ -122,9 +123,8 @@ def _update_tracked(visit: Visit, known: list[Tracked], reservations: list[Reser
 def fresh_look(visit: Visit) -> Ledger:
     """Get the ledger by a listing that begins from now on, this call's or another's."""
     since = instant()
-    keep_holders_active(
-        visit
-    )  # Not in the turn to list, for which the writer before may be waiting.
+    # Not in the turn to list, for which the writer before may be waiting.
+    keep_holders_active(visit)
     return _list_or_share(visit, since, lambda: None)
 
 

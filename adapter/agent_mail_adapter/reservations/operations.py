@@ -169,7 +169,7 @@ class ReleaseTerms(Value):
     @classmethod
     def _names_something(cls, ids: tuple[int, ...], others: ValidationInfo) -> tuple[int, ...]:
         if not ids and others.data.get("paths") == others.data.get("reasons") == ():
-            raise ValueError("is required, unless a path or a reason is given")
+            raise ValueError("is required, unless you name the reservations by path or by reason")
         return ids
 
 

@@ -18,7 +18,9 @@ from agent_mail_adapter.reservations.selection import ids_named, live_and_ended
 
 def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
     """How any kind of release ends when the ledger shows some of it not done."""
-    verdict = failure or degraded("not_released", "The server still lists what it released.")
+    verdict = failure or degraded(
+        "not_released", "The server still lists what it said it released; release it again."
+    )
     verdict.fields |= fields
     return verdict
 

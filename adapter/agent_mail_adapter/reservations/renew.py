@@ -71,14 +71,15 @@ def renew(visit: Visit, named: Sequence[int], seconds: int, *, is_for_job: bool)
             if renewal.ids() == ids and renewal.seconds == seconds:
                 return _renewed(visit, live, "already_renewed")
         if any(_too_long(visit, reservation, seconds) for reservation in live):
-            return refused("ttl_too_long", "That would leave more than 24 h; nothing was renewed.")
+            summary = "That would leave more than 24 h, so nothing was renewed; add less time."
+            return refused("ttl_too_long", summary)
         ledger, failure = writes.extend(visit, ledger, live, seconds)
     if ended := ledger.lacks(live):
         return _not_held(visit, ended)
     now = {reservation.id: reservation for reservation in ledger.reservations}
     if any(now[old.id].expires < old.expires + seconds - 1 for old in live):
         return failure or degraded(
-            "not_renewed", "The server does not show the longer reservation."
+            "not_renewed", "The server does not show the longer reservation; see `ama status`."
         )
     return _renewed(visit, [now[old.id] for old in live], None)
 

@@ -123,7 +123,8 @@ def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
 
 def _storable(visit: Visit, paths: list[str]) -> list[str]:
     if any(len(path) > MAX_STORED_PATTERN for path in paths):
-        raise invalid("paths", "must be at most 512 characters, the binding's prefix included")
+        cause = f"must be at most {MAX_STORED_PATTERN} characters, with this repository's prefix"
+        raise invalid("paths", cause)
     paths = without_repeated_folders(paths, visit.paths.tree())
     if visit.paths.tree().ignore_case:
         return list({path.lower(): path for path in paths}.values())

@@ -55,7 +55,7 @@ def ids_named(
             return found
         raise refused(
             "unknown_reservation",
-            f"{me} has no reservation {what}; nothing was changed.",
+            f"{me} has no reservation {what}, so nothing was changed; see left for what it has.",
             left=receipt_parts.reservations(visit, mine),
         )
 
@@ -102,7 +102,8 @@ def live_and_ended(
     if strange := [id_ for id_ in ids if id_ not in known]:
         raise refused(
             "unknown_reservation",
-            f"This project has no reservation {listed(strange)}; nothing was changed.",
+            f"This project has no reservation {listed(strange)}, so nothing was changed; "
+            "`ama reservations` lists the ids.",
         )
     if others := [known[id_] for id_ in ids if holder and not known[id_].of(holder)]:
         raise refused(

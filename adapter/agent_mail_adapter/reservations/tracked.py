@@ -102,7 +102,6 @@ def now_known(visit: Visit, reservations: Iterable[Reservation]) -> list[Tracked
     return [known for each in reservations if (known := one(visit, each.agent, each.id))]
 
 
-def holders(site: Site, now: float) -> set[str]:
-    """The agents that have reason to believe that they hold something."""
-    found = site.state[_TRACKED].all(released=False)
-    return {each.reservation.agent for each in found if each.is_due_to_last(now)}
+def held_by_all(site: Site, now: float) -> list[Tracked]:
+    """List what any of this host's callers has reason to believe that it holds."""
+    return [each for each in site.state[_TRACKED].all(released=False) if each.is_due_to_last(now)]

@@ -159,6 +159,7 @@ def _write(
     raised, because only the ledger can say how much of the write stuck.
     """
     tool, failure = intent.operation, None
+    visit.backend.discover()  # Its failure is not one of the write, which has not begun.
     try:
         with visit.writing(intent) as attempt:
             written = send()
@@ -175,8 +176,8 @@ def _write(
         visit.call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
         cause = failure or second
         raise Unknown(cause.code or "unverified", cause.summary) from None
-    if not failure or intent.shown_by(visit, after, attempt.write):
-        visit.writes.finish(attempt)
+    if intent.shown_by(visit, after, attempt.write) if failure else intent.doubled_by:
+        visit.writes.finish(attempt)  # Any other write that succeeded was finished by its block.
     elif isinstance(failure, Rejected):
         visit.writes.settle(attempt.write, "failed")
     return after, failure
@@ -220,18 +221,19 @@ def remove(
     visit: Visit, ledger: Ledger, reservations: Sequence[Reservation]
 ) -> tuple[Ledger, Verdict | None, int]:
     """Release reservations. This also says how many of them the server found ended already."""
-    missed = 0
+    missed, is_counted = 0, False
     handover.note_release(visit, [each for each in reservations if not each.is_claim])
 
     def send() -> list[Reservation] | None:
-        nonlocal missed
+        nonlocal missed, is_counted
         count = visit.backend.release(visit.me().name, [each.id for each in reservations])
-        if count != len(reservations):
+        if not (is_counted := count == len(reservations)):
             missed = len(reservations) - count if visit.backend.capabilities.counts_releases else 0
             return None
         tracked.remember(visit, reservations, released=True)
         return list(reservations)
 
     after, failure = _write(visit, ledger, Release(list(reservations)), send)
-    tracked.remember(visit, after.lacks(reservations), released=missed < len(reservations))
+    if not is_counted:
+        tracked.remember(visit, after.lacks(reservations), released=missed < len(reservations))
     return after, failure, missed

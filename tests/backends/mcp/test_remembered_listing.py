@@ -1,12 +1,14 @@
 """An answer reflects every operation that finished before the call began."""
 
 import shutil
+import sqlite3
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from agent_mail_adapter import OutcomeError
+from agent_mail_adapter.state import cache
 from tests.support.faults import LISTING, RELEASE, RENEW, RESERVE, expiry, ids, until
 from tests.support.proxy import after, before, drop_reply, drop_request
 from tests.support.team import Team, ends, hold, say
@@ -219,3 +221,12 @@ def test_a_root_that_is_not_the_servers_gets_no_shortcut(server, proxy, tmp_path
     ends(free(blue, "lib/x.py"), "conflict")
     proxy.inject(RESERVE, before(lambda: team.plain_reserve(green, "docs/a.md")))
     ends(hold(blue, "docs/**"), "conflict", "beaten")
+
+
+def test_a_read_that_fails_just_before_a_write_is_not_taken_for_the_write(warm, proxy):
+    with closing(sqlite3.connect(warm.home / cache.FILE)) as kept, kept:
+        kept.execute(f"DELETE FROM cache_{cache.FORMAT} WHERE kind = 'offer'")
+    proxy.inject("tools/list", drop_reply)
+    assert ends(hold(warm.blue, "lib/x.py"), "degraded", "reply_lost").unresolved == ()
+    assert ("BlueLake", "lib/x.py") not in warm.live()
+    ends(hold(warm.blue, "lib/x.py"))

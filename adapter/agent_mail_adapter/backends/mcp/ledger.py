@@ -85,7 +85,8 @@ class _Pages:
                 found, limit = [], limit * 4
             else:
                 found, restarts = [], restarts + 1
-        raise Unknown("listing_incomplete", "The pages of the server's listing do not join up.")
+        summary = "The reservations kept changing while their pages were read; try again."
+        raise Unknown("listing_incomplete", summary)
 
     def _expected(self) -> set[int]:
         """The ids that other witnesses take for live."""

@@ -42,10 +42,13 @@ _GOODBYE_SECONDS = 0.5
 _DATE = re.compile(r"\w+, (\d\d) (\w{3}) (\d{4}) ([\d:]{8}) GMT")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _DENIALS: dict[int, tuple[Code, str]] = {
-    401: ("unauthorized", "The server wants a valid bearer token (401); check the bound variable."),
+    401: ("unauthorized", "The server wants a valid bearer token (401); run `ama doctor`."),
     403: ("forbidden", "The token's role does not allow this (403); see HTTP_RBAC_DEFAULT_ROLE."),
-    413: ("request_too_large", "The server, or a proxy before it, refuses this size (413)."),
-    429: ("rate_limited", "The server limited requests (429) for as long as this call could wait."),
+    413: (
+        "request_too_large",
+        "The server or its proxy refuses this size (413); send less at once.",
+    ),
+    429: ("rate_limited", "The server limited requests (429) until time ran out; try again later."),
 }
 
 
@@ -251,14 +254,17 @@ class Rpc:
             raise NotSent(*_DENIALS[status], Outcome.REFUSED)
         if 300 <= status < 400:
             fate = Unknown if status == 303 else NotSent  # 303 says that the request was handled.
-            raise fate("redirected", f"{url} redirects ({status}), which is never followed.")
+            advice = "give the final address to `ama-admin rebind`"
+            raise fate(
+                "redirected", f"{url} redirects ({status}), which is never followed; {advice}."
+            )
         if status in (404, 405):
             raise NotSent(
                 "wrong_endpoint",
                 f"{url} is no MCP endpoint ({status}); Agent Mail serves /mcp/ or /api/.",
             )
         if status >= 400:
-            raise Unknown("http_error", f"{url} answered with HTTP status {status}.")
+            raise Unknown("http_error", f"{url} answered with HTTP status {status}; see its log.")
 
     def _answer(self, reply: Reply) -> dict[str, Any]:
         streamed = reply.headers.get("content-type", "").lower().startswith("text/event-stream")
@@ -273,7 +279,8 @@ class Rpc:
         return {}
 
     def _not_mcp(self) -> Unknown:
-        return Unknown("bad_reply", f"The reply from {self._connection.url} is no MCP answer.")
+        cause = f"The reply from {self._connection.url} is no MCP answer"
+        return Unknown("bad_reply", f"{cause}; check that Agent Mail is what listens there.")
 
     def _read_clock(self, date: str, sent: float) -> None:
         # Parsed here because importing `email.utils` costs a cold call several milliseconds.
