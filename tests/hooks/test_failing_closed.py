@@ -29,7 +29,7 @@ def test_bad_input_is_denied_in_the_shape_of_the_client_that_asks(one_team):
     given = edit("gemini", team.repo, "a.py")
     assert "not JSON" in fire(team, b"\xff{")
     assert "--sure" in fire(team, given, "held", "--sure", client="gemini")
-    assert "not bound" in fire(team, given, client="gemini", env={"AMA_HOME": f"{team.home}2"})
+    assert "not set up" in fire(team, given, client="gemini", env={"AMA_HOME": f"{team.home}2"})
     assert "client: is required" in answer("gemini", [*AMA, "hook"], given, env)
     wrong = [*AMA, "hook", "--client=claude", "--require=held"]
     assert "--client claude" in answer("gemini", wrong, given, env)

@@ -1,6 +1,6 @@
-"""What a storage root shows of a server's projects, where this host can see the root.
+"""Reads what a storage root shows of a server's projects, where this host can see the root.
 
-It is only ever a witness: it can show that a server's answer left something out.
+It supplies no fact, but it can show that a server's answer left something out.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ def slugs(root: str) -> set[str]:
 
 
 def has_no_other_agent(root: str, slug: str, names: Iterable[str]) -> bool:
-    """Whether the root shows that the project never had an agent beside these."""
+    """Tell whether the root shows that the project never had an agent beside these."""
     archived = _subfolders(folder(root, slug, "agents"))
     return bool(archived) and archived == set(names)
 
@@ -53,14 +53,17 @@ def _record(path: str) -> dict[str, Any] | None:
 
 
 def _file(root: str, slug: str, reservation: Reservation) -> str:
-    """It is named by the pattern, and holds the last reservation that was written with it."""
+    """Name the file of a pattern, which holds the last reservation written with it."""
     name = hashlib.sha1(reservation.stored.strip().encode(), usedforsecurity=False).hexdigest()
     return folder(root, slug, "file_reservations", f"{name}.json")
 
 
 def is_of(root: str, slug: str, reservations: Sequence[Reservation]) -> bool:
-    """Whether the root has the newest row of a listing. Another server's root, or an old copy at
-    the same path, has a log that would never show a change."""
+    """Tell whether the root has the newest row of a listing, and so is this server's.
+
+    Another server's root, or an old copy at the same path, has a log that would never show a
+    change.
+    """
     if not reservations:
         return os.path.isdir(folder(root, slug))
     newest = max(reservations, key=lambda reservation: reservation.id)
@@ -71,7 +74,7 @@ def is_of(root: str, slug: str, reservations: Sequence[Reservation]) -> bool:
 def shows_an_end(
     root: str, slug: str, reservations: Iterable[Reservation], *, within: float
 ) -> bool:
-    """A sweep writes the first reservation's record even if git then fails, and leaves the rest."""
+    """Tell whether a record shows a recent release, as a sweep that git broke off leaves."""
     for reservation in reservations:
         with suppress(OSError):
             path = _file(root, slug, reservation)
@@ -82,7 +85,7 @@ def shows_an_end(
 
 
 def reservations(root: str, slug: str, *, within: float | None = None) -> Iterator[dict[str, Any]]:
-    """All records, or those written within so many seconds."""
+    """Yield all records, or those written within so many seconds."""
     with suppress(OSError), os.scandir(folder(root, slug, "file_reservations")) as entries:
         for entry in entries:
             with suppress(OSError):
@@ -92,7 +95,6 @@ def reservations(root: str, slug: str, *, within: float | None = None) -> Iterat
 
 
 def unlisted(backend: Projects, names: Mapping[str, str], known: set[str]) -> dict[str, Project]:
-    """The server's list leaves out some projects, so each slug that is not known is asked for,
-    by the name given for it."""
+    """Ask for each project that is not known, as the server's list leaves some out."""
     asked = {slug: backend.project(names[slug]) for slug in sorted(names.keys() - known)}
     return {slug: project for slug, project in asked.items() if project}

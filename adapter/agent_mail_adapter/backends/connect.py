@@ -11,7 +11,7 @@ from agent_mail_adapter.state.tables import State
 
 
 def shares_mailbox(one: Binding, other: Binding) -> bool:
-    """A database can lie outside its root, so two roots can have the same one."""
+    """Tell whether two bindings have one root, or one database outside their roots."""
     return same_folder(one.storage_root, other.storage_root) or bool(
         one.database and other.database and same_folder(one.database, other.database)
     )
@@ -29,6 +29,7 @@ def already_owned(wanted: Binding, other: Binding) -> Verdict:
 
 
 def require_one_mode(binding: Binding, bindings: Sequence[Binding]) -> None:
+    """Refuse a mailbox that another repository uses through the other backend."""
     for other in bindings:
         # A repository's own earlier binding is the one that a rebind replaces.
         is_rival = other.mode != binding.mode and other.repository != binding.repository

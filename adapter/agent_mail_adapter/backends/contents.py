@@ -1,6 +1,6 @@
 """A message's body and attachments as servers store them, with the mark of a send's key.
 
-It is spelled in punctuation, because servers search and summarise only words.
+The mark is spelled in punctuation, because servers search and summarise only words.
 """
 
 import hashlib
@@ -27,14 +27,14 @@ def _comment(text: str) -> re.Match[str] | None:
 
 
 def as_stored(body: str, mark: str | None) -> str:
-    """A body that ends like a mark gets an empty one, since reading takes the last one off."""
+    """Add the mark to a body. One that ends like a mark gets an empty one, for reading to take."""
     if mark:
         return f"{body}\n\n<!-- {mark} -->"
     return f"{body}\n\n<!-- -->" if _comment(body) else body
 
 
 def as_written(stored: str) -> tuple[str, str | None]:
-    """The body, and its mark."""
+    """Split a stored body from its mark."""
     found = _comment(stored)
     if found and (found[1] or _comment(stored[: found.start()])):
         return stored[: found.start()], found[1]

@@ -37,6 +37,8 @@ class Reply(NamedTuple):
 
 
 class Connection:
+    """A connection to one URL, which is opened when needed and kept for a moment."""
+
     def __init__(self, url: str, deadline: Deadline, ca_file: str | None = None) -> None:
         self.url = url
         self.deadline = deadline
@@ -198,7 +200,7 @@ class Connection:
 
 
 def _system_trust() -> "ssl.SSLContext":
-    """Python's own default has no authorities at all in python.org's builds for macOS."""
+    """Load the system's authorities: python.org's builds for macOS have none of their own."""
     import ssl
 
     import truststore
@@ -217,7 +219,7 @@ def _readable(idle: socket.socket) -> bool:
 
 
 def _resolve(host: str, port: int, deadline: Deadline) -> list[Any]:
-    """`getaddrinfo` has no timeout, so a name is looked up in a thread that can be left behind."""
+    """Look a name up in a thread that can be left behind, as `getaddrinfo` has no timeout."""
     try:
         return socket.getaddrinfo(
             host.encode(), port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST

@@ -1,4 +1,6 @@
-"""Who else is using a storage root. This only looks: nothing is killed, restarted or unlocked.
+"""Finds who else is using a storage root.
+
+This only looks: nothing is killed, restarted or unlocked.
 
 It sees the processes that this user may inspect, on this host.
 """
@@ -81,7 +83,7 @@ def _dotenv(path: str) -> dict[str, str]:
 
 
 def _options(words: list[str]) -> dict[str, str]:
-    """Those of `serve-http` that outrank a setting."""
+    """Read the options of `serve-http` that outrank a setting."""
     parts = [part for word in words for part in word.split("=", 1)]
     named = {"--host": "HTTP_HOST", "--path": "HTTP_PATH"}
     return {named[flag]: value for flag, value in pairwise(parts) if flag in named}
@@ -150,7 +152,7 @@ class _User(NamedTuple):
 
 
 def _users(path: str) -> Iterator[_User]:
-    """The processes that have this file open."""
+    """Yield the processes that have this file open."""
     if not os.path.isfile(path):
         return
     for process in every_process():
@@ -185,7 +187,7 @@ def busy(root: str) -> Verdict:
 
 
 def _obstacle(root: str, database: str | None, beside_am: bool) -> Verdict | None:
-    """Raises at once for a server, and returns what may yet pass by itself."""
+    """Raise at once for a server, and return any obstacle that may yet pass by itself."""
     lock = os.path.join(root, ACTIVITY_LOCK)
     state = _lock_state(lock)
     lockers = list(_users(lock)) if state != "free" else []

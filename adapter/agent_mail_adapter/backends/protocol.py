@@ -78,11 +78,13 @@ def lacks(feature: str) -> Unsupported:
 
 
 def slug_of(project_key: str) -> str:
-    """The slug that Agent Mail gives a key. Different keys can share one."""
+    """Return the slug that Agent Mail gives a key. Different keys can share one."""
     return re.sub(r"[^a-z0-9]+", "-", project_key.lower()).strip("-") or "project"
 
 
 class Profile(NamedTuple):
+    """An agent as the server has it registered."""
+
     name: str
     program: str
     model: str
@@ -96,7 +98,7 @@ class Profile(NamedTuple):
 
     @property
     def counted_active(self) -> float:
-        """Its last activity, as the server's idle sweep counts it."""
+        """Return its last activity, as the server's idle sweep counts it."""
         return max(self.active, self.kept)
 
     @property
@@ -141,12 +143,12 @@ class Reservation(NamedTuple):
 
     @property
     def is_claim(self) -> bool:
-        """Whether it is one of this host's claims, or a row by which some host shows one."""
+        """Tell whether it is one of this host's claims, or a row by which some host shows one."""
         return self.id >= FIRST_CLAIM_ID or shows_a_claim(self.exclusive, self.reason)
 
     @property
     def identity(self) -> tuple[int, str, str]:
-        """A restored mailbox gives an id out again."""
+        """Return more than the id, which a restored mailbox gives out again."""
         return self.id, self.agent, self.path
 
     def of(self, agent: str | None) -> bool:
@@ -274,7 +276,7 @@ class SlotReservation(NamedTuple):
 
     @property
     def holder(self) -> tuple[str, str]:
-        """The agent and the branch, for which a slot has at most one reservation."""
+        """Return the agent and the branch, for which a slot has at most one reservation."""
         return self.agent, self.branch
 
 
@@ -287,6 +289,8 @@ class Position(NamedTuple):
 
 
 class Calls(NamedTuple):
+    """How often a server's tool was called, and how often it failed."""
+
     made: int = 0
     failed: int = 0
 
@@ -307,18 +311,18 @@ class Projects(Protocol):
     """Projects and their agents."""
 
     def projects(self) -> list[Project]:
-        """Without agents. The server may leave some projects out, or list none."""
+        """List projects without their agents. The server may leave out some, or all."""
 
     def project(self, key: str) -> Project | None:
-        """The project with this key's slug, with its agents."""
+        """Get the project with this key's slug, with its agents."""
 
     def roster(self, since: Instant | None) -> Project | None:
-        """The bound project. With `since`, what another call read after that will do."""
+        """Get the bound project. With `since`, what another call read after that will do."""
 
     def ensure_project(self, key: str) -> None: ...
 
     def home_of(self, name: str) -> str | None:
-        """The key of the only project that has this agent, where the server can tell."""
+        """Find the key of the only project that has this agent, where the server can tell."""
 
     def register(
         self, name: str | None, program: str, model: str, task: str, attachments: str
@@ -335,27 +339,27 @@ class AgentTokens(Protocol):
     def keep_token(self, agent: str, token: str) -> None: ...
 
     def presenting(self, agent: str, token: str | None) -> AbstractContextManager[None]:
-        """For a block, use this token for the agent in place of the stored one."""
+        """Use this token for the agent within a block, in place of the stored one."""
 
 
 class Reservations(Protocol):
     """The bound project's file reservations."""
 
     def reservations(self, *, ended_too: bool = False) -> list[Reservation]:
-        """All live reservations, by id. Listing makes the server sweep."""
+        """List all live reservations, by id. Listing makes the server sweep."""
 
     def idle_limits(self) -> IdleLimits: ...
 
     def reserve(
         self, agent: str, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
     ) -> tuple[list[Reservation], list[Objection]]:
-        """The rows made, and the conflicts that the server saw."""
+        """Return the rows made, and the conflicts that the server saw."""
 
     def renew(self, agent: str, ids: Sequence[int], seconds: int) -> dict[int, float]:
-        """The new expiry of each id that the server says it renewed."""
+        """Return the new expiry of each id that the server says it renewed."""
 
     def release(self, agent: str, ids: Sequence[int]) -> int:
-        """How many the server says it released."""
+        """Return how many the server says it released."""
 
     def force_release(self, agent: str, reservation_id: int, note: str) -> None: ...
 
@@ -364,24 +368,24 @@ class Changes(Protocol):
     """Telling without a listing that nothing has changed."""
 
     def mark(self) -> Mark | None:
-        """None where changes cannot be watched."""
+        """Mark the present, or return None where changes cannot be watched."""
 
     def unchanged(self, mark: Mark, since: Instant | None) -> Mark | None:
-        """A new mark if nothing changed between `mark` and now, or some time after `since`."""
+        """Return a new mark if nothing changed from `mark` to now, or to a time after `since`."""
 
     def advance(
         self, mark: Mark, tool: str, own: Sequence[Reservation], *, alone: bool
     ) -> Mark | None:
-        """A new mark if nothing is seen to have changed but one `tool` call that wrote `own`.
+        """Return a new mark if the only change seen is one `tool` call that wrote `own`.
 
         With `alone`, it must also prove that no other write came before that one.
         """
 
     def position(self) -> Position | None:
-        """The present end of the server's history, where this host can read that without asking."""
+        """Read the present end of the server's history, where this host can without asking."""
 
     def is_quiet(self, position: Position, agent: str) -> bool:
-        """Whether since then nobody has sent mail, and no reservation of this agent has changed."""
+        """Tell whether since then no mail was sent, and no reservation of this agent changed."""
 
 
 class Mailboxes(Protocol):
@@ -390,24 +394,24 @@ class Mailboxes(Protocol):
     def send(self, sender: str, draft: Draft, idempotency_key: str) -> Delivery: ...
 
     def message(self, message_id: int, thread: str | None = None) -> Mail | None:
-        """`thread` is where it is expected, which helps where it cannot be read by its id."""
+        """Read a message. `thread` is where to look if it cannot be read by its id."""
 
     def recipients(self, message_id: int) -> list[Recipient] | None:
-        """None where the server does not tell this of a single message."""
+        """List a message's recipients, or return None where the server does not tell."""
 
     def thread(self, thread: str, *, bodies: bool) -> tuple[list[Mail], bool]:
-        """Its messages by id, and whether that is known to be all of them."""
+        """List its messages by id, and say whether that is known to be all of them."""
 
     def inbox(self, agent: str, limit: int, *, bodies: bool, urgent: bool = False) -> list[Mail]:
-        """Newest first; marks nothing read. `to` or `cc` names the agent alone."""
+        """List newest first; marks nothing read. `to` or `cc` names the agent alone."""
 
     def outbox(self, agent: str, limit: int) -> list[Mail]:
-        """Newest first, with every recipient. Slow for each message."""
+        """List newest first, with every recipient. Slow for each message."""
 
     def unacknowledged(self, agent: str, limit: int) -> list[Mail]: ...
 
     def unacknowledged_reaches(self, agent: str, shown: int, newer: int) -> bool:
-        """Whether a list of this length surely covers a message with so many newer ones."""
+        """Tell whether a list of this length surely covers a message with so many newer ones."""
 
     def acknowledge(self, agent: str, message_id: int) -> bool: ...
 
@@ -485,23 +489,23 @@ class Backend(Projects, AgentTokens, Reservations, Changes, Mailboxes, Protocol)
     def capabilities(self) -> Capabilities: ...
 
     def at(self, binding: Binding, state: State) -> Self:
-        """The same connection, for another ledger."""
+        """Return the same connection, for another ledger."""
 
     def discover(self) -> None:
         """Learn now what a write needs to know of the server."""
 
     def sources(self, need: Need) -> list[str]:
-        """The tools, resources or commands that the server has for this, the best first."""
+        """List the tools, resources or commands that the server has for this, the best first."""
 
     def now(self) -> float: ...
 
     def times_are_sound(self) -> bool:
-        """False while the server's timestamps may be off by its time zone."""
+        """Tell whether the server's timestamps are known not to be off by its time zone."""
 
     def close(self) -> None: ...
 
     def database(self) -> str | None:
-        """The SQLite path as the server spells it, possibly relative."""
+        """Return the SQLite path as the server spells it, possibly relative."""
 
     def advertised(self) -> dict[str, object]:
         """Describe what the server offers for a bug report, in names and switches only."""

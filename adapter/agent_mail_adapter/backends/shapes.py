@@ -1,4 +1,4 @@
-"""Reading what a backend is told: the shape of a reply, and the reason for a refusal."""
+"""Reads what a backend is told: the shape of a reply, and the reason for a refusal."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -71,7 +71,7 @@ def reading_back() -> Iterator[None]:
 
 
 def as_text(value: Any) -> str:
-    """JSON can spell half a character, which no receipt could be written with."""
+    """Require text, and replace any half character, which no receipt could be written with."""
     return str.encode(value, errors="replace").decode()
 
 
@@ -82,14 +82,14 @@ def as_flag(value: Any) -> bool:
 
 
 def as_rows(value: Any) -> list[Any]:
-    """`{}` and `""` are empty too, but do not say that there is nothing."""
+    """Require a list. `{}` and `""` are empty too, but do not say that there is nothing."""
     if not isinstance(value, list):
         raise TypeError
     return value
 
 
 def rows_in(reply: Any, *names: str) -> list[Any]:
-    """A list, bare or under one of these names."""
+    """Require a list, bare or under one of these names."""
     if isinstance(reply, dict):
         reply = next((reply[name] for name in (*names, "result") if name in reply), None)
     return as_rows(reply)
@@ -100,7 +100,7 @@ def as_names(value: Any) -> tuple[str, ...]:
 
 
 def as_objections(conflicts: Any) -> list[Objection]:
-    """One entry has a path and either its holders, or one of them."""
+    """Read the server's conflicts. Each has a path and either its holders, or one of them."""
     return [
         Objection(
             as_text(row.get("path", "")),
@@ -126,5 +126,5 @@ def as_epoch(stamp: str | int) -> float:
 
 
 def fingerprint_of(project_id: object, created: str | int) -> str:
-    """Without the part of the time that a change of the server's zone would alter."""
+    """Join an id and a time, without the part that a change of the server's zone alters."""
     return f"{project_id}:{as_epoch(created) % ZONE_STEP:.6f}"

@@ -27,6 +27,8 @@ _NO_RESULT = "A complete result, for the cause in the summary; try again once th
 
 
 class Call:
+    """The state of one request: its deadline, its open files, and what its receipt will say."""
+
     def __init__(
         self, operation: str, home: str, names: Names | None = None, within: "Call | None" = None
     ) -> None:
@@ -69,7 +71,7 @@ class Call:
         self.timeout = request.timeout_seconds
 
     def named(self, field: str) -> str:
-        """A field of the request, as this caller would type it."""
+        """Spell a field of the request, as this caller would type it."""
         return self.names.get(field, field)
 
     def database(self) -> sqlite3.Connection:

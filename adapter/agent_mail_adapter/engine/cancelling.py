@@ -1,4 +1,4 @@
-"""A caller that leaves before its call ends: by cancellation, Ctrl-C, or its process's end."""
+"""Handles a caller that leaves before its call ends: by cancellation, Ctrl-C, or its own end."""
 
 import signal
 import threading
@@ -46,7 +46,7 @@ _UNDER_WAY: set[_Task] = set()
 
 
 def is_cancelled() -> bool:
-    """Whether the caller of this thread's work has stopped waiting."""
+    """Tell whether the caller of this thread's work has stopped waiting."""
     task = _TASK.get()
     return task is not None and task.is_cancelled
 

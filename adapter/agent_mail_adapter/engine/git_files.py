@@ -34,7 +34,7 @@ class _GitFiles(Files):
         self._listings: dict[str, list[str]] = {}
 
     def links_below(self, folder: str) -> list[str]:
-        """Not those that git ignores: `node_modules` links every package of a workspace."""
+        """List the links that git does not ignore: `node_modules` links every package."""
         start = f"{folder}/" if folder else ""
         links = [name for name, (mode, _) in self._sparse_index.items() if mode == _LINK]
         for checkout in dict.fromkeys((self._repository.top, *self._mains)):
@@ -90,7 +90,7 @@ class _GitFiles(Files):
 
     @cached_property
     def _sparse_index(self) -> dict[str, tuple[str, str]]:
-        """The mode and object of each name that a sparse checkout omits. A folder has neither."""
+        """Map each name that a sparse checkout omits to its mode and object, if it has them."""
         common = self._repository.common_dir
         lists = ("info/sparse-checkout", "worktrees/*/info/sparse-checkout")
         if not any(glob.glob(pattern, root_dir=common) for pattern in lists):

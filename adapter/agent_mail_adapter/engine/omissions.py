@@ -1,4 +1,4 @@
-"""Cutting a list of thousands of paths, while keeping its count and where the rest lies."""
+"""Cuts a list of thousands of paths, while keeping its count and where the rest lies."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_FOLDERS = 200
 
 
 def omitted(paths: Sequence[str]) -> typed.Omitted:
-    """Their count, and the deepest folders that cover them and are few enough to list."""
+    """Count the paths, and name the deepest folders that cover them and are few enough."""
     names = [path.split("/") for path in paths]
     within = {"**"}
     for depth in range(1, max(map(len, names)) + 1):

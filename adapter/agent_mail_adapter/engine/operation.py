@@ -54,7 +54,7 @@ class OnVisit(Generic[_Request]):
         handler: Callable[[Visit, _Request], Verdict],
         afterwards: Callable[[Visit, Verdict], None] | None = None,
     ) -> None:
-        """`afterwards` adds to the verdict, whether the handler returned or raised it."""
+        """Wrap a handler. `afterwards` adds to the verdict, whether returned or raised."""
         self.handler, self.afterwards = handler, afterwards
 
     def __call__(self, call: Call, request: _Request) -> Verdict:

@@ -1,4 +1,4 @@
-"""From the paths that a caller gives to those that the ledger compares.
+"""Turns the paths that a caller gives into those that the ledger compares.
 
 Patterns are `normalised`, and the names of files are taken literally. Both then get the binding's
 prefix, and are compared in a `Tree`, which knows the links.
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Paths:
+    """A repository's paths, as its ledger spells and compares them."""
+
     def __init__(
         self,
         repository: Repository,
@@ -57,7 +59,7 @@ class Paths:
         return _files_in(directory, self._deadline, clones)
 
     def clones(self) -> list[Repository]:
-        """The other repositories on this host that have the same place on the ledger."""
+        """List the other repositories on this host that have the same place on the ledger."""
         return [
             Repository(other.checkout)
             for other in self.sharers
@@ -66,17 +68,17 @@ class Paths:
         ]
 
     def roots(self) -> list[str]:
-        """The folders that an absolute pattern on the ledger may start with."""
+        """List the folders that an absolute pattern on the ledger may start with."""
         repositories = [] if self._binding.prefix else [self._repository, *self.clones()]
         tops = (top for repository in repositories for top in repository.worktrees())
         return [self._binding.project_key, *tops]
 
     def on_ledger(self, path: str) -> str:
-        """A path of this repository as the ledger spells it."""
+        """Spell a path of this repository as the ledger does."""
         return f"{self._binding.prefix}/{path}" if self._binding.prefix else path
 
     def of_files(self, names: Sequence[str], removed: Collection[str] = ()) -> list[str]:
-        """Files of this checkout, in whose names no character is special.
+        """Spell files of this checkout, in whose names no character is special.
 
         A link that is `removed`, or already gone, stands for itself and not for its target.
         """
@@ -97,7 +99,7 @@ def _files_in(directory: str, deadline: Deadline, clones: Sequence[Repository] =
 def normalised(
     repository: Repository, raw: Sequence[str], deadline: Deadline, most: int, field: str = "paths"
 ) -> list[str]:
-    """The caller's patterns relative to its repository, or `invalid`."""
+    """Return the caller's patterns relative to its repository, or raise `invalid`."""
     from agent_mail_adapter.patterns import PatternError, normalise
 
     patterns: dict[str, None] = {}
@@ -123,7 +125,7 @@ def normalised(
 def _refuse_if_meant_from_here(
     repository: Repository, pattern: str, deadline: Deadline, field: str
 ) -> None:
-    """The working directory never decides what a path means, but it can show a mistake."""
+    """Refuse a path that exists only from the working directory, which never counts."""
     from agent_mail_adapter.patterns.escapes import unescaped
     from agent_mail_adapter.patterns.spelling import below_root, has_wildcard
 
@@ -157,5 +159,5 @@ def _refuse_if_meant_from_here(
 
 
 def _is_in(folder: str, name: str) -> bool:
-    """Whether the name exists there. Stars and question marks match, and brackets do not."""
+    """Tell whether the name exists there. Stars and question marks match, and brackets do not."""
     return any(glob.iglob(name.replace("[", "[[]"), root_dir=folder, include_hidden=True))

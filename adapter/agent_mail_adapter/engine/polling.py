@@ -1,4 +1,4 @@
-"""Looks at the server that are part of a larger call, and so get no receipt of their own."""
+"""Asks the server again and again within one call, which has the only receipt."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -77,8 +77,10 @@ def last_answer(
     is_over: Callable[[Verdict], bool],
     rest: Rest,
 ) -> Verdict:
-    """Ask until the answer ends the wait, or the seconds are over. The call then has a moment more
-    for what it adds to its receipt."""
+    """Ask until the answer ends the wait, or the seconds are over.
+
+    The call then has a moment more for what it adds to its receipt.
+    """
     call, end, backoff = site.call, Deadline(seconds), Backoff()
     limit = call.timeout
     seen: Verdict | None = None
@@ -117,7 +119,7 @@ def _is_lateness(failure: Verdict | TimeoutError) -> bool:
 
 
 def _may_pass(failure: Verdict, *, has_answered: bool) -> bool:
-    """A server that has answered once may be restarting or busy, and a rate limit passes."""
+    """Tell whether a failure may be over soon: a rate limit, or a restart or busy spell."""
     is_outage = isinstance(failure, NotSent | Unknown) or _is_lateness(failure)
     is_passing = has_answered and is_outage and failure.outcome is not Outcome.REFUSED
     return is_passing or failure.code == "rate_limited"

@@ -1,4 +1,4 @@
-"""A backend's records as receipts show them."""
+"""Turns a backend's records into the parts of a receipt."""
 
 from __future__ import annotations
 

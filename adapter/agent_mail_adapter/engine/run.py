@@ -1,4 +1,4 @@
-"""The one way through: a request goes in, and exactly one journaled receipt comes out."""
+"""Runs a request, and makes exactly one journaled receipt of however it ends."""
 
 import json
 import os
@@ -262,7 +262,7 @@ def _fewer_conflicts(fields: Fields) -> dict[str, Any]:
 
 
 def redacted(model: type[Value], content: dict[str, Any]) -> dict[str, Any]:
-    """A model's dumped content, with a digest in place of each private text."""
+    """Put a digest in place of each private text in a model's dumped content."""
     kept: dict[str, Any] = rewritten(
         model, content, lambda text, marks, _: journal.digest(text) if PRIVATE in marks else text
     )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Site:
+    """What a call knows of its repository without a server: binding, paths, state and writes."""
+
     def __init__(
         self, call: Call, repository: Repository, binding: Binding, bindings: list[Binding]
     ) -> None:
@@ -39,6 +41,7 @@ class Site:
 
 
 def repository_at(project: str) -> Repository:
+    """Open the repository, refusing a path that is not its top folder."""
     if not os.path.isdir(project):
         raise invalid("project", f"{project} is not a folder")
     repository = Repository(project)
@@ -52,7 +55,7 @@ def repository_at(project: str) -> Repository:
 
 
 def site_of(call: Call, repository: Repository) -> Site:
-    """From here on, the call's receipt names this project."""
+    """Find the repository's binding. From here on, the call's receipt names this project."""
     bound = bindings.load(call.home)
     if not (binding := bindings.find(bound, repository)):
         advice = "run `ama-admin setup` there, or `ama bind` to use it without hooks"

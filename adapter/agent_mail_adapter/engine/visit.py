@@ -39,14 +39,14 @@ _KEPT_ACTIVE = Table("kept_active", _KeptActive)
 
 
 def _as_last_seen(agent: Profile, kept: _KeptActive | None) -> Profile:
-    """Without the activity that this host lent it, unless it has done something since."""
+    """Take off the activity that this host lent an agent, unless it has acted since."""
     if kept and abs(agent.active - kept.kept) < _SAME_MOMENT:
         return agent._replace(active=kept.active, kept=agent.active)
     return agent
 
 
 class Visit(Site):
-    """Only methods ask the server, and these do so once unless told otherwise."""
+    """A `Site` with its backend. Only methods ask the server, and once unless told otherwise."""
 
     def __init__(self, site: Site, backend: Backend) -> None:
         self.call, self.repository, self.bindings = site.call, site.repository, site.bindings
@@ -65,7 +65,7 @@ class Visit(Site):
         self._projects: list[Project] | None = None
 
     def elsewhere(self, project: Project) -> "Visit":
-        """Another project on the same server. Writes there stay in this project's log."""
+        """Open another project on the same server. Writes there stay in this project's log."""
         if project.key == self.binding.project_key:
             return self
         identity = (project.key, project.fingerprint)
@@ -79,7 +79,7 @@ class Visit(Site):
         return there
 
     def roster(self) -> Project:
-        """The ledger and its agents. Reading it proves that the bound mailbox is answering."""
+        """Get the project with its agents, which proves that the bound mailbox is answering."""
         if self.known_roster is None:
             self.known_roster = self._bound(self.backend.roster(self.writes.queued_at()))
         return self.known_roster
@@ -89,13 +89,13 @@ class Visit(Site):
         return self.known_roster
 
     def projects(self) -> list[Project]:
-        """Those that the server lists, without their agents."""
+        """List the server's projects, without their agents."""
         if self._projects is None:
             self._projects = self.backend.projects()
         return self._projects
 
     def verify_mailbox(self) -> None:
-        """The same proof as `roster`, at a cost that does not grow with the number of agents."""
+        """Prove what `roster` does, at a cost that does not grow with the number of agents."""
         if self.known_roster is None:
             expected = (self.binding.project_key, self.binding.fingerprint)
             listed = ((project.key, project.fingerprint) for project in self.projects())
@@ -132,6 +132,7 @@ class Visit(Site):
         return moment + self.backend.now() - time.time()
 
     def me(self) -> Profile:
+        """Get the caller's profile, or refuse a caller that is not registered."""
         profile = self.roster().agent(self.call.agent or "")
         if profile is None:
             raise _not_registered(self.roster(), self.call.agent or "")
@@ -199,7 +200,7 @@ def _not_registered(project: Project, name: str) -> Verdict:
 
 
 def stands_for(project: Project, name: str) -> str | None:
-    """The real sender's address, if this agent is a labelled stand-in."""
+    """Return the real sender's address, if this agent is a labelled stand-in."""
     agent = project.agent(name)
     return agent.task if agent and agent.program == STAND_IN and "@" in agent.task else None
 

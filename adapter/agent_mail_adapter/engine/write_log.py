@@ -61,7 +61,7 @@ class Intent(Protocol[_Server]):
         """Look at the server for all of the write's effect. None means that no read shows it."""
 
     def replaces(self, earlier: Self, /) -> bool:
-        """Whether this write, once made, makes the fate of the agent's earlier one of no matter."""
+        """Tell whether this write, once made, makes the agent's earlier one of no matter."""
         return False
 
     def detail(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class WriteLog(Writes):
                 call.cleanup.push(self._after_receipt)
 
     def queued_at(self) -> Instant | None:
-        """When this call began to wait for the turn, if it had to. Later reads are fresh."""
+        """Return when this call began to wait for the turn, if it had to."""
         return self._call.turns.get(self._place)
 
     def _after_receipt(self, interruption: object, *_: object) -> None:
@@ -129,7 +129,7 @@ class WriteLog(Writes):
     def attempts(
         self, kind: type[_Kind], agent: str | None, states: tuple[State, ...] = ("unknown",)
     ) -> list[Attempt[_Kind]]:
-        """The writes of one kind in these states. `agent` is None for those of every agent."""
+        """List the writes of one kind in these states. `agent` is None for those of every agent."""
         writes = (w for w in self.in_state(*states, agent=agent) if w.operation == kind.operation)
         return [Attempt(write, kind.stored_in(write)) for write in writes]
 
@@ -203,7 +203,7 @@ class WriteLog(Writes):
         return unknown
 
     def still_unknown(self, attempt: Attempt[Intent[Any]]) -> Verdict:
-        """The answer to a call that would repeat this write."""
+        """Word the answer to a call that would repeat this write."""
         write, intent = attempt
         self._call.unresolved[write.id] = write
         lapse = f" (it lapses at {spoken_time(write.started + SETTLE_SECONDS)})"

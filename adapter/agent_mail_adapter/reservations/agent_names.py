@@ -45,6 +45,8 @@ _LAST_REGISTRATIONS = Table("seats", _LastRegistration)
 
 
 class _Rival(NamedTuple):
+    """The signs that another agent is at work under a name."""
+
     signs: str
     is_certain: bool
 
@@ -52,6 +54,7 @@ class _Rival(NamedTuple):
 def _rival(
     visit: Visit, asked: Registration, agent: Profile, origin: _LastRegistration
 ) -> _Rival | None:
+    """Look for signs that the registered agent is another one, and still at work."""
     if gone_agents.why_gone(visit, agent):
         return None
     if session := sessions.running_as(visit, agent.name):
@@ -87,6 +90,7 @@ def _rival(
 
 
 def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
+    """Register the caller, unless that would take the name of an agent at work elsewhere."""
     worktree = asked.worktree and named_worktree(visit, asked.worktree)
     origin = _LastRegistration(
         asked.agent or "", visit.repository.top, worktree, asked.program, asked.model
@@ -122,7 +126,10 @@ def _ledger_for(visit: Visit, name: str) -> Ledger:
 
 
 def may_take(visit: Visit, session: Session, name: str | None) -> bool:
-    """Tell whether no other agent is at work under a name. None is one that the server picks."""
+    """Tell whether no other agent is at work under a name. None is one that the server picks.
+
+    Ask before the agent's own call, as the reservation that it makes would hide the answer.
+    """
     if not name:
         return True
     if holder := sessions.running_as(visit, name):

@@ -1,4 +1,4 @@
-"""Checking paths against the ledger, without taking anything."""
+"""Checks paths against the reservations and claims, without taking anything."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -40,6 +40,7 @@ class Checked(NamedTuple):
         return not (self.clashes or self.not_held)
 
     def verdict(self, visit: Visit) -> Verdict:
+        """Word the finding, with what the caller can do about it."""
         me, paths = visit.call.agent, self.paths
         if self.clashes:
             advice = f"do not edit it, but {next_steps(visit, self.clashes)}"

@@ -1,4 +1,4 @@
-"""Claims in the shape of reservations, and which of them are in an agent's way."""
+"""Presents claims in the shape of reservations, and finds those in an agent's way."""
 
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -34,6 +34,7 @@ def patterns_of(site: Site, files: Iterable[File]) -> list[str]:
 
 
 def as_rows(visit: Visit, found: Sequence[Claim]) -> list[Reservation]:
+    """Give each claim the shape of an exclusive reservation."""
     paths, until = patterns_of(visit, (claim.file for claim in found)), visit.by_server_clock
     return [
         Reservation(claim.id, path, claim.agent, True, CLAIM_REASON, until(claim.until))
@@ -84,6 +85,7 @@ class CurrentClaims:
         return self._visit.paths.pattern_set(patterns_of(self._visit, self._files))
 
     def may_have(self, agent: str) -> bool:
+        """Tell cheaply whether the agent can have any of these claims."""
         key = self._agents.named(agent) if self._files else None
         return bool(key and self._agents.claims_until(key))
 

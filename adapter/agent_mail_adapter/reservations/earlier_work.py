@@ -1,4 +1,4 @@
-"""Which earlier holders matter to some paths, and asking git about each of them."""
+"""Finds the earlier holders of some paths, and asks git what each of them did there."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _UNSAFE = re.compile(r"[^ -~].*|[*?\[\\].*", re.DOTALL)
 
 
 def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
-    """They only narrow what git reads, so they may match too much."""
+    """Build pathspecs that narrow what git reads. They may match too much."""
     skipped = len(visit.paths.on_ledger(""))
     stems = sorted({_UNSAFE.sub("", start[skipped:]) for start in starts})
     if len(stems) > _MOST_PATHSPECS:
@@ -35,6 +35,7 @@ def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
 def _holders(
     visit: Visit, paths: Sequence[str], near: Iterable[tuple[Tenure, list[str]]]
 ) -> list[Holder]:
+    """List the earlier holders whose patterns overlap the paths."""
     candidates = list(near)
     patterns = list({pattern for _, own in candidates for pattern in own})
     held, asked = visit.paths.pattern_set(patterns), visit.paths.pattern_set(paths)
@@ -70,7 +71,7 @@ def compare(
     near: Iterable[tuple[Tenure, list[str]]],
     every: Sequence[Tenure],
 ) -> tuple[list[Work], list[str]]:
-    """The work that the caller lacks, and what git could not show."""
+    """Find the work that the caller lacks, and what git could not show."""
     work: list[Work] = []
     failures: list[str] = []
 

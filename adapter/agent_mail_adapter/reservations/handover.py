@@ -1,4 +1,4 @@
-"""The hand-over: noting who holds a path, and telling the next one what its worktree lacks."""
+"""Notes who holds a path, and tells the next holder what its worktree lacks of that work."""
 
 import os
 from collections import Counter
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Finding(NamedTuple):
+    """The work that a worktree lacks, and what git could not show."""
+
     work: Sequence["Work"] = ()
     failures: Sequence[str] = ()
 
@@ -36,7 +38,7 @@ def _worktree(visit: Visit) -> Worktree | None:
 
 
 def note(visit: Visit, patterns: Iterable[str]) -> None:
-    """The caller holds these patterns, or is about to: it may be killed before it hears so."""
+    """Note that the caller holds these patterns, or is about to: it may be killed first."""
     try:
         if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
             tenures.note(visit, visit.call.agent or "", worktree, starts)
@@ -45,7 +47,7 @@ def note(visit: Visit, patterns: Iterable[str]) -> None:
 
 
 def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
-    """The worktree and its branch are often removed next, and their reflogs with them."""
+    """Note the holder's commits now, as its worktree and reflogs are often removed next."""
     ended = (
         tenure
         for tenure in tenures.load(visit)
@@ -56,7 +58,7 @@ def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
 
 
 def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Tenure]) -> list[Tenure]:
-    """Another branch of the caller's own worktree counts too, unless all share one checkout."""
+    """List the tenures in other worktrees, or on other branches if there are worktrees."""
     has_others = os.path.isdir(os.path.join(caller.common_dir, "worktrees"))
     branch = caller.branch()
     return [
@@ -68,7 +70,7 @@ def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Tenure]) -> list[
 
 
 def find(visit: Visit, paths: Sequence[str]) -> Finding:
-    """What earlier holders did on these paths, and the caller's worktree lacks."""
+    """Find what earlier holders did on these paths, and the caller's worktree lacks."""
     try:
         return _find(visit, paths)
     except OSError as error:
@@ -91,7 +93,7 @@ def _find(visit: Visit, paths: Sequence[str]) -> Finding:
 
 
 def _entries(visit: Visit, work: Sequence["Work"]) -> list[Any]:
-    """A list that is cut short still names each agent, and as many commits as it can."""
+    """List the work for a receipt. If cut, it names each agent and as many commits as fit."""
     files, commits = Counter[object](), Counter[str]()
     ranks: list[tuple[int, int, int]] = []
     rank_of: dict[object, int] = {}
@@ -141,7 +143,7 @@ def _fields(visit: Visit, finding: Finding) -> Fields:
 
 
 def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
-    """Raises unless the caller's worktree is seen to lack nothing."""
+    """Raise unless the caller's worktree is seen to lack nothing."""
     finding = find(visit, paths)
     fields = _fields(visit, finding)
     if finding.work:
@@ -152,7 +154,7 @@ def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
 
 
 def add_to_verdict(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
-    """The verdict, with what the caller's worktree lacks."""
+    """Add to the verdict what the caller's worktree lacks."""
     verdict.fields |= _fields(visit, finding)
     if finding.work:
         verdict.summary += f" {_sentence(finding.work)}."

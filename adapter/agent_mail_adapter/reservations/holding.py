@@ -1,4 +1,4 @@
-"""A reservation for the length of some work: taken, watched, and given back."""
+"""Holds reservations for the length of a job: takes them, watches them, and gives them back."""
 
 import math
 import os
@@ -110,6 +110,7 @@ class Holding:
             self._next_beat = Deadline(seconds)
 
     def take(self, is_given_up: Callable[[], bool] = lambda: False) -> bool:
+        """Reserve the paths, and say whether the job may begin."""
         with self._calling:
             if self._finished.is_set():
                 return False
@@ -142,6 +143,7 @@ class Holding:
             return True
 
     def watch(self, on_lost: Callable[[], object] | None = None) -> None:
+        """Start the threads that watch the reservations and the clock."""
         self.show_life()
         # Apart, so that a server that hangs cannot hold up the clock.
         for task in (self._keep_looking, lambda: self._keep_time(on_lost)):
@@ -200,6 +202,7 @@ class Holding:
             on_lost()
 
     def _mind_the_time(self) -> None:
+        """Declare the reservations lost if one of their time limits has passed."""
         now = time.time()
         if now > min(self._ends.values(), default=math.inf) - NOTICE_SECONDS:
             self._lose("lease_ended", "The reservation ran out")
@@ -240,6 +243,7 @@ class Holding:
             self._renew_if_due()
 
     def _looked(self) -> bool:
+        """Ask the server about the reservations, and say whether that gave an answer."""
         request, ids = self._request, self._ends.keys()
         call, deadline = Call(self._operation, self._home), Deadline(request.timeout_seconds)
         call.id = self._steps[0].id
@@ -281,6 +285,7 @@ class Holding:
                     self._note_ends(renewed.reservations)
 
     def _ending(self, work: str, failure: Verdict | None) -> Verdict:
+        """Give the reservations back, and word how the job and they ended."""
         verdict = self._refusal or self._loss or failure
         if not self._steps:
             return verdict or ok("Nothing was reserved.")

@@ -1,4 +1,4 @@
-"""Keeping agents out of the server's idle sweep: the caller, and all who reserved on this host.
+"""Keeps agents out of the server's idle sweep: the caller, and all who reserved on this host.
 
 Listing, reserving and sending each make the server sweep the reservations of idle agents. So before
 any of them, each idle agent whose reservation this host tracks is registered again, unchanged.
@@ -41,8 +41,11 @@ _HELD_NOTHING_AT = Cached("held nothing", float)
 
 
 def idle_seconds(visit: Visit) -> float:
-    """How long an agent may be idle. The server rarely shows this, but often shows its grace
-    period, and a shortened one is taken as a sign that the limit was shortened too."""
+    """Return how long an agent may be idle before the server sweeps its reservations.
+
+    The server rarely shows this, but often shows its grace period, and a shortened one is taken as
+    a sign that the limit was shortened too.
+    """
     inactivity, grace = visit.backend.idle_limits()
     shortened = grace if grace is not None and grace < DEFAULT_GRACE_SECONDS else None
     candidates = (visit.binding.idle_seconds, inactivity, shortened)
@@ -50,7 +53,7 @@ def idle_seconds(visit: Visit) -> float:
 
 
 def idle_limit_is_unread(visit: Visit) -> bool:
-    """True until a listing has given away the sweep settings of a server that shows them."""
+    """Tell whether the server shows its sweep settings, but no listing has had them yet."""
     known = (visit.binding.idle_seconds, *visit.backend.idle_limits())
     return all(limit is None for limit in known) and visit.backend.capabilities.shows_idle_limits
 
@@ -117,7 +120,7 @@ def _refresh(visit: Visit, holding: bool) -> None:
 
 
 def _note_if_due(visit: Visit, holding: bool) -> None:
-    """A note is a message, so it is written only when a reservation depends on it."""
+    """Stay active by a note, which is a message, but only if a reservation depends on it."""
     name, patience = visit.me().name, _patience(visit)
 
     def is_recent(moment: float | None) -> bool:
@@ -138,19 +141,21 @@ def _note_if_due(visit: Visit, holding: bool) -> None:
 
 
 def sweepable_at(visit: Visit, agent: Profile) -> float:
-    """The earliest that the server can sweep this agent's reservations."""
+    """Return the earliest that the server can sweep this agent's reservations."""
     return agent.counted_active + idle_seconds(visit)
 
 
 def idle_sweep_at(visit: Visit, held: list[Reservation]) -> datetime | None:
-    """When these reservations go if the caller stays idle, unless they expire first."""
+    """Return when these reservations go if the caller stays idle, unless they expire first."""
     swept = sweepable_at(visit, visit.me())
     return moment(swept) if any(reservation.expires > swept for reservation in held) else None
 
 
 def active_until(visit: Visit, reservation: Reservation, *, by_itself: bool = False) -> float:
-    """When the server stops counting this reservation's holder as active, or would without this
-    host."""
+    """Return when the server stops counting this reservation's holder as active.
+
+    With `by_itself`, the activity that this host lent the holder does not count.
+    """
     holder = visit.roster().agent(reservation.agent)
     if holder and by_itself:
         holder = holder._replace(kept=0)
@@ -163,7 +168,7 @@ def active_until(visit: Visit, reservation: Reservation, *, by_itself: bool = Fa
 
 
 def _last_edit(visit: Visit, reservation: Reservation) -> float:
-    """Of a glob that is stored as a folder, the server sees only the folder's own time."""
+    """Find the last edit under a glob stored as a folder: the server sees only the folder."""
     if not reservation.respelled:
         return 0
     latest = 0.0
@@ -176,6 +181,7 @@ def _last_edit(visit: Visit, reservation: Reservation) -> float:
 
 
 def _at_risk(visit: Visit, only: Container[str] | None) -> set[str]:
+    """Name the holders that are near the idle limit."""
     since = visit.backend.now() - idle_seconds(visit) * _SHARE_OF_THE_LIMIT
     idle = [agent.name for agent in visit.roster().agents if agent.counted_active < since]
     held = tracked.held_by_all(visit, visit.backend.now()) if idle else ()

@@ -43,12 +43,12 @@ class Clash(NamedTuple):
 
 
 def cannot_share(exclusive: bool, other_is_exclusive: bool) -> bool:
-    """Whether two agents' wishes for one path exclude each other."""
+    """Tell whether two agents' wishes for one path exclude each other."""
     return exclusive or other_is_exclusive
 
 
 def wins(one: Reservation, other: Reservation) -> bool:
-    """Whether the first of two reservations that clash is the one that counts."""
+    """Tell whether the first of two reservations that clash is the one that counts."""
     return one.id < other.id
 
 
@@ -57,6 +57,8 @@ def _opposes(rival: Reservation, agent: str | None, exclusive: bool) -> bool:
 
 
 class Ledger:
+    """A project's live reservations at one moment."""
+
     def __init__(
         self,
         visit: Visit,
@@ -83,7 +85,7 @@ class Ledger:
         return [reservation for reservation in self.reservations if reservation.of(agent)]
 
     def lacks(self, reservations: Iterable[Reservation]) -> list[Reservation]:
-        """Those of these reservations that have ended."""
+        """List those of these reservations that have ended."""
         live = {each.identity for each in self.rows}
         return [each for each in reservations if each.identity not in live]
 
@@ -98,7 +100,7 @@ class Ledger:
         return self._pattern_set(self.reservations)
 
     def overlapping(self, path: str) -> list[tuple[Reservation, str | None]]:
-        """Each reservation that overlaps the path, by id, with a witness where there is one."""
+        """List each reservation that overlaps the path, with a path that both cover, if any."""
         key = (type(path), path)
         if key not in self._overlaps:
             found = self._patterns.overlapping(path)
@@ -109,23 +111,24 @@ class Ledger:
         return [each for path in paths for each, _ in self.overlapping(path)]
 
     def lies_in(self, patterns: "PatternSet", reservation: Reservation) -> bool:
+        """Tell whether the patterns cover all of the reservation."""
         forms = self._forms(reservation)
         return bool(forms) and all(map(patterns.covers, forms))
 
     def holds(
         self, agent: str | None, path: str, counts: Callable[[Reservation], bool] = lambda _: True
     ) -> bool:
-        """Whether the path lies wholly in the agent's reservations that count and lost no race."""
+        """Tell whether the path lies in the agent's reservations that count and lost no race."""
         own = (each for each in self.touching(path) if each.of(agent) and counts(each))
         return self._pattern_set(each for each in own if not self.beating(each)).covers(path)
 
     def rivals(self, path: str, agent: str | None, *, exclusive: bool) -> list[Clash]:
-        """The other agents' reservations that cannot share the path with this agent."""
+        """List the other agents' reservations that cannot share the path with this agent."""
         overlaps = self.overlapping(path)
         return [Clash(path, *pair) for pair in overlaps if _opposes(pair[0], agent, exclusive)]
 
     def in_the_way(self, path: str, agent: str | None, *, exclusive: bool) -> list[Clash]:
-        """The rivals that keep the agent from having the path, exclusively or shared.
+        """List the rivals that keep the agent from having the path, exclusively or shared.
 
         One that lost a race counts too, except where it lost to this agent.
         """
@@ -142,12 +145,11 @@ class Ledger:
         return [clash for clash in rivals if not lost_to_agent(clash.reservation)]
 
     def not_understood(self) -> list[Reservation]:
-        """The reservations whose pattern cannot be read, and so overlaps everything."""
+        """List the reservations whose pattern cannot be read, and so overlaps everything."""
         return [self.reservations[index] for index in self._patterns.not_understood]
 
     def failing_the_server(self) -> list[Reservation]:
-        """The reservations with a class such as `[user-id]`, on which the server fails others'
-        calls."""
+        """List the reservations, as of `[user-id]`, on which the server fails others' calls."""
         from agent_mail_adapter.patterns import fails_server
 
         rule = self._visit.backend.capabilities.conflict_rule
@@ -162,8 +164,7 @@ class Ledger:
             return []
 
     def beating(self, own: Reservation) -> list[Clash]:
-        """The earlier reservations that this one lost to. Its agent holds nothing by it
-        meanwhile."""
+        """List the earlier reservations that this one lost to, and so holds nothing beside."""
         if own not in self._beating:
             earlier = (each for each in self.reservations if wins(each, own))
             rivals = {each.id for each in earlier if _opposes(each, own.agent, own.exclusive)}
@@ -207,6 +208,7 @@ def next_steps(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = Fal
 def conflict(
     visit: Visit, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
 ) -> Verdict:
+    """Word a conflict by its first clash, and list them all."""
     first = clashes[0]
     more = f" (the first of {len(clashes)} conflicts)" if len(clashes) > 1 else ""
     fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in clashes]

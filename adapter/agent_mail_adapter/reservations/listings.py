@@ -1,5 +1,8 @@
-"""Looking at the live reservations. An answer reflects every operation that finished before the
-call began, so a remembered listing is used only while the backend shows that nothing changed."""
+"""Gets the live reservations, from the server or from the remembered listing.
+
+An answer reflects every operation that finished before the call began, so a remembered listing is
+used only while the backend shows that nothing changed.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,7 +56,7 @@ _ROSTER = Cached("roster", _Roster)
 def after_write(
     visit: Visit, ledger: Ledger, tool: str, written: Sequence[Reservation]
 ) -> Ledger | None:
-    """The ledger with the caller's own write in it, if no rival can have come before that."""
+    """Add the caller's own write to the ledger, unless a rival can have come before it."""
     ids = [reservation.id for reservation in written]
     next_ids = list(range(ledger.last_id + 1, ledger.last_id + 1 + len(ids)))
     # A rival's earlier reservation would have taken one of the next ids.
@@ -76,14 +79,14 @@ def after_write(
 
 
 def _safe_from_sweep(visit: Visit, reservations: Iterable[Reservation]) -> dict[str, float]:
-    """Until when no sweep can take each. One that fails halfway leaves no trace in the archive."""
+    """Return until when no sweep can take each. One that fails halfway leaves no trace."""
     return {str(reservation.id): active_until(visit, reservation) for reservation in reservations}
 
 
 def _remember(
     visit: Visit, ledger: Ledger, unswept: dict[str, float], began: Instant | None = None
 ) -> Ledger:
-    """`began` is given for a listing as the server sent it, which waiting calls can share."""
+    """Store the listing. With `began` it is as the server sent it, and others can share it."""
     visit.live_ids = live = {reservation.id for reservation in ledger.rows}
     # No listing shows the end of a claim, for which a waiter looks by itself.
     Places(visit.state).wake_the_freed(lambda id_: id_ in live or id_ >= FIRST_CLAIM_ID)
@@ -98,8 +101,7 @@ def _remember(
 
 
 def listing(visit: Visit, *, ended_too: bool = False) -> list[Reservation]:
-    """The bound ledger's reservations. This is the one way to list, as listing makes the server
-    sweep."""
+    """Ask the server for the reservations. Always list through this, as listing sweeps."""
     keep_holders_active(visit)
     held = tracked.held_by_all(visit, visit.backend.now())
     known = [each for each in held if visit.roster().agent(each.reservation.agent)]
@@ -129,8 +131,10 @@ def fresh_look(visit: Visit) -> Ledger:
 
 
 def look(visit: Visit, deciding: Deciding) -> Ledger:
-    """The ledger, by the cheapest sound way. `deciding` names the reservations that must still be
-    live."""
+    """Get the ledger by the cheapest sound way.
+
+    `deciding` picks the reservations that the answer rests on, which must be known to be live.
+    """
     # A writer must also see the writes of the turns before its own, and a later look its own.
     is_first = visit.live_ids is None and not (visit.call.turns or visit.call.wrote)
     since = visit.began if is_first else instant()
@@ -149,7 +153,7 @@ def look(visit: Visit, deciding: Deciding) -> Ledger:
 
 
 def recall(visit: Visit, deciding: Deciding) -> Ledger | None:
-    """The remembered listing, if no change shows. It may not be `is_confirmed`."""
+    """Return the remembered listing, if no change shows. It may not be `is_confirmed`."""
     kept = visit.state.cached(LISTING)
     if ledger := _unchanged(visit, kept):
         ledger.is_confirmed = _confirm(visit, ledger, deciding, kept)
@@ -183,6 +187,7 @@ def _has_same_worktrees(visit: Visit, kept: Listing) -> bool:
 
 
 def _unchanged(visit: Visit, kept: Listing | None) -> Ledger | None:
+    """Return the remembered listing, if the backend shows no change and none is expiring."""
     if not (kept and kept.mark and _has_same_worktrees(visit, kept)):
         return None
     reservations = kept.reservations
@@ -209,7 +214,7 @@ def _list_or_share(visit: Visit, since: Instant, otherwise: Callable[[], Ledger 
 
 
 def _shared_listing(visit: Visit, since: Instant) -> Ledger | None:
-    """Another call's listing needs no witness if it began late enough."""
+    """Take another call's listing if it began after `since`, which needs no other proof."""
     kept = visit.state.cached(LISTING)
     if not (kept and kept.began and happened_since(kept.began, since)):
         return None
@@ -248,7 +253,7 @@ def _list(visit: Visit) -> Ledger:
 def _are_surely_live(
     visit: Visit, reservations: list[Reservation], ledger: Ledger, unswept: dict[str, float]
 ) -> bool:
-    """A reservation that may have ended, or that a listing would now sweep, needs that listing."""
+    """Tell whether none of these can have ended, or would be swept by a listing now."""
     if not reservations:
         return True
     now, place = visit.backend.now(), (visit.binding.storage_root, visit.binding.slug)
@@ -282,7 +287,7 @@ def _turn_to_list(visit: Visit) -> Iterator[None]:
 
 
 def _is_sweeping(visit: Visit) -> bool:
-    """Whether a sweep holds up every request, so that one more listing would add to the wait."""
+    """Tell whether a sweep holds up every request, which another listing would make worse."""
     asked = time.monotonic()
     visit.reread_roster()
     return time.monotonic() - asked > _PROMPT_ANSWER

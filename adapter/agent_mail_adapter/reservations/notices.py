@@ -1,4 +1,4 @@
-"""What a holder is told without asking: what it has lost, and who waits for what it holds."""
+"""Tells a holder, unasked, what it has lost and who waits for what it holds."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -43,6 +43,7 @@ _EVICTIONS = Table("evictions", Eviction)
 
 
 def note_eviction(site: Site, reservations: Iterable[Reservation], note: str | None) -> None:
+    """Store the operator's note on these reservations, or remove it if it is None."""
     for each in reservations:
         if note is None:
             site.state[_EVICTIONS].delete(id=each.id)
@@ -56,7 +57,7 @@ def evictions_among(site: Site, identities: Iterable[tuple[int, str, str]]) -> l
 
 
 def spoken_evictions(evictions: Sequence[Eviction]) -> str:
-    """A sentence for each note, each after a space."""
+    """Word a sentence for each note, each after a space."""
     by_note: dict[str, list[str]] = {}
     for each in evictions:
         by_note.setdefault(each.note, []).append(f"{each.path} (id {each.id})")
@@ -68,6 +69,7 @@ def spoken_evictions(evictions: Sequence[Eviction]) -> str:
 
 
 def _is_in_doubt(visit: Visit, held: list[Tracked]) -> bool:
+    """Tell whether one of the caller's reservations may have ended unnoticed."""
     if visit.live_ids is not None and any(
         each.reservation.id not in visit.live_ids for each in held
     ):
@@ -79,7 +81,7 @@ def _is_in_doubt(visit: Visit, held: list[Tracked]) -> bool:
 
 
 def _untold_losses(visit: Visit) -> list[Reservation]:
-    """The caller's reservations that ended before their time. From now on they count as told."""
+    """List the caller's reservations that ended early. From now on they count as told."""
     agent = visit.call.agent or ""
     held = tracked.held(visit, agent)
     if held and not visit.spares_listing and _is_in_doubt(visit, held):
@@ -91,7 +93,7 @@ def _untold_losses(visit: Visit) -> list[Reservation]:
 
 
 def _spoken_losses(visit: Visit, new: list[Reservation], known: Sequence[Reservation] = ()) -> str:
-    """Sentences on the new losses, and on the evictions among all, each after a space."""
+    """Word the new losses, and the evictions among all, each after a space."""
     evictions = evictions_among(visit, (each.identity for each in (*known, *new)))
     if not (others := [each for each in new if all(each.id != e.id for e in evictions)]):
         return spoken_evictions(evictions)
@@ -103,7 +105,7 @@ def _spoken_losses(visit: Visit, new: list[Reservation], known: Sequence[Reserva
 
 
 def of_losses(visit: Visit) -> str:
-    """What the caller has lost and not been told of, or nothing."""
+    """Word what the caller has lost and not been told of, or nothing."""
     return _spoken_losses(visit, _untold_losses(visit)).strip()
 
 
@@ -114,7 +116,7 @@ def shown_as_lost(visit: Visit, lost: list[Reservation]) -> "list[typed.Reservat
 
 
 def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> _HeldUp:
-    """Each waiter that some of these reservations keep waiting, with those."""
+    """List each waiter that some of these reservations keep waiting, with those."""
 
     def blocks(each: Reservation, place: Place) -> bool:
         if each.is_claim:
@@ -129,7 +131,7 @@ def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> 
 
 
 def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
-    """All the waiters, and those that wait for the caller. It asks no server."""
+    """List all the waiters, and those that wait for the caller. It asks no server."""
     agent, live = visit.call.agent, visit.live_ids
     if not agent or not (places := Places(visit.state).present()):
         return [], []
@@ -183,7 +185,7 @@ def tell_of_waiters(visit: Visit, verdict: Verdict) -> None:
 
 
 def news(visit: Visit) -> str:
-    """One line on the waiters for the caller that it has not had such a line about, or nothing."""
+    """Word one line on the waiters for the caller that it has not heard of, or nothing."""
     _, held_up = _behind_the_caller(visit)
     by_subject = {f"{visit.call.agent} waiter {each[0].id}": each for each in held_up}
     new = [by_subject[subject] for subject in untold(visit.state, by_subject)]

@@ -351,7 +351,7 @@ OPERATIONS = (
 )
 
 
-# The steps of work that borrows reservations. Each has a receipt of its own.
+# The steps of a job with temporary reservations. Each has a receipt of its own.
 RENEW_FOR_JOB = RENEW._replace(handler=OnVisit(partial(_renew, is_for_job=True)))
 
 

@@ -1,4 +1,4 @@
-"""Whose turn it is among this host's waiters, and which waits can never end.
+"""Decides whose turn it is among this host's waiters, and which waits can never end.
 
 A caller stands behind each earlier waiter that wants an overlapping path, unless that waiter is
 itself waiting for a reservation of the caller, directly or through others: the caller must be able
@@ -95,7 +95,7 @@ def waiters(site: Site) -> list[Place]:
 
 
 def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bool) -> str | None:
-    """The first of these paths that cannot be had along with what the waiter wants."""
+    """Find the first of these paths that cannot be had along with what the waiter wants."""
     if not cannot_share(exclusive, place.exclusive):
         return None
     return next(filter(visit.paths.pattern_set(place.paths).overlapping, paths), None)
@@ -127,7 +127,7 @@ class Queue:
         self._claimed, self._ledger = CurrentClaims(self._visit), None
 
     def deciding(self, ledger: Ledger) -> list[Reservation]:
-        """The reservations that the caller's position rests on."""
+        """List the reservations that the caller's position rests on."""
         position = self.position(ledger)
         obstacles = (link.obstacle for link in (*position.cycle, *position.passes))
         rests_on = [
@@ -185,7 +185,7 @@ class Queue:
     def _chain(
         self, ledger: Ledger, starts: list[Place], agent: str, among: list[Place]
     ) -> list[Wait]:
-        """The shortest chain of waits from one of these places to what the agent has."""
+        """Find the shortest chain of waits from one of these places to what the agent has."""
         # Most waiters have nothing, which keeps a long queue cheap.
         if not (ledger.of(agent) or self._claimed.may_have(agent)):
             return []

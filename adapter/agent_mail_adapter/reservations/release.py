@@ -1,4 +1,4 @@
-"""Releasing reservations: one's own, those that work borrowed, and those of an idle agent."""
+"""Releases reservations: one's own, those of a job that has ended, and those of an idle agent."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from agent_mail_adapter.reservations.selection import ids_named, live_and_ended
 
 
 def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
-    """How any kind of release ends when the ledger shows some of it not done."""
+    """Word the end of any kind of release that the ledger shows to be incomplete."""
     verdict = failure or degraded(
         "not_released", "The server still lists what it said it released; release it again."
     )
@@ -44,7 +44,7 @@ def _look_before_releasing(
 
 
 def _reply_will_do(visit: Visit, named: list[Reservation]) -> bool:
-    """Whether a count will do, which does not say which of several had been swept."""
+    """Tell whether a count will do, which does not say which of several had been swept."""
     return (
         visit.backend.capabilities.counts_releases
         and not writes.unknown_of(visit, visit.call.agent)
@@ -59,14 +59,14 @@ def _is_unswept(visit: Visit, reservation: Reservation) -> bool:
 
 
 def _deciding(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
-    """What is left, and what may have been swept. The reply shows whether the rest was live."""
+    """List what is left, and what may have been swept. The reply accounts for the rest."""
     mine = ledger.of(visit.call.agent)
     sure = {each.id for each in mine if each.id in ids and _is_unswept(visit, each)}
     return ledger.with_ids((ids | {each.id for each in mine}) - sure)
 
 
 def give_back(visit: Visit, job: str, ids: Sequence[int]) -> Verdict:
-    """Release those of these reservations on which nothing but this job's work rests."""
+    """Release those of these reservations that no other job, nor the agent itself, needs."""
     with visit.writes.turn():
         last, me = temporary.leave(visit, job, ids), visit.me().name
         left = look(visit, lambda ledger: [] if last else ledger.of(me)).of(me)
@@ -132,7 +132,7 @@ def release(
 
 
 def _is_only_kept(visit: Visit, reservation: Reservation) -> bool:
-    """Whether the server would count the holder as idle, had this host not kept it active."""
+    """Tell whether the server would count the holder as idle, had this host not kept it active."""
     holder = visit.roster().agent(reservation.agent)
     is_kept = holder is not None and bool(holder.kept)
     return is_kept and active_until(visit, reservation, by_itself=True) < visit.backend.now()

@@ -1,4 +1,4 @@
-"""Renewing reservations by id."""
+"""Renews reservations by id."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -33,8 +33,7 @@ def _too_long(visit: Visit, reservation: Reservation, seconds: int) -> bool:
 def _deciding_a_renewal(
     visit: Visit, ids: set[int], seconds: int, ledger: Ledger
 ) -> list[Reservation]:
-    """The reply to renewing one reservation shows whether it was live. Several are all or
-    nothing."""
+    """List what must be known to be live. For a single id, the server's reply shows that."""
     named = ledger.with_ids(ids)
     will_be_sent = not unreported_renewals(visit, ids) and not any(
         not each.of(visit.call.agent) or ledger.beating(each) or _too_long(visit, each, seconds)

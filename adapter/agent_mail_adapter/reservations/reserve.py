@@ -1,4 +1,4 @@
-"""Reserving: look, write, look again, and the lowest id wins."""
+"""Reserves paths: look, write, look again, and the lowest id wins."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class Terms(NamedTuple):
     withdraw_if_beaten: bool = False
     stop_if_behind: bool = False
     job: str | None = None
-    """The piece of work that the paths are for, unless the agent asks in its own right."""
+    """The job that the paths are for, unless the agent asks in its own right."""
 
 
 class Granted(NamedTuple):
@@ -122,6 +122,7 @@ def reserve(visit: Visit, terms: Terms, waiter: Waiter | None = None) -> Result:
 
 
 def _storable(visit: Visit, paths: list[str]) -> list[str]:
+    """Refuse paths that are too long, and drop those that repeat another."""
     if any(len(path) > MAX_STORED_PATTERN for path in paths):
         cause = f"must be at most {MAX_STORED_PATTERN} characters, with this repository's prefix"
         raise invalid("paths", cause)
@@ -132,6 +133,7 @@ def _storable(visit: Visit, paths: list[str]) -> list[str]:
 
 
 def _try(visit: Visit, terms: Terms, waiter: Waiter | None) -> Result:
+    """Reserve what the caller lacks, and extend what it has. Needs the turn."""
     me, paths = visit.me().name, terms.paths
     keep_active(visit)
     until = visit.backend.now() + terms.ttl_seconds
@@ -222,6 +224,7 @@ def _beaten(
 def _incomplete(
     visit: Visit, ledger: Ledger, made: list[Reservation], failure: Verdict | None
 ) -> Failed:
+    """Word a write after which some paths are still not reserved."""
     if failure and not made:
         harmful = [each for each in ledger.failing_the_server() if not each.of(visit.call.agent)]
         if harmful and failure.outcome is Outcome.REFUSED:

@@ -1,4 +1,4 @@
-"""Finding the reservations that a call names by id, path or reason. Nothing wider is taken."""
+"""Finds the reservations that a call names by id, path or reason. Nothing wider is taken."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -39,7 +39,7 @@ def note_reason(visit: Visit, held: Iterable[Reservation], reason: str) -> None:
 def ids_named(
     visit: Visit, ledger: Ledger, paths: Sequence[str], reasons: Sequence[str]
 ) -> list[int]:
-    """The ids of the caller's reservations within these paths or with these reasons.
+    """List the ids of the caller's reservations within these paths or with these reasons.
 
     A path or reason that names only ended reservations gives the last, so a repeat is `ok`.
     """

@@ -1,4 +1,4 @@
-"""Showing claims to other hosts and plain clients, as shared reservations.
+"""Shows claims to other hosts and plain clients, as shared reservations.
 
 Each reservation of a file makes the server slower for everyone. So claims are shown only while
 somebody could read them, only a few at a time, and never while a hook waits.

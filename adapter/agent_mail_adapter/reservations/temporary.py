@@ -1,8 +1,8 @@
-"""Which pieces of work rest on a reservation that was taken only for their length.
+"""Notes which jobs rest on a reservation that was taken only for their length, as by `ama run`.
 
-An agent has one reservation for a pattern, so several pieces of work can rest on one. The last to
-end gives it back, unless the agent has meanwhile asked for it in its own right. Each change needs
-this host's turn.
+An agent has one reservation for a pattern, so several jobs can rest on one. The last to end gives
+it back, unless the agent has meanwhile asked for it in its own right. Each change needs this host's
+turn.
 """
 
 from collections.abc import Iterable
@@ -27,18 +27,19 @@ def _temporary(visit: Visit, ids: Iterable[int]) -> dict[int, Tracked]:
     return {each.reservation.id: each for each in known if each and each.jobs}
 
 
-def is_outgrown(borrowed: Tracked, now: Reservation) -> bool:
-    """Whether it lasts longer than its jobs asked, so that another host must have asked."""
-    return now.expires > borrowed.jobs_until + _SLACK
+def is_outgrown(known: Tracked, now: Reservation) -> bool:
+    """Tell whether it lasts longer than its jobs asked, so that another host has asked."""
+    return now.expires > known.jobs_until + _SLACK
 
 
 def begin(visit: Visit, job: str, made: Iterable[Reservation]) -> None:
+    """Mark new reservations as made for this job alone."""
     for each in made:
         tracked.amend(visit, each.id, jobs=(job,), jobs_until=each.expires)
 
 
 def join(visit: Visit, job: str, held: Iterable[Reservation], ttl: int) -> None:
-    """Add a job to those of these reservations that other work has borrowed."""
+    """Add a job to those of these reservations that were made for other jobs."""
     asked = visit.backend.now() + ttl + _ROUNDING
     for each in held:
         if known := _temporary(visit, [each.id]).get(each.id):
@@ -48,6 +49,7 @@ def join(visit: Visit, job: str, held: Iterable[Reservation], ttl: int) -> None:
 
 
 def prolong(visit: Visit, ids: Iterable[int], seconds: int) -> None:
+    """Note that a job is about to renew these reservations."""
     for id_, known in _temporary(visit, ids).items():
         tracked.amend(visit, id_, jobs_until=known.jobs_until + seconds)
 
@@ -61,6 +63,6 @@ def leave(visit: Visit, job: str, ids: Iterable[int]) -> dict[int, Tracked]:
 
 
 def make_own(visit: Visit, reservations: Iterable[Reservation]) -> None:
-    """Mark these as the caller's own, which the end of some work must not release."""
+    """Mark these as the caller's own, which the end of a job must not release."""
     for id_ in _temporary(visit, (each.id for each in reservations)):
         tracked.amend(visit, id_, jobs=())

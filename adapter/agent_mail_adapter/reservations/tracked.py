@@ -25,7 +25,7 @@ class Tracked(NamedTuple):
     """The latest expiry that the jobs account for. A later one was asked for elsewhere."""
 
     def is_due_to_last(self, now: float) -> bool:
-        """Whether its holder has reason to believe that it still holds it."""
+        """Tell whether its holder has reason to believe that it still holds it."""
         return not (self.released or self.loss) and self.reservation.expires > now
 
 
@@ -39,6 +39,8 @@ def remember(
     released: bool = False,
     unswept_until: float = 0,
 ) -> None:
+    """Store these reservations as they are now, keeping what else is known of them."""
+
     def updated(reservation: Reservation) -> Tracked:
         before = one(visit, reservation.agent, reservation.id)
         if not before or before.reservation.identity != reservation.identity:
@@ -83,11 +85,12 @@ def unreleased(site: Site, agent: str) -> list[Tracked]:
 
 
 def held(visit: Visit, agent: str) -> list[Tracked]:
+    """List what the agent has reason to believe that it holds."""
     return [each for each in unreleased(visit, agent) if each.is_due_to_last(visit.backend.now())]
 
 
 def lost_among(visit: Visit, ended: Iterable[Tracked]) -> list[Tracked]:
-    """Those of these ended reservations that their holder did not release."""
+    """List those of these ended reservations that their holder did not release."""
     releasing = visit.writes.being_released()
     return [each for each in ended if not (each.released or each.reservation.id in releasing)]
 

@@ -96,7 +96,7 @@ class Waiter:
             _save(self._site, saved, seconds)
 
     def place_for(self, wish: Place) -> Place:
-        """The place that the caller has or has saved, or else its bare wish."""
+        """Return the place that the caller has or has saved, or else the one that it asks for."""
         with _CHANGING:
             saved = None if self._place else _SAVED.pop(_key(self._site, wish), None)
         if saved:

@@ -1,4 +1,4 @@
-"""Bounded waits, for mail or for paths. Running out of time reports the state as it is."""
+"""Waits for mail or for paths, for a limited time, and then reports the state as it is."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -31,11 +31,11 @@ class LedgerWrite(Intent[Visit]):
 
     @abstractmethod
     def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool | None:
-        """Whether the ledger shows all of the write. The part that it shows is remembered."""
+        """Tell whether the ledger shows all of the write. The part that it shows is remembered."""
 
     @abstractmethod
     def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
-        """Whether it is about one of these reservations, or asks for one of these paths."""
+        """Tell whether it is about one of these reservations, or asks for one of these paths."""
 
     def landed(self, visit: Visit, write: Write) -> bool | None:
         return self.shown_by(visit, fresh_look(visit), write)
@@ -118,7 +118,7 @@ Attempts = list[Attempt[LedgerWrite]]
 
 
 def unknown_of(visit: Visit, agent: str | None) -> Attempts:
-    """The agent's writes to the ledger whose fate is unknown, or everybody's, oldest first."""
+    """List the agent's writes to the ledger whose fate is unknown, or everybody's, oldest first."""
     kinds = (Reserve, Renew, Release, ForceRelease)
     found = (each for kind in kinds for each in visit.writes.attempts(kind, agent))
     return sorted(found, key=lambda each: each.write.id)
@@ -135,7 +135,7 @@ def unreported_renewals(visit: Visit, ids: set[int]) -> list[Attempt[Renew]]:
 
 
 def report_renewals(visit: Visit, ids: set[int]) -> list[Renew]:
-    """The landed renewals of these reservations that the caller has not heard of, and now will."""
+    """List the landed renewals of these that the caller has not heard of, and now will."""
     renewals = unreported_renewals(visit, ids)
     for each in renewals:
         visit.writes.finish(each)
@@ -143,7 +143,7 @@ def report_renewals(visit: Visit, ids: set[int]) -> list[Renew]:
 
 
 def look_before_writing(visit: Visit, deciding: Deciding) -> tuple[Ledger, Attempts]:
-    """The ledger, and the caller's earlier writes that it leaves unknown."""
+    """Get the ledger, and the caller's earlier writes that it leaves unknown."""
     if earlier := unknown_of(visit, visit.call.agent):
         ledger = fresh_look(visit)
         return ledger, settle(visit, ledger, earlier)
@@ -206,6 +206,8 @@ def add(
 def extend(
     visit: Visit, ledger: Ledger, reservations: Sequence[Reservation], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
+    """Renew reservations, and return the ledger after that, with any failure."""
+
     def send() -> list[Reservation] | None:
         expiries = visit.backend.renew(visit.me().name, [each.id for each in reservations], seconds)
         if expiries.keys() != {each.id for each in reservations}:

@@ -122,7 +122,7 @@ class McpBackend(McpMailboxes):
         return Delivery(copies, blocked)
 
     def _read_back(self, sender: str, message_id: int, thread: str) -> Delivery:
-        """A reply with only an id does not show what was stored, or for whom."""
+        """Read the stored message, as a reply with only an id does not show it."""
         with reading_back():
             mail, named = self.message(message_id, thread), self.recipients(message_id)
             if mail and named is not None:

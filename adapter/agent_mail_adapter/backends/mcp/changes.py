@@ -1,4 +1,4 @@
-"""Telling that no reservation changed, without a sweep. Calls in the queue share such reads.
+"""Tells that no reservation changed, without a sweep. Calls in the queue share such reads.
 
 Two witnesses must agree. The tested servers commit each reservation change to the archive before
 they reply, which appends a line to git's log of HEAD. They also count each tool's calls and errors,
@@ -51,7 +51,7 @@ def _calls(resources: Resources) -> dict[str, Calls]:
 
 
 def _read_log(root: str, start: int | None) -> tuple[int, bytes]:
-    """The log's size and its bytes from `start`, or its last few."""
+    """Read the log's size and its bytes from `start`, or its last few."""
     try:
         with open(os.path.join(root, ".git", "logs", "HEAD"), "rb") as log:
             if start is None:
@@ -70,25 +70,25 @@ def _position(size: int, tail: bytes) -> Position | None:
 
 
 def position(root: str) -> Position | None:
-    """The end of the log."""
+    """Find the end of the log."""
     return _position(*_read_log(root, None))
 
 
 def _read_on(root: str, old: Position) -> tuple[Position | None, bytes]:
-    """The end of the log, if it continues from `old`, and what it has gained."""
+    """Find the end of the log, if it continues from `old`, and what it has gained."""
     anchor = bytes.fromhex(old.anchor)
     size, tail = _read_log(root, old.size - len(anchor))
     return _position(size, tail) if tail.startswith(anchor) else None, tail[len(anchor) :]
 
 
 def nobody_registered(root: str, since: Position) -> bool:
-    """Whether no agent has registered in any project, as the fork then retires its namesakes."""
+    """Tell whether no agent registered in any project: the fork then retires namesakes."""
     end, gained = _read_on(root, since)
     return end is not None and _REGISTRATION not in gained
 
 
 def is_quiet(root: str, since: Position, agent: str) -> bool:
-    """Whether the log gained only registrations and others' reservations. The rest may be mail."""
+    """Tell whether the log gained only registrations and others' reservations, so no mail."""
     end, gained = _read_on(root, since)
     lines = gained.split(b"\n")[:-1]
     is_known = all(_SUBJECT in line or _REGISTRATION in line for line in lines)
@@ -123,7 +123,7 @@ def _restart_witness(mark: Mark) -> str | None:
 
 
 def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = ()) -> Mark | None:
-    """The first witness: the log has only the caller's own rows. The counts are a forecast."""
+    """Ask the first witness: the log may have gained only `own`. The counts are a forecast."""
     end, gained = _read_on(root, old.position)
     lines = gained.split(b"\n")
     changes = Counter(line.partition(_SUBJECT)[2] for line in lines if _SUBJECT in line)
@@ -141,7 +141,7 @@ def advance(root: str, old: Mark, write: str = "", own: Sequence[Reservation] = 
 
 
 def agrees(counted: Mark, forecast: Mark) -> bool:
-    """The second witness: the server's counts are as forecast.
+    """Ask the second witness whether the server's counts are as forecast.
 
     Those of other tools may rise. A fall shows a restart, perhaps on a root with another log.
     """
@@ -170,7 +170,7 @@ _SHARED_READS = Cached("shared reads", _Reads)
 
 
 class SharedReads:
-    """The agents and the tools. Make this before reading either."""
+    """The agents and the tools, as queued calls share them. Make it before reading either."""
 
     def __init__(self, tools: Tools, state: State, root: str, token: str | None) -> None:
         self._tools, self._state, self._root, self._token = tools, state, root, token
@@ -178,7 +178,7 @@ class SharedReads:
         self._position = position(root)
 
     def _seal(self, began: Instant) -> str:
-        """A caller with another token has yet to be let in."""
+        """Digest the token, as a caller with another one has yet to be let in."""
         return hashlib.sha256(f"{began[0]} {self._token}".encode()).hexdigest()
 
     def adopt(self, since: Instant) -> Project | None:

@@ -1,4 +1,4 @@
-"""Storing `src/**` as a folder, on a server that sweeps a glob file by file.
+"""Stores `src/**` as a folder, on a server that sweeps a glob file by file.
 
 Such a server reads patterns as .gitignore does, where `pkg/src/` and `/src/` match exactly what
 `pkg/src/**` and `src/**` do. The rules go on seeing the caller's spelling.
@@ -31,7 +31,7 @@ class Folders:
         self._key, self._globs = project_key, state[_GLOBS]
 
     def to_store(self, agent: str, patterns: Sequence[str]) -> list[str]:
-        """The caller's spellings are noted first, as the reply may be lost."""
+        """Spell the patterns for the server, noting the caller's first: the reply may be lost."""
         stored = [self._cheapest(pattern) for pattern in patterns]
         for asked, folder in zip(patterns, stored, strict=True):
             if folder.endswith("/") and not folder.startswith("/"):
@@ -42,6 +42,7 @@ class Folders:
         return stored
 
     def as_asked(self, agent: str, stored: str) -> str:
+        """Give a stored pattern the caller's spelling again."""
         if self._is_top_folder(stored):
             return f"{stored[1:]}**"
         is_noted = stored.endswith("/") and self._globs.get(digest=_digest(agent, stored))
@@ -59,7 +60,7 @@ class Folders:
         return pattern if is_wider and blocks_mail(folder, server="gitignore") else folder
 
     def _is_top_folder(self, stored: str) -> bool:
-        """In a project at `/app`, another client's `/app/` may mean all of it."""
+        """Recognise `/src/`. In a project at `/app`, another's `/app/` may mean all of it."""
         return bool(_TOP_FOLDER.fullmatch(stored)) and not f"{self._key}/".startswith(stored)
 
 

@@ -44,6 +44,8 @@ def _ids(page: list[Any]) -> list[int]:
 
 
 class _Pages:
+    """Reads a whole listing, from a server that may page it or cut it short."""
+
     def __init__(self, server: McpSession) -> None:
         self._server = server
         self._place = server.binding.storage_root, server.binding.slug
@@ -65,7 +67,7 @@ class _Pages:
         return page if is_whole else self._vouched_for(page, ended_too)
 
     def _pages(self, ended_too: bool) -> tuple[list[Any], bool]:
-        """Pages overlap by one row: a release between two reads would otherwise hide a row."""
+        """Read pages that overlap by one row, or a release between two would hide a row."""
         found: list[Any] = []
         limit, restarts = _PAGE, 0
         while restarts < _RESTARTS:
@@ -89,7 +91,7 @@ class _Pages:
         raise Unknown("listing_incomplete", summary)
 
     def _expected(self) -> set[int]:
-        """The ids that other witnesses take for live."""
+        """List the ids that the archive, or the last grant, shows as live."""
         server = self._server
         records, facts = list(archive.reservations(*self._place, within=DAY)), server.facts
         if facts.granted_id:
@@ -101,7 +103,7 @@ class _Pages:
         }
 
     def _vouched_for(self, page: list[Any], ended_too: bool) -> list[Any]:
-        """Without paging, only other evidence tells a short listing from one that was cut."""
+        """Find other evidence that a listing which cannot be paged is short, and not cut."""
         archived = {record["id"] for record in archive.reservations(*self._place)}
         everything = page if ended_too else self._page(True, limit=_PAGE + 4 * len(page))
         if len(everything) > len(page):  # The server's pages hold more than that one did.

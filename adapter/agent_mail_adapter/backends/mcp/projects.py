@@ -131,6 +131,7 @@ class McpProjects(McpSession):
         return {}, rows_in(self.tools.call("list_agents", {"project_key": key}), "agents")
 
     def _identified(self, key: str, shown: Any, agents: list[Any]) -> _Known | None:
+        """Work out which mailbox this is, by its id and age or else by its oldest agents."""
         slug, witnesses = slug_of(key), _witnesses(agents)
         kept = self.learned[_PROJECTS].get(slug=slug)
         before = kept.project if kept else None
@@ -159,6 +160,7 @@ class McpProjects(McpSession):
     def _named(
         self, asked: str, shown: Any, before: _Known | None, *, has_agents: bool
     ) -> _Known | None:
+        """Find the project's key and fingerprint in whichever source shows them."""
         if _fingerprint(shown) != UNSHOWN:
             return _Known(as_text(shown["human_key"]), _fingerprint(shown), [])
         slug, is_bound = slug_of(asked), asked == self.binding.project_key
@@ -176,7 +178,7 @@ class McpProjects(McpSession):
         return _Known(key, _fingerprint(self.tools.call("ensure_project", {"human_key": key})), [])
 
     def _key_in_a_thread(self, slug: str) -> str | None:
-        """Even an empty thread names its project, by the key that it was made with."""
+        """Read the project's key from a thread, as even an empty one names it."""
         with suppress(Unsupported):
             reply = self.resources.read("thread", PROBE, {"project": slug})
             if is_thread(reply, PROBE, slug) and reply["project"] != slug:

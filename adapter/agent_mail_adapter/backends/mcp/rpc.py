@@ -58,23 +58,23 @@ class ServerError(Rejected):
         self._words, self._number = _URI.sub("", words), number
 
     def says(self, pattern: str) -> bool:
-        """A resource's address, which errors often repeat, does not count."""
+        """Search the words, without the resource's address that errors often repeat."""
         return re.search(pattern, self._words, re.IGNORECASE) is not None
 
     @property
     def is_unknown_request(self) -> bool:
-        """The tool, resource or method does not exist, which says nothing of the mailbox."""
+        """Tell whether the tool, resource or method is what does not exist."""
         is_about_data = self.says(r"\b(project|agent|message|product)\b.*not found")
         is_worded_so = bool(_NO_SUCH_THING.search(self._words)) and not is_about_data
         return self._number == _METHOD_NOT_FOUND or is_worded_so
 
     def lacks(self, subject: str) -> bool:
-        """Whether it says that this project, message or product does not exist."""
+        """Tell whether it says that this project, message or product does not exist."""
         return self.says(rf"\b{subject}\b.*(not found|does not exist)|(unknown|no such) {subject}")
 
 
 def in_words(text: str) -> str:
-    """Some servers wrap a tool's error in JSON."""
+    """Unwrap a tool's error, which some servers put in JSON."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         error = json.loads(text)["error"]
         return f"{error['message']} ({error['type']})"
@@ -112,14 +112,14 @@ class Rpc:
 
     @property
     def revision(self) -> str | None:
-        """None where the server needed none named."""
+        """Return the revision of MCP in use, or None where the server needed none named."""
         agreed = self._headers.get("MCP-Protocol-Version")
         return _ENVELOPE_REVISION if self._uses_envelope else agreed
 
     def call(
         self, method: str, params: dict[str, Any], mirrored: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """The tested servers need no handshake, so framing is only tried on one that objects.
+        """Send a request, and try a handshake or an envelope only if the server objects.
 
         The first request of a connection is always a read, which is safe to repeat. So is a later
         one that was turned away because its session had ended.
@@ -142,7 +142,7 @@ class Rpc:
         return result
 
     def listed(self, method: str, name: str) -> list[Any]:
-        """Every page of a list. An empty cursor is a cursor too, unless it leads in a circle."""
+        """Read every page of a list. An empty cursor counts too, unless it leads in a circle."""
         found: list[Any] = []
         params: dict[str, Any] = {}
         seen = set()
@@ -166,7 +166,7 @@ class Rpc:
         self._connection.close()
 
     def quote(self, prose: object) -> str:
-        """The server's words, short and without secrets, for a receipt."""
+        """Return the server's words, short and without secrets, for a receipt."""
         text = str(prose)
         forms = {form for s in self.secrets for form in (s, quote_plus(s), quote(quote_plus(s)))}
         for secret in sorted(forms, key=len, reverse=True):
@@ -187,7 +187,7 @@ class Rpc:
         b"".join(reply.chunks)
 
     def _post(self, message: dict[str, Any], routing: dict[str, str]) -> Reply:
-        """A request that the rate limit turned away was not run, so even a write is sent again."""
+        """Post a message, and again after a rate limit, as the server then ran nothing."""
         body = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode()
         backoff = _FIRST_BACKOFF
         while True:
@@ -298,7 +298,7 @@ class Rpc:
 
 
 def _routing(method: str, params: dict[str, Any], mirrored: Mapping[str, Any]) -> dict[str, str]:
-    """The headers that repeat a request for whatever routes it."""
+    """Build the headers that repeat a request for whatever routes it."""
     values = {"MCP-Protocol-Version": _ENVELOPE_REVISION, "Mcp-Method": method}
     if name := params.get("name") or params.get("uri"):
         values["Mcp-Name"] = name
@@ -313,7 +313,7 @@ def _routing(method: str, params: dict[str, Any], mirrored: Mapping[str, Any]) -
 
 
 def _event_data(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The data of each server-sent event, as it completes: the stream may stay open after."""
+    """Yield the data of each server-sent event as it completes: the stream may stay open."""
     line = bytearray()
     data: list[bytes] = []
     after_return = False

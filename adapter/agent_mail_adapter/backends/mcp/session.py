@@ -110,7 +110,7 @@ class McpSession(BackendBase):
         return as_epoch(stamp) - (self._zone_shift or 0)
 
     def first(self, need: Need, *ways: Callable[[], _T]) -> _T:
-        """The answer of the first way that the server supports."""
+        """Return the answer of the first way that the server supports."""
         was_asked = self.resources.is_fresh
         for way in ways:
             with suppress(Unsupported):

@@ -1,4 +1,4 @@
-"""Calling the tools that a server offers."""
+"""Calls the tools that a server offers."""
 
 import hashlib
 import json
@@ -22,6 +22,8 @@ _BEHIND_GATEWAY = frozenset(
 
 
 class Offer(NamedTuple):
+    """What a server's list of tools shows."""
+
     release: str
     """The digest that tells one release from another."""
     parameters: dict[str, list[str]]
@@ -32,7 +34,7 @@ class Offer(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Also differs for another choice of tools."""
+        """Digest the release together with its choice of tools."""
         return _digest([self.release, sorted(self.parameters.items())])
 
 
@@ -61,7 +63,7 @@ class Tools:
 
     @property
     def offer(self) -> Offer:
-        """Read anew by each call that needs it: a server can be upgraded under a live mailbox."""
+        """Read the list, anew in each call: a server can be upgraded under a live mailbox."""
         if self.offer_if_read is None:
             self.offer_if_read = _offer(self.rpc.listed("tools/list", "tools"))
         return self.offer_if_read
