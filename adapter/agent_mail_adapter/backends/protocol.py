@@ -208,6 +208,14 @@ class Mail(NamedTuple):
         return self._replace(to=to, cc=tuple(each.name for each in recipients if each.is_copied))
 
 
+class Numbered(NamedTuple):
+    """What a server has under a message id, in whichever project."""
+
+    mail: Mail | None
+    """None if the server has the message but does not show it."""
+    is_in_this_project: bool = False
+
+
 class Draft(NamedTuple):
     thread: str
     to: tuple[str, ...]
@@ -395,6 +403,9 @@ class Mailboxes(Protocol):
 
     def message(self, message_id: int, thread: str | None = None) -> Mail | None:
         """Read a message. `thread` is where to look if it cannot be read by its id."""
+
+    def numbered(self, message_id: int) -> Numbered | None:
+        """None if no project has the id. Only for a server whose `ids_rise_by_one`."""
 
     def recipients(self, message_id: int) -> list[Recipient] | None:
         """List a message's recipients, or return None where the server does not tell."""

@@ -1,4 +1,4 @@
-"""Acknowledging, and proving an acknowledgement that no read of the server shows.
+"""Acknowledges a message, and proves an acknowledgement, which no read of the server shows.
 
 The proof: the message is the recipient's, and is absent from a list of what the recipient still
 owes that is known to be complete.
@@ -26,7 +26,7 @@ _LARGEST_SAFE_VIEW = 1000
 
 
 def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
-    """What the agent has not acknowledged, and whether that alone is known to be all.
+    """List what the agent has not acknowledged, and say whether that is known to be all.
 
     Some servers cut the list before filtering it, so there a short list proves nothing.
     """
@@ -36,12 +36,15 @@ def owed_by(visit: Visit, agent: str) -> tuple[list[Mail], bool]:
     return owed, is_whole and len(owed) < limit
 
 
-def _told_by_the_server(visit: Visit, agent: str, mail: Mail) -> bool | None:
-    """Whether the agent has acknowledged, where the server shows that of a single message."""
-    if (named := lookup.as_told(visit, mail.id)) is None:
-        return None
-    own = [each.has_acknowledged for each in named if same_name(each.name, agent)]
+def _is_reported_acknowledged(visit: Visit, agent: str, mail: Mail) -> bool | None:
+    """Ask a server that reports on single messages. None where it does not."""
+    report = lookup.delivery_report(visit, mail.id) or ()
+    own = [each.has_acknowledged for each in report if same_name(each.name, agent)]
     return all(own) if own else None
+
+
+def _is_known_recipient(visit: Visit, agent: str, mail: Mail) -> bool:
+    return name_key(agent) in addressees(lookup.with_known_recipients(visit, mail))
 
 
 def _require_reach(visit: Visit, agent: str, owed: list[Mail], absent: Iterable[Received]) -> None:
@@ -59,32 +62,36 @@ def _require_reach(visit: Visit, agent: str, owed: list[Mail], absent: Iterable[
 
 
 def unacknowledged(visit: Visit, agent: str, messages: Sequence[Mail]) -> list[Mail]:
-    """Those of the messages that this recipient still owes. The rest are proven acknowledged."""
-    told = {mail.id: _told_by_the_server(visit, agent, mail) for mail in messages}
-    if None not in told.values():
-        return [mail for mail in messages if not told[mail.id]]
-    owed, whole = owed_by(visit, agent)
+    """Return those of the messages that this recipient owes. The rest are proven acknowledged."""
+    reported = {mail.id: _is_reported_acknowledged(visit, agent, mail) for mail in messages}
+    if None not in reported.values():
+        return [mail for mail in messages if not reported[mail.id]]
+    owed, is_whole = owed_by(visit, agent)
     pending = {mail.id for mail in owed}
     if rest := {mail.id: mail for mail in messages if mail.id not in pending}:
         # Read second, so that what is within the inbox's reach was within the list's too.
-        found, sure = lookup.received(visit, agent, rest)
-        if not whole:
+        found, is_sure = lookup.received(visit, agent, rest)
+        if not is_whole:
             _require_reach(visit, agent, owed, found.values())
         for mail in (mail for mail in rest.values() if mail.id not in found):
-            named = addressees(lookup.as_remembered(visit, mail))
-            if sure and name_key(agent) not in named:
-                raise refused("not_a_recipient", f"{agent} did not receive message {mail.id}.")
+            if is_sure and not _is_known_recipient(visit, agent, mail):
+                raise _not_a_recipient(agent, mail)
             raise degraded(
                 "proof_incomplete",
-                f"Message {mail.id} cannot be found in {agent}'s inbox, so its absence from the "
-                "unacknowledged ones proves nothing.",
+                f"Message {mail.id} cannot be found in {agent}'s inbox, so nothing shows whether "
+                "it was acknowledged; ask again in a new message.",
                 not_observed=[f"{agent}'s acknowledgement of message {mail.id}."],
             )
     return [mail for mail in messages if mail.id in pending]
 
 
+def _not_a_recipient(agent: str, mail: Mail) -> Rejected:
+    summary = f"{agent} did not receive message {mail.id}; check the name and the message's id."
+    return Rejected("not_a_recipient", summary)
+
+
 def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
-    """For each of the messages that asks the caller, whether the caller has acknowledged it."""
+    """Tell whether the caller has acknowledged each of the messages that ask it to."""
     asking = {mail.id: mail for mail in messages if mail.ack_required}
     if not (asking and visit.call.agent):
         return {}
@@ -93,11 +100,11 @@ def by_the_caller(visit: Visit, messages: Sequence[Mail]) -> dict[int, bool]:
             return {}
         own = {id_ for id_, mail in asking.items() if name_key(me.name) in addressees(mail)}
         if unsure := {id_ for id_, mail in asking.items() if mail.to is None}:
-            found, sure = lookup.received(visit, me.name, unsure)
+            found, is_sure = lookup.received(visit, me.name, unsure)
             own |= found.keys()
-            if not sure:
+            if not is_sure:
                 visit.call.not_observed.append(f"Whether {me.name} acknowledged the oldest mail.")
-        owed = unacknowledged(visit, me.name, [asking[id_] for id_ in own]) if own else []
+        owed = unacknowledged(visit, me.name, [asking[id_] for id_ in own])
     except Verdict as failure:
         visit.call.not_observed.append(
             f"Which of these {visit.call.agent} has acknowledged. {failure.summary}"
@@ -110,26 +117,22 @@ def shown(mail: Mail, recipient: str) -> "typed.Pending":
     return {"message": mail.id, "recipient": recipient, "thread": mail.thread}
 
 
-def pending_among(visit: Visit, pairs: Sequence[tuple[Mail, str]]) -> "list[typed.Pending]":
-    by_recipient: dict[str, tuple[str, dict[int, Mail]]] = {}
-    for mail, name in pairs:
-        by_recipient.setdefault(name_key(name), (name, {}))[1][mail.id] = mail
-    pending: list[tuple[int, str]] = []
-    for name, messages in by_recipient.values():
-        try:
-            pending += [(m.id, name) for m in unacknowledged(visit, name, list(messages.values()))]
-        except Rejected as error:
-            known = (addressees(lookup.as_remembered(visit, mail)) for mail in messages.values())
-            if not any(name_key(name) in names for names in known) and not visit.roster().agent(
-                name
-            ):
-                raise refused("not_a_recipient", f"{name} is not in this project.") from None
-            raise degraded(
-                error.code if error.code == "agent_token_needed" else "proof_incomplete",
-                f"{name}'s mail cannot be read. {error.summary}",
-                not_observed=[f"{name}'s acknowledgement."],
-            ) from None
-    return [{"message": message, "recipient": name} for message, name in sorted(pending)]
+def still_owed(visit: Visit, name: str, messages: Sequence[Mail]) -> list[Mail]:
+    """Do as `unacknowledged` for a name that a caller gave, and explain a failure to read."""
+    try:
+        return unacknowledged(visit, name, messages)
+    except Rejected as error:
+        if error.code == "not_a_recipient":
+            raise
+        was_sent_one = any(_is_known_recipient(visit, name, mail) for mail in messages)
+        if not was_sent_one and not visit.roster().agent(name):
+            summary = f"{name} is not in this project; `ama agents` lists who is."
+            raise refused("not_a_recipient", summary) from None
+        raise degraded(
+            error.code if error.code == "agent_token_needed" else "proof_incomplete",
+            f"{name}'s mail cannot be read. {error.summary}",
+            not_observed=[f"{name}'s acknowledgement."],
+        ) from None
 
 
 @dataclass
@@ -158,12 +161,12 @@ def ack(visit: Visit, thread: str, message: int) -> Verdict:
         try:
             with visit.writing(Ack(mail.id), thread=mail.thread) as attempt:
                 if not visit.backend.acknowledge(me, mail.id):
-                    raise Rejected("not_a_recipient", f"{me} did not receive message {mail.id}.")
+                    raise _not_a_recipient(me, mail)
         except Unknown as failure:
             visit.settle_unknown(visit.writes.attempts(Ack, me))
             if visit.writes.current(attempt.write).state != "done":
                 return failure
-    lookup.note_read(visit, me, [mail])
+    lookup.remember_read(visit, me, lookup.stamps([mail]))
     return ok(
         f"{me} acknowledged message {mail.id} on thread {mail.thread}.",
         acknowledged=[shown(mail, me)],

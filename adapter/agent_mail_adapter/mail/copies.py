@@ -260,7 +260,7 @@ def record(visit: Visit, attempt: Attempt[Send], found: Copies, *, is_reported: 
             visit.state[_COPIES].put_all(rows)
         sent = (_Sent(write.id, mail.id, lookup.stamp(mail)) for mail in found.values())
         visit.state.of(HOST)[_SENT].put_all(sent)
-        lookup.remember(visit, [first])
+        lookup.remember_recipients(visit, [first])
         if is_reported:
             visit.writes.finish(attempt, first.id)
         else:

@@ -216,7 +216,7 @@ def _settled(
 ) -> Verdict:
     for project in envelope.abroad:
         mail = found[project.key]
-        lookup.remember(visit.elsewhere(project), [mail])
+        lookup.remember_recipients(visit.elsewhere(project), [mail])
         if mail.sender != stand_ins.name_in(visit, visit.me().name, project):
             name_rules.learn(visit, visit.me().name, mail.sender)
     copies.record(visit, attempt, found, is_reported=True)

@@ -7,7 +7,7 @@ from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import addressing, consent, copies, lookup
-from agent_mail_adapter.mail.acks import pending_among
+from agent_mail_adapter.mail.acks import still_owed
 from agent_mail_adapter.mail.lookup import addressees, message_in, whole_thread
 from agent_mail_adapter.mail.pending import visited
 from agent_mail_adapter.models.names import name_key
@@ -41,13 +41,16 @@ class Owed(NamedTuple):
 
 
 def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
-    pending = {
-        (pair["message"], name_key(pair["recipient"]))
-        for place in dict.fromkeys(entry.place for entry in owed)
-        for pair in pending_among(place, [entry[1:] for entry in owed if entry.place is place])
-    }
-    found = {(entry.mail.id, name_key(entry.recipient)): entry.shown(visit) for entry in owed}
-    return [found[pair] for pair in sorted(found) if pair in pending]
+    """List those of the acknowledgements that are still missing, with one look for each agent."""
+    by_agent: dict[tuple[Visit, str], dict[int, Owed]] = {}
+    for each in owed:
+        by_agent.setdefault((each.place, name_key(each.recipient)), {})[each.mail.id] = each
+    pending = {}
+    for (place, key), asked in by_agent.items():
+        name = next(iter(asked.values())).recipient
+        for mail in still_owed(place, name, [each.mail for each in asked.values()]):
+            pending[mail.id, key] = asked[mail.id].shown(visit)
+    return [pending[pair] for pair in sorted(pending)]
 
 
 def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:

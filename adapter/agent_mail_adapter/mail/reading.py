@@ -4,6 +4,7 @@ import re
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
 
 _TERM = re.compile(r'"[^"]*"\*?|((?:subject|body):)?([^\s"()]+?)(\*?)(?=[\s"()]|$)', re.IGNORECASE)
-# More than one, because messages sent together need not be listed in the order of their ids.
-_NEWEST_MAIL = 10
 
 
 class Wanted(NamedTuple):
@@ -46,7 +45,7 @@ class _Page(NamedTuple):
 
 def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Shape messages for a receipt, with their real senders where the roster has been read."""
-    messages = [lookup.as_remembered(visit, mail) for mail in messages]
+    messages = [lookup.with_known_recipients(visit, mail) for mail in messages]
     acknowledged = acks.by_the_caller(visit, messages)
     shown = []
     for mail in messages:
@@ -82,25 +81,26 @@ def inbox(visit: Visit, wanted: Wanted) -> Verdict:
 def _page(visit: Visit, wanted: Wanted) -> _Page:
     me, after, limit = visit.me().name, wanted.after, wanted.limit
     if wanted.mark_read:
-        read_marks.require_marking(visit)
-    unread = read_marks.unread(visit, me) if wanted.unread else None
-    pages = lookup.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=limit + 1)
-    is_bounded = unread is not None and unread.is_all
-    is_empty = unread is not None and is_bounded and not unread.ids
-    matching: list[Mail] = []
-    complete = is_empty
-    for page, whole in () if is_empty else pages:
+        visit.backend.read_marks().require_marking()
+    unread = None
+    if wanted.unread:
+        unread = read_marks.unread(visit, me, to_show=0 if wanted.urgent else limit)
+        if unread.is_all and not unread.ids:
+            return _Page([], has_more=False, is_cut=False, is_surely_unread=unread.is_exact)
+    first = limit + (1 if after is None else lookup.OVERLAP)
+    pages = lookup.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=first)
+    for page in chain(unread.pages if unread else (), pages):
         matching = sorted(
             mail
-            for mail in page
+            for mail in page.messages
             if mail.id > (after or 0)
             and (unread is None or mail.id in unread.ids)
             and wanted.thread in (None, mail.thread)
             and (wanted.thread or (mail.thread, mail.sender) != (NOTES, me))
         )
-        complete = whole or (after is not None and page[-1].id <= after)
-        if unread and is_bounded:
-            complete = complete or unread.ids <= {mail.id for mail in page}
+        complete = page.has_all_after(after or 0)
+        if unread and unread.is_all:
+            complete = complete or unread.ids <= {mail.id for mail in page.messages}
         if complete or (after is None and len(matching) > limit):
             break
     # With `after`, the oldest come first, so that paging by id skips nothing.
@@ -160,7 +160,7 @@ def wait_mail(site: Site, seconds: float, wanted: Wanted) -> Verdict:
     def ask(visit: Visit) -> Verdict:
         nonlocal already_read
         me = visit.me().name
-        newest = visit.backend.inbox(me, _NEWEST_MAIL, bodies=False)
+        newest = visit.backend.inbox(me, lookup.OVERLAP, bodies=False)
         if newest != already_read:
             page = _page(visit, wanted)
             if found := page.messages:

@@ -15,6 +15,7 @@ from agent_mail_adapter.backends.protocol import (
     Draft,
     Mail,
     NotSent,
+    Numbered,
     Recipient,
     Rejected,
     Unknown,
@@ -119,6 +120,9 @@ class AmMail(AmLedger):
 
     def outbox(self, agent: str, limit: int) -> list[Mail]:
         raise Unsupported("`am` shows no outbox.")
+
+    def numbered(self, message_id: int) -> Numbered | None:
+        raise Unsupported("`am` shows no message by its id.")
 
     def recipients(self, message_id: int) -> list[Recipient] | None:
         return None

@@ -11,6 +11,7 @@ from agent_mail_adapter.backends.mcp.resources import is_thread
 from agent_mail_adapter.backends.mcp.rpc import ServerError
 from agent_mail_adapter.backends.protocol import (
     Mail,
+    Numbered,
     Recipient,
     Rejected,
     Unknown,
@@ -209,6 +210,19 @@ class McpMailboxes(McpLedger):
             )
 
         return self.first(Need.MESSAGE, read, in_thread, in_an_inbox)
+
+    @understood
+    def numbered(self, message_id: int) -> Numbered | None:
+        try:
+            row = self.resources.read("message", message_id)
+        except ServerError as error:
+            if error.says("project parameter is required"):  # It found no project with the id.
+                return None
+            if error.lacks("agent"):  # The sender is hidden, or of another project.
+                return Numbered(None)
+            raise
+        is_here = self.binding.fingerprint.startswith(f"{row['project_id']}:")
+        return Numbered(self.mail(row), is_here)
 
     @understood
     def recipients(self, message_id: int) -> list[Recipient] | None:
