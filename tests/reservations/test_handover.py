@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,7 @@ from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.reservations import handover
 from agent_mail_adapter.state import cleanup
+from agent_mail_adapter.work import disk
 from agent_mail_adapter.work.merges.trial import Trial
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
@@ -593,3 +596,33 @@ def test_a_waiter_that_is_stopped_hears_why_git_failed(green, monkeypatch):
     monkeypatch.setattr(handover, "find", lambda *_: handover.Finding(failures=["No git."]))
     stopped = hold(green.client, FILE, wait="1h", stop_if_behind=True)
     assert "No git." in ends(stopped, "degraded", "behind_unknown").not_observed
+
+
+@pytest.mark.parametrize("has_written_the_index", [False, True])
+def test_a_merge_that_is_half_done_is_no_work_of_an_earlier_holder(
+    blue, green, monkeypatch, has_written_the_index
+):
+    blue.held()
+    merged = green.change("line 3", "green 3")
+    green.change("green 3", "later")
+    lock = Path(blue.git("rev-parse", "--absolute-git-dir"), "index.lock")
+    if has_written_the_index:
+        while Path(lock.with_name("logs"), "HEAD").stat().st_ctime > time.time() - 0.05:
+            time.sleep(0.01)  # The clock of files is coarse.
+        blue.git("read-tree", "-mu", merged)
+    else:
+        lock.touch()
+        (blue.top / FILE).unlink()
+    waits = []
+
+    def finish(seconds):
+        waits.append(seconds)
+        lock.unlink(missing_ok=True)
+        time.sleep(seconds)
+        blue.git("reset", "--hard", merged)
+
+    monkeypatch.setattr(disk, "time", SimpleNamespace(time=time.time, sleep=finish))
+    monkeypatch.setattr(disk, "_LOCK_SECONDS", 600)
+    monkeypatch.setattr(disk, "_HEAD_SECONDS", 600)
+    assert green.behind() == []
+    assert waits

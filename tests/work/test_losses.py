@@ -221,6 +221,12 @@ def test_a_large_loss_is_told_whole_with_a_few_git_processes(team, blue):
     assert 0 < processes.call_count < 6
 
 
+def test_an_empty_new_file_that_vanishes_is_no_loss(team, blue):
+    blue.do(script_writing(".bash_profile", ""))
+    (team.repo / ".bash_profile").unlink()
+    assert (blue.prompt(), blue.shown) == ("", [])
+
+
 def test_a_copy_follows_a_chmod(team, blue):
     blue.write("run.sh", "true")
     blue.do("chmod 755 run.sh")

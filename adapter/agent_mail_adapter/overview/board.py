@@ -127,7 +127,7 @@ class Board:
             there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
             return [line for line in there if line.state != "ended"]
 
-        for merged in cached_conflicts.merges(self._site, sides, lambda _: True, deadline):
+        for merged in cached_conflicts.merges(self._site, sides, deadline):
             for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):
                 for line in () if merged.is_known else working_in(ours):
                     line.has_unknown_merges = True

@@ -22,7 +22,7 @@ _PATH_MOVES = (
 )
 
 # Stands in for time: a few tens of milliseconds.
-COVER_BUDGET = 50_000
+_COVER_BUDGET = 50_000
 
 
 def byte_range(low: int, high: int) -> int:
@@ -32,7 +32,7 @@ def byte_range(low: int, high: int) -> int:
 _MOST_READABLE_FIRST = tuple(byte_range(*ends) for ends in (b"xx", b"az", b"09", b"AZ", b"!~"))
 
 
-def readable_byte(choices: int) -> int:
+def _readable_byte(choices: int) -> int:
     best = next((choices & liked for liked in _MOST_READABLE_FIRST if choices & liked), choices)
     return (best & -best).bit_length() - 1
 
@@ -47,16 +47,6 @@ class State(NamedTuple):
 
 
 Chain = Sequence[State]
-
-
-def _may_end_alike(one: Chain, other: Chain) -> bool:
-    """Compare what follows the last star: a search would get there only after all the rest."""
-    for back in range(1, min(len(one), len(other))):
-        if one[-back].stay or other[-back].stay:
-            break
-        if not one[-back - 1].advance & other[-back - 1].advance:
-            return False
-    return True
 
 
 class _Arrival(NamedTuple):
@@ -104,18 +94,13 @@ class Automaton:
         return bool(states & self._last)
 
     def shared_path(self, other: "Automaton") -> bytes | None:
-        """A path that both accept, if there is one."""
+        """Find a path that both accept, if there is one."""
         # Only the walked side's stars cost repeated steps, so walk the side with fewer.
         walked, followed = sorted((self, other), key=Automaton._star_count)
-        for chain in walked.chains:
-            if any(_may_end_alike(chain, theirs) for theirs in followed.chains) and (
-                path := followed._path_along(chain)
-            ):
-                return path
-        return None
+        return next(filter(None, map(followed._path_along, walked.chains)), None)
 
     def includes(self, other: "Automaton") -> bool:
-        """Whether every path of `other` is accepted. False too once the budget is spent."""
+        """Tell whether every path of `other` is accepted. Once the budget is spent, say no."""
         alphabet = [ANY]
         for chosen in {SLASH, _DOT, *self._byte_sets(), *other._byte_sets()}:
             alphabet = [
@@ -124,7 +109,7 @@ class Automaton:
         pending = [(other._first, self._first, _START)]
         seen = set(pending)
         # A step on very many states costs as much as several on few.
-        budget = COVER_BUDGET // (1 + len(self._states) // 4096)
+        budget = _COVER_BUDGET // (1 + len(self._states) // 4096)
         while pending:
             theirs, ours, progress = pending.pop()
             if ours & self._accept_all:
@@ -151,7 +136,7 @@ class Automaton:
         return [*self._staying, *self._advancing]
 
     def _after(self, states: int, over: int, at_start: bool) -> int:
-        """Where any byte of `over` leads from `states`."""
+        """Give the states to which any byte of `over` leads from `states`."""
         moves = self._moves.get(over)
         if moves is None:
             moves = self._moves[over] = (
@@ -174,14 +159,12 @@ class Automaton:
                     continue
                 for allowed, onward in _PATH_MOVES[progress]:
                     over = allowed & taken
-                    if over and (
-                        new := self._after(states, over, progress == _START) & ~known[onward]
-                    ):
+                    moved = over and self._after(states, over, progress == _START)
+                    if new := moved & ~known[onward]:
                         known[onward] |= new
                         fresh[onward] |= new
-                        arrivals.append(
-                            _Arrival((to, onward), new, (index, progress), states, over)
-                        )
+                        origin = (index, progress)
+                        arrivals.append(_Arrival((to, onward), new, origin, states, over))
             return fresh
 
         reached = [self._first, 0, 0, 0]
@@ -209,5 +192,5 @@ class Automaton:
             if not (choices and arrival.origin_states >> state & 1):
                 state -= 1
                 choices = self._states[state].advance & arrival.over
-            path.append(readable_byte(choices))
+            path.append(_readable_byte(choices))
         return bytes(path[::-1])

@@ -13,7 +13,9 @@ _ENDINGS_REMEMBERED = 10_000
 
 class CompiledSet(PatternSet):
     def as_data(self) -> dict[str, Any]:
-        """A name overlaps a member if one of the member's chains accepts it or, where the name is
+        """Give the set as JSON data.
+
+        A name overlaps a member if one of the member's chains accepts it or, where the name is
         a folder, a path below it.
 
         A chain is a list of indexes into `states`, whose byte sets are in hexadecimal, and a list
@@ -45,7 +47,7 @@ class CompiledSet(PatternSet):
 
 
 def _dead_ends(chain: Chain) -> list[int]:
-    """Where a slash can lead and no path can go on, as in `a?/b` once `?` has taken the slash."""
+    """List where a slash can lead and no path can go on, as in `a?/b` if `?` takes the slash."""
     return [
         place
         for place, state in enumerate(chain)
@@ -59,5 +61,5 @@ def _has_path(chain: tuple[State, ...]) -> bool:
 
 
 def has_file_name(name: str) -> bool:
-    """Whether `name` would be taken for a file if it were not on disk."""
+    """Tell whether `name` would be taken for a file if it were not on disk."""
     return NAMES_A_FILE.search(name) is not None

@@ -1,4 +1,4 @@
-"""Between a name as it is on disk and a pattern's spelling of it."""
+"""Converts between a name as it is on disk and a pattern's spelling of it."""
 
 import re
 from itertools import product
@@ -17,7 +17,7 @@ def unescaped(text: str) -> str:
 
 
 def is_special(characters: str, text: str) -> bool:
-    """Whether `text` has one of the characters without a backslash before it."""
+    """Tell whether `text` has one of the characters without a backslash before it."""
     return any(map((_ESCAPE.sub("", text) if "\\" in text else text).__contains__, characters))
 
 
@@ -26,7 +26,7 @@ def escaped(name: str) -> str:
 
 
 def as_typed(name: str) -> str:
-    """A pattern that covers this name, and that a command line and a server both take."""
+    """Make a pattern that covers this name, and that a command line and a server both take."""
     text = re.sub(r"\A | \Z", "[ ]", escaped(name))
     text = "".join(c if c.isprintable() else "?" * len(encode(c)) for c in text)
     return f"./{text}" if text.startswith("-") else text
@@ -37,7 +37,7 @@ def brackets_as_name(text: str) -> str:
 
 
 def bracket_readings(text: str) -> list[str]:
-    """The pattern with the brackets of each component as classes, and as part of a name."""
+    """Spell the pattern with the brackets of each component as classes, and as part of a name."""
     if "[" not in text:
         return [text]
     choices = [

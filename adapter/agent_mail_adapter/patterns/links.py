@@ -1,4 +1,4 @@
-"""A symbolic link and its target are one file, so a pattern also covers where its links lead."""
+"""Follows symbolic links: a link and its target are one file, so a pattern covers both."""
 
 import posixpath
 import re
@@ -14,17 +14,17 @@ _NAMED_COMPONENTS = re.compile(r"(?:[^*?\\]|\\.)+(?<!/)(?=/|\Z)", re.DOTALL)
 
 
 def spellings(pattern: Pattern, tree: Tree) -> list[Pattern]:
-    """The pattern, and the same paths without the links that it names."""
+    """List the pattern, and the same paths without the links that it names."""
     return _closure(pattern, tree, _behind_named_link)
 
 
 def reach(pattern: Pattern, tree: Tree) -> list[Pattern]:
-    """Its `spellings`, and where the links lead that its wildcards or its folder take in."""
+    """List its `spellings`, and where the links lead that its wildcards or folder take in."""
     return _closure(pattern, tree, _behind_named_link, _behind_covered_links)
 
 
 def starts_of(text: str, tree: Tree) -> list[str]:
-    """Every path that the pattern reaches starts with one of these."""
+    """List the texts with one of which every path that the pattern reaches starts."""
     return sorted({each.head for each in reach(Pattern(text, tree), tree)})
 
 

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from agent_mail_adapter.patterns.automaton import Automaton, Chain
-from agent_mail_adapter.patterns.errors import PatternError
 from agent_mail_adapter.patterns.escapes import (
     bracket_readings,
     brackets_as_name,
@@ -16,7 +15,7 @@ from agent_mail_adapter.patterns.escapes import (
 from agent_mail_adapter.patterns.server_rules import literal_runs
 from agent_mail_adapter.patterns.spelling import has_wildcard, nfc
 from agent_mail_adapter.patterns.tree import Tree
-from agent_mail_adapter.patterns.wildmatch import encode, name_chain, wildcard_chains
+from agent_mail_adapter.patterns.wildmatch import PatternError, encode, name_chain, wildcard_chains
 
 _SPECIAL = re.compile(r"[*?\[\\]")
 _ONE_STAR = re.compile(r"[^*?\[\\]*+(?:\*\*|\*[^*?\[\\]*+)")
@@ -39,12 +38,12 @@ class Entry(ConcretePath):
 
 
 def literal(path: str) -> str:
-    """The pattern for exactly this file. Its type carries that, so joining or slicing loses it."""
+    """Make the pattern for exactly this file. Its type says so, and joining or slicing loses it."""
     return ConcretePath(path)
 
 
 def without_repeated_folders(patterns: Sequence[str], tree: Tree) -> list[str]:
-    """Of `src/**`, `src/` and the folder `src`, only the first in this order."""
+    """Keep only the first of `src/**`, `src/` and the folder `src`, in this order."""
     given = set(patterns)
 
     def is_repeat(pattern: str) -> bool:
@@ -88,43 +87,27 @@ class Pattern:
             return False
         return self.key == other.key or (not self.concrete and self._is_folder_on_disk())
 
-    def sift(self, members: "list[Member]") -> "list[Member]":
-        """Drop cheaply most of the `members` that cannot share a path with a single file."""
-        if (
-            self._wild
-            or not members
-            or self._only_folder
-            or (not self.concrete and self._may_be_folder)
-        ):
-            return members
-        path, as_folder = self.key, self._as_folder
-        return [m for m in members if m[1]._runs[0] in path or as_folder in m[1]._plain]
-
     def shared_path(self, other: "Pattern") -> str | None:
-        """A path that both cover."""
+        """Find a path that both cover."""
         for one, another in ((self, other), (other, self)):
             if one.name is not None and not one._only_folder and another._covers(one.name):
                 return one._spelled
         ours, theirs = self._is_folder_beside(other), other._is_folder_beside(self)
         if not ((self._wild or ours) and (other._wild or theirs)):
             return None
-        if not (
-            ours or theirs or self._tail.endswith(other._tail) or other._tail.endswith(self._tail)
-        ):
+        may_end_alike = self._tail.endswith(other._tail) or other._tail.endswith(self._tail)
+        if not (ours or theirs or may_end_alike):
             return None
         for guess in self._likely_paths(other):
             key = self._fold(guess)
-            if (
-                self._covers(key, ours)
-                and other._covers(key, theirs)
-                and not _NOT_A_PATH.search(key)
-            ):
+            is_shared = self._covers(key, ours) and other._covers(key, theirs)
+            if is_shared and not _NOT_A_PATH.search(key):
                 return guess
         found = self._automaton(ours).shared_path(other._automaton(theirs))
         return None if found is None else found.decode("utf-8", "surrogateescape")
 
     def lies_inside(self, others: list["Pattern"]) -> bool:
-        """Whether `others` together cover every path that this covers."""
+        """Tell whether `others` together cover every path that this covers."""
         if not others:
             return False
         if not self.concrete and any(
@@ -146,14 +129,14 @@ class Pattern:
         return self._covers(self._fold(path))
 
     def folder_of_matches(self) -> str | None:
-        """The folder around all that it covers, unless it covers only one file."""
+        """Find the folder around all that it covers, unless it covers only one file."""
         if self._wild:
             return self.text[: len(self.head)].rpartition("/")[0]
         is_folder = not self.concrete and self._is_folder_on_disk()
         return self._spelled.removesuffix("/") if is_folder else None
 
     def rests_below(self, folder: str) -> Iterator[str]:
-        """Patterns, relative to `folder`, for what this covers in it."""
+        """Yield patterns, relative to `folder`, for what this covers in it."""
         start = self._fold(f"{folder}/")
         if self.name is not None and start.startswith(f"{self.name}/"):
             yield "**"
@@ -164,7 +147,7 @@ class Pattern:
                     yield self.text[mark.start() if mark[1] else mark.end() :] or "**"
 
     def _with_brackets_as_name(self, others: list["Pattern"]) -> "Pattern | None":
-        """Whoever spells a name that exists, or that one of `others` spells, means no class."""
+        """Read brackets as part of a name, if that name exists or one of `others` spells it."""
         found = _UP_TO_LAST_BRACKETS.match(self.text)
         if not found or not is_special("[", found[0]):
             return None
@@ -221,7 +204,7 @@ class Pattern:
         return all(map(path.__contains__, self._runs)) and self._wildcards.accepts(encode(path))
 
     def _likely_paths(self, other: "Pattern") -> Iterator[str]:
-        """Guesses that spare most searches, and read better than what a search finds."""
+        """Yield guesses, which spare most searches, and read better than what a search finds."""
         yield self._example
         yield other._example
         for outer, inner in ((self, other), (other, self)):
@@ -270,13 +253,7 @@ class Pattern:
     def _chains(self, as_folder: bool, *, as_file: bool = True) -> list[Chain]:
         chains = list(self._wildcards.chains) if self._wild and not self._only_folder else []
         if self.name is not None:
-            for folder, wanted in ((True, as_folder), (False, as_file and not self._only_folder)):
-                if wanted:
-                    chains.append(
-                        name_chain(self.name, ignore_case=self._tree.ignore_case, folder=folder)
-                    )
+            named = partial(name_chain, self.name, ignore_case=self._tree.ignore_case)
+            chains += [named(folder=True)] if as_folder else []
+            chains += [named(folder=False)] if as_file and not self._only_folder else []
         return chains
-
-
-Member = tuple[int, Pattern]
-"""A pattern and its index in a set."""

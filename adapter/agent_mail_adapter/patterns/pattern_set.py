@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from agent_mail_adapter.patterns.errors import OutsideError, PatternError
 from agent_mail_adapter.patterns.escapes import escaped
 from agent_mail_adapter.patterns.links import reach, spellings
-from agent_mail_adapter.patterns.pattern import ConcretePath, Member, Pattern
-from agent_mail_adapter.patterns.spelling import has_wildcard, stored_forms
+from agent_mail_adapter.patterns.pattern import ConcretePath, Pattern
+from agent_mail_adapter.patterns.spelling import OutsideError, has_wildcard, stored_forms
 from agent_mail_adapter.patterns.tree import Tree
+from agent_mail_adapter.patterns.wildmatch import PatternError
+
+Member = tuple[int, Pattern]
+"""A pattern and its index in a set."""
 
 
-def forms_on_ledger(raw: str, tree: Tree, prefixes: Callable[[], Mapping[str, str]]) -> list[str]:
-    """As `stored_forms`, but what lies outside the project has no form, and is no error."""
+def _forms_on_ledger(raw: str, tree: Tree, prefixes: Callable[[], Mapping[str, str]]) -> list[str]:
+    """List the `stored_forms`. What lies outside the project has none, and is no error."""
 
     def reaching_in(text: str) -> list[str]:
         roots = prefixes()
@@ -75,13 +78,13 @@ class PatternSet:
         self._head_lengths = sorted(set(map(len, self._heads)))
 
     def forms(self, raw: str) -> list[str]:
-        """The normalised patterns that a stored one stands for, or `PatternError`."""
+        """List the normalised patterns that a stored one stands for, or `PatternError`."""
         if isinstance(raw, ConcretePath):
             return [raw]
-        return forms_on_ledger(raw, self._tree, self._prefixes)
+        return _forms_on_ledger(raw, self._tree, self._prefixes)
 
     def overlapping(self, pattern: str) -> list[Overlap]:
-        """The members in the way of one normalised or `literal` pattern, in index order.
+        """List the members in the way of one normalised or `literal` pattern, in index order.
 
         There is no witness where a member is not understood.
         """
@@ -93,14 +96,14 @@ class PatternSet:
         return [Overlap(index, found[index]) for index in sorted(found)]
 
     def covers(self, pattern: str) -> bool:
-        """Whether every path of `pattern` is proven to lie inside the members' union."""
+        """Tell whether every path of `pattern` is proven to lie inside the members' union."""
         return any(
             asked.lies_inside([m for _, m in self._candidates(asked) if asked.shared_path(m)])
             for asked in spellings(Pattern(pattern, self._tree), self._tree)
         )
 
     def same(self, pattern: str) -> list[int]:
-        """The members that normalise to `pattern` and nothing else."""
+        """List the members that normalise to `pattern` and nothing else."""
         asked = Pattern(pattern, self._tree)
         return sorted(
             index
@@ -109,12 +112,12 @@ class PatternSet:
         )
 
     def _candidates(self, asked: Pattern) -> Iterator[Member]:
-        """Two patterns can share a path only if one's head starts the other's."""
+        """Yield the members that can share a path: one's head must start the other's."""
         head = asked.head
         for length in self._head_lengths:
             if length >= len(head):
                 break
-            yield from asked.sift(self._by_head.get(head[:length], []))
+            yield from self._by_head.get(head[:length], ())
         for position in range(bisect_left(self._heads, head), len(self._heads)):
             if not self._heads[position].startswith(head):
                 break
@@ -122,5 +125,5 @@ class PatternSet:
 
 
 def _is_text(path: str) -> bool:
-    """A path that is not UTF-8 cannot be shown in a receipt."""
+    """Tell whether a path is UTF-8, so that a receipt can show it."""
     return path.isascii() or not any("\ud800" <= character <= "\udfff" for character in path)

@@ -1,6 +1,6 @@
 """What the servers themselves make of a pattern: a failure, or blocked mail.
 
-It differs from git's in the details: characters for bytes, and no escapes or named classes
+Their rule differs from git's in details: characters for bytes, and no escapes or named classes
 between brackets. All positions in the text are tried at once, one bit each.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
-from agent_mail_adapter.patterns.errors import PatternError
+from agent_mail_adapter.patterns.wildmatch import PatternError
 
 _TOKEN = re.compile(r"\\.?|\[[!^]?+\]?+[^\]]*+\]|.", re.DOTALL)
 _RANGE = re.compile(r"(.)(?:-(.))?", re.DOTALL)
@@ -24,19 +24,14 @@ _NOT_LITERAL = re.compile(r"\[.*\]|[*?\[\\\s]", re.DOTALL)
 _AGENT_FOLDER = re.compile(r"agents/([A-Z][A-Za-z0-9*]*)(?:/|\Z)")
 
 
-def check_component(component: str) -> None:
-    """Raise where the server raises."""
-    if "\\" in _TOKEN.findall(component):
-        raise PatternError("a backslash ends a path component, and so escapes nothing")
-
-
 def has_backward_range(component: str) -> bool:
-    """The server fails on such a class, as in `[user-id]`."""
+    """Tell whether brackets have a range on which the server fails, as in `[user-id]`."""
     brackets = (token for token in _TOKEN.findall(component) if token[0] == "[")
     return any(low > high for token in brackets for low, high in _ranges(token))
 
 
 def ignores(line: str, text: str) -> bool:
+    """Tell whether a line of a .gitignore matches a text, as the server's library reads it."""
     line = line if line.endswith("\\ ") else line.rstrip()
     if line in ("", "/") or line.startswith(("#", "!")):
         return False
@@ -81,7 +76,7 @@ def _ranges(bracket: str) -> list[tuple[str, str]]:
 
 
 def _where(token: str, places: dict[str, int]) -> int:
-    """The positions of the characters that a literal or a bracket expression matches."""
+    """Give the positions of the characters that a literal or a bracket expression matches."""
     if token[0] != "[" or token == "[":
         return places.get(token[-1], 0)
     ranges, negated = _ranges(token), token[1] in "!^"
@@ -109,17 +104,17 @@ def check_servers_can_read(pattern: str) -> None:
             raise PatternError("'**' must be a whole path component")
         if len(component.encode()) > _MAX_COMPONENT_BYTES:
             raise PatternError(f"a path component is longer than {_MAX_COMPONENT_BYTES} bytes")
-        if "\\" in component:
-            check_component(component)
+        if "\\" in component and "\\" in _TOKEN.findall(component):
+            raise PatternError("a backslash ends a path component, and so escapes nothing")
 
 
 def fails_server(stored: str, *, server: ServerRule | None) -> bool:
-    """Whether the server fails on this pattern, though it is a plain name to the adapter."""
+    """Tell whether the server fails on a pattern, though it is a plain name to the adapter."""
     return server != "fnmatch" and any(map(has_backward_range, stored.split("/")))
 
 
 def literal_runs(pattern: str) -> list[str]:
-    """Texts that any match contains, under git's rule and both servers'; longest first."""
+    """List texts that any match contains, longest first."""
     runs = [run.lstrip("/") for run in _NOT_LITERAL.split(pattern)]
     return sorted(runs, key=len, reverse=True)
 
@@ -131,7 +126,7 @@ def _blocks(held: str, mailbox: str, rule: ServerRule) -> bool:
 
 
 def blocks_mail(pattern: str, *, server: ServerRule | None, agents: Sequence[str] = ()) -> bool:
-    """Whether holding `pattern` makes the server (either, if None) refuse other agents' mail.
+    """Tell whether holding `pattern` makes the server (either, if None) refuse others' mail.
 
     Before a send, the server tests reservations against the mailbox folders of its own archive.
     `agents` adds real names to the one that the pattern spells, for patterns like `Blue*`.

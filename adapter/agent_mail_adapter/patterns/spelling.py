@@ -1,4 +1,4 @@
-"""From a pattern as typed to the forms that are stored and compared."""
+"""Turns a pattern as it was typed into the forms that are stored and compared."""
 
 import ntpath
 import os
@@ -7,10 +7,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-from agent_mail_adapter.patterns import server_rules, windows
-from agent_mail_adapter.patterns.errors import OutsideError, PatternError
+from agent_mail_adapter.patterns import windows
 from agent_mail_adapter.patterns.escapes import MAX_BRACKETED, brackets_as_name, is_special
-from agent_mail_adapter.patterns.server_rules import check_servers_can_read
+from agent_mail_adapter.patterns.server_rules import check_servers_can_read, has_backward_range
+from agent_mail_adapter.patterns.wildmatch import PatternError
 
 _MARKS = re.compile(r"\\.|[{},]")
 MAX_LENGTH = 512
@@ -25,8 +25,13 @@ _ORDINARY_COMPONENT = r"(?:\*\*|(?!\.\.?(?:/|\Z))(?:[\w.@+()-]++|\*(?!\*))++)"
 _ORDINARY = re.compile(rf"{_ORDINARY_COMPONENT}(?:/{_ORDINARY_COMPONENT})*+", re.ASCII)
 
 
+class OutsideError(PatternError):
+    def __init__(self) -> None:
+        super().__init__("it is outside the project")
+
+
 def expand_braces(text: str, limit: int) -> list[str]:
-    """Every alternative in order. No list longer than `limit` is ever built."""
+    """List every alternative in order. No list longer than `limit` is ever built."""
     finished: list[str] = []  # the innermost open group's alternatives before its last comma
     current = [""]
     enclosing: list[tuple[list[str], list[str]]] = []
@@ -51,7 +56,7 @@ def expand_braces(text: str, limit: int) -> list[str]:
 
 
 def _group_marks(text: str) -> list[int]:
-    """The positions of the braces and commas that form groups."""
+    """List the positions of the braces and commas that form groups."""
     marks: list[int] = []
     unclosed: list[list[int]] = []
     for mark in _MARKS.finditer(text):
@@ -69,7 +74,7 @@ def _group_marks(text: str) -> list[int]:
 def normalise(
     raw: str, *, roots: Callable[[], Sequence[str]], limit: int = MAX_EXPANSIONS
 ) -> list[str]:
-    """The distinct stored forms of `raw`, relative to the repository.
+    """List the distinct stored forms of `raw`, relative to the repository.
 
     `roots` gives the real paths of the project and its worktrees. It is called only for an
     absolute pattern.
@@ -88,7 +93,7 @@ def stored_forms(
     *,
     outside: Callable[[str], list[str]] | None = None,
 ) -> list[str]:
-    """As `normalise`, where `prefixes` maps each root to what replaces it.
+    """Do as `normalise` does, where `prefixes` maps each root to what replaces it.
 
     `outside` gives the forms of an alternative that leaves the project, in place of an error.
     """
@@ -115,7 +120,7 @@ def stored_forms(
 
 
 def has_wildcard(text: str) -> bool:
-    """Whether `text` can never be read as a literal name."""
+    """Tell whether `text` can never be read as a literal name."""
     return "*" in text or "?" in text
 
 
@@ -165,10 +170,9 @@ def _stored_form(text: str, roots: Mapping[str, str]) -> str:
 
 
 def _with_readable_brackets(text: str) -> str:
-    """Brackets that make no valid class are only a name, and a server must be told so."""
+    """Escape brackets that make no valid class: they are a name, and a server must be told so."""
     parts = [
-        brackets_as_name(part) if server_rules.has_backward_range(part) else part
-        for part in text.split("/")
+        brackets_as_name(part) if has_backward_range(part) else part for part in text.split("/")
     ]
     if sum(is_special("[", part) for part in parts) > MAX_BRACKETED:
         raise PatternError(

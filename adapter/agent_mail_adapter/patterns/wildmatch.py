@@ -1,7 +1,6 @@
 """Git's wildcard syntax, compiled to chains. Like git, it reads a name as UTF-8 bytes."""
 
 from agent_mail_adapter.patterns.automaton import ANY, SLASH, Chain, State, byte_range
-from agent_mail_adapter.patterns.errors import PatternError
 
 _STAR, _QUESTION, _OPEN, _ESCAPE, _DASH = b"*?[\\-"
 _UPPER = byte_range(*b"AZ")
@@ -23,19 +22,23 @@ _NAMED_CLASSES = {
 }
 
 
+class PatternError(ValueError):
+    """A pattern cannot be used; the message names the cause."""
+
+
 def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
 def name_chain(name: str, *, ignore_case: bool, folder: bool) -> Chain:
-    """The file `name`, or everything inside the folder `name`."""
+    """Compile the file `name`, or everything inside the folder `name`."""
     spelled = encode(name + "/" if folder else name)
     states = [State(0, _either_case(1 << byte) if ignore_case else 1 << byte) for byte in spelled]
     return [*states, State(ANY if folder else 0, 0)]
 
 
 def wildcard_chains(text: str, *, ignore_case: bool) -> list[Chain]:
-    """The pattern as a plain pathspec, and as a `:(glob)` one where that lists more."""
+    """Compile the pattern as a plain pathspec, and as a `:(glob)` one where that lists more."""
     pattern = encode(text)
     chains = [_chain(pattern, ignore_case, glob=False)]
     if b"**/" in pattern:
@@ -82,7 +85,7 @@ def _unescaped(pattern: bytes, at: int) -> tuple[int, int]:
 
 
 def _bracket_members(pattern: bytes, first: int) -> tuple[int, int]:
-    """The bytes listed from `first` on, and the position after the closing bracket."""
+    """Give the bytes listed from `first` on, and the position after the closing bracket."""
     members = range_start = 0
     at = first
     while (close := pattern.find(b"]", max(at, first + 1))) != at:

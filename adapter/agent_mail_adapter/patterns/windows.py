@@ -13,7 +13,7 @@ _BACKSLASH = re.compile(r"(\\\[[^\\/]*\\\]|\\\{[^\\/]*\\\})|\\")
 
 
 def is_absolute(text: str) -> bool:
-    """Whether `text` starts with a drive or a share."""
+    """Tell whether `text` starts with a drive or a share."""
     return _ABSOLUTE.match(text) is not None
 
 
@@ -23,5 +23,5 @@ def with_slashes(absolute: str) -> str:
 
 
 def plain(path: str) -> str:
-    """As `C:/shop` or `//host/share`, also for Git Bash's `/c/shop`."""
+    """Spell a path as `C:/shop` or `//host/share`, also for Git Bash's `/c/shop`."""
     return _SHELL_DRIVE.sub(lambda found: f"{found[1].upper()}:/", with_slashes(path))

@@ -1,4 +1,4 @@
-"""Freezing one root, one mode and one ledger for a repository."""
+"""Binds a repository: freezes one root, one mode and one ledger for a repository."""
 
 import os
 from collections.abc import Sequence
@@ -24,13 +24,8 @@ from agent_mail_adapter.state.tables import HOST, State
 
 # Options that a second `bind` may leave out, but not change.
 _FROZEN = (
-    "project_key",
-    "database",
-    "token_env",
-    "token_file",
-    "ca_file",
-    "prefix",
-    "idle_seconds",
+    *("project_key", "database", "prefix", "idle_seconds"),
+    *("token_env", "token_file", "allow_plain_token", "ca_file"),
 )
 
 
@@ -76,6 +71,7 @@ def _already_bound(existing: Binding, field: str) -> Verdict:
 
 
 def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
+    """Refuse a second owner for a storage root, and a second root for a server."""
     for other in others:
         same_root = same_folder(other.storage_root, wanted.storage_root)
         same_url = (other.url or "").rstrip("/") == (wanted.url or "").rstrip("/")
@@ -89,11 +85,11 @@ def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
 
 def _unchanged(site: Site, wanted: Binding) -> Verdict:
     existing = site.binding
-    for field in (*_FROZEN, "allow_plain_token"):
+    for field in _FROZEN:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
     agents = enter(site).roster().agents
-    _note(existing)
+    _note_in_git_folder(existing)
     if wanted.project_key:
         _keep_apart(site, wanted.project_key)
     is_unmade = local_servers.is_unmade(site)
@@ -124,7 +120,7 @@ def establish(
     repository, state = Repository(wanted.checkout), call.state(HOST)
     with closing(open_backend(wanted, call.deadline, state, others)) as backend:
         if wanted.url:
-            wanted = wanted._replace(database=_database(call, backend, wanted, server))
+            wanted = wanted._replace(database=_database_of_server(call, backend, wanted, server))
             require_one_mode(wanted, others)
         elif os.access(wanted.am or "", os.X_OK):
             os.makedirs(wanted.storage_root, exist_ok=True)
@@ -139,7 +135,9 @@ def establish(
         _check_sharing(call, wanted._replace(project_key=key), others)
         ledger: Literal["created", "joined"] = "joined" if project else "created"
         if not wanted.url:
-            project = local_servers.ledger(call, wanted._replace(project_key=key), project, others)
+            project = local_servers.ledger_for_am(
+                call, wanted._replace(project_key=key), project, others
+            )
         project = project or _create(call, backend, wanted, key)
         if project.key != key:
             raise _slug_taken(call, key, project.key)
@@ -153,13 +151,14 @@ def establish(
         fingerprint=project.fingerprint,
         mailbox=mailbox or journal.digest(f"{key}\n{project.fingerprint}")[7:23],
     )
-    _note(binding)
+    _note_in_git_folder(binding)
     return binding, ledger, project
 
 
 def _own_ledger(
     call: Call, repository: Repository, backend: Backend, wanted: Binding, state: State
 ) -> str:
+    """Find the key of the ledger that the repository has on the server, or else would get."""
     left = ledger_notes.history(repository).apart
     found = [
         each
@@ -215,7 +214,7 @@ def _slug_taken(call: Call, key: str, other_key: str) -> Verdict:
     )
 
 
-def _note(binding: Binding) -> None:
+def _note_in_git_folder(binding: Binding) -> None:
     """Leave in the git folder what another state folder needs to find the ledger."""
     repository, key = Repository(binding.checkout), binding.project_key
     # Any worktree but the main one can be removed, and a bare repository has only such.
@@ -247,7 +246,7 @@ def _are_clones(call: Call, one: Binding, other: Binding) -> bool:
 
 
 def _check_sharing(call: Call, wanted: Binding, others: Sequence[Binding]) -> None:
-    """Different repositories share a ledger only under prefixes that keep their paths apart."""
+    """Refuse to share a ledger with another repository, unless prefixes keep their paths apart."""
     for other in others:
         if (other.storage_root, other.project_key) != (wanted.storage_root, wanted.project_key):
             continue
@@ -278,7 +277,7 @@ def _create(call: Call, backend: Backend, wanted: Binding, key: str) -> Project:
     return project
 
 
-def _database(
+def _database_of_server(
     call: Call, backend: Backend, wanted: Binding, server: local_servers.Listener | None
 ) -> str | None:
     path = backend.database()

@@ -1,4 +1,4 @@
-"""The name of the running agent that makes a call. It is registered at its first need."""
+"""Names the running agent that makes a call, and registers it when it first needs that."""
 
 import hashlib
 from itertools import chain, count
@@ -22,7 +22,7 @@ class SessionRequest(Request):
     session: Label
 
 
-def name_session(visit: Visit, request: SessionRequest) -> Verdict:
+def _name_session(visit: Visit, request: SessionRequest) -> Verdict:
     with visit.writes.turn():  # A session's hooks and commands can come at the same time.
         session = sessions.load(visit, request.session)
         assert session
@@ -69,7 +69,7 @@ def _registration(visit: Visit, session: Session, name: str | None) -> Registrat
 def register_session(session: Session, project: str, home: str, deadline: Deadline | None) -> str:
     """See that the server has the session's agent, and return its name. This is journaled."""
     request = SessionRequest.model_construct(project=project, session=session.key)
-    step = Operation("register", SessionRequest, OnVisit(name_session))
+    step = Operation("register", SessionRequest, OnVisit(_name_session))
     receipt = run_step(step, request, home=home, deadline=deadline)
     if receipt.outcome is not Outcome.OK or not receipt.agent:
         raise Verdict(receipt.outcome, receipt.code, receipt.summary)

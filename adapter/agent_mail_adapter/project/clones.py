@@ -1,4 +1,4 @@
-"""Finding the ledgers that other clones of a repository have made on the server, or may have.
+"""Finds the ledgers that other clones of a repository have made on the server, or may have.
 
 The server knows a project only by a path. Where that folder is not seen here, as with a teammate's
 host, nothing shows whose ledger it is, so a person says.

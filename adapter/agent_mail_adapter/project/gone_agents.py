@@ -22,7 +22,7 @@ PERSON = "person"
 """The program of a person's mailbox. Its task is the person's name."""
 
 
-class _Seen(NamedTuple):
+class _Record(NamedTuple):
     """What this host alone knows of an agent. It holds until the agent does something."""
 
     agent: str
@@ -31,27 +31,28 @@ class _Seen(NamedTuple):
     session_seen: float | None
 
 
-_ABSENCES = Table("absences", _Seen)
+_ABSENCES = Table("absences", _Record)
 
 
 def _activity(agent: Profile) -> str:
-    """Without the part of the time that learning the server's zone would alter."""
+    """Give the time of its last activity, without the part that the server's zone alters."""
     return f"{agent.active % ZONE_STEP:.3f}"
 
 
 def _note(visit: Visit, agent: Profile, why: Gone | None) -> Gone | None:
     session = sessions.named(visit, agent.name)
-    seen = _Seen(agent.name, why, _activity(agent), session.seen if session else None)
+    seen = _Record(agent.name, why, _activity(agent), session.seen if session else None)
     visit.state[_ABSENCES].put(seen)
     return why
 
 
 def has_ended(site: Site, agent: str) -> bool:
-    """Whether the agent's client is gone. Of one that no hook has seen, nothing would show that."""
+    """Tell whether the agent's client is gone. Only of one that a hook has seen is that known."""
     return bool(sessions.named(site, agent)) and not sessions.running_as(site, agent)
 
 
 def why_gone(visit: Visit, agent: Profile) -> Gone | None:
+    """Tell whether an agent has retired or ended, and has done nothing since."""
     if agent.is_retired:
         return "retired"
     seen = visit.state[_ABSENCES].get(agent=agent.name)
@@ -74,7 +75,7 @@ def present(visit: Visit) -> list[Profile]:
 
 
 def in_view(visit: Visit, reservations: Sequence[Reservation]) -> list[Profile]:
-    """The agents that are present, and those that are gone but still hold something."""
+    """List the agents that are present, and those that are gone but still hold something."""
     holders = {name_key(reservation.agent) for reservation in reservations}
     agents = visit.roster().agents
     return [each for each in agents if name_key(each.name) in holders or not why_gone(visit, each)]

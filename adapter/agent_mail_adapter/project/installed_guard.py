@@ -1,4 +1,4 @@
-"""Whether git would really run the guard in a checkout."""
+"""Finds out whether git would really run the guard in a checkout."""
 
 import os
 import re
@@ -75,18 +75,18 @@ def is_installed_script(path: Path) -> bool:
 
 
 def sealed(script: str) -> str:
-    """With a last line that tells the guard's own text from a user's."""
+    """Add a last line that tells the guard's own text from a user's."""
     return f"{script}{_END}{zlib.crc32(os.fsencode(script)):08x}\n"
 
 
 def is_altered(path: Path) -> bool:
-    """Whether this is an installed script whose own lines were edited."""
+    """Tell whether this is an installed script whose own lines were edited."""
     text = text_of(path)
     return is_installed_script(path) and not text.startswith(sealed(text.partition(_END)[0]))
 
 
 def added_lines(path: Path) -> str:
-    """What a user appended to an installed script."""
+    """Give what a user appended to an installed script."""
     return text_of(path).partition(_END)[2].partition("\n")[2]
 
 
@@ -95,7 +95,7 @@ def is_guard(path: Path) -> bool:
 
 
 def guard_script(folder: Path, hook: str) -> Path | None:
-    """The guard's script for a hook. `pre-commit install` renames it, and goes on running it."""
+    """Find the guard's script for a hook. `pre-commit install` renames it, and still runs it."""
     path, renamed = folder / hook, folder / f"{hook}.legacy"
     if is_guard(path):
         return path
@@ -111,7 +111,7 @@ def is_lefthooks(path: Path) -> bool:
 
 
 def is_moved_aside(path: Path) -> bool:
-    """Whether lefthook has put its own hook here, and renamed the installed script."""
+    """Tell whether lefthook has put its own hook here, and renamed the installed script."""
     return is_lefthooks(path) and is_installed_script(path.with_name(f"{path.name}.old"))
 
 
@@ -121,13 +121,13 @@ class Fault(NamedTuple):
 
 
 def hooks_folder(top: str) -> Path:
-    """Where git looks for hooks in this worktree."""
+    """Find where git looks for hooks in this worktree."""
     found = git(top, "rev-parse", "--git-path", "hooks", timeout=GIT_SECONDS)
     return Path(top, os.fsdecode(found).rstrip("\n"))
 
 
 def settings(top: str) -> list[tuple[str, str]]:
-    """The scope and value of each `core.hooksPath`. The last one counts."""
+    """List the scope and value of each `core.hooksPath`. The last one counts."""
     output = git(top, "config", "--list", "--show-scope", "-z", timeout=GIT_SECONDS)
     words = os.fsdecode(output).split("\0")
     entries = zip(words[::2], (word.partition("\n") for word in words[1::2]), strict=False)
@@ -139,7 +139,7 @@ def is_forwarder(setting: str) -> bool:
 
 
 def users_setting(top: str) -> str:
-    """The `core.hooksPath` that would count without the guard."""
+    """Give the `core.hooksPath` that would count without the guard."""
     return next((value for _, value in reversed(settings(top)) if not is_forwarder(value)), "")
 
 
@@ -153,7 +153,7 @@ def hooks_in(folder: Path) -> list[str]:
 
 
 def has_fixed_setting(top: str) -> bool:
-    """Version 1 of the forwarding folder replaced the repository's own `core.hooksPath`."""
+    """Tell whether version 1 of the forwarding folder replaced the user's `core.hooksPath`."""
     query = ("config", "--local", "--default=", "--get", SETTING)
     return is_forwarder(os.fsdecode(git(top, *query, timeout=GIT_SECONDS)).rstrip("\n"))
 
@@ -168,7 +168,7 @@ def uses_lefthook(top: str) -> bool:
 
 
 def installed_scripts(repository: Repository) -> list[Path]:
-    """All of the guard's scripts, whether or not git runs them, and however they were renamed."""
+    """List the guard's scripts, whether or not git runs them, and however they were renamed."""
     if repository.common_dir is None:
         return []
     folders = [Path(repository.common_dir, name) for name in ("hooks", FORWARDING_FOLDER)]
@@ -177,7 +177,7 @@ def installed_scripts(repository: Repository) -> list[Path]:
 
 
 def installed_hooks(repository: Repository) -> list[str]:
-    """The hooks at which the guard was installed, even if it is gone from them."""
+    """List the hooks at which the guard was installed, even if it is gone from them."""
     names = text_of(Path(repository.common_dir or "", RECORD)).split()
     names += [script.stem for script in installed_scripts(repository)]
     return [hook for hook in STAGES if hook in names]
@@ -197,9 +197,8 @@ def _script_fault(entry: Path, script: Path | None) -> Fault | None:
         if not os.access(path, os.X_OK):
             remedy = f"Run `chmod +x {shlex.quote(str(path))}`."
             return Fault(f"{path} is not executable, so git skips it.", remedy)
-    for word in re.findall("^(?:python|program)=(.+)$", text_of(script) if script else "", re.M)[
-        :2
-    ]:
+    programs = re.findall("^(?:python|program)=(.+)$", text_of(script) if script else "", re.M)
+    for word in programs[:2]:
         needed = shlex.split(word)[0]
         if not os.access(needed, os.X_OK) and not shutil.which("ama"):
             return Fault(f"{script} needs {needed}, which is gone, so it checks nothing.")
@@ -207,7 +206,7 @@ def _script_fault(entry: Path, script: Path | None) -> Fault | None:
 
 
 def guarded_hooks(top: str) -> dict[str, Fault | None]:
-    """The hooks that lead to the guard in this worktree, each with its fault."""
+    """List the hooks that lead to the guard in this worktree, each with its fault."""
     folder, found = hooks_folder(top), {}
     for hook in STAGES:
         script = guard_script(folder, hook)
@@ -233,7 +232,7 @@ def _not_run(checkout: Repository, hook: str) -> Fault:
 
 
 def _coming_faults(checkout: Repository) -> Iterator[Fault]:
-    """Of installed scripts that run today."""
+    """Yield what will stop the guard, or the user's hooks, although the guard runs today."""
     top, folder = checkout.top, hooks_folder(checkout.top)
     if has_fixed_setting(top):
         yield Fault(f"Every hook stops if {top} is moved, and the guard if {SETTING} is set.")
@@ -295,6 +294,7 @@ def only_warns() -> bool:
 
 
 def weakened_by() -> str | None:
+    """Name the variable that keeps the guard from stopping anything, if one is set."""
     if is_bypassed():
         return "AGENT_MAIL_BYPASS"
     return "AGENT_MAIL_GUARD_MODE=warn" if only_warns() else None

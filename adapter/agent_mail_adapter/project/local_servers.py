@@ -1,4 +1,4 @@
-"""What this host can see of which server or `am` has which root, database and ledger."""
+"""Finds out, on this host, which server or `am` has which root, database and ledger."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ class Listener(NamedTuple):
 
 
 def listeners(matters: Callable[[Server], bool] = lambda server: True) -> Iterator[Listener]:
-    """The local Agent Mail servers that this user may inspect."""
+    """Yield the local Agent Mail servers that this user may inspect."""
     for server in python_servers(matters):
         if server.ports:
             is_known = server.names_root and os.path.isdir(server.storage_root)
@@ -40,7 +40,7 @@ def serving(url: str, servers: Iterable[Listener]) -> Listener | None:
 
 
 def listener(url: str) -> Listener | None:
-    """The local Agent Mail process behind a URL, where this user may inspect it."""
+    """Find the local Agent Mail process behind a URL, where this user may inspect it."""
 
     def is_likely(server: Server) -> bool:
         return server.set_port == str(port_of(url))
@@ -54,7 +54,7 @@ def has_archive(root: str, slug: str = "") -> bool:
 
 
 def database_in(root: str) -> str | None:
-    """The database's place in a root that has one there, or has nothing yet."""
+    """Give the database's place in a root that has one there, or has nothing yet."""
     path = os.path.join(root, "storage.sqlite3")
     is_empty = not os.path.isdir(root) or all(n.startswith(".ama-") for n in os.listdir(root))
     return path if is_empty or os.path.isfile(path) else None
@@ -65,7 +65,7 @@ def _on_root(wanted: Binding, others: Sequence[Binding]) -> list[Binding]:
 
 
 def database(wanted: Binding, others: Sequence[Binding]) -> str | None:
-    """All projects on a root use one database."""
+    """Find the database for a binding to `am`. All projects on a root use the same."""
     for other in _on_root(wanted, others):
         if other.database and other.repository != wanted.repository:
             if wanted.database and not same_folder(wanted.database, other.database):
@@ -74,10 +74,10 @@ def database(wanted: Binding, others: Sequence[Binding]) -> str | None:
     return wanted.database or database_in(wanted.storage_root)
 
 
-def ledger(
+def ledger_for_am(
     call: Call, wanted: Binding, found: Project | None, others: Sequence[Binding]
 ) -> Project:
-    """The ledger as earlier bindings know it, else as found, else as one that is awaited."""
+    """Give the ledger as earlier bindings know it, else as found, else as one that is awaited."""
     slug = slug_of(wanted.project_key)
     # The call's own bindings include the one that a rebind replaces.
     for other in _on_root(wanted, [*others, *bindings.load(call.home)]):
@@ -90,4 +90,5 @@ def ledger(
 
 
 def is_unmade(site: Site) -> bool:
+    """Tell whether `am` has yet to make the ledger, which it does at the first registration."""
     return site.binding.fingerprint.startswith(AWAITED) and not facts_of(site.state).first_seen

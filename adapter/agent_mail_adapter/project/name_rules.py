@@ -1,4 +1,4 @@
-"""Whether registering a name would reach that agent, or make another.
+"""Knows whether registering a name would reach that agent, or make another.
 
 No server says so, and none can delete an agent. So the setting is read from the server's process
 where this host can see it, and is otherwise learned from the first agent too many.
@@ -59,19 +59,19 @@ def has_registered_any(state: State) -> bool:
 
 
 def replacement_of(state: State, asked: str) -> str | None:
-    """The name that the server gave when it was last asked for this one and did not keep it."""
+    """Give the name that the server last gave in place of this one."""
     replacement = state[_REPLACEMENTS].get(asked=asked)
     return replacement.given if replacement else None
 
 
 def last_note_of(state: State, agent: str) -> float:
-    """When this host last wrote a note for the agent, or zero."""
+    """Give when this host last wrote a note for the agent, or zero."""
     note = state[_NOTES].get(agent=agent)
     return note.at if note else 0
 
 
 def _mode(visit: Visit) -> str | None:
-    """None where the server's process cannot be seen."""
+    """Read the setting from the server's process, where this host can see that."""
     from agent_mail_adapter.backends.access import is_loopback
     from agent_mail_adapter.backends.ownership import python_servers
 
@@ -87,7 +87,7 @@ def is_set_to_pick(visit: Visit) -> bool:
 
 
 def would_double(visit: Visit, agent: Profile) -> bool:
-    """Whether registering this agent again is known to make another."""
+    """Tell whether registering this agent again is known to make another."""
     rule = visit.state[_RULES].get()
     if (rule and not rule.keeps_names) or replacement_of(visit.state, agent.name):
         return True
@@ -97,7 +97,7 @@ def would_double(visit: Visit, agent: Profile) -> bool:
 
 
 def _has_notes(visit: Visit, agent: Profile) -> bool:
-    """Its notes show what another host has found out."""
+    """Tell whether an agent has written notes, as it does where it cannot register again."""
     if last_note_of(visit.state, agent.name):
         return True
     try:
@@ -140,7 +140,7 @@ _NOTE = "This note keeps the server from ending my reservations as idle. It need
 
 
 def write_note(visit: Visit) -> None:
-    """Mail to oneself: besides registering, sending is all that the server counts as activity."""
+    """Mail a note to oneself. Besides registering, only sending counts as activity."""
     name = visit.me().name
     note = Draft(NOTES, (name,), (), "Still at work", _NOTE, "low", False)
     try:

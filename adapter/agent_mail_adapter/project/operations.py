@@ -34,6 +34,11 @@ from agent_mail_adapter.project.registration import agent_token
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.repository import Repository
 
+_BOUND_AS_GIVEN = {
+    *("url", "am", "prefix", "idle_seconds"),
+    *("token_env", "token_file", "allow_plain_token", "ca_file"),
+}
+
 
 def _endpoint(url: str) -> str:
     # First, because the parser's own errors quote what they cannot read.
@@ -55,7 +60,7 @@ def _prefix(prefix: str) -> str:
 
 
 def _not_a_token(path: object) -> object:
-    """The usual error would quote it."""
+    """Refuse a relative path without quoting it, since it may be the token itself."""
     if isinstance(path, str) and not os.path.isabs(path):
         raise ValueError("must be the absolute path of a file, and not the token")
     return path
@@ -111,7 +116,7 @@ class BindRequest(Request):
 
 
 def draft(request: BindRequest) -> Binding:
-    """The binding as asked for, before the server has been consulted."""
+    """Make the binding as it is asked for, before the server has been consulted."""
     if os.path.isfile(request.storage_root):
         raise invalid("storage_root", f"{request.storage_root} is a file, not a folder")
     if request.ca_file and not os.path.isfile(request.ca_file):
@@ -126,18 +131,7 @@ def draft(request: BindRequest) -> Binding:
         storage_root=os.path.realpath(request.storage_root),
         mode="mcp" if request.url else "cli",
         database=request.database and os.path.realpath(request.database),
-        **request.model_dump(
-            include={
-                "url",
-                "am",
-                "token_env",
-                "token_file",
-                "allow_plain_token",
-                "ca_file",
-                "prefix",
-            }
-        ),
-        idle_seconds=request.idle_seconds,
+        **request.model_dump(include=_BOUND_AS_GIVEN),
     )
 
 

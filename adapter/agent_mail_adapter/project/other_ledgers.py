@@ -1,4 +1,4 @@
-"""Other ledgers of the same repository, whose reservations count as much as the bound one's.
+"""Finds the repository's other ledgers, whose reservations count as much as the bound one's.
 
 A plain client makes one whenever it names a worktree, a symlink, or a folder in or around the
 repository as its project.
@@ -35,7 +35,7 @@ class Spelling(NamedTuple):
 
 
 def keys(backend: Backend, binding: Binding, state: State, likely: Sequence[str]) -> set[str]:
-    """The server's project keys. Where the archive is seen, only a new project costs a request."""
+    """List the server's project keys. If the archive is seen, only a new one costs a request."""
     slugs = archive.slugs(binding.storage_root)
     learned = state.of(f"root {binding.storage_root}")
     known = {slug: key for slug, key in (learned.cached(_KEYS) or {}).items() if slug in slugs}
@@ -57,7 +57,7 @@ def _lies_in(path: str, folder: str) -> bool:
 def spellings(
     repository: Repository, backend: Backend, binding: Binding, state: State
 ) -> Iterator[Spelling]:
-    """Each ledger that the server has for this repository."""
+    """Yield each ledger that the server has for this repository."""
     tops = repository.worktrees()
     noted = ledger_notes.read(repository, binding.storage_root)
     for key in sorted(keys(backend, binding, state, [*tops, *noted])):
@@ -82,12 +82,12 @@ def _members(visit: Visit) -> list[tuple[Repository, Binding]]:
 
 
 def places(visit: Visit) -> list[str]:
-    """While these stay, only a new reservation can bring in another ledger."""
+    """List the worktrees. While they stay, only a new reservation can bring in another ledger."""
     return sorted(top for repository, _ in _members(visit) for top in repository.worktrees())
 
 
 def of(visit: Visit) -> dict[Spelling, str]:
-    """Each other ledger, with the prefix that its repository has on the bound one."""
+    """List each other ledger, with the prefix that its repository has on the bound one."""
     return {
         spelling: binding.prefix or ""
         for repository, binding in _members(visit)
@@ -97,7 +97,7 @@ def of(visit: Visit) -> dict[Spelling, str]:
 
 
 def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None:
-    """The pattern as the bound ledger would spell it, or None if it is about another repository."""
+    """Spell a pattern as the bound ledger would, unless it is about another repository."""
     from agent_mail_adapter.patterns.escapes import escaped
 
     pattern = pattern.strip().removeprefix(spelling.key.rstrip("/") + "/").removeprefix("./")
@@ -118,14 +118,13 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
 
 
 def reservations(visit: Visit) -> list[Reservation]:
-    """Each holder is named as mail would reach it, so none is taken for an agent of this ledger."""
+    """List their reservations. A holder is `NAME@KEY`, so none is taken for one of this ledger."""
     found = []
     for spelling, own_prefix in of(visit).items():
         key = spelling.key
         binding = visit.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
-        for reservation in visit.backend.at(
-            binding, visit.state.of(f"ledger {key}")
-        ).reservations():
+        backend = visit.backend.at(binding, visit.state.of(f"ledger {key}"))
+        for reservation in backend.reservations():
             if (path := _translated(reservation.path, spelling, own_prefix)) is not None:
                 found.append(reservation._replace(path=path, agent=f"{reservation.agent}@{key}"))
     return found

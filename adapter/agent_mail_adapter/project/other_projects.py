@@ -28,7 +28,7 @@ class Party(NamedTuple):
 
 
 def suffix_in(project: Project) -> str:
-    """What the fork appends to a sender's name, to name its stand-in in this project."""
+    """Give what the fork appends to a sender's name, to name its stand-in in this project."""
     return project.slug.replace("-", "")
 
 
@@ -37,12 +37,12 @@ def suffixed(name: str, project: Project) -> str:
 
 
 def leads_elsewhere(project: Project, name: str) -> bool:
-    """Whether mail to this name may be meant for another project."""
+    """Tell whether mail to this name may be meant for another project."""
     return "@" in name or bool(stands_for(project, name)) or name.endswith(suffix_in(project))
 
 
 def _spellings(visit: Visit, path: str) -> list[str]:
-    """The keys that a path may stand for, the surest first."""
+    """List the keys that a path may stand for, the surest first."""
     given = path.rstrip("/") or path
     if not os.path.isdir(path) or any(b.project_key == given for b in visit.bindings):
         return [given]
@@ -70,7 +70,7 @@ def project_at(visit: Visit, path: str) -> Project:
 
 
 def parties(visit: Visit, addresses: tuple[str, ...]) -> list[Party]:
-    """The real agent behind each address. The server would create a mistyped one."""
+    """Find the real agent behind each address. The server would create a mistyped one."""
     projects = {"": visit.roster()}
 
     def party(address: str) -> Party:
@@ -95,7 +95,7 @@ def parties(visit: Visit, addresses: tuple[str, ...]) -> list[Party]:
 
 
 def real_sender(visit: Visit, party: Party) -> str | None:
-    """The address of the agent that this one stands in for."""
+    """Find the address of the agent that this one stands in for."""
     if labelled := stands_for(party.project, party.name):
         return labelled
     name = party.name.removesuffix(suffix_in(party.project))
@@ -106,7 +106,7 @@ def real_sender(visit: Visit, party: Party) -> str | None:
 
 
 def other_projects(visit: Visit) -> tuple[list[Project], bool]:
-    """Those listed and those that only the archive shows, and whether that is known to be all."""
+    """List the other projects, also those that only the archive shows, and tell if that is all."""
     known = {visit.binding.slug, *(project.slug for project in visit.projects())}
     archived = archive.slugs(visit.binding.storage_root)
     hidden = archive.unlisted(visit.backend, {slug: slug for slug in archived}, known).values()

@@ -1,4 +1,4 @@
-"""Registering under exactly the name that was asked for, and taking over an agent's token."""
+"""Registers an agent under exactly the name that was asked for, and takes over a token."""
 
 import re
 from contextlib import suppress
@@ -14,10 +14,9 @@ from agent_mail_adapter.backends.protocol import (
 )
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
-from agent_mail_adapter.engine.write_log import Attempt, Intent
+from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.project import gone_agents, name_rules
-from agent_mail_adapter.project.name_rules import write_note
 from agent_mail_adapter.project.worktrees import named_worktree, record_writer
 from agent_mail_adapter.state.writes import Write
 
@@ -45,7 +44,7 @@ class Register(Intent[Visit]):
     """The agents from before, unless it registers one of them again."""
 
     def newcomers(self, visit: Visit) -> list[Profile]:
-        """The new agents with this profile that no answered registration accounts for."""
+        """List the new agents with this profile that no answered registration accounts for."""
         return [
             agent
             for agent in visit.roster().agents
@@ -60,11 +59,6 @@ class Register(Intent[Visit]):
             return (agent.program, agent.model, agent.task) == self.profile
         found = self.newcomers(visit)
         return None if found[1:] else bool(found)
-
-
-def _unreported(visit: Visit, agent: str | None) -> list[Attempt[Register]]:
-    """The earlier tries for this name, or for a generated one, that no receipt has reported."""
-    return visit.writes.attempts(Register, agent or "", ("unknown", "landed"))
 
 
 def register(visit: Visit, asked: Registration) -> Verdict:
@@ -131,11 +125,12 @@ def _register(visit: Visit, asked: Registration) -> Profile:
 
 
 def _as_asked(visit: Visit, name: str | None, made: Profile) -> Profile:
+    """Note a registration, and refuse if the server gave another name than the one asked for."""
     is_replaced = name and not name_rules.learn(visit, name, made.name)
     name_rules.note_registered(visit.state, made.name)
     if name and is_replaced:
         if visit.roster().agent(name):
-            write_note(visit)  # So that no other host finds out in the same way.
+            name_rules.write_note(visit)  # So that no other host finds out in the same way.
         raise _replaced(visit, name, made)
     return made
 
@@ -177,8 +172,8 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
 
 
 def _from_lost_reply(visit: Visit, asked: Registration) -> Profile | None:
-    """The agent that an unanswered try made, so that this try makes no second one."""
-    for attempt in _unreported(visit, asked.agent):
+    """Find the agent that an unanswered try made, so that this try makes no second one."""
+    for attempt in visit.writes.attempts(Register, asked.agent or "", ("unknown", "landed")):
         write, intent = attempt
         if intent.known is None or visit.roster().agent(asked.agent or ""):
             visit.writes.settle(write, "done")
@@ -205,7 +200,7 @@ def _usable(visit: Visit, made: Profile) -> Profile:
 
 
 def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
-    """Reads as the agent with this token. The stored one stays as it is."""
+    """Try to read as the agent with this token. The stored one stays as it is."""
     try:
         with visit.backend.presenting(agent, token):
             visit.backend.inbox(agent, 1, bodies=False)

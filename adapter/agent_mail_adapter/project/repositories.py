@@ -15,7 +15,7 @@ GIT_SECONDS = 10.0
 
 
 def _submodules(top: str) -> list[str]:
-    """Those that are checked out."""
+    """List the submodules that are checked out."""
     listing = os.path.join(top, ".gitmodules")
     if not os.path.isfile(listing):
         return []
@@ -30,7 +30,7 @@ def _submodules(top: str) -> list[str]:
 
 
 def checkouts(repository: Repository) -> Iterator[Repository]:
-    """Each worktree, and each submodule in one, at any depth."""
+    """Yield each worktree, and each submodule in one, at any depth."""
     tops = list(filter(os.path.isdir, repository.worktrees()))
     while tops:
         yield Repository(top := tops.pop(0))
@@ -38,7 +38,7 @@ def checkouts(repository: Repository) -> Iterator[Repository]:
 
 
 def _place(repository: Repository) -> str:
-    """Where a submodule is checked out, also when asked from a linked worktree of it."""
+    """Find where a submodule is checked out, also when asked from a linked worktree of it."""
     common = repository.common_dir
     if common is None or common == repository.git_dir:
         return repository.top
@@ -48,7 +48,7 @@ def _place(repository: Repository) -> str:
 
 
 def superprojects(repository: Repository) -> dict[str, str]:
-    """The top of each project around a submodule, and what its files' names start with there."""
+    """Give the top of each project around a submodule, with the submodule's folder in it."""
     found = {}
     inner = place = _place(repository)
     while inner in _submodules(outer := Repository(os.path.dirname(inner)).top):
@@ -89,7 +89,5 @@ def share_a_remote(one: str, other: str, deadline: Deadline) -> bool:
 
 
 def share_a_first_commit(one: str, other: str, deadline: Deadline) -> bool:
-    firsts = (
-        _lines(each, deadline, "rev-list", "--max-parents=0", "HEAD") for each in (one, other)
-    )
-    return bool(set(next(firsts)) & set(next(firsts)))
+    asked = ("rev-list", "--max-parents=0", "HEAD")
+    return not set(_lines(one, deadline, *asked)).isdisjoint(_lines(other, deadline, *asked))

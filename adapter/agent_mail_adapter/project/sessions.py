@@ -80,7 +80,7 @@ def all_named(site: Site, agent: str) -> list[Session]:
 
 
 def named(site: Site, agent: str) -> Session | None:
-    """The session on this host that has this name, or else the last one that had it."""
+    """Find the session on this host that has this name, or else the last one that had it."""
     found = all_named(site, agent)
     return latest(filter(is_running, found) if found[1:] else ()) or latest(found)
 

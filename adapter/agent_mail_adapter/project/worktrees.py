@@ -24,7 +24,7 @@ _WRITERS = Table("worktree_writers", _Writer)
 
 
 def checkout_of(site: Site, folder: str) -> str | None:
-    """The top of the innermost worktree around `folder` that uses the call's ledger.
+    """Find the top of the innermost worktree around `folder` that uses the call's ledger.
 
     A submodule, or any other repository that is not on the ledger, is part of the one around it.
     """
@@ -38,7 +38,7 @@ def checkout_of(site: Site, folder: str) -> str | None:
 
 
 def named_worktree(site: Site, folder: str) -> str:
-    """The real path of a folder that the caller named as a worktree, or `invalid`."""
+    """Give the real path of a folder that the caller named as a worktree, or raise `invalid`."""
     real = os.path.realpath(folder)
     if not os.path.isdir(real):
         raise invalid("worktree", f"{folder} is not a folder")
@@ -58,7 +58,7 @@ def record_writer(site: Site, top: str, agent: str) -> str | None:
 
 
 def writer_in(visit: Visit, top: str) -> str | None:
-    """The agent that `register --worktree` recorded for the worktree with this real path.
+    """Find the agent that `register --worktree` recorded for the worktree with this real path.
 
     A record lapses when the worktree is made anew, when the server no longer has the agent, and
     when the agent has been idle for longer than any reservation lasts: the writer is then someone
@@ -79,7 +79,7 @@ def writers(site: Site) -> list[tuple[str, str]]:
 
 
 def workplace_of(site: Site, agent: str | None) -> Repository:
-    """The call's checkout. An agent that names the main one may be recorded for one other."""
+    """Find where an agent works. One that names the main checkout may be recorded for another."""
     if agent and site.repository.top == site.repository.main:
         own = [Repository(top) for name, top in writers(site) if same_name(name, agent)]
         if len(own) == 1 and own[0].identity == site.repository.identity:
@@ -93,7 +93,7 @@ def _recorded(site: Site, top: str) -> str | None:
 
 
 def _stamp(top: str) -> list[int]:
-    """Differs for a new worktree at the same path. Git writes a linked one's `.git` file once."""
+    """Give what differs for a new worktree at the same path: git writes `.git` only once."""
     entry = os.path.join(top, ".git")
     found = os.stat(entry if os.path.exists(entry) else top)
     return [found.st_ino, found.st_mtime_ns if stat.S_ISREG(found.st_mode) else 0]

@@ -5,11 +5,11 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.git_reader import Git, narrowed_to
@@ -26,7 +26,13 @@ _MOVING = ("index", "logs/HEAD", "reftable/tables.list")
 """What git rewrites when it stages or commits. A commit can leave the index as its hooks saw it."""
 _RECENT = " recent"
 """Ends the stamp of a file that is so new that a further change could keep its times."""
+_LOCK_SECONDS = 2.0
+"""An older lock on the index is that of a commit's hooks, or of a git that was killed."""
+_HEAD_SECONDS = 0.3
+"""A merge or a checkout writes the index first, and moves HEAD within this time."""
 _COMMITTING = r"(commit|commit \(amend\)|cherry-pick|revert|am):"
+
+_Found = TypeVar("_Found")
 
 
 class File(NamedTuple):
@@ -111,6 +117,43 @@ def is_merging(repository: Repository) -> bool:
     return folder is not None and any(os.path.exists(f"{folder}/{name}") for name in _MERGING)
 
 
+def _ctime(path: str) -> float:
+    with suppress(OSError):
+        return os.stat(path).st_ctime
+    return 0
+
+
+def between_git_commands(top: str, deadline: Deadline, read: Callable[[], _Found]) -> _Found:
+    """Read another checkout's changes, and again if git was at work there meanwhile.
+
+    Half-way through a merge or a checkout, files differ from HEAD that nobody has changed.
+    """
+    git_dir, patience = (
+        Repository(top).git_dir,
+        Deadline(min(_LOCK_SECONDS, deadline.remaining() / 2)),
+    )
+
+    def times() -> list[float]:
+        return [_ctime(f"{git_dir}/{name}") for name in ("index.lock", *_MOVING)]
+
+    def is_busy() -> bool:
+        (lock, index, *head), now = times(), time.time()
+        is_ahead_of_head = index > max(head) and abs(now - index) < _HEAD_SECONDS
+        return is_ahead_of_head or abs(now - lock) < _LOCK_SECONDS
+
+    while patience.remaining():
+        before = times()
+        try:
+            if not (found := read()) or (times() == before and not is_busy()):
+                return found
+        except OSError:  # A file may have gone while it was read.
+            if times() == before and not is_busy():
+                raise
+        while is_busy() and patience.remaining():
+            time.sleep(_CLOCK_TICK)
+    return read()
+
+
 class Checkout:
     """One worktree with its submodules, during one look."""
 
@@ -190,8 +233,9 @@ class Checkout:
         folders = ("", *accumulate(f"{name}/" for name in file.path.split("/")[:-1]))
         rules = [f"{self.top}/{folder}.gitignore" for folder in folders]
         rules.append(f"{self._repository_at(self.top).common_dir}/info/exclude")
-        changes = (os.lstat(path).st_ctime + _CLOCK_TICK for path in rules if os.path.lexists(path))
-        return max([self.changed_at(file, is_new=True), *changes]) < moment
+        return (
+            max(self.changed_at(file, is_new=True), max(map(_ctime, rules)) + _CLOCK_TICK) < moment
+        )
 
     def dirty(self, files: Collection[File] | None = None) -> dict[File, Status]:
         """Ask git which of these files, or of all, are not clean. Ignored ones never are."""

@@ -109,6 +109,8 @@ class Losses:
             return not (work.digest and now.digest and not is_clean)
         if now.is_too_large and not is_clean:
             return False
+        if not (diff.after or diff.before or work.base):  # As a sandbox's empty placeholder.
+            return False
         is_kept = diff.has_a_line_in if work.was_harmed else diff.is_kept_in
         if now.data is not None and is_kept(now.data):
             return False

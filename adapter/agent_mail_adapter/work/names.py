@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 
 
 def at_start(site: Site, event: Event, session: Session, process: str) -> Iterator[str]:
-    """Yield the names that a starting session may have, the best first, and free each if that is
-    right. `session` is as it was stored."""
+    """Yield the names that a starting session may have, the best first.
+
+    Each is first taken from a session that should give it up. `session` is as it was stored.
+    """
     from agent_mail_adapter.state import process_table
 
     client, given = CLIENTS[session.client], sessions.name_in(os.environ)
@@ -67,9 +69,8 @@ def _given_in_terminal(program: str, folder: str, own: str | None) -> tuple[str 
     It is known only if all terminals that can be working in this folder have the same. Return it,
     and how many terminals in any folder have it.
     """
-    if not (
-        terminals := terminals_of(CLIENTS[program])
-    ):  # A program started the server for itself.
+    terminals = terminals_of(CLIENTS[program])
+    if not terminals:  # A program started the server for itself.
         return own, 0
     names = {sessions.name_in(each.environment) for each in terminals if each.may_work_in(folder)}
     name = names.pop() if len(names) == 1 else None

@@ -1,4 +1,4 @@
-"""Which commits were made in a worktree, read from git's own files, or by git from a reftable.
+"""Reads which commits were made in a worktree: from git's files, or by git from a reftable.
 
 A branch also gains commits by fast-forward and rebase. Only a reflog tells those from its own.
 """
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, file_text, git
 
 # Not compiled here, as most calls read no entry.
 _WRITTEN = r"(commit|cherry-pick|revert|am)\b|[^:]*\((reword|fixup|squash|continue)\):"
@@ -25,14 +25,13 @@ _GIT_SECONDS = 10
 
 def _text(*path: str) -> str:
     try:
-        with open(os.path.join(*path), "rb") as file:
-            return os.fsdecode(file.read()).rstrip("\r\n")
+        return file_text(os.path.join(*path))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return ""
 
 
 def _stamp(git_dir: str) -> list[int]:
-    """Differs for a new worktree of the same name. Git writes a linked one's `commondir` once."""
+    """Give what differs for a new worktree of the same name: git writes `commondir` only once."""
     pointer = os.path.join(git_dir, "commondir")
     if os.path.isfile(pointer):
         found = os.stat(pointer)
@@ -69,7 +68,7 @@ class Worktree(NamedTuple):
         return _stamp(self.git_dir) == self.stamp
 
     def folder(self) -> str | None:
-        """Where its files are now."""
+        """Find where its files are now."""
         if not self.is_known_to_git():
             return None
         pointer = _text(self.git_dir, "gitdir")
@@ -111,9 +110,8 @@ class Worktree(NamedTuple):
         """Read the reflog of a branch, or else of this worktree."""
         if not branch and not self.is_known_to_git():
             return ""
-        folder, ref = (
-            (self.common_dir, f"refs/heads/{branch}") if branch else (self.git_dir, "HEAD")
-        )
+        folder = self.common_dir if branch else self.git_dir
+        ref = f"refs/heads/{branch}" if branch else "HEAD"
         if self._has_reftable():
             return "".join(self._reftable_logs(folder, ref))
         return _text(folder, "logs", ref)
@@ -137,7 +135,7 @@ def made_in(logs: Iterable[str]) -> set[str]:
 
 
 def end_of(log: str) -> str:
-    """A mark, from which `written_after` goes on."""
+    """Make a mark, from which `written_after` goes on."""
     return log.rpartition("\n")[2]
 
 
@@ -146,7 +144,7 @@ def email_at(mark: str) -> str | None:
 
 
 def written_after(log: str, mark: str) -> list[str]:
-    """The commits that were written since the mark, oldest first."""
+    """List the commits that were written since the mark, oldest first."""
     since = 0
     if mark and mark in log:
         log = log.partition(mark)[2]

@@ -1,4 +1,4 @@
-"""This host's record of who held which patterns in which worktree, and what they committed."""
+"""Records on this host who held which patterns in which worktree, and what they committed."""
 
 import os
 import time
@@ -45,12 +45,9 @@ class Tenure(NamedTuple):
         return reflogs.email_at(self.marks.get(_OWN_LOG, ""))
 
     def commits_under(self, pattern: str) -> list[str]:
+        """List the commits that were made since a pattern was first held."""
         before = self.patterns[pattern][0]
-        return (
-            self.commits[self.commits.index(before) + 1 :]
-            if before in self.commits
-            else self.commits
-        )
+        return self.commits[self.commits.index(before) + 1 if before in self.commits else 0 :]
 
     def near(self, is_near: Callable[[str], bool]) -> list[str]:
         return [name for name, (_, own) in self.patterns.items() if any(map(is_near, own))]
@@ -60,20 +57,20 @@ _TENURES = Table("tenures", Tenure)
 
 
 def near_to(starts: Collection[str]) -> Callable[[str], bool]:
-    """Two patterns can share a path only if the start of one starts that of the other."""
+    """Make a quick test for whether a pattern with some start can share a path with these."""
     whole, stems = tuple(starts), {start[:end] for start in starts for end in range(len(start))}
     return lambda start: start in stems or start.startswith(whole)
 
 
-def load(site: Site) -> list[Tenure]:
-    """Newest first."""
-    found = site.state[_TENURES].all()
+def load(site: Site, **where: object) -> list[Tenure]:
+    """List the tenures, newest first."""
+    found = site.state[_TENURES].all(**where)
     oldest = time.time() - KEPT_SECONDS
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
 
 def _caught_up(tenure: Tenure) -> Tenure:
-    """A reflog goes with its worktree or branch, so what it shows is copied at every chance."""
+    """Add the commits that the reflogs show, as those go with their worktree or branch."""
     worktree, marks, commits = tenure.worktree, dict(tenure.marks), list(tenure.commits)
     branch = worktree.branch()
     has_own_log = worktree.is_known_to_git()
@@ -87,6 +84,7 @@ def _caught_up(tenure: Tenure) -> Tenure:
 
 
 def catch_up(site: Site, tenures: Iterable[Tenure], *, held: bool = False) -> list[Tenure]:
+    """Add and store the commits that were made since. With `held`, they were held until now."""
     fresh = []
     for tenure in tenures:
         now = _caught_up(tenure)
@@ -103,7 +101,7 @@ def catch_up(site: Site, tenures: Iterable[Tenure], *, held: bool = False) -> li
 def _to_continue(
     tenures: Iterable[Tenure], agent: str, worktree: Worktree, starts: Collection[str]
 ) -> Tenure | None:
-    """None once another has held these paths in the worktree: a commit is the last holder's."""
+    """Find the agent's tenure, unless another has held these paths there since."""
     here, is_near = (name_key(agent), worktree.branch()), near_to(starts)
     for tenure in tenures:
         if tenure.worktree.is_same(worktree):
@@ -115,33 +113,37 @@ def _to_continue(
 
 
 def note(site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]) -> None:
-    """The agent holds these patterns in the worktree. Each comes with how its paths start."""
-    starts = {start for each in patterns.values() for start in each}
-    with transaction(site.call.database()):
-        tenures, now = load(site), time.time()
-        if known := _to_continue(tenures, agent, worktree, starts):
-            tenure = _caught_up(known)
-        else:
-            branch = worktree.branch()
-            marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
-            id_, prefix = os.urandom(8).hex(), site.binding.prefix
-            tenure = Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
-        last = tenure.commits[-1] if tenure.commits else None
-        added = {name: (last, own) for name, own in patterns.items() if name not in tenure.patterns}
-        if tenure == known and not added and now - tenure.last_held < _REFRESH_SECONDS:
-            return
-        held = dict([*tenure.patterns.items(), *added.items()][-MOST_PATTERNS:])
-        tenure = tenure._replace(patterns=held, last_held=now)
-        site.state[_TENURES].put(tenure)
-        if added:
-            _forget_the_oldest(site, [tenure, *(each for each in tenures if each.id != tenure.id)])
+    """Record that an agent holds these patterns in a worktree, each with how its paths start."""
+    if _extended(site, agent, worktree, patterns):  # Most edits add nothing, and take no lock.
+        with transaction(site.call.database()):
+            if tenure := _extended(site, agent, worktree, patterns):
+                site.state[_TENURES].put(tenure)
+                _forget_the_oldest(site, load(site))
+
+
+def _extended(
+    site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]
+) -> Tenure | None:
+    """Make the tenure that has these patterns, unless the stored one will do."""
+    starts, now = {start for each in patterns.values() for start in each}, time.time()
+    if known := _to_continue(load(site, git_dir=worktree.git_dir), agent, worktree, starts):
+        tenure = _caught_up(known)
+    else:
+        branch = worktree.branch()
+        marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
+        id_, prefix = os.urandom(8).hex(), site.binding.prefix
+        tenure = Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
+    last = tenure.commits[-1] if tenure.commits else None
+    added = {name: (last, own) for name, own in patterns.items() if name not in tenure.patterns}
+    if tenure == known and not added and now - tenure.last_held < _REFRESH_SECONDS:
+        return None
+    held = dict([*tenure.patterns.items(), *added.items()][-MOST_PATTERNS:])
+    return tenure._replace(patterns=held, last_held=now)
 
 
 def _forget_the_oldest(site: Site, tenures: list[Tenure]) -> None:
-    kept, patterns = set(), 0
-    for tenure in sorted(tenures, key=lambda each: -each.last_held)[:MOST_TENURES]:
-        if (patterns := patterns + len(tenure.patterns)) <= MOST_PATTERNS:
-            kept.add(tenure.id)
-    for tenure in tenures:
-        if tenure.id not in kept:
+    patterns = 0
+    for count, tenure in enumerate(sorted(tenures, key=lambda each: -each.last_held), 1):
+        patterns += len(tenure.patterns)
+        if count > MOST_TENURES or patterns > MOST_PATTERNS:
             site.state[_TENURES].delete(id=tenure.id)

@@ -1,4 +1,4 @@
-"""What a merge of each two sides would give, as far as git can show it."""
+"""Finds what a merge of each two sides would give, as far as git can show it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
@@ -25,7 +25,7 @@ class Pair(NamedTuple):
 
 
 class Survey:
-    """A side that cannot be read, or a merge that fails, hides nothing about the others."""
+    """Merges sides in pairs. One that cannot be read or merged hides nothing about the others."""
 
     def __init__(self, trial: Trial, sides: Sides, own: str) -> None:
         self._trial, self._changed = trial, cache(trial.changed)
@@ -59,7 +59,7 @@ class Survey:
 
     def _snapshot(self, side: Side) -> str:
         try:
-            entries = self._trial.uncommitted(side.disk) if side.disk else {}
+            entries = self._trial.uncommitted_elsewhere(side.disk) if side.disk else {}
             return self._trial.commit(side.head, entries)
         except OSError as error:
             self.unread[side.disk or ""] = str(error)
@@ -91,9 +91,8 @@ class Survey:
         if not (bases := self._bases(ours.head, theirs.head)):
             # Git merges no unrelated histories, but a shallow clone may only hide the relation.
             is_shallow = trial.ask("rev-parse", "--is-shallow-repository").strip() == "true"
-            return nothing._replace(
-                failure="a shallow clone hides their base" if is_shallow else None
-            )
+            failure = "a shallow clone hides their base" if is_shallow else None
+            return nothing._replace(failure=failure)
         changes = changed(bases[0], one), changed(bases[0], other)
         shared = changes[0].keys() & changes[1].keys()
         # Different files collide only if both sides add or remove names.

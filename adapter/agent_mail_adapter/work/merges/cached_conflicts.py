@@ -1,10 +1,10 @@
-"""Which sides would conflict now. Two sides are merged again only when one of them has changed."""
+"""Lists which sides would conflict now, and merges two again only when one has changed."""
 
 import hashlib
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from itertools import combinations
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
@@ -38,7 +38,7 @@ class _Remembered(NamedTuple):
     """By the stamps of two sides."""
 
 
-_REMEMBERED = Cached("standing conflicts", _Remembered)
+_REMEMBERED = Cached("conflicts between sides", _Remembered)
 
 
 def _stamp(side: Side, settings: object, deadline: Deadline) -> str:
@@ -64,10 +64,8 @@ def _merge_settings(site: Site) -> list[object]:
     return found
 
 
-def merges(
-    site: Site, sides: Sides, is_wanted: Callable[[Side], bool], deadline: Deadline
-) -> list[Merged]:
-    """Merge each wanted side with each other one. The next call does what there was no time for."""
+def merges(site: Site, sides: Sides, deadline: Deadline) -> list[Merged]:
+    """Merge each two sides. The next call does what there was no time for."""
     every = [*sides.checkouts, *sides.left_branches, *filter(None, [sides.main])]
     settings = _merge_settings(site)
     stamps = {side: _stamp(side, settings, deadline) for side in every}
@@ -75,20 +73,15 @@ def merges(
     present = set(stamps.values())
     results = {key: each for key, each in known.results.items() if present >= set(key.split())}
 
-    def wanted(compared: list[Side]) -> dict[str, tuple[Side, Side]]:
-        return {
-            f"{stamps[ours]} {stamps[theirs]}": (ours, theirs)
-            for at, ours in enumerate(compared)
-            for theirs in compared[at + 1 :]
-            if is_wanted(ours) or is_wanted(theirs)
-        }
+    def paired(compared: list[Side]) -> dict[str, tuple[Side, Side]]:
+        return {" ".join(stamps[side] for side in two): two for two in combinations(compared, 2)}
 
-    pairs = wanted([side for side in stamps if stamps[side] in known.compared])
+    pairs = paired([side for side in stamps if stamps[side] in known.compared])
     if set(known.stamps) != present or pairs.keys() - results.keys():
         with trial_in(site.repository, sides.repositories, deadline) as trial:
             survey = Survey(trial, sides, site.repository.top)
             compared = [side for side in stamps if side in survey.commits]
-            for key, (ours, theirs) in (pairs := wanted(compared)).items():
+            for key, (ours, theirs) in (pairs := paired(compared)).items():
                 if key not in results and deadline.remaining():
                     pair = survey.pair(ours, theirs)
                     if not (pair.failure or {ours.disk, theirs.disk} & survey.unread.keys()):

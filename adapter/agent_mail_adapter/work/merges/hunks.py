@@ -1,4 +1,4 @@
-"""Reading git's conflict markers, and finding their lines in each side's version."""
+"""Reads git's conflict markers, and finds their lines in each side's version."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,9 +1,9 @@
-"""The work of earlier holders that one worktree lacks."""
+"""Finds the work of earlier holders that one worktree lacks, for the receipts' `behind`."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import DAY, Deadline
@@ -12,6 +12,7 @@ from agent_mail_adapter.project.history import reflogs
 from agent_mail_adapter.project.history.commits import Change, Commit, History
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.history.tenures import Tenure
+from agent_mail_adapter.work.disk import between_git_commands
 from agent_mail_adapter.work.merges.change_finder import ChangeFinder
 from agent_mail_adapter.work.merges.sides import Sides
 from agent_mail_adapter.work.merges.trial import Trial
@@ -42,7 +43,7 @@ class Work(NamedTuple):
 
 
 class Comparison:
-    """Of the caller's worktree with one repository: its own, or another clone."""
+    """Compares the caller's worktree with one repository: its own, or another clone."""
 
     def __init__(
         self,
@@ -80,18 +81,20 @@ class Comparison:
         return self._mine.index(), self._mine.uncommitted()
 
     def uncommitted(self, holders: Sequence[Holder]) -> list[Work]:
-        """`holders` have one worktree, and come newest first."""
+        """List the uncommitted work of the holders in one worktree, who come newest first."""
         worktree = holders[0].tenure.worktree
         if worktree.is_same(self._caller) or not (folder := worktree.folder()):
             return []
-        found, branch = [], worktree.branch()
+        read = partial(self._uncommitted_in, folder, holders)
+        return self._lacked(between_git_commands(folder, self._deadline, read))
+
+    def _uncommitted_in(self, folder: str, holders: Sequence[Holder]) -> list[Work]:
+        found, branch = [], holders[0].tenure.worktree.branch()
         for file, change in History(folder, self._pathspecs, self._deadline).uncommitted().items():
-            if last := next((each for each in holders if _left(each, folder, file)), None):
+            if last := next((each for each in holders if _has_changed(each, folder, file)), None):
                 found.append(Work(file, last.tenure.agent, change, None, branch, folder))
         stored = self._stored(folder, {work.file: work.change.new for work in found})
-        return self._lacked(
-            [work._replace(change=Change(work.change.old, stored[work.file])) for work in found]
-        )
+        return [work._replace(change=Change(work.change.old, stored[work.file])) for work in found]
 
     def _stored(self, top: str, versions: dict[str, Version]) -> dict[str, Version]:
         """Give an object to each version that is only on disk."""
@@ -100,7 +103,10 @@ class Comparison:
         return versions | {file: Version(*e) for file in on_disk if (e := entries.get(file))}
 
     def committed(self, holders: Sequence[Holder], recorded: set[str], sides: Sides) -> list[Work]:
-        """`holders` come newest first. `recorded` are the commits that any tenure accounts for."""
+        """List the committed work of some holders, who come newest first.
+
+        `recorded` are the commits that any tenure accounts for.
+        """
         tenures = [holder.tenure for holder in holders]
         gone = [tenure for tenure in tenures if self._left_no_log(tenure)]
         logs = gone[0].worktree.all_logs() if gone else []
@@ -159,7 +165,7 @@ class Comparison:
         return found
 
     def _without_a_reflog(self, tenure: Tenure) -> list[str]:
-        """Where git keeps none that can be read, all that is new on the holder's line counts."""
+        """List all that is new on the holder's line, if git keeps no reflog to say more."""
         if any(tenure.marks.values()):
             return []
         since = int(tenure.since)
@@ -227,8 +233,8 @@ def _on_renamed_branches(tenure: Tenure, logs: Sequence[str]) -> list[str]:
     ]
 
 
-def _left(holder: Holder, folder: str, file: str) -> bool:
-    """A change from before the holder came is not its work, unless it named that very file."""
+def _has_changed(holder: Holder, folder: str, file: str) -> bool:
+    """Tell whether a holder changed a file. An older change counts if it named that very file."""
     if not (patterns := holder.patterns_over(file)):
         return False
     path = os.path.join(folder, file)
@@ -243,7 +249,7 @@ def _left(holder: Holder, folder: str, file: str) -> bool:
 def _by_file(
     holder: Holder, made: dict[str, Commit], guessed: Sequence[str], taken: set[tuple[str, str]]
 ) -> dict[str, list[Commit]]:
-    """The holder's commits on each file that it held, oldest first, unless a later one has them."""
+    """List the holder's commits on each held file, oldest first, but for a later holder's."""
     under = cache(lambda pattern: {*holder.tenure.commits_under(pattern), *guessed})
     files: dict[str, list[Commit]] = {}
     for id_ in (*holder.tenure.commits, *guessed):
@@ -257,7 +263,7 @@ def _by_file(
 
 
 class _Search:
-    """For where a holder's commits are now, among those that the caller lacks."""
+    """Searches for where a holder's commits are now, among those that the caller lacks."""
 
     def __init__(
         self,
@@ -287,7 +293,7 @@ class _Search:
         return self._reached[tip]
 
     def _lines(self, tenure: Tenure) -> Iterator[tuple[str | None, set[str]]]:
-        """Each branch with its commits: the holder's own first, and then the main one."""
+        """Yield each branch with its commits: the holder's own first, and then the main one."""
         if tenure.id not in self._tips:
             own = [_LOCAL + name for name in tenure.branches()]
             refs = [*own, "HEAD", f"{_LOCAL}main", f"{_LOCAL}master", *self._branches]
@@ -300,7 +306,7 @@ class _Search:
         return ((branch, self._reach(tip)) for branch, tip in self._tips[tenure.id])
 
     def orphans(self, tenure: Tenure, known: set[str]) -> list[Commit]:
-        """What a holder may have committed last, before its worktree and branch were removed."""
+        """List what a holder may have committed just before its worktree and branch went."""
         return [
             commit
             for commit in reversed(self._lacking)
@@ -361,7 +367,7 @@ class _Search:
         return False
 
     def _whole(self, file: str, last: Commit, made: Sequence[Commit]) -> list[Change]:
-        """From each version that the caller may have been left with, to the last one."""
+        """Give the change from each version that the caller may have, then its earlier steps."""
         change, line = last.changes[file], self._reach(last.id)
         steps = [
             each.changes[file]

@@ -1,4 +1,4 @@
-"""Which merge conflicts one change has introduced, against work that the main branch lacks."""
+"""Finds the merge conflicts that one change introduces, against work that the main branch lacks."""
 
 import hashlib
 import os
@@ -141,12 +141,10 @@ class _Merges:
             touched = {path for path in paths if blobs[side.head, path] != blobs[self._main, path]}
             if touched:
                 touched &= self._committed(side)
-            unsure = paths - touched if side.disk else ()
-            if touched := touched | {
-                path
-                for path in unsure
-                if not _is_blob(File(side.disk or "", path), blobs[side.head, path])
-            }:
+            for path in paths - touched if side.disk else ():
+                if not _is_blob(File(side.disk or "", path), blobs[side.head, path]):
+                    touched.add(path)
+            if touched:
                 near[side] = touched
         return near
 
@@ -169,6 +167,7 @@ class _Merges:
         return {path: self._trial.entry(self._top, path, data, copies[0].mode)}
 
     def _before(self, entries: dict[str, Entry | None], contested: Collection[str]) -> str:
+        """Make the commit that the checkout would have given before the change."""
         earlier = {path: entry for path, entry in entries.items() if path not in self._paths}
         for path, digest in self._change.digests.items():
             if path not in earlier and (path in contested or path in self._paths or not digest):
@@ -187,13 +186,14 @@ class _Merges:
         """Tell whether other files matter. Only one that is missing somewhere can have moved."""
         tops = filter(None, (self._top, side.disk))
         files = (File(top, path).absolute for top in tops for path in touched)
-        return not (
-            touched <= self._paths and all(map(os.path.lexists, files))
-        ) or None in self._trial.ids([f"{self._own.head}:{path}" for path in touched])
+        if not (touched <= self._paths and all(map(os.path.lexists, files))):
+            return True
+        return None in self._trial.ids([f"{self._own.head}:{path}" for path in touched])
 
     def against(self, side: Side, touched: set[str], known: Collection[str]) -> Iterator[Finding]:
+        """Merge with one side, and yield what the change has brought about in its files."""
         trial = self._trial
-        entries = trial.uncommitted(side.disk, touched) if side.disk else {}
+        entries = trial.uncommitted_elsewhere(side.disk, touched) if side.disk else {}
         if not (
             (entries or touched & self._committed(side))
             and self._is_active(side, entries)
@@ -201,7 +201,7 @@ class _Merges:
         ):
             return
         if (is_whole := self._may_be_moved(side, touched)) and side.disk:
-            entries = trial.uncommitted(side.disk)
+            entries = trial.uncommitted_elsewhere(side.disk)
         mine, own_entries = self._mine(is_whole=is_whole)
         merge = trial.merge(mine, theirs := trial.commit(side.head, entries))
         conflicts = list(self._introduced(merge, own_entries)) if merge.stages else []
@@ -245,7 +245,7 @@ class _Merges:
 
         @cache
         def conflicts_of(ours: str, theirs: str) -> dict[str, Conflict]:
-            """They go by their present names: a renamed file keeps its base."""
+            """List another merge's conflicts by their present names: a rename keeps the base."""
             other = trial.merge(ours, theirs)
             names = {
                 e[1]: path

@@ -165,11 +165,8 @@ class Sides:
             tenure
             for tenure in self._tenures
             if tenure.worktree.common_dir == side.common_dir
-            if (
-                side.branch in tenure.branches()
-                if side.branch
-                else tenure.worktree.top == side.worktree
-            )
+            if side.branch in tenure.branches()
+            or (not side.branch and tenure.worktree.top == side.worktree)
         ]
         on_ledger = self._site.paths.on_ledger(path)
         named = [tenure for tenure in there if on_ledger in tenure.patterns]

@@ -19,7 +19,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.git_reader import ABSENT, Git, narrowed_to, read_objects
 from agent_mail_adapter.project.history.commits import History
 from agent_mail_adapter.state.repository import Repository
-from agent_mail_adapter.work.disk import LARGEST_FILE
+from agent_mail_adapter.work.disk import LARGEST_FILE, between_git_commands
 from agent_mail_adapter.work.merges.hunks import Hunk, hunks_of
 
 _APART = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_LAZY_FETCH": "1"}
@@ -165,6 +165,12 @@ class Trial:
                 blobs = self._hashed(top, "--stdin-paths", *options, given=given)
                 entries |= {p: Entry(modes[p], b) for p, b in zip(ordered, blobs, strict=True)}
         return entries
+
+    def uncommitted_elsewhere(
+        self, top: str, paths: Collection[str] | None = None
+    ) -> dict[str, Entry | None]:
+        """Store the changes of a checkout in which git may be running."""
+        return between_git_commands(top, self._deadline, lambda: self.uncommitted(top, paths))
 
     def _is_program(self, file: str) -> bool:
         """Tell whether `git add` would make a new file executable. `git status` does not say."""
