@@ -564,7 +564,7 @@ def test_the_record_is_bounded(office, blue, monkeypatch):
         assert [each.branch for each in tenures.load(visit)] == ["task5", "task4", "task3"]
         handover.note(visit, [f"other{number}" for number in range(9)])
         assert [len(each.patterns) for each in tenures.load(visit)] == [5]
-        visit.call.database().execute("UPDATE stays SET last_held = 0")
+        visit.call.database().execute("UPDATE tenures SET last_held = 0")
         handover.note(visit, ["last"])
         monkeypatch.setattr(cleanup, "ENTRIES_BETWEEN", 0)
         cleanup.run_if_due(visit.call.database(), visit.call.cache)
