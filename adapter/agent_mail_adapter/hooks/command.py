@@ -9,8 +9,8 @@ from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.console.caller import with_environment
 from agent_mail_adapter.console.command import Command, Parser
 from agent_mail_adapter.engine.run import record, validated
+from agent_mail_adapter.hooks.denials import for_failure
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Required
-from agent_mail_adapter.hooks.reasons import for_failure
 from agent_mail_adapter.models.outcome import Fields, Verdict
 from agent_mail_adapter.models.request import Option, Request, Seconds
 from agent_mail_adapter.reservations.check import Requirement

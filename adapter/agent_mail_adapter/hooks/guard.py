@@ -21,8 +21,8 @@ from agent_mail_adapter.engine.run import execute, record
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import enter
 from agent_mail_adapter.hooks import cleared
+from agent_mail_adapter.hooks.denials import eviction
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT
-from agent_mail_adapter.hooks.reasons import eviction
 from agent_mail_adapter.models.clock import Deadline, spoken_time, with_local_times
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.receipt import Conflict, Plain, Receipt

@@ -11,11 +11,11 @@ from agent_mail_adapter.engine.polling import another_visit
 from agent_mail_adapter.engine.quiet import run_quietly
 from agent_mail_adapter.engine.site import Site, repository_at, site_of
 from agent_mail_adapter.engine.visit import Visit
-from agent_mail_adapter.hooks import reasons
+from agent_mail_adapter.hooks import denials
 from agent_mail_adapter.hooks.aim import Aim, aim_of
+from agent_mail_adapter.hooks.denials import Asker, Denial
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, Firing
 from agent_mail_adapter.hooks.plan import Deed, Plan
-from agent_mail_adapter.hooks.reasons import Asker, Denial
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.patterns import as_typed
@@ -79,7 +79,7 @@ class _Judge:
         found = self._finding
         if found and found.denial and receipt.outcome is found.verdict.outcome:
             return found.denial
-        return reasons.for_failure(receipt)
+        return denials.for_failure(receipt)
 
     def _verdict(self, call: Call) -> Verdict:
         if self._firing.event.fault:
@@ -176,13 +176,13 @@ class _Judge:
         folder = self._firing.event.folder
         patterns = [_pattern_for(visit, file.path, folder) for file in denied[:_MOST_ADVISED]]
         if not checked.clashes:
-            return reasons.to_reserve(verdict, patterns, asker)
+            return denials.to_reserve(verdict, patterns, asker)
         deeds = {file: taken.how for file, taken in aim.taken if taken.how != "unstash"}
         deed = next((deeds[file] for file in denied if file in deeds), None)
         holders = {clash.reservation.agent for clash in checked.clashes}
         ended = [name for name in holders if has_left(visit, name)]
         now = visit.backend.now()
-        return reasons.for_clashes(checked.clashes, now, deed, patterns, ended, asker)
+        return denials.for_clashes(checked.clashes, now, deed, patterns, ended, asker)
 
     def _of_unclaimed_work(self, site: Site, aim: Aim, session: Session) -> _Finding | None:
         """Stop, once, a command that would take other agents' work on which they have no claim."""
@@ -193,9 +193,9 @@ class _Judge:
         for deed in ("commit", "stash", "discard"):
             deeds |= dict.fromkeys(claims.others_parts(site, agents, key, aim.taken_by(deed)), deed)
         if new := claims.not_yet_warned(site, key, self._firing.event.command, deeds):
-            summary = f"It would {reasons.VERBS[deeds[new[0]]]} {claims.describe(agents, new)}."
+            summary = f"It would {denials.VERBS[deeds[new[0]]]} {claims.describe(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
-            return _Finding(session.name, verdict, reasons.for_taking(verdict, deeds[new[0]]))
+            return _Finding(session.name, verdict, denials.for_taking(verdict, deeds[new[0]]))
         # The git guard must not stop this commit a second time.
         claims.not_yet_warned(site, key, "commit", (p for p in deeds if deeds[p] == "commit"))
         return None
