@@ -1,4 +1,4 @@
-"""Making an email or a draft once. One whose reply was lost is looked for, never repeated.
+"""Makes an email or a draft once. One whose reply was lost is looked for, never repeated.
 
 Each carries a label that only its own inbox sees, by which it can be found again. One with a
 key carries a second, for the key alone, by which any host can tell that the key is taken.
@@ -8,22 +8,18 @@ import json
 import os
 import shlex
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Rejected, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.run import redacted
 from agent_mail_adapter.engine.write_log import WriteLog
-from agent_mail_adapter.hosted_email.results import (
-    KEY_IN_USE,
-    Draft,
-    EmailResult,
-    InboxRequest,
-    Sent,
-)
+from agent_mail_adapter.hosted_email.requests import InboxRequest, Letter, ReplyRequest
+from agent_mail_adapter.hosted_email.results import Draft, EmailResult, Sent
 from agent_mail_adapter.hosted_email.service import base_url, open_service
-from agent_mail_adapter.models.outcome import Code, Fields, Verdict, degraded, ok, refused
+from agent_mail_adapter.mail.copies import key_reused
+from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.journal import digest
 from agent_mail_adapter.state.tables import Table
@@ -33,9 +29,6 @@ if TYPE_CHECKING:
     from agent_mail_adapter.hosted_email.sdk import Service
 
 Made = Sent | Draft
-Make = Callable[["Service", str, list[str]], Made]
-"""Sends the one request, given the service, an idempotency token and the labels."""
-
 _DRAFT = "email draft"
 
 
@@ -50,15 +43,6 @@ _RESULTS = Table("emails", _Result)
 
 def _token(*parts: object) -> str:
     return "ama-" + digest(json.dumps(parts, sort_keys=True)).removeprefix("sha256:")[:32]
-
-
-def _result(operation: str, inbox: str, made: Made) -> dict[str, Any]:
-    name = "draft" if operation == _DRAFT else "sent"
-    return EmailResult.model_validate({"inbox": inbox, name: made}).content()
-
-
-def _key_reused(key: str | None) -> Verdict:
-    return refused("key_reused", f"The key {key} stands for other content; nothing was sent.")
 
 
 class Outbox:
@@ -77,17 +61,18 @@ class Outbox:
     def _service(self) -> "Service":
         return open_service(self._call)
 
-    def once(self, letter: dict[str, Any], key: str | None, make: Make) -> Verdict:
-        operation = self._call.operation
+    def write_once(self, request: Letter) -> Verdict:
+        """Send or save the letter, unless an earlier try did, from this host or another."""
+        operation, letter, key = self._call.operation, request.content(), request.key
         content = _token(operation, letter)
         earlier = self._writes.earlier_try(self._inbox, key, content)
         if earlier and (earlier.key or not key):  # A new key is a new email, by its labels.
             if earlier.detail["content"] != content:
-                raise _key_reused(key)
+                raise key_reused(key)
             return self._repeated(earlier)
         token = self._token_of(key or os.urandom(16).hex())
         label = _token(token, content)
-        service = self._service
+        make = self._maker(request)
         found = self._made_elsewhere(key, label) if key else None
         model = type(self._request)
         detail = redacted(model, {**letter, "content": content, "label": label})
@@ -100,16 +85,14 @@ class Outbox:
             return self._already(self._landed(write, found))
         try:
             with self._writes.sending(write):
-                made = make(service, token, [label, token] if key else [label])
+                made = make(token, **request.for_service([label, token] if key else [label]))
         except Rejected:
             self._call.wrote = False  # This service keeps nothing of a request that it refuses.
             raise
         except Unknown as failure:
             if not (found := self._look_for(write)):
-                return self._unknown(
-                    write, failure.code or "write_unknown", failure.summary, **failure.fields
-                )
-            if failure.code == KEY_IN_USE:
+                return self._unknown(write, failure)
+            if failure.code == "key_in_use":
                 return self._already(self._landed(write, found))
             self._call.observed.append(f"{failure.summary} It was then found in the inbox.")
             made = found
@@ -122,12 +105,19 @@ class Outbox:
             not_observed=["Delivery to the recipients."],
         )
 
+    def _maker(self, letter: Letter) -> Callable[..., Made]:
+        if isinstance(letter, ReplyRequest):
+            return partial(self._service.reply, self._inbox, letter.message)
+        is_draft = self._call.operation == _DRAFT
+        return partial(self._service.draft if is_draft else self._service.send, self._inbox)
+
     def abandon(self, write_id: int | None, key: str | None) -> Verdict:
         unknown = self._writes.in_state("unknown", agent=self._inbox)
         write = next((w for w in unknown if w.id == write_id or (key and w.key == key)), None)
         if not write:
             self._call.unresolved |= {other.id: other for other in unknown}
-            return refused("nothing_to_abandon", f"{self._inbox} has no such unresolved write.")
+            summary = f"{self._inbox} has no such write of unknown fate; check the id or the key."
+            return refused("nothing_to_abandon", summary)
         if found := self._look_for(write):
             return self._already(self._landed(write, found), "nothing was given up")
         self._writes.settle(write, "abandoned")
@@ -148,10 +138,10 @@ class Outbox:
         if found := self._look_for(write):
             return self._already(self._landed(write, found))
         cause = f"An earlier {write.operation} got no usable answer, so it was not repeated."
-        return self._unknown(write, "write_unknown", cause)
+        return self._unknown(write, degraded("write_unknown", cause))
 
     def _made_elsewhere(self, key: str, label: str) -> Made | None:
-        """A key that this journal never saw may have been used from another, as in CI."""
+        """Look for a key that this journal never saw, which another host may have used."""
         try:
             return self._find(self._call.operation, key, label)
         except Rejected as refusal:
@@ -173,17 +163,18 @@ class Outbox:
             return None
 
     def _find(self, operation: str, key: str | None, label: str) -> Made | None:
-        """What was made with this content. Refuses a key that the inbox shows with other."""
+        """Find what was made with this content. Refuse a key that was used for other content."""
         find = self._service.draft_with if operation == _DRAFT else self._service.sent_with
         # The key first: what lands between the two looks must not pass for other content.
         is_taken = key and find(self._inbox, self._token_of(key))
         found = find(self._inbox, label)
         if is_taken and not found:
-            raise _key_reused(key)
+            raise key_reused(key)
         return found
 
     def _landed(self, write: Write, made: Made) -> dict[str, Any]:
-        result = _result(write.operation, self._inbox, made)
+        name = "draft" if write.operation == _DRAFT else "sent"
+        result = EmailResult.model_validate({"inbox": self._inbox, name: made}).content()
         with transaction(self._call.database()):
             self._results.put(_Result(write.id, result))
             if write.key or write.operation == self._call.operation:
@@ -199,12 +190,11 @@ class Outbox:
         summary = f"Email {result['sent']['id']} was accepted before, so {so}."
         return ok(summary, code="already_sent", email=result)
 
-    def _unknown(self, write: Write, code: Code, cause: str, **fields: Unpack[Fields]) -> Verdict:
-        fields["not_observed"] = [f"Whether {write.operation} {write.id} happened."]
+    def _unknown(self, write: Write, failure: Verdict) -> Verdict:
         self._call.unresolved[write.id] = write
-        return degraded(
-            code,
-            f"{cause} It may have been made: the same call again only looks for it, and "
-            f"`ama email abandon --inbox {shlex.quote(self._inbox)} --write {write.id}` gives up.",
-            **fields,
+        failure.fields["not_observed"] = [f"Whether {write.operation} {write.id} happened."]
+        failure.summary += (
+            " It may have been made: the same call again only looks for it, and "
+            f"`ama email abandon --inbox {shlex.quote(self._inbox)} --write {write.id}` gives up."
         )
+        return failure

@@ -1,12 +1,10 @@
-"""What email requests share, and what a receipt's `email` holds. `EmailResult.of` reads that."""
+"""What a receipt's `email` holds. `EmailResult.of` reads it."""
 
-import re
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints
+from pydantic import AliasChoices, BeforeValidator, Field
 
-from agent_mail_adapter.models.outcome import Code
 from agent_mail_adapter.models.receipt import (
     DICT_MODELS,
     Foreign,
@@ -15,46 +13,10 @@ from agent_mail_adapter.models.receipt import (
     Receipt,
     Value,
 )
-from agent_mail_adapter.models.request import Option, Request, one_line
-
-MAX_RECIPIENTS = 100
-
-_MAILBOX = r'[^\s@<>,;:"()]+@[^\s@<>,;:"()]+'
-_ADDRESS = re.compile(rf'{_MAILBOX}|(?:"[^"\\]*" *|[^@<>,;:"]*)<{_MAILBOX}>')
-KEY_IN_USE: Code = "key_in_use"
-
-
-def _address(text: str) -> str:
-    if not _ADDRESS.fullmatch(text):
-        raise ValueError(f"must be one address, as user@host or Name <user@host>, not {text!r}")
-    return text
-
-
-def _path_segment(text: str) -> str:
-    if text in (".", ".."):  # No quoting keeps these from naming another path.
-        raise ValueError("must be an id from the service")
-    return text
-
-
-Line = Annotated[
-    Plain,
-    StringConstraints(strip_whitespace=True, min_length=1, max_length=2048),
-    AfterValidator(one_line),
-]
-ServiceId = Annotated[Line, AfterValidator(_path_segment)]
-Addresses = Annotated[
-    tuple[Annotated[Line, AfterValidator(_address)], ...], Field(max_length=MAX_RECIPIENTS)
-]
-
-
-class InboxRequest(Request):
-    inbox: Annotated[ServiceId, Option(metavar="ID")] = Field(
-        description="The inbox's id, from `ama email inboxes`."
-    )
 
 
 def _named(*names: str, **options: Any) -> Any:
-    """A field under our name, or the SDK's."""
+    """Declare a field that takes our name for it, or the SDK's."""
     return Field(validation_alias=AliasChoices(*names), **options)
 
 

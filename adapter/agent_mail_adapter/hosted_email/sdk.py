@@ -1,4 +1,4 @@
-"""The official SDK, held to the adapter's rules. It only translates, and needs the extra.
+"""Calls the service through its official SDK, which needs the `email` extra.
 
 No method writes twice. Each returns what it proves, or raises `NotSent`, `Rejected` or `Unknown`.
 
@@ -21,7 +21,6 @@ from pydantic import AliasChoices, BaseModel, Field
 from agent_mail_adapter.backends.http import Connection
 from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
 from agent_mail_adapter.hosted_email.results import (
-    KEY_IN_USE,
     Draft,
     Email,
     EmailResult,
@@ -40,9 +39,9 @@ _MAX_ERROR_CHARACTERS = 2000
 # A listing leaves out email with one of these labels, even when it is asked for that label.
 _HIDING_LABELS = ("spam", "trash", "blocked", "unauthenticated")
 _REFUSALS: dict[int, tuple[Code, str]] = {
-    401: ("unauthorized", "it does not accept the API key"),
-    403: ("forbidden", "the API key may not do this, or the email was rejected"),
-    404: ("not_found", "it has no such inbox, message or thread"),
+    401: ("unauthorized", "it does not accept the API key, so check $AGENTMAIL_API_KEY"),
+    403: ("forbidden", "the email was rejected, or the API key lacks this permission"),
+    404: ("not_found", "it has no such inbox, message or thread, so check the id"),
     429: ("rate_limited", "there were too many requests, so call again later"),
 }
 
@@ -89,7 +88,7 @@ class _WholeDraft(_LabelledDraft):
     html: str | None = None
 
     def is_of(self, letter: dict[str, Any]) -> bool:
-        """Our labels prove it however the service respells the rest, unless someone took them."""
+        """Compare by our labels, or by content if someone has taken those off."""
         content = self.model_dump(exclude={"id", "labels"})
         return set(letter["labels"]) <= set(self.labels) or all(
             value == letter[name] for name, value in content.items()
@@ -138,7 +137,7 @@ class Service:
         if not saved.model_fields_set - {"id"}:
             raise _proves_nothing()
         # A repeated `client_id` gets the first draft back, whatever came with it this time.
-        summary = f"The key stands for draft {saved.id}, with other content; nothing was saved."
+        summary = f"The key stands for draft {saved.id}, with other content; use a new key."
         raise Rejected("key_reused", summary)
 
     def sent_with(self, inbox: str, label: str) -> Sent | None:
@@ -167,7 +166,7 @@ class Service:
             raise _proves_nothing() from None
 
     def _plain(self, value: Any) -> Any:
-        """An answer as plain data, without the API key, which an error or an email may quote."""
+        """Turn an answer into plain data, without the API key, which a text may quote."""
         if isinstance(value, BaseModel | dict):
             parts = dict(value).items()
             return {self._plain(name): self._plain(v) for name, v in parts if v is not None}
@@ -178,11 +177,12 @@ class Service:
         return value
 
     def _failure(self, status: int, body: Any) -> Verdict:
+        """Turn an error status into `Rejected`, or into `Unknown` if the write may stand."""
         answered = f"The email service answered {status}"
         failure: Verdict
         if status == 409:
             cause = "a request with this key is still in progress, or had other content"
-            failure = Unknown(KEY_IN_USE, f"{answered}: {cause}.")
+            failure = Unknown("key_in_use", f"{answered}: {cause}.")
         elif 400 <= status < 500 and status != 408:
             code, cause = _REFUSALS.get(status, ("rejected", "it rejected the request"))
             failure = Rejected(code, f"{answered}: {cause}.")

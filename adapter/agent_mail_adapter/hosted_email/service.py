@@ -1,5 +1,5 @@
-"""Where the service is, and the key to it. Both come from the environment, never from a request,
-so that no caller can have the key sent elsewhere."""
+"""Opens the email service. Its address and API key come from the environment, never from a
+request, so that no caller can have the key sent elsewhere."""
 
 import os
 import re
@@ -20,7 +20,7 @@ DEFAULT_URL = "https://api.agentmail.to"
 
 
 def base_url() -> str:
-    """In one spelling, since send keys belong to it."""
+    """Return the service's address in one spelling, since send keys belong to it."""
     url = os.environ.get(URL_VARIABLE, "").strip() or DEFAULT_URL
     with suppress(ValueError):
         parts = urlsplit(url)

@@ -1,4 +1,4 @@
-"""Whom a message is for, and which of them may never read it."""
+"""Works out whom a message is for, and which of them may never read it."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -38,7 +38,7 @@ _BROADCASTS = Table("broadcasts", _Broadcast)
 
 
 def _route(visit: Visit, party: Party) -> str:
-    """The recipient, spelled so that the server takes it.
+    """Spell the recipient so that the server takes it.
 
     Upstream reads `NAME@/a.b` as an email address, and refuses whatever has `claude-`, `o1-` or a
     model's name in it, such as /srv/octopus. A bare name follows the one link of that name.
@@ -56,8 +56,8 @@ class Envelope:
     """A draft with its recipients. Those of this project alone are the simple case."""
 
     def __init__(self, visit: Visit, draft: Draft, *, must_exist: bool = False) -> None:
-        """A repeat finds its message even if a recipient here has gone since, so unless they
-        `must_exist`, they are taken as named."""
+        """Resolve the recipients. Unless they `must_exist`, those here are taken as named, so that
+        a repeat finds its message even if one has gone since."""
         names = (*draft.to, *draft.cc)
         is_local = not any(leads_elsewhere(visit.roster(), name) for name in names)
         if is_local and not must_exist:
@@ -93,6 +93,7 @@ class Envelope:
 
 
 def _of_earlier_try(visit: Visit, draft: Draft, key: str | None, name: str) -> tuple[str, ...]:
+    """Return whom an earlier try of this send to all went to, if there was one."""
     me, content = visit.me().name, copies.fingerprint(draft)
     is_repeat = (key and visit.writes.with_key(me, key)) or any(
         (send.content["heading"], send.content["text"]) == (content["heading"], content["text"])
@@ -118,7 +119,8 @@ def _team(visit: Visit, draft: Draft) -> tuple[str, ...]:
         if not real_sender(visit, Party(agent.name, visit.roster()))
     )
     if not names:
-        raise refused("no_recipients", "The project has no other agent, so nothing was sent.")
+        summary = "The project has no other agent, so nothing was sent; send when one has joined."
+        raise refused("no_recipients", summary)
     if len(names) + len(draft.cc) > MAX_RECIPIENTS:
         raise refused(
             "too_many_recipients",
@@ -142,7 +144,7 @@ class Absent(NamedTuple):
 
 
 def absent_among(visit: Visit, names: Iterable[tuple[Visit, str]]) -> Absent:
-    """The recipients that may never answer. Each name comes with the visit to its project."""
+    """Find the recipients that may never answer. Each name comes with the visit to its project."""
     absent: list[typed.Absence] = []
     phrases = []
     for place, name in dict.fromkeys(names):

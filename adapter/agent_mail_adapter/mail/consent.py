@@ -1,4 +1,4 @@
-"""Who may write to whom. A send overrides a denial on the server, so this is checked before it."""
+"""Checks who may write to whom. That comes before a send, which would override a denial."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from agent_mail_adapter.backends.protocol import (
     Rejected,
 )
 from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import name_rules
@@ -24,9 +25,9 @@ Status = Literal["none", "pending", "approved", "denied", "expired", "automatic"
 _AUTOMATIC = ("auto-handshake by send_message", "auto-cross-project")
 
 
-class Standing(NamedTuple):
+class LinkState(NamedTuple):
     status: Status
-    link: "Link | None" = None
+    link: Link | None = None
 
 
 class Answer(NamedTuple):
@@ -58,7 +59,7 @@ def links_of(visit: Visit, agent: str) -> list[Link]:
 
 
 def links_if_any(visit: Visit, agent: str) -> list[Link]:
-    """For what must also work where the server has no contacts."""
+    """List the agent's links, or none where the server has no contacts."""
     try:
         return links_of(visit, agent)
     except NotSent as failure:
@@ -75,16 +76,13 @@ def _readable_links(visit: Visit, agent: str) -> list[Link]:
         return []
 
 
-# A link's reason is the only text that the server keeps with it, and the recipient's only clue to
-# who is asking. So both addresses go there.
-
-
-def signed(reason: str, sender: Party, target: Party) -> str:
+def reason_with_addresses(reason: str, sender: Party, target: Party) -> str:
+    """Add both addresses to a reason, the only text that the server keeps with a link."""
     return f"{reason} [{sender.address} -> {target.address}]"
 
 
-def unsigned(link: "Link", sender: Party) -> tuple[str, str | None]:
-    """The reason as given, and the target's project if the link was requested by the adapter."""
+def split_reason(link: Link, sender: Party) -> tuple[str, str | None]:
+    """Return the reason as given, and the target's project if the adapter asked for the link."""
     ends = re.escape(f" [{sender.address} -> {link.to}@")
     signature = re.fullmatch(rf"(.*)(?i:{ends})(.+)\]", link.reason, re.DOTALL)
     return (signature[1], signature[2]) if signature else (link.reason, None)
@@ -120,33 +118,36 @@ def keep_answer(visit: Visit, sender: Party, target: Party, answer: Answer | Non
         answers.delete(parties=parties)
 
 
-def candidates(links: "Sequence[Link]", sender: Party, target: Party) -> "tuple[list[Link], bool]":
-    """The links that may be to this target, and whether one says so itself."""
-    named = [(link, unsigned(link, sender)[1]) for link in links if link.to == target.name]
+def links_to(links: Sequence[Link], sender: Party, target: Party) -> tuple[list[Link], bool]:
+    """Find the links that may lead to this target, and say whether their reasons name it."""
+    named = [
+        (link, split_reason(link, sender)[1]) for link in links if same_name(link.to, target.name)
+    ]
     exact = [link for link, project in named if project == target.project.key]
     return exact or [link for link, project in named if project is None], bool(exact)
 
 
-def standing(visit: Visit, links: "Sequence[Link]", sender: Party, target: Party) -> Standing:
-    found, exact = candidates(links, sender, target)
+def link_state(visit: Visit, links: Sequence[Link], sender: Party, target: Party) -> LinkState:
+    """Judge the sender's link to the target, by the server and by the answers given here."""
+    found, exact = links_to(links, sender, target)
     answer = answer_to(visit, sender, target)
     if blocked := next((link for link in found if link.status == "blocked"), None):
         if answer is None or answer.accepted:  # Any other client's send would erase it.
             keep_answer(visit, sender, target, Answer(False, blocked.updated))
-        return Standing("denied", blocked)
+        return LinkState("denied", blocked)
     link = max(found, key=lambda link: (link.reason not in _AUTOMATIC, link.updated), default=None)
     accepted = bool(answer and answer.accepted)
     status = status_of(visit, link, accepted) if link else "none"
     approved_since = link and answer and status == "approved" and link.updated > answer.at
     if answer and not accepted and not approved_since:
-        return Standing("denied", link)
+        return LinkState("denied", link)
     is_sure = exact or accepted or sender.project.key == target.project.key
     if status in ("approved", "pending") and not is_sure:
         is_sure = len(found) == 1 and visit.backend.home_of(target.name) == target.project.key
-    return Standing(status, link) if is_sure else Standing("none")
+    return LinkState(status, link) if is_sure else LinkState("none")
 
 
-def status_of(visit: Visit, link: "Link", accepted: bool = False) -> Status:
+def status_of(visit: Visit, link: Link, accepted: bool = False) -> Status:
     if link.status not in ("approved", "pending"):
         return "denied"
     if link.reason in _AUTOMATIC and not (accepted and link.status == "approved"):
@@ -165,14 +166,15 @@ def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
             "`ama contact respond --accept` changes that.",
         )
     if policy_of(visit, target) == "block_all":
-        raise refused("contact_blocked", f"{name}'s policy is block_all, so nothing was sent.")
+        raise _blocks_all(name)
     if target.project.key != visit.binding.project_key and name_rules.would_double(
         visit, visit.me()
     ):
         raise refused(
             "no_stand_in",
             f"Each message to {name} would leave a new agent in that project and come from it, as "
-            f"happens with {name_rules.ALWAYS_AUTO}, so nothing was sent.",
+            f"happens with {name_rules.ALWAYS_AUTO}, so nothing was sent; ask whoever runs "
+            "the server to change that setting.",
         )
 
 
@@ -186,13 +188,22 @@ def require(visit: Visit, targets: Sequence[Party]) -> None:
     all_here = all(target.project.key == here for target in others)
     links = (_readable_links if all_here else links_of)(visit, me.name)
     for target in others:
-        status = standing(visit, links, me, target).status
+        status = link_state(visit, links, me, target).status
         refuse_if_shut_out(visit, target, status)
         if status != "approved":
-            _require_no_link(visit, target, status)
+            _require_open(visit, target, status)
 
 
-def _require_no_link(visit: Visit, target: Party, status: Status) -> None:
+def _blocks_all(name: str) -> Verdict:
+    return refused(
+        "contact_blocked",
+        f"{name} takes no mail (its policy is block_all), so nothing was sent; only its own "
+        "`ama contact policy` changes that.",
+    )
+
+
+def _require_open(visit: Visit, target: Party, status: Status) -> None:
+    """Refuse, unless the target takes mail without an approved link."""
     policy, is_here = policy_of(visit, target), target.project.key == visit.binding.project_key
     name = target.seen_from(visit.binding.project_key)
     if status == "pending" and not (is_here and policy == "open"):
@@ -201,27 +212,24 @@ def _require_no_link(visit: Visit, target: Party, status: Status) -> None:
             f"{name} has not answered {visit.call.agent}'s contact request, so nothing was sent; "
             "send again once it has accepted.",
         )
-    if not is_here or policy == "contacts_only":
-        raise _link_needed(name, "takes mail from contacts only" if is_here else None, status)
-
-
-def _link_needed(name: str, rule: str | None, status: Status) -> Verdict:
+    if is_here and policy != "contacts_only":
+        return
+    rule = "takes mail from contacts only" if is_here else "is in another project"
     state = {
         "expired": "your link has expired",
         "automatic": "your link was approved only by the server",
     }.get(status, "you have no approved link to it")
-    return refused(
+    raise refused(
         "contact_expired" if status == "expired" else "contact_required",
-        f"{name} {rule or 'is in another project'}, and {state}, so nothing was sent; ask with "
+        f"{name} {rule}, and {state}, so nothing was sent; ask with "
         f"`ama contact request --to {name} --reason TEXT --ttl D`.",
     )
 
 
 def explained(visit: Visit, failure: Rejected) -> Verdict:
-    """The server's own refusal of a send for want of consent, with what to do about it."""
+    """Add the next step to the server's own refusal of a send for want of consent."""
     if isinstance(failure, RecipientBlocksAll):
-        summary = "A recipient's policy is block_all, so nothing was sent."
-        return refused("contact_blocked", summary)
+        return _blocks_all("A recipient")
     if not isinstance(failure, ContactRequired):
         return failure
     names = failure.recipients

@@ -1,13 +1,13 @@
-"""Asking for contact, answering, and choosing who may write."""
+"""Asks for contact, answers a request, lists links, and sets who may write."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from agent_mail_adapter.backends.protocol import NotSent, Rejected, Unknown
+from agent_mail_adapter.backends.protocol import Link, NotSent, Rejected, Unknown
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.mail import consent
-from agent_mail_adapter.mail.consent import Answer, Standing
+from agent_mail_adapter.mail.consent import Answer, LinkState
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.wording import counted
@@ -17,31 +17,36 @@ from agent_mail_adapter.state.writes import Write
 
 if TYPE_CHECKING:
     from agent_mail_adapter.models import typed
+
+_BY_STRICTNESS = ("open", "auto", "contacts_only", "block_all")
 _CLOCK_SLACK = 5.0
 
 
-def _shown(visit: Visit, sender: Party, to: str, found: Standing) -> "typed.Contact":
+def _shown(visit: Visit, sender: Party, to: str, found: LinkState) -> "typed.Contact":
     link = found.link
     return {
         "sender": sender.seen_from(visit.binding.project_key),
         "to": to,
         "status": found.status,
-        "reason": link and consent.unsigned(link, sender)[0],
+        "reason": link and consent.split_reason(link, sender)[0],
         "expires_at": moment(link.expires) if link and link.expires else None,
     }
 
 
-def _other(visit: Visit, field: str, address: str) -> tuple[Party, Party]:
-    visit.backend.contacts()
+def _caller_and(visit: Visit, field: str, address: str) -> tuple[Party, Party]:
+    visit.backend.contacts()  # A backend without contacts is the first thing to say.
     me, [other] = consent.caller(visit), parties(visit, (address,))
     if other.address == me.address:
         raise invalid(field, "must be another agent than the caller")
     return me, other
 
 
-def _standing(visit: Visit, sender: Party, target: Party) -> Standing:
-    links = consent.links_of(visit.elsewhere(sender.project), sender.name)
-    return consent.standing(visit, links, sender, target)
+def _links(visit: Visit, sender: Party) -> list[Link]:
+    return consent.links_of(visit.elsewhere(sender.project), sender.name)
+
+
+def _link_state(visit: Visit, sender: Party, target: Party) -> LinkState:
+    return consent.link_state(visit, _links(visit, sender), sender, target)
 
 
 def _parties_to(visit: Visit, write: Write, address: str) -> tuple[Party, Party]:
@@ -57,11 +62,11 @@ class Ask(Intent[Visit]):
     with_: str
 
     def landed(self, visit: Visit, write: Write) -> bool | None:
-        return _shows_request(_standing(visit, *_parties_to(visit, write, self.with_)))
+        return _shows_request(_link_state(visit, *_parties_to(visit, write, self.with_)))
 
 
-def _shows_request(found: Standing) -> bool | None:
-    """A denial hides whether there was a request."""
+def _shows_request(found: LinkState) -> bool | None:
+    """Say whether a request stands. None for a denial, which hides that."""
     return None if found.status == "denied" else found.status in ("approved", "pending")
 
 
@@ -76,13 +81,12 @@ class Respond(Intent[Visit]):
 
     def landed(self, visit: Visit, write: Write) -> bool | None:
         me, asker = _parties_to(visit, write, self.with_)
-        links = consent.links_of(visit.elsewhere(asker.project), asker.name)
-        asked = consent.candidates(links, asker, me)[0]
+        asked, _ = consent.links_to(_links(visit, asker), asker, me)
         wanted = "approved" if self.accept else "blocked"
         since = visit.by_server_clock(write.started)
         answered = [link.updated for link in asked if link.status == wanted]
-        times = [moment for moment in answered if moment >= since]
-        if not times and any(moment >= since - _CLOCK_SLACK for moment in answered):
+        times = [each for each in answered if each >= since]
+        if not times and any(each >= since - _CLOCK_SLACK for each in answered):
             return None
         kept = consent.answer_to(visit, asker, me)
         if times and self.accept and not (kept and kept.at > max(times)):
@@ -102,17 +106,17 @@ class SetPolicy(Intent[Visit]):
     policy: str
 
     def landed(self, visit: Visit, write: Write) -> None:
-        """No server shows a policy."""
+        """Leave it open: no server shows a policy."""
 
     def replaces(self, earlier: "SetPolicy") -> bool:
         return True
 
 
 def request(visit: Visit, to: str, reason: str, ttl: int) -> Verdict:
-    me, target = _other(visit, "to", to)
+    me, target = _caller_and(visit, "to", to)
     name = target.seen_from(visit.binding.project_key)
     with visit.writes.turn():
-        found = _standing(visit, me, target)
+        found = _link_state(visit, me, target)
         # A new request would turn a denial, or an approval, back into a pending one.
         consent.refuse_if_shut_out(visit, target, found.status)
         asks = visit.writes.attempts(Ask, me.name)
@@ -134,18 +138,17 @@ def request(visit: Visit, to: str, reason: str, ttl: int) -> Verdict:
     )
 
 
-def _ask(visit: Visit, me: Party, target: Party, reason: str, ttl: int) -> Standing:
+def _ask(visit: Visit, me: Party, target: Party, reason: str, ttl: int) -> LinkState:
     keep_holders_active(visit.elsewhere(target.project))  # The request is a message there.
-    server, reason = visit.backend.contacts(), consent.signed(reason, me, target)
-    failure: Verdict = degraded("not_observed", "The server took the request, but shows no link.")
+    server, reason = visit.backend.contacts(), consent.reason_with_addresses(reason, me, target)
+    failure = degraded("not_observed", "The server took the request but shows no link; ask again.")
     try:
         with visit.writing(Ask(target.address)) as attempt:
-            whom = (me.name, target.name, target.project.key)
-            server.request(*whom, reason, ttl)
+            server.request(me.name, target.name, target.project.key, reason, ttl)
     except (Unknown, Rejected) as error:
         failure = error
         visit.call.not_observed.append(f"That {target.name} was told of the request.")
-    found = _standing(visit, me, target)
+    found = _link_state(visit, me, target)
     if not _shows_request(found):
         raise failure
     visit.writes.finish(attempt)
@@ -153,24 +156,22 @@ def _ask(visit: Visit, me: Party, target: Party, reason: str, ttl: int) -> Stand
 
 
 def respond(visit: Visit, requester: str, accept: bool, ttl: int | None) -> Verdict:
-    me, asker = _other(visit, "requester", requester)
+    me, asker = _caller_and(visit, "requester", requester)
     name, server = asker.seen_from(visit.binding.project_key), visit.backend.contacts()
     with visit.writes.turn():
-        links = consent.links_of(visit.elsewhere(asker.project), asker.name)
-        asked = consent.candidates(links, asker, me)[0]
+        asked, _ = consent.links_to(_links(visit, asker), asker, me)
         if accept and not asked:
             return _accept_unasked(visit, asker, me)
         if not accept:  # Kept first: it must hold even if the server never hears of it.
             consent.keep_answer(visit, asker, me, Answer(False, visit.backend.now()))
         with visit.writing(Respond(asker.address, accept)):
-            whom = (me.name, asker.name, asker.project.key)
-            stored = server.respond(*whom, accept, ttl)
+            stored = server.respond(me.name, asker.name, asker.project.key, accept, ttl)
         if stored:
             consent.keep_answer(visit, asker, me, Answer(accept, visit.backend.now()))
-        found = _standing(visit, asker, me)
+        found = _link_state(visit, asker, me)
     contacts = [_shown(visit, asker, me.name, found)]
     if found.status != ("approved" if accept else "denied"):
-        summary = f"The server took the answer, but {name}'s link is {found.status}."
+        summary = f"The server took the answer, but {name}'s link is {found.status}; answer again."
         return degraded("not_observed", summary, contacts=contacts)
     if accept:
         back = "; to write back, ask it in turn" if asker.project.key != me.project.key else ""
@@ -186,31 +187,34 @@ def respond(visit: Visit, requester: str, accept: bool, ttl: int | None) -> Verd
 
 
 def _accept_unasked(visit: Visit, asker: Party, me: Party) -> Verdict:
-    """The server is not told: the fork would store a link from the wrong project."""
+    """Lift this host's denial. Told of it, the fork would store a link from the wrong project."""
     name, answer = asker.seen_from(me.project.key), consent.answer_to(visit, asker, me)
     if answer is None or answer.accepted:
-        return refused("no_request", f"{name} has not asked {me.name} for contact.")
+        summary = f"{name} has not asked {me.name} for contact; it can with `ama contact request`."
+        return refused("no_request", summary)
     consent.keep_answer(visit, asker, me, None)
     return ok(f"{name} is no longer denied, and may ask for contact.", code="denial_lifted")
 
 
-def list_(visit: Visit) -> Verdict:
+def list_links(visit: Visit) -> Verdict:
     visit.backend.contacts()
     me = consent.caller(visit)
     links, contacts = consent.links_of(visit, me.name), []
     projects = {me.project.key: me.project}
     for link in links:
-        key = consent.unsigned(link, me)[1] or (visit.roster().agent(link.to) and me.project.key)
+        key = consent.split_reason(link, me)[1] or (
+            visit.roster().agent(link.to) and me.project.key
+        )
         if key and key not in projects and (project := visit.backend.project(key)):
             projects[key] = project
         if key in projects:
             target = Party(link.to, projects[key])
-            found = consent.standing(visit, [link], me, target)
+            found = consent.link_state(visit, [link], me, target)
             contacts.append(_shown(visit, me, target.seen_from(me.project.key), found))
         else:
             visit.call.not_observed.append(f"Which project {link.to} is in.")
             contacts.append(
-                _shown(visit, me, link.to, Standing(consent.status_of(visit, link), link))
+                _shown(visit, me, link.to, LinkState(consent.status_of(visit, link), link))
             )
     policy = consent.policy_of(visit, me)
     return ok(
@@ -219,9 +223,6 @@ def list_(visit: Visit) -> Verdict:
         "others arrive in the inbox.",
         contacts=contacts,
     )
-
-
-_BY_STRICTNESS = ("open", "auto", "contacts_only", "block_all")
 
 
 def set_policy(visit: Visit, policy: str) -> Verdict:
@@ -239,7 +240,8 @@ def set_policy(visit: Visit, policy: str) -> Verdict:
             raise
         consent.keep_policy(visit, me, stored)
     if stored != policy:
-        return degraded("policy_replaced", f"The server stored {stored}, not {policy}.")
+        summary = f"The server stored {stored}, not {policy}; choose a policy that it knows."
+        return degraded("policy_replaced", summary)
     return ok(
         f"{me.name}'s contact policy is {stored}.",
         not_observed=["That senders on other hosts keep to it: the server shows it to nobody."],

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
-from agent_mail_adapter.backends.protocol import Draft, Mail, Project, Rejected, Unsupported
+from agent_mail_adapter.backends.protocol import Draft, Mail, Project
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.mail import lookup, stand_ins
@@ -79,13 +79,13 @@ class Send(Intent[Visit]):
         return is_whole
 
 
-def note_thread(visit: Visit, thread: str, projects: Iterable[Project]) -> None:
-    """Tell `gate` and `status` where to look, as this project may keep no copy."""
+def remember_thread_abroad(visit: Visit, thread: str, projects: Iterable[Project]) -> None:
+    """Store where `gate` and `status` must look, as this project may keep no copy."""
     visit.state[_THREADS_ABROAD].put_all(_ThreadAbroad(thread, each.key) for each in projects)
 
 
 def projects_written_to(visit: Visit, thread: str | None = None) -> set[str]:
-    """The keys of the other projects that this host has sent mail to, on one thread or on any."""
+    """Return the keys of the other projects that this host wrote to, on one thread or on any."""
     rows = visit.state[_THREADS_ABROAD]
     return {each.project for each in (rows.all(thread=thread) if thread else rows.all())}
 
@@ -105,7 +105,7 @@ def _heading(content: Draft | Mail) -> str:
 
 
 def _is_of(visit: Visit, write: Write, mail: Mail) -> bool:
-    """Whether the message with the id that this write got is still the write's own."""
+    """Say whether the write made this message, since a restore gives its id out again."""
     if known := visit.state.of(HOST)[_SENT].get(write=write.id, message=mail.id):
         return known.stamp == lookup.stamp(mail)
     send = Send.stored_in(write)
@@ -117,16 +117,18 @@ def is_journaled(visit: Visit, mail: Mail) -> bool:
     return any(_is_of(visit, write, mail) for write in visit.writes.of_message(mail.id))
 
 
-def _on_thread(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool]:
-    """The sender's messages that no send in the journal accounts for, and whether that is all."""
+def _unaccounted(visit: Visit, sender: str, thread: str) -> tuple[list[Mail], bool]:
+    """List the sender's messages that no journaled send made, and say whether that is all."""
     messages, whole = visit.backend.thread(thread, bodies=False)
-    if not whole:
-        messages, whole = _with_outbox(visit, sender, thread, messages)
+    if not whole and (outbox := lookup.outbox(visit, sender, _LONGEST_OUTBOX)) is not None:
+        by_id = {mail.id: mail for mail in (*messages, *outbox) if mail.thread == thread}
+        messages, whole = sorted(by_id.values()), len(outbox) < _LONGEST_OUTBOX
     own = (mail for mail in messages if same_name(mail.sender, sender))
     return [mail for mail in own if not is_journaled(visit, mail)], whole
 
 
-def _as_wanted(visit: Visit, mail: Mail, wanted: Fingerprint) -> Mail | None:
+def _if_equal(visit: Visit, mail: Mail, wanted: Fingerprint) -> Mail | None:
+    """Return the message with its recipients, if it has this content."""
     if _heading(mail) != wanted["heading"] or digest(mail.body or "") != wanted["text"]:
         return None
     [mail] = lookup.with_recipients(visit, [mail])
@@ -137,28 +139,26 @@ def _cannot_rule_out(thread: str) -> Verdict:
     return degraded(
         "thread_incomplete",
         f"The server shows only part of thread {thread}, so an earlier copy of this message "
-        "cannot be ruled out; nothing more was sent.",
+        "cannot be ruled out, and nothing more was sent; send it on a new thread.",
     )
 
 
-def key_reused(key: str) -> Verdict:
-    return refused(
-        "key_reused",
-        f"The key {key} already stands for a message with other content; use a new key.",
-    )
+def key_reused(key: str | None) -> Verdict:
+    summary = f"The key {key} was used for other content, so nothing was sent; use a new key."
+    return refused("key_reused", summary)
 
 
 def _copy_here(
     visit: Visit, sender: str, attempt: Attempt[Send], wanted: Fingerprint, *, after: int
 ) -> Mail | None:
-    """The message that a journaled write made in this project."""
+    """Find the message that a journaled write made in this project."""
     thread, mark = attempt.write.thread or "", attempt.intent.key_mark
     since = 0 if mark else attempt.intent.since - _CLOCK_SLACK
-    messages, whole = _on_thread(visit, sender, thread)
+    messages, whole = _unaccounted(visit, sender, thread)
     for mail in messages:
         if mail.id > after and mail.created >= since and _heading(mail) == wanted["heading"]:
             full = visit.backend.message(mail.id, thread)
-            if full and full.key_mark == mark and (found := _as_wanted(visit, full, wanted)):
+            if full and full.key_mark == mark and (found := _if_equal(visit, full, wanted)):
                 return found
     if not whole:
         raise _cannot_rule_out(thread)
@@ -169,20 +169,17 @@ def _under_key_here(
     visit: Visit, sender: str, draft: Draft, key: str, wanted: Fingerprint
 ) -> Mail | None:
     thread = draft.thread
-    headings, whole = _on_thread(visit, sender, thread)
-    messages: list[Mail] = []
-    if headings:
-        full = {mail.id: mail for mail in visit.backend.thread(thread, bodies=True)[0]}
-        read = (full.get(mail.id) or visit.backend.message(mail.id, thread) for mail in headings)
-        messages = list(filter(None, read))
+    headings, whole = _unaccounted(visit, sender, thread)
+    full = {m.id: m for m in visit.backend.thread(thread, bodies=True)[0]} if headings else {}
+    read = (full.get(mail.id) or visit.backend.message(mail.id, thread) for mail in headings)
+    messages = list(filter(None, read))
     marked = [mail for mail in messages if mail.key_mark == draft.key_mark]
     unmarked = [mail for mail in messages if mail.key_mark is None]
-    if unmarked and not visit.writes.sent_unmarked(
-        visit.call.agent or sender, key, fingerprint(draft)
-    ):
+    # Only the journal can tell that a message without a mark was sent with this key.
+    if unmarked and not visit.writes.sent_unmarked(visit.me().name, key, fingerprint(draft)):
         unmarked = []
     for mail in (*marked, *unmarked):
-        if found := _as_wanted(visit, mail, wanted):
+        if found := _if_equal(visit, mail, wanted):
             return found
     if marked:
         raise key_reused(key)
@@ -191,30 +188,18 @@ def _under_key_here(
     return None
 
 
-def _with_outbox(
-    visit: Visit, sender: str, thread: str, messages: list[Mail]
-) -> tuple[list[Mail], bool]:
-    """What the sender wrote on a thread that the server cuts short."""
-    try:
-        outbox = visit.backend.outbox(sender, _LONGEST_OUTBOX)
-    except (Rejected, Unsupported):
-        return messages, False
-    found = {mail.id: mail for mail in (*messages, *outbox) if mail.thread == thread}
-    return sorted(found.values()), len(outbox) < _LONGEST_OUTBOX
-
-
 def _places(
     visit: Visit, sender: str, parts: Parts
 ) -> Iterator[tuple[str, Visit, str, Fingerprint]]:
-    """Each project that may have a copy: its key, a visit, the sender's name there, its part."""
+    """Yield the key, visit, sender's name and content of each project that may have a copy."""
     for key, content in parts:
         project = project_at(visit, key)
         if key == visit.binding.project_key or stand_ins.is_for(visit, sender, project):
             yield key, visit.elsewhere(project), stand_ins.name_in(visit, sender, project), content
 
 
-def under_key(visit: Visit, draft: Draft, key: str, parts: Parts) -> Copies:
-    """The copies that were sent with a key which is new to the journal."""
+def sent_with_key(visit: Visit, draft: Draft, key: str, parts: Parts) -> Copies:
+    """Find the copies that another host sent with this key, or that the journal has lost."""
     return {
         project: mail
         for project, there, name, content in _places(visit, visit.me().name, parts)
@@ -234,7 +219,7 @@ def _search(visit: Visit, attempt: Attempt[Send]) -> Copies:
 
 
 def copies_of(visit: Visit, attempt: Attempt[Send]) -> Copies:
-    """The copies that exist now."""
+    """Find the copies that a journaled send made, as they are now."""
     write, send = attempt
     stored = sorted(visit.state[_COPIES].all(write=write.id))
     known = [(copy.project, copy.message) for copy in stored]
@@ -267,7 +252,7 @@ def record(visit: Visit, attempt: Attempt[Send], found: Copies, *, is_reported: 
             visit.writes.settle(write, "landed", first.id)
 
 
-def claim(visit: Visit, key: str, found: Copies, send: Send) -> None:
+def adopt(visit: Visit, key: str, found: Copies, send: Send) -> None:
     """Journal a key for a message that is there already. The write never shows as unknown."""
     first = next(iter(found.values()))
     send = replace(send, since=0, key_mark=first.key_mark)
@@ -279,7 +264,7 @@ def claim(visit: Visit, key: str, found: Copies, send: Send) -> None:
 
 
 def addressed(visit: Visit, key: str, mail: Mail) -> Mail:
-    """The copy with its recipients as this project names them."""
+    """Name the recipients of a project's copy as this project would."""
     if key == visit.binding.project_key:
         return mail
     to, cc = (tuple(f"{name}@{key}" for name in names) for names in (mail.to or (), mail.cc))

@@ -1,6 +1,5 @@
 """Sends, answers and posts. A send whose reply was lost is looked for, not repeated."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -35,14 +34,14 @@ def send(visit: Visit, draft: Draft, key: str | None) -> Verdict:
 
 
 def _send(visit: Visit, draft: Draft, key: str | None) -> Verdict:
-    with _minding_earlier_tries(visit, draft), visit.writes.turn():
+    with _unless_tried_before(visit, draft), visit.writes.turn():
         addressed = draft if draft.to else addressing.to_everyone(visit, draft, key)
         return _send_once(visit, addressed, key)
 
 
 def reply(visit: Visit, message: int, draft: Draft, key: str | None) -> Verdict:
     """Send the draft under the message's subject. The server's reply tool would read images."""
-    with _minding_earlier_tries(visit, draft):
+    with _unless_tried_before(visit, draft):
         visit.roster()  # This proves the mailbox.
         subject = lookup.message_in(visit, draft.thread, message).subject
     subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
@@ -77,7 +76,7 @@ def post(visit: Visit, person: str, draft: Draft, key: str | None) -> Verdict:
 
 
 @contextmanager
-def _minding_earlier_tries(visit: Visit, draft: Draft) -> Iterator[None]:
+def _unless_tried_before(visit: Visit, draft: Draft) -> Iterator[None]:
     """Turn `unavailable`, which says that nothing happened, into an earlier try's unknown fate."""
     try:
         yield
@@ -102,12 +101,12 @@ def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
         earlier = Attempt(write, Send.stored_in(write))
         if key and earlier.intent.content != content:
             raise copies.key_reused(key)
-        return _outcome_of(visit, earlier, envelope, key)
-    if key and (found := copies.under_key(visit, meant, key, envelope.parts())):
-        copies.note_thread(visit, draft.thread, envelope.abroad)
+        return _repeat(visit, earlier, envelope, key)
+    if key and (found := copies.sent_with_key(visit, meant, key, envelope.parts())):
+        copies.remember_thread_abroad(visit, draft.thread, envelope.abroad)
         if found.keys() != envelope.projects.keys():
             return _partly(visit, envelope, found)
-        copies.claim(visit, key, found, _intent(visit, envelope))
+        copies.adopt(visit, key, found, _intent(visit, envelope))
         return _delivered(visit, envelope, found, again=True)
 
     if not envelope.is_checked:  # The server would create a mistyped recipient.
@@ -115,7 +114,7 @@ def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
     _refuse_images(visit, draft)
     consent.require(visit, envelope.everyone)
     stand_ins.prepare(visit, envelope.abroad)
-    copies.note_thread(visit, draft.thread, envelope.abroad)
+    copies.remember_thread_abroad(visit, draft.thread, envelope.abroad)
     try:
         return _deliver(visit, envelope, key)
     finally:
@@ -123,11 +122,11 @@ def _send_once(visit: Visit, draft: Draft, key: str | None) -> Verdict:
 
 
 def _refuse_images(visit: Visit, draft: Draft) -> None:
-    if visit.me().attachments != "auto" and re.search(r"!\[", draft.body):
+    if visit.me().attachments != "auto" and "![" in draft.body:
         raise refused(
             "image_would_be_read",
             f"{visit.call.agent} has an attachments policy under which the server reads a Markdown "
-            "image from its own disk; nothing was sent.",
+            "image from its own disk, so nothing was sent; take `![` out of the body.",
         )
 
 
@@ -143,9 +142,8 @@ def _label_stand_ins(visit: Visit, envelope: Envelope) -> None:
         stand_ins.label(visit, visit.me().name, project.key)
 
 
-def _outcome_of(
-    visit: Visit, attempt: Attempt[Send], envelope: Envelope, key: str | None
-) -> Verdict:
+def _repeat(visit: Visit, attempt: Attempt[Send], envelope: Envelope, key: str | None) -> Verdict:
+    """Answer a repeated call with what became of its first try. Nothing is sent."""
     write = attempt.write
     if write.message is None:
         visit.call.unresolved[write.id] = write
@@ -153,7 +151,7 @@ def _outcome_of(
     _label_stand_ins(visit, envelope)
     if found.keys() == envelope.projects.keys():
         if key and not write.key:
-            copies.claim(visit, key, found, attempt.intent)
+            copies.adopt(visit, key, found, attempt.intent)
         return _settled(visit, attempt, envelope, found, again=True)
     if write.message is not None:
         visit.writes.finish(attempt)
@@ -185,6 +183,7 @@ def _deliver(visit: Visit, envelope: Envelope, key: str | None) -> Verdict:
 def _after_failure(
     visit: Visit, attempt: Attempt[Send], envelope: Envelope, failure: Verdict
 ) -> Verdict:
+    """Look for the message, which the server may have stored before it failed."""
     try:
         found = copies.copies_of(visit, attempt)
     except Verdict:
@@ -214,6 +213,7 @@ def _may_still_arrive(write: Write, failure: Verdict) -> Verdict:
 def _settled(
     visit: Visit, attempt: Attempt[Send], envelope: Envelope, found: Copies, *, again: bool
 ) -> Verdict:
+    """Journal a send whose copies were all found, and check them against what was given."""
     for project in envelope.abroad:
         mail = found[project.key]
         lookup.remember_recipients(visit.elsewhere(project), [mail])
@@ -224,7 +224,8 @@ def _settled(
         if copies.fingerprint(found[key]) != content:
             return degraded(
                 "message_altered",
-                f"Message {found[key].id} was stored, but differs from what was given.",
+                f"Message {found[key].id} was stored, but differs from what was given; read it, "
+                "and send a correction if it matters.",
                 message=receipt_parts.message(copies.addressed(visit, key, found[key])),
                 not_observed=["A message with exactly this content and these recipients."],
             )

@@ -1,4 +1,4 @@
-"""The gate: whether everything that a thread asks for is acknowledged, in any project."""
+"""Tells whether everything that a thread asks for is acknowledged, in any project."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,8 +8,8 @@ from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail import addressing, consent, copies, lookup
 from agent_mail_adapter.mail.acks import still_owed
-from agent_mail_adapter.mail.lookup import addressees, message_in, whole_thread
-from agent_mail_adapter.mail.pending import visited
+from agent_mail_adapter.mail.lookup import USE_EXPECT, addressees, message_in, whole_thread
+from agent_mail_adapter.mail.pending import with_stand_ins
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted, listed
@@ -54,19 +54,20 @@ def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
 
 
 def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:
-    """Whether anyone may have asked for an acknowledgement on this thread of another project."""
+    """Say whether an acknowledgement may be asked for on this thread of another project."""
     try:
         messages, whole = visit.elsewhere(project).backend.thread(thread, bodies=False)
     except Rejected as error:
         raise degraded(
             "proof_incomplete",
             f"Thread {thread} cannot be read in {project.key}, where mail from here may wait; "
-            f"`gate` can check pairs with --expect. {error.summary}",
+            f"{USE_EXPECT}. {error.summary}",
         ) from None
     return not whole or any(mail.ack_required for mail in messages)
 
 
 def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
+    """Return the keys of the other projects that may have mail from here on this thread."""
     keys = copies.projects_written_to(visit, thread)
     here = Project(visit.binding.project_key, visit.binding.slug, visit.binding.fingerprint)
     if visit.binding.mode != "mcp":
@@ -80,20 +81,20 @@ def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[st
     for name in senders:
         try:
             for link in consent.links_if_any(visit, name):
-                keys.add(consent.unsigned(link, Party(name, here))[1] or here.key)
+                keys.add(consent.split_reason(link, Party(name, here))[1] or here.key)
         except Rejected as error:
             # The caller of a gate need not be registered.
             if not is_all and visit.roster().agent(name):
                 raise degraded(
                     "proof_incomplete",
                     f"{name} may have written to another project, and its contacts cannot be "
-                    f"read; `gate` can check pairs with --expect. {error.summary}",
+                    f"read; {USE_EXPECT}. {error.summary}",
                 ) from None
     return keys - {here.key}
 
 
 def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
-    """What the thread's messages ask for, with those that went from here to other projects."""
+    """List what the messages ask for, and those that went from here to other projects."""
     here = lookup.with_recipients(visit, [mail for mail in messages if mail.ack_required])
     asking = [(visit, mail) for mail in here]
     unaddressed = [mail for mail in here if not addressees(mail)]
@@ -102,7 +103,7 @@ def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
         *filter(None, [visit.call.agent]),
         *(m.sender for m in (*not_journaled, *unaddressed)),
     }
-    for there, real_names in visited(visit, _projects_written_to(visit, thread, senders)):
+    for there, real_names in with_stand_ins(visit, _projects_written_to(visit, thread, senders)):
         sent = [m for m in whole_thread(there, thread) if m.ack_required and m.sender in real_names]
         for mail in lookup.with_recipients(there, sent):
             asking.append((there, mail))
@@ -131,7 +132,7 @@ def _expected(visit: Visit, thread: str, expect: Sequence[Expected]) -> list[Owe
             messages[path, pair.message] = message_in(places[path], thread, pair.message)
         owed.append(Owed(places[path], messages[path, pair.message], name))
     if plain := sorted(mail.id for mail in messages.values() if not mail.ack_required):
-        raise refused("no_ack_required", f"Message {listed(plain)} asks no acknowledgement.")
+        raise _nothing_asked(f"Message {listed(plain)} asks no acknowledgement")
     return owed
 
 
@@ -140,8 +141,12 @@ def _all_owed(visit: Visit, thread: str) -> list[Owed]:
     if owed := owed_on(visit, thread, messages):
         return owed
     if not messages and not copies.projects_written_to(visit, thread):
-        raise refused("unknown_thread", f"Thread {thread} has no messages.")
-    raise refused("no_ack_required", f"No message on thread {thread} asks an acknowledgement.")
+        raise refused("unknown_thread", f"Thread {thread} has no messages; see `ama threads`.")
+    raise _nothing_asked(f"No message on thread {thread} asks an acknowledgement")
+
+
+def _nothing_asked(cause: str) -> Verdict:
+    return refused("no_ack_required", f"{cause}; to ask for one, use `ama send --ack-required`.")
 
 
 def gate(visit: Visit, thread: str, expect: Sequence[Expected]) -> Verdict:

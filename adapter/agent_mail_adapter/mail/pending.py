@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unsupported
 from agent_mail_adapter.engine.visit import Visit, stands_for
-from agent_mail_adapter.mail import acks, copies, stand_ins
+from agent_mail_adapter.mail import acks, copies, lookup, stand_ins
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.mail.lookup import addressees, identity, known_sender, sender_of
 from agent_mail_adapter.models.names import name_key
@@ -37,17 +37,14 @@ class _SentMail:
     def _whole_outbox(self, spared_requests: int) -> list[Mail] | None:
         if spared_requests < _FEW or not self._visit.backend.capabilities.lists_are_whole:
             return None
-        try:
-            page = self._visit.backend.outbox(self._sender, spared_requests)
-        except (Rejected, Unsupported):
-            return None
-        return page if len(page) < spared_requests else None
+        page = lookup.outbox(self._visit, self._sender, spared_requests)
+        return page if page is not None and len(page) < spared_requests else None
 
     def never_asked(self, agent: str) -> bool:
         return self._sent is not None and name_key(agent) not in self._asked
 
     def among(self, messages: Sequence[Mail]) -> set[int]:
-        """The ids of those that the sender sent."""
+        """Return the ids of those messages that the sender sent."""
         visit, sender = self._visit, self._sender
         if self._sent is not None:
             return {mail.id for mail in messages} & {mail.id for mail in self._sent}
@@ -70,14 +67,14 @@ class _SentMail:
         return {mail.id for mail in messages if is_own(mail)}
 
 
-class Visited(NamedTuple):
+class OtherProject(NamedTuple):
     there: Visit
     senders: dict[str, str]
     """This project's agents, by the names of their stand-ins there."""
 
 
-def visited(visit: Visit, keys: Iterable[str]) -> Iterator[Visited]:
-    """Those of the projects that this one has written to."""
+def with_stand_ins(visit: Visit, keys: Iterable[str]) -> Iterator[OtherProject]:
+    """Yield those of the projects in which an agent from here has a stand-in."""
     for key in sorted(set(keys) - {visit.binding.project_key}):
         project = project_at(visit, key)
         # A label outlives its sender's registration here.
@@ -95,17 +92,15 @@ def visited(visit: Visit, keys: Iterable[str]) -> Iterator[Visited]:
             if stand_ins.is_for(visit, agent.name, project)
         }
         if senders:
-            yield Visited(visit.elsewhere(project), senders)
+            yield OtherProject(visit.elsewhere(project), senders)
 
 
 def _may_owe(visit: Visit, agent: str, me: str) -> bool:
-    """Whether the caller may have asked this agent for an acknowledgement."""
-    try:
-        outbox = visit.backend.outbox(me, _OUTBOX_PAGE)
-    except (Rejected, Unsupported):
+    """Say whether the caller may have asked this agent for an acknowledgement."""
+    outbox = lookup.outbox(visit, me, _OUTBOX_PAGE)
+    if outbox is None or len(outbox) == _OUTBOX_PAGE:
         return True
-    asked = (name for m in outbox if m.ack_required for name in (*(m.to or ()), *m.cc))
-    return len(outbox) == _OUTBOX_PAGE or agent in asked
+    return any(mail.ack_required and name_key(agent) in addressees(mail) for mail in outbox)
 
 
 class Acknowledgements(NamedTuple):
@@ -116,9 +111,7 @@ class Acknowledgements(NamedTuple):
 
 
 def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
-    """What the caller owes, and what it awaits (without a caller: all that is awaited)."""
-    owed: list[typed.Pending] = []
-    awaited: list[typed.Pending] = []
+    """List what the caller owes and awaits. Without a caller, list all that is awaited."""
     unreadable: dict[str, Verdict] = {}
     complete = True
     sent = _SentMail(visit, me) if me else None
@@ -135,12 +128,8 @@ def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
         complete = complete and whole
         found += [(agent.name, mail) for mail in sorted(messages)]
     own = sent.among([mail for _, mail in found]) if sent else None
-    for name, mail in found:
-        pair = acks.shown(mail, name)
-        if name == me:
-            owed.append(pair)
-        if own is None or mail.id in own:
-            awaited.append(pair)
+    owed = [acks.shown(mail, name) for name, mail in found if name == me]
+    awaited = [acks.shown(mail, name) for name, mail in found if own is None or mail.id in own]
     if not complete:
         visit.call.not_observed.append(
             "Acknowledgements owed for mail beyond the server's page size."
@@ -156,7 +145,7 @@ def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
 
 def _awaited_abroad(visit: Visit, sender: str | None) -> "list[typed.Pending]":
     found: list[typed.Pending] = []
-    for there, senders in visited(visit, copies.projects_written_to(visit)):
+    for there, senders in with_stand_ins(visit, copies.projects_written_to(visit)):
         for agent in there.roster().agents:
             owed, whole = owed_by(there, agent.name)
             address = f"{agent.name}@{there.roster().key}"

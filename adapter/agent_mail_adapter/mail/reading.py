@@ -67,11 +67,13 @@ def thread(visit: Visit, thread: str) -> Verdict:
     if not whole:
         return degraded(
             "thread_incomplete",
-            f"The server shows {count} of thread {thread}, and may hide more.",
+            f"The server shows {count} of thread {thread}, and may hide more; `ama search` can "
+            "find the others.",
             messages=found,
             not_observed=["The rest of the thread."],
         )
-    return ok(f"Thread {thread} has {count}.", messages=found)
+    advice = "" if found else "; `ama threads` lists the threads"
+    return ok(f"Thread {thread} has {count}{advice}.", messages=found)
 
 
 def inbox(visit: Visit, wanted: Wanted) -> Verdict:
@@ -168,7 +170,7 @@ def wait_mail(site: Site, seconds: float, wanted: Wanted) -> Verdict:
                 if verdict.code is None:
                     verdict.summary = (
                         f"{me} has {counted(len(found), 'matching message')}; to wait for later "
-                        f"mail, give --after {found[-1].id}."
+                        f"mail, give {visit.call.named('after')} {found[-1].id}."
                     )
                 return verdict
             if already_read is None:
@@ -181,7 +183,7 @@ def wait_mail(site: Site, seconds: float, wanted: Wanted) -> Verdict:
 
 
 def names_thread(reason: str, thread: str) -> bool:
-    """Whether a reason names the thread: `[bd-4] auth` names `bd-4`, but `bd-4.1` does not."""
+    """Say whether a reason names the thread: `[bd-4] auth` names `bd-4`, `bd-4.1` does not."""
     whole = rf"(?<![\w-])(?<!\w\.){re.escape(thread)}(?![._-]*\w)"
     return re.search(whole, reason, re.IGNORECASE) is not None
 
@@ -202,7 +204,7 @@ def _quoted(term: re.Match[str]) -> str:
 
 
 def fts_query(query: str) -> str:
-    """The query as it stands if FTS5 reads it, else with terms such as `bd-123` quoted."""
+    """Return the query as it is if FTS5 reads it, else with terms such as `bd-123` quoted."""
     query = query.strip()
     if query.startswith("*") or not re.search(r"\w", query):
         raise invalid("query", "must have a word to search for, and cannot start with *")
@@ -210,7 +212,7 @@ def fts_query(query: str) -> str:
         return query
     quoted = _TERM.sub(_quoted, query)
     if error := _syntax_error(quoted):
-        raise invalid("query", f"is not FTS5 syntax ({error})")
+        raise invalid("query", f"is not FTS5 syntax ({error}); put a phrase in double quotes")
     return quoted
 
 

@@ -1,7 +1,7 @@
-"""The agent that a send makes in the other project, to be its sender there.
+"""Labels a stand-in: the agent that a send makes in the other project, as its sender there.
 
-The server does not tell it from a real agent, so the adapter labels it. The label lets any host
-answer the real sender, and tells an earlier stand-in from a namesake that a send would overwrite.
+The server does not tell it from a real agent. The label lets any host answer the real sender, and
+tells an earlier stand-in from a namesake that a send would overwrite.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _UNLABELLED = Table("unlabelled_stand_ins", _Unlabelled)
 
 
 def name_in(visit: Visit, sender: str, project: Project) -> str:
-    """The name that this project's sender has in the given project."""
+    """Return the name that this project's sender has in the given project."""
     is_renamed = (
         project.key != visit.binding.project_key and visit.backend.capabilities.renames_stand_ins
     )
@@ -42,7 +42,7 @@ def _copied(party: Party, agent: Profile) -> _Unlabelled:
 
 
 def is_for(visit: Visit, sender: str, project: Project) -> bool:
-    """Whether the agent under this sender's name there is its stand-in, and nobody else."""
+    """Say whether the agent under this sender's name there is its stand-in, and nobody else."""
     name = name_in(visit, sender, project)
     agent = project.agent(name)
     return agent is not None and (
@@ -83,7 +83,7 @@ class Label(Intent[Visit]):
 
 
 def label(visit: Visit, sender: str, project_key: str) -> None:
-    """A failure here is reported, but does not change what became of the message."""
+    """Label the sender's stand-in. A failure is reported, and does not fail the send."""
     noted, address = f"{sender}@{project_key}", Party(sender, visit.roster()).address
     if not visit.state[_UNLABELLED].get(address=noted):
         return

@@ -5,10 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_mail_adapter.engine.operation import OnVisit, Operation
-from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.mail.operations import SearchRequest
-from agent_mail_adapter.mail.reading import fts_query
-from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import (
     AgentRequest,
     Flag,
@@ -59,59 +56,27 @@ class RenewRequest(SlotRequest):
     )
 
 
-def _ensure(visit: Visit, request: ProductRequest) -> Verdict:
-    return products.ensure(visit, request.product)
-
-
-def _link(visit: Visit, request: ProductRequest) -> Verdict:
-    return products.link(visit, request.product)
-
-
-def _search(visit: Visit, request: ProductSearchRequest) -> Verdict:
-    return products.search(visit, request.product, fts_query(request.query), request.limit)
-
-
-def _inbox(visit: Visit, request: ProductInboxRequest) -> Verdict:
-    return products.inbox(visit, request.product, request.limit, urgent=request.urgent)
-
-
-def _acquire(visit: Visit, request: AcquireRequest) -> Verdict:
-    return slots.acquire(
-        visit,
-        request.slot,
-        request.ttl_seconds,
-        exclusive=request.exclusive,
-        withdraw_if_beaten=request.withdraw_if_beaten,
-    )
-
-
-def _renew(visit: Visit, request: RenewRequest) -> Verdict:
-    return slots.renew(visit, request.slot, request.extend_seconds)
-
-
-def _release(visit: Visit, request: SlotRequest) -> Verdict:
-    return slots.release(visit, request.slot)
-
-
 OPERATIONS = (
     Operation(
         "product ensure",
         ProductRequest,
-        OnVisit(_ensure),
+        OnVisit[ProductRequest](lambda visit, asked: products.ensure(visit, asked.product)),
         "Make a product, which groups projects, unless it exists.",
         "ama product ensure webshop",
     ),
     Operation(
         "product link",
         ProductRequest,
-        OnVisit(_link),
+        OnVisit[ProductRequest](lambda visit, asked: products.link(visit, asked.product)),
         "Make this project part of a product.",
         "ama product link webshop",
     ),
     Operation(
         "product search",
         ProductSearchRequest,
-        OnVisit(_search),
+        OnVisit[ProductSearchRequest](
+            lambda visit, asked: products.search(visit, asked.product, asked.query, asked.limit)
+        ),
         "Search the mail of all of a product's projects.",
         "ama product search --product webshop bd-42",
         effect="read",
@@ -119,7 +84,9 @@ OPERATIONS = (
     Operation(
         "product inbox",
         ProductInboxRequest,
-        OnVisit(_inbox),
+        OnVisit[ProductInboxRequest](
+            lambda visit, asked: products.inbox(visit, asked.product, asked.limit, asked.urgent)
+        ),
         "Read the mail to your name in all of a product's projects.",
         "ama product inbox --product webshop --urgent",
         effect="read",
@@ -127,21 +94,27 @@ OPERATIONS = (
     Operation(
         "slot acquire",
         AcquireRequest,
-        OnVisit(_acquire),
+        OnVisit[AcquireRequest](
+            lambda visit, asked: slots.acquire(
+                visit, asked.slot, asked.ttl_seconds, asked.exclusive, asked.withdraw_if_beaten
+            )
+        ),
         "Take a build slot, or learn who has it.",
         "ama slot acquire frontend-build --ttl 30m --exclusive --withdraw-if-beaten",
     ),
     Operation(
         "slot renew",
         RenewRequest,
-        OnVisit(_renew),
+        OnVisit[RenewRequest](
+            lambda visit, asked: slots.renew(visit, asked.slot, asked.extend_seconds)
+        ),
         "Extend a build slot that you hold.",
         "ama slot renew frontend-build --extend 15m",
     ),
     Operation(
         "slot release",
         SlotRequest,
-        OnVisit(_release),
+        OnVisit[SlotRequest](lambda visit, asked: slots.release(visit, asked.slot)),
         "Release your reservation on a build slot.",
         "ama slot release frontend-build",
     ),

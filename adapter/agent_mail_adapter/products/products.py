@@ -1,4 +1,4 @@
-"""The product bus: several projects under one name, searched and read together."""
+"""Makes, searches and reads products: several projects under one name."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from agent_mail_adapter.backends.protocol import Product, ProductMail, Products,
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.visit import Visit
 from agent_mail_adapter.engine.write_log import Intent
+from agent_mail_adapter.mail.reading import fts_query
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted
 from agent_mail_adapter.state.writes import Write
@@ -24,7 +25,7 @@ class ProductEnsure(Intent[Visit]):
     product: str
 
     def landed(self, visit: Visit, write: Write) -> bool:
-        return _bus(visit).find(self.product) is not None
+        return _products(visit).find(self.product) is not None
 
 
 @dataclass
@@ -36,7 +37,7 @@ class ProductLink(Intent[Visit]):
     product: str
 
     def landed(self, visit: Visit, write: Write) -> bool:
-        found = _bus(visit).find(self.product)
+        found = _products(visit).find(self.product)
         return found is not None and _is_linked(visit, found)
 
 
@@ -44,15 +45,15 @@ def _is_linked(visit: Visit, product: Product) -> bool:
     return visit.binding.project_key in product.projects.values()
 
 
-def _bus(visit: Visit) -> Products:
-    backend = visit.backend.products()
+def _products(visit: Visit) -> Products:
+    server = visit.backend.products()
     visit.verify_mailbox()
-    backend.require()
-    return backend
+    server.require()
+    return server
 
 
-def _existing(backend: Products, name: str) -> Product:
-    if found := backend.find(name):
+def _existing(server: Products, name: str) -> Product:
+    if found := server.find(name):
         return found
     raise refused(
         "unknown_product",
@@ -64,19 +65,19 @@ def _shown(product: Product) -> "typed.Product":
     return {"name": product.name, "uid": product.uid, "projects": sorted(product.projects.values())}
 
 
-def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | None) -> Product:
+def _write_and_look(visit: Visit, server: Products, name: str, link: Product | None) -> Product:
     """Make the product, or link this project to it. Either is the same when done twice."""
-    failure = degraded("not_observed", f"The server took the request, but {name} does not show it.")
+    failure = degraded("not_observed", f"The server agreed, but {name} is unchanged; call again.")
     intent: Intent[Visit] = ProductLink(name) if link else ProductEnsure(name)
     try:
         with visit.writing(intent) as attempt:
             if link:
-                backend.link(link)
+                server.link(link)
             else:
-                backend.ensure(name)
+                server.ensure(name)
     except Unknown as error:
         failure = error
-    found = backend.find(name)
+    found = server.find(name)
     if found is None or (link and not _is_linked(visit, found)):
         raise failure
     visit.writes.finish(attempt)
@@ -84,10 +85,10 @@ def _write_and_look(visit: Visit, backend: Products, name: str, link: Product | 
 
 
 def ensure(visit: Visit, name: str) -> Verdict:
-    backend = _bus(visit)
+    server = _products(visit)
     with visit.writes.turn():
-        existing = backend.find(name)
-        product = existing or _write_and_look(visit, backend, name, None)
+        existing = server.find(name)
+        product = existing or _write_and_look(visit, server, name, None)
     return ok(
         f"The product {product.name} {'exists' if existing else 'was made'}, and has "
         f"{counted(len(product.projects), 'project')}.",
@@ -97,12 +98,12 @@ def ensure(visit: Visit, name: str) -> Verdict:
 
 
 def link(visit: Visit, name: str) -> Verdict:
-    backend = _bus(visit)
+    server = _products(visit)
     with visit.writes.turn():
-        product = _existing(backend, name)
+        product = _existing(server, name)
         was_linked = _is_linked(visit, product)
         if not was_linked:
-            product = _write_and_look(visit, backend, name, product)
+            product = _write_and_look(visit, server, name, product)
     return ok(
         f"This project is part of {product.name}, which has "
         f"{counted(len(product.projects), 'project')}.",
@@ -123,18 +124,16 @@ def _found(product: Product, mail: list[ProductMail], more: bool) -> Verdict:
 
 def search(visit: Visit, name: str, query: str, limit: int) -> Verdict:
     """Search the mail of the product's projects with an FTS5 query."""
-    backend = _bus(visit)
-    product = _existing(backend, name)
-    mail = backend.search(product, query, limit + 1)
+    query, server = fts_query(query), _products(visit)
+    product = _existing(server, name)
+    mail = server.search(product, query, limit + 1)
     return _found(product, mail[:limit], len(mail) > limit)
 
 
-def inbox(visit: Visit, name: str, limit: int, *, urgent: bool) -> Verdict:
-    backend, me = _bus(visit), visit.me().name
-    product = _existing(backend, name)
-    mail = backend.inbox(product, me, limit + 1, urgent=urgent)
+def inbox(visit: Visit, name: str, limit: int, urgent: bool) -> Verdict:
+    server, me = _products(visit), visit.me().name
+    product = _existing(server, name)
+    mail = server.inbox(product, me, limit + 1, urgent=urgent)
     if any(key != visit.binding.project_key for _, key in mail):
-        visit.call.not_observed.append(
-            f"That {visit.call.agent} is the same agent in each project."
-        )
+        visit.call.not_observed.append(f"That {me} is the same agent in each project.")
     return _found(product, sorted(mail)[-limit:], len(mail) > limit)

@@ -1,4 +1,4 @@
-"""Build slots: named, advisory reservations on something other than files.
+"""Takes, renews and releases build slots: advisory reservations on a name, and not on files.
 
 The server cannot list them, renews what was never held, and calls every release a success. Its only
 answer that shows anything is that to an acquire, which rewrites the caller's reservation. So each
@@ -54,7 +54,7 @@ class SlotRelease(_SlotWrite):
     operation = "slot release"
 
 
-class _Known(NamedTuple):
+class _Record(NamedTuple):
     reservation: SlotReservation
     state: State
 
@@ -62,7 +62,7 @@ class _Known(NamedTuple):
 class _Stored(NamedTuple):
     slot: str
     """The digest of its name."""
-    known: _Known
+    known: _Record
 
 
 _SLOTS = Table("slots", _Stored)
@@ -79,35 +79,34 @@ class _Slot:
         kept = visit.state[_SLOTS].all(slot=digest(name))
         self.known = {row.known.reservation.holder: row.known for row in kept}
 
-    def live(self, *, mine: bool) -> list[_Known]:
-        rows = (row for row in self.known.values() if (row.reservation.agent == self.me) == mine)
+    def is_mine(self, reservation: SlotReservation) -> bool:
+        return same_name(reservation.agent, self.me)
+
+    def live(self, *, mine: bool) -> list[_Record]:
+        rows = (row for row in self.known.values() if self.is_mine(row.reservation) == mine)
         now = self.backend.now()
         return [row for row in rows if row.state != "released" and row.reservation.expires > now]
 
-    def left_of(self, reservation: SlotReservation) -> int:
+    def seconds_left(self, reservation: SlotReservation) -> int:
         return max(0, round(reservation.expires - self.backend.now()))
 
-    def keep(self, reservation: SlotReservation, state: State) -> _Known:
-        self.known[reservation.holder] = known = _Known(reservation, state)
-        self.visit.state[_SLOTS].put(_Stored(digest(self.name), known))
-        return known
+    def keep(self, reservation: SlotReservation, state: State) -> None:
+        self.known[reservation.holder] = record = _Record(reservation, state)
+        self.visit.state[_SLOTS].put(_Stored(digest(self.name), record))
 
-    def write(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:
-        """The caller's reservation on the server's current branch, and other agents' exclusive
-        ones."""
+    def take(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:
+        """Write the caller's reservation on the server's branch. Return it, and the rivals."""
         with self.visit.writing(self.kind(self.name, ttl, exclusive)):
             reservation, others = self.server.acquire(self.me, self.name, ttl, exclusive)
-        before = self.known.get(reservation.holder)
-        self.keep(
-            reservation, before.state if before in self.live(mine=True) and before else "unproven"
-        )
-        for own in (row for row in others if row.agent == self.me and row.holder not in self.known):
+        states = {row.reservation.holder: row.state for row in self.live(mine=True)}
+        self.keep(reservation, states.get(reservation.holder, "unproven"))
+        for own in (row for row in others if self.is_mine(row) and row.holder not in self.known):
             self.keep(own, "unproven")
         for kind in (SlotAcquire, SlotRenew, SlotRelease):
             for earlier in self.visit.writes.attempts(kind, self.me):
                 if earlier.intent.slot == self.name:  # This one has taken its place.
                     self.visit.writes.settle(earlier.write, "abandoned")
-        return reservation, [row for row in others if not same_name(row.agent, self.me)]
+        return reservation, [row for row in others if not self.is_mine(row)]
 
     def end(self, reservation: SlotReservation | None) -> None:
         with self.visit.writing(SlotRelease(self.name)):
@@ -115,14 +114,14 @@ class _Slot:
         if not ended:
             raise degraded(
                 "not_released",
-                f"The server released nothing of {self.name}; it also answers so for a slot that "
-                "nobody ever took.",
+                f"The server released nothing of {self.name}, as it does for a slot that nobody "
+                "ever took; check the name and its letter case.",
             )
         if reservation:
             self.keep(reservation._replace(expires=self.backend.now()), "released")
 
-    def shown(self, *more: _Known) -> "list[typed.Slot]":
-        """The given reservations, then all that the caller still has."""
+    def shown(self, *more: _Record) -> "list[typed.Slot]":
+        """Shape these reservations for a receipt, and then all that the caller still has."""
         return [
             {
                 "slot": self.name,
@@ -141,7 +140,7 @@ class _Slot:
             Outcome.CONFLICT,
             "slot_taken",
             f"The slot {self.name} is taken by {holders}; {advice}.",
-            slots=self.shown(*(_Known(row, "in_the_way") for row in rivals)),
+            slots=self.shown(*(_Record(row, "in_the_way") for row in rivals)),
         )
 
     def held(self, reservation: SlotReservation) -> Verdict:
@@ -165,41 +164,37 @@ class _Slot:
 
 
 @contextmanager
-def _in_turn(visit: Visit, name: str, kind: type[_SlotWrite]) -> Iterator[_Slot]:
+def _open(visit: Visit, name: str, kind: type[_SlotWrite]) -> Iterator[_Slot]:
     server = visit.backend.slots()
     with visit.writes.turn():
         yield _Slot(visit, server, name, kind)
 
 
 def acquire(
-    visit: Visit, name: str, ttl: int, *, exclusive: bool, withdraw_if_beaten: bool
+    visit: Visit, name: str, ttl: int, exclusive: bool, withdraw_if_beaten: bool
 ) -> Verdict:
-    with _in_turn(visit, name, SlotAcquire) as slot:
+    with _open(visit, name, SlotAcquire) as slot:
         if own := _holding(slot):
             if own.exclusive != exclusive:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
                 return refused("other_exclusivity", summary, slots=slot.shown())
-            return _extend(slot, own, max(ttl, slot.left_of(own)))
+            return _extend(slot, own, max(ttl, slot.seconds_left(own)))
         # The server checks an exclusive reservation against exclusive ones, and nothing else.
         others = (row.reservation for row in slot.live(mine=False) if row.state != "beaten")
-        if unchecked := [
-            reservation for reservation in others if reservation.exclusive != exclusive
-        ]:
-            return slot.conflict(unchecked, "nothing was written")
-        reservation, rivals = slot.write(ttl, exclusive)
+        if unchecked := [other for other in others if other.exclusive != exclusive]:
+            return slot.conflict(unchecked, "nothing was written, so try again after that")
+        reservation, rivals = slot.take(ttl, exclusive)
         if not exclusive:
             return slot.unchecked()
         if not rivals:
             # The server looks before it writes, so two at once can both be told of no conflict.
-            reservation, rivals = slot.write(ttl, exclusive)
+            reservation, rivals = slot.take(ttl, exclusive)
         if not rivals:
             return slot.held(reservation)
         slot.keep(reservation, "beaten")
         if withdraw_if_beaten:
             slot.end(reservation)
-            return slot.conflict(
-                rivals, "the reservation that the server gave you too was withdrawn"
-            )
+            return slot.conflict(rivals, "yours was withdrawn, so try again after that")
         return slot.conflict(
             rivals,
             f"the server gave you a reservation too, which blocks others until `ama slot release "
@@ -208,13 +203,14 @@ def acquire(
 
 
 def _holding(slot: _Slot) -> SlotReservation | None:
+    """Return the caller's longest reservation that was not beaten and is not in doubt."""
     own = slot.live(mine=True)
     good = (row.reservation for row in own if row.state == "held" or not row.reservation.exclusive)
     return max(good, key=lambda reservation: reservation.expires, default=None)
 
 
 def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
-    reservation, rivals = slot.write(ttl, own.exclusive)
+    reservation, rivals = slot.take(ttl, own.exclusive)
     if not own.exclusive:
         return slot.unchecked()
     beaten = {row.reservation for row in slot.live(mine=False) if row.state == "beaten"}
@@ -223,19 +219,19 @@ def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
             "slot_contested",
             f"{slot.me}'s reservation on {slot.name} now lasts until "
             f"{spoken_time(reservation.expires)}, but {listed(row.agent for row in strangers)} has "
-            "taken one since, and the server does not show whether it was told of yours.",
-            slots=slot.shown(*(_Known(row, "in_the_way") for row in strangers)),
+            "taken one since, and may not know of yours; agree with it who goes first.",
+            slots=slot.shown(*(_Record(row, "in_the_way") for row in strangers)),
             not_observed=["That the caller held the slot without a break."],
         )
     return slot.held(reservation)
 
 
 def renew(visit: Visit, name: str, seconds: int) -> Verdict:
-    with _in_turn(visit, name, SlotRenew) as slot:
+    with _open(visit, name, SlotRenew) as slot:
         if own := _holding(slot):
-            ttl = slot.left_of(own) + seconds
+            ttl = slot.seconds_left(own) + seconds
             if ttl > DAY:
-                return refused("ttl_too_long", "A reservation can have at most 24h left.")
+                return refused("ttl_too_long", "A slot can have at most 24h left; extend by less.")
             return _extend(slot, own, ttl)
     return Verdict(
         Outcome.NOT_HELD,
@@ -247,13 +243,12 @@ def renew(visit: Visit, name: str, seconds: int) -> Verdict:
 
 
 def release(visit: Visit, name: str) -> Verdict:
-    with _in_turn(visit, name, SlotRelease) as slot:
+    with _open(visit, name, SlotRelease) as slot:
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
         # A release does not say which branch's reservation it ended.
-        reservation, _ = slot.write(
-            max(60, slot.left_of(own[0].reservation)), own[0].reservation.exclusive
-        )
+        held = own[0].reservation
+        reservation, _ = slot.take(max(60, slot.seconds_left(held)), held.exclusive)
         slot.end(reservation)
     slots = slot.shown(slot.known[reservation.holder])
     if stranded := [row.reservation for row in slot.live(mine=True)]:
@@ -269,9 +264,9 @@ def release(visit: Visit, name: str) -> Verdict:
 
 
 def _release_unrecorded(slot: _Slot) -> Verdict:
-    """The reservation may have been taken elsewhere, so the server is told all the same."""
+    """Release a slot that this host does not know as held, since another may have taken it."""
     slot.end(None)
-    if any(row.reservation.agent == slot.me for row in slot.known.values()):
+    if any(slot.is_mine(row.reservation) for row in slot.known.values()):
         return ok(
             f"{slot.me}'s reservation on {slot.name} had already ended.", code="already_released"
         )

@@ -1,4 +1,4 @@
-"""From a job and its values to a command line, in the spelling that this `am` offers."""
+"""Builds and runs a command line, in the spelling that this `am` offers."""
 
 import os
 import re
@@ -62,7 +62,7 @@ _QUEUED = re.compile(r"(?<!not )\b(en)?queued\b", re.IGNORECASE)
 
 
 def _missing(what: str) -> Unsupported:
-    return Unsupported(f"This `am` has no {what}; nothing was sent.")
+    return Unsupported(f"This `am` has no {what}, so nothing was sent; update it, or use a server.")
 
 
 class Job(NamedTuple):
@@ -70,7 +70,7 @@ class Job(NamedTuple):
     command: Command
 
     def spelling(self, name: str) -> str | None:
-        """The flag or the positional argument that takes this value."""
+        """Find the flag or the positional argument that takes this value."""
         names = (name, *_SYNONYMS.get(name, ()))
         flags = ("--" + name.replace("_", "-") for name in names)
         spellings = (*flags, *(name.upper() for name in names))
@@ -78,14 +78,14 @@ class Job(NamedTuple):
         return next((spelling for spelling in spellings if spelling in offered), None)
 
     def offered(self, **values: Value) -> dict[str, Value]:
-        """Those of the values, none of them essential, that the command takes."""
+        """Keep those of these optional values that the command takes."""
         return {name: value for name, value in values.items() if self.spelling(name)}
 
     def as_json(self) -> dict[str, Value]:
         return {"format": "json"} if self.offered(format="") else {"json": True}
 
     def line(self, values: Mapping[str, Value]) -> list[str]:
-        """Values are joined to their flags or follow `--`, so a leading dash stays text."""
+        """Build the line. Values join their flags or follow `--`, so a leading dash stays text."""
         line, placed = self.words.split(), {}
         for name, value in values.items():
             if value is None or value is False:
@@ -150,7 +150,7 @@ class Am:
     def write(
         self, job: Job, values: Mapping[str, Value], token: str | None = None, stdin: str = ""
     ) -> Output:
-        """Run once, whatever happens."""
+        """Run a command that writes, and never a second time."""
         output = self.runner.run(job.line(values), self._environment(token), stdin)
         if output.status:
             self.require_unqueued(output)
@@ -160,7 +160,7 @@ class Am:
 
     def require_unqueued(self, output: Output) -> None:
         if _QUEUED.search(output.errors) or _QUEUED.search(output.text):
-            raise Unknown("queued", "`am` queued this for later, which is not the same as done.")
+            raise Unknown("queued", "`am` only queued this; `ama status` shows when it is done.")
 
     def private_file(self, text: str) -> str:
         path = os.path.join(self.runner.scratch, os.urandom(8).hex())

@@ -49,7 +49,7 @@ class AmLedger(base.BackendBase):
         return self._with_awaited(found) if self.binding.fingerprint.startswith(AWAITED) else found
 
     def _with_awaited(self, found: list[Project]) -> list[Project]:
-        """The first ledger seen under the bound key is the bound one. Until then it is empty."""
+        """Take the first ledger seen under the bound key as the bound one, and as empty before."""
         binding, first = self.binding, self.facts.first_seen
         made = next((project for project in found if project.slug == binding.slug), None)
         self.is_unmade = not made and not first
@@ -110,26 +110,21 @@ class AmLedger(base.BackendBase):
         for _ in range(_LISTING_TRIES):
             if (live := self._live()) is not None:
                 ended = self._table(ended_too=True) if ended_too else []
-                return sorted(
-                    {reservation.id: reservation for reservation in (*ended, *live)}.values()
-                )
+                return sorted({each.id: each for each in (*ended, *live)}.values())
         raise Unknown(
             "listings_differ",
-            "The two reservation listings of `am` do not agree, so neither is known to be whole.",
+            "The reservations kept changing while `am` listed them, or its two listings disagree; "
+            "call again.",
         )
 
     def _live(self) -> list[Reservation] | None:
-        """One listing may lack ids, and the other exclusivity. None if they do not match."""
+        """Join the listing that may lack ids with the one that lacks exclusivity, if they match."""
         job = self.am.job("reservations")
         text = self.am.read(job, {"project": self.binding.slug, "all": True, **job.as_json()})
         rows = output.rows(text, "all_active", "reservations")
         rows = [row for row in rows if not row.get("released_ts")]
         if rows and all("id" in row for row in rows):
-            return [
-                reservation
-                for reservation in map(output.reservation, rows)
-                if reservation.expires > time.time()
-            ]
+            return [each for each in map(output.reservation, rows) if each.expires > time.time()]
         # An empty answer is checked too: `am` gives one for a project that it does not recognise.
         table = [reservation for reservation in self._table() if reservation.expires > time.time()]
         held = [(as_text(row["agent"]), output.pattern(row)) for row in rows]

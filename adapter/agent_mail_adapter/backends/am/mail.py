@@ -58,7 +58,7 @@ class AmMail(AmLedger):
         text = self.am.read(job, values | job.as_json(), self.token(agent))
         page = [output.received(row, agent) for row in output.rows(text, "messages", "inbox")]
         if bodies and any(mail.body is None for mail in page):
-            raise Unknown("bodies_not_shown", f"`am {job.words}` does not show message bodies.")
+            raise Unknown("bodies_not_shown", f"`am {job.words}` shows no bodies; update `am`.")
         return sorted(page, key=lambda mail: (mail.created, mail.id), reverse=True)
 
     def _everyone(self) -> list[str]:
@@ -67,7 +67,7 @@ class AmMail(AmLedger):
         return [] if self.is_unmade else [a.name for a in self.agents(self.binding.project_key)]
 
     def _find(self, agent: str, message_id: int) -> tuple[Mail | None, bool]:
-        """The message in this inbox, and whether the inbox was seen to its end."""
+        """Find the message in this inbox, and say whether the inbox was seen to its end."""
         for limit in (_RECENT, INBOX_CAP):
             page = self.inbox(agent, limit, bodies=True)
             found = next((mail for mail in page if mail.id == message_id), None)
@@ -87,7 +87,7 @@ class AmMail(AmLedger):
             raise degraded(
                 "inbox_incomplete",
                 f"Message {message_id} is not among the newest {INBOX_CAP} of any inbox, and `am` "
-                "shows no older ones.",
+                "shows no older ones; check the id, or ask for the message again.",
             )
         return None
 
@@ -106,7 +106,7 @@ class AmMail(AmLedger):
         return messages, whole and known >= (count or 0)
 
     def _count(self, thread: str) -> int | None:
-        """How many messages `am` shows in the thread. Some may be in no inbox here."""
+        """Count the messages that `am` shows in the thread. Some may be in no inbox here."""
         job = self.am.find("thread")
         if job is None:
             return None
@@ -132,7 +132,7 @@ class AmMail(AmLedger):
 
     @understood
     def unacknowledged(self, agent: str, limit: int) -> list[Mail]:
-        """Whatever asks for an acknowledgement and is not shown as `acked`."""
+        """List whatever asks for an acknowledgement and is not shown as `acked`."""
         asking = [mail for mail in self.inbox(agent, limit, bodies=False) if mail.ack_required]
         acked = self._acknowledged(agent) if asking else set()
         return [mail for mail in asking if mail.id not in acked]
@@ -148,7 +148,7 @@ class AmMail(AmLedger):
 
     @understood
     def acknowledge(self, agent: str, message_id: int) -> bool:
-        """`am` may exit 0 for a stranger's message, so only what it shows afterwards counts."""
+        """Acknowledge, and read that back: `am` may exit 0 for a stranger's message."""
         try:
             self.am.job("acknowledgements")
             mail, whole = self._find(agent, message_id)
@@ -174,12 +174,12 @@ class AmMail(AmLedger):
         return list(map(output.mail, output.rows(text, "results", "messages")))
 
     def _body(self, job: Job, body: str) -> dict[str, Value]:
-        """Off the command line if it can be, where other users see it and its length is limited."""
+        """Keep the body off the command line if possible, which is public and of limited size."""
         if "![" in body and "](" in body and not job.spelling("no_convert_images"):
             raise NotSent(
                 "image_would_be_read",
                 "This `am` cannot be told to leave a Markdown image alone, and may read the file "
-                "that it names; nothing was sent.",
+                "that it names, so nothing was sent; take `![` out of the body.",
                 Outcome.REFUSED,
             )
         if job.spelling("body_file"):
@@ -222,7 +222,7 @@ class AmMail(AmLedger):
         return Delivery({self.binding.project_key: self._arrived(message_id, draft, since)})
 
     def _arrived(self, message_id: int, draft: Draft, since: float) -> Mail:
-        """The message as its recipients see it. What `am` prints may only echo the request."""
+        """Read the message as its recipients see it. What `am` prints may only echo the request."""
         with reading_back():
             found = (self._find(agent, message_id)[0] for agent in (*draft.to, *draft.cc))
             copies = [mail for mail in found if mail and mail.created >= since]

@@ -1,4 +1,4 @@
-"""Reading what `am` prints. A fact that is left out raises, and is never filled in."""
+"""Reads what `am` prints. A fact that is left out raises, and is never filled in."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def field(row: dict[str, Any], *names: str) -> Any:
 
 
 def rows(text: str, *names: str) -> list[Any]:
-    """A JSON list, bare or under one of these names."""
+    """Read a JSON list, bare or under one of these names."""
     document = json.loads(text)
     return as_rows(field(document, *names) if isinstance(document, dict) else document)
 
@@ -64,7 +64,7 @@ def reservation(row: dict[str, Any]) -> Reservation:
 
 
 def reservation_table(text: str) -> list[Reservation]:
-    """The table does not show exclusivity, so each row is read as exclusive."""
+    """Read the table. It does not show exclusivity, so each row counts as exclusive."""
     matches = (_RESERVATION.fullmatch(line.rstrip()) for line in text.split("\n"))
     return [
         Reservation(int(row[1]), row[2], row[3], True, row[5] or "", as_epoch(row[4]))
@@ -88,7 +88,7 @@ def mail(row: dict[str, Any]) -> Mail:
 
 
 def received(row: dict[str, Any], agent: str) -> Mail:
-    """An inbox row. Unless it shows otherwise, the agent was addressed directly."""
+    """Read an inbox row. Unless it shows otherwise, the agent was addressed directly."""
     is_copied = any(same_name(name, agent) for name in as_names(row.get("cc", [])))
     if row.get("kind", "to") != "to" or is_copied:
         return mail(row)._replace(to=(), cc=(agent,))
@@ -96,7 +96,7 @@ def received(row: dict[str, Any], agent: str) -> Mail:
 
 
 def acknowledged(text: str) -> set[int]:
-    """The ids that the table shows as `acked`. A subject can hold that word too."""
+    """Read the ids that the table shows as `acked`. A subject can hold that word too."""
     header, *lines = text.lstrip("\n").split("\n")
     if not lines or "STATUS" not in header:
         if any(line.split()[0].isdigit() for line in lines if line.strip()):

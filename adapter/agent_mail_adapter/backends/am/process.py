@@ -1,4 +1,4 @@
-"""Running `am` on one root, with no shell, and saying what its failures mean."""
+"""Runs `am` on one root, with no shell, and says what its failures mean."""
 
 import errno
 import os
@@ -81,7 +81,7 @@ class Runner:
         self._cleanup.close()
 
     def require_unowned(self) -> None:
-        """Repeated as the call goes on, since a server can start while it waits."""
+        """Refuse a root that a server owns. It looks again later, as one can start meanwhile."""
         if not self._unowned.remaining():
             try:
                 ownership.require_unowned(self.root, self.database, self.deadline, beside_am=True)
@@ -155,7 +155,7 @@ class Runner:
             if error.errno != errno.E2BIG and not too_long:
                 raise cannot_run(self.am, error) from None
             code, cause = "argument_too_long", "is too long for a command line on this system"
-        summary = f"This `am` takes the text as an argument, and it {cause}; nothing was sent."
+        summary = f"This `am` takes the text as an argument, and it {cause}; change the text."
         raise NotSent(code, summary, Outcome.REFUSED)
 
     def quote(self, output: Output) -> str:
@@ -165,7 +165,7 @@ class Runner:
         return printable(" ".join(text[: _QUOTED * 4].split()))[:_QUOTED]
 
     def turned_away(self, output: Output) -> NotSent | None:
-        """The failure, if `am` says that it did not begin."""
+        """Return the failure, if `am` says that it did not begin."""
         if owner := re.search(r"already owns the mailbox\D{0,12}(\d{1,9})?", output.errors):
             pid = int(owner[1]) if owner[1] else None
             return not_sent(ownership.owned(self.root, "owns the mailbox, says `am`", {"pid": pid}))
@@ -187,9 +187,9 @@ def is_usage_error(output: Output) -> bool:
 
 
 def cannot_run(am: str, error: OSError) -> NotSent:
-    return NotSent("no_am", f"{am} cannot be run ({error.strerror}); nothing happened.")
+    return NotSent("no_am", f"{am} cannot be run ({error.strerror}); check that it is installed.")
 
 
 def temporary_folder_is_linked() -> bool:
-    folder = tempfile.gettempdir() if "TMPDIR" not in os.environ else os.environ["TMPDIR"]
+    folder = os.environ.get("TMPDIR") or tempfile.gettempdir()
     return os.path.realpath(folder) != os.path.abspath(folder)

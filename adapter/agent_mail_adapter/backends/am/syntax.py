@@ -1,4 +1,4 @@
-"""What this `am` offers, read from `capabilities --json` or its help, and kept for each binary."""
+"""Learns what this `am` offers, from `capabilities --json` or its help, once for each binary."""
 
 import json
 import os
@@ -38,7 +38,7 @@ _KNOWN = Cached("am syntax", _Known)
 
 
 def parse_help(text: str) -> Command:
-    """Reads help as clap prints it, short or long."""
+    """Read help as clap prints it, short or long."""
     parts = re.split(r"^(\w[\w ]*):[ ]*$", _STYLE.sub("", text).replace("\r", ""), flags=re.M)
     command = Command([], {}, {})
     for heading, body in zip(parts[1::2], parts[2::2], strict=True):
@@ -57,7 +57,7 @@ def _argument(name: str) -> str:
 
 
 def _described(entries: Any, above: str = "") -> Iterator[tuple[str, Command]]:
-    """The commands that are described in full. Help is asked about the others."""
+    """Yield the commands that are described in full. Help is asked about the others."""
     for entry in entries:
         words = f"{above} {entry['name']}".strip()
         below = entry.get("subcommands", [])
@@ -93,12 +93,12 @@ class Syntax:
         return kept.commands if kept and kept.binary == self._binary else {}
 
     def forget(self) -> None:
-        """For a wrapper script, which stays the same while the binary behind it changes."""
+        """Forget the syntax, since a wrapper script stays the same while its binary changes."""
         self._known.clear()
         self._state.cache(_KNOWN, None)
 
     def find(self, words: Sequence[str]) -> Command | None:
-        """Nothing is run, not even with `--help`, that the level above does not list."""
+        """Find a command, and run none that the level above does not list, even for help."""
         if words:
             above = self.find(words[:-1])
             if above is None or words[-1] not in above.commands:

@@ -1,4 +1,4 @@
-"""Reading mail through MCP. No read marks anything."""
+"""Reads mail through MCP, without marking any of it read."""
 
 from contextlib import suppress
 from typing import Any
@@ -64,7 +64,7 @@ class McpMailboxes(McpLedger):
         return self._rows(self.read_as(name, agent, query))
 
     def _page(self, name: str, agent: str, limit: int, **query: object) -> list[Any]:
-        """A view whose shortness shows that there is no more."""
+        """Read a view, and make sure that a short one was not cut at the server's default."""
         rows = self._view(name, agent, limit, **query)
         is_suspect = len(rows) == _DEFAULT_PAGE < limit and not self.capabilities.lists_are_whole
         if is_suspect and len(self._view(name, agent, 1)) > 1:
@@ -76,8 +76,11 @@ class McpMailboxes(McpLedger):
         return is_optional or self.tools.capabilities.fetching_marks_nothing
 
     def _fetching_is_promised_to(self) -> bool:
-        """Only the Rust release is reported to break that promise. It takes `unread_only`, and is
-        not known to advertise parameters as the Python releases do."""
+        """Say whether the tool's description, that it marks nothing, can be trusted.
+
+        Only the Rust release is reported to break that promise. It takes `unread_only`, and is not
+        known to advertise parameters as the Python releases do.
+        """
         is_later = "unread_only" in self.tools.parameters("fetch_inbox")
         is_promised = self.tools.offer.promises_a_pure_fetch and not is_later
         return is_promised and bool(self.resources.takes("file_reservations", "active_only"))
@@ -118,8 +121,8 @@ class McpMailboxes(McpLedger):
                 raise
             raise degraded(
                 "would_mark_read",
-                f"This server may mark {agent}'s mail read when it is fetched, so it was not; one "
-                "with `mark_read` on `fetch_inbox`, or with an `inbox` resource, would help.",
+                f"This server may mark {agent}'s mail read when it is fetched, so it was not; read "
+                "it with `ama thread`, or update the server.",
             ) from None
         roles = {"to": {"to": [agent], "cc": []}, "cc": {"to": [], "cc": [agent]}}
         return [
@@ -133,7 +136,7 @@ class McpMailboxes(McpLedger):
         return list(map(self.mail, rows))
 
     def _every_inbox(self, *, bodies: bool) -> tuple[list[Mail], bool]:
-        """The project's mail, and whether that is known to be all of it."""
+        """Read the project's mail, and say whether that is known to be all of it."""
         project = self.project(self.binding.project_key)
         names = {agent.name for agent in project.agents} if project else set()
         is_whole = archive.has_no_other_agent(self.binding.storage_root, self.binding.slug, names)
@@ -206,7 +209,7 @@ class McpMailboxes(McpLedger):
             raise degraded(
                 "inbox_incomplete",
                 f"This server shows no message by its id, and {message_id} is in no inbox that "
-                "can be read from here.",
+                "can be read from here; check the id, or ask for the message again.",
             )
 
         return self.first(Need.MESSAGE, read, in_thread, in_an_inbox)
@@ -260,7 +263,7 @@ class McpMailboxes(McpLedger):
 
     @understood
     def unacknowledged_reaches(self, agent: str, shown: int, newer: int) -> bool:
-        """The view may be cut before its filter or after, at the limit asked or at a lower one."""
+        """Allow for a view that is cut before its filter or after, and below the limit asked."""
         if newer < max(shown, _DEFAULT_PAGE):
             return True
         if shown >= _DEFAULT_PAGE or newer >= _LONGEST_PAGE:

@@ -14,6 +14,7 @@ from agent_mail_adapter.backends.protocol import (
     lacks,
 )
 from agent_mail_adapter.backends.shapes import as_flag, as_rows, as_text, rows_in, understood
+from agent_mail_adapter.models.names import same_name
 
 _MARK_READ = "mark_message_read"
 _PAGE = 1000
@@ -73,7 +74,7 @@ class McpReadMarks(_Subject):
         except (Rejected, Unsupported):
             return None
         rows = as_rows(reply["agents"])
-        count = next((row.get("unread_count") for row in rows if row["name"] == agent), None)
+        count = next((r.get("unread_count") for r in rows if same_name(r["name"], agent)), None)
         return None if count is None else int(count)
 
     @understood

@@ -1,4 +1,4 @@
-"""Reading resources in the way that this server wants: its names, parameters and query form.
+"""Reads resources in the way that this server wants: its names, parameters and query form.
 
 A tested release needs no asking. Any other is asked once, and again when its tools change or it
 turns down a resource that it had.
@@ -105,7 +105,7 @@ class Resources:
         return Catalog(digest, fixed | templates, templates=tuple(templates))
 
     def has(self, name: str, *, takes_a_value: bool) -> bool:
-        """A resource that may exist unadvertised is tried, with a value that names nothing."""
+        """Say whether the server has the resource. If it advertises none, try this one."""
         if self.catalog.advertised is None and self.catalog.tools and self.catalog.may_have(name):
             try:
                 self._get(name, PROBE if takes_a_value else "", {}, "plain")
@@ -114,7 +114,7 @@ class Resources:
         return self.catalog.may_have(name)
 
     def takes(self, name: str, parameter: str) -> bool | None:
-        """None where the server does not say."""
+        """Say whether the resource takes the parameter. None where the server does not say."""
         named = self.catalog.parameters(name)
         return None if named is None else parameter in named
 
@@ -127,7 +127,7 @@ class Resources:
         unasked: Mapping[str, object] | None = None,
         proof: Callable[[Any], bool] | None = None,
     ) -> Any:
-        """Of `query`, what the server does not advertise is left out; `unasked` is always sent.
+        """Read a resource, with as much of `query` as the server advertises, and all of `unasked`.
 
         `proof` tells from a reply that its query took effect.
         """
@@ -167,18 +167,18 @@ class Resources:
         return self._get(name, value, taken | self._format(name), form)
 
     def _format(self, name: str) -> dict[str, object]:
-        """Also, a template with no variable in its path matches only an address with a query."""
+        """Ask for JSON. A template without a variable also matches only an address with a query."""
         return {"format": "json"} if self.takes(name, "format") else {}
 
     def form(self, slug: str = "") -> QueryForm | None:
-        """A query in the wrong form is dropped silently, so a form counts once it has worked."""
+        """Find the form of query that works. The wrong one is dropped without a word."""
         if not self.catalog.is_probed:
             form = next((form for form in _FORMS if self._takes_effect(form, slug)), None)
             self._keep(self.catalog._replace(form=form, is_probed=True))
         return self.catalog.form
 
     def _takes_effect(self, form: QueryForm, slug: str) -> bool:
-        """Only the query can have told the server of the project that its answer names."""
+        """Try a form: only the query can have told the server the project that it names."""
         probes = [("thread", slug)] if slug else []
         probes += [(name, PROBE) for name in _TAKING_A_PROJECT]
         for name, project in (probe for probe in probes if self.catalog.may_have(probe[0])):
@@ -205,5 +205,5 @@ class Resources:
 
 
 def is_thread(reply: Any, thread: str, slug: str) -> bool:
-    """Whether the reply is for this thread of this project, and so the query was understood."""
+    """Say whether the reply is for this thread and project, and so the query was understood."""
     return str(reply.get("thread_id", thread)) == thread and slug_of(reply["project"]) == slug
