@@ -132,6 +132,14 @@ def test_a_release_on_another_branch_is_not_ok(one_team):
     assert holders(team) == []
 
 
+def test_a_release_that_leaves_the_slot_under_another_spelling_is_not_ok(one_team):
+    team = one_team
+    team.plain("acquire_build_slot", agent_name=team.blue.agent.lower(), slot="build")
+    ends(acquire(team.blue))
+    assert "bluelake" in ends(release(team.blue), "degraded").summary
+    assert holders(team) == ["bluelake"]
+
+
 def test_a_lost_reply_and_a_simultaneous_rival(shared_servers, tmp_path):
     server = shared_servers("upstream")
     with FaultProxy(server.url) as proxy:

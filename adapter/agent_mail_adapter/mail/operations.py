@@ -3,7 +3,14 @@
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft
@@ -49,7 +56,7 @@ class _Letter(Value):
     thread: Annotated[Thread, Option(metavar="T")] = Field(description="Such as the issue id.")
     to_all: Flag = Field(False, description="To all other agents.")
     to: Annotated[Names, Option(metavar="NAME")] = Field(
-        (), description="NAME, or NAME@/abs/project."
+        (), validate_default=True, description="NAME, or NAME@/abs/project."
     )
     cc: Annotated[Names, Option(metavar="NAME")] = Field(
         (), description="They owe acknowledgements too."
@@ -61,10 +68,16 @@ class _Letter(Value):
         None, description="A repeat with it sends nothing."
     )
 
+    @field_validator("to")
+    @classmethod
+    def _named_or_all(cls, to: tuple[str, ...], others: ValidationInfo) -> tuple[str, ...]:
+        if bool(to) == others.data.get("to_all"):
+            cause = "cannot be given in" if to else "is required, except in"
+            raise ValueError(f"{cause} a send to all (--to-all)")
+        return to
+
     @model_validator(mode="after")
     def _each_recipient_once(self) -> Self:
-        if bool(self.to) == self.to_all:
-            raise FieldsDisagree("give either $to or $to_all")
         names = (*self.to, *self.cc)
         if len(_distinct_names(names)) < len(names):
             raise FieldsDisagree("a name may be in $to or in $cc, not in both")

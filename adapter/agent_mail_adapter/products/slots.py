@@ -252,11 +252,11 @@ def release(visit: Visit, name: str) -> Verdict:
         slot.end(reservation)
     slots = slot.shown(slot.known[reservation.holder])
     if stranded := [row.reservation for row in slot.live(mine=True)]:
+        left = listed(f"{each.agent} on the branch {each.branch}" for each in stranded)
         return degraded(
             "branch_changed",
-            f"{slot.me} still has {slot.name} on the branch {listed(r.branch for r in stranded)}, "
-            f"and the project is now on {reservation.branch}; release it from there, or let it "
-            "expire.",
+            f"The server released {slot.name} for {slot.me} on {reservation.branch}, but still "
+            f"has it for {left}; release it from there, or let it expire.",
             slots=slots,
             not_observed=["The end of the reservation on the other branch."],
         )
