@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from agent_mail_adapter.console.render import sections
+from agent_mail_adapter.console.render import rendered
 from agent_mail_adapter.console.widgets import console
 from agent_mail_adapter.hosted_email import service
 from agent_mail_adapter.models.outcome import Verdict
@@ -91,5 +91,5 @@ def test_the_command_sends_a_file_as_it_is_really_saved(mock, tmp_path):
 def test_a_strangers_text_stays_text_on_a_terminal(mail, mock):
     email = mock.add(subject="[bold]Hi\x1b[2J", text="[/x] Pay\x07")
     screen = io.StringIO()
-    console(screen).print(*sections(mail.email_read(inbox=INBOX, message=email["message_id"])))
+    console(screen).print(rendered(mail.email_read(inbox=INBOX, message=email["message_id"])))
     assert "[bold]Hi[2J" in screen.getvalue() and "[/x] Pay " in screen.getvalue()
