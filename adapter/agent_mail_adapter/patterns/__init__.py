@@ -1,9 +1,8 @@
 """What a reservation's pattern covers, and whether two patterns share a path."""
 
 from agent_mail_adapter.patterns.escapes import as_typed
-from agent_mail_adapter.patterns.links import starts_of
 from agent_mail_adapter.patterns.pattern import Entry, literal, without_repeated_folders
-from agent_mail_adapter.patterns.pattern_set import Overlap, PatternSet
+from agent_mail_adapter.patterns.pattern_set import Overlap, PatternSet, starts_of
 from agent_mail_adapter.patterns.server_rules import ServerRule, blocks_mail, fails_server
 from agent_mail_adapter.patterns.spelling import normalise
 from agent_mail_adapter.patterns.tree import Files, Kind, Tree

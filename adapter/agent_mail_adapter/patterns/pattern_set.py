@@ -1,20 +1,83 @@
-"""The patterns of a ledger, indexed so that a question touches few of them."""
+"""The patterns of a ledger, indexed so that a question touches few of them.
+
+A symbolic link and its target are one file, so a pattern also covers where its links lead.
+"""
 
 import posixpath
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from agent_mail_adapter.patterns.escapes import escaped
-from agent_mail_adapter.patterns.links import reach, spellings
-from agent_mail_adapter.patterns.pattern import ConcretePath, Pattern
+from agent_mail_adapter.patterns.escapes import escaped, unescaped
+from agent_mail_adapter.patterns.pattern import ConcretePath, Entry, Pattern, literal
 from agent_mail_adapter.patterns.spelling import OutsideError, has_wildcard, stored_forms
 from agent_mail_adapter.patterns.tree import Tree
 from agent_mail_adapter.patterns.wildmatch import PatternError
 
 Member = tuple[int, Pattern]
 """A pattern and its index in a set."""
+
+
+# Links that lead into each other would give ever longer names.
+_MOST_HOPS = 8
+_NAMED_COMPONENTS = re.compile(r"(?:[^*?\\]|\\.)+(?<!/)(?=/|\Z)", re.DOTALL)
+
+
+def _spellings(pattern: Pattern, tree: Tree) -> list[Pattern]:
+    """List the pattern, and the same paths without the links that it names."""
+    return _closure(pattern, tree, _behind_named_link)
+
+
+def _reach(pattern: Pattern, tree: Tree) -> list[Pattern]:
+    """List its `_spellings`, and where the links lead that its wildcards or folder take in."""
+    return _closure(pattern, tree, _behind_named_link, _behind_covered_links)
+
+
+def starts_of(text: str, tree: Tree) -> list[str]:
+    """List the texts with one of which every path that the pattern reaches starts."""
+    return sorted({each.head for each in _reach(Pattern(text, tree), tree)})
+
+
+def _closure(
+    pattern: Pattern, tree: Tree, *steps: Callable[[Pattern, Tree], Iterator[str]]
+) -> list[Pattern]:
+    found, fresh = {pattern.given: pattern}, [pattern]
+    for _ in range(_MOST_HOPS):
+        texts = [text for one in fresh for step in steps for text in step(one, tree)]
+        fresh = [found.setdefault(text, Pattern(text, tree)) for text in texts if text not in found]
+        if not fresh:
+            break
+    return list(found.values())
+
+
+def _joined(folder: str, rest: str) -> str:
+    return posixpath.join(escaped(folder), rest) or "**"
+
+
+def _behind_named_link(pattern: Pattern, tree: Tree) -> Iterator[str]:
+    if isinstance(pattern.given, Entry):
+        folder, _, name = pattern.text.rpartition("/")
+        yield from (Entry(posixpath.join(target, name)) for target in tree.targets(folder))
+    elif pattern.concrete:
+        yield from map(literal, filter(None, tree.targets(pattern.text)))
+    elif named := _NAMED_COMPONENTS.match(pattern.text):
+        rest = pattern.text[named.end() :]
+        for target in tree.targets(unescaped(named[0])):
+            yield (escaped(target) + rest).lstrip("/") or "**"
+
+
+def _behind_covered_links(pattern: Pattern, tree: Tree) -> Iterator[str]:
+    folder = pattern.folder_of_matches()
+    if folder is None or pattern.text == "**":
+        return
+    for link in tree.links_below(folder):
+        for target in tree.targets(link):
+            if pattern.covers_file(link):
+                yield escaped(target) or "**"
+            elif tree.is_folder(target):
+                yield from (_joined(target, rest) for rest in pattern.rests_below(link))
 
 
 def _forms_on_ledger(raw: str, tree: Tree, prefixes: Callable[[], Mapping[str, str]]) -> list[str]:
@@ -72,7 +135,7 @@ class PatternSet:
                 continue
             if len(forms) == 1:
                 self._spelled[index] = forms[0]
-            for member in (member for form in forms for member in reach(form, tree)):
+            for member in (member for form in forms for member in _reach(form, tree)):
                 self._by_head.setdefault(member.head, []).append((index, member))
         self._heads = sorted(self._by_head)
         self._head_lengths = sorted(set(map(len, self._heads)))
@@ -89,7 +152,7 @@ class PatternSet:
         There is no witness where a member is not understood.
         """
         found: dict[int, str | None] = dict.fromkeys(self.not_understood)
-        for asked in reach(Pattern(pattern, self._tree), self._tree) if self._heads else ():
+        for asked in _reach(Pattern(pattern, self._tree), self._tree) if self._heads else ():
             for index, member in self._candidates(asked):
                 if index not in found and (path := asked.shared_path(member)) is not None:
                     found[index] = path if _is_text(path) else None
@@ -99,7 +162,7 @@ class PatternSet:
         """Tell whether every path of `pattern` is proven to lie inside the members' union."""
         return any(
             asked.lies_inside([m for _, m in self._candidates(asked) if asked.shared_path(m)])
-            for asked in spellings(Pattern(pattern, self._tree), self._tree)
+            for asked in _spellings(Pattern(pattern, self._tree), self._tree)
         )
 
     def same(self, pattern: str) -> list[int]:

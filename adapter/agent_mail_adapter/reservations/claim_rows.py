@@ -1,6 +1,5 @@
 """Presents claims in the shape of reservations, and finds those in an agent's way."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
@@ -62,10 +61,6 @@ def everywhere(visit: Visit, ledger: Ledger) -> list[Reservation]:
     return [*of_other_hosts(visit, ledger), *own]
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 class CurrentClaims:
     """The claims at one moment: all, or those in one checkout, or those on some files there."""
 
@@ -73,12 +68,12 @@ class CurrentClaims:
         self, visit: Visit, worktree: str | None = None, names: Sequence[str] | None = None
     ) -> None:
         self._visit, self._agents, self._worktree = visit, Agents(visit), worktree
-        found = claims.candidates(visit, self._agents)
-        self._files = sorted(file for file in found if worktree in (None, file.worktree))
-        if names is not None:
+        if worktree and names is not None:
             # The patterns decide whether another spelling is the same file in this repository.
-            wanted = set(map(_folded, names))
-            self._files = [file for file in self._files if _folded(file.path) in wanted]
+            found = claims.candidates_named(visit, self._agents, worktree, names)
+        else:
+            found = claims.candidates(visit, self._agents)
+        self._files = sorted(file for file in found if worktree in (None, file.worktree))
 
     @cached_property
     def _patterns(self) -> "PatternSet":

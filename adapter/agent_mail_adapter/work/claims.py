@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -46,6 +47,20 @@ def candidates(site: Site, agents: Agents) -> set[File]:
     """Find the files that can have a claim, without looking at the disk."""
     authors = (each for key in agents.claiming() for each in agents.authors_owned_by(key))
     return {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
+
+
+def candidates_named(site: Site, agents: Agents, worktree: str, names: Iterable[str]) -> set[File]:
+    """Find such files by name, in any spelling, without reading every agent's work."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    wanted, held = set(map(folded, names)), OpenSteps(site, agents).held()
+    paths = (
+        *records.watched_paths(site, worktree),
+        *(f.path for f in held if f.worktree == worktree),
+    )
+    return {File(worktree, path) for path in paths if folded(path) in wanted}
 
 
 def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:

@@ -45,6 +45,11 @@ class File(NamedTuple):
         return os.path.join(self.worktree, *self.path.split("/"))
 
 
+def folders_of(path: str) -> list[str]:
+    """List the folders around a relative path, the outermost first."""
+    return list(accumulate(path.split("/")[:-1], "{}/{}".format))
+
+
 def by_worktree(files: Iterable[File]) -> dict[str, list[File]]:
     groups: dict[str, list[File]] = {}
     for file in dict.fromkeys(files):
@@ -230,8 +235,7 @@ class Checkout:
 
     def is_untouched_since(self, file: File, moment: float) -> bool:
         """Tell whether a file and the rules that could ignore it are all older than a moment."""
-        folders = ("", *accumulate(f"{name}/" for name in file.path.split("/")[:-1]))
-        rules = [f"{self.top}/{folder}.gitignore" for folder in folders]
+        rules = [f"{self.top}/{folder}/.gitignore" for folder in (".", *folders_of(file.path))]
         rules.append(f"{self._repository_at(self.top).common_dir}/info/exclude")
         return (
             max(self.changed_at(file, is_new=True), max(map(_ctime, rules)) + _CLOCK_TICK) < moment

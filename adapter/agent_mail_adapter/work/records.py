@@ -23,6 +23,7 @@ from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.state.database import transaction
+from agent_mail_adapter.state.records import as_cell
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.work.agents import NOBODY, Agents
@@ -81,6 +82,15 @@ def last_seen(site: Site, files: Iterable[File]) -> dict[File, Watched]:
 
 def work(site: Site, **where: object) -> list[Work]:
     return site.state[_WORK].all(**where)
+
+
+def watched_paths(site: Site, worktree: str) -> list[str]:
+    """List only the paths of a checkout's watched files, which takes far less than their rows."""
+    query = f"SELECT path FROM {_WATCHED.name} WHERE scope = ? AND worktree = ?"
+    rows = site.state.connection.execute(query, (site.state.scope, as_cell(worktree)))
+    return [
+        path if isinstance(path, str) else path.decode(errors="surrogatepass") for [path] in rows
+    ]
 
 
 def surviving_work(site: Site, **where: object) -> list[Work]:

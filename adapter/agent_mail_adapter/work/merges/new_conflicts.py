@@ -6,14 +6,13 @@ import posixpath
 import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.work import records, saved
-from agent_mail_adapter.work.disk import File, content_of
+from agent_mail_adapter.work.disk import File, content_of, folders_of
 from agent_mail_adapter.work.merges.change_finder import ChangeFinder
 from agent_mail_adapter.work.merges.sides import Side, Sides
 from agent_mail_adapter.work.merges.trial import Conflict, Entry, Merge, Trial, trial_in
@@ -68,10 +67,6 @@ def _modified(file: str) -> float:
     return os.lstat(file).st_mtime if os.path.lexists(file) else _modified(os.path.dirname(file))
 
 
-def _folders_of(path: str) -> list[str]:
-    return [str(each) for each in PurePosixPath(path).parents[:-1]]
-
-
 def _missing_folders(top: str, paths: Collection[str]) -> set[str]:
     """List the folders of some files that a checkout lacks, perhaps because they have moved."""
     parents = set(map(posixpath.dirname, paths)) - {""}
@@ -117,7 +112,7 @@ class _Merges:
         since = self._changed(side.head, self._own.head, since_parting=True)
         deleted = records.watched(self._site, worktree=self._top, digest="")
         moved = {path for path, how in since.items() if how == "D"} | {e.file.path for e in deleted}
-        folders = {folder for path in new for folder in _folders_of(path)}
+        folders = {folder for path in new for folder in folders_of(path)}
         files = {e for e in folders if side.disk and os.path.isfile(File(side.disk, e).absolute)}
         parents = set(map(posixpath.dirname, new)) - {""}
         emptied = {
@@ -151,7 +146,7 @@ class _Merges:
     def _committed(self, side: Side) -> set[str]:
         """List the files, and their folders, that a side has changed since it left main."""
         paths = self._changed(self._main, side.head, since_parting=True)
-        return {*paths, *(folder for path in paths for folder in _folders_of(path))}
+        return {*paths, *(folder for path in paths for folder in folders_of(path))}
 
     def _snapshot(self, *, is_whole: bool) -> tuple[str, dict[str, Entry | None]]:
         entries = self._trial.uncommitted(self._top, None if is_whole else self._paths)

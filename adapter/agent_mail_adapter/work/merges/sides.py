@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.project.git_reader import Git
 from agent_mail_adapter.project.history import tenures
-from agent_mail_adapter.state.repository import Repository, git
+from agent_mail_adapter.state.repository import Repository, file_text
 from agent_mail_adapter.work import lines, records, saved
 from agent_mail_adapter.work.agents import NOBODY, Agents
 from agent_mail_adapter.work.disk import File, is_merging
@@ -45,10 +45,8 @@ def _being_rebased(repository: Repository) -> tuple[str | None, str] | None:
     """Find the branch and the commit from which a stopped rebase began. HEAD has only a part."""
     for kind in ("rebase-merge", "rebase-apply"):
         with suppress(OSError):
-            files = (
-                Path(repository.git_dir or "", kind, each) for each in ("head-name", "orig-head")
-            )
-            name, head = (os.fsdecode(file.read_bytes()).strip() for file in files)
+            folder = f"{repository.git_dir}/{kind}"
+            name, head = file_text(f"{folder}/head-name"), file_text(f"{folder}/orig-head")
             return name.removeprefix(_LOCAL) if name.startswith(_LOCAL) else None, head
     return None
 
@@ -66,7 +64,7 @@ class Sides:
 
     def _git(self, top: str, *arguments: str) -> str:
         try:
-            return os.fsdecode(git(top, *arguments, timeout=self._site.call.deadline.remaining()))
+            return Git(top, self._site.call.deadline).text(*arguments)
         except OSError as error:
             if top == self._site.repository.top or isinstance(error, TimeoutError):
                 raise

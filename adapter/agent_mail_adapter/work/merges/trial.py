@@ -7,12 +7,10 @@ goes to the scratch folder.
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import NamedTuple
 
 from agent_mail_adapter.models.clock import Deadline
@@ -65,9 +63,19 @@ def _spelled(path: str) -> bytes:
     return b'"%s"' % re.sub(rb'["\\\x00-\x1f]', lambda m: b"\\%03o" % m[0][0], os.fsencode(path))
 
 
-def _has_crlf(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return b"\r\n" in stream.read(LARGEST_FILE)
+def _read(path: str, most: int = -1) -> bytes:
+    with suppress(FileNotFoundError), open(path, "rb") as stream:
+        return stream.read(most)
+    return b""
+
+
+def _make_repository(folder: str, files: dict[str, bytes]) -> None:
+    for name in ("refs", "info", "objects/info", "objects/pack", _HASHED):
+        os.makedirs(f"{folder}/{name}")
+    for name, content in ({"HEAD": b"ref: refs/heads/none\n"} | files).items():
+        if content:
+            with open(f"{folder}/{name}", "wb") as stream:
+                stream.write(content)
 
 
 class Trial:
@@ -91,11 +99,8 @@ class Trial:
 
     def apart(self, blobs: Iterable[str]) -> "Trial":
         """Open a scratch repository that has copies of some blobs, and borrows nothing."""
-        folder = tempfile.mkdtemp(dir=self._folder)
-        for name in ("refs", "objects/pack"):
-            os.makedirs(os.path.join(folder, name))
-        for file in filter(Path.exists, (Path(self._folder, name) for name in ("HEAD", "config"))):
-            Path(folder, file.name).write_bytes(file.read_bytes())
+        folder = os.path.join(self._folder, os.urandom(8).hex())
+        _make_repository(folder, {"config": _read(f"{self._folder}/config")})
         pack, given = os.path.join(folder, "objects/pack/pack"), "\n".join([*blobs, ""]).encode()
         self._run("pack-objects", "--quiet", "--window=0", pack, given=given)
         return Trial(folder, self._repository, self._deadline)
@@ -159,7 +164,8 @@ class Trial:
             elif os.path.isfile(new.on_disk):
                 is_program = old == (ABSENT,) and self._is_program(new.on_disk)
                 modes[path] = _PROGRAM if is_program else new.mode
-        raw = self._keeping_crlf(top, [path for path in modes if _has_crlf(Path(top, path))])
+        with_crlf = [path for path in modes if b"\r\n" in _read(f"{top}/{path}", LARGEST_FILE)]
+        raw = self._keeping_crlf(top, with_crlf)
         for options, names in (((), modes.keys() - raw), (("--no-filters",), raw)):
             if given := b"\n".join(map(_spelled, ordered := sorted(names))):
                 blobs = self._hashed(top, "--stdin-paths", *options, given=given)
@@ -188,9 +194,8 @@ class Trial:
         for path, entry in sorted(entries.items(), key=lambda each: bool(each[1])):
             script.append(f"{'M ' + ' '.join(entry) if entry else 'D'} ".encode() + _spelled(path))
         given = b"\n".join([*script, b"\nget-mark :1\nreset refs/trial\n"])
-        return (
-            self._run("fast-import", "--quiet", "--date-format=now", given=given).decode().strip()
-        )
+        made = self._run("fast-import", "--quiet", "--date-format=now", given=given)
+        return made.decode().strip()
 
     @cached_property
     def _configured(self) -> dict[str, str]:
@@ -234,11 +239,8 @@ class Trial:
         fields = iter(messages.split("\0"))
         for count in takewhile(str.isdecimal, fields):
             *paths, kind, _ = islice(fields, int(count) + 2)
-            if (
-                "directory rename" in kind
-                and "CONFLICT" in kind
-                and stages.keys().isdisjoint(paths)
-            ):
+            is_split = "directory rename" in kind and "CONFLICT" in kind
+            if is_split and stages.keys().isdisjoint(paths):
                 stages[paths[0]] = {}
         return Merge(ours, theirs, tree, stages)
 
@@ -266,26 +268,19 @@ def trial_in(
 
     A clone may also be given as its git folder.
     """
+    import tempfile  # Every hook loads this module, and few of them merge.
+
     named = (each if isinstance(each, str) else each.common_dir for each in (repository, *others))
     common_dirs = [each for each in dict.fromkeys(named) if each and os.path.isdir(each)]
-
-    def joined(name: str, folders: Sequence[str]) -> bytes:
-        files = (Path(folder, name) for folder in folders)
-        return b"".join(file.read_bytes() for file in files if file.is_file())
-
-    is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", joined("config", common_dirs[:1]))
+    own = repository.common_dir
+    is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", _read(f"{own}/config"))
     borrowed = [f"../{_HASHED}", *(f"{each}/objects" for each in common_dirs)]
     files = {
-        "HEAD": b"ref: refs/heads/none\n",
         "config": _SHA256 if is_sha256 else b"",
-        "shallow": joined("shallow", common_dirs),
-        "info/attributes": joined("info/attributes", common_dirs[:1]),
+        "shallow": b"".join(_read(f"{each}/shallow") for each in common_dirs),
+        "info/attributes": _read(f"{own}/info/attributes"),
         "objects/info/alternates": b"\n".join(map(_spelled, borrowed)),
     }
     with tempfile.TemporaryDirectory(prefix="ama-merge-") as folder:
-        for name in ("refs", "info", "objects/info", "objects/pack", _HASHED):
-            os.makedirs(os.path.join(folder, name))
-        for name, content in files.items():
-            if content:
-                Path(folder, name).write_bytes(content)
+        _make_repository(folder, files)
         yield Trial(folder, repository, deadline)
