@@ -162,6 +162,25 @@ def test_a_person_runs_an_operation_in_one_step_and_the_answer_is_its_grant(keye
     assert '"how": "at a terminal"' in entry
 
 
+def test_a_person_reads_the_plan_once_and_can_stop_at_the_question(keyed):
+    ends(on_terminal(keyed, b"\x03", "pause", "10m")[0], "refused", "not_confirmed")
+    keyboard, screen = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-c", TAKE_TERMINAL, *AMA_ADMIN, "pause", "10m"],
+        env=os.environ | keyed.environment(),
+        stdin=screen,
+        stdout=screen,
+        start_new_session=True,
+    )
+    os.close(screen)
+    shown = b""
+    with process, open(keyboard, "r+b", buffering=0) as person, suppress(OSError):
+        while more := person.read(4096):
+            if (shown := shown + more).endswith(b"confirm: "):
+                person.write(b"y\n")
+    assert (process.returncode, shown.count(b"let every edit")) == (0, 1)
+
+
 def test_what_destroys_data_takes_the_whole_word(stopped):
     resetting = ("reset", "--destroy", stopped.root)
     ends(on_terminal(stopped, b"y\n", *resetting)[0], "refused", "not_confirmed")

@@ -8,7 +8,7 @@ import pytest
 from agent_mail_adapter.admin.command import COMMANDS as ADMIN_COMMANDS
 from agent_mail_adapter.admin.table import OPERATIONS as ADMIN_OPERATIONS
 from agent_mail_adapter.cli.main import dispatch
-from agent_mail_adapter.conformance.run import ConformanceRequest
+from agent_mail_adapter.conformance.command import ConformanceRequest
 from agent_mail_adapter.table import OPERATIONS
 from tests.admin.support import files
 from tests.support.team import AMA, ends, parsed_receipt

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_mail_adapter.cli.main import dispatch
-from agent_mail_adapter.conformance.run import CHECKS
+from agent_mail_adapter.conformance.guarantees import CHECKS
 from tests.support import proxy as faults
 from tests.support.am import StandIn
 from tests.support.proxy import FaultProxy

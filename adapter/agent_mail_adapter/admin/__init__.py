@@ -12,10 +12,10 @@ PAGE = """\
 Set up a team of coding agents in a git repository, and look after it.
 
 every day:
-  setup            Protect the agents in this repository. Start here; --undo takes it back.
-  pause            Let the hooks and the guard stop nothing for a time. Work is still saved.
+  setup            Protect this repository's agents. --undo takes it back.
+  pause            Let every edit and commit pass for a time, such as 10m.
   resume           End a pause now.
-  evict            End the reservations and claims of a dead or hung agent.
+  evict            Free the files of a dead or hung agent.
 
 more, by job:
   the team         retire-agent, guard-install, guard-uninstall
@@ -23,8 +23,8 @@ more, by job:
   moving, ending   rebind, unbind, prune
   programs         set-key, grant, completion
 
-At a terminal, a command shows its plan and asks you. With --preview it only shows the plan. A
-program needs a grant instead: see `ama-admin grant --help`."""
+At a terminal, a command shows its plan and asks you; --preview only shows it.
+A program needs a grant instead: see `ama-admin grant --help`."""
 """The first page of `ama-admin --help`. It is here so that showing it loads no operation."""
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, cast
 
 from agent_mail_adapter.admin import PAGE
 from agent_mail_adapter.admin.grants import TOKEN_PREFIX
+from agent_mail_adapter.admin.plan import SET_OUT
 from agent_mail_adapter.admin.setup.report import display
 from agent_mail_adapter.admin.table import GRANT_SETUP, OPERATIONS, SETUP
 from agent_mail_adapter.cli import completion
@@ -40,9 +41,13 @@ def _run(command: Command, arguments: Sequence[str]) -> int:
     if operation in (SETUP, GRANT_SETUP) and "project" not in fields:
         fields["project"] = Repository(os.getcwd()).top if fields.get("all") else _repository_here()
     receipt = execute(operation, fields, names=line.names)
-    if operation is not SETUP or wants_json(arguments, sys.stdout):
+    as_json = wants_json(arguments, sys.stdout)
+    if not (as_json or fields.get("yes") or fields.get("grant")):  # They have just read the plan.
+        rest = tuple(note for note in receipt.observed if not note.startswith(SET_OUT))
+        receipt = receipt.model_copy(update={"observed": rest})
+    if operation is not SETUP or as_json:
         return show(receipt, arguments)
-    display(receipt, sys.stdout, was_asked=not (fields.get("yes") or fields.get("grant")))
+    display(receipt, sys.stdout)
     return receipt.outcome.exit_status
 
 

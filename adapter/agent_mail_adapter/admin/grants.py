@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, create_model
 
 from agent_mail_adapter.admin import operator_key, terminal
 from agent_mail_adapter.admin.mailbox.layout import alone_on, require_stopped
-from agent_mail_adapter.admin.plan import Options, Plan
+from agent_mail_adapter.admin.plan import SET_OUT, WOULD, Options, Plan, question_lines, told
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.site import Site
@@ -85,7 +85,7 @@ def _target(site: Site) -> str:
 
 
 def _confirm(call: Call, question: str, plan: Plan, nobody: Verdict) -> None:
-    lines = [f"{question} It will:", *(f"  - {touch}" for touch in plan.touches)]
+    lines = question_lines(question, plan.touches)
     terminal.confirm(lines, call, without_terminal=nobody, destroys=plan.destroys)
 
 
@@ -116,12 +116,8 @@ def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict
         f"{request.by} granted one {operation} with these options {how}, until "
         f"{spoken_time(now + LIFETIME)}.",
         grant=token,
-        observed=_would_do(plan),
+        observed=told(WOULD, plan.touches),
     )
-
-
-def _would_do(plan: Plan) -> list[str]:
-    return [f"It would {touch}" for touch in plan.touches]
 
 
 def _mismatch(what: str) -> Verdict:
@@ -161,7 +157,7 @@ def _spend(site: Site, request: Any, plan: Plan) -> None:
             detail={"by": grant.by, "how": grant.how, "touches": plan.touches},
         )
     site.call.observed.append(f"Granted by {grant.by} {grant.how}.")
-    site.call.observed += [f"It set out to {touch}" for touch in plan.touches]
+    site.call.observed += told(SET_OUT, plan.touches)
 
 
 @contextmanager
@@ -206,7 +202,7 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
     if request.preview:
         site = request.site(call)
         plan = planner(site, request)
-        call.observed += _would_do(plan)
+        call.observed += told(WOULD, plan.touches)
         return plan.preview() if plan.preview else ok("Nothing was changed.", code="preview")
     shown = None
     if request.grant is None:
@@ -221,7 +217,7 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
             raise refused(
                 "grant_mismatch",
                 "The plan changed while you were asked, so nothing was done; run it again.",
-                observed=_would_do(plan),
+                observed=told(WOULD, plan.touches),
             )
         if grant.subject != plan.subject:
             raise _mismatch("something that has changed since")

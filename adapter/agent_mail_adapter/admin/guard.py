@@ -20,12 +20,19 @@ from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import installed_guard
+from agent_mail_adapter.project.installed_guard import (
+    BACKSTOPS,
+    STAGES,
+    WATCHER,
+    installed_scripts,
+    is_installed_script,
+)
 from agent_mail_adapter.project.repositories import checkouts
 from agent_mail_adapter.state import bindings, pauses
 from agent_mail_adapter.state.repository import Repository
 
 _KEPT = "hooks.ama-kept"
-_TAKEN = (*installed_guard.STAGES, installed_guard.WATCHER, *installed_guard.BACKSTOPS)
+_TAKEN_OVER = (*STAGES, WATCHER, *BACKSTOPS)
 
 
 class GuardInstallOptions(Options):
@@ -33,14 +40,15 @@ class GuardInstallOptions(Options):
 
 
 def _write(path: Path, script: str) -> None:
+    """Replace a script, keeping the lines that the user appended."""
     draft = path.with_name(f"{path.name}.ama-new")
     draft.write_bytes(os.fsencode(script + installed_guard.added_lines(path)))
     draft.chmod(0o755)
     os.replace(draft, path)
 
 
-class _Hooks:
-    """Those of one git folder, which all worktrees of a repository share."""
+class _HookFolders:
+    """The hooks of one git folder, which all worktrees of a repository share."""
 
     def __init__(self, site: Site, worktrees: list[Repository]) -> None:
         self.site, self.checkout = site, worktrees[0]
@@ -50,7 +58,7 @@ class _Hooks:
         )
         self.setting = guard_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
         self.worktrees = worktrees
-        self.watches = any(installed_guard.uses_lefthook(each.top) for each in worktrees)
+        self.uses_lefthook = any(installed_guard.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
             self.setting.is_on()
             or installed_guard.settings(self.checkout.top)
@@ -59,17 +67,17 @@ class _Hooks:
         )
 
     def installed(self) -> list[Path]:
-        """All that an installation wrote, forwarders included."""
+        """List all scripts that an installation wrote, forwarders included."""
         paths = [*self.own.glob("*"), *self.forwarder.glob("*")]
-        return sorted(filter(installed_guard.is_installed_script, paths))
+        return sorted(filter(is_installed_script, paths))
 
     def foreign(self) -> list[Path]:
-        """What others have put in the forwarding folder."""
+        """List what others have put in the forwarding folder."""
         return [
             path
             for path in sorted(self.forwarder.glob("*"))
             if path.name not in guard_scripts.FILES
-            and not installed_guard.is_installed_script(path)
+            and not is_installed_script(path)
             and not installed_guard.is_moved_aside(path)
         ]
 
@@ -82,6 +90,7 @@ class _Hooks:
         )
 
     def refuse_to_lose(self, paths: list[Path]) -> None:
+        """Refuse if there are such files, whose lines by the user would no longer run."""
         if paths:
             folder = self.users_folder() if paths[0].parent == self.forwarder else self.kept
             raise refused(
@@ -93,20 +102,21 @@ class _Hooks:
     def move(self, hook: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         there = folder / hook.name
-        if self.is_neighbour(there) or installed_guard.is_lefthooks(there):
+        if self.is_link_back(there) or installed_guard.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
             os.rename(there, f"{there}.{self.site.call.id}")
         shutil.move(hook, there)
 
-    def is_neighbour(self, path: Path) -> bool:
+    def is_link_back(self, path: Path) -> bool:
+        """Tell whether a file is the link by which a kept hook finds its old neighbour."""
         return path.is_symlink() and path.readlink() == Path("..", self.own.name, path.name)
 
-    def holds(self, hook: str) -> bool:
-        return (self.kept / hook).exists() and not self.is_neighbour(self.kept / hook)
+    def keeps_users(self, hook: str) -> bool:
+        return (self.kept / hook).exists() and not self.is_link_back(self.kept / hook)
 
     def reclaim(self) -> None:
-        """What `reclaim` in the scripts does."""
+        """Put back the scripts that lefthook moved aside, as `reclaim` in the scripts does."""
         for path in filter(
             installed_guard.is_moved_aside, [*self.own.glob("*"), *self.forwarder.glob("*")]
         ):
@@ -114,35 +124,28 @@ class _Hooks:
             os.rename(f"{path}.old", path)
 
     def in_the_way(self, hooks: list[str]) -> list[Path]:
-        """In git's own folder. Lefthook fails where it cannot rename a hook to NAME.old."""
+        """List the user's files to move. Lefthook fails where it cannot rename to NAME.old."""
         paths = [
             self.own / hook for hook in hooks if not installed_guard.guard_script(self.own, hook)
         ]
-        paths += [self.own / f"{hook}.old" for hook in hooks if self.watches]
-        return [
-            p for p in paths if os.path.lexists(p) and not installed_guard.is_installed_script(p)
-        ]
+        paths += [self.own / f"{hook}.old" for hook in hooks if self.uses_lefthook]
+        return [p for p in paths if os.path.lexists(p) and not is_installed_script(p)]
 
-    def with_watcher(self, hooks: list[str]) -> list[str]:
-        return (
-            [*hooks, installed_guard.WATCHER, *installed_guard.BACKSTOPS] if self.watches else hooks
-        )
+    def with_lefthook_hooks(self, hooks: list[str]) -> list[str]:
+        return [*hooks, WATCHER, *BACKSTOPS] if self.uses_lefthook else hooks
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
-        if hook in guarded or (self.watches and hook in installed_guard.BACKSTOPS):
+        if hook in guarded or (self.uses_lefthook and hook in BACKSTOPS):
             return guard_scripts.guarding(hook, next_folder, self.site.call.home)
         return guard_scripts.forwarding(hook, next_folder)
 
     def install_in_place(self, guarded: list[str]) -> None:
         self.own.mkdir(exist_ok=True)
-        hooks = self.with_watcher(guarded)
+        hooks = self.with_lefthook_hooks(guarded)
         for path in self.in_the_way(hooks):
             self.move(path, self.kept)
         for path in self.own.glob("*") if self.kept.exists() else ():
-            taken = path.name in (
-                *installed_guard.STAGES,
-                *hooks,
-            ) or installed_guard.is_installed_script(path)
+            taken = path.name in (*STAGES, *hooks) or is_installed_script(path)
             if not taken and path.suffix != ".sample":
                 with suppress(FileExistsError):
                     (self.kept / path.name).symlink_to(Path("..", self.own.name, path.name))
@@ -155,13 +158,13 @@ class _Hooks:
         folders = [self.users_folder(), *map(installed_guard.users_folder, self.worktrees)]
         hooks = {hook for folder in folders for hook in installed_guard.hooks_in(folder)}
         earlier = [path.name for path in self.installed() if path.parent == self.forwarder]
-        hooks |= {*self.with_watcher([*installed_guard.EVERYDAY_HOOKS]), *earlier}
+        hooks |= {*self.with_lefthook_hooks([*installed_guard.EVERYDAY_HOOKS]), *earlier}
         for hook in hooks - {path.name for path in self.foreign()}:
             _write(self.forwarder / hook, self.script(hook, guarded, guard_scripts.USERS_FOLDER))
         self.setting.switch_on()
 
     def plan_install(self, guarded: list[str]) -> list[str]:
-        hooks = self.with_watcher(guarded)
+        hooks = self.with_lefthook_hooks(guarded)
         blocking = [] if self.in_place else [path for path in self.foreign() if path.name in hooks]
         self.refuse_to_lose([*filter(installed_guard.is_altered, self.installed()), *blocking])
         if not self.in_place:
@@ -187,12 +190,9 @@ class _Hooks:
             if installed_guard.is_altered(p) or installed_guard.added_lines(p).strip()
         ]
         self.refuse_to_lose(edited + (self.foreign() if self.setting.is_on() else []))
-        ours = [
-            *installed_guard.installed_scripts(self.checkout),
-            *filter(Path.exists, [self.record]),
-        ]
+        ours = [*installed_scripts(self.checkout), *filter(Path.exists, [self.record])]
         touches = [f"delete {path}." for path in ours]
-        touches += [f"put back your {hook}." for hook in _TAKEN if self.holds(hook)]
+        touches += [f"put back your {hook}." for hook in _TAKEN_OVER if self.keeps_users(hook)]
         if self.setting.is_on():
             touches.append(f"point git back at {self.users_folder()}.")
         return touches
@@ -204,8 +204,8 @@ class _Hooks:
             script.unlink()
         self.record.unlink(missing_ok=True)
         for path in self.kept.glob("*"):
-            taken = path.name.removesuffix(".old") in _TAKEN
-            if self.is_neighbour(path):
+            taken = path.name.removesuffix(".old") in _TAKEN_OVER
+            if self.is_link_back(path):
                 path.unlink()
             elif taken and not os.path.lexists(self.own / path.name):
                 os.rename(path, self.own / path.name)
@@ -213,37 +213,34 @@ class _Hooks:
             with suppress(OSError):
                 folder.rmdir()
             if folder.exists():
-                self.site.call.observed.append(f"{folder} is left, as it holds hooks of yours.")
+                self.site.call.observed.append(
+                    f"{folder} is left, as it keeps_users hooks of yours."
+                )
 
 
-def _places(site: Site) -> list[_Hooks]:
-    """The repository's hooks, and those of each submodule."""
+def _hooks_of(site: Site) -> list[_HookFolders]:
+    """List the repository's hooks, and those of each submodule."""
     if site.repository.common_dir is None:
         raise refused("not_a_repository", f"{site.repository.top} is not a git repository.")
     sharing: dict[str | None, list[Repository]] = {}
     for checkout in checkouts(site.repository):
         sharing.setdefault(checkout.common_dir, []).append(checkout)
-    return [_Hooks(site, worktrees) for worktrees in sharing.values()]
+    return [_HookFolders(site, worktrees) for worktrees in sharing.values()]
 
 
 def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
-    places = _places(site)
+    places = _hooks_of(site)
     before = {
         *installed_guard.installed_hooks(site.repository),
         *installed_guard.guarded_hooks(site.repository.top),
     }
-    hooks = list(installed_guard.STAGES)[: 1 + (options.prepush or "pre-push" in before)]
-    wanted = [
-        (
-            place,
-            [
-                h
-                for h in installed_guard.STAGES
-                if h in hooks + installed_guard.installed_hooks(place.checkout)
-            ],
-        )
-        for place in places
-    ]
+    hooks = list(STAGES)[: 1 + (options.prepush or "pre-push" in before)]
+
+    def guarded_in(place: _HookFolders) -> list[str]:
+        wanted = {*hooks, *installed_guard.installed_hooks(place.checkout)}
+        return [hook for hook in STAGES if hook in wanted]
+
+    wanted = [(place, guarded_in(place)) for place in places]
 
     def run() -> Verdict:
         for place, guarded in wanted:
@@ -252,7 +249,7 @@ def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
             return degraded(
                 "guard_not_run", f"{check.detail} {check.remedy}", checks=[check.shown()]
             )
-        stages = " and ".join(installed_guard.STAGES[hook] for hook in hooks)
+        stages = " and ".join(STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
         paused = pauses.note(site.call.home, site.repository.identity)
         return ok(
@@ -264,7 +261,7 @@ def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
 
 def plan_uninstall(site: Site, options: Options) -> Plan:
     # A submodule that is a project of its own keeps its guard.
-    first, *others = _places(site)
+    first, *others = _hooks_of(site)
     places = [first, *(p for p in others if not bindings.find(site.bindings, p.checkout))]
     touches = [touch for place in places for touch in place.plan_removal()]
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from agent_mail_adapter.coding_clients import launcher
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import refused
-from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.project.installed_guard import (
     BACKSTOPS,
     FORWARDING_FOLDER,
@@ -23,6 +22,7 @@ from agent_mail_adapter.project.installed_guard import (
     MARK,
     SETTING,
     WATCHER,
+    has_fixed_setting,
     sealed,
 )
 from agent_mail_adapter.state.repository import Repository, git
@@ -100,7 +100,7 @@ lines | run_guard push --remote="$1" || exit
 }
 _ABSOLUTE, _RELATIVE, _VERSION_1 = "absolute.config", "relative.config", "forwarding.json"
 FILES = (_ABSOLUTE, _RELATIVE, _VERSION_1)
-"""In the forwarding folder."""
+"""The guard's own files in the forwarding folder, beside the scripts."""
 
 
 _BODIES |= dict.fromkeys(
@@ -136,11 +136,14 @@ def guarding(hook: str, next_folder: str, home: str) -> str:
 
 
 def forwarding(hook: str, next_folder: str) -> str:
+    """Write a script that only runs the hook in `next_folder`."""
     watch = f"{_RECLAIM}reclaim\n" if hook == WATCHER else ""
     return sealed(_head(hook, next_folder) + watch + _FORWARD)
 
 
 class Setting:
+    """Git's `core.hooksPath`, as the guard points it at the forwarding folder."""
+
     def __init__(self, checkout: Repository, forwarder: Path, deadline: Deadline) -> None:
         self._top, self._forwarder, self._deadline = checkout.top, forwarder, deadline
 
@@ -148,21 +151,19 @@ class Setting:
         return os.fsdecode(git(self._top, "config", *arguments, timeout=self._deadline.remaining()))
 
     def _includes(self) -> list[tuple[str, str]]:
-        ours = [f"{installed_guard.FORWARDING_FOLDER}/{name}" for name in FILES]
+        ours = [f"{FORWARDING_FOLDER}/{name}" for name in FILES]
         entries = (e.partition("\n") for e in self._config("--local", "--list", "-z").split("\0"))
         return [(key, value) for key, _, value in entries if value in ours]
 
     def replaced(self) -> str | None:
-        """The repository's own value, if version 1 put the guard's in its place."""
-        if not installed_guard.has_fixed_setting(self._top):
+        """Return the repository's own value, if release 0.1.0 put the guard's in its place."""
+        if not has_fixed_setting(self._top):
             return None
         record = self._forwarder / _VERSION_1
         try:
             return str(json.loads(record.read_bytes())["local"])
         except (OSError, ValueError, KeyError, TypeError):
-            summary = (
-                f"{record} is gone or damaged; set or unset {installed_guard.SETTING} by hand."
-            )
+            summary = f"{record} is gone or damaged; set or unset {SETTING} by hand."
             raise refused("damaged_state", summary) from None
 
     def is_on(self) -> bool:
@@ -170,11 +171,7 @@ class Setting:
 
     def switch_off(self) -> None:
         if (before := self.replaced()) is not None:
-            change = (
-                (installed_guard.SETTING, before)
-                if before
-                else ("--unset", installed_guard.SETTING)
-            )
+            change = (SETTING, before) if before else ("--unset", SETTING)
             self._config("--local", *change)
         for key, value in dict.fromkeys(self._includes()):
             self._config("--local", "--fixed-value", "--unset-all", key, value)
@@ -190,7 +187,7 @@ class Setting:
         self._include(_ABSOLUTE, self._forwarder.as_posix(), here, f"{here}/")
 
     def _include(self, name: str, folder: str, *git_folders: str) -> None:
-        self._config("--file", str(self._forwarder / name), installed_guard.SETTING, folder)
+        self._config("--file", str(self._forwarder / name), SETTING, folder)
         for pattern in git_folders:
             key = f"includeIf.gitdir:{pattern}.path"
             self._config("--local", "--add", key, f"{self._forwarder.name}/{name}")

@@ -50,8 +50,8 @@ def _has_agents(site: Site, binding: Binding) -> bool:
     return bool(binding.url) and _server_has_agents(site, binding)
 
 
-def sign_of_use(site: Site, binding: Binding) -> str | None:
-    """Words to follow "This root". What cannot be seen counts as use."""
+def _sign_of_use(site: Site, binding: Binding) -> str | None:
+    """Say how a root is in use, in words to follow "This root". What is unseen counts as use."""
     try:
         if work := unfinished.load(binding.storage_root):
             return f"has an unfinished {work.operation}"
@@ -67,7 +67,7 @@ class SetKeyRequest(Request):
 
 
 @contextmanager
-def editing(site: Site) -> Iterator[Keys]:
+def _editing(site: Site) -> Iterator[Keys]:
     with turn(site.call.home, FILE, site.call.deadline):
         before = load(site.call.home)
         keys = dict(before)
@@ -89,7 +89,7 @@ def _fits(key: str, stored: dict[str, str]) -> bool:
 
 
 def _of_root(root: str) -> dict[str, str] | None:
-    """Anyone can make a state folder, so the root's own copy of the hash comes first."""
+    """Read the root's own copy of the hash. It comes first, as anyone can make a state folder."""
 
     def parse(stored: Any) -> dict[str, str]:
         return {name: str(stored[name]) for name in ("hash", "salt")}
@@ -99,7 +99,7 @@ def _of_root(root: str) -> dict[str, str] | None:
 
 
 def is_presented(site: Site) -> bool:
-    """Whether the caller has the root's key. A wrong one is refused."""
+    """Tell whether the caller has the root's key. A wrong one is refused."""
     root = site.binding.storage_root
     stored = load(site.call.home).get(root)
     if not stored or not (key := _value(stored["variable"])):
@@ -124,15 +124,16 @@ def _confirm(site: Site, variable: str, why: str) -> None:
 
 
 def set_key(site: Site, request: SetKeyRequest) -> Verdict:
+    """Store a key's hash. Only a person may replace one, or set one on a root in use."""
     if not (key := _value(request.key_env)):
         raise invalid("key_env", "names a variable that is empty")
     root = site.binding.storage_root
-    with editing(site) as keys:
+    with _editing(site) as keys:
         stored = _of_root(root) or keys.get(root)
         if stored and _fits(key, stored):
             salt = stored["salt"]
         else:
-            if why := "has an operator key" if stored else sign_of_use(site, site.binding):
+            if why := "has an operator key" if stored else _sign_of_use(site, site.binding):
                 _confirm(site, request.key_env, why)
             salt = os.urandom(16).hex()
         hashed = {"hash": _hashed(key, salt), "salt": salt}
@@ -149,14 +150,14 @@ def set_key(site: Site, request: SetKeyRequest) -> Verdict:
 
 
 def follow(site: Site, old: Binding, new: Binding) -> None:
-    """At a rebind. A key that was set on an empty root must not open a mailbox that is in use."""
-    with editing(site) as keys:
+    """Take the key along at a rebind. One set on an empty root must not open a used mailbox."""
+    with _editing(site) as keys:
         if old.storage_root == new.storage_root or old.storage_root not in keys:
             return
         # A root with a hash of its own judges the key by that.
         is_judged = _of_root(new.storage_root)
         is_moved = old.mailbox == new.mailbox and new.fingerprint != UNSHOWN
-        if is_moved or is_judged or not sign_of_use(site, new):
+        if is_moved or is_judged or not _sign_of_use(site, new):
             keys.setdefault(new.storage_root, keys[old.storage_root])
         else:
             site.call.observed.append("The operator key stays behind, as this mailbox is in use.")

@@ -14,6 +14,8 @@ from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.repository import Repository
 
 RealPath = Annotated[AbsolutePath, AfterValidator(os.path.realpath)]
+WOULD, SET_OUT = "It would ", "It set out to "
+"""How a receipt begins each sentence of a plan that was only shown, and of one that was run."""
 
 
 def bound_sites(call: Call) -> list[Site]:
@@ -45,6 +47,16 @@ class StoppedRootOptions(Options):
     timeout_seconds: Annotated[Seconds, Option("--timeout", "SECONDS")] = Field(
         600, description="Limit for the whole call; 10m, since it reads the whole mailbox."
     )
+
+
+def told(opening: str, touches: Sequence[str]) -> list[str]:
+    """Word a plan for a receipt."""
+    return [opening + touch for touch in touches]
+
+
+def question_lines(question: str, touches: Sequence[str]) -> list[str]:
+    """Word a plan for the person who is to confirm it."""
+    return [f"{question} It will:", *(f"  - {touch}" for touch in touches)]
 
 
 class Plan(NamedTuple):

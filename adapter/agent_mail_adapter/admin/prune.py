@@ -49,7 +49,7 @@ _DRAFTS = Table("prune_drafts", _Draft)
 
 
 def _in_one_spelling(value: Any) -> str:
-    """A duration stays one, so that a grant and its use have the same options."""
+    """Normalise a time. A duration stays one, so that a grant and its use are alike."""
     if (point := point_in_time(value)).timestamp() > time.time():
         raise ValueError("must not be in the future")
     with suppress(ValueError):
@@ -112,7 +112,7 @@ def _taken(path: str) -> Verdict:
 
 
 def _older(call: Call, before: datetime, end: int) -> Stretch | None:
-    """Up to the first entry that is not older. Moving damaged entries would hide the damage."""
+    """Find the entries up to the first that is not older. Moving damaged ones would hide that."""
     earlier = moved.load(call.database())
     chain, last = Chain(0, after=earlier.last, head=earlier.head), earlier.last
     damaged = degraded(
@@ -136,6 +136,7 @@ def _older(call: Call, before: datetime, end: int) -> Stretch | None:
 
 
 def _move(call: Call, part: Part) -> None:
+    """Write the entries to their file and read it back, before the journal lets go of them."""
     connection, folder = call.database(), os.path.dirname(part.file)
     name = f".ama-prune-{call.id}"
     draft = part._replace(file=os.path.join(folder, name))
@@ -177,6 +178,7 @@ def _remove_draft(call: Call) -> None:
 
 
 def _give_space_back(call: Call) -> None:
+    """Delete the entries that were moved, and shrink the file."""
     connection = call.database()
     last = moved.load(connection).last
 

@@ -118,10 +118,10 @@ def _rebind(site: Site, wanted: Binding) -> Verdict:
             settled.append(_established(site, sibling, _follower(sibling, old, new), settled)[0])
         if not joins_others:
             operator_key.follow(site, old, new)
-        roots.keep_had_agents(site, new.storage_root)
+        roots.note_had_agents(site, new.storage_root)
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
-        roots.retire(site, mailbox)
+        roots.forget_mailbox(site, mailbox)
     _move_setup(site.call, old.repository, new.repository)
     site.call.binding = new
     same = new.mailbox == old.mailbox
@@ -172,7 +172,7 @@ def forgetting(site: Site) -> str:
 
 def forget(site: Site) -> None:
     """Drop the site's binding."""
-    roots.keep_had_agents(site, site.binding.storage_root)
+    roots.note_had_agents(site, site.binding.storage_root)
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         if site.binding not in bound:
             raise refused("binding_changed", "The binding changed during this call; run it again.")

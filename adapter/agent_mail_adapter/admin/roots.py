@@ -29,27 +29,28 @@ def has_had_agents(site: Site, root: str) -> bool:
     return is_noted or any(map(name_rules.has_registered_any, states))
 
 
-def keep_had_agents(site: Site, root: str) -> None:
-    """A new or dropped binding must not make a root look as if it were still being set up."""
+def note_had_agents(site: Site, root: str) -> None:
+    """Remember the site's agents for `root`, so that without the binding it does not look new."""
     if has_had_agents(site, site.binding.storage_root):
         site.state.of(HOST)[_USED_ROOTS].put(_UsedRoot(root))
 
 
 def new_mailbox() -> str:
+    """Make a name under which this host has stored nothing yet."""
     return os.urandom(8).hex()
 
 
-def retire(site: Site, mailbox: str) -> None:
+def forget_mailbox(site: Site, mailbox: str) -> None:
     cleanup.forget_mailbox(site.call.database(), site.call.cache, mailbox, site.call.id)
 
 
-def begin_anew(site: Site) -> None:
-    """Ids have gone backwards, so those that this host remembers will be given out again."""
+def forget_ids(site: Site) -> None:
+    """Forget the ids that this host knows of a root, as the server will give them out again."""
     root = site.binding.storage_root
-    keep_had_agents(site, root)
+    note_had_agents(site, root)
     with bindings.editing(site.call.home, site.call.deadline) as bound:
         fresh = {binding.mailbox: new_mailbox() for binding in on_root(bound, root)}
         for mailbox in fresh:  # First, as only the old bindings have the name.
-            retire(site, mailbox)
+            forget_mailbox(site, mailbox)
         for binding in on_root(bound, root):
             bound[bound.index(binding)] = binding._replace(mailbox=fresh[binding.mailbox])

@@ -15,7 +15,6 @@ from agent_mail_adapter.admin.mailbox.backup import BackupOptions, plan_backup
 from agent_mail_adapter.admin.mailbox.layout import DestroyingOptions
 from agent_mail_adapter.admin.mailbox.repair import RepairOptions, plan_repair
 from agent_mail_adapter.admin.mailbox.restore import (
-    RecoverOptions,
     RestoreOptions,
     plan_recover,
     plan_reset,
@@ -23,7 +22,7 @@ from agent_mail_adapter.admin.mailbox.restore import (
 )
 from agent_mail_adapter.admin.operator_key import SetKeyRequest, set_key
 from agent_mail_adapter.admin.pause import PauseOptions, plan_pause, plan_resume
-from agent_mail_adapter.admin.plan import Options
+from agent_mail_adapter.admin.plan import Options, StoppedRootOptions
 from agent_mail_adapter.admin.prune import PruneOptions, plan_prune
 from agent_mail_adapter.admin.rebind import RebindOptions, UnbindOptions, plan_rebind, plan_unbind
 from agent_mail_adapter.admin.setup.install import SetupRequest, set_up
@@ -91,7 +90,7 @@ _PAIRS = (
     ),
     with_grant(
         "recover",
-        RecoverOptions,
+        StoppedRootOptions,
         plan_recover,
         "Undo a restore, reset or repair that was killed, or finish one that was verified.",
         "--project /srv/shop",

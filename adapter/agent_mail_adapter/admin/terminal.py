@@ -81,7 +81,12 @@ def ask(lines: Sequence[str], call: Call, *, without_terminal: Verdict) -> str:
         width = os.get_terminal_size(terminal.fileno()).columns or 80
         termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed ahead is no answer.
         terminal.write("\n".join(wrapped(shortened(line), width) for line in lines).encode())
-        if not select.select([terminal], [], [], patience.remaining())[0]:
+        try:
+            is_answered = select.select([terminal], [], [], patience.remaining())[0]
+        except KeyboardInterrupt:
+            terminal.write(b"\n")
+            raise refused("not_confirmed", "You stopped at the question.") from None
+        if not is_answered:
             terminal.write(b"\n")
             raise refused("not_confirmed", "Nobody answered in time; --timeout gives longer.")
         call.deadline.restart(call.deadline.seconds)

@@ -13,6 +13,7 @@ SELF_CONTAINED = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODU
 
 
 def command(python: Path | str, launcher: Path, *life: str) -> list[str]:
+    """Build the command line of a server. `life` is as the launcher describes it."""
     return [str(python), "-I", "-X", "utf8", str(launcher), "serve-http", *life]
 
 
@@ -23,6 +24,8 @@ def claimed_port(wanted: int = 0) -> int:
 
 
 class ServerFolder:
+    """The places of a server's data, settings and log, all in one folder."""
+
     def __init__(self, directory: Path, *, default_layout: bool = False) -> None:
         self.directory, self.default_layout = directory, default_layout
         self.storage_root = directory / "root"

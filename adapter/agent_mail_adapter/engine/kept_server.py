@@ -29,6 +29,7 @@ _PORTS = range(20000, 32768)
 
 
 def free_url() -> str:
+    """Pick a URL whose port is free now."""
     import random
 
     for port in random.sample(_PORTS, 100):
@@ -56,6 +57,8 @@ def _locked(path: Path, *, to_look: bool = False) -> Iterator[int | None]:
 
 
 class KeptServer(ServerFolder):
+    """The server that set-up keeps for a state folder, whether or not there is one yet."""
+
     def __init__(self, home: str) -> None:
         super().__init__(Path(os.path.realpath(home), own_server.FOLDER))
         self.home = home
@@ -67,6 +70,7 @@ class KeptServer(ServerFolder):
         return record.urls[-1] if record else None
 
     def serves(self, binding: Binding) -> bool:
+        """Tell whether a binding is to this server, under any URL that it has had."""
         record = binding.storage_root == str(self.storage_root) and own_server.load(self.home)
         return bool(record and binding.url in record.urls)
 

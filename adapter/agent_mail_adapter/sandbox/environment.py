@@ -29,7 +29,7 @@ class SandboxError(Exception):
 
 
 def python_with_wheels() -> Path | str:
-    """This Python if the pinned packages were built for it, or else a request for one."""
+    """Return this Python if the pinned packages were built for it, or else a request for one."""
     if sysconfig.get_platform() in ("win32", "win-arm64"):
         return _WINDOWS_PYTHON
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
@@ -141,5 +141,5 @@ def _build(release: Release, home: Path, python: Path, progress: Progress) -> No
 
 
 def last_lines(output: str) -> str:
-    """The end of a program's output, where it names the cause of a failure."""
+    """Return the end of a program's output, where it names the cause of a failure."""
     return "\n".join(output.strip().splitlines()[-20:])

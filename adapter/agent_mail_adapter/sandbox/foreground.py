@@ -41,6 +41,7 @@ def _running(keep: str | None = None) -> Iterator[Sandbox]:
 
 @contextmanager
 def scene() -> Iterator[Scene]:
+    """Run a throwaway server, with a repository and a state folder that go with it."""
     with _running() as server:
         project = server.directory / "shop"
         (project / "src" / "auth").mkdir(parents=True)

@@ -10,7 +10,7 @@ from agent_mail_adapter.state.repository import git
 
 
 class BoundProject:
-    """Making one retires the agents of the server's earlier projects."""
+    """A bound repository. Making one retires the agents of the server's earlier projects."""
 
     def __init__(self, server: Sandbox, folder: Path) -> None:
         self.server = server
@@ -25,11 +25,11 @@ class BoundProject:
             database.execute("UPDATE agents SET is_active = 0")
 
     def client(self, agent: str | None = None) -> Client:
-        """A client that has not registered."""
+        """Make a client that has not registered."""
         return Client(project=self.path, agent=agent, home=self.home)
 
     def agent(self, name: str) -> Client:
-        """A client that is registered under this name."""
+        """Return a client that is registered under this name."""
         if name not in self._agents:
             client = self.client(name)
             client.register(program="pytest", model="none").raise_for_outcome()

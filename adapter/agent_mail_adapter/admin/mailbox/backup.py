@@ -41,7 +41,7 @@ class Manifest(Value):
         (backup / MANIFEST).write_text(json.dumps(self.model_dump(), indent=1), encoding="ascii")
 
     def difference(self, archive: Path, database: Path, deadline: Deadline) -> str | None:
-        """How the mailbox at these places differs from the one that was backed up."""
+        """Say how the mailbox at these places differs from the one that was backed up."""
         files = contents.survey(archive, self.entries, deadline)
         if names := {name for name, _ in files.items() ^ self.files.items()}:
             return f"the archive differs at {listed(sorted(names))}"
@@ -57,7 +57,7 @@ class Manifest(Value):
         return None
 
     def checks(self) -> list[Check]:
-        """What a `difference` of none has shown."""
+        """Say what a `difference` of none has shown."""
         rows = counted(sum(count for count, _ in self.tables.values()), "row")
         files = counted(sum(kind != contents.FOLDER for kind in self.files.values()), "file")
         details = {
@@ -106,7 +106,7 @@ def _failed(cause: str) -> Verdict:
 
 
 def _publish(site: Site, mailbox: Mailbox, target: Path) -> Manifest:
-    """The folder gets its name last, so that a backup under that name is whole."""
+    """Make the backup. Its folder gets its name last, so that one under that name is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".ama-backup-", dir=target.parent))
     try:

@@ -23,7 +23,7 @@ def database_files(database: Path) -> list[Path]:
 
 
 def copy_database(database: Path, target: Path) -> None:
-    """With the log, which after a crash holds the latest rows."""
+    """Copy a database with its log, which after a crash holds the latest rows."""
     for path in database_files(database):
         if (suffix := path.name.removeprefix(database.name)) != "-shm":
             shutil.copyfile(path, f"{target}{suffix}")
@@ -31,7 +31,7 @@ def copy_database(database: Path, target: Path) -> None:
 
 @contextmanager
 def reading(database: Path) -> Iterator[sqlite3.Connection]:
-    """SQLite writes beside a database even to read its log, so one with a log is copied first."""
+    """Open a database, or a copy if it has a log: SQLite writes even to read that."""
     with ExitStack() as opened:
         uri = f"{database.as_uri()}?mode=ro&immutable=1"
         if len(database_files(database)) > 1:
@@ -54,7 +54,7 @@ def damage(connection: sqlite3.Connection) -> str | None:
 
 
 def table_names(connection: sqlite3.Connection) -> list[str]:
-    """A search index has no pages of its own: its rows are in plain tables."""
+    """List the tables that have pages. A search index keeps its rows in plain tables."""
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 ORDER BY name"
     return [name for (name,) in connection.execute(query)]
 
@@ -78,7 +78,7 @@ def file_digest(path: Path) -> str:
 
 
 def _walk(base: Path, entries: Iterable[str], deadline: Deadline) -> Iterator[tuple[str, Path]]:
-    """Parents first. Links are not followed."""
+    """Yield each path under these entries, parents first. Links are not followed."""
     pending = list(entries)
     while pending:
         if not deadline.remaining():
@@ -90,7 +90,7 @@ def _walk(base: Path, entries: Iterable[str], deadline: Deadline) -> Iterator[tu
 
 
 def survey(base: Path, entries: Iterable[str], deadline: Deadline) -> dict[str, str]:
-    """What is at each path under these entries. Sockets and pipes hold no data."""
+    """Describe what is at each path under these entries. Sockets and pipes hold no data."""
     found = {}
     for name, path in _walk(base, entries, deadline):
         if path.is_symlink():
@@ -103,7 +103,7 @@ def survey(base: Path, entries: Iterable[str], deadline: Deadline) -> dict[str, 
 
 
 def links_out(base: Path, entries: list[str], deadline: Deadline) -> list[Path]:
-    """The links under these entries whose data lies in none of them."""
+    """List the links under these entries whose data lies in none of them."""
     places = [(base / name).parent.resolve() / Path(name).name for name in entries]
     links = (path for _, path in _walk(base, entries, deadline) if path.is_symlink())
     return [p for p in links if not any(map(Path(os.path.realpath(p)).is_relative_to, places))]

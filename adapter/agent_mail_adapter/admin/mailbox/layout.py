@@ -36,7 +36,7 @@ _DATABASE_SUFFIXES = (".sqlite3", ".sqlite", ".db")
 
 @contextmanager
 def alone_on(root: str) -> Iterator[None]:
-    """Turns are per state folder, and another's running restore must not pass for a killed one."""
+    """Lock a root, so that another state folder's restore is not taken for a killed one."""
     if sys.platform == "win32" or not os.path.isdir(root):
         yield
         return
@@ -54,6 +54,7 @@ def alone_on(root: str) -> Iterator[None]:
 
 
 def require_stopped(site: Site) -> None:
+    """Refuse a root that any server or process is using."""
     binding = site.binding
     require_unowned(binding.storage_root, binding.database, site.call.deadline)
     # A server in a container, or of another user, is not among the processes seen here. The
@@ -117,7 +118,7 @@ def database_of(site: Site) -> Path:
 
 
 def _slugs(database: Path) -> set[str]:
-    """A damaged database names no project, but is still one to replace."""
+    """List a database's projects. A damaged one names none, but is still one to replace."""
     if not database.exists():
         return set()
     try:
@@ -138,7 +139,7 @@ def _names(folder: Path) -> list[str]:
 
 
 def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
-    """A server also commits to a repository that it finds there, which stays its owner's."""
+    """Tell whether the root's git repository is the mailbox's. A server commits to any it finds."""
     others = [f":(literal){name}" for name in foreign if name.startswith(f"{PROJECTS}/")]
     outside = [".", f":!{PROJECTS}", ":!.gitattributes"]
     if (root / ".git").is_dir():
@@ -159,7 +160,7 @@ def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
 
 
 def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
-    """With `half`, what there is of it while an operation is unfinished."""
+    """Sort a root's files. With `half`, take what there is while an operation is unfinished."""
     root, database = Path(site.binding.storage_root), database_of(site)
     if not half:
         unfinished.require_none(str(root))
@@ -187,6 +188,7 @@ def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
 
 
 def require_safe(site: Site, options: DestroyingOptions) -> None:
+    """Refuse to destroy a root that is misnamed, or that holds a project or the home folder."""
     root = site.binding.storage_root
     if not same_folder(options.destroy, root):
         raise refused("wrong_root", "--destroy does not name this project's storage root.")

@@ -49,7 +49,9 @@ class _Help(NamedTuple):
 _HELP = Cached("doctor help", _Help)
 
 
-class Doctor:
+class _Doctor:
+    """The `doctor` command of `am` or of a server."""
+
     def __init__(self, site: Site, runner: Runner) -> None:
         self._site = site
         self._runner = runner
@@ -61,7 +63,7 @@ class Doctor:
         return self._runner.run([*(_MODULE if is_python else ()), "doctor", *arguments], settings)
 
     def flags(self, command: str) -> set[str] | None:
-        """Those of `doctor COMMAND`, if there is such a command."""
+        """List the flags of `doctor COMMAND`, or return None if there is no such command."""
         if self._is_am:
             found = Syntax(self._runner, self._site.state).find(["doctor", command])
             return set(found.flags) if found else None
@@ -86,7 +88,7 @@ class Doctor:
         return self._runner.turned_away(output) or self._runner.write_failure(output)
 
     def findings(self) -> list[Check] | None:
-        """What `doctor check` says, where it can say it in a known form."""
+        """Return what `doctor check` says, where it can say it in a known form."""
         if self._is_am and "--json" not in (self.flags("check") or ()):
             return None
         text = self.run("check", "--json").text
@@ -102,15 +104,15 @@ class Doctor:
         return None
 
 
-def said(output: Output) -> list[str]:
+def _said(output: Output) -> list[str]:
     lines = filter(None, (printable(line).strip()[:300] for line in output.text.splitlines()))
     return [f"The doctor said: {line}" for line in lines][:_LINES_KEPT]
 
 
 @contextmanager
-def doctor_of(site: Site, program: str, root: Path, database: Path) -> Iterator[Doctor]:
+def _doctor_of(site: Site, program: str, root: Path, database: Path) -> Iterator[_Doctor]:
     with closing(Runner(program, str(root), str(database), site.call.deadline)) as runner:
-        yield Doctor(site, runner)
+        yield _Doctor(site, runner)
 
 
 class RepairOptions(StoppedRootOptions):
@@ -164,15 +166,15 @@ def _compared(before: _Health, after: _Health) -> list[Check]:
 
 
 @contextmanager
-def _scratch_doctor(site: Site, program: str, copy_of: Mailbox | None) -> Iterator[Doctor]:
-    """Even a dry run migrates the database that it opens, so it never gets the real one."""
+def _scratch_doctor(site: Site, program: str, copy_of: Mailbox | None) -> Iterator[_Doctor]:
+    """Give a doctor on an empty or copied root, as even a dry run migrates its database."""
     with tempfile.TemporaryDirectory(prefix="ama-repair-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         if copy_of:
             entries = [*copy_of.archive, *copy_of.locks]
             contents.copy_entries(copy_of.root, entries, root, site.call.deadline)
             contents.copy_database(copy_of.database, root / "storage.sqlite3")
-        with doctor_of(site, program, root, root / "storage.sqlite3") as doctor:
+        with _doctor_of(site, program, root, root / "storage.sqlite3") as doctor:
             yield doctor
 
 
@@ -195,7 +197,7 @@ def plan_repair(site: Site, options: RepairOptions) -> Plan:
             if output.status:
                 return doctor.failure(output)
         summary = "Nothing was changed: the doctor looked at a copy."
-        return ok(summary, code="preview", observed=said(output))
+        return ok(summary, code="preview", observed=_said(output))
 
     def run() -> Verdict:
         with swapping(site, mailbox) as swap:
@@ -203,12 +205,12 @@ def plan_repair(site: Site, options: RepairOptions) -> Plan:
             return repaired()
 
     def repaired() -> Verdict:
-        """A verdict that is raised puts the copy back."""
+        """Run the doctor and check its work. A verdict that is raised puts the copy back."""
         before = _health(site, mailbox)
-        with doctor_of(site, program, mailbox.root, mailbox.database) as doctor:
+        with _doctor_of(site, program, mailbox.root, mailbox.database) as doctor:
             site.call.wrote = True
             output = doctor.run("repair", *flags & {"--yes"})
-            site.call.observed += said(output)
+            site.call.observed += _said(output)
             failure = doctor.failure(output).summary if output.status else None
             checks = [_check("exit status", failure, "The doctor ended with 0.")]
             after = _health(site, mailbox)

@@ -25,7 +25,7 @@ from agent_mail_adapter.admin.mailbox.layout import (
 )
 from agent_mail_adapter.admin.mailbox.swap import Swap, swapping
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootOptions
-from agent_mail_adapter.admin.roots import keep_had_agents
+from agent_mail_adapter.admin.roots import note_had_agents
 from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
@@ -33,11 +33,7 @@ from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import unfinished
 
 
-class RecoverOptions(StoppedRootOptions):
-    pass
-
-
-def plan_recover(site: Site, options: RecoverOptions) -> Plan:
+def plan_recover(site: Site, options: StoppedRootOptions) -> Plan:
     root = site.binding.storage_root
     if not (work := unfinished.load(root)):
         raise refused("nothing_unfinished", f"No restore, reset or repair of {root} is unfinished.")
@@ -56,8 +52,8 @@ def plan_recover(site: Site, options: RecoverOptions) -> Plan:
     return Plan([touch], run, subject=f"{work.id} {work.is_done}", destroys=work.is_done)
 
 
-def destroying(site: Site, options: DestroyingOptions, planner: Callable[[Mailbox], Plan]) -> Plan:
-    """Half a mailbox cannot be told from other files, so an unfinished one is made whole first."""
+def _destroying(site: Site, options: DestroyingOptions, planner: Callable[[Mailbox], Plan]) -> Plan:
+    """Plan to destroy a mailbox. Half of one is made whole first, to tell it from other files."""
     require_safe(site, options)
     if not (work := unfinished.load(site.binding.storage_root)):
         return planner(find_mailbox(site))
@@ -73,7 +69,7 @@ def destroying(site: Site, options: DestroyingOptions, planner: Callable[[Mailbo
 
 def plan_reset(site: Site, options: DestroyingOptions) -> Plan:
     takes_over = bool(unfinished.load(site.binding.storage_root))
-    return destroying(site, options, lambda mailbox: _plan_reset(site, mailbox, takes_over))
+    return _destroying(site, options, lambda mailbox: _plan_reset(site, mailbox, takes_over))
 
 
 def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
@@ -81,7 +77,7 @@ def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
         raise refused("no_mailbox", f"This host has no mailbox in {mailbox.root} to delete.")
 
     def run() -> Verdict:
-        keep_had_agents(site, site.binding.storage_root)
+        note_had_agents(site, site.binding.storage_root)
         try:
             with swapping(site, mailbox) as swap:
                 swap.exchange(mailbox)
@@ -107,10 +103,12 @@ class RestoreOptions(DestroyingOptions):
 
 
 def plan_restore(site: Site, options: RestoreOptions) -> Plan:
-    return destroying(site, options, lambda mailbox: _plan(site, mailbox, Path(options.backup)))
+    return _destroying(
+        site, options, lambda mailbox: _plan_restore(site, mailbox, Path(options.backup))
+    )
 
 
-def _plan(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
+def _plan_restore(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
     if is_within(backup, mailbox.root):
         raise refused("backup_in_root", "Move the backup out of the storage root first.")
     manifest = read_manifest(backup)

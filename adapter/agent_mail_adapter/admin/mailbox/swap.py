@@ -35,7 +35,7 @@ def _names(root: Path, paths: Iterable[Path]) -> list[str]:
 
 
 class Swap:
-    """Work folders lie in the root and beside the database, since a rename stays on one disk."""
+    """One change of a mailbox. Its work folders are beside what they replace, on one disk."""
 
     def __init__(self, site: Site, work: Work) -> None:
         self._site = site
@@ -68,7 +68,7 @@ class Swap:
         return place
 
     def staged(self, path: Path) -> Path:
-        """Where to prepare what `exchange` will put at `path`."""
+        """Return where to prepare what `exchange` will put at `path`."""
         return self._prepared(path, "new")
 
     def exchange(self, mailbox: Mailbox, staged: Sequence[Path] = ()) -> None:
@@ -83,7 +83,7 @@ class Swap:
             os.rename(self.staged(path), path)
 
     def keep_copy(self, mailbox: Mailbox) -> None:
-        """For a change that is made in place."""
+        """Copy the mailbox aside, before a change that is made in place."""
         contents.fold_log(self._database)
         for path in (taken := mailbox.paths()):
             copy = self._prepared(path, "old")
@@ -96,7 +96,7 @@ class Swap:
         return name in self.work.taken and not os.path.lexists(self._place(path, "old"))
 
     def undo(self, *, keep_displaced: bool) -> None:
-        """What is in the way may hold mail, if a server was started after a kill."""
+        """Put the old mailbox back. What is in its way may hold mail sent after a kill."""
         paths = [self._root / name for name in (*self.work.taken, *self.work.brought)]
         if self._database in paths and not self._is_original(self._database):
             # SQLite would apply another database's log to the one that is put back.
@@ -123,8 +123,9 @@ class Swap:
                 (self._root / name).rmdir()
 
     def finish(self) -> None:
+        """Keep the new mailbox, and delete the old one."""
         if self.work.operation == "restore":
-            roots.begin_anew(self._site)
+            roots.forget_ids(self._site)
         if self.work.operation == "reset":
             with suppress(OSError):
                 (self._root / PROJECTS).rmdir()
@@ -159,7 +160,7 @@ class Swap:
 
 @contextmanager
 def swapping(site: Site, mailbox: Mailbox) -> Iterator[Swap]:
-    """What is changed within stays only if the block ends without an error."""
+    """Change a mailbox. The change stays only if the block ends without an error."""
     root = mailbox.root
     needed = (root / PROJECTS, mailbox.database.parent)
     made = sorted({step for path in needed for step in (path, *path.parents) if not step.exists()})

@@ -51,7 +51,7 @@ class _Theirs(Exception):
 
 
 def afresh(read_and_save: Callable[[], _T]) -> _T:
-    """Starts over when a running client has rewritten a file since it was read."""
+    """Run a function, and start over if a client has rewritten a file since it was read."""
     for _ in range(_ATTEMPTS):
         try:
             return read_and_save()
@@ -61,6 +61,8 @@ def afresh(read_and_save: Callable[[], _T]) -> _T:
 
 
 class Changes:
+    """The pending changes to the clients' files, with set-up's record of what it wrote."""
+
     def __init__(self, home: str, deadline: Deadline) -> None:
         self.home, self.deadline = home, deadline
         self._before = installation.load(home)
@@ -77,6 +79,7 @@ class Changes:
     def install(
         self, coding: CodingClient, program: Sequence[str], tokens: Sequence[str], wakes: bool
     ) -> None:
+        """Add or update a client's parts, and remove those that are no longer wanted."""
         client, places = coding.name, coding.user_paths()
         self.record.programs[client] = list(program)
         own_parts = parts.wanted(coding, program, self.home, tokens, wakes)
@@ -87,6 +90,9 @@ class Changes:
             is_here = mark.file in places or Path(mark.file).is_relative_to(places.skill)
             return is_here and _place(mark) not in wanted
 
+        def hooks_are_left() -> bool:
+            return places.hooks in self.unusable.get(client, {})
+
         self._remove(client, is_outdated)
         kinds = {mark.kind for mark in self.record.marks if mark.client == client}
         if coding.has_plugin() and kinds.isdisjoint(("hook", "server")):
@@ -96,9 +102,7 @@ class Changes:
             group = list(grouped)
             if kind in ("permission", "wait") and not has_server:
                 continue  # It would be for some other server.
-            if kind in ("status line", "verbosity") and places.hooks in self.unusable.get(
-                client, {}
-            ):
+            if kind in ("status line", "verbosity") and hooks_are_left():
                 continue
             where = places.skill if kind == "skill" else group[0].file
             verb = "update" if self._marks(kind, group[0].file) else "add"
@@ -118,7 +122,7 @@ class Changes:
             self.record.programs.pop(client, None)
 
     def save(self) -> None:
-        """The record comes first, so that a call that is killed has written nothing unknown."""
+        """Write the files. The record comes first, so that a killed call wrote nothing unknown."""
         changed = [file for file in self._files.values() if file.text != file.before]
         made = (folder for file in changed if file.text for folder in file.missing_folders())
         self.record.folders = sorted({*self.record.folders, *made}, reverse=True)
@@ -143,7 +147,7 @@ class Changes:
 
     @contextmanager
     def _together(self, client: str, kind: Kind, where: str, touch: str) -> Iterator[None]:
-        """All changes of the block are kept, or none."""
+        """Keep all changes of the block, or none."""
         record = copy.deepcopy(self.record)
         texts = {path: file.text for path, file in self._files.items()}
         try:
@@ -175,7 +179,7 @@ class Changes:
 
     @contextmanager
     def _editing(self, path: str, syntax: Syntax) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """An editor, and the settings as they were."""
+        """Give an editor of a file, and its settings as they were."""
         file, blanks = self._file(path), self.record.blanks.setdefault(path, {})
         text = file.text or ""
         settings = settings_files.parsed(text, syntax)
@@ -213,7 +217,7 @@ class Changes:
                 self.record.marks = [m for m in self.record.marks if m not in known] + fresh
 
     def _put_entry(self, client: str, part: Part, editor: Any, has: Any, is_known: bool) -> bool:
-        """Whether the entry is now set-up's."""
+        """Write a part into settings, and tell whether the entry is now set-up's."""
         if part.kind == "hook":
             own = parts.own_hooks(has, CLIENTS[client], self.home)
             if own and part.value in has:
@@ -262,6 +266,7 @@ class Changes:
                         self._take_out(mark)
 
     def _take_out(self, mark: Mark) -> None:
+        """Remove a part, as far as it is still what set-up wrote."""
         if not mark.keys:
             file = self._file(mark.file)
             if (
@@ -301,6 +306,7 @@ def _mark(client: str, part: Part) -> Mark:
 
 
 def _place(mark: Mark) -> tuple[str, ...]:
+    """Identify where a part is, whatever its content and its client."""
     return (mark.file, *mark.keys, mark.content if mark.kind == "permission" else "")
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants, terminal
+from agent_mail_adapter.admin.plan import SET_OUT, WOULD, question_lines, told
 from agent_mail_adapter.admin.setup import report, server, undo
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
 from agent_mail_adapter.admin.setup.clients import ClientOptions, in_order, titles
@@ -287,7 +288,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
     planned = work.changes()
     touches = work.touches(planned)
     if request.preview:
-        call.observed += [f"It would {touch}" for touch in touches]
+        call.observed += told(WOULD, touches)
         summary = "Nothing was changed." if touches else "There is nothing to change."
         return ok(summary, code="preview", checks=report.left_alone(planned) or None)
     turns_claims_off = work.earlier and work.earlier.claims and not work.claims
@@ -311,7 +312,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
             raise
         work.wanted = work.wanted.model_copy(update=_chosen_ledger(call, question))
         work.bind()
-    call.observed += [f"It set out to {touch}" for touch in touches]
+    call.observed += told(SET_OUT, touches)
     if work.stops_resident():
         call.observed.append(resident.end(call.home).summary)
     changes = afresh(work.write)
@@ -355,8 +356,7 @@ def _chosen_ledger(call: Call, question: WhichLedger) -> dict[str, str | None]:
 
 
 def _confirm(call: Call, work: _SettingUp, touches: Sequence[str], planned: Changes) -> None:
-    lines = [f"Set up {work.repository.main} for {titles(work.clients)}? It will:"]
-    lines += [f"  - {touch}" for touch in touches]
+    lines = question_lines(f"Set up {work.repository.main} for {titles(work.clients)}?", touches)
     lines += [check.detail for check in report.left_alone(planned)]
     is_offer = work.found.kept and not work.found.kept.url()
     consent = f"{call.named('own_server')} with " * bool(is_offer) + call.named("yes")
@@ -364,6 +364,6 @@ def _confirm(call: Call, work: _SettingUp, touches: Sequence[str], planned: Chan
         "needs_terminal",
         f"There is no terminal to ask at, so nothing was changed; {consent} goes on with this "
         "plan.",
-        observed=[f"It would {touch}" for touch in touches],
+        observed=told(WOULD, touches),
     )
     terminal.confirm(lines, call, without_terminal=unasked)

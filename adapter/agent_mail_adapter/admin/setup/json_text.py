@@ -28,7 +28,7 @@ class _Span(NamedTuple):
 
 
 class JsonText:
-    """`blanks` remembers what stood where something was made or filled, for `remove`."""
+    """An editor of JSON text. `blanks` remembers what `remove` must put back."""
 
     def __init__(self, text: str, blanks: dict[str, str | None]) -> None:
         self.text, self.blanks = text, blanks
@@ -69,6 +69,7 @@ class JsonText:
         self._restore(keys[:-1])
 
     def _restore(self, keys: Keys) -> None:
+        """Take back a container that was made or filled here, once it is empty again."""
         span, name = self._find(keys), json.dumps(list(keys))
         assert span
         if name not in self.blanks or self.text[span.value + 1 : span.end - 1].strip():
@@ -113,7 +114,7 @@ class JsonText:
         return span
 
     def _made(self, keys: Keys, empty: dict[str, Any] | list[Any]) -> _Span:
-        """The object or list at `keys`, which is made if it is not there."""
+        """Find the object or list at `keys`, making it if it is not there."""
         if not self._find(keys):
             if keys:
                 self._add(self._made(keys[:-1], {}), keys[:-1], empty, str(keys[-1]))

@@ -8,6 +8,7 @@ from typing import TextIO
 from rich.text import Text
 
 from agent_mail_adapter.admin import guard, terminal
+from agent_mail_adapter.admin.plan import SET_OUT, WOULD
 from agent_mail_adapter.admin.setup.changes import Changes
 from agent_mail_adapter.admin.setup.clients import titles
 from agent_mail_adapter.admin.terminal import shortened, wrapped
@@ -149,8 +150,8 @@ _STYLES = {"passed": "green", "failed": "bold red", "unknown": "yellow"}
 _ONLY_REMEDIES = ("trust", "restart", "guard")
 
 
-def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
-    """Show the receipt. A person who `was_asked` has just read the plan."""
+def display(receipt: Receipt, stream: TextIO) -> None:
+    """Show set-up's receipt: what was done, what was seen, and what remains."""
     screen = console(stream)
     screen.print(headline(receipt.model_copy(update={"summary": shortened(receipt.summary)})))
 
@@ -160,10 +161,9 @@ def display(receipt: Receipt, stream: TextIO, *, was_asked: bool) -> None:
             screen.print(Table(title, ("", ""), ((a, shortened(b)) for a, b in listed)))
 
     notes = list(receipt.observed)
-    for opening, title in (("It would ", "It would"), ("It set out to ", "It set out to")):
+    for opening in (WOULD, SET_OUT):
         own = [note for note in notes if note.startswith(opening)]
-        if not (was_asked and title == "It set out to"):
-            section(title, ((text("-"), note.removeprefix(opening)) for note in own))
+        section(opening.strip(), ((text("-"), note.removeprefix(opening)) for note in own))
         notes = [note for note in notes if note not in own]
     notes += [f"Not observed: {note}" for note in receipt.not_observed]
     section("Notes", ((text("-"), note) for note in notes))

@@ -13,7 +13,7 @@ _LEAD = "lead"
 
 
 class TomlText:
-    """Its keys name a number at the top, or a table within a table.
+    """An editor of TOML text. Its keys name a number at the top, or a table within a table.
 
     `blanks` remembers the line ends put before that table.
     """

@@ -48,6 +48,7 @@ def require(held: object, otherwise: str) -> None:
 
 
 def answered(receipt: Receipt) -> Receipt:
+    """Return a receipt, or stop the run if the server gave no answer."""
     if receipt.outcome is Outcome.UNAVAILABLE or receipt.code in _NO_ANSWER:
         raise Stopped(receipt)
     return receipt
@@ -74,9 +75,11 @@ def hold(client: Client, path: str) -> Reservation:
     return expect(reserve(client, path)).reservations[0]
 
 
-class Stage:
-    """`one` and `two` act. `witness` has a state folder of its own, so it knows nothing of their
-    calls that the server does not show."""
+class Scratch:
+    """A scratch project in which `one` and `two` act.
+
+    `witness` has a state folder of its own, so it knows only what the server shows.
+    """
 
     one: Client
     two: Client
@@ -105,7 +108,7 @@ class Stage:
         return git(str(self.project), *options, *arguments, timeout=self.timeout).decode().strip()
 
     def host(self, name: str, agent: str | None = None) -> Client:
-        """A client with the state folder of that name, as on a machine of its own."""
+        """Make a client with the state folder of that name, as on a machine of its own."""
         home = self.folder / "state" / name
         client = Client(project=self.project, agent=agent, timeout=self.timeout, home=home)
         _needed(client.bind(**self.binding))
@@ -114,7 +117,7 @@ class Stage:
         return client
 
     def _hand_over_tokens(self) -> None:
-        """As `ama agent-token` would, for a server that shows an agent's mail only to itself."""
+        """Copy the agents' tokens to each state folder, as `ama agent-token` would."""
         places = [(home, each.mailbox) for home in self._homes for each in bindings.load(home)]
         for name, source, target in product(self._agents, places, places):
             if token := tokens.of(*source, name):
@@ -142,7 +145,7 @@ class Stage:
         return live[reservation.id]
 
     def send(self, thread: str, client: Client | None = None, **terms: Any) -> Message:
-        """A message from `one` to `two`."""
+        """Send a message from `one` to `two`."""
         letter: dict[str, Any] = {"to": [self.two.agent], "subject": thread, "body": "A check."}
         message = expect((client or self.one).send(thread=thread, **letter | terms)).message
         assert message
