@@ -80,8 +80,8 @@ def ask(lines: Sequence[str], call: Call, *, without_terminal: Verdict) -> str:
 
         width = os.get_terminal_size(terminal.fileno()).columns or 80
         termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed ahead is no answer.
-        terminal.write("\n".join(wrapped(shortened(line), width) for line in lines).encode())
         try:
+            terminal.write("\n".join(wrapped(shortened(line), width) for line in lines).encode())
             is_answered = select.select([terminal], [], [], patience.remaining())[0]
         except KeyboardInterrupt:
             terminal.write(b"\n")
