@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+from agent_mail_adapter.work import agents
 from tests.support.servers import git, make_repo
-from tests.work.support import BLUES, claims, offered, script_writing
+from tests.support.workers import Worker
+from tests.work.support import BLUES, claims, let_pass, offered, script_writing
 
 
 @pytest.fixture
@@ -47,6 +49,18 @@ def test_a_tool_that_only_reads_starts_no_git(counted):
     blue, commands = counted
     blue.news()
     assert commands() == []
+
+
+def test_a_sign_of_an_agent_is_stored_only_if_it_puts_off_the_lapse(team, monkeypatch):
+    monkeypatch.setattr(agents, "_RENEWAL_SECONDS", 100)
+    blue = Worker(team.blue).write("a.py")
+    terms = {"is_working": True, "claims": True, "shares_process": lambda _: True}
+    for seconds, rows in ((0, 0), (200, 1)):
+        let_pass(team, seconds)
+        with blue.site() as site:
+            before = site.state.connection.total_changes
+            agents.note_event(site, blue.session, **terms)
+            assert site.state.connection.total_changes - before == rows
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from agent_mail_adapter.reservations import queue
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import records, watching
 from agent_mail_adapter.work.agents import Agents
-from agent_mail_adapter.work.merges import cached_conflicts
+from agent_mail_adapter.work.merges.all_conflicts import cached_merges
 from agent_mail_adapter.work.merges.sides import Side, Sides
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class Board:
             there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
             return [line for line in there if line.state != "ended"]
 
-        for merged in cached_conflicts.merges(self._site, sides, deadline):
+        for merged in cached_merges(self._site, sides, deadline):
             for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):
                 for line in () if merged.is_known else working_in(ours):
                     line.has_unknown_merges = True

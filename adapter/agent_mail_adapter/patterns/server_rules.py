@@ -1,12 +1,11 @@
 """What the servers themselves make of a pattern: a failure, or blocked mail.
 
 Their rule differs from git's in details: characters for bytes, and no escapes or named classes
-between brackets. All positions in the text are tried at once, one bit each.
+between brackets. All positions in the text are tried at once, so nothing backtracks.
 """
 
 import re
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
@@ -42,32 +41,24 @@ def ignores(line: str, text: str) -> bool:
         components.insert(0, "**")
     if not components[-1]:
         components[-1:] = ["*", "**"] if set(components[:-1]) == {"**"} else ["**"]
-
-    places: defaultdict[str, int] = defaultdict(int)
-    for position, character in enumerate(text):
-        places[character] |= 1 << position
-    end = 1 << len(text)
-    slashes = places["/"]
-    in_name = (end - 1) & ~slashes
-
-    starts = 1
+    slashes = [at for at, character in enumerate(text) if character == "/"]
+    starts = {0}
     for component in components:
         if component == "**":
-            starts |= slashes << 1 & -(starts & -starts)
-            matched = starts
-        else:
-            reached = starts
-            for token in _TOKEN.findall("?*" if component == "*" else component):
-                if token == "*":
-                    # The carry of the addition runs to the end of each name.
-                    reached |= (in_name + (reached & in_name)) ^ in_name
-                else:
-                    reached = (reached & (in_name if token == "?" else _where(token, places))) << 1
-                if not reached:
-                    return False
-            starts = (reached & slashes) << 1
-            matched = reached & (slashes | end)
-    return bool(matched)
+            first = min(starts, default=len(text))
+            ends = starts = starts | {at + 1 for at in slashes if at >= first}
+            continue
+        reached = starts
+        for token in _TOKEN.findall("?*" if component == "*" else component):
+            if token == "*":
+                reached = {to for at in reached for to in range(at, f"{text}/".index("/", at) + 1)}
+            else:
+                reached = {at + 1 for at in reached if text[at:] and _takes(token, text[at])}
+            if not reached:
+                return False
+        ends = reached & {*slashes, len(text)}
+        starts = {at + 1 for at in ends if text[at:]}
+    return bool(ends)
 
 
 def _ranges(bracket: str) -> list[tuple[str, str]]:
@@ -75,16 +66,11 @@ def _ranges(bracket: str) -> list[tuple[str, str]]:
     return [(low, high or low) for low, high in _RANGE.findall(listed)]
 
 
-def _where(token: str, places: dict[str, int]) -> int:
-    """Give the positions of the characters that a literal or a bracket expression matches."""
+def _takes(token: str, character: str) -> bool:
+    """Tell whether `?`, a literal or a bracket expression matches a character."""
     if token[0] != "[" or token == "[":
-        return places.get(token[-1], 0)
-    ranges, negated = _ranges(token), token[1] in "!^"
-    return sum(
-        positions
-        for character, positions in places.items()
-        if any(low <= character <= high for low, high in ranges) != negated
-    )
+        return character != "/" if token == "?" else character == token[-1]
+    return any(low <= character <= high for low, high in _ranges(token)) != (token[1] in "!^")
 
 
 def check_servers_can_read(pattern: str) -> None:
