@@ -236,7 +236,7 @@ CREATE TABLE grants (
     "by" TEXT, how TEXT, made REAL, used INTEGER, PRIMARY KEY (scope, digest)
 ) WITHOUT ROWID;
 
--- admin/history.py, for the whole host
+-- admin/roots.py, for the whole host
 CREATE TABLE used_roots (
     scope TEXT, written REAL, root TEXT, PRIMARY KEY (scope, root)
 ) WITHOUT ROWID;
