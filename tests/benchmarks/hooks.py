@@ -36,6 +36,7 @@ class Client:
         script = launcher.name(str(team.home)).replace("~", str(home), 1)
         self._hook = [launcher.SHELL, script, "hook", "event", "--client", "claude"]
         ends(hold(team.blue, "held.py"))
+        self.prompt()
 
     def run(self, line):
         """Run a command as the person would, with the home folder that has the hooks."""
@@ -43,6 +44,11 @@ class Client:
             line, cwd=self._team.repo, env=self._env, input="", capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+    def prompt(self, session="one"):
+        """Begin a turn, as every client does before its first tool."""
+        given = {"hook_event_name": "UserPromptSubmit", "session_id": session, "prompt": "Work."}
+        run(self._team, self._hook, given | {"cwd": str(self._team.repo)})
 
     def use(self, given, *written):
         """Return why the tool was denied, if it was."""
@@ -112,6 +118,7 @@ def _editing(team, client, agent):
     """Give the seconds and the denial of each edit of one agent."""
     results = []
     (team.repo / agent).mkdir()
+    client.prompt(agent)
     for number in range(_FILES):
         started = time.perf_counter()
         denial = client.edit(f"{agent}/{number}.py", agent)

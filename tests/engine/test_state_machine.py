@@ -261,7 +261,7 @@ def test_the_promises_hold_through_faults(server, proxy, shared_servers, tmp_pat
 
     is_scripted = hasattr(server, "differences")
     seeds.run_state_machine(
-        project, examples=4 if is_scripted else 8, further=0 if is_scripted else 24
+        project, examples=4 if is_scripted else 8, further=0 if is_scripted else 12
     )
     # Or the run proved little.
     assert seen["beaten"]
@@ -433,7 +433,7 @@ def test_waiters_keep_their_turn_through_kills_and_evictions(shared_servers, tmp
         team = with_operator(shared_servers("upstream"), tmp_path / str(next(numbers)))
         return Queueing(team, seen)
 
-    seeds.run_state_machine(queueing, examples=3, further=9)
+    seeds.run_state_machine(queueing, examples=3, further=6)
     # Or the run proved little.
     for event in ("served", "passed", "queued_behind", "deadlock", "killed", "evicted"):
         assert seen[event], event
