@@ -152,3 +152,19 @@ def test_paging_by_id_skips_no_message_that_is_listed_out_of_order(one_team):
         "UPDATE messages SET created_ts = datetime(created_ts, '-2 seconds') WHERE id = ?", early
     )
     assert ids(ends(team.blue.inbox(after=seen, limit=1), code="more_mail")) == [early]
+
+
+def test_threads_leave_out_the_mail_of_an_agent_that_the_server_has_hidden(fork_team):
+    team = fork_team
+    ends(say(team.blue, team.red.agent, thread="to-red"))
+    ends(say(team.blue, team.green.agent, thread="to-green"))
+    assert len(ends(team.blue.threads()).threads) == 2
+    elsewhere = f"{team.key}-other"
+    team.server.call("ensure_project", human_key=elsewhere)
+    profile = {"name": "RedStone", "program": "p", "model": "m"}
+    team.server.call("register_agent", project_key=elsewhere, **profile)
+    receipt = ends(team.blue.threads())
+    assert [each.thread for each in receipt.threads] == ["to-green"]
+    assert "hides" in receipt.not_observed[0]
+    team.plain("register_agent", **profile)
+    assert [each.thread for each in ends(team.blue.threads()).threads] == ["to-green", "to-red"]

@@ -30,7 +30,8 @@ _Reader = Callable[[int], Numbered | None]
 class _Thread(NamedTuple):
     subject: str
     messages: int
-    participants: tuple[str, ...]
+    participants: str
+    """One name to a line, since a flat record is much quicker to read from the cache."""
     last_message: int
     last_message_at: float
 
@@ -59,8 +60,8 @@ def _add(threads: _Threads, messages: Iterable[Mail]) -> _Threads:
     """Count the messages in, oldest first. One that reached no inbox here does not count."""
     for mail in messages:
         if (names := lookup.addressees(mail).values()) and mail.thread != NOTES:
-            before = threads.pop(mail.thread, _Thread(mail.subject, 0, (), 0, 0))
-            everyone = tuple({*before.participants, mail.sender, *names})
+            before = threads.pop(mail.thread, _Thread(mail.subject, 0, "", 0, 0))
+            everyone = "\n".join({*before.participants.splitlines(), mail.sender, *names})
             count = before.messages + 1
             threads[mail.thread] = _Thread(before.subject, count, everyone, mail.id, mail.created)
     return threads
@@ -140,12 +141,12 @@ def _gather(visit: Visit) -> tuple[_Threads, list[str]]:
 
 
 def _shown(visit: Visit, name: str, thread: _Thread) -> "typed.ThreadInfo":
-    senders = (stands_for(visit.roster(), each) or each for each in thread.participants)
+    names = (stands_for(visit.roster(), each) or each for each in thread.participants.splitlines())
     return {
         "thread": name,
         "subject": thread.subject,
         "messages": thread.messages,
-        "participants": sorted(senders),
+        "participants": sorted(names),
         "last_message": thread.last_message,
         "last_message_at": moment(thread.last_message_at),
     }
