@@ -190,7 +190,7 @@ def test_otherwise_they_stop_and_a_later_run_does_the_rest(shop):
 
     shop.server.start()
     assert shop.live()
-    for agent in CREW:  # As docs/beads.md says to do after an outage.
+    for agent in CREW:  # As docs/orchestrators.md says to do after an outage.
         for write in shop.client(agent).status().unresolved:
             shop.client(agent).abandon(write=write.id)
     second = shop.crew()

@@ -14,7 +14,7 @@ from tests.support.team import CHECKOUT, ends, hold, parsed_receipt
 @pytest.fixture
 def settings(one_team):
     """Claude Code's `.mcp.json` from the manual, for this team."""
-    manual = (CHECKOUT / "docs/mcp-server.md").read_text()
+    manual = (CHECKOUT / "docs/clients.md").read_text()
     text = re.search(r"```json\n(.*?)```", manual, re.S)[1]
     content = json.loads(text.replace("/srv/shop", one_team.key))
     ama = str(Path(sys.executable).with_name("ama"))

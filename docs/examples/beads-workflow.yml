@@ -1,4 +1,4 @@
-# A GitHub Actions workflow that works through ready Beads issues each night. See docs/beads.md.
+# A GitHub Actions workflow that works through ready Beads issues each night. See docs/orchestrators.md.
 #
 # It expects a runner with bd, jq and ama, from which the team's Beads database and Agent Mail
 # server can be reached, and two scripts in the repository: a copy of beads_worker.sh, and

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Take ready issues from Beads and run a command for each, coordinating through Agent Mail.
 
-Beads decides who has an issue, and Agent Mail who has its files. See docs/beads.md.
+Beads decides who has an issue, and Agent Mail who has its files. See docs/orchestrators.md.
 """
 
 import argparse

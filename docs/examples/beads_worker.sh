@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Take ready issues from Beads and run a command for each, coordinating through Agent Mail.
-# Beads decides who has an issue, and Agent Mail who has its files. See docs/beads.md.
+# Beads decides who has an issue, and Agent Mail who has its files. See docs/orchestrators.md.
 #
 # No `set -e`: every status that matters is read where it arises.
 set -uo pipefail

@@ -16,6 +16,7 @@ from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, Team, ends, say
+from tests.support.workers import Worker
 
 SKILL = CHECKOUT / "skill" / "agent-mail"
 
@@ -109,18 +110,19 @@ def test_the_skill_is_short_and_named_for_its_folder():
     assert len(text.splitlines()) <= 80
 
 
-def test_the_guides_for_binding_reserving_and_python(new_server, tmp_path):
+def test_the_guides_for_binding_and_python(new_server, tmp_path):
     team = Team(new_server, tmp_path, bind=False)
-    [binding, *_] = blocks(CHECKOUT / "docs" / "connecting.md", "sh")
-    done = shell(team, "".join([binding, *blocks(CHECKOUT / "docs" / "reserving.md", "sh")]))
+    [binding, *_] = blocks(CHECKOUT / "docs" / "servers.md", "sh")
+    done = shell(team, binding)
     assert done.returncode == 0, done.stdout
 
-    peer = team.green
-    for example in blocks(CHECKOUT / "docs" / "python.md", "python"):
-        exec(example.replace("/srv/shop", team.key), {})
+    peer, names = team.green, {}
+    for example in blocks(CHECKOUT / "docs" / "orchestrators.md", "python"):
+        exec(example.replace("/srv/shop", team.key), names)
+    assert names["held"].receipt.outcome == "ok"
     assert [row["subject"] for row in team.messages("bd-42")] == ["[bd-42] Starting"]
 
-    [request] = blocks(CHECKOUT / "docs" / "python.md", "json")
+    [request] = blocks(CHECKOUT / "docs" / "orchestrators.md", "json")
     request = json.loads(request.replace("/srv/shop", team.key))
     request["send"]["key"] += "-again"
     [pending] = ends(team.client().coordinate(request), "ack_pending").pending
@@ -145,6 +147,38 @@ def test_every_link_in_the_manual_leads_somewhere():
         for page, target, anchor in links
         if not target.exists() or (anchor and anchor not in anchors(target))
     ] == []
-    index = CHECKOUT / "docs" / "README.md"
-    listed = {target for page, target, _ in links if page == index}
-    assert set(CHECKOUT.glob("docs/*.md")) - listed == {index}
+    listed = {target for page, target, _ in links if page == CHECKOUT / "README.md"}
+    assert set(CHECKOUT.glob("docs/*.md")) - listed == set()
+
+
+def test_every_command_and_option_that_the_manual_names_exists():
+    reference = (CHECKOUT / "docs" / "reference.md").read_text("utf-8")
+    common, *sections = reference.split("\n## ")
+    known = {section.partition("\n")[0]: section + common for section in sections}
+    pages = {CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *SKILL.rglob("*.md")}
+    pages -= {CHECKOUT / "docs" / f"{name}.md" for name in ("reference", "architecture")}
+    text = "".join(page.read_text("utf-8") for page in pages).replace("\\\n", "")
+    lines = re.findall(r"(?:`|^|^\$ )(ama(?:-admin)? [a-z][^`\n#|]*)", text, re.M)
+    assert len(lines) > 150
+    wrong = []
+    for line in lines:
+        words = line.partition(" -- ")[0].split()
+        names = [" ".join(words[:count]) for count in (3, 2)]
+        options = "".join(known.get(name, "") for name in names)
+        if not options and not any(name.startswith(names[1] + " ") for name in known):
+            wrong.append(line)
+        elif options and "grant" not in names[1]:
+            wrong += [line for word in words if word[:2] == "--" and f"`{word}" not in options]
+    assert wrong == []
+
+
+def test_the_guide_for_getting_work_back(one_team, monkeypatch):
+    team, file = one_team, one_team.repo / "src/auth/login.py"
+    Worker(team.blue).write("src/auth/login.py")
+    written = file.read_bytes()
+    file.unlink()
+    for name, value in (team.environment() | {"AGENT_NAME": "BlueLake"}).items():
+        monkeypatch.setenv(name, value)
+    done = shell(team, "".join(blocks(CHECKOUT / "docs" / "work.md", "sh")))
+    assert done.returncode == 0, done.stdout
+    assert file.read_bytes() == written

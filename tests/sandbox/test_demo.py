@@ -10,6 +10,8 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from agent_mail_adapter.sandbox.environment import cache_directory
+from tests.manual.pages import blocks
 from tests.support.team import AMA, CHECKOUT, ama, ends, parsed_receipt
 
 pytestmark = pytest.mark.other_servers
@@ -40,19 +42,32 @@ def test_the_demo_runs_from_a_wheel_installed_outside_the_checkout(tmp_path, scr
     demo = [tmp_path / "venv/bin/ama", "demo", "--json"]
     played = subprocess.run(demo, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
     story = [(r.operation, r.outcome) for r in map(parsed_receipt, played.stdout.splitlines())]
-    assert story[3:] == [
+    assert story == [
+        ("saved restore", "ok"),
+        ("conflicts", "conflict"),
         ("reserve", "ok"),
         ("reserve", "conflict"),
         ("send", "ok"),
         ("gate", "ack_pending"),
-        ("inbox", "ok"),
         ("ack", "ok"),
         ("gate", "ok"),
         ("release", "ok"),
-        ("reserve", "ok"),
         ("demo", "ok"),
     ]
     assert not [name for name in set(os.listdir(scratch)) - before if name.startswith("ama-")]
+
+
+def test_the_demo_tells_what_the_manual_quotes_and_leaves_the_users_home_alone(tmp_path, scratch):
+    (home := tmp_path / "user").mkdir()
+    env = os.environ | {"HOME": str(home), "AMA_CACHE": str(cache_directory())}
+    env["CLAUDE_CONFIG_DIR"] = str(home / "claude")
+    played = subprocess.run([*AMA, "demo"], env=env, stdout=subprocess.PIPE, text=True, check=True)
+    story = " ".join(played.stdout.split())
+    for page in ("agents.md", "conflicts.md"):
+        assert " ".join(blocks(CHECKOUT / "docs" / page, "text")[0].split()) in story
+    assert 'BlueLake is told: Your uncommitted changes to "src/auth/login.py"' in story
+    assert str(scratch) not in story
+    assert list(home.iterdir()) == []
 
 
 def test_ctrl_c_ends_the_demo_with_a_receipt_and_leaves_nothing(scratch):

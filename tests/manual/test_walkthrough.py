@@ -1,4 +1,4 @@
-"""The tutorial and the README, typed into shells as a reader would, against a real server."""
+"""The pages that share one example repository, typed into shells as a reader would, against a real server."""
 
 import os
 import re
@@ -14,9 +14,7 @@ from tests.support.running import eventually
 from tests.support.servers import git
 from tests.support.team import CHECKOUT, parsed_receipt
 
-TUTORIAL, README = CHECKOUT / "docs" / "tutorial.md", CHECKOUT / "README.md"
-# Installing and answering at a terminal have tests of their own.
-NOT_TYPED = ("pipx ", "ama-admin setup --undo")
+PAGES = [CHECKOUT / "docs" / f"{name}.md" for name in ("conflicts", "reserving", "mail")]
 
 
 class Terminal:
@@ -46,11 +44,11 @@ def without_particulars(text):
 
 def shown_answers(page):
     for block in blocks(page, "text"):
-        if answer := re.match(r"(?:ok|conflict \(\w+\))  (.*?\.)\n(?![a-z])", block, re.S):
+        if answer := re.match(r"(?:ok|conflict \(\w+\))  (.*?\.)\n(?![a-z"])", block, re.S):
             yield without_particulars(answer[1])
 
 
-def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_path):
+def test_the_pages_give_the_answers_that_they_show(tmp_path):
     home, shop = tmp_path.resolve(), tmp_path.resolve() / "shop"
     (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     env = {name: os.environ[name] for name in ("AMA_HOME", "PYTHONPATH") if name in os.environ}
@@ -58,12 +56,11 @@ def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_pa
     env["AMA_CACHE"] = str(cache_directory())
     with ExitStack() as stack:
         blue, green = Terminal(stack, env), Terminal(stack, env)
+        # Answering at a terminal has tests of its own.
         setup = "ama-admin setup --yes --own-server --client claude"
-        for script in [*blocks(TUTORIAL, "sh"), *blocks(README, "sh")]:
-            if script.startswith(NOT_TYPED):
-                continue
+        for script in [script for page in PAGES for script in blocks(page, "sh")]:
             terminal = green if script.startswith("# As GreenCastle") else blue
-            terminal.start(re.sub("ama-admin setup( --client claude)?", setup, script))
+            terminal.start(script.replace("ama-admin setup", setup))
             if terminal is green and "--wait" in script:
                 eventually(lambda: Client(project=shop).status().waiting)
             else:
@@ -72,13 +69,16 @@ def test_the_tutorial_and_then_the_readme_give_the_answers_that_they_show(tmp_pa
 
     receipts = blue.receipts + green.receipts
     assert [receipt.code for receipt in receipts if receipt.outcome != "ok"] == [
-        "overlap",
         "would_conflict",
+        "overlap",
     ]
     [conflict] = [each for receipt in receipts for each in receipt.merge_conflicts]
-    assert [side.agent for side in conflict.sides] == ["GreenCastle", "BlueLake"]
-    shown = [*shown_answers(TUTORIAL), *shown_answers(README)]
-    assert len(shown) == 13
+    assert [side.branch for side in conflict.sides] == ["blue", "green"]
+    shown = [answer for page in PAGES for answer in shown_answers(page)]
+    assert len(shown) == 11
     assert set(shown) - {without_particulars(receipt.summary) for receipt in receipts} == set()
-    assert "sign_in" in (home / "shop-green/src/auth.py").read_text()
-    assert git(home / "purple", "log", "-1", "--format=%s").strip() == "Add a plan"
+    typed = [script for page in PAGES for script in blocks(page, "sh")]
+    # `ama run` gives its receipt on standard error.
+    assert len(receipts) == len(re.findall(r"(?m)^ama(?! run)", "".join(typed)))
+    assert "login(user)" in (home / "shop-green/src/auth.py").read_text()
+    assert git(home / "shop-green", "log", "-1", "--format=%s").strip() == "Pass the user to login"
