@@ -44,7 +44,7 @@ def without_particulars(text):
 
 def shown_answers(page):
     for block in blocks(page, "text"):
-        if answer := re.match(r"(?:ok|conflict \(\w+\))  (.*?\.)\n(?![a-z"])", block, re.S):
+        if answer := re.match(r'(?:ok|conflict \(\w+\))  (.*?\.)\n(?![a-z"])', block, re.S):
             yield without_particulars(answer[1])
 
 
