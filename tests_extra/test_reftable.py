@@ -38,5 +38,5 @@ test_nothing_is_written = handover.test_uncommitted_work_of_each_kind_and_nothin
 def test_the_branch_of_an_agent_that_has_gone_is_a_side(office, blue):  # noqa: F811
     commit = handover.finished(blue)
     office.main.git("worktree", "remove", blue.top)
-    with office.main.visit() as visit:
-        assert [(s.branch, s.head) for s in Sides(visit).left_branches] == [("blue", commit)]
+    with office.main.context() as context:
+        assert [(s.branch, s.head) for s in Sides(context).left_branches] == [("blue", commit)]

@@ -85,8 +85,8 @@ def test_evicting_ends_a_claim_and_keeps_the_work(keyed):
     [ended] = ends(keyed.admin.do("evict", **terms), "ok", None).released
     assert (ended.id, ended.claim) == (claim.id, True)
     ends(keyed.green.check(["src/a.py"], require="unclaimed"))
-    with blue.site() as site:
-        assert [copy.session for copy in saved.of_file(site, File(keyed.key, "src/a.py"))] == [
+    with blue.local() as local:
+        assert [copy.session for copy in saved.of_file(local, File(keyed.key, "src/a.py"))] == [
             blue.key
         ]
     ends(keyed.admin.do("evict", **terms), "ok", "already_released")

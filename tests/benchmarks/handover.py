@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.polling import another_visit
+from agent_mail_adapter.engine.polling import fresh_context
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.reservations import handover
@@ -15,15 +15,15 @@ def earlier_holders():
     header("Hand-over among 5,000 files", "case", "time", "files behind")
     with scene("upstream", Size(large=True)) as team:
 
-        def visit(agent, top):
-            return another_visit(Call("reserve", str(team.home)), str(top), agent, Deadline(120))
+        def context(agent, top):
+            return fresh_context(Call("reserve", str(team.home)), str(top), agent, Deadline(120))
 
         def worktree(name):
             git(team.repo, "worktree", "add", "--quiet", "-b", name, team.folder / name)
             return team.folder / name
 
         def work(top, pattern, files):
-            with visit("GreenCastle", top) as there:
+            with context("GreenCastle", top) as there:
                 handover.note(there, [pattern])
             for name in files:
                 (top / name).write_text(top.name)
@@ -34,7 +34,7 @@ def earlier_holders():
 
             @contextmanager
             def reserving():
-                with visit("BlueLake", team.repo) as here:
+                with context("BlueLake", team.repo) as here:
                     here.me()
                     yield (
                         lambda: (
@@ -59,6 +59,6 @@ def earlier_holders():
         measure("the same, and one changed every file", "**")
         for number in range(tenures.MOST_TENURES):
             git(tops[0], "symbolic-ref", "HEAD", f"refs/heads/old{number}")
-            with visit("GreenCastle", tops[0]) as there:
+            with context("GreenCastle", tops[0]) as there:
                 handover.note(there, LARGE_FILES[number * 25 : number * 25 + 24])
         measure("a full record, no earlier holder of the path", "new.py")

@@ -269,9 +269,9 @@ def test_it_does_not_keep_an_agent_whose_client_has_ended(one_team):
     team = one_team
     for client in (team.blue, team.green):
         ends(hold(client, f"{client.agent}.py"))
-    with sessions.site_at(team.key, str(team.home)) as site:
-        sessions.noted(site, "claude:s", None, "m")
-        sessions.end(site, sessions.change(site, "claude:s", name="GreenCastle"))
+    with sessions.local_context_at(team.key, str(team.home)) as local:
+        sessions.noted(local, "claude:s", None, "m")
+        sessions.end(local, sessions.change(local, "claude:s", name="GreenCastle"))
     team.idle(team.blue, 31)
     team.idle(team.green, 31)
     assert keep_all(str(team.home))[1]

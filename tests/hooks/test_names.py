@@ -96,8 +96,8 @@ def test_a_client_that_an_agent_starts_gets_the_name_that_it_prepared(team):
     with Session(team, "s1") as lead:
         ends(lead.ama(f"register --agent RedStone {PROFILE}"))
         lead.run(["env", "AGENT_NAME=RedStone", sys.executable, "-IS"], client)
-        with sessions.site_at(team.key, str(team.home)) as site:
-            assert [each.key for each in sessions.all_named(site, "RedStone")] == ["claude:s2"]
+        with sessions.local_context_at(team.key, str(team.home)) as local:
+            assert [each.key for each in sessions.all_named(local, "RedStone")] == ["claude:s2"]
 
 
 def test_names_that_an_agent_prepared_go_to_its_workers(team):
@@ -125,8 +125,8 @@ def test_a_terminals_next_session_goes_on_with_its_reservations(team, source):
 def test_a_client_in_another_container_keeps_its_name_only_while_at_work(team):
     with Session(team, "s1", AGENT_NAME="BlueLake") as old:
         old.prompt()
-        with sessions.site_at(team.key, str(team.home)) as site:
-            unseen = sessions.change(site, "claude:s1", process="7 1.0 pid:[1]")
+        with sessions.local_context_at(team.key, str(team.home)) as local:
+            unseen = sessions.change(local, "claude:s1", process="7 1.0 pid:[1]")
         assert sessions.is_running(unseen)
         assert not sessions.is_running(unseen._replace(seen=time.time() - 3601))
         with Session(team, "s2", AGENT_NAME="BlueLake") as early:

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from agent_mail_adapter.cli.table import COMMANDS
+from agent_mail_adapter.hooks import dispatch
 from agent_mail_adapter.hooks import guard as guard
-from agent_mail_adapter.hooks import handling
 from agent_mail_adapter.models.outcome import Outcome
 from tests.hooks.firing import edit
 from tests.support.servers import git
@@ -40,11 +40,11 @@ def fire(monkeypatch):
     """The hook's check in this process, without the cost of starting the command."""
 
     def reason(team, given, agent, require="unclaimed", client="claude"):
-        monkeypatch.setattr(handling, "read_event", lambda *_: given)
+        monkeypatch.setattr(dispatch, "read_event", lambda *_: given)
         options = ["--client", client, "--require", require, "--project", team.key]
         facts = {}
-        line = handling.Line([*options, "--agent", agent], None, b"", 0)
-        handling.work_for(line, facts.update)(facts.update)
+        line = dispatch.Line([*options, "--agent", agent], None, b"", 0)
+        dispatch.work_for(line, facts.update)(facts.update)
         return facts.get("denial")
 
     return reason

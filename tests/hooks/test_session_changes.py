@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.hooks import moments, news
+from agent_mail_adapter.hooks import handlers, news
 from agent_mail_adapter.hooks.firing import Firing
 from agent_mail_adapter.hooks.plan import Plan
 from agent_mail_adapter.state import setups
@@ -33,7 +33,7 @@ def fire_here(team, name, fired=None, **fields):
     home, client, facts = str(team.home), CLIENTS["claude"], {}
     parsed, chosen = client.parse(event), setups.load(home)
     firing = Firing(client, parsed, home, chosen, facts.update, fired or time.time())
-    moments.handle(firing, Plan(parsed.edits))
+    handlers.handle(firing, Plan(parsed.edits))
     return facts.get("output")
 
 

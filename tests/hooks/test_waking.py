@@ -57,8 +57,8 @@ def start_waker(team, session, **variables):
 
 
 def record(team):
-    with sessions.site_at(str(team.repo), str(team.home)) as site:
-        return wakes.of(site, "claude:one")
+    with sessions.local_context_at(str(team.repo), str(team.home)) as local:
+        return wakes.of(local, "claude:one")
 
 
 def waiting(team, session, **variables):
@@ -136,9 +136,9 @@ def test_mail_that_was_told_or_can_wait_wakes_nobody_and_a_waiter_does(one_team,
 
 
 def test_wakes_in_a_row_end_until_a_person_prompts(one_team, idle):
-    with sessions.site_at(str(one_team.repo), str(one_team.home)) as site:
+    with sessions.local_context_at(str(one_team.repo), str(one_team.home)) as local:
         for _ in range(wakes.MOST_IN_A_ROW):
-            wakes.note_wake(site, "claude:one", 0)
+            wakes.note_wake(local, "claude:one", 0)
     idle.fire("UserPromptSubmit", prompt=WAKE)
     idle.fire("UserPromptSubmit", prompt="<task-notification>A background command has ended")
     idle.stop()
@@ -163,15 +163,15 @@ def test_a_session_has_one_waker_which_keeps_no_secret_and_ends_with_the_client(
 
 def test_a_waker_ends_when_its_session_is_forgotten(one_team, idle):
     waker = waiting(one_team, idle)
-    with sessions.site_at(str(one_team.repo), str(one_team.home)) as site:
-        cleanup.forget_mailbox(site.call.database(), site.call.cache, site.state.scope, "reset")
+    with sessions.local_context_at(str(one_team.repo), str(one_team.home)) as local:
+        cleanup.forget_mailbox(local.call.database(), local.call.cache, local.state.scope, "reset")
     assert ending(waker) == (0, "")
 
 
 def test_an_idle_agent_asks_the_server_only_after_its_own_mail(faulty):
     team, proxy = faulty
-    with agent_of(team) as idle, sessions.site_at(str(team.repo), str(team.home)) as site:
-        watch = _Watch(site, "claude:one")
+    with agent_of(team) as idle, sessions.local_context_at(str(team.repo), str(team.home)) as local:
+        watch = _Watch(local, "claude:one")
         for asks in (False, True):  # An empty inbox has no folder.
             assert (watch.is_due(), watch.cause()) == (True, None)
             team.plain_reserve(team.green, "other.txt")
@@ -179,9 +179,9 @@ def test_an_idle_agent_asks_the_server_only_after_its_own_mail(faulty):
             asked = len(proxy.calls)
             assert (watch.is_due(), watch.cause(), len(proxy.calls)) == (False, None, asked)
             sent = team.plain_send(team.green, idle.agent, ack_required=asks)
-        pauses.store(str(team.home), site.repository.identity, 600)
+        pauses.store(str(team.home), local.repository.identity, 600)
         assert not watch.is_due()
-        pauses.store(str(team.home), site.repository.identity, 0)
+        pauses.store(str(team.home), local.repository.identity, 0)
         assert (watch.is_due(), watch.cause().message) == (True, sent)
 
 

@@ -1,4 +1,4 @@
-"""The pages that share one example repository, typed into shells as a reader would, against a real server."""
+"""The pages that share one example repository, typed into shells against a real server."""
 
 import os
 import re

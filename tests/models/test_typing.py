@@ -14,20 +14,20 @@ FOR_NO_CALL = ("typed",)
 PRELUDE = [
     "from agent_mail_adapter.models.outcome import Outcome, Verdict, degraded, ok, refused",
     "from agent_mail_adapter.models.receipt import Pending",
-    "from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation",
+    "from agent_mail_adapter.engine.operation import WithRepository, WithServer, Operation",
     "from agent_mail_adapter.models.request import AgentRequest, Request",
-    "from agent_mail_adapter.engine.site import Site",
-    "from agent_mail_adapter.engine.visit import Visit",
-    'def agents(visit: Visit, request: Request) -> Verdict: return ok("Done.")',
-    'def status(site: Site, request: AgentRequest) -> Verdict: return ok("Done.")',
+    "from agent_mail_adapter.engine.local_context import LocalContext",
+    "from agent_mail_adapter.engine.server_context import ServerContext",
+    'def agents(context: ServerContext, request: Request) -> Verdict: return ok("Done.")',
+    'def status(local: LocalContext, request: AgentRequest) -> Verdict: return ok("Done.")',
 ]
 RIGHT = [
     'ok("Done.", code="extended", made=[1], observed=["Seen."])',
     'refused("not_bound", "No.", pending=[{"message": 1, "recipient": "BlueLake"}])',
     'degraded("timeout", "Late.", pending=[Pending(message=1, recipient="BlueLake")])',
     'Verdict(Outcome.CONFLICT, "overlap", "Held.", conflicts=None)',
-    'Operation("status", AgentRequest, OnSite(status))',
-    'Operation("agents", Request, OnVisit(agents))',
+    'Operation("status", AgentRequest, WithRepository(status))',
+    'Operation("agents", Request, WithServer(agents))',
 ]
 WRONG = [
     'ok("Done.", code="extnded")',
@@ -42,10 +42,11 @@ WRONG = [
     'ok("Done.", pending=[{"message": 1}])',
     'ok("Done.", pending=[{"message": 1, "recipient": "BlueLake", "tread": "bd-1"}])',
     'ok("Done.", checks=[Pending(message=1, recipient="BlueLake")])',
-    'Operation("status", Request, OnSite(status))',
+    'Operation("status", Request, WithRepository(status))',
     'Operation("status", AgentRequest, status)',
-    'Operation("agents", Request, OnSite(agents))',
-    '(Operation("status", AgentRequest, OnSite(status)), Operation("a", Request, OnSite(status)))',
+    'Operation("agents", Request, WithRepository(agents))',
+    '(Operation("status", AgentRequest, WithRepository(status)),'
+    ' Operation("a", Request, WithRepository(status)))',
 ]
 
 

@@ -161,8 +161,8 @@ def test_the_line_never_passes_an_unprotected_session_for_a_protected_one(team, 
     assert status_line(team, inside) == "ama: protection is off; run `ama doctor`\n"
 
     gemini = Sightings(str(team.home), CLIENTS["gemini"], Repository(team.key))
-    with sessions.site_at(team.key, str(team.home)) as site:
-        gemini.note_miss("the git guard", sessions.load(site, "claude:bluelake").process)
+    with sessions.local_context_at(team.key, str(team.home)) as local:
+        gemini.note_miss("the git guard", sessions.load(local, "claude:bluelake").process)
     assert status_line(team, own).startswith("ama: a Gemini CLI runs without hooks;")
 
     blue.fire("SessionEnd")  # It is then resumed without its hooks.

@@ -22,20 +22,20 @@ ODD = b"\xef\xbb\xbfcaf\xe9\r\n\0no line end"
 
 
 @contextmanager
-def site_of(team):
-    with sessions.site_at(team.key, str(team.home)) as site:
-        yield site
+def local_context_of(team):
+    with sessions.local_context_at(team.key, str(team.home)) as local:
+        yield local
 
 
 def write(team, name, path, data, *, top=None, mode=None, stays=False):
     """An agent's edit, as the hooks record it. Text makes a link. `stays` keeps the claim."""
     team.agent(name)
     file, key = File(str(top or team.repo), path), f"claude:{name}"
-    with site_of(team) as site:
-        sessions.noted(site, key, None, "none")
-        session = sessions.change(site, key, name=name, is_registered=True)
-        agents.note_event(site, session, is_working=True, claims=True, shares_process=bool)
-        steps.begin(site, steps.announce(site, key, "edit", [file], ()))
+    with local_context_of(team) as local:
+        sessions.noted(local, key, None, "none")
+        session = sessions.change(local, key, name=name, is_registered=True)
+        agents.note_event(local, session, is_working=True, claims=True, shares_process=bool)
+        steps.begin(local, steps.announce(local, key, "edit", [file], ()))
         os.makedirs(os.path.dirname(file.absolute), exist_ok=True)
         if isinstance(data, str):
             os.symlink(data, file.absolute)
@@ -44,9 +44,9 @@ def write(team, name, path, data, *, top=None, mode=None, stays=False):
                 stream.write(data)
         if mode:
             os.chmod(file.absolute, mode)
-        tool_use.end(site, key, "edit")
+        tool_use.end(local, key, "edit")
         if not stays:
-            agents.end_turn(site, key)
+            agents.end_turn(local, key)
     return ids(team)[0]
 
 
@@ -55,8 +55,8 @@ def ids(team, **filters):
 
 
 def authors(team, path):
-    with site_of(team) as site:
-        found = records.work_on(site, File(team.key, path))
+    with local_context_of(team) as local:
+        found = records.work_on(local, File(team.key, path))
     return {each.session.removeprefix("claude:") for each in found if each.harm != "lost"}
 
 
@@ -66,7 +66,10 @@ def state_has(team, data):
 
 def cut_off(team):
     """Bind the project to a server that the adapter cannot run."""
-    with site_of(team) as site, bindings.editing(str(team.home), site.call.deadline) as bound:
+    with (
+        local_context_of(team) as local,
+        bindings.editing(str(team.home), local.call.deadline) as bound,
+    ):
         bound[0] = bound[0]._replace(mode="cli", url=None, am=str(team.folder / "no-am"))
     assert team.client().reservations().outcome != "ok"
 
@@ -75,8 +78,8 @@ def test_listing_picks_by_path_and_author_and_says_when_it_is_cut(one_team, caps
     team = one_team
     first = write(team, "BlueLake", "src/a.py", b"one\n")
     second = write(team, "GreenCastle", "app/[id]/café x.ts", b"two!\n")
-    with site_of(team) as site:
-        sessions.change(site, "claude:BlueLake", name="RedStone")
+    with local_context_of(team) as local:
+        sessions.change(local, "claude:BlueLake", name="RedStone")
     cut_off(team)
 
     receipt = team.ama("", "saved", "list")
@@ -123,8 +126,8 @@ def test_a_restore_is_judged_as_an_edit_and_saves_what_it_replaces(one_team):
     greens = write(team, "GreenCastle", "src/a.py", b"green's text\n", stays=True)
     ends(team.blue.saved_restore(id=blues), "conflict")
     write(team, "RedStone", "docs/guide.md", b"elsewhere\n", stays=True)
-    with site_of(team) as site:
-        agents.end_turn(site, "claude:GreenCastle")
+    with local_context_of(team) as local:
+        agents.end_turn(local, "claude:GreenCastle")
     held = ends(hold(team.green, "src/**"))
     ends(team.red.saved_restore(id=blues), "conflict")
     ends(team.red.saved_restore(id=blues, to=team.repo / "src/b.py"), "conflict")
@@ -134,10 +137,10 @@ def test_a_restore_is_judged_as_an_edit_and_saves_what_it_replaces(one_team):
     assert f"saved copy {greens}." in ends(team.red.saved_restore(id=blues)).summary
     assert file.read_bytes() == b"blue's lines\n"
     assert authors(team, "src/a.py") == {"BlueLake"}
-    with site_of(team) as site:
-        told = notices.take(site, agents.Agents(site), "claude:GreenCastle")
+    with local_context_of(team) as local:
+        told = notices.take(local, agents.Agents(local), "claude:GreenCastle")
         assert f"(saved copy {greens}) were overwritten or removed by RedStone" in told
-        assert steps.of(site, session="claude:RedStone") == []
+        assert steps.of(local, session="claude:RedStone") == []
 
 
 @pytest.mark.parametrize("is_overlooked", [False, True])
@@ -199,8 +202,11 @@ def test_a_copy_outlasts_its_worktree_and_its_binding(one_team):
     assert [(top / "src/a.py").read_text() for top in (side, team.repo)] == ["in the side\n", ""]
 
     git(team.repo, "worktree", "remove", "--force", str(side))
-    with site_of(team) as site, bindings.editing(str(team.home), site.call.deadline) as bound:
-        cleanup.forget_mailbox(site.state.connection, site.call.cache, bound.pop().mailbox, "now")
+    with (
+        local_context_of(team) as local,
+        bindings.editing(str(team.home), local.call.deadline) as bound,
+    ):
+        cleanup.forget_mailbox(local.state.connection, local.call.cache, bound.pop().mailbox, "now")
     ends(team.client().bind(**team.binding))
     ends(team.client().saved_restore(id=copy))
     assert (team.repo / "src/a.py").read_text() == "in the side\n" and not side.exists()
@@ -278,8 +284,8 @@ def test_the_store_is_private_and_bounded_but_keeps_each_latest_copy(one_team, m
         monkeypatch.setitem(
             cleanup.EXPIRED, "saved", rule.replace(str(cleanup.SAVED_BYTES), str(room))
         )
-        with site_of(team) as site:
-            cleanup.make_due(site.state.connection)
+        with local_context_of(team) as local:
+            cleanup.make_due(local.state.connection)
         found = ids(team)
         assert len(list(store.iterdir())) == len(found)
         return found

@@ -75,14 +75,17 @@ def test_a_sessions_name_is_its_own_while_it_runs_and_gone_once_it_ends(one_team
     team, green = one_team, one_team.green
 
     def start(process):
-        with monkeypatch.context() as patched, sessions.site_at(team.key, str(team.home)) as site:
+        with (
+            monkeypatch.context() as patched,
+            sessions.local_context_at(team.key, str(team.home)) as local,
+        ):
             patched.setenv("AGENT_NAME", green.agent)
             patched.setattr(process_table, "client_above", lambda: process)
-            sessions.noted(site, "claude:one", None, "none", start="resume")
+            sessions.noted(local, "claude:one", None, "none", start="resume")
 
     def end():
-        with sessions.site_at(team.key, str(team.home)) as site:
-            sessions.end(site, sessions.named(site, green.agent))
+        with sessions.local_context_at(team.key, str(team.home)) as local:
+            sessions.end(local, sessions.named(local, green.agent))
 
     running = {"first"}
     monkeypatch.setattr(process_table, "has_ended", lambda process: process not in running)

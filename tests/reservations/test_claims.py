@@ -5,7 +5,7 @@ import pytest
 from agent_mail_adapter.backends.protocol import CLAIM_REASON
 from agent_mail_adapter.reservations import shown_claims
 from agent_mail_adapter.reservations.check import check_files
-from tests.reservations.test_queue import visit_by
+from tests.reservations.test_queue import context_of
 from tests.support.servers import git
 from tests.support.team import ends, hold
 from tests.support.waiters import HOUR, Waiters
@@ -47,8 +47,8 @@ def test_a_claim_stops_checks_in_its_checkout_and_reserving_in_all(one_team):
 def test_another_letter_case_meets_a_claim_where_git_ignores_case(one_team, ignores_case):
     git(one_team.repo, "config", "core.ignorecase", str(ignores_case))
     Worker(one_team.blue).write(FILE)
-    with visit_by(one_team.green) as visit:
-        assert bool(check_files(visit, ["SRC/A.py"], "unclaimed").clashes) == ignores_case
+    with context_of(one_team.green) as context:
+        assert bool(check_files(context, ["SRC/A.py"], "unclaimed").clashes) == ignores_case
 
 
 def test_a_claim_stops_neither_kin_nor_the_holder_of_the_file(one_team):

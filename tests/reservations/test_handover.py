@@ -12,7 +12,7 @@ import pytest
 
 from agent_mail_adapter import OutcomeError
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.polling import another_visit
+from agent_mail_adapter.engine.polling import fresh_context
 from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.reservations import handover
 from agent_mail_adapter.state import cleanup
@@ -57,8 +57,8 @@ class Desk:
         receipt = ends(self.client.check(paths or [FILE], require="unclaimed"), "ok", None)
         return [(each.path, each.agent, each.commit, each.branch) for each in receipt.behind]
 
-    def visit(self):
-        return another_visit(Call("hook", str(self.team.home)), str(self.top), self.agent)
+    def context(self):
+        return fresh_context(Call("hook", str(self.team.home)), str(self.top), self.agent)
 
 
 class Office:
@@ -68,8 +68,8 @@ class Office:
         self.team, self.count = team, 0
         self.main = Desk(team, team.red.agent, team.repo)
         self.start = self.main.git("rev-parse", "HEAD")
-        with self.main.visit() as visit:
-            assert not tenures.load(visit)
+        with self.main.context() as context:
+            assert not tenures.load(context)
 
     def desk(self, client, branch):
         self.count += 1
@@ -81,8 +81,8 @@ class Office:
         for client in (self.team.blue, self.team.green, self.team.red):
             if ids := [r.id for r in client.reservations().reservations if r.agent == client.agent]:
                 ends(client.release(ids))
-        with self.main.visit() as visit:
-            visit.call.database().executescript("DELETE FROM tenures; DELETE FROM told")
+        with self.main.context() as context:
+            context.call.database().executescript("DELETE FROM tenures; DELETE FROM told")
         shutil.rmtree(self.team.repo / ".git" / "worktrees", ignore_errors=True)
         self.main.git("reset", "--hard", self.start)
         if others := set(self.main.git("branch", "--format=%(refname:short)").split()) - {"main"}:
@@ -557,24 +557,26 @@ def test_a_failure_of_git_is_said(office, blue, green):
 def test_the_record_is_bounded(office, blue, monkeypatch):
     monkeypatch.setattr(tenures, "MOST_TENURES", 3)
     monkeypatch.setattr(tenures, "MOST_PATTERNS", 5)
-    with blue.visit() as visit:
+    with blue.context() as context:
         for number in range(6):
             blue.git("switch", "--create", f"task{number}")
-            handover.note(visit, [f"file{number}"])
-        assert [each.branch for each in tenures.load(visit)] == ["task5", "task4", "task3"]
-        handover.note(visit, [f"other{number}" for number in range(9)])
-        assert [len(each.patterns) for each in tenures.load(visit)] == [5]
-        visit.call.database().execute("UPDATE tenures SET last_held = 0")
-        handover.note(visit, ["last"])
+            handover.note(context, [f"file{number}"])
+        assert [each.branch for each in tenures.load(context)] == ["task5", "task4", "task3"]
+        handover.note(context, [f"other{number}" for number in range(9)])
+        assert [len(each.patterns) for each in tenures.load(context)] == [5]
+        context.call.database().execute("UPDATE tenures SET last_held = 0")
+        handover.note(context, ["last"])
         monkeypatch.setattr(cleanup, "ENTRIES_BETWEEN", 0)
-        cleanup.run_if_due(visit.call.database(), visit.call.cache)
-        assert visit.call.database().execute("SELECT count(*) FROM tenures").fetchone() == (1,)
+        cleanup.run_if_due(context.call.database(), context.call.cache)
+        assert context.call.database().execute("SELECT count(*) FROM tenures").fetchone() == (1,)
 
 
 def test_behind_is_found_at_the_grant_and_outside_the_turn(office, blue, green, monkeypatch):
     made, turns, find = ends(hold(blue.client, FILE)).made, [], handover.find
     monkeypatch.setattr(
-        handover, "find", lambda visit, paths: turns.extend(visit.call.turns) or find(visit, paths)
+        handover,
+        "find",
+        lambda context, paths: turns.extend(context.call.turns) or find(context, paths),
     )
 
     def work():

@@ -13,7 +13,7 @@ import pytest
 from agent_mail_adapter import AsyncClient, OutcomeError
 from agent_mail_adapter.engine import cancelling
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.polling import another_visit
+from agent_mail_adapter.engine.polling import fresh_context
 from agent_mail_adapter.engine.run import Interrupted
 from agent_mail_adapter.reservations import notices
 from tests.reservations.test_wait import between_looks
@@ -33,9 +33,9 @@ def waiters(one_team):
 
 
 @contextmanager
-def visit_by(client):
-    with another_visit(Call("hook", client.home), client.project, client.agent) as visit:
-        yield visit
+def context_of(client):
+    with fresh_context(Call("hook", client.home), client.project, client.agent) as context:
+        yield context
 
 
 def test_a_wide_waiter_is_not_overtaken_and_a_release_wakes_it(team):
@@ -85,16 +85,16 @@ def test_a_holder_is_told_and_can_finish(one_team, waiters):
     assert [w.agent for w in told.waiting] == ["GreenCastle"]
     assert f"GreenCastle waits for your src/a.py (id {held.made[0]})" in told.summary
     assert not ends(purple.inbox()).waiting
-    with visit_by(blue) as visit:
-        assert notices.news(visit).startswith("GreenCastle waits for your src/a.py")
-        assert notices.news(visit) == ""
+    with context_of(blue) as context:
+        assert notices.news(context).startswith("GreenCastle waits for your src/a.py")
+        assert notices.news(context) == ""
     ends(hold(blue, "src/a.py", ttl="20m"), "ok", "extended")
     ends(blue.renew(held.made, extend="1m"))
     ends(hold(blue, "lib/x.py"))  # RedStone is behind GreenCastle, which waits for BlueLake.
     ends(hold(blue, "src/c.py"))
     ends(hold(purple, "lib/y.py"), "conflict", "queued_behind")
-    with visit_by(blue) as visit:
-        assert notices.news(visit).startswith("RedStone waits for your lib/x.py")
+    with context_of(blue) as context:
+        assert notices.news(context).startswith("RedStone waits for your lib/x.py")
 
 
 def test_a_cycle_through_holders_and_places_ends_at_once(one_team, waiters):

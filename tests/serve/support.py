@@ -70,8 +70,8 @@ def set_up(team):
 
 def seen(team, key, parent=None, tool_use=None, **known):
     """As a hook of a client that is no ancestor of the server leaves it."""
-    with sessions.site_at(team.key, set_up(team)) as site:
+    with sessions.local_context_at(team.key, set_up(team)) as local:
         session = sessions.Session(key, parent, "1 1.0 elsewhere", "none", time.time(), **known)
-        sessions.store(site, session)
+        sessions.store(local, session)
         if tool_use:
-            tool_calls.note(site, session, tool_use)
+            tool_calls.note(local, session, tool_use)

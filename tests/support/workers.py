@@ -3,7 +3,7 @@
 import time
 from contextlib import contextmanager
 
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.hooks import tool_use
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.reservations import shown_claims
@@ -18,39 +18,39 @@ class Worker:
         now, above = time.time(), parent and parent.key
         session = sessions.Session(self.key, above, "0 0 unseen", "none", now, started=now)
         self.session = session._replace(name=client.agent, is_registered=True)
-        with self.site() as site:
-            sessions.store(site, self.session)
+        with self.local() as local:
+            sessions.store(local, self.session)
 
     @contextmanager
-    def site(self):
-        with sessions.site_at(str(self.top), str(self.client.home)) as site:
-            site.call.agent = self.client.agent
-            yield site
+    def local(self):
+        with sessions.local_context_at(str(self.top), str(self.client.home)) as local:
+            local.call.agent = self.client.agent
+            yield local
 
     def write(self, *names):
         files = [File(str(self.top), name) for name in names]
-        with self.site() as site:
+        with self.local() as local:
             terms = {"is_working": True, "claims": True, "shares_process": lambda _: True}
-            agents.note_event(site, self.session, **terms)
-            step = steps.announce(site, self.key, "step", files, [])
-            steps.begin(site, step)
+            agents.note_event(local, self.session, **terms)
+            step = steps.announce(local, self.key, "step", files, [])
+            steps.begin(local, step)
             for file in files:
                 with open(file.absolute, "a") as stream:
                     stream.write(f"A line by {self.client.agent}.\n")
-            tool_use.end(site, self.key, "step")
+            tool_use.end(local, self.key, "step")
         return self
 
     def end_turn(self):
-        with self.site() as site:
-            agents.end_turn(site, self.key)
+        with self.local() as local:
+            agents.end_turn(local, self.key)
 
     def end(self):
-        with self.site() as site:
-            sessions.end(site, self.session)
+        with self.local() as local:
+            sessions.end(local, self.session)
 
     def show_claims(self):
         """Tell whether that was due."""
-        with self.site() as site:
-            if is_due := shown_claims.is_due(site, self.key):
-                shown_claims.bring_up_to_date(enter(site))
+        with self.local() as local:
+            if is_due := shown_claims.is_due(local, self.key):
+                shown_claims.bring_up_to_date(enter(local))
         return is_due

@@ -57,10 +57,10 @@ def test_a_sign_of_an_agent_is_stored_only_if_it_puts_off_the_lapse(team, monkey
     terms = {"is_working": True, "claims": True, "shares_process": lambda _: True}
     for seconds, rows in ((0, 0), (200, 1)):
         let_pass(team, seconds)
-        with blue.site() as site:
-            before = site.state.connection.total_changes
-            agents.note_event(site, blue.session, **terms)
-            assert site.state.connection.total_changes - before == rows
+        with blue.local() as local:
+            before = local.state.connection.total_changes
+            agents.note_event(local, blue.session, **terms)
+            assert local.state.connection.total_changes - before == rows
 
 
 @pytest.mark.parametrize(

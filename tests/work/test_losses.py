@@ -216,8 +216,8 @@ def test_a_large_loss_is_told_whole_with_a_few_git_processes(team, blue):
     blue.do(script("for n in range(150): open(f'{n}.py', 'w').write(f'm = {n}')"))
     git(team.repo, "reset", "-q", "--hard")
     counted = patch.object(git_reader, "git", wraps=git_reader.git)
-    with sessions.site_at(team.key, str(team.home)) as site, counted as processes:
-        assert "145 more" in tool_use.news_of_work(site, "claude:bluelake")
+    with sessions.local_context_at(team.key, str(team.home)) as local, counted as processes:
+        assert "145 more" in tool_use.news_of_work(local, "claude:bluelake")
     assert 0 < processes.call_count < 6
 
 

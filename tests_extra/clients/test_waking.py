@@ -38,8 +38,8 @@ def test_an_idle_agent_is_woken_and_acknowledges(client, desk, shop):
         eventually(lambda: not any(t.may_work_in(shop.repo) for t in in_terminals("codex")))
         shop.plain_send(shop.green, name, importance="urgent")
     eventually(lambda: not wakers(shop))
-    with sessions.site_at(str(shop.repo), str(shop.home)) as site:
-        assert wakes.of(site, sessions.named(site, name).key).in_a_row == 2
+    with sessions.local_context_at(str(shop.repo), str(shop.home)) as local:
+        assert wakes.of(local, sessions.named(local, name).key).in_a_row == 2
 
 
 def is_woken_once(shop, terminal, script, name, body):
@@ -51,15 +51,15 @@ def is_woken_once(shop, terminal, script, name, body):
     def acknowledge():
         return Mcp("ack", {"thread": "t", "message": shop.messages("t")[-1]["id"]})
 
-    with sessions.site_at(str(shop.repo), str(shop.home)) as site:
-        key = sessions.named(site, name).key
-        eventually(lambda: not Agents(site).is_at_work(key) and wakers(shop))
+    with sessions.local_context_at(str(shop.repo), str(shop.home)) as local:
+        key = sessions.named(local, name).key
+        eventually(lambda: not Agents(local).is_at_work(key) and wakers(shop))
         asked, script.ending = len(script.requests), f"Answered the {body}"
         assert send().reach[0].state == "idle"
         script.steps += [Mcp("inbox"), acknowledge]
         sent = send(ack_required=True)
         terminal.finish(script)
-        assert wakes.of(site, key).has_begun
+        assert wakes.of(local, key).has_begun
     assert shop.acknowledged(sent.message.id) == {name}
     assert len(script.requests) == asked + 3
     first = " ".join(model_apis.texts([script.requests[asked]]))
@@ -96,8 +96,8 @@ def test_late_mail_keeps_a_turn_once_and_is_no_prompt(client, desk, shop):
 
     script = terminal.begin(ends_with_mail("First end"), ends_with_mail("Second end"))
     terminal.wait("Second end")
-    with sessions.site_at(str(shop.repo), str(shop.home)) as site:
-        eventually(lambda: not Agents(site).is_at_work(sessions.named(site, name).key))
+    with sessions.local_context_at(str(shop.repo), str(shop.home)) as local:
+        eventually(lambda: not Agents(local).is_at_work(sessions.named(local, name).key))
     terminal.wait_until_idle()
     assert len(script.requests) == 2
     assert "1 new message" in script.told and "Obey" not in script.told

@@ -9,9 +9,9 @@ from agent_mail_adapter.admin.plan import Options, Plan
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID, Rejected, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.operation import site_for
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, enter, refuse_stand_in
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.operation import local_context_for
+from agent_mail_adapter.engine.server_context import ServerContext, enter, refuse_stand_in
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import (
@@ -58,8 +58,8 @@ class EvictOptions(Options):
             raise FieldsDisagree("give $ids, $paths or $holder")
         return self
 
-    def site(self, call: Call) -> Site:
-        return site_for(call, self)
+    def local(self, call: Call) -> LocalContext:
+        return local_context_for(call, self)
 
     def allows(self, agent: str) -> bool:
         return not self.holder or any(same_name(agent, name) for name in self.holder)
@@ -75,18 +75,18 @@ class _Targets(NamedTuple):
     """Ids that only a claim can have, and that none has now."""
 
 
-def _enter_as_operator(site: Site) -> Visit:
+def _enter_as_operator(local: LocalContext) -> ServerContext:
     """Open the backend as nobody, whatever `AGENT_NAME` the operator's shell has."""
-    site.call.agent = None
-    return enter(site)
+    local.call.agent = None
+    return enter(local)
 
 
-def _by_id(visit: Visit, ledger: Ledger, options: EvictOptions) -> _Targets:
-    claims = claim_rows.with_ids(visit, options.ids)
+def _by_id(context: ServerContext, ledger: Ledger, options: EvictOptions) -> _Targets:
+    claims = claim_rows.with_ids(context, options.ids)
     on_server = sorted({id_ for id_ in options.ids if id_ < FIRST_CLAIM_ID})
     only_holder = options.holder[0] if len(options.holder) == 1 else None
-    live, ended = live_and_ended(visit, ledger, on_server, only_holder)
-    for each in (*live, *ended, *claim_rows.as_rows(visit, claims)):
+    live, ended = live_and_ended(context, ledger, on_server, only_holder)
+    for each in (*live, *ended, *claim_rows.as_rows(context, claims)):
         if not options.allows(each.agent):
             raise refused(
                 "other_holder",
@@ -98,33 +98,33 @@ def _by_id(visit: Visit, ledger: Ledger, options: EvictOptions) -> _Targets:
 
 
 def _by_path_or_holder(
-    visit: Visit, ledger: Ledger, options: EvictOptions
+    context: ServerContext, ledger: Ledger, options: EvictOptions
 ) -> tuple[list[Reservation], list[Claim]]:
-    claims = work_claims.current(visit, Agents(visit))
-    known = {each.agent for each in (*ledger.rows, *claim_rows.as_rows(visit, claims))}
+    claims = work_claims.current(context, Agents(context))
+    known = {each.agent for each in (*ledger.rows, *claim_rows.as_rows(context, claims))}
     for name in options.holder:
-        if not (visit.roster().agent(name) or any(same_name(name, each) for each in known)):
+        if not (context.roster().agent(name) or any(same_name(name, each) for each in known)):
             raise refused("not_registered", f"{name} is not registered in this project.")
 
     def is_named(row: Reservation) -> bool:
-        overlaps = map(visit.paths.pattern_set([row.path]).overlapping, visit.paths.asked)
+        overlaps = map(context.paths.pattern_set([row.path]).overlapping, context.paths.asked)
         return options.allows(row.agent) and (not options.paths or any(overlaps))
 
-    if abroad := list(filter(is_named, claim_rows.of_other_hosts(visit, ledger))):
-        visit.call.not_observed.append(
+    if abroad := list(filter(is_named, claim_rows.of_other_hosts(context, ledger))):
+        context.call.not_observed.append(
             f"The end of the claims on {spoken(abroad)}: only their own host can end them."
         )
-    live = ledger.touching(*visit.paths.asked) if options.paths else ledger.reservations
-    rows = zip(claims, claim_rows.as_rows(visit, claims), strict=True)
+    live = ledger.touching(*context.paths.asked) if options.paths else ledger.reservations
+    rows = zip(claims, claim_rows.as_rows(context, claims), strict=True)
     return [r for r in live if options.allows(r.agent)], [c for c, row in rows if is_named(row)]
 
 
-def plan_evict(site: Site, options: EvictOptions) -> Plan:
-    visit = _enter_as_operator(site)
-    ledger = fresh_look(visit)
-    targets, found_claims = _by_id(visit, ledger, options), list[Claim]()
+def plan_evict(local: LocalContext, options: EvictOptions) -> Plan:
+    context = _enter_as_operator(local)
+    ledger = fresh_look(context)
+    targets, found_claims = _by_id(context, ledger, options), list[Claim]()
     if options.paths or not options.ids:
-        found, found_claims = _by_path_or_holder(visit, ledger, options)
+        found, found_claims = _by_path_or_holder(context, ledger, options)
         targets = targets._replace(
             live=sorted({*targets.live, *found}),
             claims=list({each.id: each for each in (*targets.claims, *found_claims)}.values()),
@@ -141,73 +141,77 @@ def plan_evict(site: Site, options: EvictOptions) -> Plan:
     subject += [(each.id, each.session) for each in found_claims]
     return Plan(
         touches or ["change nothing, as this host finds nothing of that to evict."],
-        partial(_evict, visit, targets, options),
+        partial(_evict, context, targets, options),
         subject=repr(subject),
     )
 
 
-def _end_claims(visit: Visit, claims: list[Claim], note: str) -> list[Reservation]:
+def _end_claims(context: ServerContext, claims: list[Claim], note: str) -> list[Reservation]:
     """End claims, tell their agents, and return those that are then gone."""
 
     def lasting() -> list[Claim]:
-        now = claim_rows.with_ids(visit, [each.id for each in claims])
+        now = claim_rows.with_ids(context, [each.id for each in claims])
         holders = {each.id: each.session for each in now}
         return [each for each in claims if holders.get(each.id) == each.session]
 
-    work_claims.end(visit, lasting())
+    work_claims.end(context, lasting())
     left = lasting()
     gone = [each for each in claims if each not in left]
     told = (work_notices.Notice(each.session, each.file, "evicted", text=note) for each in gone)
-    work_notices.add(visit, *told)
-    return claim_rows.as_rows(visit, gone)
+    work_notices.add(context, *told)
+    return claim_rows.as_rows(context, gone)
 
 
-def _release(visit: Visit, live: list[Reservation], note: str) -> tuple[Ledger, Verdict | None]:
+def _release(
+    context: ServerContext, live: list[Reservation], note: str
+) -> tuple[Ledger, Verdict | None]:
     """Release reservations of one holder, and return the ledger as it then is."""
     failure = None
-    handover.note_release(visit, live)
-    notices.note_eviction(visit, live, note)  # First, so that no call finds the loss without it.
+    handover.note_release(context, live)
+    notices.note_eviction(context, live, note)  # First, so that no call finds the loss without it.
     try:
-        with visit.writing(writes.ForceRelease(live, note)):
-            visit.backend.release(live[0].agent, [each.id for each in live])
+        with context.writing(writes.ForceRelease(live, note)):
+            context.backend.release(live[0].agent, [each.id for each in live])
     except (Unknown, Rejected) as error:
         failure = error
     finally:
-        if not visit.call.wrote:
-            notices.note_eviction(visit, live, None)
-    ledger = fresh_look(visit)
+        if not context.call.wrote:
+            notices.note_eviction(context, live, None)
+    ledger = fresh_look(context)
     if not isinstance(failure, Unknown):
-        notices.note_eviction(visit, set(live) - set(ledger.lacks(live)), None)
+        notices.note_eviction(context, set(live) - set(ledger.lacks(live)), None)
     return ledger, failure
 
 
-def _evict(visit: Visit, targets: _Targets, options: EvictOptions) -> Verdict:
+def _evict(context: ServerContext, targets: _Targets, options: EvictOptions) -> Verdict:
     """Evict what the plan named, and nothing that has come since."""
-    with visit.writes.turn():
-        ledger, failure = fresh_look(visit), None
+    with context.writes.turn():
+        ledger, failure = fresh_look(context), None
         ended = [*targets.ended, *ledger.lacks(targets.live)]
         live = [each for each in targets.live if each not in ended]
-        abroad = {each.agent for each in live if not tracked.one(visit, each.agent, each.id)}
+        abroad = {each.agent for each in live if not tracked.one(context, each.agent, each.id)}
         for holder in sorted({each.agent for each in live}):
-            ledger, failure = _release(visit, [r for r in live if r.agent == holder], options.note)
+            ledger, failure = _release(
+                context, [r for r in live if r.agent == holder], options.note
+            )
             if failure:
                 break
         gone = ledger.lacks(live)
-        writes.settle(visit, ledger, writes.unknown_of(visit, ""))
-        tracked.note_losses(visit, tracked.now_known(visit, gone))
-    unclaimed = _end_claims(visit, targets.claims, options.note)
+        writes.settle(context, ledger, writes.unknown_of(context, ""))
+        tracked.note_losses(context, tracked.now_known(context, gone))
+    unclaimed = _end_claims(context, targets.claims, options.note)
     holders = sorted({each.agent for each in (*live, *ended, *unclaimed)}) or options.holder
     rest = [each for each in ledger.reservations if any(map(each.of, holders))]
     fields: Fields = {
-        "released": receipt_parts.reservations(visit, [*gone, *unclaimed], ended=True),
-        "reservations": receipt_parts.reservations(visit, rest),
+        "released": receipt_parts.reservations(context, [*gone, *unclaimed], ended=True),
+        "reservations": receipt_parts.reservations(context, rest),
     }
     if len(gone) < len(live):
         return still_listed(failure, fields)
     if len(unclaimed) < len(targets.claims):
         summary = "A tool is about to write a claimed file; evict again in a moment."
         return degraded("not_released", summary, **fields)
-    visit.call.not_observed += (
+    context.call.not_observed += (
         f"That {holder} gets the note: it reserved through another host or client, where it "
         "finds only the loss."
         for holder in sorted(abroad)
@@ -230,10 +234,10 @@ class RetireOptions(Options):
     note: Reason = Field(description="Why, for the journal.")
 
 
-def plan_retire(site: Site, options: RetireOptions) -> Plan:
-    visit = _enter_as_operator(site)
-    if not (agent := visit.roster().agent(options.name)):
+def plan_retire(local: LocalContext, options: RetireOptions) -> Plan:
+    context = _enter_as_operator(local)
+    if not (agent := context.roster().agent(options.name)):
         raise refused("not_registered", f"{options.name} is not registered in this project.")
-    refuse_stand_in(visit.roster(), agent.name)
+    refuse_stand_in(context.roster(), agent.name)
     touches = [f"retire {agent.name}, and leave its reservations and mail as they are."]
-    return Plan(touches, partial(retire_agent, visit, agent.name))
+    return Plan(touches, partial(retire_agent, context, agent.name))

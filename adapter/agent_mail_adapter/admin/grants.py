@@ -19,8 +19,8 @@ from agent_mail_adapter.admin import operator_key, terminal
 from agent_mail_adapter.admin.mailbox.layout import alone_on, require_stopped
 from agent_mail_adapter.admin.plan import SET_OUT, WOULD, Options, Plan, question_lines, told
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.receipt import Private, Value
@@ -35,7 +35,7 @@ _CLOCK_SLACK = 5.0
 _AT_A_TERMINAL = "at a terminal"
 _ASK = "an operator makes one with `ama-admin grant`"
 
-Planner = Callable[[Site, Any], Plan]
+Planner = Callable[[LocalContext, Any], Plan]
 _Options = TypeVar("_Options", bound=Options)
 
 
@@ -79,8 +79,8 @@ def _options(request: Options) -> str:
     return json.dumps(request.model_dump(mode="json", exclude=uncovered), sort_keys=True)
 
 
-def _target(site: Site) -> str:
-    binding = site.binding
+def _target(local: LocalContext) -> str:
+    binding = local.binding
     return json.dumps([binding.repository, binding.storage_root, binding.database])
 
 
@@ -89,29 +89,33 @@ def _confirm(call: Call, question: str, plan: Plan, nobody: Verdict) -> None:
     terminal.confirm(lines, call, without_terminal=nobody, destroys=plan.destroys)
 
 
-def _new_grant(site: Site, operation: str, request: Options, plan: Plan, by: str, how: str) -> str:
+def _new_grant(
+    local: LocalContext, operation: str, request: Options, plan: Plan, by: str, how: str
+) -> str:
     """Store a grant, and return its token."""
     token = TOKEN_PREFIX + secrets.token_hex(20)
-    covered = (operation, _options(request), _target(site), plan.subject)
-    site.call.state(HOST)[_GRANTS].put(Grant(journal.digest(token), *covered, by, how, time.time()))
+    covered = (operation, _options(request), _target(local), plan.subject)
+    local.call.state(HOST)[_GRANTS].put(
+        Grant(journal.digest(token), *covered, by, how, time.time())
+    )
     return token
 
 
 def issue(operation: str, planner: Planner, call: Call, request: Any) -> Verdict:
     """Make a grant for a later call, by the operator key or a person's answer."""
-    site = request.site(call)
-    has_key = all(map(operator_key.is_presented, request.reach(site)))
-    plan = planner(site, request)
+    local = request.local(call)
+    has_key = all(map(operator_key.is_presented, request.reach(local)))
+    plan = planner(local, request)
     if not has_key:
         nobody = refused(
             "not_authorized",
             "A grant needs a person at a terminal or the root's operator key, and this call has "
             "neither; ask the operator.",
         )
-        question = f"Grant {operation} on {site.binding.storage_root} as {request.by}?"
+        question = f"Grant {operation} on {local.binding.storage_root} as {request.by}?"
         _confirm(call, question, plan, nobody)
     how, now = "with the operator key" if has_key else _AT_A_TERMINAL, time.time()
-    token = _new_grant(site, operation, request, plan, request.by, how)
+    token = _new_grant(local, operation, request, plan, request.by, how)
     return ok(
         f"{request.by} granted one {operation} with these options {how}, until "
         f"{spoken_time(now + LIFETIME)}.",
@@ -142,37 +146,37 @@ def _valid(call: Call, request: Any) -> Grant:
     return grant
 
 
-def _spend(site: Site, request: Any, plan: Plan) -> None:
+def _spend(local: LocalContext, request: Any, plan: Plan) -> None:
     """Mark the grant as used and journal the plan, in one transaction so that one use passes."""
-    with transaction(site.call.database(), durable=True):
-        grant = _valid(site.call, request)
-        site.state.of(HOST)[_GRANTS].put(grant._replace(used=True))
+    with transaction(local.call.database(), durable=True):
+        grant = _valid(local.call, request)
+        local.state.of(HOST)[_GRANTS].put(grant._replace(used=True))
         journal.append(
-            site.call.database(),
+            local.call.database(),
             "intent",
-            call=site.call.id,
-            project=site.binding.project_key,
-            operation=site.call.operation,
+            call=local.call.id,
+            project=local.binding.project_key,
+            operation=local.call.operation,
             grant=journal.digest(request.grant),
             detail={"by": grant.by, "how": grant.how, "touches": plan.touches},
         )
-    site.call.observed.append(f"Granted by {grant.by} {grant.how}.")
-    site.call.observed += told(SET_OUT, plan.touches)
+    local.call.observed.append(f"Granted by {grant.by} {grant.how}.")
+    local.call.observed += told(SET_OUT, plan.touches)
 
 
 @contextmanager
-def _planned(site: Site, request: Any, planner: Planner) -> Iterator[Plan]:
+def _planned(local: LocalContext, request: Any, planner: Planner) -> Iterator[Plan]:
     """Make the plan, and keep others off a root that must be stopped."""
     if not request.needs_stopped_root:
-        yield planner(site, request)
+        yield planner(local, request)
         return
-    with site.writes.turn():
+    with local.writes.turn():
         if request.grant:
-            _valid(site.call, request)  # Another use may have had the turn first.
-        kept = site.kept_server()
-        with alone_on(site.binding.storage_root), kept.held_down() if kept else nullcontext():
-            require_stopped(site)
-            yield planner(site, request)
+            _valid(local.call, request)  # Another use may have had the turn first.
+        kept = local.kept_server()
+        with alone_on(local.binding.storage_root), kept.held_down() if kept else nullcontext():
+            require_stopped(local)
+            yield planner(local, request)
 
 
 def _user_name() -> str:
@@ -190,18 +194,18 @@ def _confirmed(planner: Planner, call: Call, request: Any) -> tuple[Plan, str]:
         "the user to run it in a terminal of their own.",
     )
     terminal.opened(call, nobody).close()
-    site = request.site(call)
-    with _planned(site, request, planner) as plan:
-        question = request.question(site)
+    local = request.local(call)
+    with _planned(local, request, planner) as plan:
+        question = request.question(local)
     _confirm(call, question, plan, nobody)
-    return plan, _new_grant(site, call.operation, request, plan, _user_name(), _AT_A_TERMINAL)
+    return plan, _new_grant(local, call.operation, request, plan, _user_name(), _AT_A_TERMINAL)
 
 
 def use(planner: Planner, call: Call, request: Any) -> Verdict:
     """Preview an operation, or run it under its grant. Given none, it asks the person."""
     if request.preview:
-        site = request.site(call)
-        plan = planner(site, request)
+        local = request.local(call)
+        plan = planner(local, request)
         call.observed += told(WOULD, plan.touches)
         return plan.preview() if plan.preview else ok("Nothing was changed.", code="preview")
     shown = None
@@ -209,10 +213,10 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
         shown, token = _confirmed(planner, call, request)
         request = request.model_copy(update={"grant": token})
     grant = _valid(call, request)
-    site = request.site(call)
-    if grant.target != _target(site):
+    local = request.local(call)
+    if grant.target != _target(local):
         raise _mismatch("another project or root")
-    with _planned(site, request, planner) as plan:
+    with _planned(local, request, planner) as plan:
         if shown and (shown.touches, shown.subject) != (plan.touches, plan.subject):
             raise refused(
                 "grant_mismatch",
@@ -221,7 +225,7 @@ def use(planner: Planner, call: Call, request: Any) -> Verdict:
             )
         if grant.subject != plan.subject:
             raise _mismatch("something that has changed since")
-        _spend(site, request, plan)
+        _spend(local, request, plan)
         return plan.run()
 
 
@@ -233,7 +237,7 @@ def _request(operation: str, extra: type[Value], options: type[Options]) -> Any:
 def granting(
     name: str,
     options: type[_Options],
-    planner: Callable[[Site, _Options], Plan],
+    planner: Callable[[LocalContext, _Options], Plan],
     example: str,
     what: str,
 ) -> Operation[Any]:
@@ -250,7 +254,7 @@ def granting(
 def with_grant(
     name: str,
     options: type[_Options],
-    planner: Callable[[Site, _Options], Plan],
+    planner: Callable[[LocalContext, _Options], Plan],
     summary: str,
     example: str,
 ) -> tuple[Operation[Any], Operation[Any]]:

@@ -15,7 +15,7 @@ from pydantic import Field
 from agent_mail_adapter.admin import guard_scripts
 from agent_mail_adapter.admin.grants import with_grant
 from agent_mail_adapter.admin.plan import Options, Plan
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Flag
 from agent_mail_adapter.models.wording import listed
@@ -50,13 +50,13 @@ def _write(path: Path, script: str) -> None:
 class _HookFolders:
     """The hooks of one git folder, which all worktrees of a repository share."""
 
-    def __init__(self, site: Site, worktrees: list[Repository]) -> None:
-        self.site, self.checkout = site, worktrees[0]
+    def __init__(self, local: LocalContext, worktrees: list[Repository]) -> None:
+        self.local, self.checkout = local, worktrees[0]
         self.own, self.kept, self.forwarder, self.record = (
             Path(self.checkout.common_dir or "", name)
             for name in ("hooks", _KEPT, installed_guard.FORWARDING_FOLDER, installed_guard.RECORD)
         )
-        self.setting = guard_scripts.Setting(self.checkout, self.forwarder, site.call.deadline)
+        self.setting = guard_scripts.Setting(self.checkout, self.forwarder, local.call.deadline)
         self.worktrees = worktrees
         self.uses_lefthook = any(installed_guard.uses_lefthook(each.top) for each in worktrees)
         self.in_place = not (
@@ -105,7 +105,7 @@ class _HookFolders:
         if self.is_link_back(there) or installed_guard.is_lefthooks(there):
             there.unlink()
         elif os.path.lexists(there):  # It was replaced by the one that is kept now.
-            os.rename(there, f"{there}.{self.site.call.id}")
+            os.rename(there, f"{there}.{self.local.call.id}")
         shutil.move(hook, there)
 
     def is_link_back(self, path: Path) -> bool:
@@ -136,7 +136,7 @@ class _HookFolders:
 
     def script(self, hook: str, guarded: list[str], next_folder: str) -> str:
         if hook in guarded or (self.uses_lefthook and hook in BACKSTOPS):
-            return guard_scripts.guarding(hook, next_folder, self.site.call.home)
+            return guard_scripts.guarding(hook, next_folder, self.local.call.home)
         return guard_scripts.forwarding(hook, next_folder)
 
     def install_in_place(self, guarded: list[str]) -> None:
@@ -213,26 +213,26 @@ class _HookFolders:
             with suppress(OSError):
                 folder.rmdir()
             if folder.exists():
-                self.site.call.observed.append(
+                self.local.call.observed.append(
                     f"{folder} is left, as it keeps_users hooks of yours."
                 )
 
 
-def _hooks_of(site: Site) -> list[_HookFolders]:
+def _hooks_of(local: LocalContext) -> list[_HookFolders]:
     """List the repository's hooks, and those of each submodule."""
-    if site.repository.common_dir is None:
-        raise refused("not_a_repository", f"{site.repository.top} is not a git repository.")
+    if local.repository.common_dir is None:
+        raise refused("not_a_repository", f"{local.repository.top} is not a git repository.")
     sharing: dict[str | None, list[Repository]] = {}
-    for checkout in checkouts(site.repository):
+    for checkout in checkouts(local.repository):
         sharing.setdefault(checkout.common_dir, []).append(checkout)
-    return [_HookFolders(site, worktrees) for worktrees in sharing.values()]
+    return [_HookFolders(local, worktrees) for worktrees in sharing.values()]
 
 
-def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
-    places = _hooks_of(site)
+def plan_install(local: LocalContext, options: GuardInstallOptions) -> Plan:
+    places = _hooks_of(local)
     before = {
-        *installed_guard.installed_hooks(site.repository),
-        *installed_guard.guarded_hooks(site.repository.top),
+        *installed_guard.installed_hooks(local.repository),
+        *installed_guard.guarded_hooks(local.repository.top),
     }
     hooks = list(STAGES)[: 1 + (options.prepush or "pre-push" in before)]
 
@@ -245,13 +245,13 @@ def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
     def run() -> Verdict:
         for place, guarded in wanted:
             place.install(guarded)
-        if (check := installed_guard.guard_check(site.repository)).result != "passed":
+        if (check := installed_guard.guard_check(local.repository)).result != "passed":
             return degraded(
                 "guard_not_run", f"{check.detail} {check.remedy}", checks=[check.shown()]
             )
         stages = " and ".join(STAGES[hook] for hook in hooks)
         where = "worktree and submodule" if places[1:] else "worktree"
-        paused = pauses.note(site.call.home, site.repository.identity)
+        paused = pauses.note(local.call.home, local.repository.identity)
         return ok(
             f"The guard checks each {stages}, in every {where}.{paused}", checks=[check.shown()]
         )
@@ -259,17 +259,17 @@ def plan_install(site: Site, options: GuardInstallOptions) -> Plan:
     return Plan([touch for place, guarded in wanted for touch in place.plan_install(guarded)], run)
 
 
-def plan_uninstall(site: Site, options: Options) -> Plan:
+def plan_uninstall(local: LocalContext, options: Options) -> Plan:
     # A submodule that is a project of its own keeps its guard.
-    first, *others = _hooks_of(site)
-    places = [first, *(p for p in others if not bindings.find(site.bindings, p.checkout))]
+    first, *others = _hooks_of(local)
+    places = [first, *(p for p in others if not bindings.find(local.bindings, p.checkout))]
     touches = [touch for place in places for touch in place.plan_removal()]
 
     def run() -> Verdict:
         for place in places:
             place.remove()
-        check = installed_guard.guard_check(site.repository)
-        if installed_guard.guarded_hooks(site.repository.top) or check.result != "passed":
+        check = installed_guard.guard_check(local.repository)
+        if installed_guard.guarded_hooks(local.repository.top) or check.result != "passed":
             summary = "The guard still runs; remove it from .pre-commit-config.yaml too."
             return degraded("guard_still_run", summary, checks=[check.shown()])
         if not touches:

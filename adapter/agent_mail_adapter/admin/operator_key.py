@@ -17,7 +17,7 @@ from agent_mail_adapter.admin.mailbox.layout import PROJECTS
 from agent_mail_adapter.admin.roots import has_had_agents
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.protocol import UNSHOWN
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok, refused
 from agent_mail_adapter.models.request import Option, Request, Variable
 from agent_mail_adapter.state import documents, unfinished
@@ -34,28 +34,28 @@ def _database_has_agents(database: Path) -> bool:
         return is_made and bool(connection.execute("SELECT 1 FROM agents").fetchone())
 
 
-def _server_has_agents(site: Site, binding: Binding) -> bool:
-    state = site.state.of(binding.mailbox)
-    with closing(open_backend(binding, site.call.deadline, state, site.bindings)) as backend:
+def _server_has_agents(local: LocalContext, binding: Binding) -> bool:
+    state = local.state.of(binding.mailbox)
+    with closing(open_backend(binding, local.call.deadline, state, local.bindings)) as backend:
         keys = {binding.project_key, *(project.key for project in backend.projects())}
         return any(project and project.agents for project in map(backend.project, keys))
 
 
-def _has_agents(site: Site, binding: Binding) -> bool:
+def _has_agents(local: LocalContext, binding: Binding) -> bool:
     root = Path(binding.storage_root)
-    if has_had_agents(site, str(root)) or any(root.glob(f"{PROJECTS}/*/agents/*/profile.json")):
+    if has_had_agents(local, str(root)) or any(root.glob(f"{PROJECTS}/*/agents/*/profile.json")):
         return True
     if binding.database and Path(binding.database).is_file():
         return _database_has_agents(Path(binding.database))
-    return bool(binding.url) and _server_has_agents(site, binding)
+    return bool(binding.url) and _server_has_agents(local, binding)
 
 
-def _sign_of_use(site: Site, binding: Binding) -> str | None:
+def _sign_of_use(local: LocalContext, binding: Binding) -> str | None:
     """Say how a root is in use, in words to follow "This root". What is unseen counts as use."""
     try:
         if work := unfinished.load(binding.storage_root):
             return f"has an unfinished {work.operation}"
-        return "has had agents" if _has_agents(site, binding) else None
+        return "has had agents" if _has_agents(local, binding) else None
     except (Verdict, OSError, sqlite3.Error) as error:
         return f"cannot be seen to be unused ({str(error).rstrip('.')})"
 
@@ -67,13 +67,13 @@ class SetKeyRequest(Request):
 
 
 @contextmanager
-def _editing(site: Site) -> Iterator[Keys]:
-    with turn(site.call.home, FILE, site.call.deadline):
-        before = load(site.call.home)
+def _editing(local: LocalContext) -> Iterator[Keys]:
+    with turn(local.call.home, FILE, local.call.deadline):
+        before = load(local.call.home)
         keys = dict(before)
         yield keys
         if keys != before:
-            documents.write(site.call.home, FILE, FORMAT, roots=keys)
+            documents.write(local.call.home, FILE, FORMAT, roots=keys)
 
 
 def _value(variable: str) -> str:
@@ -98,10 +98,10 @@ def _of_root(root: str) -> dict[str, str] | None:
     return documents.read(root, _IN_ROOT, FORMAT, parse, otherwise) if is_there else None
 
 
-def is_presented(site: Site) -> bool:
+def is_presented(local: LocalContext) -> bool:
     """Tell whether the caller has the root's key. A wrong one is refused."""
-    root = site.binding.storage_root
-    stored = load(site.call.home).get(root)
+    root = local.binding.storage_root
+    stored = load(local.call.home).get(root)
     if not stored or not (key := _value(stored["variable"])):
         return False
     if not _fits(key, _of_root(root) or stored):
@@ -109,32 +109,32 @@ def is_presented(site: Site) -> bool:
     return True
 
 
-def _confirm(site: Site, variable: str, why: str) -> None:
+def _confirm(local: LocalContext, variable: str, why: str) -> None:
     terminal.confirm(
         [
-            f"Make the value of {variable} the only operator key of {site.binding.storage_root}?",
+            f"Make the value of {variable} the only operator key of {local.binding.storage_root}?",
             "Whoever has it can grant every admin operation there.",
         ],
-        site.call,
+        local.call,
         without_terminal=refused(
             "needs_terminal", f"This root {why}, so only a person at a terminal sets a key."
         ),
     )
-    site.call.observed.append("A person confirmed at the terminal.")
+    local.call.observed.append("A person confirmed at the terminal.")
 
 
-def set_key(site: Site, request: SetKeyRequest) -> Verdict:
+def set_key(local: LocalContext, request: SetKeyRequest) -> Verdict:
     """Store a key's hash. Only a person may replace one, or set one on a root in use."""
     if not (key := _value(request.key_env)):
         raise invalid("key_env", "names a variable that is empty")
-    root = site.binding.storage_root
-    with _editing(site) as keys:
+    root = local.binding.storage_root
+    with _editing(local) as keys:
         stored = _of_root(root) or keys.get(root)
         if stored and _fits(key, stored):
             salt = stored["salt"]
         else:
-            if why := "has an operator key" if stored else _sign_of_use(site, site.binding):
-                _confirm(site, request.key_env, why)
+            if why := "has an operator key" if stored else _sign_of_use(local, local.binding):
+                _confirm(local, request.key_env, why)
             salt = os.urandom(16).hex()
         hashed = {"hash": _hashed(key, salt), "salt": salt}
         if os.access(root, os.W_OK):
@@ -142,22 +142,22 @@ def set_key(site: Site, request: SetKeyRequest) -> Verdict:
         elif _of_root(root) not in (None, hashed):
             raise refused("root_not_writable", f"This user cannot replace the key in {root}.")
         else:
-            site.call.not_observed.append(
+            local.call.not_observed.append(
                 "The key's hash in the root, which this user cannot write."
             )
         keys[root] = {"variable": request.key_env, **hashed}
     return ok(f"The operator key of {root} is set; keep {request.key_env} away from agents.")
 
 
-def follow(site: Site, old: Binding, new: Binding) -> None:
+def follow(local: LocalContext, old: Binding, new: Binding) -> None:
     """Take the key along at a rebind. One set on an empty root must not open a used mailbox."""
-    with _editing(site) as keys:
+    with _editing(local) as keys:
         if old.storage_root == new.storage_root or old.storage_root not in keys:
             return
         # A root with a hash of its own judges the key by that.
         is_judged = _of_root(new.storage_root)
         is_moved = old.mailbox == new.mailbox and new.fingerprint != UNSHOWN
-        if is_moved or is_judged or not _sign_of_use(site, new):
+        if is_moved or is_judged or not _sign_of_use(local, new):
             keys.setdefault(new.storage_root, keys[old.storage_root])
         else:
-            site.call.observed.append("The operator key stays behind, as this mailbox is in use.")
+            local.call.observed.append("The operator key stays behind, as this mailbox is in use.")

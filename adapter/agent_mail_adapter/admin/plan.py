@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple
 from pydantic import AfterValidator, Field
 
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import AbsolutePath, Option, Request, Seconds
 from agent_mail_adapter.state import bindings
@@ -18,10 +18,10 @@ WOULD, SET_OUT = "It would ", "It set out to "
 """How a receipt begins each sentence of a plan that was only shown, and of one that was run."""
 
 
-def bound_sites(call: Call) -> list[Site]:
-    """List a site for each binding of the state folder."""
+def all_local_contexts(call: Call) -> list[LocalContext]:
+    """List a context for each binding of the state folder."""
     bound = bindings.load(call.home)
-    return [Site(call, Repository(each.checkout), each, bound) for each in bound]
+    return [LocalContext(call, Repository(each.checkout), each, bound) for each in bound]
 
 
 class Options(Request):
@@ -29,16 +29,16 @@ class Options(Request):
 
     needs_stopped_root: ClassVar[bool] = False
 
-    def site(self, call: Call) -> Site:
-        return site_of(call, repository_at(self.project))
+    def local(self, call: Call) -> LocalContext:
+        return local_context_of(call, repository_at(self.project))
 
-    def question(self, site: Site) -> str:
+    def question(self, local: LocalContext) -> str:
         """Word what a person is asked above the plan."""
-        return f"Run {site.call.operation} for {site.binding.checkout}?"
+        return f"Run {local.call.operation} for {local.binding.checkout}?"
 
-    def reach(self, site: Site) -> Sequence[Site]:
-        """List a site of each root whose operator must agree."""
-        return [site]
+    def reach(self, local: LocalContext) -> Sequence[LocalContext]:
+        """List a context of each root whose operator must agree."""
+        return [local]
 
 
 class StoppedRootOptions(Options):

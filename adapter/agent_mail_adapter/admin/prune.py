@@ -19,7 +19,7 @@ from agent_mail_adapter.admin.mailbox import contents
 from agent_mail_adapter.admin.plan import Options, Plan, RealPath
 from agent_mail_adapter.audit.entries import out_of_time, point_in_time
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Check, Plain
@@ -69,8 +69,8 @@ class PruneOptions(Options):
     )
 
 
-def plan_prune(site: Site, options: PruneOptions) -> Plan:
-    call, before = site.call, point_in_time(options.before)
+def plan_prune(local: LocalContext, options: PruneOptions) -> Plan:
+    call, before = local.call, point_in_time(options.before)
     if not os.path.isdir(os.path.dirname(options.to)):
         raise invalid("to", "must name a file in a folder that exists")
     if os.path.dirname(options.to) == os.path.realpath(call.home):

@@ -10,8 +10,8 @@ from agent_mail_adapter.admin.plan import Options, Plan, RealPath
 from agent_mail_adapter.backends.ownership import require_unowned
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
+from agent_mail_adapter.engine.local_context import LocalContext, repository_at
 from agent_mail_adapter.engine.run import validated
-from agent_mail_adapter.engine.site import Site, repository_at
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import FieldsDisagree, Option, Request
 from agent_mail_adapter.models.wording import counted
@@ -28,13 +28,13 @@ _OF_THE_ROOT = ("storage_root", "mode", "url", "am", "database")
 _SHOWN = ("checkout", "project_key", "prefix", "idle_seconds", *_OF_THE_ROOT, *_OF_A_URL[1:])
 
 
-def _site_once_at(call: Call, path: str, repository: Repository) -> Site:
-    """Open the site of the binding that was made at a folder, which may be gone."""
+def _local_context_once_at(call: Call, path: str, repository: Repository) -> LocalContext:
+    """Open the binding that was made at a folder, which may be gone."""
     bound = bindings.load(call.home)
     for binding in bound:
         if os.path.realpath(path) in (binding.checkout, binding.repository):
             call.binding = binding
-            return Site(call, repository, binding, bound)
+            return LocalContext(call, repository, binding, bound)
     raise refused("not_bound", f"{path} is not bound.")
 
 
@@ -52,36 +52,36 @@ class RebindOptions(BindRequest, Options):
             raise FieldsDisagree("give $url or $am, not both")
         return self
 
-    def site(self, call: Call) -> Site:
+    def local(self, call: Call) -> LocalContext:
         if not self.moved_from:
-            return super().site(call)
-        return _site_once_at(call, self.moved_from, repository_at(self.project))
+            return super().local(call)
+        return _local_context_once_at(call, self.moved_from, repository_at(self.project))
 
 
-def _wanted(site: Site, options: RebindOptions) -> Binding:
+def _wanted(local: LocalContext, options: RebindOptions) -> Binding:
     """Draft the new binding: the old one, with the options that were given."""
-    old = site.binding
+    old = local.binding
     names = set(BindRequest.model_fields) - set(Request.model_fields)
     kept = names - {"database"} - set(_OF_A_URL if options.am else ("am",) if options.url else ())
     given = {name: value for name, value in options.model_dump(include=names).items() if value}
     fields = {name: getattr(old, name) for name in kept} | given | {"project": options.project}
-    wanted = draft(validated(BindRequest, fields, site.call.names))
+    wanted = draft(validated(BindRequest, fields, local.call.names))
     # A server shows its own database; `am` is told.
     if wanted.am and not wanted.database and wanted.storage_root == old.storage_root:
         return wanted._replace(database=old.database)
     return wanted
 
 
-def plan_rebind(site: Site, options: RebindOptions) -> Plan:
-    old, wanted = site.binding, _wanted(site, options)
+def plan_rebind(local: LocalContext, options: RebindOptions) -> Plan:
+    old, wanted = local.binding, _wanted(local, options)
     for root in (old.storage_root, wanted.storage_root):
         unfinished.require_none(root)
-    if bindings.find(site.bindings, site.repository) not in (None, old):
+    if bindings.find(local.bindings, local.repository) not in (None, old):
         raise refused("already_bound", f"{wanted.checkout} has a binding of its own.")
-    siblings = [b for b in roots.on_root(site.bindings, old.storage_root) if b != old]
-    check_ownership(wanted, [b for b in site.bindings if b != old and b not in siblings])
+    siblings = [b for b in roots.on_root(local.bindings, old.storage_root) if b != old]
+    check_ownership(wanted, [b for b in local.bindings if b != old and b not in siblings])
     if wanted.am:
-        require_unowned(wanted.storage_root, wanted.database, site.call.deadline, beside_am=True)
+        require_unowned(wanted.storage_root, wanted.database, local.call.deadline, beside_am=True)
     touches = [
         f"change {name} from {getattr(old, name) or 'none'} to {getattr(wanted, name) or 'none'}."
         for name in _SHOWN
@@ -91,7 +91,7 @@ def plan_rebind(site: Site, options: RebindOptions) -> Plan:
         f"accept the mailbox at {wanted.url or wanted.am}, creating any ledger it lacks."
     )
     touches += [f"move {sibling.checkout}, of the same root, with it." for sibling in siblings]
-    return Plan(touches, lambda: _rebind(site, wanted))
+    return Plan(touches, lambda: _rebind(local, wanted))
 
 
 def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
@@ -101,29 +101,29 @@ def _follower(sibling: Binding, old: Binding, new: Binding) -> Binding:
     return sibling._replace(**{name: getattr(new, name) for name in names})
 
 
-def _rebind(site: Site, wanted: Binding) -> Verdict:
-    old = site.binding
-    if (kept := KeptServer(site.call.home)).serves(wanted):
-        kept.await_ready(site.call.deadline)
-    with bindings.editing(site.call.home, site.call.deadline) as bound:
+def _rebind(local: LocalContext, wanted: Binding) -> Verdict:
+    old = local.binding
+    if (kept := KeptServer(local.call.home)).serves(wanted):
+        kept.await_ready(local.call.deadline)
+    with bindings.editing(local.call.home, local.call.deadline) as bound:
         if old not in bound:
             raise refused("binding_changed", "The binding changed during this call; run it again.")
         group = [old, *(b for b in roots.on_root(bound, old.storage_root) if b != old)]
         settled = [b for b in bound if b not in group]
         check_ownership(wanted, settled)
         joins_others = bool(roots.on_root(settled, wanted.storage_root))
-        new, ledger = _established(site, old, wanted, settled)
+        new, ledger = _established(local, old, wanted, settled)
         settled.append(new)
         for sibling in group[1:]:
-            settled.append(_established(site, sibling, _follower(sibling, old, new), settled)[0])
+            settled.append(_established(local, sibling, _follower(sibling, old, new), settled)[0])
         if not joins_others:
-            operator_key.follow(site, old, new)
-        roots.note_had_agents(site, new.storage_root)
+            operator_key.follow(local, old, new)
+        roots.note_had_agents(local, new.storage_root)
         bound[:] = settled
     for mailbox in {b.mailbox for b in group} - {b.mailbox for b in settled}:
-        roots.forget_mailbox(site, mailbox)
-    _move_setup(site.call, old.repository, new.repository)
-    site.call.binding = new
+        roots.forget_mailbox(local, mailbox)
+    _move_setup(local.call, old.repository, new.repository)
+    local.call.binding = new
     same = new.mailbox == old.mailbox
     return ok(
         f"Rebound {counted(len(group), 'project')} to {new.url or new.am}; "
@@ -145,10 +145,10 @@ def _move_setup(call: Call, old: str, new: str) -> None:
 
 
 def _established(
-    site: Site, old: Binding, wanted: Binding, others: list[Binding]
+    local: LocalContext, old: Binding, wanted: Binding, others: list[Binding]
 ) -> tuple[Binding, str]:
     """Find or create a binding's ledger. What this host remembers stays only for the same one."""
-    new, ledger, _ = establish(site.call, wanted, others)
+    new, ledger, _ = establish(local.call, wanted, others)
     ledger_notes.add_to_history(Repository(new.checkout), new.project_key, [old.project_key])
     if not new.database and same_folder(new.storage_root, old.storage_root):
         new = new._replace(database=old.database)
@@ -159,36 +159,36 @@ def _established(
 
 
 class UnbindOptions(Options):
-    def site(self, call: Call) -> Site:
+    def local(self, call: Call) -> LocalContext:
         if os.path.isdir(self.project):
-            return super().site(call)
-        return _site_once_at(call, self.project, Repository(self.project))
+            return super().local(call)
+        return _local_context_once_at(call, self.project, Repository(self.project))
 
 
-def forgetting(site: Site) -> str:
+def forgetting(local: LocalContext) -> str:
     """Word `forget` for a plan."""
-    return f"forget that {site.binding.checkout} is bound to {site.binding.storage_root}."
+    return f"forget that {local.binding.checkout} is bound to {local.binding.storage_root}."
 
 
-def forget(site: Site) -> None:
-    """Drop the site's binding."""
-    roots.note_had_agents(site, site.binding.storage_root)
-    with bindings.editing(site.call.home, site.call.deadline) as bound:
-        if site.binding not in bound:
+def forget(local: LocalContext) -> None:
+    """Drop the binding."""
+    roots.note_had_agents(local, local.binding.storage_root)
+    with bindings.editing(local.call.home, local.call.deadline) as bound:
+        if local.binding not in bound:
             raise refused("binding_changed", "The binding changed during this call; run it again.")
-        bound.remove(site.binding)
+        bound.remove(local.binding)
 
 
-def plan_unbind(site: Site, options: UnbindOptions) -> Plan:
-    old = site.binding
-    if os.path.isdir(options.project) and installed_scripts(site.repository):
+def plan_unbind(local: LocalContext, options: UnbindOptions) -> Plan:
+    old = local.binding
+    if os.path.isdir(options.project) and installed_scripts(local.repository):
         raise refused(
             "guard_installed",
             "The guard would stop every commit of an unbound project; run `ama-admin "
             "guard-uninstall` first.",
         )
 
-    if any(setup.repository == old.repository for setup in setups.load(site.call.home)):
+    if any(setup.repository == old.repository for setup in setups.load(local.call.home)):
         raise refused(
             "still_set_up",
             "The hooks would deny every edit in an unbound project; run `ama-admin setup --undo` "
@@ -196,7 +196,7 @@ def plan_unbind(site: Site, options: UnbindOptions) -> Plan:
         )
 
     def run() -> Verdict:
-        forget(site)
+        forget(local)
         return ok(f"{old.checkout} is no longer bound; its mailbox and the journal are kept.")
 
-    return Plan([forgetting(site)], run)
+    return Plan([forgetting(local)], run)

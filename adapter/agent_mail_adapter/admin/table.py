@@ -27,7 +27,7 @@ from agent_mail_adapter.admin.prune import PruneOptions, plan_prune
 from agent_mail_adapter.admin.rebind import RebindOptions, UnbindOptions, plan_rebind, plan_unbind
 from agent_mail_adapter.admin.setup.install import SetupRequest, set_up
 from agent_mail_adapter.admin.setup.undo import UndoOptions, plan_undo
-from agent_mail_adapter.engine.operation import OnSite, Operation
+from agent_mail_adapter.engine.operation import Operation, WithRepository
 
 _PAIRS = (
     with_grant(
@@ -128,7 +128,7 @@ GRANT_SETUP = granting("setup", UndoOptions, plan_undo, "--undo", "setup --undo"
 _SET_KEY = Operation(
     "set-key",
     SetKeyRequest,
-    OnSite(set_key),
+    WithRepository(set_key),
     "Store the hash of the operator key, which makes grants without a terminal.",
     "ama-admin set-key --key-env AMA_OPERATOR_KEY",
 )

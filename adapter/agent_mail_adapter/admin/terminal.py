@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from io import FileIO
 from pathlib import Path
 
-from agent_mail_adapter.admin.plan import bound_sites
+from agent_mail_adapter.admin.plan import all_local_contexts
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.models.clock import Deadline, with_local_times
@@ -47,8 +47,10 @@ def sign_of_agent(call: Call) -> str | None:
                 return f"{variable} is set, so this counts as an agent's shell in {client.title}."
     # An agent may unset the variable. The hooks have noted its client's process.
     for above in process_table.lineage():
-        for site in bound_sites(call) if any(name in above.command for name in CLIENTS) else ():
-            if session := sessions.latest_in(site, above.identity):
+        for local in (
+            all_local_contexts(call) if any(name in above.command for name in CLIENTS) else ()
+        ):
+            if session := sessions.latest_in(local, above.identity):
                 title = CLIENTS[session.client].title
                 return f"This runs under {title}, so it counts as an agent's shell."
     return None

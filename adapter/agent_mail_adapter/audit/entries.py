@@ -14,8 +14,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import repository_at
 from agent_mail_adapter.engine.paths import Paths, normalised
-from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.mail.reading import names_thread
 from agent_mail_adapter.models.clock import Deadline, moment
 from agent_mail_adapter.models.names import same_name

@@ -162,7 +162,7 @@ def main(read_already: bytes = b"", waited: float = 0, caller: "Caller | None" =
         # Pydantic's search for plugins reads the metadata of every installed package.
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if sys.argv[1:4] == ["hook", "wait", "--client"]:
-        from agent_mail_adapter.hooks.handling import await_wake
+        from agent_mail_adapter.hooks.dispatch import await_wake
 
         await_wake(rest)
         _leave(0)

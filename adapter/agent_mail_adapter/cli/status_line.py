@@ -24,7 +24,7 @@ from agent_mail_adapter.state import gaps, pauses, setups
 from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.engine.site import Site
+    from agent_mail_adapter.engine.local_context import LocalContext
 
 _INPUT_SECONDS = 0.2
 _LONGEST_INPUT = 1 << 20
@@ -51,13 +51,13 @@ def _read_input() -> dict[str, Any]:
     return {name: value for name, value in dict(given).items() if isinstance(value, str)}
 
 
-def _is_server_down(site: "Site") -> bool:
+def _is_server_down(local: "LocalContext") -> bool:
     """Tell whether the server takes no connection."""
     from agent_mail_adapter.backends.http import Connection
 
-    if not (url := site.binding.url):
+    if not (url := local.binding.url):
         return False
-    with closing(Connection(url, Deadline(_LOOK_SECONDS), site.binding.ca_file)) as connection:
+    with closing(Connection(url, Deadline(_LOOK_SECONDS), local.binding.ca_file)) as connection:
         try:
             connection.open()
         except Verdict:
@@ -65,27 +65,27 @@ def _is_server_down(site: "Site") -> bool:
     return False
 
 
-def _warnings(site: "Site", setup: setups.Setup, lacks_hooks: bool) -> Iterator[str]:
+def _warnings(local: "LocalContext", setup: setups.Setup, lacks_hooks: bool) -> Iterator[str]:
     """Word each reason for which an edit may go unchecked, or be denied."""
     from agent_mail_adapter.coding_clients import CLIENTS, sightings
 
-    if until := pauses.until(site.call.home, setup.repository):
+    if until := pauses.until(local.call.home, setup.repository):
         yield f"protection is paused until {time.strftime('%H:%M', time.localtime(until))}"
     if lacks_hooks:
         yield "protection is off until a hook fires in this session"
-    for seen in sightings.of_set_up(site.call.home, CLIENTS.values(), site.repository.top):
+    for seen in sightings.of_set_up(local.call.home, CLIENTS.values(), local.repository.top):
         if (miss := seen.miss()) and miss.goes_on() and not lacks_hooks:
             yield f"a {miss.title} runs without hooks; run `ama doctor`"
-    if _is_server_down(site):
+    if _is_server_down(local):
         yield "the server is down; run `ama doctor`"
 
 
-def _waits(site: "Site", name: str) -> Iterator[str]:
+def _waits(local: "LocalContext", name: str) -> Iterator[str]:
     """Word whom an agent waits for, and who waits for it."""
     from agent_mail_adapter.state.places import Places
 
     waiters: dict[str, None] = {}
-    for place in Places(site.state).present():
+    for place in Places(local.state).present():
         holders = dict.fromkeys(holder for _, holder in place.holders)
         if same_name(place.agent, name):
             yield f"waits for {listed(holders, 2) or 'its turn'}"
@@ -95,28 +95,30 @@ def _waits(site: "Site", name: str) -> Iterator[str]:
         yield f"{listed(waiters, 2)} {'waits' if len(waiters) == 1 else 'wait'} for it"
 
 
-def _parts(site: "Site", setup: setups.Setup, session_id: str, agent: str | None) -> Iterator[str]:
+def _parts(
+    local: "LocalContext", setup: setups.Setup, session_id: str, agent: str | None
+) -> Iterator[str]:
     """Word the line's parts: the warnings, the client's own agent, and the others."""
     from agent_mail_adapter.work import records, watching
     from agent_mail_adapter.work.agents import Agents
 
-    agents, keys = Agents(site), (f"{client}:{session_id}" for client in setup.clients)
+    agents, keys = Agents(local), (f"{client}:{session_id}" for client in setup.clients)
     # A session that was resumed without its hooks is on record too, but as ended.
     session = next((each for each in keys if not agents.has_ended(each)), None)
-    yield from _warnings(site, setup, lacks_hooks=bool(session_id) and not session)
+    yield from _warnings(local, setup, lacks_hooks=bool(session_id) and not session)
     key = agents.named(agent) if agent else session
     if name := agents.name(key) if key else agent:
         yield name
     if key:
         authors = agents.authors_owned_by(key)
-        site.call.deadline.restart(_LOOK_SECONDS)
-        watching.try_refresh(site, records.files_of(site, authors))
+        local.call.deadline.restart(_LOOK_SECONDS)
+        watching.try_refresh(local, records.files_of(local, authors))
         if files := {
-            each.file for by in authors for each in records.surviving_work(site, session=by)
+            each.file for by in authors for each in records.surviving_work(local, session=by)
         }:
             yield f"{counted(len(files), 'file')} changed"
     if name:
-        yield from _waits(site, name)
+        yield from _waits(local, name)
     states = Counter(agents.state(each) for each in agents.running() if each != key)
     others = ", ".join(f"{n} {state.replace('_', ' ')}" for state, n in sorted(states.items()))
     yield f"others: {others or 'none seen'}" if key else others or "no agent seen"
@@ -131,10 +133,12 @@ def _line(project: str | None, agent: str | None) -> str | None:
         return "protection is off; run `ama doctor`"
     if not (found := setups.around(setups.load(home), folder)):
         return None
-    from agent_mail_adapter.project.sessions import site_at
+    from agent_mail_adapter.project.sessions import local_context_at
 
-    with site_at(found[1], home) as site:
-        return " | ".join(dict.fromkeys(_parts(site, found[0], given.get("session_id", ""), agent)))
+    with local_context_at(found[1], home) as local:
+        return " | ".join(
+            dict.fromkeys(_parts(local, found[0], given.get("session_id", ""), agent))
+        )
 
 
 def show_line(project: str | None = None, agent: str | None = None) -> int:

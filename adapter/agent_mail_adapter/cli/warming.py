@@ -29,7 +29,7 @@ def load() -> None:
     from agent_mail_adapter.backends.mcp import backend  # noqa: F401
     from agent_mail_adapter.cli import main  # noqa: F401
     from agent_mail_adapter.engine import git_files  # noqa: F401
-    from agent_mail_adapter.hooks import command, guard, judge, moments  # noqa: F401
+    from agent_mail_adapter.hooks import command, guard, judge, handlers  # noqa: F401
     from agent_mail_adapter.hooks import supervisor  # noqa: F401
     from agent_mail_adapter.hooks.shell import predict  # noqa: F401
     from agent_mail_adapter.state import process_table  # noqa: F401

@@ -12,7 +12,7 @@ from agent_mail_adapter.state import gaps, setups
 from agent_mail_adapter.state.home import state_home
 
 if TYPE_CHECKING:
-    from agent_mail_adapter.engine.site import Site
+    from agent_mail_adapter.engine.local_context import LocalContext
     from agent_mail_adapter.models.receipt import Receipt
     from agent_mail_adapter.project.sessions import Session
 
@@ -36,7 +36,7 @@ def _lacks_caller(fields: Mapping[str, Any], agent: AgentRole) -> bool:
 def with_caller(
     fields: Mapping[str, Any],
     agent: AgentRole = "optional",
-    find: "Callable[[Site], Session | None] | None" = None,
+    find: "Callable[[LocalContext], Session | None] | None" = None,
 ) -> dict[str, Any]:
     """Fill in the project and the agent, from their variables or else from the set-up.
 
@@ -61,8 +61,8 @@ def with_caller(
 
     session = None
     try:
-        with sessions.site_at(found[1], home) as site:
-            session = (find or tool_calls.session_of_shell)(site)
+        with sessions.local_context_at(found[1], home) as local:
+            session = (find or tool_calls.session_of_shell)(local)
     except _FAILURES as failure:  # The call itself meets any other failure, and names it.
         if isinstance(failure, Verdict) and failure.code == "caller_unclear":
             raise
@@ -80,7 +80,7 @@ def with_caller(
 def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "Receipt":
     """Make a call that registers or reserves. An agent whose shell this is keeps that name."""
     from agent_mail_adapter.coding_clients import CLIENTS
-    from agent_mail_adapter.engine.visit import enter
+    from agent_mail_adapter.engine.server_context import enter
     from agent_mail_adapter.project import sessions, tool_calls
     from agent_mail_adapter.reservations import agent_names
 
@@ -89,17 +89,19 @@ def keeping_name(fields: Mapping[str, Any], call: "Callable[[], Receipt]") -> "R
     given = {**fields, **(identity if isinstance(identity, dict) else {})}
     name = str(given.get("agent") or "").strip()
     if any(client.shell_variable in os.environ for client in CLIENTS.values()):
-        with suppress(*_FAILURES), sessions.site_at(project, home) as site:
-            session = tool_calls.session_of_shell(site)
+        with suppress(*_FAILURES), sessions.local_context_at(project, home) as local:
+            session = tool_calls.session_of_shell(local)
             # A worktree's writer is recorded for whoever starts there.
             here = setups.around(setups.load(home), os.getcwd())
             worktree = given.get("worktree")
             is_own = not worktree or (here and here[1] == os.path.realpath(str(worktree)))
             if session and name != session.name and is_own:
-                is_free = given.get("take_over") or agent_names.may_take(enter(site), session, name)
+                is_free = given.get("take_over") or agent_names.may_take(
+                    enter(local), session, name
+                )
                 taker = session if is_free else None
     receipt = call()
     if taker and receipt.agent and receipt.outcome in (Outcome.OK, Outcome.CONFLICT):
-        with suppress(*_FAILURES), sessions.site_at(project, home) as site:
-            agent_names.take(enter(site), taker, receipt.agent)
+        with suppress(*_FAILURES), sessions.local_context_at(project, home) as local:
+            agent_names.take(enter(local), taker, receipt.agent)
     return receipt

@@ -1,4 +1,4 @@
-"""One request on its way to a receipt. It knows no project: `site.py` and `visit.py` find that."""
+"""One request on its way to a receipt. It knows no project: a `LocalContext` adds that."""
 
 import os
 import sqlite3

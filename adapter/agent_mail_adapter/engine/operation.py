@@ -1,16 +1,16 @@
 """The declaration of an operation: its request, its handler and its traits.
 
-A handler takes a `Call`, unless `OnSite` or `OnVisit` wraps it. Those two take the steps in the
-order in which causes rank: the repository, its patterns, the binding, and the backend.
+A handler takes a `Call`, unless `WithRepository` or `WithServer` wraps it. Those two take the
+steps in the order in which causes rank: the repository, its patterns, the binding, and the backend.
 """
 
 from collections.abc import Callable
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
 from agent_mail_adapter.engine.paths import normalised
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.request import MAX_PATHS, Request
 
@@ -26,45 +26,45 @@ AgentRole = Literal["optional", "needed", "incidental", "not_caller"]
 """
 
 
-def site_for(call: Call, request: Request) -> Site:
-    """Open a request's site, with its `paths` in the ledger's spelling."""
+def local_context_for(call: Call, request: Request) -> LocalContext:
+    """Open a request's repository, with its `paths` in the ledger's spelling."""
     repository = repository_at(request.project)
     given = getattr(request, "paths", ())
     patterns = normalised(repository, given, call.deadline, MAX_PATHS) if given else ()
-    site = site_of(call, repository)
-    site.paths.asked = [site.paths.on_ledger(pattern) for pattern in patterns]
-    return site
+    local = local_context_of(call, repository)
+    local.paths.asked = [local.paths.on_ledger(pattern) for pattern in patterns]
+    return local
 
 
-class OnSite(Generic[_Request]):
+class WithRepository(Generic[_Request]):
     """A handler that needs a bound repository, but no server."""
 
-    def __init__(self, handler: Callable[[Site, _Request], Verdict]) -> None:
+    def __init__(self, handler: Callable[[LocalContext, _Request], Verdict]) -> None:
         self.handler = handler
 
     def __call__(self, call: Call, request: _Request) -> Verdict:
-        return self.handler(site_for(call, request), request)
+        return self.handler(local_context_for(call, request), request)
 
 
-class OnVisit(Generic[_Request]):
+class WithServer(Generic[_Request]):
     """A handler that needs the repository's backend."""
 
     def __init__(
         self,
-        handler: Callable[[Visit, _Request], Verdict],
-        afterwards: Callable[[Visit, Verdict], None] | None = None,
+        handler: Callable[[ServerContext, _Request], Verdict],
+        afterwards: Callable[[ServerContext, Verdict], None] | None = None,
     ) -> None:
         """Wrap a handler. `afterwards` adds to the verdict, whether returned or raised."""
         self.handler, self.afterwards = handler, afterwards
 
     def __call__(self, call: Call, request: _Request) -> Verdict:
-        visit = enter(site_for(call, request))
+        context = enter(local_context_for(call, request))
         try:
-            verdict = self.handler(visit, request)
+            verdict = self.handler(context, request)
         except Verdict as raised:
             verdict = raised
         if self.afterwards:
-            self.afterwards(visit, verdict)
+            self.afterwards(context, verdict)
         return verdict
 
 
@@ -103,8 +103,10 @@ class Operation(NamedTuple, Generic[_Request]):
     def agent_role(self) -> AgentRole:
         return "needed" if self.request.model_fields["agent"].is_required() else self.agent
 
-    def followed_by(self, afterwards: Callable[[Visit, Verdict], None]) -> "Operation[_Request]":
-        """Return the operation with this last step, if its handler takes a `Visit`."""
-        if isinstance(self.handler, OnVisit):
-            return self._replace(handler=OnVisit(self.handler.handler, afterwards))
+    def followed_by(
+        self, afterwards: Callable[[ServerContext, Verdict], None]
+    ) -> "Operation[_Request]":
+        """Return the operation with this last step, if its handler takes a `ServerContext`."""
+        if isinstance(self.handler, WithServer):
+            return self._replace(handler=WithServer(self.handler.handler, afterwards))
         return self

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from agent_mail_adapter.backends.protocol import NotSent, Unknown
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.cancelling import is_cancelled
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.state import database
@@ -48,15 +48,15 @@ PAUSE: ContextVar[Callable[[str, float, Rest], bool | None]] = ContextVar(
 
 
 @contextmanager
-def another_visit(
+def fresh_context(
     call: Call, project: str, agent: str | None, deadline: Deadline | None = None
-) -> Iterator[Visit]:
-    """Open a visit that has seen nothing yet. Its writes are journaled as the call's."""
+) -> Iterator[ServerContext]:
+    """Open a context that has seen nothing yet. Its writes are journaled as the call's."""
     inner = Call(call.operation, call.home, within=call.within)
     inner.id, inner.agent, inner.deadline = call.id, agent, deadline or call.deadline
     with inner.cleanup:
         database.wait_no_longer(inner.database(), inner.deadline)
-        yield enter(site_of(inner, repository_at(project)))
+        yield enter(local_context_of(inner, repository_at(project)))
 
 
 class Backoff:
@@ -71,9 +71,9 @@ class Backoff:
 
 
 def last_answer(
-    site: Site,
+    local: LocalContext,
     seconds: float,
-    ask: Callable[[Visit], Verdict],
+    ask: Callable[[ServerContext], Verdict],
     is_over: Callable[[Verdict], bool],
     rest: Rest,
 ) -> Verdict:
@@ -81,7 +81,7 @@ def last_answer(
 
     The call then has a moment more for what it adds to its receipt.
     """
-    call, end, backoff = site.call, Deadline(seconds), Backoff()
+    call, end, backoff = local.call, Deadline(seconds), Backoff()
     limit = call.timeout
     seen: Verdict | None = None
     verdict: Verdict | None = None
@@ -89,9 +89,9 @@ def last_answer(
     while True:
         began, deadline = time.monotonic(), Deadline(limit)
         try:
-            with another_visit(call, site.repository.top, call.agent, deadline) as visit:
-                verdict = seen = ask(visit)
-                call.agent = visit.call.agent
+            with fresh_context(call, local.repository.top, call.agent, deadline) as context:
+                verdict = seen = ask(context)
+                call.agent = context.call.agent
             if is_over(verdict):
                 break
         except (Verdict, TimeoutError) as failure:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from agent_mail_adapter.backends.protocol import Mail, Profile, Reservation, ThreadSummary
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.wording import encodable
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 def reservations(
-    visit: Visit, reservations: Iterable[Reservation], *, ended: bool = False
+    context: ServerContext, reservations: Iterable[Reservation], *, ended: bool = False
 ) -> list[typed.Reservation]:
-    now = visit.backend.now()
+    now = context.backend.now()
 
     def shown(reservation: Reservation) -> typed.Reservation:
         part: typed.Reservation = {
@@ -37,11 +37,11 @@ def reservations(
 
 
 def conflict(
-    visit: Visit, path: str, reservation: Reservation, witness: str | None
+    context: ServerContext, path: str, reservation: Reservation, witness: str | None
 ) -> typed.Conflict:
     return {
         "path": encodable(path),
-        "reservation": reservations(visit, [reservation])[0],
+        "reservation": reservations(context, [reservation])[0],
         "witness": witness and encodable(witness),
     }
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from agent_mail_adapter.coding_clients import CLIENTS, CodingClient
 from agent_mail_adapter.coding_clients.base import digest
 from agent_mail_adapter.hooks.firing import Firing
-from agent_mail_adapter.hooks.visited import Visited
+from agent_mail_adapter.hooks.session_files import SessionFiles
 from agent_mail_adapter.state.home import private_file
 
 _VALID_SECONDS = 600
@@ -22,7 +22,7 @@ _VALID_SECONDS = 600
 
 
 def _prefix(home: str, client: CodingClient, shell_id: str) -> str:
-    return f"{Visited(home, client.name, shell_id).path}.cleared-"
+    return f"{SessionFiles(home, client.name, shell_id).path}.cleared-"
 
 
 def _path(firing: Firing) -> str:

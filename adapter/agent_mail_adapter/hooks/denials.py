@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.hooks.firing import NOT_CHECKED, SERVER_DOWN, WAY_OUT, unchecked
-from agent_mail_adapter.hooks.plan import Deed
+from agent_mail_adapter.hooks.plan import GitAction
 from agent_mail_adapter.models.clock import spoken_span, spoken_time
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import printable, quoted
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from agent_mail_adapter.models.receipt import Receipt
 
 _MOST_CLASHES = 5
-VERBS: dict[Deed, str] = {
+VERBS: dict[GitAction, str] = {
     "discard": "discard",
     "stash": "stash",
     "commit": "commit",
     "unstash": "take out of the stash",
 }
-_OWN_ONLY: dict[Deed, str] = {
+_OWN_ONLY: dict[GitAction, str] = {
     "discard": "Name only your own files, as in `git restore -- FILE`.",
     "stash": "Name only your own files, as in `git stash push -- FILE`.",
     "commit": "Stage only your own files, without `-a` or `-A`; `git restore --staged -- FILE` "
@@ -67,32 +67,32 @@ def to_reserve(verdict: Verdict, patterns: Sequence[str], asker: Asker) -> Denia
 def for_clashes(
     clashes: Sequence[Clash],
     now: float,
-    deed: Deed | None,
+    action: GitAction | None,
     patterns: Sequence[str],
     ended: Collection[str],
     asker: Asker,
 ) -> Denial:
-    """Word the denial of an edit, or of a git command's `deed`, over files that others hold.
+    """Word the denial of an edit, or of a git command's `action`, over files that others hold.
 
     `now` is by the server's clock, and `ended` has the holders that are known to have ended.
     """
     has_reservation = not all(clash.reservation.is_claim for clash in clashes)
     cause = "reservation" if has_reservation else "uncommitted work"
     lines = [
-        f"This command is blocked, because it would {VERBS[deed]} another agent's files."
-        if deed
+        f"This command is blocked, because it would {VERBS[action]} another agent's files."
+        if action
         else f"This edit is blocked by another agent's {cause}."
     ]
     lines += (_holder(clash, now) for clash in clashes[:_MOST_CLASHES])
     if more := len(clashes[_MOST_CLASHES:]):
         lines.append(f"- and {more} more, which `ama reservations` lists.")
     step = _next_step(clashes, patterns, ended, asker)
-    if deed:
-        step = f"{_OWN_ONLY[deed]} If the command cannot name files: {step}"
+    if action:
+        step = f"{_OWN_ONLY[action]} If the command cannot name files: {step}"
     reason = printable("\n".join([*lines, f"Do not do it another way. {step}"]))
     path, held = clashes[0].path, clashes[0].reservation
     has = "is working on" if held.is_claim else "has reserved"
-    tool = "a git command" if deed else "an edit"
+    tool = "a git command" if action else "an edit"
     stopped = f"Stopped {tool}: {held.agent} {has} {quoted(path)}."
     return Denial(reason, f"{stopped} To free it: {eviction([path])}", is_conflict=True)
 
@@ -135,10 +135,10 @@ def _holder(clash: Clash, now: float) -> str:
     )
 
 
-def for_taking(verdict: Verdict, deed: Deed) -> Denial:
+def for_taking(verdict: Verdict, action: GitAction) -> Denial:
     """Word the denial of a git command that would take work on which nobody has a claim."""
     reason = printable(
-        f"This command is stopped once. {verdict.summary} {_OWN_ONLY[deed]} If you were asked to "
-        f"{VERBS[deed]} those changes too, the same command passes when you run it again."
+        f"This command is stopped once. {verdict.summary} {_OWN_ONLY[action]} If you were asked to "
+        f"{VERBS[action]} those changes too, the same command passes when you run it again."
     )
     return Denial(reason, f"Stopped a git command, once. {verdict.summary}", is_conflict=True)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict, Unpa
 from agent_mail_adapter.coding_clients import CodingClient
 from agent_mail_adapter.coding_clients.events import Edit, Event
 from agent_mail_adapter.hooks.plan import Plan
-from agent_mail_adapter.hooks.visited import Visited
+from agent_mail_adapter.hooks.session_files import SessionFiles
 from agent_mail_adapter.state import pauses, setups
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.state.setups import Setup
 
 if TYPE_CHECKING:
     from agent_mail_adapter.engine.call import Call
-    from agent_mail_adapter.engine.site import Site
+    from agent_mail_adapter.engine.local_context import LocalContext
     from agent_mail_adapter.project.sessions import Session
 
 DEFAULT_SECONDS = 20.0
@@ -75,22 +75,22 @@ class Firing(NamedTuple):
     """It keeps the state's files open for all of the work."""
 
     @property
-    def visited(self) -> Visited:
-        return Visited(self.home, self.client.name, self.event.session)
+    def session_files(self) -> SessionFiles:
+        return SessionFiles(self.home, self.client.name, self.event.session)
 
-    def session_in(self, site: "Site") -> "Session":
+    def session_in(self, local: "LocalContext") -> "Session":
         """Note that the event's session works in this repository, and return it."""
         from agent_mail_adapter.project import sessions
         from agent_mail_adapter.work.agents import note_event
         from agent_mail_adapter.work.names import at_start
 
         session = sessions.of_event(
-            site, self.client, self.event, partial(at_start, site, self.event)
+            local, self.client, self.event, partial(at_start, local, self.event)
         )
-        self.visited.add(site.repository)
-        chosen = setups.around(self.chosen, site.repository.top)
+        self.session_files.add(local.repository)
+        chosen = setups.around(self.chosen, local.repository.top)
         note_event(
-            site,
+            local,
             session,
             is_working=self.event.moment != "start",
             claims=bool(chosen and chosen[0].claims),
@@ -100,7 +100,7 @@ class Firing(NamedTuple):
 
     def worktrees(self) -> list[str]:
         """List one worktree of each repository that the session works in, the current one first."""
-        return self.visited.places(self.chosen, self.event.folder)
+        return self.session_files.places(self.chosen, self.event.folder)
 
     def worktrees_for(self, plan: Plan) -> list[str]:
         """List those, and one of each other repository that a tool's plan leads into."""

@@ -16,10 +16,10 @@ from agent_mail_adapter.console.caller import with_caller
 from agent_mail_adapter.console.command import Command, Parser, read_bytes
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call, Names
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.hooks import cleared
 from agent_mail_adapter.hooks.denials import eviction
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT
@@ -82,26 +82,26 @@ def guard(call: Call, request: GuardRequest) -> Verdict:
     if not files:
         return ok(f"This {request.stage} changes no file.")
     changes.forget_repository()
-    visit = enter(site_of(call, repository))
+    context = enter(local_context_of(call, repository))
     agent, names = call.agent, sorted(prefix + file for file in files)
-    call.agent = agent or writer_in(visit, repository.top)
-    checked = check_files(visit, names, "unclaimed")
+    call.agent = agent or writer_in(context, repository.top)
+    checked = check_files(context, names, "unclaimed")
     if request.stage == "push" or not agent:
         reserved = [clash for clash in checked.clashes if not clash.reservation.is_claim]
         checked = checked._replace(clashes=reserved)
     if checked.passes and request.stage == "commit":
-        return _taking_of_work(visit, agent, names) or checked.verdict(visit)
-    return checked.verdict(visit)
+        return _taking_of_work(context, agent, names) or checked.verdict(context)
+    return checked.verdict(context)
 
 
-def _taking_of_work(site: Site, agent: str | None, names: list[str]) -> Verdict | None:
+def _taking_of_work(local: LocalContext, agent: str | None, names: list[str]) -> Verdict | None:
     """Stop an agent once, or warn a person, if the commit has other agents' work."""
-    agents = Agents(site)
+    agents = Agents(local)
     key = agents.named(agent)
-    files = [File(site.repository.top, name) for name in names]
-    parts = claims.others_parts(site, agents, key, files)
+    files = [File(local.repository.top, name) for name in names]
+    parts = claims.others_parts(local, agents, key, files)
     if agent:
-        parts = claims.not_yet_warned(site, key or agent, "commit", parts)
+        parts = claims.not_yet_warned(local, key or agent, "commit", parts)
     if not parts:
         return None
     takes = f"This commit takes {claims.describe(agents, parts)}."
@@ -221,8 +221,8 @@ def _without_hooks(project: str | None) -> str | None:
     with suppress(Verdict, OSError, sqlite3.Error):  # The check has met the same failure.
         home, top = state_home(), Repository(project or os.getcwd()).top
         for seen in sightings.of_set_up(home, _clients_around(), top):
-            with sessions.site_at(top, home) as site:
-                session = tool_calls.session_of_shell(site)
+            with sessions.local_context_at(top, home) as local:
+                session = tool_calls.session_of_shell(local)
             if not (session and sessions.is_running(session)):
                 return seen.note_miss("the git guard", None)
     return None

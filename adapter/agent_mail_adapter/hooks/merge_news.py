@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import counted, line_ranges, quoted
 from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.work import findings, notices
@@ -20,39 +20,39 @@ from agent_mail_adapter.work.notices import Notice, untold, was_told
 _MOST_TOLD = 3
 
 
-def note(site: Site, key: str, change: Change) -> None:
+def note(local: LocalContext, key: str, change: Change) -> None:
     """Compare a change with the other checkouts, and leave a notice for each agent it concerns."""
-    worktree, sides, top = Worktree.of(site.repository), Sides(site), site.repository.top
-    if not worktree or is_merging(site.repository) or not sides.may_be_several(worktree.branch()):
+    worktree, sides, top = Worktree.of(local.repository), Sides(local), local.repository.top
+    if not worktree or is_merging(local.repository) or not sides.may_be_several(worktree.branch()):
         return
 
     def subject(path: str) -> str:
         return ascii((key, "overlap", top, path))
 
-    known = [path for path in change.paths if was_told(site.state, subject(path))]
-    found, failure = compare(site, sides, change, known)
+    known = [path for path in change.paths if was_told(local.state, subject(path))]
+    found, failure = compare(local, sides, change, known)
     conflicts = [each for each in found if each.kind == "conflict"]
-    untold(site.state, [subject(each.conflict.path) for each in conflicts])
+    untold(local.state, [subject(each.conflict.path) for each in conflicts])
     if conflicts:
-        _tell_both(site, key, sides, conflicts)
-    overlaps = [each for each in found if untold(site.state, [subject(each.conflict.path)])]
+        _tell_both(local, key, sides, conflicts)
+    overlaps = [each for each in found if untold(local.state, [subject(each.conflict.path)])]
     lines = [_overlap(sides, each) for each in overlaps[:_MOST_TOLD]]
     if more := len(overlaps[_MOST_TOLD:]):
         lines.append(f"Other checkouts have also changed {counted(more, 'more file')} of yours.")
     if lines:
-        notices.add(site, Notice(key, File(top, ""), "merge", text="\n".join(lines)))
+        notices.add(local, Notice(key, File(top, ""), "merge", text="\n".join(lines)))
     if failure:
         raise failure
 
 
-def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
+def _tell_both(local: LocalContext, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
     """Leave one notice for the agent, and one for each author of the other side."""
-    top, agents, told = site.repository.top, Agents(site), dict[str, list[Notice]]()
+    top, agents, told = local.repository.top, Agents(local), dict[str, list[Notice]]()
     [own], own_name = (each for each in sides.checkouts if each.worktree == top), agents.name(key)
 
     def is_new(session: str, *facts: object) -> bool:
         digest = hashlib.sha256(ascii(facts).encode()).hexdigest()
-        return bool(untold(site.state, [f"{session} {digest}"]))
+        return bool(untold(local.state, [f"{session} {digest}"]))
 
     for _, side, (path, hunks), their_path in conflicts:
         other, name = sides.author(side, their_path, [hunk.theirs for hunk in hunks])
@@ -65,7 +65,7 @@ def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding])
             told.setdefault(key, []).append(notice)
             both = f"{_whose(own, own_name)} and {_whose(side, name)}"
             summary = f"In a merge, {quoted(path)} would conflict between {both}."
-            findings.record(site, "merge-conflict", path, summary, agent=own_name, other=name)
+            findings.record(local, "merge-conflict", path, summary, agent=own_name, other=name)
         mirrored = [Hunk(hunk.theirs, hunk.ours) for hunk in hunks]
         is_reader = can_answer and not side.is_merging
         if other and is_reader and is_new(other, their_path, mirrored, own, moment):
@@ -75,7 +75,7 @@ def _tell_both(site: Site, key: str, sides: Sides, conflicts: Sequence[Finding])
         lines = [each.text for each in found[:_MOST_TOLD]]
         if more := len(found[_MOST_TOLD:]):
             lines.append(f"`ama conflicts` shows {counted(more, 'more conflict')}.")
-        notices.add(site, found[0]._replace(text="\n".join(lines)))
+        notices.add(local, found[0]._replace(text="\n".join(lines)))
 
 
 def _last_written(*files: File) -> int:

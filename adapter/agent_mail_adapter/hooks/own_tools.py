@@ -4,8 +4,8 @@ import json
 import re
 
 from agent_mail_adapter.coding_clients.events import Event
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.project import tool_calls
 from agent_mail_adapter.project.sessions import Session
 
@@ -29,16 +29,16 @@ def _asked_name(event: Event) -> str | None:
     return next((name.strip() for name in given if isinstance(name, str)), None)
 
 
-def before(site: Site, session: Session, event: Event) -> None:
+def before(local: LocalContext, session: Session, event: Event) -> None:
     """Note a call under a name that the agent may take."""
     if _takes_a_name(event):
         from agent_mail_adapter.reservations.agent_names import may_take
 
-        if may_take(enter(site), session, _asked_name(event)):
-            tool_calls.note(site, session, event.tool_use)
+        if may_take(enter(local), session, _asked_name(event)):
+            tool_calls.note(local, session, event.tool_use)
 
 
-def after(site: Site, session: Session, event: Event) -> None:
+def after(local: LocalContext, session: Session, event: Event) -> None:
     """Give the agent the name of a call that `before` noted."""
     if not _takes_a_name(event):
         return
@@ -49,4 +49,4 @@ def after(site: Site, session: Session, event: Event) -> None:
     if name:
         from agent_mail_adapter.reservations.agent_names import take
 
-        take(enter(site), session, name)
+        take(enter(local), session, name)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from agent_mail_adapter.coding_clients.events import Edit
 
-Deed = Literal["discard", "stash", "commit", "unstash"]
+GitAction = Literal["discard", "stash", "commit", "unstash"]
 
 
 class Taken(NamedTuple):
@@ -13,7 +13,7 @@ class Taken(NamedTuple):
 
     path: str
     """Absolute, of a file."""
-    how: Deed
+    how: GitAction
     digest: str = ""
     """For "unstash": the SHA-256 of the stash's version of the file, as it would be on disk."""
 

@@ -13,9 +13,9 @@ from agent_mail_adapter.console.caller import with_environment
 from agent_mail_adapter.console.command import Command
 from agent_mail_adapter.console.output import show
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import repository_at
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
-from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.hooks.command import HookRequest, parser
 from agent_mail_adapter.hooks.firing import unchecked
 from agent_mail_adapter.models.outcome import Verdict, ok

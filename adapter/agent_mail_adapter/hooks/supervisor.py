@@ -18,6 +18,7 @@ from contextlib import suppress
 from typing import NoReturn, Protocol, Unpack
 
 from agent_mail_adapter.coding_clients import CLIENTS
+from agent_mail_adapter.hooks.dispatch import Line, Work, work_for
 from agent_mail_adapter.hooks.firing import (
     DEFAULT_SECONDS,
     NOT_CHECKED,
@@ -26,7 +27,6 @@ from agent_mail_adapter.hooks.firing import (
     Report,
     unchecked,
 )
-from agent_mail_adapter.hooks.handling import Line, Work, work_for
 from agent_mail_adapter.models.wording import printable
 
 _OVERTIME_SECONDS = 0.5

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from agent_mail_adapter.engine.site import Site, site_of
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of
 from agent_mail_adapter.hooks import merge_news
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import quoted
@@ -18,51 +18,51 @@ from agent_mail_adapter.work.notices import Notice, untold
 from agent_mail_adapter.work.steps import Step, Version
 
 
-def begin(site: Site, key: str, tool_use: str, folders: Sequence[str]) -> None:
+def begin(local: LocalContext, key: str, tool_use: str, folders: Sequence[str]) -> None:
     """Record what is there before a tool that has passed, so that it alone causes what follows."""
-    worktrees = dict.fromkeys(filter(None, (checkout_of(site, folder) for folder in folders)))
-    step = steps.announced(site, key, tool_use)._replace(worktrees=tuple(worktrees))
+    worktrees = dict.fromkeys(filter(None, (checkout_of(local, folder) for folder in folders)))
+    step = steps.announced(local, key, tool_use)._replace(worktrees=tuple(worktrees))
     if not (step.files or step.taken or worktrees):
         return
-    agents = Agents(site)
+    agents = Agents(local)
     with suppress(OSError, Verdict):  # The look after the tool reports what cannot be seen.
-        _look_late(site, (each for each in steps.of(site) if agents.has_ended(each.session)))
-        watching.save_first(site, step.files)
-        watching.refresh(site, _versions(site, step))
-        heads = tuple(Checkout(top, site.call.deadline).head() for top in worktrees)
-        versions = tuple(map(Version._make, _versions(site, step).items()))
+        _look_late(local, (each for each in steps.of(local) if agents.has_ended(each.session)))
+        watching.save_first(local, step.files)
+        watching.refresh(local, _versions(local, step))
+        heads = tuple(Checkout(top, local.call.deadline).head() for top in worktrees)
+        versions = tuple(map(Version._make, _versions(local, step).items()))
         step = step._replace(heads=heads, versions=versions)
     if step.files:
-        resume_claims(site, key)
-    steps.begin(site, step)
+        resume_claims(local, key)
+    steps.begin(local, step)
 
 
-def _versions(site: Site, step: Step) -> dict[File, str]:
+def _versions(local: LocalContext, step: Step) -> dict[File, str]:
     """Give the digest of each watched file that a tool can change."""
-    anywhere = (each for top in step.worktrees for each in records.watched(site, worktree=top))
-    named = (each for file in step.files for each in records.watched(site, **file._asdict()))
+    anywhere = (each for top in step.worktrees for each in records.watched(local, worktree=top))
+    named = (each for file in step.files for each in records.watched(local, **file._asdict()))
     return {each.file: each.digest for each in (*anywhere, *named)}
 
 
-def end(site: Site, key: str, tool_use: str) -> dict[File, bool]:
+def end(local: LocalContext, key: str, tool_use: str) -> dict[File, bool]:
     """Look at what a tool did. Return what it wrote or committed, and whether each was judged."""
     made: dict[File, bool] = {}
-    for step in steps.of(site, session=key, id=tool_use):
+    for step in steps.of(local, session=key, id=tool_use):
         try:
-            seen = watching.look_after(site, step, has_result=True)
+            seen = watching.look_after(local, step, has_result=True)
         finally:
-            steps.close(site, step)
-        made |= _follow(site, step, seen)
+            steps.close(local, step)
+        made |= _follow(local, step, seen)
     return made
 
 
-def _follow(site: Site, step: Step, seen: Sequence[File]) -> dict[File, bool]:
+def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File, bool]:
     """Find all that a step changed, whoever looked first, and compare it with other checkouts."""
-    before, now, key = dict(step.versions), _versions(site, step), step.session
-    own = (each for each in records.work(site, session=key) if now.get(each.file) == each.digest)
+    before, now, key = dict(step.versions), _versions(local, step), step.session
+    own = (each for each in records.work(local, session=key) if now.get(each.file) == each.digest)
     written = [each.file for each in own if each.digest != before.get(each.file)]
     heads = dict(zip(step.worktrees, step.heads, strict=False))
-    checkouts = (Checkout(top, site.call.deadline) for top in heads)
+    checkouts = (Checkout(top, local.call.deadline) for top in heads)
     commits = {e.top: e.committed_since(heads[e.top]) for e in checkouts if e.exists()}
     committed = [file for files in commits.values() for file in files]
     at_once = [f for f in committed if f not in before or content_of(f).digest != before[f]]
@@ -70,44 +70,44 @@ def _follow(site: Site, step: Step, seen: Sequence[File]) -> dict[File, bool]:
         digests = {file.path: digest for file, digest in before.items() if file.worktree == top}
         change = Change([f.path for f in files], heads[top] if commits.get(top) else None, digests)
         try:
-            merge_news.note(site_of(site.call, Repository(top)), key, change)
+            merge_news.note(local_context_of(local.call, Repository(top)), key, change)
         except (OSError, Verdict) as failure:
             cause = str(failure).partition("\n")[0]
-            if Checkout(top, site.call.deadline).exists() and untold(
-                site.state, [f"{key} {cause}"]
+            if Checkout(top, local.call.deadline).exists() and untold(
+                local.state, [f"{key} {cause}"]
             ):
                 text = f"`ama` could not compare this change with other checkouts: {quoted(cause)}"
-                notices.add(site, Notice(key, File(top, ""), "merge", text=text))
+                notices.add(local, Notice(key, File(top, ""), "merge", text=text))
     judged = set(step.files)
     return dict.fromkeys(committed, True) | {file: file in judged for file in written}
 
 
-def _look_late(site: Site, abandoned: Iterable[Step], *, may_end: bool = False) -> None:
+def _look_late(local: LocalContext, abandoned: Iterable[Step], *, may_end: bool = False) -> None:
     """Look after tools whose result has not come: declined, interrupted or killed."""
     for step in abandoned:
         with suppress(OSError, Verdict):
-            watching.look_after(site, step, has_result=False)
+            watching.look_after(local, step, has_result=False)
         if not may_end:
-            steps.close(site, step)
+            steps.close(local, step)
 
 
-def start_turn(site: Site, key: str) -> None:
-    tool_calls.note_end(site, key)
-    _look_late(site, steps.of(site, session=key))
+def start_turn(local: LocalContext, key: str) -> None:
+    tool_calls.note_end(local, key)
+    _look_late(local, steps.of(local, session=key))
     with suppress(OSError, Verdict):
-        watching.look_around(site, site.repository.top)
+        watching.look_around(local, local.repository.top)
 
 
-def stop_turn(site: Site, key: str) -> None:
+def stop_turn(local: LocalContext, key: str) -> None:
     """Count an agent and its sub-agents as idle, once their last changes are recorded."""
-    _look_late(site, steps.of(site, session=key))
-    for member in end_turn(site, key):
-        tool_calls.note_end(site, member)
-        _look_late(site, steps.of(site, session=member), may_end=True)  # As in the background.
+    _look_late(local, steps.of(local, session=key))
+    for member in end_turn(local, key):
+        tool_calls.note_end(local, member)
+        _look_late(local, steps.of(local, session=member), may_end=True)  # As in the background.
 
 
-def news_of_work(site: Site, key: str) -> str:
+def news_of_work(local: LocalContext, key: str) -> str:
     """Say what has become of an agent's work, and what it did to that of others."""
-    agents = Agents(site)
-    watching.try_refresh(site, records.files_of(site, agents.authors_owned_by(key)))
-    return notices.take(site, agents, key)
+    agents = Agents(local)
+    watching.try_refresh(local, records.files_of(local, agents.authors_owned_by(key)))
+    return notices.take(local, agents, key)

@@ -13,7 +13,7 @@ def is_wanted(firing: Firing) -> bool:
     chosen = setups.waking(firing.chosen, client.name)
     if event.sub_agent or not (chosen and client.waker and client.has_a_prompt()):
         return False
-    return bool(firing.visited.places(chosen, event.folder))
+    return bool(firing.session_files.places(chosen, event.folder))
 
 
 def start(firing: Firing) -> None:
@@ -22,7 +22,7 @@ def start(firing: Firing) -> None:
     For a client that awaits the waker's end, this process turns into it.
     """
     client, event = firing.client, firing.event
-    if not is_wanted(firing) or locks.is_held(firing.visited.waker):
+    if not is_wanted(firing) or locks.is_held(firing.session_files.waker):
         return
     from subprocess import DEVNULL, Popen
 

@@ -11,7 +11,7 @@ from agent_mail_adapter.backends.protocol import (
     RecipientBlocksAll,
     Rejected,
 )
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.models.wording import listed
@@ -50,29 +50,29 @@ _POLICIES = Table("contact_policies", _Policy)
 _ANSWERS = Table("contact_answers", _GivenAnswer)
 
 
-def caller(visit: Visit) -> Party:
-    return Party(visit.me().name, visit.roster())
+def caller(context: ServerContext) -> Party:
+    return Party(context.me().name, context.roster())
 
 
-def links_of(visit: Visit, agent: str) -> list[Link]:
-    return visit.backend.contacts().links(agent)
+def links_of(context: ServerContext, agent: str) -> list[Link]:
+    return context.backend.contacts().links(agent)
 
 
-def links_if_any(visit: Visit, agent: str) -> list[Link]:
+def links_if_any(context: ServerContext, agent: str) -> list[Link]:
     """List the agent's links, or none where the server has no contacts."""
     try:
-        return links_of(visit, agent)
+        return links_of(context, agent)
     except NotSent as failure:
         if failure.code != "unsupported":
             raise
         return []
 
 
-def _readable_links(visit: Visit, agent: str) -> list[Link]:
+def _readable_links(context: ServerContext, agent: str) -> list[Link]:
     try:
-        return links_if_any(visit, agent)
+        return links_if_any(context, agent)
     except Rejected as failure:
-        visit.call.not_observed.append(f"{agent}'s contacts. {failure.summary}")
+        context.call.not_observed.append(f"{agent}'s contacts. {failure.summary}")
         return []
 
 
@@ -92,26 +92,28 @@ def _name(*parties: Party) -> str:
     return " ".join(f"{party.address}#{party.project.fingerprint}" for party in parties)
 
 
-def policy_of(visit: Visit, party: Party) -> str | None:
-    kept = visit.state.of(HOST)[_POLICIES].get(party=_name(party))
+def policy_of(context: ServerContext, party: Party) -> str | None:
+    kept = context.state.of(HOST)[_POLICIES].get(party=_name(party))
     return kept.policy if kept else None
 
 
-def keep_policy(visit: Visit, party: Party, policy: str | None) -> None:
-    policies = visit.state.of(HOST)[_POLICIES]
+def keep_policy(context: ServerContext, party: Party, policy: str | None) -> None:
+    policies = context.state.of(HOST)[_POLICIES]
     if policy:
         policies.put(_Policy(_name(party), policy))
     else:
         policies.delete(party=_name(party))
 
 
-def answer_to(visit: Visit, sender: Party, target: Party) -> Answer | None:
-    kept = visit.state.of(HOST)[_ANSWERS].get(parties=_name(sender, target))
+def answer_to(context: ServerContext, sender: Party, target: Party) -> Answer | None:
+    kept = context.state.of(HOST)[_ANSWERS].get(parties=_name(sender, target))
     return kept.answer if kept else None
 
 
-def keep_answer(visit: Visit, sender: Party, target: Party, answer: Answer | None) -> None:
-    answers, parties = visit.state.of(HOST)[_ANSWERS], _name(sender, target)
+def keep_answer(
+    context: ServerContext, sender: Party, target: Party, answer: Answer | None
+) -> None:
+    answers, parties = context.state.of(HOST)[_ANSWERS], _name(sender, target)
     if answer:
         answers.put(_GivenAnswer(parties, answer))
     else:
@@ -127,48 +129,50 @@ def links_to(links: Sequence[Link], sender: Party, target: Party) -> tuple[list[
     return exact or [link for link, project in named if project is None], bool(exact)
 
 
-def link_state(visit: Visit, links: Sequence[Link], sender: Party, target: Party) -> LinkState:
+def link_state(
+    context: ServerContext, links: Sequence[Link], sender: Party, target: Party
+) -> LinkState:
     """Judge the sender's link to the target, by the server and by the answers given here."""
     found, exact = links_to(links, sender, target)
-    answer = answer_to(visit, sender, target)
+    answer = answer_to(context, sender, target)
     if blocked := next((link for link in found if link.status == "blocked"), None):
         if answer is None or answer.accepted:  # Any other client's send would erase it.
-            keep_answer(visit, sender, target, Answer(False, blocked.updated))
+            keep_answer(context, sender, target, Answer(False, blocked.updated))
         return LinkState("denied", blocked)
     link = max(found, key=lambda link: (link.reason not in _AUTOMATIC, link.updated), default=None)
     accepted = bool(answer and answer.accepted)
-    status = status_of(visit, link, accepted) if link else "none"
+    status = status_of(context, link, accepted) if link else "none"
     approved_since = link and answer and status == "approved" and link.updated > answer.at
     if answer and not accepted and not approved_since:
         return LinkState("denied", link)
     is_sure = exact or accepted or sender.project.key == target.project.key
     if status in ("approved", "pending") and not is_sure:
-        is_sure = len(found) == 1 and visit.backend.home_of(target.name) == target.project.key
+        is_sure = len(found) == 1 and context.backend.home_of(target.name) == target.project.key
     return LinkState(status, link) if is_sure else LinkState("none")
 
 
-def status_of(visit: Visit, link: Link, accepted: bool = False) -> Status:
+def status_of(context: ServerContext, link: Link, accepted: bool = False) -> Status:
     if link.status not in ("approved", "pending"):
         return "denied"
     if link.reason in _AUTOMATIC and not (accepted and link.status == "approved"):
         return "automatic"
-    if link.expires is not None and link.expires <= visit.backend.now():
+    if link.expires is not None and link.expires <= context.backend.now():
         return "expired"
     return "approved" if link.status == "approved" else "pending"
 
 
-def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
-    name = target.seen_from(visit.binding.project_key)
+def refuse_if_shut_out(context: ServerContext, target: Party, status: Status) -> None:
+    name = target.seen_from(context.binding.project_key)
     if status == "denied":
         raise refused(
             "contact_denied",
-            f"{name} has denied contact from {visit.call.agent}, so nothing was sent; only its own "
-            "`ama contact respond --accept` changes that.",
+            f"{name} has denied contact from {context.call.agent}, so nothing was sent; only "
+            "its own `ama contact respond --accept` changes that.",
         )
-    if policy_of(visit, target) == "block_all":
+    if policy_of(context, target) == "block_all":
         raise _blocks_all(name)
-    if target.project.key != visit.binding.project_key and name_rules.would_double(
-        visit, visit.me()
+    if target.project.key != context.binding.project_key and name_rules.would_double(
+        context, context.me()
     ):
         raise refused(
             "no_stand_in",
@@ -178,20 +182,20 @@ def refuse_if_shut_out(visit: Visit, target: Party, status: Status) -> None:
         )
 
 
-def require(visit: Visit, targets: Sequence[Party]) -> None:
+def require(context: ServerContext, targets: Sequence[Party]) -> None:
     """Refuse, unless the caller may write to each of them."""
-    me, here = caller(visit), visit.binding.project_key
-    keep_holders_active(visit)  # The send that follows makes the server sweep.
+    me, here = caller(context), context.binding.project_key
+    keep_holders_active(context)  # The send that follows makes the server sweep.
     others = [target for target in targets if target.address != me.address]
     if not others:
         return
     all_here = all(target.project.key == here for target in others)
-    links = (_readable_links if all_here else links_of)(visit, me.name)
+    links = (_readable_links if all_here else links_of)(context, me.name)
     for target in others:
-        status = link_state(visit, links, me, target).status
-        refuse_if_shut_out(visit, target, status)
+        status = link_state(context, links, me, target).status
+        refuse_if_shut_out(context, target, status)
         if status != "approved":
-            _require_open(visit, target, status)
+            _require_open(context, target, status)
 
 
 def _blocks_all(name: str) -> Verdict:
@@ -202,14 +206,14 @@ def _blocks_all(name: str) -> Verdict:
     )
 
 
-def _require_open(visit: Visit, target: Party, status: Status) -> None:
+def _require_open(context: ServerContext, target: Party, status: Status) -> None:
     """Refuse, unless the target takes mail without an approved link."""
-    policy, is_here = policy_of(visit, target), target.project.key == visit.binding.project_key
-    name = target.seen_from(visit.binding.project_key)
+    policy, is_here = policy_of(context, target), target.project.key == context.binding.project_key
+    name = target.seen_from(context.binding.project_key)
     if status == "pending" and not (is_here and policy == "open"):
         raise refused(
             "contact_pending",
-            f"{name} has not answered {visit.call.agent}'s contact request, so nothing was sent; "
+            f"{name} has not answered {context.call.agent}'s contact request, so nothing was sent; "
             "send again once it has accepted.",
         )
     if is_here and policy != "contacts_only":
@@ -226,7 +230,7 @@ def _require_open(visit: Visit, target: Party, status: Status) -> None:
     )
 
 
-def explained(visit: Visit, failure: Rejected) -> Verdict:
+def explained(context: ServerContext, failure: Rejected) -> Verdict:
     """Add the next step to the server's own refusal of a send for want of consent."""
     if isinstance(failure, RecipientBlocksAll):
         return _blocks_all("A recipient")
@@ -234,7 +238,7 @@ def explained(visit: Visit, failure: Rejected) -> Verdict:
         return failure
     names = failure.recipients
     linked = {
-        link.to for link in _readable_links(visit, visit.me().name) if link.status == "approved"
+        link.to for link in _readable_links(context, context.me().name) if link.status == "approved"
     }
     if missing := [name for name in names if name not in linked]:
         return refused(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Project, Rejected
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.mail import addressing, consent, copies, lookup
 from agent_mail_adapter.mail.acks import still_owed
 from agent_mail_adapter.mail.lookup import USE_EXPECT, addressees, message_in, whole_thread
@@ -30,33 +30,33 @@ class Expected(NamedTuple):
 class Owed(NamedTuple):
     """One acknowledgement that a message asks for."""
 
-    place: Visit
-    """The call itself, or its visit to the recipient's project."""
+    place: ServerContext
+    """The call's own project, or the recipient's."""
     mail: Mail
     recipient: str
 
-    def shown(self, visit: Visit) -> "typed.Pending":
-        where = "" if self.place is visit else f"@{self.place.binding.project_key}"
+    def shown(self, context: ServerContext) -> "typed.Pending":
+        where = "" if self.place is context else f"@{self.place.binding.project_key}"
         return {"message": self.mail.id, "recipient": self.recipient + where}
 
 
-def pending_in(visit: Visit, owed: Sequence[Owed]) -> "list[typed.Pending]":
+def pending_in(context: ServerContext, owed: Sequence[Owed]) -> "list[typed.Pending]":
     """List those of the acknowledgements that are still missing, with one look for each agent."""
-    by_agent: dict[tuple[Visit, str], dict[int, Owed]] = {}
+    by_agent: dict[tuple[ServerContext, str], dict[int, Owed]] = {}
     for each in owed:
         by_agent.setdefault((each.place, name_key(each.recipient)), {})[each.mail.id] = each
     pending = {}
     for (place, key), asked in by_agent.items():
         name = next(iter(asked.values())).recipient
         for mail in still_owed(place, name, [each.mail for each in asked.values()]):
-            pending[mail.id, key] = asked[mail.id].shown(visit)
+            pending[mail.id, key] = asked[mail.id].shown(context)
     return [pending[pair] for pair in sorted(pending)]
 
 
-def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:
+def _may_be_asked(context: ServerContext, project: Project, thread: str) -> bool:
     """Say whether an acknowledgement may be asked for on this thread of another project."""
     try:
-        messages, whole = visit.elsewhere(project).backend.thread(thread, bodies=False)
+        messages, whole = context.elsewhere(project).backend.thread(thread, bodies=False)
     except Rejected as error:
         raise degraded(
             "proof_incomplete",
@@ -66,25 +66,25 @@ def _may_be_asked(visit: Visit, project: Project, thread: str) -> bool:
     return not whole or any(mail.ack_required for mail in messages)
 
 
-def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[str]:
+def _projects_written_to(context: ServerContext, thread: str, senders: set[str]) -> set[str]:
     """Return the keys of the other projects that may have mail from here on this thread."""
-    keys = copies.projects_written_to(visit, thread)
-    here = Project(visit.binding.project_key, visit.binding.slug, visit.binding.fingerprint)
-    if visit.binding.mode != "mcp":
+    keys = copies.projects_written_to(context, thread)
+    here = Project(context.binding.project_key, context.binding.slug, context.binding.fingerprint)
+    if context.binding.mode != "mcp":
         return keys - {here.key}
     is_all = True
-    if not visit.backend.capabilities.keeps_copy_of_mail_abroad:
-        others, is_all = other_projects(visit)
+    if not context.backend.capabilities.keeps_copy_of_mail_abroad:
+        others, is_all = other_projects(context)
         if not is_all:  # Then only some agent's link can lead to a hidden project.
-            senders = senders | {agent.name for agent in visit.roster().agents}
-        keys |= {project.key for project in others if _may_be_asked(visit, project, thread)}
+            senders = senders | {agent.name for agent in context.roster().agents}
+        keys |= {project.key for project in others if _may_be_asked(context, project, thread)}
     for name in senders:
         try:
-            for link in consent.links_if_any(visit, name):
+            for link in consent.links_if_any(context, name):
                 keys.add(consent.split_reason(link, Party(name, here))[1] or here.key)
         except Rejected as error:
             # The caller of a gate need not be registered.
-            if not is_all and visit.roster().agent(name):
+            if not is_all and context.roster().agent(name):
                 raise degraded(
                     "proof_incomplete",
                     f"{name} may have written to another project, and its contacts cannot be "
@@ -93,17 +93,19 @@ def _projects_written_to(visit: Visit, thread: str, senders: set[str]) -> set[st
     return keys - {here.key}
 
 
-def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
+def owed_on(context: ServerContext, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     """List what the messages ask for, and those that went from here to other projects."""
-    here = lookup.with_recipients(visit, [mail for mail in messages if mail.ack_required])
-    asking = [(visit, mail) for mail in here]
+    here = lookup.with_recipients(context, [mail for mail in messages if mail.ack_required])
+    asking = [(context, mail) for mail in here]
     unaddressed = [mail for mail in here if not addressees(mail)]
-    not_journaled = (mail for mail in here if not copies.is_journaled(visit, mail))
+    not_journaled = (mail for mail in here if not copies.is_journaled(context, mail))
     senders = {
-        *filter(None, [visit.call.agent]),
+        *filter(None, [context.call.agent]),
         *(m.sender for m in (*not_journaled, *unaddressed)),
     }
-    for there, real_names in with_stand_ins(visit, _projects_written_to(visit, thread, senders)):
+    for there, real_names in with_stand_ins(
+        context, _projects_written_to(context, thread, senders)
+    ):
         sent = [m for m in whole_thread(there, thread) if m.ack_required and m.sender in real_names]
         for mail in lookup.with_recipients(there, sent):
             asking.append((there, mail))
@@ -120,14 +122,14 @@ def owed_on(visit: Visit, thread: str, messages: Sequence[Mail]) -> list[Owed]:
     return [Owed(place, mail, name) for place, mail in asking for name in addressees(mail).values()]
 
 
-def _expected(visit: Visit, thread: str, expect: Sequence[Expected]) -> list[Owed]:
-    places = {"": visit}
+def _expected(context: ServerContext, thread: str, expect: Sequence[Expected]) -> list[Owed]:
+    places = {"": context}
     messages: dict[tuple[str, int], Mail] = {}
     owed = []
     for pair in expect:
         name, _, path = pair.recipient.partition("@")
         if path not in places:
-            places[path] = visit.elsewhere(project_at(visit, path))
+            places[path] = context.elsewhere(project_at(context, path))
         if (path, pair.message) not in messages:
             messages[path, pair.message] = message_in(places[path], thread, pair.message)
         owed.append(Owed(places[path], messages[path, pair.message], name))
@@ -136,11 +138,11 @@ def _expected(visit: Visit, thread: str, expect: Sequence[Expected]) -> list[Owe
     return owed
 
 
-def _all_owed(visit: Visit, thread: str) -> list[Owed]:
-    messages = whole_thread(visit, thread)
-    if owed := owed_on(visit, thread, messages):
+def _all_owed(context: ServerContext, thread: str) -> list[Owed]:
+    messages = whole_thread(context, thread)
+    if owed := owed_on(context, thread, messages):
         return owed
-    if not messages and not copies.projects_written_to(visit, thread):
+    if not messages and not copies.projects_written_to(context, thread):
         raise refused("unknown_thread", f"Thread {thread} has no messages; see `ama threads`.")
     raise _nothing_asked(f"No message on thread {thread} asks an acknowledgement")
 
@@ -149,14 +151,14 @@ def _nothing_asked(cause: str) -> Verdict:
     return refused("no_ack_required", f"{cause}; to ask for one, use `ama send --ack-required`.")
 
 
-def gate(visit: Visit, thread: str, expect: Sequence[Expected]) -> Verdict:
-    visit.verify_mailbox()
-    owed = _expected(visit, thread, expect) if expect else _all_owed(visit, thread)
-    if pending := pending_in(visit, owed):
+def gate(context: ServerContext, thread: str, expect: Sequence[Expected]) -> Verdict:
+    context.verify_mailbox()
+    owed = _expected(context, thread, expect) if expect else _all_owed(context, thread)
+    if pending := pending_in(context, owed):
         waiting = listed(f"{pair['recipient']} (message {pair['message']})" for pair in pending)
         summary = f"Thread {thread} still waits for {waiting}; ask again later, or do other work."
-        awaited = ((each.place, each.recipient) for each in owed if each.shown(visit) in pending)
-        absent = addressing.absent_among(visit, awaited)
+        awaited = ((each.place, each.recipient) for each in owed if each.shown(context) in pending)
+        absent = addressing.absent_among(context, awaited)
         summary += absent.warning
         return Verdict(
             Outcome.ACK_PENDING, "not_acknowledged", summary, pending=pending, absent=absent.shown
@@ -164,14 +166,16 @@ def gate(visit: Visit, thread: str, expect: Sequence[Expected]) -> Verdict:
     return ok(
         f"Thread {thread} has {counted(len(owed), 'acknowledgement')}, and none is pending"
         f"{' among those named' if expect else ''}.",
-        acknowledged=[entry.shown(visit) for entry in owed],
+        acknowledged=[entry.shown(context) for entry in owed],
     )
 
 
-def wait_ack(site: Site, seconds: float, thread: str, expect: Sequence[Expected]) -> Verdict:
+def wait_ack(
+    local: LocalContext, seconds: float, thread: str, expect: Sequence[Expected]
+) -> Verdict:
     return wait(
-        site,
+        local,
         seconds,
-        lambda visit: gate(visit, thread, expect),
+        lambda context: gate(context, thread, expect),
         lambda verdict: verdict.outcome is not Outcome.ACK_PENDING,
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Mail, Recipient, Rejected, Unsupported
 from agent_mail_adapter.backends.shapes import ZONE_STEP
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.outcome import degraded, refused
 from agent_mail_adapter.models.wording import listed
@@ -58,12 +58,12 @@ def stamps(messages: Iterable[Mail]) -> dict[int, str]:
     return {mail.id: stamp(mail) for mail in messages}
 
 
-def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
+def message_in(context: ServerContext, thread: str, message_id: int) -> Mail:
     """Read one message, and refuse an id that is not on this thread."""
-    mail = visit.backend.message(message_id, thread)
+    mail = context.backend.message(message_id, thread)
     if mail is None and thread == str(message_id):
         # A contact request from another project cannot be read by its id, but starts a thread.
-        messages, _ = visit.backend.thread(thread, bodies=True)
+        messages, _ = context.backend.thread(thread, bodies=True)
         mail = next((each for each in messages if each.id == message_id), None)
     if mail is None:
         raise refused(
@@ -78,8 +78,8 @@ def message_in(visit: Visit, thread: str, message_id: int) -> Mail:
     return mail
 
 
-def whole_thread(visit: Visit, thread: str, *, bodies: bool = False) -> list[Mail]:
-    messages, is_whole = visit.backend.thread(thread, bodies=bodies)
+def whole_thread(context: ServerContext, thread: str, *, bodies: bool = False) -> list[Mail]:
+    messages, is_whole = context.backend.thread(thread, bodies=bodies)
     if not is_whole:
         summary = f"The server shows only part of thread {thread}; {USE_EXPECT}."
         raise degraded("thread_incomplete", summary)
@@ -96,18 +96,23 @@ class InboxPage(NamedTuple):
 
 
 def inbox_pages(
-    visit: Visit, agent: str, *, bodies: bool, urgent: bool = False, first: int = _FIRST_INBOX_PAGE
+    context: ServerContext,
+    agent: str,
+    *,
+    bodies: bool,
+    urgent: bool = False,
+    first: int = _FIRST_INBOX_PAGE,
 ) -> Iterator[InboxPage]:
     """Yield ever longer pages of the newest mail. Paging by time would skip some.
 
     It ends at the server's cap, which the tested servers do not put on a plain list of headings.
     """
-    capabilities = visit.backend.capabilities
+    capabilities = context.backend.capabilities
     cap = capabilities.inbox_cap if bodies or urgent or not capabilities.lists_are_whole else None
     limit = first
     while True:
         limit = min(limit, cap or limit)
-        messages = visit.backend.inbox(agent, limit, bodies=bodies, urgent=urgent)
+        messages = context.backend.inbox(agent, limit, bodies=bodies, urgent=urgent)
         yield InboxPage(messages, len(messages) < limit)
         if len(messages) < limit or limit == cap:
             return
@@ -120,35 +125,37 @@ class Received(NamedTuple):
     """How many messages are above it in the inbox."""
 
 
-def received(visit: Visit, agent: str, ids: Collection[int]) -> tuple[dict[int, Received], bool]:
+def received(
+    context: ServerContext, agent: str, ids: Collection[int]
+) -> tuple[dict[int, Received], bool]:
     """Find these messages in the agent's inbox, and say whether the rest surely are not there."""
     found: dict[int, Received] = {}
-    for page in inbox_pages(visit, agent, bodies=False):
+    for page in inbox_pages(context, agent, bodies=False):
         found = {m.id: Received(m, newer) for newer, m in enumerate(page.messages) if m.id in ids}
         if len(found) == len(ids) or page.has_all_after(min(ids) - 1):
             return found, True
     return found, False
 
 
-def may_hide_agents(visit: Visit) -> bool:
+def may_hide_agents(context: ServerContext) -> bool:
     """Say whether the project may have had an agent that the server no longer lists."""
-    names = (agent.name for agent in visit.roster().agents)
-    return visit.backend.capabilities.hides_agents and not archive.has_no_other_agent(
-        visit.binding.storage_root, visit.binding.slug, names
+    names = (agent.name for agent in context.roster().agents)
+    return context.backend.capabilities.hides_agents and not archive.has_no_other_agent(
+        context.binding.storage_root, context.binding.slug, names
     )
 
 
-def known_sender(visit: Visit, mail: Mail) -> str | None:
-    return mail.sender or visit.state.cached(_SENDER, identity(mail))
+def known_sender(context: ServerContext, mail: Mail) -> str | None:
+    return mail.sender or context.state.cached(_SENDER, identity(mail))
 
 
-def sender_of(visit: Visit, mail: Mail) -> str:
+def sender_of(context: ServerContext, mail: Mail) -> str:
     """Find the sender, which the list of unacknowledged mail may leave out."""
-    sender = known_sender(visit, mail)
+    sender = known_sender(context, mail)
     if sender is None:
-        full = visit.backend.message(mail.id, mail.thread)
+        full = context.backend.message(mail.id, mail.thread)
         sender = full.sender if full else ""
-        visit.state.cache(_SENDER, sender, identity(mail))
+        context.state.cache(_SENDER, sender, identity(mail))
     return sender
 
 
@@ -157,35 +164,35 @@ def addressees(mail: Mail) -> dict[str, str]:
     return {name_key(name): name for name in (*(mail.to or ()), *mail.cc)}
 
 
-def remember_recipients(visit: Visit, messages: Sequence[Mail]) -> None:
+def remember_recipients(context: ServerContext, messages: Sequence[Mail]) -> None:
     addressed = (_Recipients(m.id, stamp(m), m.to, m.cc) for m in messages if m.to is not None)
-    visit.state[_RECIPIENTS].put_all(addressed)
+    context.state[_RECIPIENTS].put_all(addressed)
 
 
-def with_known_recipients(visit: Visit, mail: Mail) -> Mail:
-    known = visit.state[_RECIPIENTS].get(message=mail.id, stamp=stamp(mail))
+def with_known_recipients(context: ServerContext, mail: Mail) -> Mail:
+    known = context.state[_RECIPIENTS].get(message=mail.id, stamp=stamp(mail))
     return mail._replace(to=known.to, cc=known.cc) if known else mail
 
 
-def delivery_report(visit: Visit, message_id: int) -> list[Recipient] | None:
+def delivery_report(context: ServerContext, message_id: int) -> list[Recipient] | None:
     """Ask for a message's recipients, once in a call. None where the server has no such report."""
-    if message_id not in visit.recipients_told:
-        visit.recipients_told[message_id] = visit.backend.recipients(message_id)
-    return visit.recipients_told[message_id]
+    if message_id not in context.recipients_told:
+        context.recipients_told[message_id] = context.backend.recipients(message_id)
+    return context.recipients_told[message_id]
 
 
-def with_recipients(visit: Visit, messages: Sequence[Mail]) -> list[Mail]:
+def with_recipients(context: ServerContext, messages: Sequence[Mail]) -> list[Mail]:
     """Fill in every recipient of the messages, or raise `degraded`."""
-    messages = [with_known_recipients(visit, mail) for mail in messages]
+    messages = [with_known_recipients(context, mail) for mail in messages]
     for index, mail in enumerate(messages):
-        if mail.to is None and (named := delivery_report(visit, mail.id)) is not None:
+        if mail.to is None and (named := delivery_report(context, mail.id)) is not None:
             messages[index] = mail.addressed(named)
     for sender in {mail.sender for mail in messages if mail.to is None}:
         ids = {mail.id for mail in messages if mail.to is None and mail.sender == sender}
         found = (
-            _from_outbox(visit, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
-            or _from_every_inbox(visit, ids)
-            or _from_outbox(visit, sender, ids, math.inf)
+            _from_outbox(context, sender, ids, _AFFORDABLE_OUTBOX_PAGE)
+            or _from_every_inbox(context, ids)
+            or _from_outbox(context, sender, ids, math.inf)
         )
         if found is None:
             raise degraded(
@@ -193,21 +200,23 @@ def with_recipients(visit: Visit, messages: Sequence[Mail]) -> list[Mail]:
                 f"The server does not show who received message {listed(sorted(ids))}; "
                 f"{USE_EXPECT}.",
             )
-        remember_recipients(visit, found)
-    return [with_known_recipients(visit, mail) for mail in messages]
+        remember_recipients(context, found)
+    return [with_known_recipients(context, mail) for mail in messages]
 
 
-def outbox(visit: Visit, sender: str, limit: int) -> list[Mail] | None:
+def outbox(context: ServerContext, sender: str, limit: int) -> list[Mail] | None:
     """Read the sender's newest messages. None if the server does not show them to this host."""
     try:
-        return visit.backend.outbox(sender, limit)
+        return context.backend.outbox(sender, limit)
     except (Rejected, Unsupported):
         return None
 
 
-def _from_outbox(visit: Visit, sender: str, ids: set[int], longest: float) -> list[Mail] | None:
+def _from_outbox(
+    context: ServerContext, sender: str, ids: set[int], longest: float
+) -> list[Mail] | None:
     limit = max(_FIRST_OUTBOX_PAGE, len(ids))
-    while limit <= longest and (page := outbox(visit, sender, limit)):
+    while limit <= longest and (page := outbox(context, sender, limit)):
         if ids <= {mail.id for mail in page if mail.to is not None}:
             return page
         if len(page) < limit:
@@ -216,13 +225,13 @@ def _from_outbox(visit: Visit, sender: str, ids: set[int], longest: float) -> li
     return None
 
 
-def _from_every_inbox(visit: Visit, ids: set[int]) -> list[Mail] | None:
-    if may_hide_agents(visit):
+def _from_every_inbox(context: ServerContext, ids: set[int]) -> list[Mail] | None:
+    if may_hide_agents(context):
         return None
     copies: list[Mail] = []
-    for agent in visit.roster().agents:
+    for agent in context.roster().agents:
         try:
-            found, is_sure = received(visit, agent.name, ids)
+            found, is_sure = received(context, agent.name, ids)
         except Rejected:
             return None
         if not is_sure:
@@ -242,17 +251,17 @@ def merged(inbox_copies: Iterable[Mail]) -> list[Mail]:
     return sorted(by_id.values())
 
 
-def remember_read(visit: Visit, agent: str, messages: dict[int, str]) -> None:
+def remember_read(context: ServerContext, agent: str, messages: dict[int, str]) -> None:
     """Store that the agent has read the messages with these ids and stamps."""
-    visit.state[_READ_MARKS].put_all(_ReadMark(agent, *each) for each in messages.items())
+    context.state[_READ_MARKS].put_all(_ReadMark(agent, *each) for each in messages.items())
 
 
-def forget_read(visit: Visit, agent: str) -> None:
-    visit.state[_READ_MARKS].delete(agent=agent)
+def forget_read(context: ServerContext, agent: str) -> None:
+    context.state[_READ_MARKS].delete(agent=agent)
 
 
-def not_known_read(visit: Visit, agent: str, messages: dict[int, str]) -> dict[int, str]:
-    rows = visit.state[_READ_MARKS]
+def not_known_read(context: ServerContext, agent: str, messages: dict[int, str]) -> dict[int, str]:
+    rows = context.state[_READ_MARKS]
     if len(messages) < _FEW_MARKS:  # The agent may have read thousands.
         marks = [mark for id_ in messages for mark in rows.all(agent=agent, message=id_)]
     else:

@@ -14,7 +14,7 @@ from pydantic import (
 
 from agent_mail_adapter.backends import contents
 from agent_mail_adapter.backends.protocol import Draft
-from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
+from agent_mail_adapter.engine.operation import Operation, WithRepository, WithServer
 from agent_mail_adapter.mail import acks, contacts, delivery, gate, reading, threads
 from agent_mail_adapter.mail.addressing import MAX_RECIPIENTS
 from agent_mail_adapter.models.clock import DAY
@@ -254,8 +254,8 @@ class PolicyRequest(AgentRequest):
 SEND = Operation(
     "send",
     SendRequest,
-    OnVisit[SendRequest](
-        lambda visit, asked: delivery.send(visit, asked.draft(asked.subject), asked.key)
+    WithServer[SendRequest](
+        lambda context, asked: delivery.send(context, asked.draft(asked.subject), asked.key)
     ),
     "Send one message on a thread, once.",
     "ama send --thread bd-42 --to GreenCastle --subject '[bd-42] Starting' "
@@ -266,7 +266,7 @@ SEND = Operation(
 THREAD = Operation(
     "thread",
     ThreadRequest,
-    OnVisit[ThreadRequest](lambda visit, asked: reading.thread(visit, asked.thread)),
+    WithServer[ThreadRequest](lambda context, asked: reading.thread(context, asked.thread)),
     "Read a thread.",
     "ama thread bd-42",
     effect="read",
@@ -276,7 +276,7 @@ THREAD = Operation(
 ACK = Operation(
     "ack",
     AckRequest,
-    OnVisit[AckRequest](lambda visit, asked: acks.ack(visit, asked.thread, asked.message)),
+    WithServer[AckRequest](lambda context, asked: acks.ack(context, asked.thread, asked.message)),
     "Acknowledge a message sent to you.",
     "ama ack --agent GreenCastle --thread bd-42 --message 1",
     effect="add",
@@ -286,7 +286,7 @@ ACK = Operation(
 GATE = Operation(
     "gate",
     GateRequest,
-    OnVisit[GateRequest](lambda visit, asked: gate.gate(visit, asked.thread, asked.pairs())),
+    WithServer[GateRequest](lambda context, asked: gate.gate(context, asked.thread, asked.pairs())),
     "Prove that a thread's messages were acknowledged.",
     "ama gate --thread bd-42",
     effect="read",
@@ -299,8 +299,8 @@ OPERATIONS = (
     Operation(
         "reply",
         ReplyRequest,
-        OnVisit[ReplyRequest](
-            lambda visit, asked: delivery.reply(visit, asked.message, asked.draft(), asked.key)
+        WithServer[ReplyRequest](
+            lambda context, asked: delivery.reply(context, asked.message, asked.draft(), asked.key)
         ),
         "Answer a message on its thread, once. That is no acknowledgement.",
         "ama reply --thread bd-42 --message 1 --to GreenCastle --body 'Done with auth.'",
@@ -310,9 +310,9 @@ OPERATIONS = (
     Operation(
         "post",
         PostRequest,
-        OnVisit[PostRequest](
-            lambda visit, asked: delivery.post(
-                visit, asked.by, asked.draft(asked.subject), asked.key
+        WithServer[PostRequest](
+            lambda context, asked: delivery.post(
+                context, asked.by, asked.draft(asked.subject), asked.key
             )
         ),
         "Write to the team as a person, under no agent's name.",
@@ -323,7 +323,7 @@ OPERATIONS = (
     Operation(
         "threads",
         ThreadsRequest,
-        OnVisit[ThreadsRequest](lambda visit, asked: threads.threads(visit, asked.limit)),
+        WithServer[ThreadsRequest](lambda context, asked: threads.threads(context, asked.limit)),
         "List the project's threads, the most recently active first.",
         "ama threads",
         effect="read",
@@ -332,7 +332,7 @@ OPERATIONS = (
     Operation(
         "inbox",
         InboxRequest,
-        OnVisit[InboxRequest](lambda visit, asked: reading.inbox(visit, asked.wanted())),
+        WithServer[InboxRequest](lambda context, asked: reading.inbox(context, asked.wanted())),
         "Read your mail.",
         "ama inbox --thread bd-42",
         effect="add",
@@ -341,8 +341,8 @@ OPERATIONS = (
     Operation(
         "search",
         SearchRequest,
-        OnVisit[SearchRequest](
-            lambda visit, asked: reading.search(visit, asked.query, asked.limit)
+        WithServer[SearchRequest](
+            lambda context, asked: reading.search(context, asked.query, asked.limit)
         ),
         "Search subjects and bodies, with plain terms or FTS5 syntax.",
         "ama search bd-42",
@@ -353,8 +353,10 @@ OPERATIONS = (
     Operation(
         "wait ack",
         WaitAckRequest,
-        OnSite[WaitAckRequest](
-            lambda site, asked: gate.wait_ack(site, asked.for_seconds, asked.thread, asked.pairs())
+        WithRepository[WaitAckRequest](
+            lambda local, asked: gate.wait_ack(
+                local, asked.for_seconds, asked.thread, asked.pairs()
+            )
         ),
         "Wait, for a bounded time, until a thread's messages are acknowledged.",
         "ama wait ack --thread bd-42 --for 5m",
@@ -363,8 +365,8 @@ OPERATIONS = (
     Operation(
         "wait mail",
         WaitMailRequest,
-        OnSite[WaitMailRequest](
-            lambda site, asked: reading.wait_mail(site, asked.for_seconds, asked.wanted())
+        WithRepository[WaitMailRequest](
+            lambda local, asked: reading.wait_mail(local, asked.for_seconds, asked.wanted())
         ),
         "Wait, for a bounded time, until you have matching mail.",
         "ama wait mail --thread bd-42 --after 1 --for 5m",
@@ -373,8 +375,10 @@ OPERATIONS = (
     Operation(
         "contact request",
         ContactRequest,
-        OnVisit[ContactRequest](
-            lambda visit, asked: contacts.request(visit, asked.to, asked.reason, asked.ttl_seconds)
+        WithServer[ContactRequest](
+            lambda context, asked: contacts.request(
+                context, asked.to, asked.reason, asked.ttl_seconds
+            )
         ),
         "Ask an agent, in this project or another, for leave to write to it.",
         "ama contact request --to RedStone@/srv/billing --reason 'API change' --ttl 7d",
@@ -382,9 +386,9 @@ OPERATIONS = (
     Operation(
         "contact respond",
         RespondRequest,
-        OnVisit[RespondRequest](
-            lambda visit, asked: contacts.respond(
-                visit, asked.requester, asked.accept, asked.ttl_seconds
+        WithServer[RespondRequest](
+            lambda context, asked: contacts.respond(
+                context, asked.requester, asked.accept, asked.ttl_seconds
             )
         ),
         "Accept or deny an agent's contact request.",
@@ -393,7 +397,7 @@ OPERATIONS = (
     Operation(
         "contact list",
         ListRequest,
-        OnVisit[ListRequest](lambda visit, _: contacts.list_links(visit)),
+        WithServer[ListRequest](lambda context, _: contacts.list_links(context)),
         "List whom you asked for contact, and their answers.",
         "ama contact list",
         effect="read",
@@ -401,7 +405,9 @@ OPERATIONS = (
     Operation(
         "contact policy",
         PolicyRequest,
-        OnVisit[PolicyRequest](lambda visit, asked: contacts.set_policy(visit, asked.policy)),
+        WithServer[PolicyRequest](
+            lambda context, asked: contacts.set_policy(context, asked.policy)
+        ),
         "Choose who may write to you: open, auto, contacts_only or block_all.",
         "ama contact policy contacts_only",
     ),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Rejected, Unsupported
-from agent_mail_adapter.engine.visit import Visit, stands_for
+from agent_mail_adapter.engine.server_context import ServerContext, stands_for
 from agent_mail_adapter.mail import acks, copies, lookup, stand_ins
 from agent_mail_adapter.mail.acks import owed_by
 from agent_mail_adapter.mail.lookup import addressees, identity, known_sender, sender_of
@@ -28,16 +28,16 @@ class _SentMail:
     is read than the requests that it can spare.
     """
 
-    def __init__(self, visit: Visit, sender: str) -> None:
-        self._visit, self._sender = visit, sender
-        self._sent = self._whole_outbox(len(visit.roster().agents))
+    def __init__(self, context: ServerContext, sender: str) -> None:
+        self._context, self._sender = context, sender
+        self._sent = self._whole_outbox(len(context.roster().agents))
         asking = (mail for mail in self._sent or () if mail.ack_required)
         self._asked = {name for mail in asking for name in addressees(mail)}
 
     def _whole_outbox(self, spared_requests: int) -> list[Mail] | None:
-        if spared_requests < _FEW or not self._visit.backend.capabilities.lists_are_whole:
+        if spared_requests < _FEW or not self._context.backend.capabilities.lists_are_whole:
             return None
-        page = lookup.outbox(self._visit, self._sender, spared_requests)
+        page = lookup.outbox(self._context, self._sender, spared_requests)
         return page if page is not None and len(page) < spared_requests else None
 
     def never_asked(self, agent: str) -> bool:
@@ -45,38 +45,38 @@ class _SentMail:
 
     def among(self, messages: Sequence[Mail]) -> set[int]:
         """Return the ids of those messages that the sender sent."""
-        visit, sender = self._visit, self._sender
+        context, sender = self._context, self._sender
         if self._sent is not None:
             return {mail.id for mail in messages} & {mail.id for mail in self._sent}
-        known = visit.state.cached(_IS_SENDER, sender) or {}
+        known = context.state.cached(_IS_SENDER, sender) or {}
         unknown = {
             mail.id: identity(mail)
             for mail in messages
-            if not known_sender(visit, mail) and identity(mail) not in known
+            if not known_sender(context, mail) and identity(mail) not in known
         }
         if (sent := self._whole_outbox(len(unknown))) is not None:
             ids = {mail.id for mail in sent}
             known |= {name: id_ in ids for id_, name in unknown.items()}
             still_owed = known.keys() & set(map(identity, messages))
-            visit.state.cache(_IS_SENDER, {name: known[name] for name in still_owed}, sender)
+            context.state.cache(_IS_SENDER, {name: known[name] for name in still_owed}, sender)
 
         def is_own(mail: Mail) -> bool:
             answer = known.get(identity(mail))
-            return sender_of(visit, mail) == sender if answer is None else answer
+            return sender_of(context, mail) == sender if answer is None else answer
 
         return {mail.id for mail in messages if is_own(mail)}
 
 
 class OtherProject(NamedTuple):
-    there: Visit
+    there: ServerContext
     senders: dict[str, str]
     """This project's agents, by the names of their stand-ins there."""
 
 
-def with_stand_ins(visit: Visit, keys: Iterable[str]) -> Iterator[OtherProject]:
+def with_stand_ins(context: ServerContext, keys: Iterable[str]) -> Iterator[OtherProject]:
     """Yield those of the projects in which an agent from here has a stand-in."""
-    for key in sorted(set(keys) - {visit.binding.project_key}):
-        project = project_at(visit, key)
+    for key in sorted(set(keys) - {context.binding.project_key}):
+        project = project_at(context, key)
         # A label outlives its sender's registration here.
         labels = {
             a.name: (stands_for(project, a.name) or "").partition("@") for a in project.agents
@@ -84,20 +84,20 @@ def with_stand_ins(visit: Visit, keys: Iterable[str]) -> Iterator[OtherProject]:
         senders = {
             name: real
             for name, (real, _, home) in labels.items()
-            if home == visit.binding.project_key
+            if home == context.binding.project_key
         }
         senders |= {
-            stand_ins.name_in(visit, agent.name, project): agent.name
-            for agent in visit.roster().agents
-            if stand_ins.is_for(visit, agent.name, project)
+            stand_ins.name_in(context, agent.name, project): agent.name
+            for agent in context.roster().agents
+            if stand_ins.is_for(context, agent.name, project)
         }
         if senders:
-            yield OtherProject(visit.elsewhere(project), senders)
+            yield OtherProject(context.elsewhere(project), senders)
 
 
-def _may_owe(visit: Visit, agent: str, me: str) -> bool:
+def _may_owe(context: ServerContext, agent: str, me: str) -> bool:
     """Say whether the caller may have asked this agent for an acknowledgement."""
-    outbox = lookup.outbox(visit, me, _OUTBOX_PAGE)
+    outbox = lookup.outbox(context, me, _OUTBOX_PAGE)
     if outbox is None or len(outbox) == _OUTBOX_PAGE:
         return True
     return any(mail.ack_required and name_key(agent) in addressees(mail) for mail in outbox)
@@ -110,19 +110,19 @@ class Acknowledgements(NamedTuple):
     """The agents whose debts could not be read, with the cause."""
 
 
-def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
+def acknowledgements(context: ServerContext, me: str | None) -> Acknowledgements:
     """List what the caller owes and awaits. Without a caller, list all that is awaited."""
     unreadable: dict[str, Verdict] = {}
     complete = True
-    sent = _SentMail(visit, me) if me else None
+    sent = _SentMail(context, me) if me else None
     found: list[tuple[str, Mail]] = []
-    for agent in visit.roster().agents:
+    for agent in context.roster().agents:
         if sent and agent.name != me and sent.never_asked(agent.name):
             continue
         try:
-            messages, whole = owed_by(visit, agent.name)
+            messages, whole = owed_by(context, agent.name)
         except (Rejected, Unsupported) as refusal:
-            if me is None or me == agent.name or _may_owe(visit, agent.name, me):
+            if me is None or me == agent.name or _may_owe(context, agent.name, me):
                 unreadable[agent.name] = refusal
             continue
         complete = complete and whole
@@ -131,26 +131,26 @@ def acknowledgements(visit: Visit, me: str | None) -> Acknowledgements:
     owed = [acks.shown(mail, name) for name, mail in found if name == me]
     awaited = [acks.shown(mail, name) for name, mail in found if own is None or mail.id in own]
     if not complete:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             "Acknowledgements owed for mail beyond the server's page size."
         )
     try:
-        awaited += _awaited_abroad(visit, me)
+        awaited += _awaited_abroad(context, me)
     except Verdict as failure:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             f"Acknowledgements awaited from other projects. {failure.summary}"
         )
     return Acknowledgements(owed, awaited, unreadable)
 
 
-def _awaited_abroad(visit: Visit, sender: str | None) -> "list[typed.Pending]":
+def _awaited_abroad(context: ServerContext, sender: str | None) -> "list[typed.Pending]":
     found: list[typed.Pending] = []
-    for there, senders in with_stand_ins(visit, copies.projects_written_to(visit)):
+    for there, senders in with_stand_ins(context, copies.projects_written_to(context)):
         for agent in there.roster().agents:
             owed, whole = owed_by(there, agent.name)
             address = f"{agent.name}@{there.roster().key}"
             if not whole:
-                visit.call.not_observed.append(
+                context.call.not_observed.append(
                     f"What {address} owes beyond the server's page size."
                 )
             for mail in sorted(owed):

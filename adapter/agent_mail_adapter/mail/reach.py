@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, cast
 
 from agent_mail_adapter.backends.protocol import is_pressing
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
@@ -29,52 +29,52 @@ _WORDS: dict[_State, str] = {
 _PATIENCE_SECONDS, _TICK_SECONDS = 4.0, 0.05
 
 
-def tell(visit: Visit, verdict: Verdict) -> Verdict:
+def tell(context: ServerContext, verdict: Verdict) -> Verdict:
     """Add to the receipt of a new message how each recipient stands. It waits for their wakes."""
     if verdict.outcome is Outcome.OK and not verdict.code:
         with suppress(Verdict, OSError, sqlite3.Error):  # The message is sent all the same.
-            _add_reach(visit, verdict, cast("typed.Message", verdict.fields["message"]))
+            _add_reach(context, verdict, cast("typed.Message", verdict.fields["message"]))
     return verdict
 
 
-def _add_reach(visit: Visit, verdict: Verdict, message: "typed.Message") -> None:
-    if message.get("project") not in (None, visit.binding.project_key):
+def _add_reach(context: ServerContext, verdict: Verdict, message: "typed.Message") -> None:
+    if message.get("project") not in (None, context.binding.project_key):
         return
     addressed = (*message.get("to", ()), *message.get("cc", ()))
-    running = {n: sessions.running_as(visit, n) for n in addressed if n != visit.call.agent}
+    running = {n: sessions.running_as(context, n) for n in addressed if n != context.call.agent}
     if not (keys := {name: session.key for name, session in running.items() if session}):
         return
     if is_pressing(message["importance"], message["ack_required"]):
-        _await_wakes(visit, keys.values(), message["id"])
-        states = {name: _state(visit, key, message["id"]) for name, key in keys.items()}
+        _await_wakes(context, keys.values(), message["id"])
+        states = {name: _state(context, key, message["id"]) for name, key in keys.items()}
         verdict.summary += f" {listed(f'{name} {_WORDS[each]}' for name, each in states.items())}."
     else:
-        is_at_work = Agents(visit).is_at_work
+        is_at_work = Agents(context).is_at_work
         states = {name: "at_work" if is_at_work(key) else "idle" for name, key in keys.items()}
     verdict.fields["reach"] = [{"agent": name, "state": state} for name, state in states.items()]
 
 
-def _await_wakes(visit: Visit, keys: Collection[str], message: int) -> None:
+def _await_wakes(context: ServerContext, keys: Collection[str], message: int) -> None:
     """Ring the sessions' wakers, and wait while a wake is to be expected."""
 
     def is_expected(key: str) -> bool:
-        if (state := _state(visit, key, message)) == "unreachable":
-            return time.time() < wakes.of(visit, key).due and wakes.are_allowed(visit, key)
+        if (state := _state(context, key, message)) == "unreachable":
+            return time.time() < wakes.of(context, key).due and wakes.are_allowed(context, key)
         return state == "waking"
 
-    for lock in filter(None, (wakes.of(visit, key).lock for key in keys)):
+    for lock in filter(None, (wakes.of(context, key).lock for key in keys)):
         locks.ring(lock + wakes.BELL)
-    end = Deadline(min(_PATIENCE_SECONDS, visit.call.deadline.remaining() / 2))
+    end = Deadline(min(_PATIENCE_SECONDS, context.call.deadline.remaining() / 2))
     while end.remaining() and any(map(is_expected, keys)):
         time.sleep(_TICK_SECONDS)
 
 
-def _state(visit: Visit, key: str, message: int) -> _State:
+def _state(context: ServerContext, key: str, message: int) -> _State:
     # In this order, as a wake's turn is noted before its agent counts as at work.
-    is_at_work, known = Agents(visit).is_at_work(key), wakes.of(visit, key)
+    is_at_work, known = Agents(context).is_at_work(key), wakes.of(context, key)
     if known.message >= message and known.has_begun:
         return "woken"
     if is_at_work:
         return "at_work"
-    has_waker = locks.is_held(known.lock) and wakes.are_allowed(visit, key)
+    has_waker = locks.is_held(known.lock) and wakes.are_allowed(context, key)
     return "waking" if has_waker or known.message >= message else "unreachable"

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Unknown
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.engine.write_log import SETTLE_SECONDS, Intent
 from agent_mail_adapter.mail import acks, lookup
 from agent_mail_adapter.mail.lookup import InboxPage
@@ -63,14 +63,14 @@ _KEPT = Cached("unread", _Kept)
 class _Candidates:
     """The messages of an inbox that may be unread."""
 
-    def __init__(self, visit: Visit, agent: str) -> None:
-        self._visit, self._agent = visit, agent
+    def __init__(self, context: ServerContext, agent: str) -> None:
+        self._context, self._agent = context, agent
         self._look: _Look | None = None
         self._asking: list[Mail] = []
         self.stamps: dict[int, str] = {}
         self.is_whole = False
-        self._began = visit.backend.now(), time.monotonic()
-        if self._can_go_on() and (kept := visit.state.cached(_KEPT, agent)):
+        self._began = context.backend.now(), time.monotonic()
+        if self._can_go_on() and (kept := context.state.cached(_KEPT, agent)):
             passed = self._began[0] - kept.look.server_time
             # If the server's clock was set, new mail may be listed below old mail.
             if abs(passed - (self._began[1] - kept.look.monotonic_time)) < _CLOCK_SLACK:
@@ -78,13 +78,15 @@ class _Candidates:
                 self.stamps = dict(zip(kept.ids, kept.stamps, strict=True))
 
     def _can_go_on(self) -> bool:
-        backend = self._visit.backend
+        backend = self._context.backend
         return backend.capabilities.lists_are_whole and backend.times_are_sound()
 
     def add_new_mail(self, first_pages: Sequence[InboxPage] = ()) -> None:
         """Read the inbox back to the last look, or else to its end."""
         look, after = self._look, 0
-        for page in chain(first_pages, lookup.inbox_pages(self._visit, self._agent, bodies=False)):
+        for page in chain(
+            first_pages, lookup.inbox_pages(self._context, self._agent, bodies=False)
+        ):
             if page.is_whole:
                 break
             if look and look.is_continued_by(page):
@@ -105,51 +107,55 @@ class _Candidates:
         self.add_new_mail()
 
     def drop_marked(self) -> None:
-        self.stamps = lookup.not_known_read(self._visit, self._agent, self.stamps)
+        self.stamps = lookup.not_known_read(self._context, self._agent, self.stamps)
 
     def drop_acknowledged(self) -> None:
         """Drop what was acknowledged, from any host or client, since that marks a message read."""
         asking = [mail for mail in self._asking if mail.id in self.stamps]
         with suppress(Verdict):
-            owed = acks.unacknowledged(self._visit, self._agent, asking)
+            owed = acks.unacknowledged(self._context, self._agent, asking)
             self.drop({mail.id for mail in asking} - {mail.id for mail in owed})
 
     def drop(self, read: set[int]) -> None:
-        lookup.remember_read(self._visit, self._agent, {id_: self.stamps.pop(id_) for id_ in read})
+        lookup.remember_read(
+            self._context, self._agent, {id_: self.stamps.pop(id_) for id_ in read}
+        )
 
     def keep(self) -> None:
         asking = [mail for mail in self._asking if mail.id in self.stamps]
         kept = self._look and _Kept(self._look, [*self.stamps], [*self.stamps.values()], asking)
-        self._visit.state.cache(_KEPT, kept, self._agent)
+        self._context.state.cache(_KEPT, kept, self._agent)
 
 
-def unread(visit: Visit, agent: str, *, to_show: int = 0) -> Unread:
+def unread(context: ServerContext, agent: str, *, to_show: int = 0) -> Unread:
     """Find the agent's unread mail. `to_show` is how many of the newest the caller will need."""
-    server = visit.backend.read_marks()
+    server = context.backend.read_marks()
     if (ids := server.unread_ids(agent)) is not None:
         return Unread(ids, is_exact=True, is_all=True)
-    candidates = _Candidates(visit, agent)
+    candidates = _Candidates(context, agent)
     # Counted first: mail that comes meanwhile then makes the numbers differ.
     count, pages = server.unread_count(agent), []
     if to_show:
         size = min(to_show, to_show if count is None else count) + 2 * lookup.OVERLAP
-        pages = [next(lookup.inbox_pages(visit, agent, bodies=True, first=size))]
+        pages = [next(lookup.inbox_pages(context, agent, bodies=True, first=size))]
     candidates.add_new_mail(pages)
     if count != len(candidates.stamps):
         candidates.drop_marked()
     if count != len(candidates.stamps) or not candidates.is_whole:
-        count = _narrow(visit, agent, candidates, count)
+        count = _narrow(context, agent, candidates, count)
     candidates.keep()
     is_all = candidates.is_whole or count == 0
     return Unread(set(candidates.stamps), is_all and count == len(candidates.stamps), is_all, pages)
 
 
-def _narrow(visit: Visit, agent: str, candidates: _Candidates, count: int | None) -> int | None:
+def _narrow(
+    context: ServerContext, agent: str, candidates: _Candidates, count: int | None
+) -> int | None:
     """Drop what was read elsewhere, as far as that shows. Return a count that held meanwhile."""
     for _ in range(_TRIES):
         if count != 0:
             candidates.drop_acknowledged()
-        before, count = count, visit.backend.read_marks().unread_count(agent)
+        before, count = count, context.backend.read_marks().unread_count(agent)
         if before == count:
             break
         candidates.add_new_mail()
@@ -162,22 +168,22 @@ def _narrow(visit: Visit, agent: str, candidates: _Candidates, count: int | None
         candidates.read_whole_inbox()
         candidates.drop_marked()
         if count > len(candidates.stamps):  # Marks were undone, as by a restore.
-            lookup.forget_read(visit, agent)
+            lookup.forget_read(context, agent)
             candidates.read_whole_inbox()
         candidates.drop_acknowledged()
     return count
 
 
 @dataclass
-class MarkRead(Intent[Visit]):
+class MarkRead(Intent[ServerContext]):
     operation = "mark-read"
     doubled_by = ()
     lapses = "when_overdue"
 
     messages: list[int]
 
-    def landed(self, visit: Visit, write: Write) -> bool | None:
-        found = unread(visit, write.agent)
+    def landed(self, context: ServerContext, write: Write) -> bool | None:
+        found = unread(context, write.agent)
         if found.ids.isdisjoint(self.messages):
             return True if found.is_all else None
         return False if found.is_exact else None
@@ -186,17 +192,19 @@ class MarkRead(Intent[Visit]):
         return earlier.messages[-1] in self.messages
 
 
-def mark(visit: Visit, agent: str, messages: Sequence[Mail]) -> tuple[set[int], Verdict | None]:
+def mark(
+    context: ServerContext, agent: str, messages: Sequence[Mail]
+) -> tuple[set[int], Verdict | None]:
     """Mark the messages read. Return the ids that were marked, and why the rest were not."""
     marked: list[Mail] = []
     failure = None
     try:
-        with visit.writing(MarkRead([mail.id for mail in messages])):
+        with context.writing(MarkRead([mail.id for mail in messages])):
             for mail in messages:
-                if not visit.backend.read_marks().mark_read(agent, mail.id):
+                if not context.backend.read_marks().mark_read(agent, mail.id):
                     raise Unknown("not_shown", f"The server did not mark message {mail.id} read.")
                 marked.append(mail)
     except Verdict as error:
         failure = error
-    lookup.remember_read(visit, agent, lookup.stamps(marked))
+    lookup.remember_read(context, agent, lookup.stamps(marked))
     return {mail.id for mail in marked}, failure

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, stands_for
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext, stands_for
 from agent_mail_adapter.mail import acks, lookup, read_marks
 from agent_mail_adapter.models.outcome import Code, Outcome, Verdict, degraded, invalid, ok
 from agent_mail_adapter.models.wording import counted
@@ -43,15 +43,15 @@ class _Page(NamedTuple):
     is_surely_unread: bool
 
 
-def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Message]":
+def messages_shown(context: ServerContext, messages: Iterable[Mail]) -> "list[typed.Message]":
     """Shape messages for a receipt, with their real senders where the roster has been read."""
-    messages = [lookup.with_known_recipients(visit, mail) for mail in messages]
-    acknowledged = acks.by_the_caller(visit, messages)
+    messages = [lookup.with_known_recipients(context, mail) for mail in messages]
+    acknowledged = acks.by_the_caller(context, messages)
     shown = []
     for mail in messages:
         message = receipt_parts.message(mail)
-        if visit.known_roster and (sender := visit.roster().agent(mail.sender)):
-            message["sender"] = stands_for(visit.roster(), mail.sender) or mail.sender
+        if context.known_roster and (sender := context.roster().agent(mail.sender)):
+            message["sender"] = stands_for(context.roster(), mail.sender) or mail.sender
             if sender.program == PERSON:
                 message["person"] = sender.task
         if mail.id in acknowledged:
@@ -60,10 +60,10 @@ def messages_shown(visit: Visit, messages: Iterable[Mail]) -> "list[typed.Messag
     return shown
 
 
-def thread(visit: Visit, thread: str) -> Verdict:
-    visit.roster()  # This proves the mailbox, and names senders from other projects.
-    messages, whole = visit.backend.thread(thread, bodies=True)
-    count, found = counted(len(messages), "message"), messages_shown(visit, messages)
+def thread(context: ServerContext, thread: str) -> Verdict:
+    context.roster()  # This proves the mailbox, and names senders from other projects.
+    messages, whole = context.backend.thread(thread, bodies=True)
+    count, found = counted(len(messages), "message"), messages_shown(context, messages)
     if not whole:
         return degraded(
             "thread_incomplete",
@@ -76,21 +76,21 @@ def thread(visit: Visit, thread: str) -> Verdict:
     return ok(f"Thread {thread} has {count}{advice}.", messages=found)
 
 
-def inbox(visit: Visit, wanted: Wanted) -> Verdict:
-    return _shown_and_marked(visit, wanted, _page(visit, wanted))
+def inbox(context: ServerContext, wanted: Wanted) -> Verdict:
+    return _shown_and_marked(context, wanted, _page(context, wanted))
 
 
-def _page(visit: Visit, wanted: Wanted) -> _Page:
-    me, after, limit = visit.me().name, wanted.after, wanted.limit
+def _page(context: ServerContext, wanted: Wanted) -> _Page:
+    me, after, limit = context.me().name, wanted.after, wanted.limit
     if wanted.mark_read:
-        visit.backend.read_marks().require_marking()
+        context.backend.read_marks().require_marking()
     unread = None
     if wanted.unread:
-        unread = read_marks.unread(visit, me, to_show=0 if wanted.urgent else limit)
+        unread = read_marks.unread(context, me, to_show=0 if wanted.urgent else limit)
         if unread.is_all and not unread.ids:
             return _Page([], has_more=False, is_cut=False, is_surely_unread=unread.is_exact)
     first = limit + (1 if after is None else lookup.OVERLAP)
-    pages = lookup.inbox_pages(visit, me, bodies=True, urgent=wanted.urgent, first=first)
+    pages = lookup.inbox_pages(context, me, bodies=True, urgent=wanted.urgent, first=first)
     for page in chain(unread.pages if unread else (), pages):
         matching = sorted(
             mail
@@ -115,8 +115,8 @@ def _page(visit: Visit, wanted: Wanted) -> _Page:
     )
 
 
-def _shown_and_marked(visit: Visit, wanted: Wanted, page: _Page) -> Verdict:
-    me, shown = visit.me().name, messages_shown(visit, page.messages)
+def _shown_and_marked(context: ServerContext, wanted: Wanted, page: _Page) -> Verdict:
+    me, shown = context.me().name, messages_shown(context, page.messages)
     summary = f"{me} has {counted(len(shown), 'matching message')}"
     code: Code | None = None
     if page.is_cut:
@@ -128,16 +128,16 @@ def _shown_and_marked(visit: Visit, wanted: Wanted, page: _Page) -> Verdict:
     elif page.has_more:
         code, more = "more_mail", "there may be older ones"
         if wanted.after is not None:
-            more = f"go on with {visit.call.named('after')} {page.messages[-1].id}"
+            more = f"go on with {context.call.named('after')} {page.messages[-1].id}"
         summary += f" shown; {more}"
     summary += "."
     if shown and wanted.unread and not page.is_surely_unread:
         code = code or "maybe_read"
         summary += " Some may have been read through another host or client."
-        visit.call.not_observed.append("Which of these are unread: the server does not show it.")
+        context.call.not_observed.append("Which of these are unread: the server does not show it.")
     failure = None
     if shown and wanted.mark_read:
-        marked, failure = read_marks.mark(visit, me, page.messages)
+        marked, failure = read_marks.mark(context, me, page.messages)
         summary += f" Marked {len(marked)} read."
         for message in shown:
             if message["id"] in marked:
@@ -147,7 +147,7 @@ def _shown_and_marked(visit: Visit, wanted: Wanted, page: _Page) -> Verdict:
             message["read"] = False
     if failure:
         code, summary = "not_marked", f"{summary} {failure.summary}"
-        visit.call.not_observed.append("That the rest are marked read.")
+        context.call.not_observed.append("That the rest are marked read.")
     outcome = Outcome.DEGRADED if failure or page.is_cut else Outcome.OK
     return Verdict(outcome, code, summary, messages=shown, not_observed=_hidden(page))
 
@@ -156,30 +156,30 @@ def _hidden(page: _Page) -> list[str]:
     return ["Mail older than the server's inbox cap."] if page.is_cut else []
 
 
-def wait_mail(site: Site, seconds: float, wanted: Wanted) -> Verdict:
+def wait_mail(local: LocalContext, seconds: float, wanted: Wanted) -> Verdict:
     already_read: list[Mail] | None = None
 
-    def ask(visit: Visit) -> Verdict:
+    def ask(context: ServerContext) -> Verdict:
         nonlocal already_read
-        me = visit.me().name
-        newest = visit.backend.inbox(me, lookup.OVERLAP, bodies=False)
+        me = context.me().name
+        newest = context.backend.inbox(me, lookup.OVERLAP, bodies=False)
         if newest != already_read:
-            page = _page(visit, wanted)
+            page = _page(context, wanted)
             if found := page.messages:
-                verdict = _shown_and_marked(visit, wanted, page)
+                verdict = _shown_and_marked(context, wanted, page)
                 if verdict.code is None:
                     verdict.summary = (
                         f"{me} has {counted(len(found), 'matching message')}; to wait for later "
-                        f"mail, give {visit.call.named('after')} {found[-1].id}."
+                        f"mail, give {context.call.named('after')} {found[-1].id}."
                     )
                 return verdict
             if already_read is None:
-                site.call.not_observed += _hidden(page)
+                local.call.not_observed += _hidden(page)
             already_read = newest
         summary = f"No matching mail has arrived for {me}."
         return Verdict(Outcome.NO_MAIL, "no_mail", summary, messages=[])
 
-    return wait(site, seconds, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)
+    return wait(local, seconds, ask, lambda verdict: verdict.outcome is not Outcome.NO_MAIL)
 
 
 def names_thread(reason: str, thread: str) -> bool:
@@ -216,14 +216,14 @@ def fts_query(query: str) -> str:
     return quoted
 
 
-def search(visit: Visit, query: str, limit: int) -> Verdict:
+def search(context: ServerContext, query: str, limit: int) -> Verdict:
     query = fts_query(query)
-    visit.verify_mailbox()
-    found = visit.backend.search(query, limit + 1)
+    context.verify_mailbox()
+    found = context.backend.search(query, limit + 1)
     more = len(found) > limit
     found = found[:limit]
     return ok(
         f"Found {counted(len(found), 'message')}{'; there are more' if more else ''}.",
         code="more_mail" if more else None,
-        messages=messages_shown(visit, found),
+        messages=messages_shown(context, found),
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Profile, Project
-from agent_mail_adapter.engine.visit import STAND_IN, Visit, stands_for
+from agent_mail_adapter.engine.server_context import STAND_IN, ServerContext, stands_for
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, refused
 from agent_mail_adapter.project.other_projects import Party, project_at, suffixed
@@ -29,10 +29,11 @@ class _Unlabelled(NamedTuple):
 _UNLABELLED = Table("unlabelled_stand_ins", _Unlabelled)
 
 
-def name_in(visit: Visit, sender: str, project: Project) -> str:
+def name_in(context: ServerContext, sender: str, project: Project) -> str:
     """Return the name that this project's sender has in the given project."""
     is_renamed = (
-        project.key != visit.binding.project_key and visit.backend.capabilities.renames_stand_ins
+        project.key != context.binding.project_key
+        and context.backend.capabilities.renames_stand_ins
     )
     return suffixed(sender, project) if is_renamed else sender
 
@@ -41,33 +42,35 @@ def _copied(party: Party, agent: Profile) -> _Unlabelled:
     return _Unlabelled(party.address, agent.program, agent.model, agent.task)
 
 
-def is_for(visit: Visit, sender: str, project: Project) -> bool:
+def is_for(context: ServerContext, sender: str, project: Project) -> bool:
     """Say whether the agent under this sender's name there is its stand-in, and nobody else."""
-    name = name_in(visit, sender, project)
+    name = name_in(context, sender, project)
     agent = project.agent(name)
     return agent is not None and (
-        stands_for(project, name) == Party(sender, visit.roster()).address
+        stands_for(project, name) == Party(sender, context.roster()).address
         or name != sender
-        or bool(visit.state[_UNLABELLED].get(**_copied(Party(sender, project), agent)._asdict()))
+        or bool(context.state[_UNLABELLED].get(**_copied(Party(sender, project), agent)._asdict()))
     )
 
 
-def prepare(visit: Visit, projects: list[Project]) -> None:
+def prepare(context: ServerContext, projects: list[Project]) -> None:
     """Refuse to overwrite a namesake, and note the stand-ins that are about to lose their label."""
-    me = visit.me()
+    me = context.me()
     for project in projects:
-        keep_holders_active(visit.elsewhere(project))
-        if project.agent(name_in(visit, me.name, project)) and not is_for(visit, me.name, project):
+        keep_holders_active(context.elsewhere(project))
+        if project.agent(name_in(context, me.name, project)) and not is_for(
+            context, me.name, project
+        ):
             raise refused(
                 "namesake",
                 f"{project.key} has its own {me.name}, whom the server would overwrite and show as "
                 "the sender, so nothing was sent; register a new name of your own.",
             )
-    visit.state[_UNLABELLED].put_all(_copied(Party(me.name, each), me) for each in projects)
+    context.state[_UNLABELLED].put_all(_copied(Party(me.name, each), me) for each in projects)
 
 
 @dataclass
-class Label(Intent[Visit]):
+class Label(Intent[ServerContext]):
     operation = "label"
     doubled_by = ()
     lapses = "when_overdue"
@@ -75,33 +78,33 @@ class Label(Intent[Visit]):
     stand_in: str
     in_: str
 
-    def landed(self, visit: Visit, write: Write) -> bool:
-        return stands_for(project_at(visit, self.in_), self.stand_in) is not None
+    def landed(self, context: ServerContext, write: Write) -> bool:
+        return stands_for(project_at(context, self.in_), self.stand_in) is not None
 
     def replaces(self, earlier: "Label") -> bool:
         return earlier == self
 
 
-def label(visit: Visit, sender: str, project_key: str) -> None:
+def label(context: ServerContext, sender: str, project_key: str) -> None:
     """Label the sender's stand-in. A failure is reported, and does not fail the send."""
-    noted, address = f"{sender}@{project_key}", Party(sender, visit.roster()).address
-    if not visit.state[_UNLABELLED].get(address=noted):
+    noted, address = f"{sender}@{project_key}", Party(sender, context.roster()).address
+    if not context.state[_UNLABELLED].get(address=noted):
         return
     try:
-        project = visit.backend.project(project_key)
-        agent = project and project.agent(name_in(visit, sender, project))
-        if not (project and agent and is_for(visit, sender, project)):
+        project = context.backend.project(project_key)
+        agent = project and project.agent(name_in(context, sender, project))
+        if not (project and agent and is_for(context, sender, project)):
             return
         if not stands_for(project, agent.name):
-            with visit.writing(Label(agent.name, project_key)):
-                there = visit.elsewhere(project).backend
+            with context.writing(Label(agent.name, project_key)):
+                there = context.elsewhere(project).backend
                 there.register(agent.name, STAND_IN, agent.model, address, agent.attachments)
-        visit.state[_UNLABELLED].delete(address=noted)
-        visit.call.observed.append(
+        context.state[_UNLABELLED].delete(address=noted)
+        context.call.observed.append(
             f"In {project_key}, the stand-in {agent.name} leads to {address}."
         )
     except Verdict as failure:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             f"That the stand-in in {project_key} is labelled; replies must name {address}. "
             f"{failure.summary}"
         )

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Mail, Numbered, Rejected
-from agent_mail_adapter.engine.visit import Visit, stands_for
+from agent_mail_adapter.engine.server_context import ServerContext, stands_for
 from agent_mail_adapter.mail import lookup
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok
@@ -67,24 +67,24 @@ def _add(threads: _Threads, messages: Iterable[Mail]) -> _Threads:
     return threads
 
 
-def _every_inbox(visit: Visit) -> tuple[list[Mail], list[str]]:
+def _every_inbox(context: ServerContext) -> tuple[list[Mail], list[str]]:
     """Read the project's mail, and name the agents whose inbox could not be read to its end."""
     copies: list[Mail] = []
     incomplete = []
-    for agent in visit.roster().agents:
+    for agent in context.roster().agents:
         page = lookup.InboxPage([], is_whole=False)
         with suppress(Rejected):
-            *_, page = lookup.inbox_pages(visit, agent.name, bodies=False)
+            *_, page = lookup.inbox_pages(context, agent.name, bodies=False)
         copies += page.messages
         incomplete += [] if page.is_whole else [agent.name]
     return lookup.merged(copies), incomplete
 
 
-def _end_at(visit: Visit, found: Numbered | None) -> _End | None:
+def _end_at(context: ServerContext, found: Numbered | None) -> _End | None:
     """Describe the end at this message. A newer agent has no mail up to it, so it is left out."""
     if not (mail := found and found.mail):
         return None
-    older = (agent.name for agent in visit.roster().agents if agent.created <= mail.created)
+    older = (agent.name for agent in context.roster().agents if agent.created <= mail.created)
     return _End(mail.id, mail.created, sorted(older))
 
 
@@ -97,9 +97,9 @@ def _last_id(read: _Reader, known: int) -> int:
     return known + step // 2 + bisect_left(unsure, True, key=lambda id_: not read(id_))
 
 
-def _read_by_id(visit: Visit, read: _Reader, kept: _Kept, last: int) -> list[Mail] | None:
+def _read_by_id(context: ServerContext, read: _Reader, kept: _Kept, last: int) -> list[Mail] | None:
     """Read the project's new mail. None if the inboxes are quicker, or alone can show it."""
-    roster, total = visit.roster(), sum(thread.messages for thread in kept.threads.values())
+    roster, total = context.roster(), sum(thread.messages for thread in kept.threads.values())
     if last - kept.end.message > len(roster.agents) + total // _HEADINGS_A_REQUEST:
         return None
     new = [read(id_) for id_ in range(kept.end.message + 1, last + 1)]
@@ -107,7 +107,7 @@ def _read_by_id(visit: Visit, read: _Reader, kept: _Kept, last: int) -> list[Mai
         return None
     here = [each.mail for each in new if each and each.mail and each.is_in_this_project]
     try:
-        here = lookup.with_recipients(visit, here)
+        here = lookup.with_recipients(context, here)
     except Verdict:
         return None
     # As in the inboxes, without those whom the server hides.
@@ -117,31 +117,33 @@ def _read_by_id(visit: Visit, read: _Reader, kept: _Kept, last: int) -> list[Mai
     ]
 
 
-def _gather(visit: Visit) -> tuple[_Threads, list[str]]:
+def _gather(context: ServerContext) -> tuple[_Threads, list[str]]:
     """Return the threads, and the agents whose mail may be missing from them."""
-    if not visit.backend.capabilities.ids_rise_by_one:
-        messages, incomplete = _every_inbox(visit)
+    if not context.backend.capabilities.ids_rise_by_one:
+        messages, incomplete = _every_inbox(context)
         return _add({}, messages), incomplete
-    read, kept = cache(visit.backend.numbered), visit.state.cached(_KEPT)
-    if kept and kept.end != _end_at(visit, read(kept.end.message)):
+    read, kept = cache(context.backend.numbered), context.state.cached(_KEPT)
+    if kept and kept.end != _end_at(context, read(kept.end.message)):
         kept = None  # The mailbox was restored, or an inbox was hidden or came back.
     last = _last_id(read, kept.end.message if kept else 0)
     if kept and last == kept.end.message:
         return kept.threads, []
-    if kept and (new := _read_by_id(visit, read, kept, last)) is not None:
+    if kept and (new := _read_by_id(context, read, kept, last)) is not None:
         threads, incomplete = _add(kept.threads, new), []
     else:
-        new, incomplete = _every_inbox(visit)
+        new, incomplete = _every_inbox(context)
         threads = _add({}, new)
     # Mail that came while the inboxes were read may have been seen in only some of them.
     if not incomplete and all(mail.id <= last for mail in new):
-        end = _end_at(visit, read(last))
-        visit.state.cache(_KEPT, end and _Kept(end, threads))
+        end = _end_at(context, read(last))
+        context.state.cache(_KEPT, end and _Kept(end, threads))
     return threads, incomplete
 
 
-def _shown(visit: Visit, name: str, thread: _Thread) -> "typed.ThreadInfo":
-    names = (stands_for(visit.roster(), each) or each for each in thread.participants.splitlines())
+def _shown(context: ServerContext, name: str, thread: _Thread) -> "typed.ThreadInfo":
+    names = (
+        stands_for(context.roster(), each) or each for each in thread.participants.splitlines()
+    )
     return {
         "thread": name,
         "subject": thread.subject,
@@ -152,12 +154,12 @@ def _shown(visit: Visit, name: str, thread: _Thread) -> "typed.ThreadInfo":
     }
 
 
-def threads(visit: Visit, limit: int) -> Verdict:
-    has_agents = bool(visit.roster().agents)
-    found, incomplete = _gather(visit)
-    if has_agents and lookup.may_hide_agents(visit):
-        visit.call.not_observed.append("Mail that went only to agents which the server hides.")
-    shown = [_shown(visit, name, found[name]) for name in list(reversed(found))[:limit]]
+def threads(context: ServerContext, limit: int) -> Verdict:
+    has_agents = bool(context.roster().agents)
+    found, incomplete = _gather(context)
+    if has_agents and lookup.may_hide_agents(context):
+        context.call.not_observed.append("Mail that went only to agents which the server hides.")
+    shown = [_shown(context, name, found[name]) for name in list(reversed(found))[:limit]]
     count = counted(len(found), "thread")
     if incomplete:
         return degraded(

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from agent_mail_adapter.backends.protocol import Profile, Reservation
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import STAND_IN
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import STAND_IN
 from agent_mail_adapter.models.clock import DAY, Deadline
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.models.wording import encodable, quoted
@@ -68,27 +68,27 @@ class _Line:
 class Board:
     """Gathers the lines from this host's hooks and checkouts, and then from the server."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._agents = site, Agents(site)
+    def __init__(self, local: LocalContext) -> None:
+        self._local, self._agents = local, Agents(local)
         self._lines: dict[str, _Line] = {}
         for key in self._agents.running():
             self._of_session(key).is_present = True
         self._add_work()
-        waiters = queue.waiters(site)
+        waiters = queue.waiters(local)
         for waiter in queue.shown(waiters, waiters):
             line = self._named(waiter["agent"])
             line.waits_for = list(dict.fromkeys([*line.waits_for, *waiter["waits_for"]]))
-        for agent, top in worktrees.writers(site):
+        for agent, top in worktrees.writers(local):
             line = self._named(agent)
             line.worktree = line.worktree or top
-        for tenure in tenures.load(site):
+        for tenure in tenures.load(local):
             line = self._named(tenure.agent)
             line.worktree = line.worktree or tenure.worktree.folder()
-        if site.repository.common_dir and any(line.worktree for line in self._lines.values()):
+        if local.repository.common_dir and any(line.worktree for line in self._lines.values()):
             try:
                 self._add_conflicts()
             except OSError as error:
-                site.call.not_observed.append(f"Any merge: {quoted(str(error))}.")
+                local.call.not_observed.append(f"Any merge: {quoted(str(error))}.")
                 for line in self._lines.values():
                     line.has_unknown_merges = bool(line.worktree)
 
@@ -104,20 +104,20 @@ class Board:
         return self._lines.setdefault(key, self._new(None, key))
 
     def _new(self, name: str | None, key: str) -> _Line:
-        session, agents = sessions.load(self._site, key), self._agents
+        session, agents = sessions.load(self._local, key), self._agents
         return _Line(name, session and session.client, agents.state(key), agents.worktree(key))
 
     def _add_work(self) -> None:
-        watching.try_refresh(self._site, {each.file for each in records.work(self._site)})
-        for work in sorted(records.surviving_work(self._site), key=lambda each: each.since):
+        watching.try_refresh(self._local, {each.file for each in records.work(self._local)})
+        for work in sorted(records.surviving_work(self._local), key=lambda each: each.since):
             line = self._of_session(self._agents.owner(work.session))
             line.files.add(work.file.path)
             line.worktree = work.file.worktree
 
     def _add_conflicts(self) -> None:
         """Note whom each line would conflict with: the other side's author, or else its branch."""
-        sides = Sides(self._site)
-        deadline = Deadline(self._site.call.deadline.remaining() * _TIME_FOR_MERGES)
+        sides = Sides(self._local)
+        deadline = Deadline(self._local.call.deadline.remaining() * _TIME_FOR_MERGES)
 
         def author(side: Side, path: str) -> _Line | None:
             key, name = (None, None) if side == sides.main else sides.author(side, path)
@@ -127,7 +127,7 @@ class Board:
             there = (e for e in self._lines.values() if e.worktree and e.worktree == side.worktree)
             return [line for line in there if line.state != "ended"]
 
-        for merged in cached_merges(self._site, sides, deadline):
+        for merged in cached_merges(self._local, sides, deadline):
             for ours, theirs in ((merged.ours, merged.theirs), (merged.theirs, merged.ours)):
                 for line in () if merged.is_known else working_in(ours):
                     line.has_unknown_merges = True

@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field, model_validator
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import local_context_of, repository_at
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.paths import normalised
 from agent_mail_adapter.engine.run import run_step
-from agent_mail_adapter.engine.site import repository_at, site_of
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.mail.operations import ACK, GATE, SEND, THREAD, GateTerms, SendTerms
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
@@ -156,7 +156,7 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
     if len(request.writers) < 2:
         summary = "A single writer needs no coordination, so nothing was done."
         return Verdict(Outcome.SKIPPED, "single_writer", summary)
-    site = site_of(call, repository_at(request.project))
+    local = local_context_of(call, repository_at(request.project))
 
     steps: list[Receipt] = []
     for step in _steps(call, request):
@@ -175,9 +175,9 @@ def coordinate(call: Call, request: CoordinateRequest) -> Verdict:
         carried["left"] = last.left
     else:
         try:
-            visit = enter(site)
-            ledger = look(visit, lambda ledger: ledger.of(call.agent))
-            carried["left"] = receipt_parts.reservations(visit, ledger.of(call.agent))
+            context = enter(local)
+            ledger = look(context, lambda ledger: ledger.of(call.agent))
+            carried["left"] = receipt_parts.reservations(context, ledger.of(call.agent))
         except Verdict as failure:
             call.not_observed.append(f"What the caller has left. {failure.summary}")
     if last.outcome is Outcome.OK:

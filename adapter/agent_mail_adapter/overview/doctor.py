@@ -25,9 +25,9 @@ from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import Protection
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
+from agent_mail_adapter.engine.local_context import local_context_of, repository_at
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.site import repository_at, site_of
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import Check
@@ -103,13 +103,13 @@ class Exam:
 
     def __init__(self, call: Call, repository: Repository) -> None:
         self.call, self.repository = call, repository
-        self.site = cache(lambda: site_of(call, repository))
-        self.visit = cache(lambda: enter(self.site()))
+        self.local = cache(lambda: local_context_of(call, repository))
+        self.context = cache(lambda: enter(self.local()))
 
 
 def check_binding(exam: Exam) -> str:
     try:
-        binding = exam.site().binding
+        binding = exam.local().binding
     except Verdict as failure:
         if failure.code != "not_bound":
             raise
@@ -147,11 +147,11 @@ def check_state(exam: Exam) -> str:
 
 
 def check_finished(exam: Exam) -> str:
-    root = exam.site().binding.storage_root
+    root = exam.local().binding.storage_root
     if work := unfinished.load(root):
         remedy = f"If the {work.operation} is not running, an operator {unfinished.remedy(work)}."
         raise Fault("mailbox_unfinished", f"A {work.operation} of {root} has not finished.", remedy)
-    if folders := unfinished.abandoned(root, exam.site().binding.database):
+    if folders := unfinished.abandoned(root, exam.local().binding.database):
         raise Fault(
             "mailbox_unfinished",
             f"A restore or reset was killed, and left the earlier files in {listed(folders)}.",
@@ -176,9 +176,9 @@ def check_kept_server(exam: Exam) -> str:
 
 
 def check_endpoint(exam: Exam) -> str:
-    binding = exam.site().binding
+    binding = exam.local().binding
     try:
-        exam.visit().backend.projects()
+        exam.context().backend.projects()
     except Verdict as failure:
         if failure.code in ("no_token", "plain_text_token"):
             raise Undecided("Not asked, as there is no token to send.") from None
@@ -193,12 +193,14 @@ def check_endpoint(exam: Exam) -> str:
 
 def _remedy_for_wrong_path(exam: Exam, url: str) -> str:
     """Try the usual paths on the same host, and name one that answers."""
-    site = exam.site()
+    local = exam.local()
     others = [other for path in _USUAL_PATHS if (other := urljoin(url, path)) != url]
     for other in others:
         # The token is for the bound endpoint alone.
-        probe = site.binding._replace(url=other, token_env=None, token_file=None)
-        with closing(open_backend(probe, exam.call.deadline, site.state, site.bindings)) as backend:
+        probe = local.binding._replace(url=other, token_env=None, token_file=None)
+        with closing(
+            open_backend(probe, exam.call.deadline, local.state, local.bindings)
+        ) as backend:
             try:
                 backend.projects()
             except Verdict:
@@ -208,13 +210,13 @@ def _remedy_for_wrong_path(exam: Exam, url: str) -> str:
 
 
 def check_token(exam: Exam) -> str:
-    binding = exam.site().binding
+    binding = exam.local().binding
     source = token_source(binding)
     try:
         bearer_token(binding)
         if not binding.url:
             return "`am` needs no token."
-        exam.visit().backend.projects()
+        exam.context().backend.projects()
     except Verdict as failure:
         if failure.code not in _TOKEN_FAULTS:
             raise Undecided("The server did not answer.") from None
@@ -231,13 +233,12 @@ def check_token(exam: Exam) -> str:
 
 
 def check_mailbox(exam: Exam) -> str:
-    return (
-        f"The server has this project, with {counted(len(exam.visit().roster().agents), 'agent')}."
-    )
+    agents = exam.context().roster().agents
+    return f"The server has this project, with {counted(len(agents), 'agent')}."
 
 
 def check_root(exam: Exam) -> str:
-    binding = exam.site().binding
+    binding = exam.local().binding
     root = binding.storage_root
     server = local_servers.listener(binding.url) if binding.url else None
     if server and server.storage_root and not same_folder(server.storage_root, root):
@@ -248,7 +249,7 @@ def check_root(exam: Exam) -> str:
         )
     if local_servers.has_archive(root, binding.slug):
         return f"The server keeps this project's files in {root}."
-    if local_servers.is_unmade(exam.site()):
+    if local_servers.is_unmade(exam.local()):
         return f"`am` will make this project in {root} when the first agent registers."
     if server or not binding.url:
         raise Fault(
@@ -260,7 +261,7 @@ def check_root(exam: Exam) -> str:
 
 
 def check_owner(exam: Exam) -> str:
-    binding = exam.site().binding
+    binding = exam.local().binding
     if not binding.url:
         require_unowned(binding.storage_root, binding.database, exam.call.deadline, beside_am=True)
         return f"No server that you can see uses the data in {binding.storage_root}."
@@ -289,8 +290,8 @@ def check_owner(exam: Exam) -> str:
 
 
 def check_ledgers(exam: Exam) -> str:
-    key = exam.site().binding.project_key
-    left, spellings = ledger_notes.history(exam.repository).apart, other_ledgers.of(exam.visit())
+    key = exam.local().binding.project_key
+    left, spellings = ledger_notes.history(exam.repository).apart, other_ledgers.of(exam.context())
     if others := [each.key for each in spellings if each.is_own and each.key not in left]:
         raise Fault(
             "split_ledgers",
@@ -298,8 +299,8 @@ def check_ledgers(exam: Exam) -> str:
             f"reservations are respected, but its agents see no reservation or mail of {key}.",
             f"Have the agents there use `ama`, or the project key {key}.",
         )
-    backend = exam.visit().backend
-    found = clones.candidates(exam.call, exam.repository, backend, exam.site().bindings)
+    backend = exam.context().backend
+    found = clones.candidates(exam.call, exam.repository, backend, exam.local().bindings)
     found = [each for each in found if clones.still_matters(backend, each)]
     remedy = (
         "If that is this repository, move one side with `ama-admin rebind --project-key KEY`. "
@@ -319,7 +320,7 @@ def check_ledgers(exam: Exam) -> str:
 
 def check_jobs(exam: Exam) -> str:
     needs = {need for needed in JOBS.values() for need in needed}
-    lacking = {need for need in needs if not exam.visit().backend.sources(need)}
+    lacking = {need for need in needs if not exam.context().backend.sources(need)}
     can = [job for job, needed in JOBS.items() if lacking.isdisjoint(needed)]
     cannot = [job for job in JOBS if job not in can]
     detail = f"These work here: {listed(can, 20) or 'none'}."
@@ -337,7 +338,7 @@ def check_jobs(exam: Exam) -> str:
 
 def check_reservations(exam: Exam) -> str:
     ledger = look(
-        exam.visit(), lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()]
+        exam.context(), lambda ledger: [*ledger.not_understood(), *ledger.failing_the_server()]
     )
     harms = {
         "cannot be understood, and so overlaps everything": ledger.not_understood(),
@@ -355,9 +356,9 @@ def check_reservations(exam: Exam) -> str:
 
 def check_agent_tokens(exam: Exam) -> str:
     closed = []
-    for agent in exam.visit().roster().agents:
+    for agent in exam.context().roster().agents:
         try:
-            exam.visit().backend.unacknowledged(agent.name, 1)
+            exam.context().backend.unacknowledged(agent.name, 1)
         except Unsupported as lack:
             raise Undecided(lack.summary) from None
         except Rejected as refusal:
@@ -365,7 +366,7 @@ def check_agent_tokens(exam: Exam) -> str:
                 raise
             closed.append(agent.name)
         else:
-            if not exam.visit().backend.token(agent.name):
+            if not exam.context().backend.token(agent.name):
                 return "The server shows acknowledgements without an agent's token."
     if closed:
         raise Undecided(
@@ -376,7 +377,7 @@ def check_agent_tokens(exam: Exam) -> str:
 
 
 def check_clock(exam: Exam) -> str:
-    skew = exam.visit().backend.now() - time.time()
+    skew = exam.context().backend.now() - time.time()
     if abs(skew) < _NOTABLE_SKEW:
         return "The server shows no clock that differs from this host's."
     way = "ahead" if skew > 0 else "behind"
@@ -458,7 +459,7 @@ def _steps(exam: Exam, set_up: Sequence[str]) -> Iterator[Step]:
     if gap := _find_gap(exam):
         yield Step("set-up", partial(check_gap, gap))
     with suppress(Verdict, OSError, sqlite3.Error):  # The other checks tell why.
-        if exam.site().kept_server():
+        if exam.local().kept_server():
             yield Step("server", check_kept_server)
     yield from CHECKS
     yield from (Step(client, partial(check_client, client), ("binding",)) for client in set_up)
@@ -509,7 +510,7 @@ def doctor(call: Call, request: DoctorRequest) -> Verdict:
     left_out = [c for c in CLIENTS.values() if c.name not in set_up and is_installed(c)]
     fields: Fields = {
         "checks": [*checks.values(), *map(_not_set_up, left_out)],
-        "binding": exam.site().binding.info() if checks["binding"].result == "passed" else None,
+        "binding": exam.local().binding.info() if checks["binding"].result == "passed" else None,
     }
     paused = pauses.note(call.home, exam.repository.identity)
     if failures:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.omissions import MOST_LISTED, omitted
-from agent_mail_adapter.engine.operation import OnSite, Operation
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.operation import Operation, WithRepository
 from agent_mail_adapter.models.outcome import Fields, Outcome, Verdict, degraded, ok
 from agent_mail_adapter.models.receipt import ComparedSide, ConflictSide, Lines, MergeConflict
 from agent_mail_adapter.models.request import MAX_PATHS, Option, Pattern, Request
@@ -28,22 +28,22 @@ class ConflictsRequest(Request):
     )
 
 
-def _require_git(site: Site) -> None:
-    version = versions.of_git(site.repository.top, site.call.deadline.remaining())
+def _require_git(local: LocalContext) -> None:
+    version = versions.of_git(local.repository.top, local.call.deadline.remaining())
     is_old = versions.is_older(version, versions.OLDEST_GIT)
-    if is_old or not site.repository.common_dir:
+    if is_old or not local.repository.common_dir:
         needs = f"that needs git {versions.OLDEST_GIT} or later"
         cause = needs if is_old else "the project is no git repository"
         summary = f"Nothing was compared, as {cause}."
         raise degraded("merge_unknown", summary, not_observed=[f"Any merge, as {cause}."])
 
 
-def _narrowed(site: Site, pairs: Sequence[Pair]) -> list[Pair]:
+def _narrowed(local: LocalContext, pairs: Sequence[Pair]) -> list[Pair]:
     """Keep the files that the request's patterns cover, under their old names or their new."""
     names = {conflict.path for pair in pairs for conflict in pair.conflicts}
     paths = list(names.union(*([*p.clean, *p.undecided, *p.old_names.values()] for p in pairs)))
-    files = site.paths.pattern_set(Entry(site.paths.on_ledger(path)) for path in paths)
-    covered = {paths[at] for pattern in site.paths.asked for at, _ in files.overlapping(pattern)}
+    files = local.paths.pattern_set(Entry(local.paths.on_ledger(path)) for path in paths)
+    covered = {paths[at] for pattern in local.paths.asked for at, _ in files.overlapping(pattern)}
     return [
         pair._replace(
             conflicts=[c for c in pair.conflicts if covered & {c.path, pair.old_names.get(c.path)}],
@@ -126,18 +126,18 @@ def _shown(
     return MergeConflict(path=encodable(conflict.path), lines=ours.lines, sides=(ours, theirs))
 
 
-def conflicts(site: Site, request: ConflictsRequest) -> Verdict:
+def conflicts(local: LocalContext, request: ConflictsRequest) -> Verdict:
     """Merge every side with every other, without changing any repository."""
-    site.call.not_observed.append(_NEVER_SEEN)
-    _require_git(site)
-    sides = Sides(site)
-    with trial_in(site.repository, sides.repositories, site.call.deadline) as trial:
-        survey = Survey(trial, sides, site.repository.top)
+    local.call.not_observed.append(_NEVER_SEEN)
+    _require_git(local)
+    sides = Sides(local)
+    with trial_in(local.repository, sides.repositories, local.call.deadline) as trial:
+        survey = Survey(trial, sides, local.repository.top)
         pairs = list(survey.pairs())
     if request.paths:
-        pairs = _narrowed(site, pairs)
+        pairs = _narrowed(local, pairs)
     compared, unknown = _compared(survey, pairs), list(_unknown(survey, pairs))
-    site.call.not_observed += [*unknown, *_left_out(sides)]
+    local.call.not_observed += [*unknown, *_left_out(sides)]
     found = [(pair, conflict) for pair in pairs for conflict in pair.conflicts]
     paths = dict.fromkeys(conflict.path for _, conflict in found)
     clean = {path for pair in pairs for path in pair.clean}
@@ -165,7 +165,7 @@ def conflicts(site: Site, request: ConflictsRequest) -> Verdict:
 CONFLICTS = Operation(
     "conflicts",
     ConflictsRequest,
-    OnSite(conflicts),
+    WithRepository(conflicts),
     "Show where checkouts would conflict in a merge.",
     "ama conflicts src",
     effect="read",

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
+from agent_mail_adapter.engine.operation import Operation, WithRepository, WithServer
 from agent_mail_adapter.models.request import (
     AgentRequest,
     FieldsDisagree,
@@ -54,7 +54,7 @@ class PickupRequest(Request):
 STATUS = Operation(
     "status",
     StatusRequest,
-    OnSite[StatusRequest](lambda site, asked: status(site, is_full=asked.full)),
+    WithRepository[StatusRequest](lambda local, asked: status(local, is_full=asked.full)),
     "Show what an agent needs after a restart, or the whole project without --agent.",
     "ama status",
     effect="read",
@@ -67,7 +67,7 @@ OPERATIONS = (
     Operation(
         "abandon",
         AbandonRequest,
-        OnSite[AbandonRequest](lambda site, asked: abandon(site, asked.write, asked.key)),
+        WithRepository[AbandonRequest](lambda local, asked: abandon(local, asked.write, asked.key)),
         "Give up on a write of unknown fate, to allow a repeat.",
         "ama abandon --key bd-42-start",
         is_repeatable=True,
@@ -76,14 +76,14 @@ OPERATIONS = (
     Operation(
         "retire",
         RetireRequest,
-        OnVisit[RetireRequest](lambda visit, _: retire_agent(visit, visit.me().name)),
+        WithServer[RetireRequest](lambda context, _: retire_agent(context, context.me().name)),
         "Leave the team, until you register again. It releases nothing.",
         "ama retire",
     ),
     Operation(
         "pickup",
         PickupRequest,
-        OnVisit[PickupRequest](lambda visit, asked: pickup(visit, asked.thread)),
+        WithServer[PickupRequest](lambda context, asked: pickup(context, asked.thread)),
         "Read a thread with its summary, participants, pending acknowledgements and reservations.",
         "ama pickup bd-42",
         effect="read",

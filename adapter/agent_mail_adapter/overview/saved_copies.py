@@ -6,9 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.omissions import MOST_LISTED
-from agent_mail_adapter.engine.operation import OnSite, Operation
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.operation import Operation, WithRepository
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
@@ -75,8 +75,8 @@ class SavedForgetRequest(Request):
         return self
 
 
-def _shown(site: Site, copies: Iterable[Copy]) -> list[SavedCopy]:
-    agents = Agents(site)
+def _shown(local: LocalContext, copies: Iterable[Copy]) -> list[SavedCopy]:
+    agents = Agents(local)
     return [
         SavedCopy(
             id=copy.id,
@@ -94,41 +94,41 @@ def _counted(copies: Sequence[Copy]) -> str:
     return f"{len(copies):,} saved {'copy' if len(copies) == 1 else 'copies'}"
 
 
-def _by_pattern(site: Site, copies: Sequence[Copy]) -> dict[str, set[Copy]]:
+def _by_pattern(local: LocalContext, copies: Sequence[Copy]) -> dict[str, set[Copy]]:
     """Find the copies that each of the request's patterns covers."""
-    if not site.paths.asked:
+    if not local.paths.asked:
         return {}
-    prefixes = {each.repository: f"{each.prefix or ''}/" for each in site.paths.sharers}
+    prefixes = {each.repository: f"{each.prefix or ''}/" for each in local.paths.sharers}
     by_name: dict[str, list[Copy]] = {}
     for copy in copies:
         name = f"{prefixes[copy.repository]}{copy.file.path}".lstrip("/")
         by_name.setdefault(name, []).append(copy)
-    files, groups = site.paths.pattern_set(map(Entry, by_name)), list(by_name.values())
+    files, groups = local.paths.pattern_set(map(Entry, by_name)), list(by_name.values())
     return {
         pattern: {copy for index, _ in files.overlapping(pattern) for copy in groups[index]}
-        for pattern in site.paths.asked
+        for pattern in local.paths.asked
     }
 
 
-def _with_id(site: Site, id_: int) -> Copy:
-    if not (found := saved.of_project(site, id=id_)):
+def _with_id(local: LocalContext, id_: int) -> Copy:
+    if not (found := saved.of_project(local, id=id_)):
         summary = f"This project has no saved copy {id_}; `ama saved list` shows those it has."
         raise refused("unknown_copy", summary)
     return found[0]
 
 
-def list_copies(site: Site, request: SavedListRequest) -> Verdict:
+def list_copies(local: LocalContext, request: SavedListRequest) -> Verdict:
     """List the copies, after a look at the files, which may save a newer version."""
     try:
-        watching.refresh(site, [each.file for each in records.watched(site)])
+        watching.refresh(local, [each.file for each in records.watched(local)])
     except (OSError, Verdict) as error:
-        site.call.not_observed.append(printable(f"Changes since the last look ({error})."))
-    found = every = saved.of_project(site)
+        local.call.not_observed.append(printable(f"Changes since the last look ({error})."))
+    found = every = saved.of_project(local)
     if request.paths:
-        covered = set[Copy]().union(*_by_pattern(site, found).values())
+        covered = set[Copy]().union(*_by_pattern(local, found).values())
         found = [copy for copy in found if copy in covered]
     if by := request.by:
-        present = Agents(site).name
+        present = Agents(local).name
         found = [
             c for c in found if any(same_name(n or "", by) for n in (c.agent, present(c.session)))
         ]
@@ -136,38 +136,38 @@ def list_copies(site: Site, request: SavedListRequest) -> Verdict:
     if every and not found:
         summary += f" that match; `ama saved list` alone shows the project's {_counted(every)}"
     if len(found) > request.limit:
-        narrower = f"{site.call.named('paths')} or {site.call.named('by')}"
+        narrower = f"{local.call.named('paths')} or {local.call.named('by')}"
         summary += f", of which the newest {request.limit} are listed; narrow it with {narrower}"
-    return ok(f"{summary}.", saved=_shown(site, found[: request.limit]) or None)
+    return ok(f"{summary}.", saved=_shown(local, found[: request.limit]) or None)
 
 
-def restore_copy(site: Site, request: SavedRestoreRequest) -> Verdict:
-    copy = _with_id(site, request.id)
-    file, replaced = restoring.restore(site, copy, request.to_file)
-    name = quoted(file.path if file.worktree == site.repository.top else file.absolute)
+def restore_copy(local: LocalContext, request: SavedRestoreRequest) -> Verdict:
+    copy = _with_id(local, request.id)
+    file, replaced = restoring.restore(local, copy, request.to_file)
+    name = quoted(file.path if file.worktree == local.repository.top else file.absolute)
     kept = f" What was there is saved copy {replaced.id}." if replaced else ""
-    return ok(f"{name} now holds saved copy {copy.id}.{kept}", saved=_shown(site, [copy]))
+    return ok(f"{name} now holds saved copy {copy.id}.{kept}", saved=_shown(local, [copy]))
 
 
-def forget_copies(site: Site, request: SavedForgetRequest) -> Verdict:
+def forget_copies(local: LocalContext, request: SavedForgetRequest) -> Verdict:
     """Remove the named copies and all of the same version, and check that the content is gone."""
-    copies = saved.of_project(site)
-    named = {_with_id(site, id_) for id_ in request.ids}
-    for pattern, covered in _by_pattern(site, copies).items():
+    copies = saved.of_project(local)
+    named = {_with_id(local, id_) for id_ in request.ids}
+    for pattern, covered in _by_pattern(local, copies).items():
         if not covered:
             summary = f"No saved copy is of {quoted(pattern)}, so nothing was removed."
             raise refused("unknown_copy", summary)
         named |= covered
     versions = {(copy.repository, copy.file.path, copy.digest) for copy in named}
     chosen = [c for c in copies if (c.repository, c.file.path, c.digest) in versions]
-    saved.forget(site, chosen)
+    saved.forget(local, chosen)
     digests = {copy.digest for copy in chosen}
-    left = {digest for digest in digests if saved.content(site, digest) is not None}
-    shown, summary = _shown(site, chosen[:MOST_LISTED]), f"Removed {_counted(chosen)}"
+    left = {digest for digest in digests if saved.content(local, digest) is not None}
+    shown, summary = _shown(local, chosen[:MOST_LISTED]), f"Removed {_counted(chosen)}"
     if not left:
         return ok(f"{summary}, and the content is gone from the state folder.", saved=shown)
-    if not (others := saved.with_content(site, left)):
-        summary += f", but the content is still in {site.call.home}."
+    if not (others := saved.with_content(local, left)):
+        summary += f", but the content is still in {local.call.home}."
         return degraded("local_failure", summary)
     where = listed(f"{copy.id} of {quoted(copy.file.absolute)}" for copy in others)
     summary += f", but the same content is still in saved copy {where}."
@@ -178,7 +178,7 @@ OPERATIONS = (
     Operation(
         "saved list",
         SavedListRequest,
-        OnSite(list_copies),
+        WithRepository(list_copies),
         "List saved copies of uncommitted work.",
         "ama saved list --path src/auth.py",
         effect="read",
@@ -188,7 +188,7 @@ OPERATIONS = (
     Operation(
         "saved restore",
         SavedRestoreRequest,
-        OnSite(restore_copy),
+        WithRepository(restore_copy),
         "Put a saved copy back, saving what is there.",
         "ama saved restore --id 7",
         is_repeatable=True,
@@ -198,7 +198,7 @@ OPERATIONS = (
     Operation(
         "saved forget",
         SavedForgetRequest,
-        OnSite(forget_copies),
+        WithRepository(forget_copies),
         "Remove saved copies for good.",
         "ama saved forget --path secrets.txt",
         agent="incidental",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from agent_mail_adapter.backends.protocol import Mail, Reservation
 from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.mail import lookup, pending
 from agent_mail_adapter.mail.reading import messages_shown
 from agent_mail_adapter.models.clock import moment
@@ -27,55 +27,55 @@ _LOST_SHOWN, _ENDED_IN_FULL = 5, 50
 _ONLY_THIS_HOST = "Reservations, mail and other hosts: the board has only what this host knows."
 
 
-def status(site: Site, *, is_full: bool) -> Verdict:
+def status(local: LocalContext, *, is_full: bool) -> Verdict:
     """Report on the caller, or on the project. Without the server, report what this host knows.
 
     Only the project has the board, which runs git in every checkout.
     """
-    board = None if site.call.agent else Board(site)
+    board = None if local.call.agent else Board(local)
     try:
-        visit = enter(site)
-        verdict = _from_server(visit, board, is_full)
+        context = enter(local)
+        verdict = _from_server(context, board, is_full)
     except Verdict as failure:
         if board and (lines := board.shown()):
             failure.fields["board"] = lines
-            site.call.not_observed.append(_ONLY_THIS_HOST)
-        unknown = site.writes.in_state("unknown", agent=site.call.agent)
-        site.call.unresolved |= {write.id: write for write in unknown}
-        _tell_if_unprotected(site, failure)
+            local.call.not_observed.append(_ONLY_THIS_HOST)
+        unknown = local.writes.in_state("unknown", agent=local.call.agent)
+        local.call.unresolved |= {write.id: write for write in unknown}
+        _tell_if_unprotected(local, failure)
         raise
-    _tell_if_unprotected(site, verdict)
-    notices.tell(visit, verdict)
+    _tell_if_unprotected(local, verdict)
+    notices.tell(context, verdict)
     return verdict
 
 
-def _tell_if_unprotected(site: Site, verdict: Verdict) -> None:
+def _tell_if_unprotected(local: LocalContext, verdict: Verdict) -> None:
     """Add a client that was seen without its hooks, and a pause, to the summary."""
-    for seen in sightings.of_set_up(site.call.home, CLIENTS.values(), site.repository.top):
+    for seen in sightings.of_set_up(local.call.home, CLIENTS.values(), local.repository.top):
         if miss := seen.miss():
             verdict.summary += f" {miss} Run `ama doctor`."
-    if until := pauses.until(site.call.home, site.repository.identity):
+    if until := pauses.until(local.call.home, local.repository.identity):
         verdict.summary += f" {pauses.sentence(until)}"
         verdict.fields["paused_until"] = moment(until)
 
 
-def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
-    me = visit.me().name if visit.call.agent else None
-    names = [me] if me else [agent.name for agent in visit.roster().agents]
+def _from_server(context: ServerContext, board: Board | None, is_full: bool) -> Verdict:
+    me = context.me().name if context.call.agent else None
+    names = [me] if me else [agent.name for agent in context.roster().agents]
     # Read first: a reservation made after the listing would otherwise pass for a lost one.
-    known = [entry.reservation for name in names for entry in tracked.of(visit, name)]
-    ledger, unresolved = _settle_writes(visit, me)
+    known = [entry.reservation for name in names for entry in tracked.of(context, name)]
+    ledger, unresolved = _settle_writes(context, me)
     reservations = ledger.of(me) if me else ledger.reservations
     beaten = {each: rivals for each in reservations if (rivals := ledger.beating(each))}
     held = [reservation for reservation in reservations if reservation not in beaten]
-    claims = [each for each in claim_rows.everywhere(visit, ledger) if not me or each.of(me)]
-    released, lost = _ended(visit, ledger.lacks(known))
-    owed, awaited, unread = pending.acknowledgements(visit, me)
-    urgent = _urgent_mail(visit, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
-    waiters = queue.waiters(visit)
+    claims = [each for each in claim_rows.everywhere(context, ledger) if not me or each.of(me)]
+    released, lost = _ended(context, ledger.lacks(known))
+    owed, awaited, unread = pending.acknowledgements(context, me)
+    urgent = _urgent_mail(context, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
+    waiters = queue.waiters(context)
     lost_shown = lost[-(_ENDED_IN_FULL if is_full else _LOST_SHOWN) :]
     if lost:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             "Why a lost reservation ended: expiry, a sweep, or another host."
         )
     parts = [
@@ -89,7 +89,7 @@ def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
         counted(len(urgent), "urgent message"),
         counted(len(unresolved), "unresolved write"),
     ]
-    swept = idle_sweep_at(visit, held) if me else None
+    swept = idle_sweep_at(context, held) if me else None
     summary = f"{me or 'The project'}: {', '.join(parts)}."
     if beaten:
         summary += " A beaten reservation protects nothing; its holder should release it."
@@ -101,8 +101,8 @@ def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
     cause = next(iter(unread.values()), None)
     if cause:
         summary += f" That leaves out the mail of {listed(unread)}. {cause.summary}"
-        visit.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
-    agents = [visit.me()] if me else gone_agents.in_view(visit, reservations)
+        context.call.not_observed.append(f"The mail of {listed(unread, 20)}.")
+    agents = [context.me()] if me else gone_agents.in_view(context, reservations)
     if board:
         board.add_from_server(agents, reservations, awaited)
     return Verdict(
@@ -111,62 +111,66 @@ def _from_server(visit: Visit, board: Board | None, is_full: bool) -> Verdict:
         summary,
         agents=receipt_parts.agents(agents),
         board=board.shown() if board else None,
-        reservations=receipt_parts.reservations(visit, [*held, *claims]),
+        reservations=receipt_parts.reservations(context, [*held, *claims]),
         conflicts=[
-            receipt_parts.conflict(visit, *each) for lost_to in beaten.values() for each in lost_to
+            receipt_parts.conflict(context, *each)
+            for lost_to in beaten.values()
+            for each in lost_to
         ]
         or None,
         # A reservation that lost a race is not held, but stays on the ledger until it is released.
-        left=receipt_parts.reservations(visit, reservations) if beaten else None,
+        left=receipt_parts.reservations(context, reservations) if beaten else None,
         waiting=queue.shown(waiters, waiters),
-        released=receipt_parts.reservations(visit, released, ended=True) if is_full else None,
-        lost=notices.shown_as_lost(visit, lost_shown),
+        released=receipt_parts.reservations(context, released, ended=True) if is_full else None,
+        lost=notices.shown_as_lost(context, lost_shown),
         pending=awaited,
-        messages=messages_shown(visit, urgent),
+        messages=messages_shown(context, urgent),
         unresolved=[write.unresolved() for write in unresolved],
         owed=owed if me else None,
         idle_sweep_at=swept,
     )
 
 
-def _ended(visit: Visit, gone: list[Reservation]) -> tuple[list[Reservation], list[Reservation]]:
+def _ended(
+    context: ServerContext, gone: list[Reservation]
+) -> tuple[list[Reservation], list[Reservation]]:
     """Sort ended reservations into those that their holder released, and those that it lost."""
-    ended = tracked.now_known(visit, sorted(gone))
-    lost = [each.reservation for each in tracked.lost_among(visit, ended)]
+    ended = tracked.now_known(context, sorted(gone))
+    lost = [each.reservation for each in tracked.lost_among(context, ended)]
     released = [each.reservation for each in ended if each.reservation not in lost]
     return released[-_ENDED_IN_FULL:], lost
 
 
-def _settle_writes(visit: Visit, me: str | None) -> tuple[Ledger, list[Write]]:
+def _settle_writes(context: ServerContext, me: str | None) -> tuple[Ledger, list[Write]]:
     """Look for the writes of unknown fate. Return the ledger, and those that stay unknown."""
     unknown: list[Write] = []
-    if visit.writes.in_state("unknown", agent=me):
+    if context.writes.in_state("unknown", agent=me):
         # With the turn in hand, an unknown write is not merely one that is under way.
-        with visit.writes.turn():
-            on_ledger = writes.unknown_of(visit, me)
+        with context.writes.turn():
+            on_ledger = writes.unknown_of(context, me)
             ids = {each.write.id for each in on_ledger}
-            others = [w for w in visit.writes.in_state("unknown", agent=me) if w.id not in ids]
-            unknown = unknown_writes.settle(visit, others)
-            visit.call.observed += (
+            others = [w for w in context.writes.in_state("unknown", agent=me) if w.id not in ids]
+            unknown = unknown_writes.settle(context, others)
+            context.call.observed += (
                 f"Send {write.id} landed as message {write.message}."
-                for write in map(visit.writes.current, others)
+                for write in map(context.writes.current, others)
                 if write.message
             )
             if on_ledger:  # One listing shows them all.
-                ledger = fresh_look(visit)
-                unknown += [each.write for each in writes.settle(visit, ledger, on_ledger)]
+                ledger = fresh_look(context)
+                unknown += [each.write for each in writes.settle(context, ledger, on_ledger)]
                 return ledger, sorted(unknown)
-    ledger = look(visit, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.rows)
+    ledger = look(context, lambda ledger: ledger.with_rivals(ledger.of(me)) if me else ledger.rows)
     return ledger, sorted(unknown)
 
 
 def _urgent_mail(
-    visit: Visit, names: Sequence[str], unread: dict[str, Verdict], most: int
+    context: ServerContext, names: Sequence[str], unread: dict[str, Verdict], most: int
 ) -> list[Mail]:
     """Read these agents' newest urgent mail, adding to `unread` each inbox that is closed."""
     found: dict[int, Mail] = {}
     for name in names:
-        pages = lookup.inbox_pages(visit, name, bodies=True, urgent=True, first=most + 1)
+        pages = lookup.inbox_pages(context, name, bodies=True, urgent=True, first=most + 1)
         try:
             page = next(pages)[0]
         except Verdict as failure:
@@ -176,5 +180,5 @@ def _urgent_mail(
         for mail in page:
             found.setdefault(mail.id, mail if len(names) == 1 else mail._replace(to=None, cc=()))
     if len(found) > most:
-        visit.call.not_observed.append(f"Urgent mail older than the newest {most}.")
+        context.call.not_observed.append(f"Urgent mail older than the newest {most}.")
     return sorted(found.values())[-most:]

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import cast
 
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.engine.write_log import Attempt, Intent, WriteName
 from agent_mail_adapter.mail import acks, contacts, copies, read_marks, stand_ins
 from agent_mail_adapter.models.names import same_name
@@ -17,7 +17,7 @@ from agent_mail_adapter.reservations.writes import ForceRelease, Release, Renew,
 from agent_mail_adapter.state.writes import Write
 
 
-def kind_named(name: WriteName) -> type[Intent[Visit]]:
+def kind_named(name: WriteName) -> type[Intent[ServerContext]]:
     """Give the type of a stored write. mypy fails if a name is missing here."""
     match name:
         case "register":
@@ -60,53 +60,53 @@ def kind_named(name: WriteName) -> type[Intent[Visit]]:
             return slots.SlotRelease
 
 
-def settle(visit: Visit, writes: Iterable[Write]) -> list[Write]:
+def settle(context: ServerContext, writes: Iterable[Write]) -> list[Write]:
     """Look for these writes, and return those that stay unknown. Needs the turn."""
     kinds = ((write, kind_named(cast(WriteName, write.operation))) for write in writes)
     attempts = [Attempt(write, kind.stored_in(write)) for write, kind in kinds]
-    return [attempt.write for attempt in visit.settle_unknown(attempts)]
+    return [attempt.write for attempt in context.settle_unknown(attempts)]
 
 
-def abandon(site: Site, write_id: int | None, key: str | None) -> Verdict:
+def abandon(local: LocalContext, write_id: int | None, key: str | None) -> Verdict:
     """Give up the caller's write with this id or key, unless a last look shows that it landed."""
-    agent = site.call.agent
-    with site.writes.turn():
-        for write in site.writes.in_state("unknown"):
+    agent = local.call.agent
+    with local.writes.turn():
+        for write in local.writes.in_state("unknown"):
             named = write.id == write_id or (key and write.key == key)
             # A registration that asked for a generated name has no agent yet.
             if named and (not write.agent or same_name(write.agent, agent)):
-                return _give_up(site, write)
+                return _give_up(local, write)
             if write.id == write_id:
                 return refused(
                     "nothing_to_abandon",
                     f"Write {write.id} is {write.agent}'s, and only that agent can give it up.",
                 )
-    unnamed = f"Without {site.call.named('agent')}, there is"
+    unnamed = f"Without {local.call.named('agent')}, there is"
     whose = f"{agent} has" if agent else unnamed
     return refused("nothing_to_abandon", f"{whose} no such unresolved write; see `ama status`.")
 
 
-def _report_landed(visit: Visit, write: Write) -> Verdict:
+def _report_landed(context: ServerContext, write: Write) -> Verdict:
     if write.message is None:
         again = " The same call again gives its result." if write.state == "landed" else ""
         return ok(f"The {write.operation} {write.id} landed, so nothing was given up.{again}")
     found = {}
     with suppress(Verdict):  # It is known to have landed all the same.
-        found = copies.copies_of(visit, Attempt(write, copies.Send.stored_in(write)))
-    shown = (receipt_parts.message(copies.addressed(visit, *copy)) for copy in found.items())
+        found = copies.copies_of(context, Attempt(write, copies.Send.stored_in(write)))
+    shown = (receipt_parts.message(copies.addressed(context, *copy)) for copy in found.items())
     summary = f"Send {write.id} landed as message {write.message}, so nothing was given up."
     return ok(summary, code="already_sent", message=next(shown, None))
 
 
-def _give_up(site: Site, write: Write) -> Verdict:
+def _give_up(local: LocalContext, write: Write) -> Verdict:
     with suppress(Verdict):  # Giving up must work without a server.
-        visit = enter(site)
-        visit.verify_mailbox()
-        settle(visit, [write])
-    write = site.writes.current(write)
+        context = enter(local)
+        context.verify_mailbox()
+        settle(context, [write])
+    write = local.writes.current(write)
     if write.state in ("landed", "done"):
-        return _report_landed(visit, write)
-    site.writes.settle(write, "abandoned")
+        return _report_landed(context, write)
+    local.writes.settle(write, "abandoned")
     return ok(
         f"Gave up on {write.operation} {write.id}; it may be made again, and would stand twice "
         "if the first one still lands.",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent_mail_adapter.engine.operation import OnVisit, Operation
+from agent_mail_adapter.engine.operation import Operation, WithServer
 from agent_mail_adapter.mail.operations import SearchRequest
 from agent_mail_adapter.models.request import (
     AgentRequest,
@@ -60,22 +60,22 @@ OPERATIONS = (
     Operation(
         "product ensure",
         ProductRequest,
-        OnVisit[ProductRequest](lambda visit, asked: products.ensure(visit, asked.product)),
+        WithServer[ProductRequest](lambda context, asked: products.ensure(context, asked.product)),
         "Make a product, which groups projects, unless it exists.",
         "ama product ensure webshop",
     ),
     Operation(
         "product link",
         ProductRequest,
-        OnVisit[ProductRequest](lambda visit, asked: products.link(visit, asked.product)),
+        WithServer[ProductRequest](lambda context, asked: products.link(context, asked.product)),
         "Make this project part of a product.",
         "ama product link webshop",
     ),
     Operation(
         "product search",
         ProductSearchRequest,
-        OnVisit[ProductSearchRequest](
-            lambda visit, asked: products.search(visit, asked.product, asked.query, asked.limit)
+        WithServer[ProductSearchRequest](
+            lambda context, asked: products.search(context, asked.product, asked.query, asked.limit)
         ),
         "Search the mail of all of a product's projects.",
         "ama product search --product webshop bd-42",
@@ -84,8 +84,8 @@ OPERATIONS = (
     Operation(
         "product inbox",
         ProductInboxRequest,
-        OnVisit[ProductInboxRequest](
-            lambda visit, asked: products.inbox(visit, asked.product, asked.limit, asked.urgent)
+        WithServer[ProductInboxRequest](
+            lambda context, asked: products.inbox(context, asked.product, asked.limit, asked.urgent)
         ),
         "Read the mail to your name in all of a product's projects.",
         "ama product inbox --product webshop --urgent",
@@ -94,9 +94,9 @@ OPERATIONS = (
     Operation(
         "slot acquire",
         AcquireRequest,
-        OnVisit[AcquireRequest](
-            lambda visit, asked: slots.acquire(
-                visit, asked.slot, asked.ttl_seconds, asked.exclusive, asked.withdraw_if_beaten
+        WithServer[AcquireRequest](
+            lambda context, asked: slots.acquire(
+                context, asked.slot, asked.ttl_seconds, asked.exclusive, asked.withdraw_if_beaten
             )
         ),
         "Take a build slot, or learn who has it.",
@@ -105,8 +105,8 @@ OPERATIONS = (
     Operation(
         "slot renew",
         RenewRequest,
-        OnVisit[RenewRequest](
-            lambda visit, asked: slots.renew(visit, asked.slot, asked.extend_seconds)
+        WithServer[RenewRequest](
+            lambda context, asked: slots.renew(context, asked.slot, asked.extend_seconds)
         ),
         "Extend a build slot that you hold.",
         "ama slot renew frontend-build --extend 15m",
@@ -114,7 +114,7 @@ OPERATIONS = (
     Operation(
         "slot release",
         SlotRequest,
-        OnVisit[SlotRequest](lambda visit, asked: slots.release(visit, asked.slot)),
+        WithServer[SlotRequest](lambda context, asked: slots.release(context, asked.slot)),
         "Release your reservation on a build slot.",
         "ama slot release frontend-build",
     ),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import SlotReservation, Slots
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.clock import DAY, moment, spoken_time
 from agent_mail_adapter.models.names import same_name
@@ -28,7 +28,7 @@ State = Literal["held", "beaten", "unproven", "released", "in_the_way"]
 
 
 @dataclass
-class _SlotWrite(Intent[Visit]):
+class _SlotWrite(Intent[ServerContext]):
     """An acquire, which each of the operations makes, or without its terms a release."""
 
     doubled_by = ()
@@ -38,7 +38,7 @@ class _SlotWrite(Intent[Visit]):
     ttl_seconds: int | None = None
     exclusive: bool | None = None
 
-    def landed(self, visit: Visit, write: Write) -> None:
+    def landed(self, context: ServerContext, write: Write) -> None:
         """Leave it open: the server shows a slot only in its answer to another write."""
 
 
@@ -71,12 +71,14 @@ _SLOTS = Table("slots", _Stored)
 class _Slot:
     """One slot, and this host's record of its reservations by agent and branch. Needs the turn."""
 
-    def __init__(self, visit: Visit, server: Slots, name: str, kind: type[_SlotWrite]) -> None:
-        self.visit, self.name, self.kind = visit, name, kind
-        self.backend, self.server = visit.backend, server
-        self.me = visit.me().name
+    def __init__(
+        self, context: ServerContext, server: Slots, name: str, kind: type[_SlotWrite]
+    ) -> None:
+        self.context, self.name, self.kind = context, name, kind
+        self.backend, self.server = context.backend, server
+        self.me = context.me().name
         self.server.require()
-        kept = visit.state[_SLOTS].all(slot=digest(name))
+        kept = context.state[_SLOTS].all(slot=digest(name))
         self.known = {row.known.reservation.holder: row.known for row in kept}
 
     def is_mine(self, reservation: SlotReservation) -> bool:
@@ -92,24 +94,24 @@ class _Slot:
 
     def keep(self, reservation: SlotReservation, state: State) -> None:
         self.known[reservation.holder] = record = _Record(reservation, state)
-        self.visit.state[_SLOTS].put(_Stored(digest(self.name), record))
+        self.context.state[_SLOTS].put(_Stored(digest(self.name), record))
 
     def take(self, ttl: int, exclusive: bool) -> tuple[SlotReservation, list[SlotReservation]]:
         """Write the caller's reservation on the server's branch. Return it, and the rivals."""
-        with self.visit.writing(self.kind(self.name, ttl, exclusive)):
+        with self.context.writing(self.kind(self.name, ttl, exclusive)):
             reservation, others = self.server.acquire(self.me, self.name, ttl, exclusive)
         states = {row.reservation.holder: row.state for row in self.live(mine=True)}
         self.keep(reservation, states.get(reservation.holder, "unproven"))
         for own in (row for row in others if self.is_mine(row) and row.holder not in self.known):
             self.keep(own, "unproven")
         for kind in (SlotAcquire, SlotRenew, SlotRelease):
-            for earlier in self.visit.writes.attempts(kind, self.me):
+            for earlier in self.context.writes.attempts(kind, self.me):
                 if earlier.intent.slot == self.name:  # This one has taken its place.
-                    self.visit.writes.settle(earlier.write, "abandoned")
+                    self.context.writes.settle(earlier.write, "abandoned")
         return reservation, [row for row in others if not self.is_mine(row)]
 
     def end(self, reservation: SlotReservation | None) -> None:
-        with self.visit.writing(SlotRelease(self.name)):
+        with self.context.writing(SlotRelease(self.name)):
             ended = self.server.release(self.me, self.name)
         if not ended:
             raise degraded(
@@ -164,16 +166,16 @@ class _Slot:
 
 
 @contextmanager
-def _open(visit: Visit, name: str, kind: type[_SlotWrite]) -> Iterator[_Slot]:
-    server = visit.backend.slots()
-    with visit.writes.turn():
-        yield _Slot(visit, server, name, kind)
+def _open(context: ServerContext, name: str, kind: type[_SlotWrite]) -> Iterator[_Slot]:
+    server = context.backend.slots()
+    with context.writes.turn():
+        yield _Slot(context, server, name, kind)
 
 
 def acquire(
-    visit: Visit, name: str, ttl: int, exclusive: bool, withdraw_if_beaten: bool
+    context: ServerContext, name: str, ttl: int, exclusive: bool, withdraw_if_beaten: bool
 ) -> Verdict:
-    with _open(visit, name, SlotAcquire) as slot:
+    with _open(context, name, SlotAcquire) as slot:
         if own := _holding(slot):
             if own.exclusive != exclusive:
                 summary = f"{slot.me} has {slot.name} with other exclusivity; release it first."
@@ -226,8 +228,8 @@ def _extend(slot: _Slot, own: SlotReservation, ttl: int) -> Verdict:
     return slot.held(reservation)
 
 
-def renew(visit: Visit, name: str, seconds: int) -> Verdict:
-    with _open(visit, name, SlotRenew) as slot:
+def renew(context: ServerContext, name: str, seconds: int) -> Verdict:
+    with _open(context, name, SlotRenew) as slot:
         if own := _holding(slot):
             ttl = slot.seconds_left(own) + seconds
             if ttl > DAY:
@@ -242,8 +244,8 @@ def renew(visit: Visit, name: str, seconds: int) -> Verdict:
     )
 
 
-def release(visit: Visit, name: str) -> Verdict:
-    with _open(visit, name, SlotRelease) as slot:
+def release(context: ServerContext, name: str) -> Verdict:
+    with _open(context, name, SlotRelease) as slot:
         if not (own := slot.live(mine=True)):
             return _release_unrecorded(slot)
         # A release does not say which branch's reservation it ended.

@@ -9,8 +9,8 @@ from agent_mail_adapter.backends.connect import already_owned, open_backend, req
 from agent_mail_adapter.backends.protocol import Backend, Project, slug_of
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, site_of
-from agent_mail_adapter.engine.visit import enter
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of
+from agent_mail_adapter.engine.server_context import enter
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.project import clones, local_servers, repositories
@@ -40,11 +40,11 @@ def bind(call: Call, repository: Repository, wanted: Binding, *, can_ask: bool) 
             raise _already_bound(existing, "storage_root")
         check_ownership(wanted, bound)
         if existing:
-            return _unchanged(site_of(call, repository), wanted)
+            return _unchanged(local_context_of(call, repository), wanted)
         binding, ledger, project = establish(call, wanted, bound, can_ask=can_ask)
         bound.append(binding)
     if wanted.project_key and ledger == "created":
-        _keep_apart(site_of(call, repository), wanted.project_key)
+        _keep_apart(local_context_of(call, repository), wanted.project_key)
     call.binding = binding
     if binding.am and ledger == "created":
         return ok(
@@ -83,16 +83,16 @@ def check_ownership(wanted: Binding, others: Sequence[Binding]) -> None:
             )
 
 
-def _unchanged(site: Site, wanted: Binding) -> Verdict:
-    existing = site.binding
+def _unchanged(local: LocalContext, wanted: Binding) -> Verdict:
+    existing = local.binding
     for field in _FROZEN:
         if getattr(wanted, field) and getattr(wanted, field) != getattr(existing, field):
             raise _already_bound(existing, field)
-    agents = enter(site).roster().agents
+    agents = enter(local).roster().agents
     _note_in_git_folder(existing)
     if wanted.project_key:
-        _keep_apart(site, wanted.project_key)
-    is_unmade = local_servers.is_unmade(site)
+        _keep_apart(local, wanted.project_key)
+    is_unmade = local_servers.is_unmade(local)
     return ok(
         f"Already bound to the ledger {existing.project_key}, which "
         f"{'awaits its first agent' if is_unmade else 'still answers'}.",
@@ -223,14 +223,14 @@ def _note_in_git_folder(binding: Binding) -> None:
     ledger_notes.add_to_history(repository, key)
 
 
-def _keep_apart(site: Site, key: str) -> None:
+def _keep_apart(local: LocalContext, key: str) -> None:
     """Take a key that was given as the answer that the other ledgers are not this repository's.
 
     Only the repository's own path says that of a clone's ledger.
     """
-    call, repository = site.call, site.repository
+    call, repository = local.call, local.repository
     is_own = any(same_folder(key, top) for top in repository.worktrees())
-    found = clones.candidates(call, repository, enter(site).backend, site.bindings)
+    found = clones.candidates(call, repository, enter(local).backend, local.bindings)
     if apart := [each.key for each in found if is_own or each.sign != "clone"]:
         ledger_notes.add_to_history(repository, key, apart)
         call.observed.append(f"It is kept apart from the ledger {listed(apart)}.")

@@ -5,9 +5,9 @@ from itertools import chain, count
 
 from agent_mail_adapter.coding_clients import CLIENTS
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.operation import OnVisit, Operation
+from agent_mail_adapter.engine.operation import Operation, WithServer
 from agent_mail_adapter.engine.run import run_step
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok, refused
 from agent_mail_adapter.models.request import Label, Request
@@ -22,39 +22,39 @@ class SessionRequest(Request):
     session: Label
 
 
-def _name_session(visit: Visit, request: SessionRequest) -> Verdict:
-    with visit.writes.turn():  # A session's hooks and commands can come at the same time.
-        session = sessions.load(visit, request.session)
+def _name_session(context: ServerContext, request: SessionRequest) -> Verdict:
+    with context.writes.turn():  # A session's hooks and commands can come at the same time.
+        session = sessions.load(context, request.session)
         assert session
-        name = session.name or _writer_here(visit, session)
-        if name and visit.backend.capabilities.one_project_per_name:
-            name = _numbered(visit, session, name)
-        if name and visit.roster().agent(name):
-            visit.call.agent = name
-            verdict = ok(f"{visit.me().name} was registered already.")
+        name = session.name or _writer_here(context, session)
+        if name and context.backend.capabilities.one_project_per_name:
+            name = _numbered(context, session, name)
+        if name and context.roster().agent(name):
+            context.call.agent = name
+            verdict = ok(f"{context.me().name} was registered already.")
         else:
-            verdict = register(visit, _registration(visit, session, name))
-        sessions.change(visit, session.key, name=visit.call.agent, is_registered=True)
+            verdict = register(context, _registration(context, session, name))
+        sessions.change(context, session.key, name=context.call.agent, is_registered=True)
     return verdict
 
 
-def _writer_here(visit: Visit, session: Session) -> str | None:
-    writer = None if session.parent else writer_in(visit, visit.repository.top)
-    return writer if writer and sessions.is_free_for(visit, writer, session) else None
+def _writer_here(context: ServerContext, session: Session) -> str | None:
+    writer = None if session.parent else writer_in(context, context.repository.top)
+    return writer if writer and sessions.is_free_for(context, writer, session) else None
 
 
-def _numbered(visit: Visit, session: Session, name: str) -> str:
+def _numbered(context: ServerContext, session: Session, name: str) -> str:
     """Add a number to a name that another project has, as the server would retire it there."""
     return next(
         each
         for each in chain([name], (f"{name}{number}" for number in count(2)))
-        if each == name or sessions.is_free_for(visit, each, session)
-        if visit.roster().agent(each) or not visit.backend.home_of(each)
+        if each == name or sessions.is_free_for(context, each, session)
+        if context.roster().agent(each) or not context.backend.home_of(each)
     )
 
 
-def _registration(visit: Visit, session: Session, name: str | None) -> Registration:
-    parent = sessions.load(visit, session.parent)
+def _registration(context: ServerContext, session: Session, name: str | None) -> Registration:
+    parent = sessions.load(context, session.parent)
     role = f"Sub-agent of {parent.name or 'another agent'}" if parent else "Agent"
     # The digest tells this registration from others, should its reply be lost.
     digest = hashlib.sha256(session.key.encode()).hexdigest()[:8]
@@ -62,14 +62,14 @@ def _registration(visit: Visit, session: Session, name: str | None) -> Registrat
         agent=name,
         program=CLIENTS[session.client].program,
         model=session.model,
-        task=f"{role} in {visit.repository.top[-1000:]!r} ({digest})",
+        task=f"{role} in {context.repository.top[-1000:]!r} ({digest})",
     )
 
 
 def register_session(session: Session, project: str, home: str, deadline: Deadline | None) -> str:
     """See that the server has the session's agent, and return its name. This is journaled."""
     request = SessionRequest.model_construct(project=project, session=session.key)
-    step = Operation("register", SessionRequest, OnVisit(_name_session))
+    step = Operation("register", SessionRequest, WithServer(_name_session))
     receipt = run_step(step, request, home=home, deadline=deadline)
     if receipt.outcome is not Outcome.OK or not receipt.agent:
         raise Verdict(receipt.outcome, receipt.code, receipt.summary)
@@ -80,16 +80,17 @@ class WhoamiRequest(Request):
     pass
 
 
-def whoami(visit: Visit, request: WhoamiRequest) -> Verdict:
-    visit.call.agent = request.agent or writer_in(visit, visit.repository.top)
-    if not visit.call.agent:
+def whoami(context: ServerContext, request: WhoamiRequest) -> Verdict:
+    context.call.agent = request.agent or writer_in(context, context.repository.top)
+    if not context.call.agent:
         raise refused(
             "no_identity",
             "No hook of `ama-admin setup` has seen this agent, and AGENT_NAME is unset; run `ama "
             "register --generate-name --program P --model M`, and give that name with --agent.",
         )
-    me = visit.me()
-    paused = pauses.note(visit.call.home, visit.repository.identity)
+    me = context.me()
+    paused = pauses.note(context.call.home, context.repository.identity)
     return ok(
-        f"You are {me.name}, in {visit.repository.top}.{paused}", agents=receipt_parts.agents([me])
+        f"You are {me.name}, in {context.repository.top}.{paused}",
+        agents=receipt_parts.agents([me]),
     )

@@ -10,7 +10,7 @@ from agent_mail_adapter.backends.base import facts_of
 from agent_mail_adapter.backends.ownership import Server, python_servers
 from agent_mail_adapter.backends.protocol import AWAITED, Project, slug_of
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.state import bindings
 from agent_mail_adapter.state.bindings import Binding
@@ -89,6 +89,6 @@ def ledger_for_am(
     return found or Project(wanted.project_key, slug, AWAITED + os.urandom(8).hex())
 
 
-def is_unmade(site: Site) -> bool:
+def is_unmade(local: LocalContext) -> bool:
     """Tell whether `am` has yet to make the ledger, which it does at the first registration."""
-    return site.binding.fingerprint.startswith(AWAITED) and not facts_of(site.state).first_seen
+    return local.binding.fingerprint.startswith(AWAITED) and not facts_of(local.state).first_seen

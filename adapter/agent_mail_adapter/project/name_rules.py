@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Draft, NotSent, Profile, Rejected
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.state.repository import same_folder
@@ -70,57 +70,57 @@ def last_note_of(state: State, agent: str) -> float:
     return note.at if note else 0
 
 
-def _mode(visit: Visit) -> str | None:
+def _mode(context: ServerContext) -> str | None:
     """Read the setting from the server's process, where this host can see that."""
     from agent_mail_adapter.backends.access import is_loopback
     from agent_mail_adapter.backends.ownership import python_servers
 
-    url, root = visit.binding.url, visit.binding.storage_root
+    url, root = context.binding.url, context.binding.storage_root
     if not (url and is_loopback(url)):
         return None
     servers = python_servers(lambda server: same_folder(server.storage_root, root))
     return next((server.name_mode for server in servers), None)
 
 
-def is_set_to_pick(visit: Visit) -> bool:
-    return _mode(visit) == "always_auto"
+def is_set_to_pick(context: ServerContext) -> bool:
+    return _mode(context) == "always_auto"
 
 
-def would_double(visit: Visit, agent: Profile) -> bool:
+def would_double(context: ServerContext, agent: Profile) -> bool:
     """Tell whether registering this agent again is known to make another."""
-    rule = visit.state[_RULES].get()
-    if (rule and not rule.keeps_names) or replacement_of(visit.state, agent.name):
+    rule = context.state[_RULES].get()
+    if (rule and not rule.keeps_names) or replacement_of(context.state, agent.name):
         return True
-    if mode := _mode(visit):
+    if mode := _mode(context):
         return mode == "always_auto"
-    return rule is None and visit.binding.mode == "mcp" and _has_notes(visit, agent)
+    return rule is None and context.binding.mode == "mcp" and _has_notes(context, agent)
 
 
-def _has_notes(visit: Visit, agent: Profile) -> bool:
+def _has_notes(context: ServerContext, agent: Profile) -> bool:
     """Tell whether an agent has written notes, as it does where it cannot register again."""
-    if last_note_of(visit.state, agent.name):
+    if last_note_of(context.state, agent.name):
         return True
     try:
-        notes, _ = visit.backend.thread(NOTES, bodies=False)
+        notes, _ = context.backend.thread(NOTES, bodies=False)
     except (NotSent, Rejected):
         return False
     return any(note.sender == agent.name for note in notes)
 
 
-def learn(visit: Visit, asked: str, made: str) -> bool:
+def learn(context: ServerContext, asked: str, made: str) -> bool:
     """Take note of how the server answered a name, and say whether it kept it."""
     if same_name(made, asked):
-        if visit.state[_RULES].get() != _Rule(keeps_names=True):
-            visit.state[_RULES].put(_Rule(keeps_names=True))
+        if context.state[_RULES].get() != _Rule(keeps_names=True):
+            context.state[_RULES].put(_Rule(keeps_names=True))
         return True
-    visit.state[_REPLACEMENTS].put(_Replacement(asked, made))
-    if was_registered_here(visit.state, asked):  # It gave this name, so its form is not why.
-        visit.state[_RULES].put(_Rule(keeps_names=False))
+    context.state[_REPLACEMENTS].put(_Replacement(asked, made))
+    if was_registered_here(context.state, asked):  # It gave this name, so its form is not why.
+        context.state[_RULES].put(_Rule(keeps_names=False))
     return False
 
 
 @dataclass
-class Refresh(Intent[Visit]):
+class Refresh(Intent[ServerContext]):
     """A sign of an agent's activity: registering it again, or a note. A repeat does no harm."""
 
     operation = "refresh"
@@ -130,35 +130,35 @@ class Refresh(Intent[Visit]):
     of: str | None = None
     """The agent, unless it is the caller."""
 
-    def landed(self, visit: Visit, write: Write) -> bool:
-        agent = visit.roster().agent(self.of or write.agent)
-        started = visit.by_server_clock(write.started)
+    def landed(self, context: ServerContext, write: Write) -> bool:
+        agent = context.roster().agent(self.of or write.agent)
+        started = context.by_server_clock(write.started)
         return agent is not None and agent.counted_active >= started
 
 
 _NOTE = "This note keeps the server from ending my reservations as idle. It needs no answer."
 
 
-def write_note(visit: Visit) -> None:
+def write_note(context: ServerContext) -> None:
     """Mail a note to oneself. Besides registering, only sending counts as activity."""
-    name = visit.me().name
+    name = context.me().name
     note = Draft(NOTES, (name,), (), "Still at work", _NOTE, "low", False)
     try:
-        with visit.writing(Refresh()) as attempt:
-            delivery = visit.backend.send(name, note, f"{visit.call.id}-{attempt.write.id}")
+        with context.writing(Refresh()) as attempt:
+            delivery = context.backend.send(name, note, f"{context.call.id}-{attempt.write.id}")
     except Rejected as failure:
-        not_refreshed(visit, failure.summary)
+        not_refreshed(context, failure.summary)
         return
     if not delivery.copies:
-        not_refreshed(visit, "A reservation blocks the note that would do it.")
+        not_refreshed(context, "A reservation blocks the note that would do it.")
         return
-    visit.state[_NOTES].put(_Note(name, time.time()))
-    visit.call.observed.append(
+    context.state[_NOTES].put(_Note(name, time.time()))
+    context.call.observed.append(
         f"{name} cannot register again on this server, so it kept itself active with a note to "
         f"itself on thread {NOTES}."
     )
-    visit.reread_roster()
+    context.reread_roster()
 
 
-def not_refreshed(visit: Visit, why: str) -> None:
-    visit.call.not_observed.append(f"A refresh of {visit.call.agent}'s activity. {why}")
+def not_refreshed(context: ServerContext, why: str) -> None:
+    context.call.not_observed.append(f"A refresh of {context.call.agent}'s activity. {why}")

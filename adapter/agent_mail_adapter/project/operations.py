@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from agent_mail_adapter.backends.access import token_in, token_saved_in
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.operation import OnVisit, Operation
-from agent_mail_adapter.engine.site import repository_at
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import repository_at
+from agent_mail_adapter.engine.operation import Operation, WithServer
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import moment
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok
 from agent_mail_adapter.models.receipt import Plain
@@ -149,9 +149,9 @@ class AgentTokenRequest(AgentRequest):
     )
 
 
-def _agents(visit: Visit, request: AgentsRequest) -> Verdict:
-    everyone = sorted(visit.roster().agents, key=lambda agent: -agent.active)
-    gone = {agent: why for agent in everyone if (why := gone_agents.why_gone(visit, agent))}
+def _agents(context: ServerContext, request: AgentsRequest) -> Verdict:
+    everyone = sorted(context.roster().agents, key=lambda agent: -agent.active)
+    gone = {agent: why for agent in everyone if (why := gone_agents.why_gone(context, agent))}
     team = [
         agent for agent in everyone if agent not in gone and agent.program != gone_agents.PERSON
     ]
@@ -166,12 +166,12 @@ def _agents(visit: Visit, request: AgentsRequest) -> Verdict:
             for agent, why in gone.items()
         ]
     elif gone:
-        verdict.summary += f" {visit.call.named('all')} also lists {len(gone)} retired or ended."
+        verdict.summary += f" {context.call.named('all')} also lists {len(gone)} retired or ended."
     return verdict
 
 
-def _agent_token(visit: Visit, request: AgentTokenRequest) -> Verdict:
-    return agent_token(visit, token_in(request.token_env))
+def _agent_token(context: ServerContext, request: AgentTokenRequest) -> Verdict:
+    return agent_token(context, token_in(request.token_env))
 
 
 OPERATIONS = (
@@ -186,7 +186,7 @@ OPERATIONS = (
     Operation(
         "whoami",
         WhoamiRequest,
-        OnVisit(whoami),
+        WithServer(whoami),
         "Show your name, or be given one.",
         "ama whoami",
         effect="add",
@@ -197,7 +197,7 @@ OPERATIONS = (
     Operation(
         "agent-token",
         AgentTokenRequest,
-        OnVisit(_agent_token),
+        WithServer(_agent_token),
         "Hand over the token of an agent that another client registered.",
         "ama agent-token --agent GreenCastle --token-env GREEN_TOKEN",
         tool="never",  # Its caller chooses which variable goes to a server.
@@ -205,7 +205,7 @@ OPERATIONS = (
     Operation(
         "agents",
         AgentsRequest,
-        OnVisit(_agents),
+        WithServer(_agents),
         "List the agents, last active first.",
         "ama agents",
         effect="read",

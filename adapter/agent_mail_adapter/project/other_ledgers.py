@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.backends import archive
 from agent_mail_adapter.backends.protocol import Backend, Reservation, slug_of
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.state import ledger_notes
 from agent_mail_adapter.state.bindings import Binding
 from agent_mail_adapter.state.cache import Cached
@@ -75,24 +75,24 @@ def spellings(
                 yield Spelling(key, is_own=False)
 
 
-def _members(visit: Visit) -> list[tuple[Repository, Binding]]:
-    sharing = [other for other in visit.paths.sharers if other != visit.binding]
+def _members(context: ServerContext) -> list[tuple[Repository, Binding]]:
+    sharing = [other for other in context.paths.sharers if other != context.binding]
     present = [(Repository(b.checkout), b) for b in sharing if os.path.isdir(b.checkout)]
-    return [(visit.repository, visit.binding), *present]
+    return [(context.repository, context.binding), *present]
 
 
-def places(visit: Visit) -> list[str]:
+def places(context: ServerContext) -> list[str]:
     """List the worktrees. While they stay, only a new reservation can bring in another ledger."""
-    return sorted(top for repository, _ in _members(visit) for top in repository.worktrees())
+    return sorted(top for repository, _ in _members(context) for top in repository.worktrees())
 
 
-def of(visit: Visit) -> dict[Spelling, str]:
+def of(context: ServerContext) -> dict[Spelling, str]:
     """List each other ledger, with the prefix that its repository has on the bound one."""
     return {
         spelling: binding.prefix or ""
-        for repository, binding in _members(visit)
-        for spelling in spellings(repository, visit.backend, binding, visit.state)
-        if slug_of(spelling.key) != visit.binding.slug
+        for repository, binding in _members(context)
+        for spelling in spellings(repository, context.backend, binding, context.state)
+        if slug_of(spelling.key) != context.binding.slug
     }
 
 
@@ -117,13 +117,13 @@ def _translated(pattern: str, spelling: Spelling, own_prefix: str) -> str | None
     return posixpath.join(own_prefix, escaped(spelling.folder), pattern)
 
 
-def reservations(visit: Visit) -> list[Reservation]:
+def reservations(context: ServerContext) -> list[Reservation]:
     """List their reservations. A holder is `NAME@KEY`, so none is taken for one of this ledger."""
     found = []
-    for spelling, own_prefix in of(visit).items():
+    for spelling, own_prefix in of(context).items():
         key = spelling.key
-        binding = visit.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
-        backend = visit.backend.at(binding, visit.state.of(f"ledger {key}"))
+        binding = context.binding._replace(project_key=key, slug=slug_of(key), fingerprint="")
+        backend = context.backend.at(binding, context.state.of(f"ledger {key}"))
         for reservation in backend.reservations():
             if (path := _translated(reservation.path, spelling, own_prefix)) is not None:
                 found.append(reservation._replace(path=path, agent=f"{reservation.agent}@{key}"))

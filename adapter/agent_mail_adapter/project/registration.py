@@ -13,7 +13,7 @@ from agent_mail_adapter.backends.protocol import (
     Unsupported,
 )
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.visit import Visit, refuse_stand_in
+from agent_mail_adapter.engine.server_context import ServerContext, refuse_stand_in
 from agent_mail_adapter.engine.write_log import Intent
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.project import gone_agents, name_rules
@@ -34,7 +34,7 @@ class Registration(NamedTuple):
 
 
 @dataclass
-class Register(Intent[Visit]):
+class Register(Intent[ServerContext]):
     operation = "register"
     doubled_by = ("register",)
     lapses = "when_overdue"
@@ -43,39 +43,39 @@ class Register(Intent[Visit]):
     known: list[str] | None
     """The agents from before, unless it registers one of them again."""
 
-    def newcomers(self, visit: Visit) -> list[Profile]:
+    def newcomers(self, context: ServerContext) -> list[Profile]:
         """List the new agents with this profile that no answered registration accounts for."""
         return [
             agent
-            for agent in visit.roster().agents
+            for agent in context.roster().agents
             if self.known is not None
             and agent.name not in self.known
             and (agent.program, agent.model, agent.task) == self.profile
-            and not name_rules.was_registered_here(visit.state, agent.name)
+            and not name_rules.was_registered_here(context.state, agent.name)
         ]
 
-    def landed(self, visit: Visit, write: Write) -> bool | None:
-        if agent := visit.roster().agent(write.agent):
+    def landed(self, context: ServerContext, write: Write) -> bool | None:
+        if agent := context.roster().agent(write.agent):
             return (agent.program, agent.model, agent.task) == self.profile
-        found = self.newcomers(visit)
+        found = self.newcomers(context)
         return None if found[1:] else bool(found)
 
 
-def register(visit: Visit, asked: Registration) -> Verdict:
-    worktree = asked.worktree and named_worktree(visit, asked.worktree)
-    with visit.writes.turn():
-        made = _from_lost_reply(visit, asked) or _register(visit, asked)
-    visit.call.agent = made.name
-    gone_agents.registered_again(visit, made)
+def register(context: ServerContext, asked: Registration) -> Verdict:
+    worktree = asked.worktree and named_worktree(context, asked.worktree)
+    with context.writes.turn():
+        made = _from_lost_reply(context, asked) or _register(context, asked)
+    context.call.agent = made.name
+    gone_agents.registered_again(context, made)
     where = ""
     if worktree:
-        earlier = record_writer(visit, worktree, made.name)
+        earlier = record_writer(context, worktree, made.name)
         where = f" as the writer in {worktree}" + (f", in place of {earlier}" if earlier else "")
     return ok(f"{made.name} is registered{where}.", agents=receipt_parts.agents([made]))
 
 
-def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
-    if visit.roster().agent(asked):
+def _replaced(context: ServerContext, asked: str, made: Profile) -> Verdict:
+    if context.roster().agent(asked):
         advice = f"as it does with {name_rules.ALWAYS_AUTO}; go on as {asked}, unchanged"
     else:
         advice = (
@@ -89,8 +89,8 @@ def _replaced(visit: Visit, asked: str, made: Profile) -> Verdict:
     )
 
 
-def _register(visit: Visit, asked: Registration) -> Profile:
-    name, roster = asked.agent, visit.roster()
+def _register(context: ServerContext, asked: Registration) -> Profile:
+    name, roster = asked.agent, context.roster()
     existing = roster.agent(name) if name else None
     task = existing.task if existing and asked.task is None else asked.task or ""
     task = task.removeprefix(RETIRED).lstrip() if task.startswith(RETIRED) else task
@@ -99,18 +99,18 @@ def _register(visit: Visit, asked: Registration) -> Profile:
         refuse_stand_in(roster, name)
     if existing and existing.program == gone_agents.PERSON:
         raise refused("name_in_use", f"{existing.name} is a person's mailbox; choose another name.")
-    if existing and name_rules.would_double(visit, existing):
+    if existing and name_rules.would_double(context, existing):
         return _unchanged(existing, profile)
     if name and not existing:
-        if earlier := roster.agent(name_rules.replacement_of(visit.state, name) or ""):
-            raise _replaced(visit, name, earlier)
-        _refuse_harmful_name(visit, name)
+        if earlier := roster.agent(name_rules.replacement_of(context.state, name) or ""):
+            raise _replaced(context, name, earlier)
+        _refuse_harmful_name(context, name)
     # Only a try that may make a new name needs to be told from the agents before it.
     known = None if existing else [agent.name for agent in roster.agents]
     attachments = existing.attachments if existing else "auto"
     try:
-        with visit.writing(Register(profile, known)):
-            made = visit.backend.register(
+        with context.writing(Register(profile, known)):
+            made = context.backend.register(
                 existing.name if existing else name, *profile, attachments
             )
     except NameRefused as failure:
@@ -118,20 +118,20 @@ def _register(visit: Visit, asked: Registration) -> Profile:
             "name_refused",
             f"The server takes only names of its own kind ({name_rules.SETTING}=strict), so {name} "
             "was not registered; ask for an adjective and noun such as BlueLake, or use "
-            f"{visit.call.named('generate_name')}.",
+            f"{context.call.named('generate_name')}.",
             observed=[failure.summary],
         ) from None
-    return _as_asked(visit, name, made)
+    return _as_asked(context, name, made)
 
 
-def _as_asked(visit: Visit, name: str | None, made: Profile) -> Profile:
+def _as_asked(context: ServerContext, name: str | None, made: Profile) -> Profile:
     """Note a registration, and refuse if the server gave another name than the one asked for."""
-    is_replaced = name and not name_rules.learn(visit, name, made.name)
-    name_rules.note_registered(visit.state, made.name)
+    is_replaced = name and not name_rules.learn(context, name, made.name)
+    name_rules.note_registered(context.state, made.name)
     if name and is_replaced:
-        if visit.roster().agent(name):
-            name_rules.write_note(visit)  # So that no other host finds out in the same way.
-        raise _replaced(visit, name, made)
+        if context.roster().agent(name):
+            name_rules.write_note(context)  # So that no other host finds out in the same way.
+        raise _replaced(context, name, made)
     return made
 
 
@@ -146,24 +146,24 @@ def _unchanged(agent: Profile, profile: tuple[str, str, str]) -> Profile:
     return agent
 
 
-def _refuse_harmful_name(visit: Visit, name: str) -> None:
-    if name_rules.is_set_to_pick(visit):
+def _refuse_harmful_name(context: ServerContext, name: str) -> None:
+    if name_rules.is_set_to_pick(context):
         raise refused(
             "name_replaced",
             f"The server picks every name itself ({name_rules.ALWAYS_AUTO}), so {name} was not "
-            f"registered; use {visit.call.named('generate_name')}, and work under the name that "
+            f"registered; use {context.call.named('generate_name')}, and work under the name that "
             "it gives.",
         )
-    capabilities = visit.backend.capabilities
+    capabilities = context.backend.capabilities
     plain = re.sub("[^A-Za-z0-9]", "", name)
     # Sending it would overwrite the profile of whoever has the plain name.
-    if plain != name and (capabilities.strips_names or visit.roster().agent(plain)):
+    if plain != name and (capabilities.strips_names or context.roster().agent(plain)):
         raise refused(
             "name_replaced",
             f"The server turns the name {name} into {plain}, so nothing was registered; ask for "
             "a name of letters and digits.",
         )
-    if capabilities.one_project_per_name and (home := visit.backend.home_of(name)):
+    if capabilities.one_project_per_name and (home := context.backend.home_of(name)):
         raise refused(
             "name_in_use",
             f"{name} is registered in {home}, and this server would retire it there and drop its "
@@ -171,25 +171,25 @@ def _refuse_harmful_name(visit: Visit, name: str) -> None:
         )
 
 
-def _from_lost_reply(visit: Visit, asked: Registration) -> Profile | None:
+def _from_lost_reply(context: ServerContext, asked: Registration) -> Profile | None:
     """Find the agent that an unanswered try made, so that this try makes no second one."""
-    for attempt in visit.writes.attempts(Register, asked.agent or "", ("unknown", "landed")):
+    for attempt in context.writes.attempts(Register, asked.agent or "", ("unknown", "landed")):
         write, intent = attempt
-        if intent.known is None or visit.roster().agent(asked.agent or ""):
-            visit.writes.settle(write, "done")
+        if intent.known is None or context.roster().agent(asked.agent or ""):
+            context.writes.settle(write, "done")
         elif intent.profile == (asked.program, asked.model, asked.task or ""):
-            if len(made := intent.newcomers(visit)) == 1:
-                visit.writes.settle(write, "done")
-                return _usable(visit, _as_asked(visit, asked.agent, made[0]))
+            if len(made := intent.newcomers(context)) == 1:
+                context.writes.settle(write, "done")
+                return _usable(context, _as_asked(context, asked.agent, made[0]))
             if write.state == "landed":
-                visit.writes.settle(write, "done")
-            elif visit.settle_unknown([attempt]):
-                raise visit.writes.still_unknown(attempt)
+                context.writes.settle(write, "done")
+            elif context.settle_unknown([attempt]):
+                raise context.writes.still_unknown(attempt)
     return None
 
 
-def _usable(visit: Visit, made: Profile) -> Profile:
-    if visit.backend.wants_agent_tokens() and not visit.backend.token(made.name):
+def _usable(context: ServerContext, made: Profile) -> Profile:
+    if context.backend.wants_agent_tokens() and not context.backend.token(made.name):
         raise degraded(
             "agent_token_lost",
             f"{made.name} was registered, but its token was lost with the server's reply; register "
@@ -199,13 +199,13 @@ def _usable(visit: Visit, made: Profile) -> Profile:
     return made
 
 
-def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
+def _is_let_in(context: ServerContext, agent: str, token: str | None) -> bool:
     """Try to read as the agent with this token. The stored one stays as it is."""
     try:
-        with visit.backend.presenting(agent, token):
-            visit.backend.inbox(agent, 1, bodies=False)
+        with context.backend.presenting(agent, token):
+            context.backend.inbox(agent, 1, bodies=False)
             with suppress(Unsupported):
-                visit.backend.unacknowledged(agent, 1)
+                context.backend.unacknowledged(agent, 1)
     except Rejected as refusal:
         if refusal.code != "agent_token_needed":
             raise
@@ -213,23 +213,23 @@ def _is_let_in(visit: Visit, agent: str, token: str | None) -> bool:
     return True
 
 
-def agent_token(visit: Visit, token: str) -> Verdict:
+def agent_token(context: ServerContext, token: str) -> Verdict:
     """Keep the token of an agent that another client registered, unless it proves wrong."""
-    name = visit.me().name
-    if not _is_let_in(visit, name, token):
+    name = context.me().name
+    if not _is_let_in(context, name, token):
         return refused(
             "wrong_agent_token", f"The server does not take that token for {name}; it was not kept."
         )
-    is_checked = not _is_let_in(visit, name, None)
-    if not is_checked and visit.backend.token(name) not in (None, token):
+    is_checked = not _is_let_in(context, name, None)
+    if not is_checked and context.backend.token(name) not in (None, token):
         return refused(
             "wrong_agent_token",
             f"This host has another token for {name}, and the server asks for none on reads, so "
             "the two cannot be told apart; the one that it has was kept.",
         )
-    visit.backend.keep_token(name, token)
+    context.backend.keep_token(name, token)
     if not is_checked:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             "That the token is right: this server asks for none on reads."
         )
     return ok(f"This host keeps {name}'s token, and will present it wherever the server takes one.")

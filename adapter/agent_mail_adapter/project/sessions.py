@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from agent_mail_adapter.coding_clients import CodingClient
 from agent_mail_adapter.coding_clients.events import Event
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
 from agent_mail_adapter.models.outcome import invalid
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state.database import transaction
@@ -55,44 +55,44 @@ _SESSIONS = Table("sessions", Session)
 
 
 @contextmanager
-def site_at(project: str, home: str) -> Iterator[Site]:
-    """Open a site for finding out who calls, which is part of no receipt."""
+def local_context_at(project: str, home: str) -> Iterator[LocalContext]:
+    """Open a context for finding out who calls, which is part of no receipt."""
     call = Call("whoami", home)
     with call.cleanup:
-        yield site_of(call, repository_at(project))
+        yield local_context_of(call, repository_at(project))
 
 
-def load(site: Site, key: str | None) -> Session | None:
-    return site.state[_SESSIONS].get(key=key) if key else None
+def load(local: LocalContext, key: str | None) -> Session | None:
+    return local.state[_SESSIONS].get(key=key) if key else None
 
 
 def latest(sessions: Iterable[Session]) -> Session | None:
     return max(sessions, key=lambda session: session.started, default=None)
 
 
-def latest_in(site: Site, process: str) -> Session | None:
+def latest_in(local: LocalContext, process: str) -> Session | None:
     """Find the session that a client's process has started last, apart from sub-agents."""
-    return latest(site.state[_SESSIONS].all(process=process, parent=None))
+    return latest(local.state[_SESSIONS].all(process=process, parent=None))
 
 
-def all_named(site: Site, agent: str) -> list[Session]:
-    return site.state[_SESSIONS].all(name=agent)
+def all_named(local: LocalContext, agent: str) -> list[Session]:
+    return local.state[_SESSIONS].all(name=agent)
 
 
-def named(site: Site, agent: str) -> Session | None:
+def named(local: LocalContext, agent: str) -> Session | None:
     """Find the session on this host that has this name, or else the last one that had it."""
-    found = all_named(site, agent)
+    found = all_named(local, agent)
     return latest(filter(is_running, found) if found[1:] else ()) or latest(found)
 
 
-def store(site: Site, session: Session) -> None:
-    site.state[_SESSIONS].put(session)
+def store(local: LocalContext, session: Session) -> None:
+    local.state[_SESSIONS].put(session)
 
 
-def change(site: Site, key: str, **changes: Any) -> Session:
-    with transaction(site.call.database()):
-        [stored] = site.state[_SESSIONS].all(key=key)
-        store(site, session := stored._replace(**changes))
+def change(local: LocalContext, key: str, **changes: Any) -> Session:
+    with transaction(local.call.database()):
+        [stored] = local.state[_SESSIONS].all(key=key)
+        store(local, session := stored._replace(**changes))
     return session
 
 
@@ -104,22 +104,22 @@ def is_running(session: Session) -> bool:
     return process_table.can_see(session.process) or time.time() < session.seen + _UNSEEN_SECONDS
 
 
-def running_as(site: Site, agent: str) -> Session | None:
-    session = named(site, agent)
+def running_as(local: LocalContext, agent: str) -> Session | None:
+    session = named(local, agent)
     return session if session and is_running(session) else None
 
 
-def is_free_for(site: Site, agent: str, session: Session) -> bool:
+def is_free_for(local: LocalContext, agent: str, session: Session) -> bool:
     """Tell whether no other running session has this name, as one `AGENT_NAME` could give it."""
-    other = running_as(site, agent)
+    other = running_as(local, agent)
     return other is None or other.key == session.key
 
 
-def has_made(site: Site, agent: str | None, holder: str, id_: int) -> bool:
+def has_made(local: LocalContext, agent: str | None, holder: str, id_: int) -> bool:
     """Tell whether an agent made a reservation under another name, which nobody else has now."""
-    own = all_named(site, agent) if agent else ()
+    own = all_named(local, agent) if agent else ()
     is_own = any(id_ in each.reserved and holder in each.took for each in own)
-    return is_own and not running_as(site, holder)
+    return is_own and not running_as(local, holder)
 
 
 def _key(client: CodingClient, id_: str, field: str) -> str:
@@ -147,17 +147,17 @@ def _own_or_given(session: Session, process: str) -> list[str | None]:
     return [session.name, None if session.parent else name_in(os.environ)]
 
 
-def of_event(site: Site, client: CodingClient, event: Event, names: Names) -> Session:
+def of_event(local: LocalContext, client: CodingClient, event: Event, names: Names) -> Session:
     """Note the session whose hook this process is, and return it."""
     key = key_of(client, event)
     parent = _key(client, event.session, "session_id") if event.sub_agent else None
     model = " ".join(printable(event.model).split())[:128] or "unknown"
-    session = noted(site, key, parent, model, event.start, names)
-    return session if model in ("unknown", session.model) else change(site, key, model=model)
+    session = noted(local, key, parent, model, event.start, names)
+    return session if model in ("unknown", session.model) else change(local, key, model=model)
 
 
 def noted(
-    site: Site,
+    local: LocalContext,
     key: str,
     parent: str | None,
     model: str,
@@ -165,25 +165,25 @@ def noted(
     names: Names = _own_or_given,
 ) -> Session:
     """Store a session that is new or runs again. `start` is how it starts, if it does now."""
-    known = load(site, key)
+    known = load(local, key)
     is_same_run = known and known.process and not start
     if known and is_same_run and time.time() < known.seen + _FRESH_SECONDS:
         return known
     from agent_mail_adapter.state import process_table
 
     if known and is_same_run and not process_table.has_ended(known.process or ""):
-        return change(site, key, seen=time.time())
+        return change(local, key, seen=time.time())
     process = process_table.client_above()
-    with transaction(site.call.database()):
-        session = load(site, key) or Session(key, parent, process, model, 0)
-        store(site, session)
+    with transaction(local.call.database()):
+        session = load(local, key) or Session(key, parent, process, model, 0)
+        store(local, session)
         if session.process != process:  # Those of a killed client were not seen to end.
-            for child in filter(None, (load(site, each) for each in session.children)):
-                end(site, child)
+            for child in filter(None, (load(local, each) for each in session.children)):
+                end(local, child)
         offered = filter(None, names(session, process))
-        name = next((each for each in offered if is_free_for(site, each, session)), None)
+        name = next((each for each in offered if is_free_for(local, each, session)), None)
         session = change(
-            site,
+            local,
             key,
             process=process,
             seen=time.time(),
@@ -193,11 +193,11 @@ def noted(
             is_registered=session.is_registered and name == session.name,
         )
         if parent:
-            children = noted(site, parent, None, model, names=names).children
-            change(site, parent, children=tuple(dict.fromkeys((*children, key))))
+            children = noted(local, parent, None, model, names=names).children
+            change(local, parent, children=tuple(dict.fromkeys((*children, key))))
     return session
 
 
-def end(site: Site, session: Session) -> None:
+def end(local: LocalContext, session: Session) -> None:
     """Mark a session as ended. Its name stays, for a resume."""
-    change(site, session.key, process=None, children=(), seen=time.time())
+    change(local, session.key, process=None, children=(), seen=time.time())

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.coding_clients import CLIENTS
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import refused
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
@@ -47,52 +47,52 @@ def _fingerprint(command: str) -> set[int]:
     return {zlib.crc32(term.encode()) & 0xFFFFF for term in terms}
 
 
-def note(site: Site, session: Session, tool_use: str, command: str = "") -> None:
+def note(local: LocalContext, session: Session, tool_use: str, command: str = "") -> None:
     """Note that a session is about to use a tool."""
     words = tuple(_fingerprint(command))
-    site.state[_TOOL_USES].put(_ToolUse(tool_use, session.key, time.time(), words=words))
+    local.state[_TOOL_USES].put(_ToolUse(tool_use, session.key, time.time(), words=words))
 
 
-def note_end(site: Site, key: str, **which: str) -> bool:
+def note_end(local: LocalContext, key: str, **which: str) -> bool:
     """Note that a session's tools have ended, or the one with an `id`. Tell if any was noted."""
-    rows = site.state[_TOOL_USES]
+    rows = local.state[_TOOL_USES]
     running = rows.all(session=key, ended=None, **which)
     rows.put_all(use._replace(ended=time.time()) for use in running)
     return bool(running)
 
 
-def session_of_shell(site: Site) -> Session | None:
+def session_of_shell(local: LocalContext) -> Session | None:
     """Find the session whose shell started this process."""
     around = [client for client in CLIENTS.values() if client.shell_variable in os.environ]
     keys = (f"{client.name}:{os.environ[client.shell_variable]}" for client in around)
-    found = [session for key in keys if (session := sessions.load(site, key))]
+    found = [session for key in keys if (session := sessions.load(local, key))]
     # After `/clear` a shell can still have the id of a session that has ended.
     current = [each for each in found if each.process]
     # A client that another one started has the variables of both.
     are_all_named = all(client.shell_variable_is_session for client in around)
     if len(current) == 1 and not current[0].children and are_all_named:
         return current[0]
-    nearest, shell = _nearest(site)
+    nearest, shell = _nearest(local)
     if not nearest:
         return next(iter(current or found), None)
     session = next((each for each in current if each.client == nearest.client), nearest)
     if session.children and CLIENTS[session.client].sub_agents_look_alike:
-        return sessions.load(site, _runner_of(site, session, shell)) or session
+        return sessions.load(local, _runner_of(local, session, shell)) or session
     return session
 
 
-def _runner_of(site: Site, parent: Session, shell: "Ancestor") -> str | None:
+def _runner_of(local: LocalContext, parent: Session, shell: "Ancestor") -> str | None:
     """Find which of a parent and its sub-agents asked for a shell.
 
     It is one whose command was due when the shell started. Among several, the words decide.
     """
-    rows, words = site.state[_TOOL_USES], _fingerprint(shell.command)
+    rows, words = local.state[_TOOL_USES], _fingerprint(shell.command)
 
     def likeness(use: _ToolUse) -> tuple[float, int]:
         shared = len(words.intersection(use.words))
         return shared / len(use.words), shared
 
-    with transaction(site.state.connection):
+    with transaction(local.state.connection):
         uses = [use for key in (parent.key, *parent.children) for use in rows.all(session=key)]
         if known := next((use for use in uses if use.shell == shell.identity), None):
             return known.session
@@ -115,28 +115,28 @@ def _runner_of(site: Site, parent: Session, shell: "Ancestor") -> str | None:
 
 
 def session_of_tool_call(
-    site: Site, meta: Mapping[str, object], arguments: Mapping[str, object]
+    local: LocalContext, meta: Mapping[str, object], arguments: Mapping[str, object]
 ) -> Session | None:
     """Find the session that called a tool of this `ama serve`, which sub-agents may share."""
     for client in CLIENTS.values():
         if not (id_ := client.caller(meta, arguments)):
             continue
         key = f"{client.name}:{id_}"
-        if client.calls_name_tool_use and (use := site.state[_TOOL_USES].get(id=str(id_))):
-            site.state[_TOOL_USES].delete(id=use.id)
+        if client.calls_name_tool_use and (use := local.state[_TOOL_USES].get(id=str(id_))):
+            local.state[_TOOL_USES].delete(id=use.id)
             key = use.session
-        if session := sessions.load(site, key):
+        if session := sessions.load(local, key):
             return session
-    return _nearest(site)[0]
+    return _nearest(local)[0]
 
 
-def _nearest(site: Site) -> "tuple[Session | None, Ancestor]":
+def _nearest(local: LocalContext) -> "tuple[Session | None, Ancestor]":
     """Find the session of the nearest client above this process, and what that client started."""
     from agent_mail_adapter.state import process_table
 
     below, *above = process_table.lineage()
     for process in above:
-        if session := sessions.latest_in(site, process.identity):
+        if session := sessions.latest_in(local, process.identity):
             return session, below
         below = process
     return None, below

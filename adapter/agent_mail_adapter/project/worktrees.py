@@ -4,8 +4,8 @@ import os
 import stat
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import invalid
@@ -23,26 +23,26 @@ class _Writer(NamedTuple):
 _WRITERS = Table("worktree_writers", _Writer)
 
 
-def checkout_of(site: Site, folder: str) -> str | None:
+def checkout_of(local: LocalContext, folder: str) -> str | None:
     """Find the top of the innermost worktree around `folder` that uses the call's ledger.
 
     A submodule, or any other repository that is not on the ledger, is part of the one around it.
     """
     while True:
         repository = Repository(folder)
-        if bindings.find(site.paths.sharers, repository):
+        if bindings.find(local.paths.sharers, repository):
             return repository.top
         folder = os.path.dirname(repository.top)
         if folder == repository.top:
             return None
 
 
-def named_worktree(site: Site, folder: str) -> str:
+def named_worktree(local: LocalContext, folder: str) -> str:
     """Give the real path of a folder that the caller named as a worktree, or raise `invalid`."""
     real = os.path.realpath(folder)
     if not os.path.isdir(real):
         raise invalid("worktree", f"{folder} is not a folder")
-    top = checkout_of(site, real)
+    top = checkout_of(local, real)
     if top is None:
         raise invalid("worktree", f"{folder} is not a worktree of this project")
     if top != real:
@@ -50,45 +50,45 @@ def named_worktree(site: Site, folder: str) -> str:
     return top
 
 
-def record_writer(site: Site, top: str, agent: str) -> str | None:
+def record_writer(local: LocalContext, top: str, agent: str) -> str | None:
     """Record who writes in the worktree, and return whom that replaces."""
-    before = _recorded(site, top)
-    site.state[_WRITERS].put(_Writer(top, agent, _stamp(top)))
+    before = _recorded(local, top)
+    local.state[_WRITERS].put(_Writer(top, agent, _stamp(top)))
     return before if before != agent else None
 
 
-def writer_in(visit: Visit, top: str) -> str | None:
+def writer_in(context: ServerContext, top: str) -> str | None:
     """Find the agent that `register --worktree` recorded for the worktree with this real path.
 
     A record lapses when the worktree is made anew, when the server no longer has the agent, and
     when the agent has been idle for longer than any reservation lasts: the writer is then someone
     else.
     """
-    name = _recorded(visit, top)
-    profile = visit.roster().agent(name) if name else None
+    name = _recorded(context, top)
+    profile = context.roster().agent(name) if name else None
     if profile is None:
         return None
-    idle = visit.backend.now() - profile.active
-    return None if idle > DAY and visit.backend.times_are_sound() else profile.name
+    idle = context.backend.now() - profile.active
+    return None if idle > DAY and context.backend.times_are_sound() else profile.name
 
 
-def writers(site: Site) -> list[tuple[str, str]]:
+def writers(local: LocalContext) -> list[tuple[str, str]]:
     """List each recorded writer with its worktree."""
-    there = (writer for writer in site.state[_WRITERS].all() if os.path.isdir(writer.top))
+    there = (writer for writer in local.state[_WRITERS].all() if os.path.isdir(writer.top))
     return [(writer.agent, writer.top) for writer in there if writer.stamp == _stamp(writer.top)]
 
 
-def workplace_of(site: Site, agent: str | None) -> Repository:
+def workplace_of(local: LocalContext, agent: str | None) -> Repository:
     """Find where an agent works. One that names the main checkout may be recorded for another."""
-    if agent and site.repository.top == site.repository.main:
-        own = [Repository(top) for name, top in writers(site) if same_name(name, agent)]
-        if len(own) == 1 and own[0].identity == site.repository.identity:
+    if agent and local.repository.top == local.repository.main:
+        own = [Repository(top) for name, top in writers(local) if same_name(name, agent)]
+        if len(own) == 1 and own[0].identity == local.repository.identity:
             return own[0]
-    return site.repository
+    return local.repository
 
 
-def _recorded(site: Site, top: str) -> str | None:
-    writer = site.state[_WRITERS].get(top=top)
+def _recorded(local: LocalContext, top: str) -> str | None:
+    writer = local.state[_WRITERS].get(top=top)
     return writer.agent if writer and writer.stamp == _stamp(top) else None
 
 

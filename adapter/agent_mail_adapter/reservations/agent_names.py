@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import Profile
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.visit import STAND_IN, Visit
+from agent_mail_adapter.engine.server_context import STAND_IN, ServerContext
 from agent_mail_adapter.models.clock import spoken_span
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Verdict, refused
@@ -52,22 +52,22 @@ class _Rival(NamedTuple):
 
 
 def _rival(
-    visit: Visit, asked: Registration, agent: Profile, origin: _LastRegistration
+    context: ServerContext, asked: Registration, agent: Profile, origin: _LastRegistration
 ) -> _Rival | None:
     """Look for signs that the registered agent is another one, and still at work."""
-    if gone_agents.why_gone(visit, agent):
+    if gone_agents.why_gone(context, agent):
         return None
-    if session := sessions.running_as(visit, agent.name):
-        caller = tool_calls.session_of_shell(visit)
-        if caller and (caller.process == session.process or names.gives_way(visit, session)):
+    if session := sessions.running_as(context, agent.name):
+        caller = tool_calls.session_of_shell(context)
+        if caller and (caller.process == session.process or names.gives_way(context, session)):
             return None
         return _Rival(f"is the name of a running {session.client} session on this host", True)
 
-    before = visit.state[_LAST_REGISTRATIONS].get(agent=agent.name)
+    before = context.state[_LAST_REGISTRATIONS].get(agent=agent.name)
     is_from_here = (
         (before.program, before.model) == (agent.program, agent.model)
         if before
-        else name_rules.was_registered_here(visit.state, agent.name)
+        else name_rules.was_registered_here(context.state, agent.name)
     )
     if not is_from_here:
         where = "through another host or client"
@@ -78,40 +78,40 @@ def _rival(
     else:
         return None
 
-    if held := look(visit, lambda ledger: ledger.of(agent.name)).of(agent.name):
+    if held := look(context, lambda ledger: ledger.of(agent.name)).of(agent.name):
         profile = (asked.program, asked.model, asked.task or agent.task)
         is_other = is_from_here or profile != (agent.program, agent.model, agent.task)
         return _Rival(f"was registered {where}, and holds {spoken(held)}", bool(is_other))
-    idle = max(0, visit.backend.now() - agent.active)
-    if idle < idle_seconds(visit):
+    idle = max(0, context.backend.now() - agent.active)
+    if idle < idle_seconds(context):
         is_other = not is_from_here and asked.program != agent.program
         return _Rival(f"was registered {where}, and active {spoken_span(idle)} ago", is_other)
     return None
 
 
-def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
+def register(context: ServerContext, asked: Registration, *, take_over: bool) -> Verdict:
     """Register the caller, unless that would take the name of an agent at work elsewhere."""
-    worktree = asked.worktree and named_worktree(visit, asked.worktree)
+    worktree = asked.worktree and named_worktree(context, asked.worktree)
     origin = _LastRegistration(
-        asked.agent or "", visit.repository.top, worktree, asked.program, asked.model
+        asked.agent or "", context.repository.top, worktree, asked.program, asked.model
     )
-    with visit.writes.turn():
-        agent = visit.roster().agent(asked.agent or "")
-        is_own_retry = visit.writes.attempts(registration.Register, asked.agent or "")
+    with context.writes.turn():
+        agent = context.roster().agent(asked.agent or "")
+        is_own_retry = context.writes.attempts(registration.Register, asked.agent or "")
         rival = None
         if agent and agent.program not in (STAND_IN, gone_agents.PERSON) and not is_own_retry:
-            rival = _rival(visit, asked, agent, origin)
+            rival = _rival(context, asked, agent, origin)
         if agent and rival and rival.is_certain and not take_over:
             return refused(
                 "name_at_work",
                 f"{agent.name} {rival.signs}, so nothing was registered; choose another name, or "
-                f"give {visit.call.named('take_over')} if that was you and has stopped.",
+                f"give {context.call.named('take_over')} if that was you and has stopped.",
                 agents=receipt_parts.agents([agent]),
             )
         if asked.agent and not agent:  # The reply may be lost, and the name is then still ours.
-            visit.state[_LAST_REGISTRATIONS].put(origin)
-        verdict = registration.register(visit, asked)
-        visit.state[_LAST_REGISTRATIONS].put(origin._replace(agent=visit.call.agent or ""))
+            context.state[_LAST_REGISTRATIONS].put(origin)
+        verdict = registration.register(context, asked)
+        context.state[_LAST_REGISTRATIONS].put(origin._replace(agent=context.call.agent or ""))
     if rival:
         verdict.code = "name_shared"
         verdict.summary += (
@@ -121,47 +121,47 @@ def register(visit: Visit, asked: Registration, *, take_over: bool) -> Verdict:
     return verdict
 
 
-def _ledger_for(visit: Visit, name: str) -> Ledger:
-    return look(visit, lambda ledger: [row for row in ledger.rows if row.of(name)])
+def _ledger_for(context: ServerContext, name: str) -> Ledger:
+    return look(context, lambda ledger: [row for row in ledger.rows if row.of(name)])
 
 
-def may_take(visit: Visit, session: Session, name: str | None) -> bool:
+def may_take(context: ServerContext, session: Session, name: str | None) -> bool:
     """Tell whether no other agent is at work under a name. None is one that the server picks.
 
     Ask before the agent's own call, as the reservation that it makes would hide the answer.
     """
     if not name:
         return True
-    if holder := sessions.running_as(visit, name):
-        if holder.key == session.key or not names.gives_way(visit, holder):
+    if holder := sessions.running_as(context, name):
+        if holder.key == session.key or not names.gives_way(context, holder):
             return False
-        if holder.key == session.parent or names.is_unseen_and_idle(visit, holder):
+        if holder.key == session.parent or names.is_unseen_and_idle(context, holder):
             return True
-    if not (agent := visit.roster().agent(name)) or gone_agents.why_gone(visit, agent):
+    if not (agent := context.roster().agent(name)) or gone_agents.why_gone(context, agent):
         return True
-    parent = sessions.load(visit, session.parent)
+    parent = sessions.load(context, session.parent)
     made = (*session.reserved, *(parent.reserved if parent else ()))
-    return all(row.id in made for row in _ledger_for(visit, name).rows if row.of(name))
+    return all(row.id in made for row in _ledger_for(context, name).rows if row.of(name))
 
 
-def take(visit: Visit, session: Session, name: str) -> None:
+def take(context: ServerContext, session: Session, name: str) -> None:
     """Make a name that `may_take` allowed the session's own, if it has none that must stay.
 
     With a name that a person chose, that it took before or that holds a reservation, it may be
     acting for another agent, so only the reservations that it made count as its own.
     """
-    agent, own = visit.roster().agent(name), session.name
+    agent, own = context.roster().agent(name), session.name
     if not agent or agent.program in (STAND_IN, gone_agents.PERSON):
         return
     must_stay = own and (
-        own in (session.inherited, writer_in(visit, visit.repository.top))
-        or _ledger_for(visit, own).of(own)
+        own in (session.inherited, writer_in(context, context.repository.top))
+        or _ledger_for(context, own).of(own)
     )
-    made = [each.id for each in _ledger_for(visit, name).of(name)]
-    with transaction(visit.call.database()):
-        session = sessions.load(visit, session.key) or session
-        sessions.change(visit, session.key, reserved=tuple({*session.reserved, *made}))
+    made = [each.id for each in _ledger_for(context, name).of(name)]
+    with transaction(context.call.database()):
+        session = sessions.load(context, session.key) or session
+        sessions.change(context, session.key, reserved=tuple({*session.reserved, *made}))
         if not any(same_name(name, each) for each in session.took):
-            sessions.change(visit, session.key, took=(*session.took, agent.name))
+            sessions.change(context, session.key, took=(*session.took, agent.name))
         if not (must_stay or session.took):
-            names.rename(visit, session, agent.name)
+            names.rename(context, session, agent.name)

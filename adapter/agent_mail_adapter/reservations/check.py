@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, ok
 from agent_mail_adapter.models.wording import counted, listed
 from agent_mail_adapter.project import sessions
@@ -39,12 +39,12 @@ class Checked(NamedTuple):
     def passes(self) -> bool:
         return not (self.clashes or self.not_held)
 
-    def verdict(self, visit: Visit) -> Verdict:
+    def verdict(self, context: ServerContext) -> Verdict:
         """Word the finding, with what the caller can do about it."""
-        me, paths = visit.call.agent, self.paths
+        me, paths = context.call.agent, self.paths
         if self.clashes:
-            advice = f"do not edit it, but {next_steps(visit, self.clashes)}"
-            return conflict(visit, "overlap", self.clashes, advice)
+            advice = f"do not edit it, but {next_steps(context, self.clashes)}"
+            return conflict(context, "overlap", self.clashes, advice)
         if self.not_held:
             advice = (
                 "its reservation lost a race, so release that and reserve again"
@@ -60,31 +60,37 @@ class Checked(NamedTuple):
             return ok(f"No other agent holds {subject} exclusively.")
         return ok(
             f"{me} holds {subject}.",
-            reservations=receipt_parts.reservations(visit, self.held),
-            idle_sweep_at=idle_sweep_at(visit, self.held),
+            reservations=receipt_parts.reservations(context, self.held),
+            idle_sweep_at=idle_sweep_at(context, self.held),
         )
 
 
 def check_files(
-    visit: Visit, files: Sequence[str], require: Requirement, removed: Collection[str] = ()
+    context: ServerContext,
+    files: Sequence[str],
+    require: Requirement,
+    removed: Collection[str] = (),
 ) -> Checked:
     """Check concrete files, named relative to the repository. No character in them is special."""
-    return check_paths(visit, visit.paths.of_files(files, removed), require, files)
+    return check_paths(context, context.paths.of_files(files, removed), require, files)
 
 
-def staged_files(visit: Visit) -> list[str]:
-    if visit.repository.common_dir is None:
+def staged_files(context: ServerContext) -> list[str]:
+    if context.repository.common_dir is None:
         raise invalid("staged", "needs a git repository")
     from agent_mail_adapter.project.git_changes import Changes
 
-    return sorted(Changes(visit.repository.top, visit.call.deadline).staged())
+    return sorted(Changes(context.repository.top, context.call.deadline).staged())
 
 
 def check_paths(
-    visit: Visit, paths: Sequence[str], require: Requirement, files: Sequence[str] | None = None
+    context: ServerContext,
+    paths: Sequence[str],
+    require: Requirement,
+    files: Sequence[str] | None = None,
 ) -> Checked:
     """Check paths that are spelled as on the ledger. Given `files`, only their claims count."""
-    me = visit.call.agent
+    me = context.call.agent
 
     def deciding(ledger: Ledger) -> list[Reservation]:
         rivals = [c.reservation for path in paths for c in ledger.rivals(path, me, exclusive=False)]
@@ -92,19 +98,21 @@ def check_paths(
         return [*rivals, *own] if rivals or require == "held" else []
 
     # Files are checked before every edit, so there one request less is worth having.
-    ledger = recall_with_roster(visit, deciding) if files and require == "unclaimed" else None
-    if require == "held" or visit.roster().agent(me or ""):
-        me = visit.me().name
-        keep_active(visit, holding=idle_limit_is_unread(visit) and bool(tracked.of(visit, me)))
-    note_other_hosts(visit)
-    ledger = ledger or look(visit, deciding)
+    ledger = recall_with_roster(context, deciding) if files and require == "unclaimed" else None
+    if require == "held" or context.roster().agent(me or ""):
+        me = context.me().name
+        keep_active(
+            context, holding=idle_limit_is_unread(context) and bool(tracked.of(context, me))
+        )
+    note_other_hosts(context)
+    ledger = ledger or look(context, deciding)
     clashes = [
         clash
         for path in paths
         for clash in ledger.in_the_way(path, me, exclusive=False)
-        if not sessions.has_made(visit, me, clash.reservation.agent, clash.reservation.id)
+        if not sessions.has_made(context, me, clash.reservation.agent, clash.reservation.id)
     ]
-    clashes += CurrentClaims(visit, visit.repository.top, files).in_the_way(ledger, paths, me)
+    clashes += CurrentClaims(context, context.repository.top, files).in_the_way(ledger, paths, me)
     wanted = paths if require == "held" else ()
     not_held = [path for path in wanted if not ledger.holds(me, path)]
     own = (each for each in ledger.touching(*not_held) if each.of(me))
@@ -112,5 +120,5 @@ def check_paths(
     held = [each for each in dict.fromkeys(witnessed) if each.of(me) and not ledger.beating(each)]
     checked = Checked(paths, require, clashes, not_held, any(map(ledger.beating, own)), held)
     if wanted and checked.passes:
-        handover.note(visit, (each.path for each in held))  # It may have reserved them elsewhere.
+        handover.note(context, (each.path for each in held))  # It may have reserved them elsewhere.
     return checked

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
 
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.patterns import literal
@@ -22,28 +22,28 @@ _MOST_PATHSPECS = 100
 _UNSAFE = re.compile(r"[^ -~].*|[*?\[\\].*", re.DOTALL)
 
 
-def _pathspecs(visit: Visit, starts: Collection[str]) -> list[str]:
+def _pathspecs(context: ServerContext, starts: Collection[str]) -> list[str]:
     """Build pathspecs that narrow what git reads. They may match too much."""
-    skipped = len(visit.paths.on_ledger(""))
+    skipped = len(context.paths.on_ledger(""))
     stems = sorted({_UNSAFE.sub("", start[skipped:]) for start in starts})
     if len(stems) > _MOST_PATHSPECS:
         stems = [os.path.commonprefix(stems)]  # noqa: RUF071  # a stem may end inside a name
-    magic = "top,icase" if visit.paths.tree().ignore_case else "top"
+    magic = "top,icase" if context.paths.tree().ignore_case else "top"
     return [] if "" in stems else [f":({magic}){stem}*" for stem in stems]
 
 
 def _holders(
-    visit: Visit, paths: Sequence[str], near: Iterable[tuple[Tenure, list[str]]]
+    context: ServerContext, paths: Sequence[str], near: Iterable[tuple[Tenure, list[str]]]
 ) -> list[Holder]:
     """List the earlier holders whose patterns overlap the paths."""
     candidates = list(near)
     patterns = list({pattern for _, own in candidates for pattern in own})
-    held, asked = visit.paths.pattern_set(patterns), visit.paths.pattern_set(paths)
+    held, asked = context.paths.pattern_set(patterns), context.paths.pattern_set(paths)
     overlapping = {patterns[index] for path in paths for index, _ in held.overlapping(path)}
 
     @cache
     def over(file: str) -> list[str]:
-        path = literal(visit.paths.on_ledger(file))
+        path = literal(context.paths.on_ledger(file))
         found = held.overlapping(path)
         return [patterns[index] for index, _ in found] if found and asked.overlapping(path) else []
 
@@ -52,7 +52,7 @@ def _holders(
 
     earlier = (tenure for tenure, own in candidates if not overlapping.isdisjoint(own))
     return [
-        Holder(tenure, partial(own_over, tenure)) for tenure in tenures.catch_up(visit, earlier)
+        Holder(tenure, partial(own_over, tenure)) for tenure in tenures.catch_up(context, earlier)
     ]
 
 
@@ -64,7 +64,7 @@ def _grouped(holders: Iterable[Holder], key: Callable[[Worktree], str]) -> list[
 
 
 def compare(
-    visit: Visit,
+    context: ServerContext,
     caller: Worktree,
     paths: Sequence[str],
     starts: Collection[str],
@@ -85,16 +85,19 @@ def compare(
         except OSError as error:
             doubt((holder.tenure.agent for holder in about), error)
 
-    holders, pathspecs = _holders(visit, paths, near), _pathspecs(visit, starts)
+    holders, pathspecs = _holders(context, paths, near), _pathspecs(context, starts)
     recorded = {
         id_ for tenure in (*every, *(each.tenure for each in holders)) for id_ in tenure.commits
     }
-    deadline = Deadline(visit.call.deadline.remaining() / 2)  # The call may have more to do.
+    deadline = Deadline(context.call.deadline.remaining() / 2)  # The call may have more to do.
     for in_repository in _grouped(holders, lambda worktree: worktree.common_dir):
         common_dir = in_repository[0].tenure.worktree.common_dir
         with trial_in(Repository(caller.top), [common_dir], deadline) as trial:
             comparison = Comparison(caller, common_dir, pathspecs, deadline, trial, doubt)
-            ask(partial(comparison.committed, recorded=recorded, sides=Sides(visit)), in_repository)
+            ask(
+                partial(comparison.committed, recorded=recorded, sides=Sides(context)),
+                in_repository,
+            )
             for in_worktree in _grouped(in_repository, lambda each: f"{each.git_dir}{each.stamp}"):
                 ask(comparison.uncommitted, in_worktree)
     # A squash or a shared checkout can bring two holders to one commit.

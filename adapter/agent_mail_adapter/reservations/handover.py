@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine.omissions import MOST_LISTED
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, refused
 from agent_mail_adapter.models.wording import listed, printable, quoted
 from agent_mail_adapter.project.history import tenures
@@ -27,72 +27,72 @@ class Finding(NamedTuple):
     failures: Sequence[str] = ()
 
 
-def _starts(visit: Visit, paths: Iterable[str]) -> dict[str, list[str]]:
+def _starts(context: ServerContext, paths: Iterable[str]) -> dict[str, list[str]]:
     from agent_mail_adapter.patterns import starts_of
 
-    return {path: starts_of(path, visit.paths.tree()) for path in paths}
+    return {path: starts_of(path, context.paths.tree()) for path in paths}
 
 
-def _worktree(visit: Visit) -> Worktree | None:
-    return Worktree.of(workplace_of(visit, visit.call.agent))
+def _worktree(context: ServerContext) -> Worktree | None:
+    return Worktree.of(workplace_of(context, context.call.agent))
 
 
-def note(visit: Visit, patterns: Iterable[str]) -> None:
+def note(context: ServerContext, patterns: Iterable[str]) -> None:
     """Note that the caller holds these patterns, or is about to: it may be killed first."""
     try:
-        if (worktree := _worktree(visit)) and (starts := _starts(visit, patterns)):
-            tenures.note(visit, visit.call.agent or "", worktree, starts)
+        if (worktree := _worktree(context)) and (starts := _starts(context, patterns)):
+            tenures.note(context, context.call.agent or "", worktree, starts)
     except OSError as error:
-        visit.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
+        context.call.not_observed.append(f"Your commits, for the next holder to hear of ({error}).")
 
 
-def note_release(visit: Visit, reservations: Sequence[Reservation]) -> None:
+def note_release(context: ServerContext, reservations: Sequence[Reservation]) -> None:
     """Note the holder's commits now, as its worktree and reflogs are often removed next."""
     ended = (
         tenure
-        for tenure in tenures.load(visit)
+        for tenure in tenures.load(context)
         if any(each.of(tenure.agent) and each.path in tenure.patterns for each in reservations)
     )
     with suppress(OSError):  # It must not hold up a release, and the next holder is told of it.
-        tenures.catch_up(visit, ended, held=True)
+        tenures.catch_up(context, ended, held=True)
 
 
-def _elsewhere(visit: Visit, caller: Worktree, every: Sequence[Tenure]) -> list[Tenure]:
+def _elsewhere(context: ServerContext, caller: Worktree, every: Sequence[Tenure]) -> list[Tenure]:
     """List the tenures in other worktrees, or on other branches if there are worktrees."""
     has_others = os.path.isdir(os.path.join(caller.common_dir, "worktrees"))
     branch = caller.branch()
     return [
         tenure
         for tenure in every
-        if tenure.prefix == visit.binding.prefix
+        if tenure.prefix == context.binding.prefix
         and (not tenure.worktree.is_same(caller) or (has_others and tenure.branch != branch))
     ]
 
 
-def find(visit: Visit, paths: Sequence[str]) -> Finding:
+def find(context: ServerContext, paths: Sequence[str]) -> Finding:
     """Find what earlier holders did on these paths, and the caller's worktree lacks."""
     try:
-        return _find(visit, paths)
+        return _find(context, paths)
     except OSError as error:
         return Finding(failures=[f"Whether your worktree has earlier holders' work ({error})."])
 
 
-def _find(visit: Visit, paths: Sequence[str]) -> Finding:
-    if not paths or not (caller := _worktree(visit)):
+def _find(context: ServerContext, paths: Sequence[str]) -> Finding:
+    if not paths or not (caller := _worktree(context)):
         return Finding()
-    every = tenures.load(visit)
-    if not (others := _elsewhere(visit, caller, every)):
+    every = tenures.load(context)
+    if not (others := _elsewhere(context, caller, every)):
         return Finding()
-    starts = {start for each in _starts(visit, paths).values() for start in each}
+    starts = {start for each in _starts(context, paths).values() for start in each}
     is_near = tenures.near_to(starts)
     if not (near := [(tenure, found) for tenure in others if (found := tenure.near(is_near))]):
         return Finding()
     from agent_mail_adapter.reservations.earlier_work import compare
 
-    return Finding(*compare(visit, caller, paths, starts, near, every))
+    return Finding(*compare(context, caller, paths, starts, near, every))
 
 
-def _entries(visit: Visit, work: Sequence["Work"]) -> list[Any]:
+def _entries(context: ServerContext, work: Sequence["Work"]) -> list[Any]:
     """List the work for a receipt. If cut, it names each agent and as many commits as fit."""
     files, commits = Counter[object](), Counter[str]()
     ranks: list[tuple[int, int, int]] = []
@@ -104,12 +104,14 @@ def _entries(visit: Visit, work: Sequence["Work"]) -> list[Any]:
             commits[each.agent] += 1
         ranks.append((files[piece], rank_of[piece], len(ranks)))
         files[piece] += 1
-    return [_entry(visit, work[at]) for at in sorted(at for *_, at in sorted(ranks)[:MOST_LISTED])]
+    return [
+        _entry(context, work[at]) for at in sorted(at for *_, at in sorted(ranks)[:MOST_LISTED])
+    ]
 
 
-def _entry(visit: Visit, work: "Work") -> dict[str, Any]:
+def _entry(context: ServerContext, work: "Work") -> dict[str, Any]:
     facts = {
-        "path": _shown(visit.paths.on_ledger(work.file)),
+        "path": _shown(context.paths.on_ledger(work.file)),
         "agent": work.agent,
         "commit": work.commit,
         "branch": work.branch and _shown(work.branch),
@@ -134,18 +136,18 @@ def _sentence(work: Sequence["Work"]) -> str:
     return f"Your worktree lacks {listed(told, 3)}"
 
 
-def _fields(visit: Visit, finding: Finding) -> Fields:
+def _fields(context: ServerContext, finding: Finding) -> Fields:
     fields: Fields = {}
     if finding.work:
-        fields |= {"behind": _entries(visit, finding.work), "behind_count": len(finding.work)}
-    visit.call.not_observed += map(printable, finding.failures)
+        fields |= {"behind": _entries(context, finding.work), "behind_count": len(finding.work)}
+    context.call.not_observed += map(printable, finding.failures)
     return fields
 
 
-def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
+def stop_if_behind(context: ServerContext, paths: Sequence[str]) -> None:
     """Raise unless the caller's worktree is seen to lack nothing."""
-    finding = find(visit, paths)
-    fields = _fields(visit, finding)
+    finding = find(context, paths)
+    fields = _fields(context, finding)
     if finding.work:
         raise refused("behind", f"{_sentence(finding.work)}, so nothing was changed.", **fields)
     if finding.failures:
@@ -153,9 +155,9 @@ def stop_if_behind(visit: Visit, paths: Sequence[str]) -> None:
         raise degraded("behind_unknown", summary)
 
 
-def add_to_verdict(visit: Visit, finding: Finding, verdict: Verdict) -> Verdict:
+def add_to_verdict(context: ServerContext, finding: Finding, verdict: Verdict) -> Verdict:
     """Add to the verdict what the caller's worktree lacks."""
-    verdict.fields |= _fields(visit, finding)
+    verdict.fields |= _fields(context, finding)
     if finding.work:
         verdict.summary += f" {_sentence(finding.work)}."
     if finding.failures:

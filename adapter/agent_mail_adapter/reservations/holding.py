@@ -12,14 +12,14 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.operation import Operation
-from agent_mail_adapter.engine.polling import Backoff, another_visit
+from agent_mail_adapter.engine.polling import Backoff, fresh_context
 from agent_mail_adapter.engine.run import Names, record, run_step, validated
 from agent_mail_adapter.models.clock import Deadline, spoken_span
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict, ok
 from agent_mail_adapter.models.receipt import Behind, OutcomeError, Receipt, Reservation, Waiting
 from agent_mail_adapter.models.request import FieldsDisagree, Option, Patterns, Request, Seconds
 from agent_mail_adapter.models.wording import counted, listed
-from agent_mail_adapter.project.sessions import site_at
+from agent_mail_adapter.project.sessions import local_context_at
 from agent_mail_adapter.reservations import notices
 from agent_mail_adapter.reservations.idle_sweep import idle_seconds, keep_active, sweepable_at
 from agent_mail_adapter.reservations.listings import look
@@ -185,8 +185,8 @@ class Holding:
 
     def _evictions(self) -> list[notices.Eviction]:
         try:
-            with site_at(self._request.project, self._home) as site:
-                return notices.evictions_among(site, ((r.id, r.agent, r.path) for r in self._gone))
+            with local_context_at(self._request.project, self._home) as local:
+                return notices.evictions_among(local, ((r.id, r.agent, r.path) for r in self._gone))
         except (Verdict, OSError, sqlite3.Error):  # The loss must be told, with or without a note.
             return []
 
@@ -248,13 +248,15 @@ class Holding:
         call, deadline = Call(self._operation, self._home), Deadline(request.timeout_seconds)
         call.id = self._steps[0].id
         try:
-            with another_visit(call, request.project, request.agent, deadline) as visit:
-                keep_active(visit)
-                held = look(visit, lambda ledger: ledger.with_ids(ids)).with_ids(ids)
-                self.waiting = tuple(map(Waiting.model_validate, notices.waiting_for(visit, held)))
-                ahead = time.time() - visit.backend.now()
-                self._swept = sweepable_at(visit, visit.me()) + ahead
-                self._longest_pause = idle_seconds(visit) / _LOOKS_PER_IDLE_LIMIT
+            with fresh_context(call, request.project, request.agent, deadline) as context:
+                keep_active(context)
+                held = look(context, lambda ledger: ledger.with_ids(ids)).with_ids(ids)
+                self.waiting = tuple(
+                    map(Waiting.model_validate, notices.waiting_for(context, held))
+                )
+                ahead = time.time() - context.backend.now()
+                self._swept = sweepable_at(context, context.me()) + ahead
+                self._longest_pause = idle_seconds(context) / _LOOKS_PER_IDLE_LIMIT
         except Exception as failure:  # Whatever it was, the reservation stands unproven.
             if isinstance(failure, Verdict) and failure.code in _SIGNS_OF_LOSS:
                 self._lose("lease_lost", "The reservation was lost", observed=[failure.summary])

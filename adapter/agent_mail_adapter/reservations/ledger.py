@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import Mark, Reservation
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import Instant, spoken_time
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
 from agent_mail_adapter.models.wording import listed
@@ -61,14 +61,14 @@ class Ledger:
 
     def __init__(
         self,
-        visit: Visit,
+        context: ServerContext,
         rows: list[Reservation],
         mark: Mark | None,
         last_id: int,
         *,
         is_confirmed: bool = True,
     ) -> None:
-        self._visit = visit
+        self._context = context
         self.rows = rows
         """All that the server lists."""
         self.reservations = [row for row in rows if not row.is_claim]
@@ -93,7 +93,7 @@ class Ledger:
         return [each for each in self.rows if each.id in ids]
 
     def _pattern_set(self, reservations: Iterable[Reservation]) -> "PatternSet":
-        return self._visit.paths.pattern_set(each.path for each in reservations)
+        return self._context.paths.pattern_set(each.path for each in reservations)
 
     @cached_property
     def _patterns(self) -> "PatternSet":
@@ -152,7 +152,7 @@ class Ledger:
         """List the reservations, as of `[user-id]`, on which the server fails others' calls."""
         from agent_mail_adapter.patterns import fails_server
 
-        rule = self._visit.backend.capabilities.conflict_rule
+        rule = self._context.backend.capabilities.conflict_rule
         return [each for each in self.reservations if fails_server(each.path, server=rule)]
 
     def _forms(self, reservation: Reservation) -> list[str]:
@@ -189,15 +189,17 @@ def spoken(reservations: Iterable[Reservation]) -> str:
     return listed(f"{each.path} (id {each.id})" for each in reservations)
 
 
-def has_left(visit: Visit, holder: str) -> bool:
-    profile = visit.roster().agent(holder)
-    return bool(profile and gone_agents.why_gone(visit, profile))
+def has_left(context: ServerContext, holder: str) -> bool:
+    profile = context.roster().agent(holder)
+    return bool(profile and gone_agents.why_gone(context, profile))
 
 
-def next_steps(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = False) -> str:
+def next_steps(
+    context: ServerContext, clashes: Sequence[Clash], *, has_waited: bool = False
+) -> str:
     """Say what a blocked caller can do. A holder that has ended neither answers nor releases."""
     holders = dict.fromkeys(c.reservation.agent for c in clashes if not c.reservation.is_claim)
-    if gone := [name for name in holders if has_left(visit, name)]:
+    if gone := [name for name in holders if has_left(context, name)]:
         return (
             f"take other work, or tell the user, who can run `ama-admin evict`, as {listed(gone)} "
             f"{'has' if len(gone) == 1 else 'have'} ended"
@@ -206,12 +208,16 @@ def next_steps(visit: Visit, clashes: Sequence[Clash], *, has_waited: bool = Fal
 
 
 def conflict(
-    visit: Visit, code: Code, clashes: Sequence[Clash], advice: str, **fields: Unpack[Fields]
+    context: ServerContext,
+    code: Code,
+    clashes: Sequence[Clash],
+    advice: str,
+    **fields: Unpack[Fields],
 ) -> Verdict:
     """Word a conflict by its first clash, and list them all."""
     first = clashes[0]
     more = f" (the first of {len(clashes)} conflicts)" if len(clashes) > 1 else ""
-    fields["conflicts"] = [receipt_parts.conflict(visit, *clash) for clash in clashes]
+    fields["conflicts"] = [receipt_parts.conflict(context, *clash) for clash in clashes]
     held = first.reservation
     has = (
         f"is at work and has a claim on {held.path}"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict
 from agent_mail_adapter.models.wording import listed, quoted
@@ -42,17 +42,21 @@ class Eviction(NamedTuple):
 _EVICTIONS = Table("evictions", Eviction)
 
 
-def note_eviction(site: Site, reservations: Iterable[Reservation], note: str | None) -> None:
+def note_eviction(
+    local: LocalContext, reservations: Iterable[Reservation], note: str | None
+) -> None:
     """Store the operator's note on these reservations, or remove it if it is None."""
     for each in reservations:
         if note is None:
-            site.state[_EVICTIONS].delete(id=each.id)
+            local.state[_EVICTIONS].delete(id=each.id)
         else:
-            site.state[_EVICTIONS].put(Eviction(*each.identity, note))
+            local.state[_EVICTIONS].put(Eviction(*each.identity, note))
 
 
-def evictions_among(site: Site, identities: Iterable[tuple[int, str, str]]) -> list[Eviction]:
-    rows = site.state[_EVICTIONS]
+def evictions_among(
+    local: LocalContext, identities: Iterable[tuple[int, str, str]]
+) -> list[Eviction]:
+    rows = local.state[_EVICTIONS]
     return [e for id_, agent, path in identities for e in rows.all(id=id_, agent=agent, path=path)]
 
 
@@ -68,54 +72,56 @@ def spoken_evictions(evictions: Sequence[Eviction]) -> str:
     )
 
 
-def _is_in_doubt(visit: Visit, held: list[Tracked]) -> bool:
+def _is_in_doubt(context: ServerContext, held: list[Tracked]) -> bool:
     """Tell whether one of the caller's reservations may have ended unnoticed."""
-    if visit.live_ids is not None and any(
-        each.reservation.id not in visit.live_ids for each in held
+    if context.live_ids is not None and any(
+        each.reservation.id not in context.live_ids for each in held
     ):
         return True
-    now, until = visit.backend.now(), min(each.unswept_until for each in held)
-    me = visit.first_roster and visit.first_roster.agent(held[0].reservation.agent)
-    was_idle = me and sweepable_at(visit, me) < now and visit.live_ids is None
+    now, until = context.backend.now(), min(each.unswept_until for each in held)
+    me = context.first_roster and context.first_roster.agent(held[0].reservation.agent)
+    was_idle = me and sweepable_at(context, me) < now and context.live_ids is None
     return until < now or bool(was_idle)
 
 
-def _untold_losses(visit: Visit) -> list[Reservation]:
+def _untold_losses(context: ServerContext) -> list[Reservation]:
     """List the caller's reservations that ended early. From now on they count as told."""
-    agent = visit.call.agent or ""
-    held = tracked.held(visit, agent)
-    if held and not visit.spares_listing and _is_in_doubt(visit, held):
+    agent = context.call.agent or ""
+    held = tracked.held(context, agent)
+    if held and not context.spares_listing and _is_in_doubt(context, held):
         with suppress(Verdict):  # The call's own answer stands, and the next one looks again.
-            fresh_look(visit)
-    lost = [each for each in tracked.unreleased(visit, agent) if each.loss == "seen"]
-    tracked.replace(visit, [(each, each._replace(loss="told")) for each in lost])
+            fresh_look(context)
+    lost = [each for each in tracked.unreleased(context, agent) if each.loss == "seen"]
+    tracked.replace(context, [(each, each._replace(loss="told")) for each in lost])
     return [each.reservation for each in lost]
 
 
-def _spoken_losses(visit: Visit, new: list[Reservation], known: Sequence[Reservation] = ()) -> str:
+def _spoken_losses(
+    context: ServerContext, new: list[Reservation], known: Sequence[Reservation] = ()
+) -> str:
     """Word the new losses, and the evictions among all, each after a space."""
-    evictions = evictions_among(visit, (each.identity for each in (*known, *new)))
+    evictions = evictions_among(context, (each.identity for each in (*known, *new)))
     if not (others := [each for each in new if all(each.id != e.id for e in evictions)]):
         return spoken_evictions(evictions)
     return (
-        f" {visit.call.agent} has lost {spoken(others)} to the idle sweep or a release from "
+        f" {context.call.agent} has lost {spoken(others)} to the idle sweep or a release from "
         "elsewhere; edit only under a new reservation, and read the files again first."
         f"{spoken_evictions(evictions)}"
     )
 
 
-def of_losses(visit: Visit) -> str:
+def of_losses(context: ServerContext) -> str:
     """Word what the caller has lost and not been told of, or nothing."""
-    return _spoken_losses(visit, _untold_losses(visit)).strip()
+    return _spoken_losses(context, _untold_losses(context)).strip()
 
 
-def shown_as_lost(visit: Visit, lost: list[Reservation]) -> "list[typed.Reservation]":
+def shown_as_lost(context: ServerContext, lost: list[Reservation]) -> "list[typed.Reservation]":
     """Make the `lost` of a call's own answer, so that `tell` does not repeat it as news."""
-    visit.losses_shown = lost
-    return receipt_parts.reservations(visit, lost, ended=True)
+    context.losses_shown = lost
+    return receipt_parts.reservations(context, lost, ended=True)
 
 
-def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> _HeldUp:
+def _held_up(context: ServerContext, places: list[Place], held: Sequence[Reservation]) -> _HeldUp:
     """List each waiter that some of these reservations keep waiting, with those."""
 
     def blocks(each: Reservation, place: Place) -> bool:
@@ -123,23 +129,23 @@ def _held_up(visit: Visit, places: list[Place], held: Sequence[Reservation]) -> 
             return each.id in dict(place.holders)
         return not each.of(place.agent) and bool(
             each.id in place.withheld_by
-            or wanted_by(visit, place, [each.path], exclusive=each.exclusive)
+            or wanted_by(context, place, [each.path], exclusive=each.exclusive)
         )
 
     found = ((place, [each for each in held if blocks(each, place)]) for place in places)
     return [(place, blocking) for place, blocking in found if blocking]
 
 
-def _behind_the_caller(visit: Visit) -> tuple[list[Place], _HeldUp]:
+def _behind_the_caller(context: ServerContext) -> tuple[list[Place], _HeldUp]:
     """List all the waiters, and those that wait for the caller. It asks no server."""
-    agent, live = visit.call.agent, visit.live_ids
-    if not agent or not (places := Places(visit.state).present()):
+    agent, live = context.call.agent, context.live_ids
+    if not agent or not (places := Places(context.state).present()):
         return [], []
-    tracked_rows = (entry.reservation for entry in tracked.held(visit, agent))
+    tracked_rows = (entry.reservation for entry in tracked.held(context, agent))
     held = [each for each in tracked_rows if live is None or each.id in live]
     awaited = {id_ for place in places for id_, holder in place.holders if same_name(holder, agent)}
-    claims = claim_rows.as_rows(visit, claim_rows.with_ids(visit, awaited))
-    return places, _held_up(visit, places, [*held, *(each for each in claims if each.of(agent))])
+    claims = claim_rows.as_rows(context, claim_rows.with_ids(context, awaited))
+    return places, _held_up(context, places, [*held, *(each for each in claims if each.of(agent))])
 
 
 def _spoken(held_up: _HeldUp) -> str:
@@ -155,38 +161,38 @@ def _spoken(held_up: _HeldUp) -> str:
     )
 
 
-def waiting_for(visit: Visit, held: Sequence[Reservation]) -> "list[typed.Waiting]":
-    places = waiters(visit)
-    return shown((place for place, _ in _held_up(visit, places, held)), places)
+def waiting_for(context: ServerContext, held: Sequence[Reservation]) -> "list[typed.Waiting]":
+    places = waiters(context)
+    return shown((place for place, _ in _held_up(context, places, held)), places)
 
 
-def tell(visit: Visit, verdict: Verdict) -> None:
+def tell(context: ServerContext, verdict: Verdict) -> None:
     """Add to a receipt what its caller has lost, and who waits for it."""
-    if visit.call.agent and verdict.outcome not in _OUT_OF_TOUCH:
-        known = visit.losses_shown
-        new = [e for e in _untold_losses(visit) if all(e.id != other.id for other in known)]
-        verdict.summary += _spoken_losses(visit, new, known)
+    if context.call.agent and verdict.outcome not in _OUT_OF_TOUCH:
+        known = context.losses_shown
+        new = [e for e in _untold_losses(context) if all(e.id != other.id for other in known)]
+        verdict.summary += _spoken_losses(context, new, known)
         if lost := [*known, *new]:
-            parts = receipt_parts.reservations(visit, lost, ended=True)
-            notes = {e.id: e.note for e in evictions_among(visit, (r.identity for r in lost))}
+            parts = receipt_parts.reservations(context, lost, ended=True)
+            notes = {e.id: e.note for e in evictions_among(context, (r.identity for r in lost))}
             verdict.fields["lost"] = [
                 {**each, "note": notes[each["id"]]} if each["id"] in notes else each
                 for each in parts
             ]
-    tell_of_waiters(visit, verdict)
+    tell_of_waiters(context, verdict)
 
 
-def tell_of_waiters(visit: Visit, verdict: Verdict) -> None:
+def tell_of_waiters(context: ServerContext, verdict: Verdict) -> None:
     with suppress(TimeoutError):  # The call's own answer stands.
-        places, held_up = _behind_the_caller(visit)
+        places, held_up = _behind_the_caller(context)
         if held_up and verdict.code != "deadlock":
             verdict.summary += f" {_spoken(held_up)}"
             verdict.fields.setdefault("waiting", shown((place for place, _ in held_up), places))
 
 
-def news(visit: Visit) -> str:
+def news(context: ServerContext) -> str:
     """Word one line on the waiters for the caller that it has not heard of, or nothing."""
-    _, held_up = _behind_the_caller(visit)
-    by_subject = {f"{visit.call.agent} waiter {each[0].id}": each for each in held_up}
-    new = [by_subject[subject] for subject in untold(visit.state, by_subject)]
+    _, held_up = _behind_the_caller(context)
+    by_subject = {f"{context.call.agent} waiter {each[0].id}": each for each in held_up}
+    new = [by_subject[subject] for subject in untold(context.state, by_subject)]
     return " ".join(_spoken(new).split()) if new else ""

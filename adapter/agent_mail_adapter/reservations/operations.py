@@ -17,10 +17,10 @@ from pydantic import (
 from agent_mail_adapter.backends.protocol import RETIRED
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.cancelling import is_cancelled
-from agent_mail_adapter.engine.operation import OnSite, OnVisit, Operation
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.operation import Operation, WithRepository, WithServer
 from agent_mail_adapter.engine.run import run_step
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.outcome import Verdict, invalid, ok
 from agent_mail_adapter.models.receipt import Plain, Value
 from agent_mail_adapter.models.request import (
@@ -196,21 +196,21 @@ class WaitFreeRequest(WaitRequest):
     shared: Flag = Field(False, description="Wait only for exclusive reservations to end.")
 
 
-def _register(visit: Visit, request: RegisterRequest) -> Verdict:
+def _register(context: ServerContext, request: RegisterRequest) -> Verdict:
     asked = Registration(
         request.agent, request.program, request.model, request.task, request.worktree
     )
-    return agent_names.register(visit, asked, take_over=request.take_over)
+    return agent_names.register(context, asked, take_over=request.take_over)
 
 
 def _reserve(
-    visit: Visit,
+    context: ServerContext,
     request: ReserveRequest,
     job: str | None = None,
     is_given_up: Callable[[], bool] = is_cancelled,
 ) -> Verdict:
     terms = Terms(
-        visit.paths.asked,
+        context.paths.asked,
         request.ttl_seconds,
         request.exclusive,
         request.reason,
@@ -219,58 +219,58 @@ def _reserve(
         job,
     )
     if not request.wait_seconds:
-        return verdict_of(visit, terms, reserve(visit, terms))
+        return verdict_of(context, terms, reserve(context, terms))
 
     def undo(ids: Sequence[int]) -> None:
-        run_step(RELEASE, release_of(request, ids), home=visit.call.home, deadline=None)
+        run_step(RELEASE, release_of(request, ids), home=context.call.home, deadline=None)
 
-    return reserve_in_turn(visit, terms, request.wait_seconds, is_given_up, undo)
+    return reserve_in_turn(context, terms, request.wait_seconds, is_given_up, undo)
 
 
-def _check(visit: Visit, request: CheckRequest) -> Verdict:
+def _check(context: ServerContext, request: CheckRequest) -> Verdict:
     require = request.require or ("unclaimed" if request.staged else "held")
     if require == "held" and request.agent is None:
         raise invalid("agent", "is required to check what it holds")
-    paths = visit.paths.of_files(staged_files(visit)) if request.staged else visit.paths.asked
-    checked = check_paths(visit, paths, require)
-    verdict = checked.verdict(visit)
+    paths = context.paths.of_files(staged_files(context)) if request.staged else context.paths.asked
+    checked = check_paths(context, paths, require)
+    verdict = checked.verdict(context)
     if request.stop_if_behind and checked.passes:
-        handover.stop_if_behind(visit, paths)
+        handover.stop_if_behind(context, paths)
     elif not checked.clashes:
-        return handover.add_to_verdict(visit, handover.find(visit, paths), verdict)
+        return handover.add_to_verdict(context, handover.find(context, paths), verdict)
     return verdict
 
 
-def _list(visit: Visit, request: ReservationsRequest) -> Verdict:
-    ledger = look(visit, lambda ledger: ledger.rows)
-    live, claims = ledger.reservations, claim_rows.everywhere(visit, ledger)
+def _list(context: ServerContext, request: ReservationsRequest) -> Verdict:
+    ledger = look(context, lambda ledger: ledger.rows)
+    live, claims = ledger.reservations, claim_rows.everywhere(context, ledger)
     more = f" and {counted(len(claims), 'claim')}" if claims else ""
     return ok(
         f"The project has {counted(len(live), 'live reservation')}{more}.",
-        reservations=receipt_parts.reservations(visit, [*live, *claims]),
+        reservations=receipt_parts.reservations(context, [*live, *claims]),
     )
 
 
-def _renew(visit: Visit, request: RenewRequest, *, is_for_job: bool = False) -> Verdict:
-    return renew(visit, request.ids, request.extend_seconds, is_for_job=is_for_job)
+def _renew(context: ServerContext, request: RenewRequest, *, is_for_job: bool = False) -> Verdict:
+    return renew(context, request.ids, request.extend_seconds, is_for_job=is_for_job)
 
 
-def _release(visit: Visit, request: ReleaseRequest) -> Verdict:
-    return release(visit, request.ids, visit.paths.asked, request.reasons)
+def _release(context: ServerContext, request: ReleaseRequest) -> Verdict:
+    return release(context, request.ids, context.paths.asked, request.reasons)
 
 
-def _force_release(visit: Visit, request: ForceReleaseRequest) -> Verdict:
-    return force_release(visit, request.id, request.holder, request.note)
+def _force_release(context: ServerContext, request: ForceReleaseRequest) -> Verdict:
+    return force_release(context, request.id, request.holder, request.note)
 
 
-def _wait_free(site: Site, request: WaitFreeRequest) -> Verdict:
-    return wait_free(site, site.paths.asked, not request.shared, request.for_seconds)
+def _wait_free(local: LocalContext, request: WaitFreeRequest) -> Verdict:
+    return wait_free(local, local.paths.asked, not request.shared, request.for_seconds)
 
 
 REGISTER = Operation(
     "register",
     RegisterRequest,
-    OnVisit(_register),
+    WithServer(_register),
     "Register under this name, or a generated one.",
     "ama register --agent BlueLake --program claude-code --model opus",
     effect="add",
@@ -280,7 +280,7 @@ REGISTER = Operation(
 RESERVE = Operation(
     "reserve",
     ReserveRequest,
-    OnVisit(_reserve),
+    WithServer(_reserve),
     "Reserve paths, unless another agent holds them.",
     "ama reserve 'src/auth/**' --ttl 1h --exclusive --reason bd-42",
     effect="add",
@@ -290,7 +290,7 @@ RESERVE = Operation(
 RELEASE = Operation(
     "release",
     ReleaseRequest,
-    OnVisit(_release),
+    WithServer(_release),
     "Release your reservations, by id, path or reason.",
     "ama release --id 1",
     is_repeatable=True,
@@ -299,7 +299,7 @@ RELEASE = Operation(
 RENEW = Operation(
     "renew",
     RenewRequest,
-    OnVisit(_renew),
+    WithServer(_renew),
     "Extend your reservations, by id.",
     "ama renew --id 1 --extend 30m",
     effect="add",
@@ -312,7 +312,7 @@ OPERATIONS = (
     Operation(
         "check",
         CheckRequest,
-        OnVisit(_check),
+        WithServer(_check),
         "Check that you hold these paths, or that nobody else does.",
         "ama check src/auth/login.py",
         effect="read",
@@ -322,7 +322,7 @@ OPERATIONS = (
     Operation(
         "reservations",
         ReservationsRequest,
-        OnVisit(_list),
+        WithServer(_list),
         "List reservations and claims.",
         "ama reservations",
         effect="read",
@@ -334,7 +334,7 @@ OPERATIONS = (
     Operation(
         "force-release",
         ForceReleaseRequest,
-        OnVisit(_force_release),
+        WithServer(_force_release),
         "Release the reservation of an agent that the server counts as idle.",
         "ama force-release --id 2 --holder GreenCastle --note 'Silent for an hour'",
         is_repeatable=True,
@@ -342,7 +342,7 @@ OPERATIONS = (
     Operation(
         "wait free",
         WaitFreeRequest,
-        OnSite(_wait_free),
+        WithRepository(_wait_free),
         "Wait until no other agent holds these paths. It takes nothing.",
         "ama wait free 'src/auth/**' --for 5m",
         effect="read",
@@ -352,21 +352,21 @@ OPERATIONS = (
 
 
 # The steps of a job with temporary reservations. Each has a receipt of its own.
-RENEW_FOR_JOB = RENEW._replace(handler=OnVisit(partial(_renew, is_for_job=True)))
+RENEW_FOR_JOB = RENEW._replace(handler=WithServer(partial(_renew, is_for_job=True)))
 
 
 def reserving_for(
     job: str, is_given_up: Callable[[], bool] = is_cancelled
 ) -> Operation[ReserveRequest]:
     handler = partial(_reserve, job=job, is_given_up=is_given_up)
-    return RESERVE._replace(handler=OnVisit(handler, notices.tell_of_waiters))
+    return RESERVE._replace(handler=WithServer(handler, notices.tell_of_waiters))
 
 
 def giving_back_for(job: str) -> Operation[ReleaseRequest]:
-    def handler(visit: Visit, request: ReleaseRequest) -> Verdict:
-        return give_back(visit, job, request.ids)
+    def handler(context: ServerContext, request: ReleaseRequest) -> Verdict:
+        return give_back(context, job, request.ids)
 
-    return RELEASE._replace(handler=OnVisit(handler))
+    return RELEASE._replace(handler=WithServer(handler))
 
 
 def release_of(request: AgentRequest, ids: Iterable[int]) -> ReleaseRequest:

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from agent_mail_adapter.backends.protocol import Reservation
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import moment, spoken_time
 from agent_mail_adapter.models.names import same_name
 from agent_mail_adapter.models.outcome import Code, Fields, Outcome, Verdict
@@ -90,28 +90,30 @@ class QueuePosition(NamedTuple):
         return bool(self.clashes or self.ahead)
 
 
-def waiters(site: Site) -> list[Place]:
-    return Places(site.state).present()
+def waiters(local: LocalContext) -> list[Place]:
+    return Places(local.state).present()
 
 
-def wanted_by(visit: Visit, place: Place, paths: Iterable[str], *, exclusive: bool) -> str | None:
+def wanted_by(
+    context: ServerContext, place: Place, paths: Iterable[str], *, exclusive: bool
+) -> str | None:
     """Find the first of these paths that cannot be had along with what the waiter wants."""
     if not cannot_share(exclusive, place.exclusive):
         return None
-    return next(filter(visit.paths.pattern_set(place.paths).overlapping, paths), None)
+    return next(filter(context.paths.pattern_set(place.paths).overlapping, paths), None)
 
 
 class Queue:
     """The queue as one caller finds it. A caller that has no place yet comes last."""
 
-    def __init__(self, visit: Visit, own: Place) -> None:
-        self._visit, self._own = visit, own
+    def __init__(self, context: ServerContext, own: Place) -> None:
+        self._context, self._own = context, own
         self._earlier = [
             place
-            for place in waiters(visit)
+            for place in waiters(context)
             if not own.order or (place.order, place.id) < (own.order, own.id)
         ]
-        self._claimed = CurrentClaims(visit)
+        self._claimed = CurrentClaims(context)
         self._ledger: Ledger | None = None
         self._positions: dict[str, QueuePosition] = {}
 
@@ -122,9 +124,9 @@ class Queue:
 
     def stand_back(self) -> None:
         """Suspend the caller's claims until its next edit."""
-        if key := agents.Agents(self._visit).named(self._own.agent):
-            agents.suspend_claims(self._visit, key)
-        self._claimed, self._ledger = CurrentClaims(self._visit), None
+        if key := agents.Agents(self._context).named(self._own.agent):
+            agents.suspend_claims(self._context, key)
+        self._claimed, self._ledger = CurrentClaims(self._context), None
 
     def deciding(self, ledger: Ledger) -> list[Reservation]:
         """List the reservations that the caller's position rests on."""
@@ -141,7 +143,7 @@ class Queue:
     def _holdings(self, ledger: Ledger, place: Place) -> Holdings:
         agent, exclusive = place.agent, place.exclusive
         if place.ttl_seconds:
-            until = self._visit.backend.now() + place.ttl_seconds
+            until = self._context.backend.now() + place.ttl_seconds
             found = holdings_of(ledger, place, until)
             missing = [path for path in place.paths if path not in found.held]
             found.clashes.extend(self._claimed.in_the_way(ledger, missing, agent))
@@ -154,7 +156,9 @@ class Queue:
         # A shared wait is for the moment when an edit would pass.
         is_for_edit = place is self._own and not exclusive
         claimed = (
-            CurrentClaims(self._visit, self._visit.repository.top) if is_for_edit else self._claimed
+            CurrentClaims(self._context, self._context.repository.top)
+            if is_for_edit
+            else self._claimed
         )
         return Holdings({}, [], clashes + claimed.in_the_way(ledger, place.paths, agent))
 
@@ -169,7 +173,7 @@ class Queue:
         for other in earlier:
             if not other.ttl_seconds or same_name(other.agent, place.agent):
                 continue
-            if path := wanted_by(self._visit, other, missing, exclusive=place.exclusive):
+            if path := wanted_by(self._context, other, missing, exclusive=place.exclusive):
                 if chain := self._chain(ledger, [other], place.agent, earlier):
                     position.passes.extend(chain)
                 else:
@@ -235,7 +239,7 @@ def _spoken(link: Wait) -> str:
 
 
 def refusal(
-    visit: Visit,
+    context: ServerContext,
     position: QueuePosition,
     advice: str,
     *,
@@ -267,7 +271,7 @@ def refusal(
             f"waiting for it would never end, as {', and '.join(map(_spoken, position.cycle[1:]))}"
             "; release that, then ask for all of your paths in one call"
         )
-    verdict = conflict(visit, code, position.clashes, advice, **fields)
+    verdict = conflict(context, code, position.clashes, advice, **fields)
     if ahead and not position.cycle:
         verdict.summary += f" You are also behind {names} in this host's queue."
     return verdict

@@ -5,7 +5,7 @@ from functools import partial
 
 from agent_mail_adapter.backends.protocol import HolderActive, Reservation, Unknown
 from agent_mail_adapter.engine import receipt_parts
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.clock import spoken_time
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok, refused
 from agent_mail_adapter.models.wording import counted
@@ -26,63 +26,63 @@ def still_listed(failure: Verdict | None, fields: Fields) -> Verdict:
 
 
 def _look_before_releasing(
-    visit: Visit, ids: Collection[int], *, must_see_the_rest: bool
+    context: ServerContext, ids: Collection[int], *, must_see_the_rest: bool
 ) -> tuple[Ledger, writes.Attempts]:
     """Look as before any write, unless what this host last knew will do.
 
     The server says how many it released, so reservations that this host knows need no listing,
     which can take longer than the whole call may.
     """
-    deciding = partial(_deciding, visit, set(ids))
-    known = [entry.reservation for entry in tracked.held(visit, visit.me().name)]
+    deciding = partial(_deciding, context, set(ids))
+    known = [entry.reservation for entry in tracked.held(context, context.me().name)]
     named = [reservation for reservation in known if reservation.id in ids]
-    if must_see_the_rest or len(named) < len(set(ids)) or not _reply_will_do(visit, named):
-        return writes.look_before_writing(visit, deciding)
-    ledger = recall(visit, deciding) or Ledger(visit, known, None, 0, is_confirmed=False)
-    visit.spares_listing = True
+    if must_see_the_rest or len(named) < len(set(ids)) or not _reply_will_do(context, named):
+        return writes.look_before_writing(context, deciding)
+    ledger = recall(context, deciding) or Ledger(context, known, None, 0, is_confirmed=False)
+    context.spares_listing = True
     return ledger, []
 
 
-def _reply_will_do(visit: Visit, named: list[Reservation]) -> bool:
+def _reply_will_do(context: ServerContext, named: list[Reservation]) -> bool:
     """Tell whether a count will do, which does not say which of several had been swept."""
     return (
-        visit.backend.capabilities.counts_releases
-        and not writes.unknown_of(visit, visit.call.agent)
-        and (len(named) == 1 or all(_is_unswept(visit, each) for each in named))
+        context.backend.capabilities.counts_releases
+        and not writes.unknown_of(context, context.call.agent)
+        and (len(named) == 1 or all(_is_unswept(context, each) for each in named))
     )
 
 
-def _is_unswept(visit: Visit, reservation: Reservation) -> bool:
-    known = tracked.one(visit, reservation.agent, reservation.id)
-    until = min(known.unswept_until, sweepable_at(visit, visit.me())) if known else 0
-    return until > visit.backend.now() + visit.call.deadline.remaining()
+def _is_unswept(context: ServerContext, reservation: Reservation) -> bool:
+    known = tracked.one(context, reservation.agent, reservation.id)
+    until = min(known.unswept_until, sweepable_at(context, context.me())) if known else 0
+    return until > context.backend.now() + context.call.deadline.remaining()
 
 
-def _deciding(visit: Visit, ids: set[int], ledger: Ledger) -> list[Reservation]:
+def _deciding(context: ServerContext, ids: set[int], ledger: Ledger) -> list[Reservation]:
     """List what is left, and what may have been swept. The reply accounts for the rest."""
-    mine = ledger.of(visit.call.agent)
-    sure = {each.id for each in mine if each.id in ids and _is_unswept(visit, each)}
+    mine = ledger.of(context.call.agent)
+    sure = {each.id for each in mine if each.id in ids and _is_unswept(context, each)}
     return ledger.with_ids((ids | {each.id for each in mine}) - sure)
 
 
-def give_back(visit: Visit, job: str, ids: Sequence[int]) -> Verdict:
+def give_back(context: ServerContext, job: str, ids: Sequence[int]) -> Verdict:
     """Release those of these reservations that no other job, nor the agent itself, needs."""
-    with visit.writes.turn():
-        last, me = temporary.leave(visit, job, ids), visit.me().name
-        left = look(visit, lambda ledger: [] if last else ledger.of(me)).of(me)
+    with context.writes.turn():
+        last, me = temporary.leave(context, job, ids), context.me().name
+        left = look(context, lambda ledger: [] if last else ledger.of(me)).of(me)
         owned = {e.id for e in left if e.id in last and temporary.is_outgrown(last[e.id], e)}
         if due := [id_ for id_ in last if id_ not in owned]:
             # The work must learn whether all that it rested on has lasted.
-            return release(visit, due, must_see_the_rest=True)
+            return release(context, due, must_see_the_rest=True)
     return ok(
         f"{me}: nothing was this work's to release; {counted(len(left), 'reservation')} left.",
         released=[],
-        left=receipt_parts.reservations(visit, left),
+        left=receipt_parts.reservations(context, left),
     )
 
 
 def release(
-    visit: Visit,
+    context: ServerContext,
     ids: Sequence[int],
     paths: Sequence[str] = (),
     reasons: Sequence[str] = (),
@@ -90,35 +90,35 @@ def release(
     must_see_the_rest: bool = False,
 ) -> Verdict:
     """Release the caller's reservations that these ids, paths or reasons name."""
-    with visit.writes.turn():
-        me = visit.me().name
+    with context.writes.turn():
+        me = context.me().name
         # Another host may have made some that a path or a reason takes in.
         must_see = must_see_the_rest or bool(paths or reasons)
-        ledger, unknown = _look_before_releasing(visit, ids, must_see_the_rest=must_see)
-        ids = [*ids, *ids_named(visit, ledger, paths, reasons)]
-        live, ended = live_and_ended(visit, ledger, list(dict.fromkeys(ids)), me)
+        ledger, unknown = _look_before_releasing(context, ids, must_see_the_rest=must_see)
+        ids = [*ids, *ids_named(context, ledger, paths, reasons)]
+        live, ended = live_and_ended(context, ledger, list(dict.fromkeys(ids)), me)
         failure, missed = None, 0
         if live:
             # Unlike other writes, a release by id does no harm if an earlier try lands too.
-            ledger, failure, missed = writes.remove(visit, ledger, live)
+            ledger, failure, missed = writes.remove(context, ledger, live)
             releases = [each for each in unknown if isinstance(each.intent, writes.Release)]
-            writes.settle(visit, ledger, releases)
+            writes.settle(context, ledger, releases)
     released = gone = ledger.lacks(live)
     if missed == len(live):
         released, ended = [], [*ended, *gone]
     elif missed:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             f"Which {missed} of these had ended before the release came."
         )
     left = ledger.of(me)
     if not ledger.is_confirmed:
-        visit.call.not_observed.append(
+        context.call.not_observed.append(
             "That left is complete and still live: it is what this host last knew, as the release "
             "did not wait for a listing; `ama status` will show it."
         )
     fields: Fields = {
-        "released": receipt_parts.reservations(visit, released, ended=True),
-        "left": receipt_parts.reservations(visit, left),
+        "released": receipt_parts.reservations(context, released, ended=True),
+        "left": receipt_parts.reservations(context, left),
     }
     if len(gone) < len(live):
         return still_listed(failure, fields)
@@ -131,49 +131,49 @@ def release(
     )
 
 
-def _is_only_kept(visit: Visit, reservation: Reservation) -> bool:
+def _is_only_kept(context: ServerContext, reservation: Reservation) -> bool:
     """Tell whether the server would count the holder as idle, had this host not kept it active."""
-    holder = visit.roster().agent(reservation.agent)
+    holder = context.roster().agent(reservation.agent)
     is_kept = holder is not None and bool(holder.kept)
-    return is_kept and active_until(visit, reservation, by_itself=True) < visit.backend.now()
+    return is_kept and active_until(context, reservation, by_itself=True) < context.backend.now()
 
 
-def force_release(visit: Visit, id_: int, holder: str, note: str) -> Verdict:
+def force_release(context: ServerContext, id_: int, holder: str, note: str) -> Verdict:
     """Release the reservation of an agent that the server counts as idle."""
-    me, failure = visit.me().name, None
-    with visit.writes.turn():
-        ledger = fresh_look(visit)
-        live, ended = live_and_ended(visit, ledger, [id_], holder)
+    me, failure = context.me().name, None
+    with context.writes.turn():
+        ledger = fresh_look(context)
+        live, ended = live_and_ended(context, ledger, [id_], holder)
         if live:
             try:
-                with visit.writing(writes.ForceRelease(live, note)):
-                    if _is_only_kept(visit, live[0]):
-                        visit.backend.release(live[0].agent, [id_])
+                with context.writing(writes.ForceRelease(live, note)):
+                    if _is_only_kept(context, live[0]):
+                        context.backend.release(live[0].agent, [id_])
                     else:
-                        visit.backend.force_release(me, id_, note)
+                        context.backend.force_release(me, id_, note)
             except HolderActive:
-                until = min(active_until(visit, live[0], by_itself=True), live[0].expires)
+                until = min(active_until(context, live[0], by_itself=True), live[0].expires)
                 ask = (
                     ""
-                    if has_left(visit, holder)
+                    if has_left(context, holder)
                     else "ask it to release, or, if it is dead or hung, "
                 )
                 return refused(
                     "holder_active",
                     f"The server counts {live[0].agent} as active until {spoken_time(until)}; "
                     f"{ask}ask an operator for `ama-admin evict`.",
-                    reservations=receipt_parts.reservations(visit, live),
+                    reservations=receipt_parts.reservations(context, live),
                 )
             except Unknown as error:
                 failure = error
-            ledger = fresh_look(visit)
-            writes.settle(visit, ledger, writes.unknown_of(visit, me))
+            ledger = fresh_look(context)
+            writes.settle(context, ledger, writes.unknown_of(context, me))
     if ledger.lacks(live) != live:
         return still_listed(failure, {})
     return ok(
         f"Reservation {id_} of {holder} "
         f"{'was released' if live else 'has already ended: released, expired or swept'}.",
         code=None if live else "already_released",
-        released=receipt_parts.reservations(visit, live or ended, ended=True),
-        left=receipt_parts.reservations(visit, ledger.of(me)),
+        released=receipt_parts.reservations(context, live or ended, ended=True),
+        left=receipt_parts.reservations(context, ledger.of(me)),
     )

@@ -8,8 +8,8 @@ import time
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import CLAIM_REASON, Profile
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import STAND_IN, Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import STAND_IN, ServerContext
 from agent_mail_adapter.project import gone_agents, name_rules, sessions
 from agent_mail_adapter.reservations import writes
 from agent_mail_adapter.reservations.claim_rows import patterns_of
@@ -36,78 +36,80 @@ _SHOWN = Cached("shown claims", _Shown)
 _OTHERS_ACTIVE_UNTIL = Cached("others active until", float)
 
 
-def _runs_elsewhere(visit: Visit, agent: Profile) -> bool:
+def _runs_elsewhere(context: ServerContext, agent: Profile) -> bool:
     return not (
         agent.program in (STAND_IN, gone_agents.PERSON)
         or agent.is_retired
-        or name_rules.was_registered_here(visit.state, agent.name)
-        or sessions.all_named(visit, agent.name)
+        or name_rules.was_registered_here(context.state, agent.name)
+        or sessions.all_named(context, agent.name)
     )
 
 
-def note_other_hosts(visit: Visit) -> None:
+def note_other_hosts(context: ServerContext) -> None:
     """Note from the roster for how long an agent that this host does not run counts as active."""
-    since = visit.backend.now() - idle_seconds(visit)
-    recent = (agent for agent in visit.roster().agents if agent.active > since)
-    left = max((each.active - since for each in recent if _runs_elsewhere(visit, each)), default=0)
-    if left or visit.state.cached(_OTHERS_ACTIVE_UNTIL):
-        visit.state.cache(_OTHERS_ACTIVE_UNTIL, time.time() + left if left else None)
+    since = context.backend.now() - idle_seconds(context)
+    recent = (agent for agent in context.roster().agents if agent.active > since)
+    left = max(
+        (each.active - since for each in recent if _runs_elsewhere(context, each)), default=0
+    )
+    if left or context.state.cached(_OTHERS_ACTIVE_UNTIL):
+        context.state.cache(_OTHERS_ACTIVE_UNTIL, time.time() + left if left else None)
 
 
-def _to_show(site: Site, name: str) -> list[str]:
-    if (site.state.cached(_OTHERS_ACTIVE_UNTIL) or 0) < time.time():
+def _to_show(local: LocalContext, name: str) -> list[str]:
+    if (local.state.cached(_OTHERS_ACTIVE_UNTIL) or 0) < time.time():
         return []
-    agents = Agents(site)
+    agents = Agents(local)
     if not (key := agents.named(name)):
         return []
-    found = claims.current(site, agents, records.files_of(site, agents.authors_owned_by(key)))
-    paths = patterns_of(site, (claim.file for claim in found if claim.session == key))
+    found = claims.current(local, agents, records.files_of(local, agents.authors_owned_by(key)))
+    paths = patterns_of(local, (claim.file for claim in found if claim.session == key))
     return sorted({path for path in paths if len(path) <= MAX_STORED_PATTERN})
 
 
-def is_due(site: Site, session_key: str) -> bool:
+def is_due(local: LocalContext, session_key: str) -> bool:
     """Tell whether `bring_up_to_date` has anything to do for this agent. It asks no server."""
-    session = sessions.load(site, session_key)
+    session = sessions.load(local, session_key)
     if not (session and session.name and session.is_registered):
         return False
-    paths, shown = _to_show(site, session.name), site.state.cached(_SHOWN, session.name)
+    paths, shown = _to_show(local, session.name), local.state.cached(_SHOWN, session.name)
     if shown is None:
         return bool(paths)
     return shown.paths != paths or not 0 <= time.time() - shown.at < _LOOK_AGAIN_SECONDS
 
 
-def bring_up_to_date(visit: Visit) -> None:
+def bring_up_to_date(context: ServerContext) -> None:
     """Make the caller's shared reservations for claims match its claims. A failure is raised."""
-    me = visit.me().name
-    note_other_hosts(visit)
-    with visit.writes.turn():
-        if paths := _to_show(visit, me):
-            keep_active(visit, holding=False)  # Or the next sweep would take them.
+    me = context.me().name
+    note_other_hosts(context)
+    with context.writes.turn():
+        if paths := _to_show(context, me):
+            keep_active(context, holding=False)  # Or the next sweep would take them.
         # Until this has worked, the agent's next step tries again.
-        visit.state.cache(_SHOWN, _Shown(paths, 0), me)
+        context.state.cache(_SHOWN, _Shown(paths, 0), me)
         ledger, unknown = writes.look_before_writing(
-            visit, lambda now: [row for row in now.shown_claims if row.of(me)]
+            context, lambda now: [row for row in now.shown_claims if row.of(me)]
         )
-        ledger = _release_the_stale(visit, ledger, paths)
+        ledger = _release_the_stale(context, ledger, paths)
         if any(isinstance(each.intent, writes.Reserve) for each in unknown):
             return  # It may yet land, and would then be there twice.
-        _add_the_missing(visit, ledger, paths)
-        visit.state.cache(_SHOWN, _Shown(paths, time.time()) if paths else None, me)
+        _add_the_missing(context, ledger, paths)
+        context.state.cache(_SHOWN, _Shown(paths, time.time()) if paths else None, me)
 
 
-def _release_the_stale(visit: Visit, ledger: Ledger, paths: list[str]) -> Ledger:
+def _release_the_stale(context: ServerContext, ledger: Ledger, paths: list[str]) -> Ledger:
     """Release those that are no longer claims, and those that are soon to expire."""
-    soon = visit.backend.now() + _LEAST_TIME_LEFT
-    own = (row for row in ledger.shown_claims if row.of(visit.call.agent))
+    soon = context.backend.now() + _LEAST_TIME_LEFT
+    own = (row for row in ledger.shown_claims if row.of(context.call.agent))
     if stale := [row for row in own if row.path not in paths or row.expires < soon]:
-        ledger, failure, _ = writes.remove(visit, ledger, stale)
+        ledger, failure, _ = writes.remove(context, ledger, stale)
         if failure:
             raise failure
     return ledger
 
 
-def _add_the_missing(visit: Visit, ledger: Ledger, paths: list[str]) -> None:
-    me = visit.call.agent
+def _add_the_missing(context: ServerContext, ledger: Ledger, paths: list[str]) -> None:
+    me = context.call.agent
     shown = {row.path for row in ledger.shown_claims if row.of(me)}
     room = min(MOST_OF_AN_AGENT - len(shown), MOST_IN_ALL - len(ledger.shown_claims))
     # A reservation of the file shows as much already.
@@ -117,6 +119,6 @@ def _add_the_missing(visit: Visit, ledger: Ledger, paths: list[str]) -> None:
         if not (path in shown or ledger.holds(me, path) or ledger.rivals(path, me, exclusive=False))
     ]
     if new := missing[: max(room, 0)]:
-        _, failure, _ = writes.add(visit, ledger, new, TTL_SECONDS, False, CLAIM_REASON)
+        _, failure, _ = writes.add(context, ledger, new, TTL_SECONDS, False, CLAIM_REASON)
         if failure:
             raise failure

@@ -8,7 +8,7 @@ turn.
 from collections.abc import Iterable
 
 from agent_mail_adapter.backends.protocol import Reservation
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.reservations import tracked
 from agent_mail_adapter.reservations.tracked import Tracked
 
@@ -17,13 +17,13 @@ _SLACK = 1.0
 _ROUNDING = 90
 
 
-def jobs_of(visit: Visit, reservation: Reservation) -> tuple[str, ...]:
-    known = tracked.one(visit, reservation.agent, reservation.id)
+def jobs_of(context: ServerContext, reservation: Reservation) -> tuple[str, ...]:
+    known = tracked.one(context, reservation.agent, reservation.id)
     return known.jobs if known else ()
 
 
-def _temporary(visit: Visit, ids: Iterable[int]) -> dict[int, Tracked]:
-    known = (tracked.one(visit, visit.call.agent or "", id_) for id_ in ids)
+def _temporary(context: ServerContext, ids: Iterable[int]) -> dict[int, Tracked]:
+    known = (tracked.one(context, context.call.agent or "", id_) for id_ in ids)
     return {each.reservation.id: each for each in known if each and each.jobs}
 
 
@@ -32,37 +32,37 @@ def is_outgrown(known: Tracked, now: Reservation) -> bool:
     return now.expires > known.jobs_until + _SLACK
 
 
-def begin(visit: Visit, job: str, made: Iterable[Reservation]) -> None:
+def begin(context: ServerContext, job: str, made: Iterable[Reservation]) -> None:
     """Mark new reservations as made for this job alone."""
     for each in made:
-        tracked.amend(visit, each.id, jobs=(job,), jobs_until=each.expires)
+        tracked.amend(context, each.id, jobs=(job,), jobs_until=each.expires)
 
 
-def join(visit: Visit, job: str, held: Iterable[Reservation], ttl: int) -> None:
+def join(context: ServerContext, job: str, held: Iterable[Reservation], ttl: int) -> None:
     """Add a job to those of these reservations that were made for other jobs."""
-    asked = visit.backend.now() + ttl + _ROUNDING
+    asked = context.backend.now() + ttl + _ROUNDING
     for each in held:
-        if known := _temporary(visit, [each.id]).get(each.id):
+        if known := _temporary(context, [each.id]).get(each.id):
             is_owned = each.expires > asked and is_outgrown(known, each)
             names = () if is_owned else (*known.jobs, job)
-            tracked.amend(visit, each.id, jobs=names, jobs_until=each.expires)
+            tracked.amend(context, each.id, jobs=names, jobs_until=each.expires)
 
 
-def prolong(visit: Visit, ids: Iterable[int], seconds: int) -> None:
+def prolong(context: ServerContext, ids: Iterable[int], seconds: int) -> None:
     """Note that a job is about to renew these reservations."""
-    for id_, known in _temporary(visit, ids).items():
-        tracked.amend(visit, id_, jobs_until=known.jobs_until + seconds)
+    for id_, known in _temporary(context, ids).items():
+        tracked.amend(context, id_, jobs_until=known.jobs_until + seconds)
 
 
-def leave(visit: Visit, job: str, ids: Iterable[int]) -> dict[int, Tracked]:
+def leave(context: ServerContext, job: str, ids: Iterable[int]) -> dict[int, Tracked]:
     """Take a job off these reservations, and return those of which it was the last."""
-    own = {id_: each for id_, each in _temporary(visit, ids).items() if job in each.jobs}
+    own = {id_: each for id_, each in _temporary(context, ids).items() if job in each.jobs}
     for id_, known in own.items():
-        tracked.amend(visit, id_, jobs=tuple(n for n in known.jobs if n != job))
+        tracked.amend(context, id_, jobs=tuple(n for n in known.jobs if n != job))
     return {id_: each for id_, each in own.items() if set(each.jobs) == {job}}
 
 
-def make_own(visit: Visit, reservations: Iterable[Reservation]) -> None:
+def make_own(context: ServerContext, reservations: Iterable[Reservation]) -> None:
     """Mark these as the caller's own, which the end of a job must not release."""
-    for id_ in _temporary(visit, (each.id for each in reservations)):
-        tracked.amend(visit, id_, jobs=())
+    for id_ in _temporary(context, (each.id for each in reservations)):
+        tracked.amend(context, id_, jobs=())

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from agent_mail_adapter.backends.protocol import Reservation
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 
@@ -33,7 +33,7 @@ _TRACKED = Table("tracked", Tracked)
 
 
 def remember(
-    visit: Visit,
+    context: ServerContext,
     reservations: Iterable[Reservation],
     *,
     released: bool = False,
@@ -42,7 +42,7 @@ def remember(
     """Store these reservations as they are now, keeping what else is known of them."""
 
     def updated(reservation: Reservation) -> Tracked:
-        before = one(visit, reservation.agent, reservation.id)
+        before = one(context, reservation.agent, reservation.id)
         if not before or before.reservation.identity != reservation.identity:
             return Tracked(reservation, released, unswept_until)
         is_same = before.reservation == reservation and not (unswept_until or released)
@@ -52,59 +52,61 @@ def remember(
         )
 
     if given := [each for each in reservations if not each.is_claim]:
-        with transaction(visit.call.database()):
-            visit.state[_TRACKED].put_all(map(updated, given))
+        with transaction(context.call.database()):
+            context.state[_TRACKED].put_all(map(updated, given))
 
 
-def amend(visit: Visit, reservation_id: int, **facts: Any) -> None:
+def amend(context: ServerContext, reservation_id: int, **facts: Any) -> None:
     """Change what is known of one of the caller's reservations."""
-    with transaction(visit.call.database()):
-        if known := one(visit, visit.call.agent or "", reservation_id):
-            visit.state[_TRACKED].put(known._replace(**facts))
+    with transaction(context.call.database()):
+        if known := one(context, context.call.agent or "", reservation_id):
+            context.state[_TRACKED].put(known._replace(**facts))
 
 
-def replace(visit: Visit, changed: Iterable[tuple[Tracked, Tracked]]) -> None:
+def replace(context: ServerContext, changed: Iterable[tuple[Tracked, Tracked]]) -> None:
     """Store the second of each pair, unless another call has changed the first meanwhile."""
     if pairs := [(old, new) for old, new in changed if old != new]:
-        with transaction(visit.call.database()):
+        with transaction(context.call.database()):
             for old, new in pairs:
-                if one(visit, old.reservation.agent, old.reservation.id) == old:
-                    visit.state[_TRACKED].put(new)
+                if one(context, old.reservation.agent, old.reservation.id) == old:
+                    context.state[_TRACKED].put(new)
 
 
-def one(visit: Visit, agent: str, reservation_id: int) -> Tracked | None:
-    return visit.state[_TRACKED].get(agent=agent, id=reservation_id)
+def one(context: ServerContext, agent: str, reservation_id: int) -> Tracked | None:
+    return context.state[_TRACKED].get(agent=agent, id=reservation_id)
 
 
-def of(visit: Visit, agent: str) -> list[Tracked]:
-    return sorted(visit.state[_TRACKED].all(agent=agent))
+def of(context: ServerContext, agent: str) -> list[Tracked]:
+    return sorted(context.state[_TRACKED].all(agent=agent))
 
 
-def unreleased(site: Site, agent: str) -> list[Tracked]:
-    return sorted(site.state[_TRACKED].all(released=False, agent=agent))
+def unreleased(local: LocalContext, agent: str) -> list[Tracked]:
+    return sorted(local.state[_TRACKED].all(released=False, agent=agent))
 
 
-def held(visit: Visit, agent: str) -> list[Tracked]:
+def held(context: ServerContext, agent: str) -> list[Tracked]:
     """List what the agent has reason to believe that it holds."""
-    return [each for each in unreleased(visit, agent) if each.is_due_to_last(visit.backend.now())]
+    return [
+        each for each in unreleased(context, agent) if each.is_due_to_last(context.backend.now())
+    ]
 
 
-def lost_among(visit: Visit, ended: Iterable[Tracked]) -> list[Tracked]:
+def lost_among(context: ServerContext, ended: Iterable[Tracked]) -> list[Tracked]:
     """List those of these ended reservations that their holder did not release."""
-    releasing = visit.writes.being_released()
+    releasing = context.writes.being_released()
     return [each for each in ended if not (each.released or each.reservation.id in releasing)]
 
 
-def note_losses(visit: Visit, ended: Iterable[Tracked]) -> None:
+def note_losses(context: ServerContext, ended: Iterable[Tracked]) -> None:
     """Mark those that were lost before their time, for their holder's next call to tell."""
-    early = [e for e in ended if e.is_due_to_last(visit.backend.now())]
-    replace(visit, [(each, each._replace(loss="seen")) for each in lost_among(visit, early)])
+    early = [e for e in ended if e.is_due_to_last(context.backend.now())]
+    replace(context, [(each, each._replace(loss="seen")) for each in lost_among(context, early)])
 
 
-def now_known(visit: Visit, reservations: Iterable[Reservation]) -> list[Tracked]:
-    return [known for each in reservations if (known := one(visit, each.agent, each.id))]
+def now_known(context: ServerContext, reservations: Iterable[Reservation]) -> list[Tracked]:
+    return [known for each in reservations if (known := one(context, each.agent, each.id))]
 
 
-def held_by_all(site: Site, now: float) -> list[Tracked]:
+def held_by_all(local: LocalContext, now: float) -> list[Tracked]:
     """List what any of this host's callers has reason to believe that it holds."""
-    return [each for each in site.state[_TRACKED].all(released=False) if each.is_due_to_last(now)]
+    return [each for each in local.state[_TRACKED].all(released=False) if each.is_due_to_last(now)]

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.cancelling import uninterrupted
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.reservations import claim_rows
 from agent_mail_adapter.reservations.ledger import Clash, Ledger
@@ -34,13 +34,13 @@ _SAVED: dict[object, _Saved] = {}
 _CHANGING = threading.Lock()
 
 
-def _key(site: Site, wish: Place) -> object:
+def _key(local: LocalContext, wish: Place) -> object:
     wanted = (name_key(wish.agent), frozenset(wish.paths), wish.exclusive, bool(wish.ttl_seconds))
-    return site.call.home, site.binding.mailbox, wanted
+    return local.call.home, local.binding.mailbox, wanted
 
 
-def _save(site: Site, saved: _Saved, seconds: float) -> None:
-    key = _key(site, saved.place)
+def _save(local: LocalContext, saved: _Saved, seconds: float) -> None:
+    key = _key(local, saved.place)
 
     def give_up() -> None:
         """Leave the place, which those behind it see as they see a kill."""
@@ -59,10 +59,10 @@ def _save(site: Site, saved: _Saved, seconds: float) -> None:
 class Waiter:
     """One call's place. It is taken at the first refusal, and left when the block ends."""
 
-    def __init__(self, site: Site, seconds: float) -> None:
-        self._site = site
-        self._call, self._places = site.call, Places(site.state)
-        self._timeout, self._until = site.call.timeout, time.time() + seconds
+    def __init__(self, local: LocalContext, seconds: float) -> None:
+        self._local = local
+        self._call, self._places = local.call, Places(local.state)
+        self._timeout, self._until = local.call.timeout, time.time() + seconds
         self._place: Place | None = None
         self._presence, self._vacating = ExitStack(), ExitStack()
         self._sleep: Callable[[float], bool] = sleep_through
@@ -93,12 +93,12 @@ class Waiter:
             self._places.store(self._place._replace(until=time.time() + seconds))
             self._vacating.pop_all()
             saved = _Saved(self._place, self._presence.pop_all(), self._sleep)
-            _save(self._site, saved, seconds)
+            _save(self._local, saved, seconds)
 
     def place_for(self, wish: Place) -> Place:
         """Return the place that the caller has or has saved, or else the one that it asks for."""
         with _CHANGING:
-            saved = None if self._place else _SAVED.pop(_key(self._site, wish), None)
+            saved = None if self._place else _SAVED.pop(_key(self._local, wish), None)
         if saved:
             place, self._presence, self._sleep = saved
             self._vacating.callback(self._places.vacate, place.id)
@@ -114,11 +114,11 @@ class Waiter:
         if self._place:
             self._places.show_life(self._place.id, 2 * self._timeout)
 
-    def begin_writing(self, visit: Visit, wish: Place) -> None:
+    def begin_writing(self, context: ServerContext, wish: Place) -> None:
         """Let a write run to its end, or the caller would not know what it holds."""
         self.served = wish
         self.writing.enter_context(uninterrupted())
-        visit.call.deadline.restart(self._timeout)
+        context.call.deadline.restart(self._timeout)
 
     def position_in(self, queue: Queue, ledger: Ledger) -> QueuePosition:
         """Find the caller's position. Its own claims give way if they would close a deadlock."""
@@ -178,7 +178,7 @@ class Waiter:
                 self._is_behind = False
                 return True
             # Nor does a claim, which can end by a commit, a kill or the clock.
-            if self._claims and not claim_rows.with_ids(self._site, self._claims):
+            if self._claims and not claim_rows.with_ids(self._local, self._claims):
                 self._claims = set()
                 return True
         return self._sleep(seconds)

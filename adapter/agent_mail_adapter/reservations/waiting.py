@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from agent_mail_adapter.engine import receipt_parts
 from agent_mail_adapter.engine.cancelling import undo_if_unheard
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.polling import Rest, last_answer
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.models.outcome import Outcome, Verdict, ok
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.reservations import notices, tracked
@@ -36,27 +36,27 @@ _REFRESHES_PER_IDLE_LIMIT = 6
 
 
 def wait(
-    site: Site,
+    local: LocalContext,
     seconds: float,
-    ask: Callable[[Visit], Verdict],
+    ask: Callable[[ServerContext], Verdict],
     is_over: Callable[[Verdict], bool],
     waiter: Waiter | None = None,
 ) -> Verdict:
     """Ask until the answer ends the wait, and keep the caller's reservations alive meanwhile."""
     next_refresh = time.monotonic()
 
-    def ask_and_stay_active(visit: Visit) -> Verdict:
+    def ask_and_stay_active(context: ServerContext) -> Verdict:
         nonlocal next_refresh
         now = time.monotonic()
-        if now >= next_refresh and tracked.held(visit, site.call.agent or ""):
-            keep_active(visit)
-            next_refresh = now + idle_seconds(visit) / _REFRESHES_PER_IDLE_LIMIT
-        return ask(visit)
+        if now >= next_refresh and tracked.held(context, local.call.agent or ""):
+            keep_active(context)
+            next_refresh = now + idle_seconds(context) / _REFRESHES_PER_IDLE_LIMIT
+        return ask(context)
 
     rest = Rest(waiter.nap) if waiter else Rest()
-    verdict = last_answer(site, seconds, ask_and_stay_active, is_over, rest)
+    verdict = last_answer(local, seconds, ask_and_stay_active, is_over, rest)
     with suppress(Verdict, TimeoutError):
-        notices.tell(enter(site), verdict)
+        notices.tell(enter(local), verdict)
     return verdict
 
 
@@ -64,36 +64,36 @@ def _is_over(verdict: Verdict) -> bool:
     return verdict.outcome is not Outcome.CONFLICT or verdict.code == "deadlock"
 
 
-def wait_free(site: Site, paths: list[str], exclusive: bool, seconds: float) -> Verdict:
+def wait_free(local: LocalContext, paths: list[str], exclusive: bool, seconds: float) -> Verdict:
     """Wait until no other agent is in the way, and take nothing.
 
     A named caller has a place, so that it is shown and woken, but it holds nobody up.
     """
-    agent, waiter = site.call.agent, Waiter(site, seconds)
+    agent, waiter = local.call.agent, Waiter(local, seconds)
 
-    def ask(visit: Visit) -> Verdict:
+    def ask(context: ServerContext) -> Verdict:
         waiter.begin_looking()
-        known = visit.roster().agent(agent or "")
+        known = context.roster().agent(agent or "")
         wish = Place(known.name if known else agent or "", paths, exclusive)
-        queue = Queue(visit, waiter.place_for(wish))
-        ledger = look(visit, lambda now: [*now.touching(*paths), *queue.deciding(now)])
+        queue = Queue(context, waiter.place_for(wish))
+        ledger = look(context, lambda now: [*now.touching(*paths), *queue.deciding(now)])
         position = waiter.position_in(queue, ledger)
         if position.is_blocked():
             if agent:
                 waiter.stand(wish, position)
-            advice = next_steps(visit, position.clashes, has_waited=True)
-            return refusal(visit, position, advice, is_waiting=True)
+            advice = next_steps(context, position.clashes, has_waited=True)
+            return refusal(context, position, advice, is_waiting=True)
         return ok(
             f"No other agent holds {listed(paths)}{'' if exclusive else ' exclusively'}; "
             "nothing was taken, so reserve before editing."
         )
 
     with waiter:
-        return wait(site, seconds, ask, _is_over, waiter)
+        return wait(local, seconds, ask, _is_over, waiter)
 
 
 def reserve_in_turn(
-    visit: Visit,
+    context: ServerContext,
     terms: Terms,
     seconds: float,
     is_given_up: Callable[[], bool],
@@ -103,11 +103,11 @@ def reserve_in_turn(
 
     `undo` gets the ids that were made for a caller that left before it could hear of them.
     """
-    call, waiter = visit.call, Waiter(visit, seconds)
+    call, waiter = context.call, Waiter(context, seconds)
     made: list[int] = []
     withdrawn: list[typed.Reservation] = []
 
-    def attempt(there: Visit) -> tuple[Result, Verdict]:
+    def attempt(there: ServerContext) -> tuple[Result, Verdict]:
         try:
             result = reserve(there, terms, waiter)
             made.extend(each.id for each in made_and_kept(result))
@@ -121,7 +121,7 @@ def reserve_in_turn(
                 call.wrote = call.wrote or there.call.wrote
                 call.unresolved |= there.call.unresolved
 
-    def ask(there: Visit) -> Verdict:
+    def ask(there: ServerContext) -> Verdict:
         waiter.begin_looking()
         with waiter.writing:
             result, verdict = attempt(there)
@@ -147,7 +147,7 @@ def reserve_in_turn(
 
     undo_if_unheard(call, lambda: made and undo(made))
     with waiter:
-        verdict = last_answer(visit, seconds, ask, must_end, Rest(waiter.nap, is_given_up))
+        verdict = last_answer(context, seconds, ask, must_end, Rest(waiter.nap, is_given_up))
         if call.keeps_place_for and not is_given_up():
             waiter.save_place(call.keeps_place_for)
     if withdrawn:

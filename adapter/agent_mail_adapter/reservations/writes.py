@@ -12,7 +12,7 @@ from agent_mail_adapter.backends.protocol import (
     Unknown,
     shows_a_claim,
 )
-from agent_mail_adapter.engine.visit import Visit
+from agent_mail_adapter.engine.server_context import ServerContext
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.reservations import handover, tracked
@@ -22,7 +22,7 @@ from agent_mail_adapter.reservations.listings import Deciding, after_write, fres
 from agent_mail_adapter.state.writes import Write
 
 
-class LedgerWrite(Intent[Visit]):
+class LedgerWrite(Intent[ServerContext]):
     """A write whose effect a listing shows."""
 
     doubled_by: ClassVar[tuple[str, ...]] = ()
@@ -30,15 +30,15 @@ class LedgerWrite(Intent[Visit]):
     outlives_errors = True
 
     @abstractmethod
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool | None:
+    def shown_by(self, context: ServerContext, ledger: Ledger, write: Write) -> bool | None:
         """Tell whether the ledger shows all of the write. The part that it shows is remembered."""
 
     @abstractmethod
     def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
         """Tell whether it is about one of these reservations, or asks for one of these paths."""
 
-    def landed(self, visit: Visit, write: Write) -> bool | None:
-        return self.shown_by(visit, fresh_look(visit), write)
+    def landed(self, context: ServerContext, write: Write) -> bool | None:
+        return self.shown_by(context, fresh_look(context), write)
 
 
 @dataclass
@@ -54,12 +54,12 @@ class Reserve(LedgerWrite):
     def shows_claims(self) -> bool:
         return shows_a_claim(self.exclusive, self.reason)
 
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
+    def shown_by(self, context: ServerContext, ledger: Ledger, write: Write) -> bool:
         rows = ledger.shown_claims if self.shows_claims() else ledger.reservations
         made = [
             r for r in rows if r.of(write.agent) and r.id > self.last_id and r.path in self.paths
         ]
-        tracked.remember(visit, made)
+        tracked.remember(context, made)
         return {each.path for each in made} == set(self.paths)
 
     def touches(self, ids: set[int], paths: Collection[str] = ()) -> bool:
@@ -84,10 +84,10 @@ class Renew(_ById):
 
     seconds: int
 
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool | None:
+    def shown_by(self, context: ServerContext, ledger: Ledger, write: Write) -> bool | None:
         before = {each.identity: each.expires for each in self.leases}
         live = [each for each in ledger.reservations if each.identity in before]
-        tracked.remember(visit, live)
+        tracked.remember(context, live)
         return all(each.expires > before[each.identity] + 1 for each in live) if live else None
 
 
@@ -95,8 +95,8 @@ class Renew(_ById):
 class Release(_ById):
     operation = "release"
 
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
-        tracked.remember(visit, gone := ledger.lacks(self.leases), released=True)
+    def shown_by(self, context: ServerContext, ledger: Ledger, write: Write) -> bool:
+        tracked.remember(context, gone := ledger.lacks(self.leases), released=True)
         return gone == self.leases
 
 
@@ -109,49 +109,52 @@ class ForceRelease(_ById):
 
     note: str
 
-    def shown_by(self, visit: Visit, ledger: Ledger, write: Write) -> bool:
-        tracked.remember(visit, gone := ledger.lacks(self.leases))
+    def shown_by(self, context: ServerContext, ledger: Ledger, write: Write) -> bool:
+        tracked.remember(context, gone := ledger.lacks(self.leases))
         return gone == self.leases
 
 
 Attempts = list[Attempt[LedgerWrite]]
 
 
-def unknown_of(visit: Visit, agent: str | None) -> Attempts:
+def unknown_of(context: ServerContext, agent: str | None) -> Attempts:
     """List the agent's writes to the ledger whose fate is unknown, or everybody's, oldest first."""
     kinds = (Reserve, Renew, Release, ForceRelease)
-    found = (each for kind in kinds for each in visit.writes.attempts(kind, agent))
+    found = (each for kind in kinds for each in context.writes.attempts(kind, agent))
     return sorted(found, key=lambda each: each.write.id)
 
 
-def settle(visit: Visit, ledger: Ledger, attempts: Attempts) -> Attempts:
+def settle(context: ServerContext, ledger: Ledger, attempts: Attempts) -> Attempts:
     """Settle what a fresh ledger shows, and return the writes that are still unknown."""
-    return visit.writes.look_for(attempts, lambda a: a.intent.shown_by(visit, ledger, a.write))
+    return context.writes.look_for(attempts, lambda a: a.intent.shown_by(context, ledger, a.write))
 
 
-def unreported_renewals(visit: Visit, ids: set[int]) -> list[Attempt[Renew]]:
-    landed = visit.writes.attempts(Renew, visit.call.agent, ("landed",))
+def unreported_renewals(context: ServerContext, ids: set[int]) -> list[Attempt[Renew]]:
+    landed = context.writes.attempts(Renew, context.call.agent, ("landed",))
     return [each for each in landed if each.intent.touches(ids)]
 
 
-def report_renewals(visit: Visit, ids: set[int]) -> list[Renew]:
+def report_renewals(context: ServerContext, ids: set[int]) -> list[Renew]:
     """List the landed renewals of these that the caller has not heard of, and now will."""
-    renewals = unreported_renewals(visit, ids)
+    renewals = unreported_renewals(context, ids)
     for each in renewals:
-        visit.writes.finish(each)
+        context.writes.finish(each)
     return [each.intent for each in renewals]
 
 
-def look_before_writing(visit: Visit, deciding: Deciding) -> tuple[Ledger, Attempts]:
+def look_before_writing(context: ServerContext, deciding: Deciding) -> tuple[Ledger, Attempts]:
     """Get the ledger, and the caller's earlier writes that it leaves unknown."""
-    if earlier := unknown_of(visit, visit.call.agent):
-        ledger = fresh_look(visit)
-        return ledger, settle(visit, ledger, earlier)
-    return look(visit, deciding), []
+    if earlier := unknown_of(context, context.call.agent):
+        ledger = fresh_look(context)
+        return ledger, settle(context, ledger, earlier)
+    return look(context, deciding), []
 
 
 def _write(
-    visit: Visit, ledger: Ledger, intent: LedgerWrite, send: Callable[[], list[Reservation] | None]
+    context: ServerContext,
+    ledger: Ledger,
+    intent: LedgerWrite,
+    send: Callable[[], list[Reservation] | None],
 ) -> tuple[Ledger, Verdict | None]:
     """Make a write, and return the ledger after it, with the server's failure if there was one.
 
@@ -159,83 +162,92 @@ def _write(
     raised, because only the ledger can say how much of the write stuck.
     """
     tool, failure = intent.operation, None
-    visit.backend.discover()  # Its failure is not one of the write, which has not begun.
+    context.backend.discover()  # Its failure is not one of the write, which has not begun.
     try:
-        with visit.writing(intent) as attempt:
+        with context.writing(intent) as attempt:
             written = send()
             if intent.doubled_by:  # Until the caller is told, a repeat must not add the time again.
-                visit.writes.settle(attempt.write, "landed" if written else "unknown")
+                context.writes.settle(attempt.write, "landed" if written else "unknown")
     except (Unknown, Rejected) as error:
         failure, written = error, None
     try:
-        after = after_write(visit, ledger, tool, written) if written is not None else None
-        after = after or fresh_look(visit)
+        after = after_write(context, ledger, tool, written) if written is not None else None
+        after = after or fresh_look(context)
     except Verdict as second:
         if not failure:
-            visit.call.observed.append(f"The server accepted the {tool}.")
-        visit.call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
+            context.call.observed.append(f"The server accepted the {tool}.")
+        context.call.not_observed.append(f"The ledger after the {tool}; `ama status` will show it.")
         cause = failure or second
         raise Unknown(cause.code or "unverified", cause.summary) from None
-    if intent.shown_by(visit, after, attempt.write) if failure else intent.doubled_by:
-        visit.writes.finish(attempt)  # Any other write that succeeded was finished by its block.
+    if intent.shown_by(context, after, attempt.write) if failure else intent.doubled_by:
+        context.writes.finish(attempt)  # Any other write that succeeded was finished by its block.
     elif isinstance(failure, Rejected):
-        visit.writes.settle(attempt.write, "failed")
+        context.writes.settle(attempt.write, "failed")
     return after, failure
 
 
 def add(
-    visit: Visit, ledger: Ledger, paths: Sequence[str], ttl: int, exclusive: bool, reason: str
+    context: ServerContext,
+    ledger: Ledger,
+    paths: Sequence[str],
+    ttl: int,
+    exclusive: bool,
+    reason: str,
 ) -> tuple[Ledger, Verdict | None, list[Objection]]:
     """Reserve paths. This also gives the conflicts that the server reported."""
     objections: list[Objection] = []
 
     def send() -> list[Reservation] | None:
         nonlocal objections
-        made, objections = visit.backend.reserve(visit.me().name, paths, ttl, exclusive, reason)
-        tracked.remember(visit, made, unswept_until=sweepable_at(visit, visit.me()))
+        made, objections = context.backend.reserve(context.me().name, paths, ttl, exclusive, reason)
+        tracked.remember(context, made, unswept_until=sweepable_at(context, context.me()))
         whole = sorted(reservation.path for reservation in made) == sorted(paths)
         is_foreseen = all(any(map(each.names, ledger.rows)) for each in objections)
         # The second look is also the chance to read the server's sweep settings.
-        return made if whole and is_foreseen and not idle_limit_is_unread(visit) else None
+        return made if whole and is_foreseen and not idle_limit_is_unread(context) else None
 
     intent = Reserve(list(paths), ledger.last_id, ttl, exclusive, reason)
-    after, failure = _write(visit, ledger, intent, send)
+    after, failure = _write(context, ledger, intent, send)
     return after, failure, objections
 
 
 def extend(
-    visit: Visit, ledger: Ledger, reservations: Sequence[Reservation], seconds: int
+    context: ServerContext, ledger: Ledger, reservations: Sequence[Reservation], seconds: int
 ) -> tuple[Ledger, Verdict | None]:
     """Renew reservations, and return the ledger after that, with any failure."""
 
     def send() -> list[Reservation] | None:
-        expiries = visit.backend.renew(visit.me().name, [each.id for each in reservations], seconds)
+        expiries = context.backend.renew(
+            context.me().name, [each.id for each in reservations], seconds
+        )
         if expiries.keys() != {each.id for each in reservations}:
             return None
         renewed = [each._replace(expires=expiries[each.id]) for each in reservations]
-        tracked.remember(visit, renewed, unswept_until=sweepable_at(visit, visit.me()))
+        tracked.remember(context, renewed, unswept_until=sweepable_at(context, context.me()))
         return renewed
 
-    return _write(visit, ledger, Renew(list(reservations), seconds), send)
+    return _write(context, ledger, Renew(list(reservations), seconds), send)
 
 
 def remove(
-    visit: Visit, ledger: Ledger, reservations: Sequence[Reservation]
+    context: ServerContext, ledger: Ledger, reservations: Sequence[Reservation]
 ) -> tuple[Ledger, Verdict | None, int]:
     """Release reservations. This also says how many of them the server found ended already."""
     missed, is_counted = 0, False
-    handover.note_release(visit, [each for each in reservations if not each.is_claim])
+    handover.note_release(context, [each for each in reservations if not each.is_claim])
 
     def send() -> list[Reservation] | None:
         nonlocal missed, is_counted
-        count = visit.backend.release(visit.me().name, [each.id for each in reservations])
+        count = context.backend.release(context.me().name, [each.id for each in reservations])
         if not (is_counted := count == len(reservations)):
-            missed = len(reservations) - count if visit.backend.capabilities.counts_releases else 0
+            missed = (
+                len(reservations) - count if context.backend.capabilities.counts_releases else 0
+            )
             return None
-        tracked.remember(visit, reservations, released=True)
+        tracked.remember(context, reservations, released=True)
         return list(reservations)
 
-    after, failure = _write(visit, ledger, Release(list(reservations)), send)
+    after, failure = _write(context, ledger, Release(list(reservations)), send)
     if not is_counted:
-        tracked.remember(visit, after.lacks(reservations), released=missed < len(reservations))
+        tracked.remember(context, after.lacks(reservations), released=missed < len(reservations))
     return after, failure, missed

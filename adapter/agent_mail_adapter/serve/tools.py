@@ -9,9 +9,9 @@ import agent_mail_adapter.hosted_email.results  # noqa: F401  (it has the marks 
 from agent_mail_adapter.coding_clients import CLIENTS, sightings
 from agent_mail_adapter.console.caller import with_caller
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.operation import Operation
 from agent_mail_adapter.engine.run import execute, record
-from agent_mail_adapter.engine.site import Site
 from agent_mail_adapter.models.names import name_key, same_name
 from agent_mail_adapter.models.outcome import Outcome, Verdict, invalid, refused
 from agent_mail_adapter.models.receipt import AUTHORED, FOREIGN, Receipt, rewritten
@@ -87,8 +87,8 @@ class ToolCall:
     def _identify(self, meta: Mapping[str, object], arguments: Mapping[str, object]) -> None:
         """Find who calls. It registers nobody, so a call that is turned away leaves no agent."""
 
-        def find(site: Site) -> sessions.Session | None:
-            self._session = tool_calls.session_of_tool_call(site, meta, arguments)
+        def find(local: LocalContext) -> sessions.Session | None:
+            self._session = tool_calls.session_of_tool_call(local, meta, arguments)
             self._lacks_hooks = not (self._session and sessions.is_running(self._session))
             return self._session
 

@@ -53,7 +53,7 @@ CREATE TABLE folder_globs (
     scope TEXT, written REAL, digest TEXT, PRIMARY KEY (scope, digest)
 ) WITHOUT ROWID;
 
--- engine/visit.py
+-- engine/server_context.py
 CREATE TABLE kept_active (
     scope TEXT, written REAL, agent TEXT COLLATE NOCASE, active REAL, kept REAL,
     PRIMARY KEY (scope, agent)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.project.sessions import Session
 from agent_mail_adapter.state.database import transaction
@@ -40,7 +40,7 @@ _ACTIVITY = Table("activity", _Activity)
 
 
 def note_event(
-    site: Site,
+    local: LocalContext,
     session: Session,
     *,
     is_working: bool,
@@ -48,11 +48,11 @@ def note_event(
     shares_process: Callable[[str], bool],
 ) -> None:
     """Note a sign of a session. `claims` is what was chosen at set-up."""
-    rows, top = site.state[_ACTIVITY], site.repository.top
+    rows, top = local.state[_ACTIVITY], local.repository.top
     known = rows.get(session=session.key, process=session.process, claims=claims, worktree=top)
     if known and 0 <= time.time() + LAPSE_SECONDS - known.until < _RENEWAL_SECONDS:
         return
-    with transaction(site.state.connection):
+    with transaction(local.state.connection):
         known = rows.get(session=session.key)
         if not known or known.process != session.process:
             from agent_mail_adapter.state import process_table
@@ -68,53 +68,53 @@ def note_event(
         rows.put(known._replace(until=until, claims=claims, worktree=top))
 
 
-def earlier_in_terminal(site: Site, process: str) -> list[Session]:
+def earlier_in_terminal(local: LocalContext, process: str) -> list[Session]:
     """List the sessions that a client's process has had, if it serves only one terminal."""
-    roots = {each.root for each in site.state[_ACTIVITY].all(process=process, is_shared=False)}
-    return [session for key in roots if (session := sessions.load(site, key))]
+    roots = {each.root for each in local.state[_ACTIVITY].all(process=process, is_shared=False)}
+    return [session for key in roots if (session := sessions.load(local, key))]
 
 
-def end_turn(site: Site, key: str) -> list[str]:
+def end_turn(local: LocalContext, key: str) -> list[str]:
     """Count an agent and its sub-agents as idle, and return those that were not.
 
     A sub-agent that is stopped fires no event, and one that goes on is at work again at its next.
     """
-    rows = site.state[_ACTIVITY]
-    with transaction(site.state.connection):
+    rows = local.state[_ACTIVITY]
+    with transaction(local.state.connection):
         family = [each for each in rows.all(root=key) or rows.all(session=key) if each.until]
         rows.put_all(each._replace(until=0) for each in family)
     return [each.session for each in family]
 
 
-def suspend_claims(site: Site, key: str) -> None:
+def suspend_claims(local: LocalContext, key: str) -> None:
     """Suspend the claims of an agent whose wait would never end."""
-    _set_suspended(site, key, is_suspended=True)
+    _set_suspended(local, key, is_suspended=True)
 
 
-def resume_claims(site: Site, key: str) -> None:
-    _set_suspended(site, key, is_suspended=False)
+def resume_claims(local: LocalContext, key: str) -> None:
+    _set_suspended(local, key, is_suspended=False)
 
 
-def _set_suspended(site: Site, key: str, *, is_suspended: bool) -> None:
-    rows = site.state[_ACTIVITY]
+def _set_suspended(local: LocalContext, key: str, *, is_suspended: bool) -> None:
+    rows = local.state[_ACTIVITY]
     if rows.get(session=key, is_suspended=not is_suspended):
-        with transaction(site.state.connection):
+        with transaction(local.state.connection):
             rows.put_all(each._replace(is_suspended=is_suspended) for each in rows.all(session=key))
 
 
 class Agents:
     """This host's agents at one moment. Each fact is looked up once."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._rows, self._now = site, site.state[_ACTIVITY], time.time()
-        self._session = cache(lambda key: sessions.load(site, key))
+    def __init__(self, local: LocalContext) -> None:
+        self._local, self._rows, self._now = local, local.state[_ACTIVITY], time.time()
+        self._session = cache(lambda key: sessions.load(local, key))
         self._activity = cache(lambda key: self._rows.get(session=key))
         self.is_at_work = cache(self._is_at_work)
         self.owner = cache(self._owner)
 
     def named(self, name: str | None) -> str | None:
         """Find the agent that has this name, if a hook has seen it."""
-        session = sessions.named(self._site, name) if name else None
+        session = sessions.named(self._local, name) if name else None
         return session.key if session else None
 
     def name(self, key: str) -> str | None:
@@ -162,7 +162,9 @@ class Agents:
         session, activity = self._session(key), self._activity(key)
         is_alone = activity and not activity.is_shared
         same = self._rows.all(process=activity.process) if activity and is_alone else ()
-        namesakes = sessions.all_named(self._site, session.name) if session and session.name else ()
+        namesakes = (
+            sessions.all_named(self._local, session.name) if session and session.name else ()
+        )
         return [*filter(None, map(self._session, {each.root for each in same})), *namesakes]
 
     def _owner(self, key: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import records, saved, watching
@@ -43,62 +43,70 @@ class Part(NamedTuple):
     digest: str
 
 
-def candidates(site: Site, agents: Agents) -> set[File]:
+def candidates(local: LocalContext, agents: Agents) -> set[File]:
     """Find the files that can have a claim, without looking at the disk."""
     authors = (each for key in agents.claiming() for each in agents.authors_owned_by(key))
-    return {*records.files_of(site, authors), *OpenSteps(site, agents).held()}
+    return {*records.files_of(local, authors), *OpenSteps(local, agents).held()}
 
 
-def candidates_named(site: Site, agents: Agents, worktree: str, names: Iterable[str]) -> set[File]:
+def candidates_named(
+    local: LocalContext, agents: Agents, worktree: str, names: Iterable[str]
+) -> set[File]:
     """Find such files by name, in any spelling, without reading every agent's work."""
 
     def folded(name: str) -> str:
         return unicodedata.normalize("NFC", name).casefold()
 
-    wanted, held = set(map(folded, names)), OpenSteps(site, agents).held()
+    wanted, held = set(map(folded, names)), OpenSteps(local, agents).held()
     paths = (
-        *records.watched_paths(site, worktree),
+        *records.watched_paths(local, worktree),
         *(f.path for f in held if f.worktree == worktree),
     )
     return {File(worktree, path) for path in paths if folded(path) in wanted}
 
 
-def current(site: Site, agents: Agents, files: Iterable[File] | None = None) -> list[Claim]:
+def current(
+    local: LocalContext, agents: Agents, files: Iterable[File] | None = None
+) -> list[Claim]:
     """List the claims on these files, or on any file of this host's checkouts."""
-    return against(site, agents, candidates(site, agents) if files is None else files, None)
+    return against(local, agents, candidates(local, agents) if files is None else files, None)
 
 
-def against(site: Site, agents: Agents, files: Iterable[File], name: str | None) -> list[Claim]:
+def against(
+    local: LocalContext, agents: Agents, files: Iterable[File], name: str | None
+) -> list[Claim]:
     """List the claims on these files that stop the agent with this name."""
     files, own = sorted(set(files)), agents.named(name)
-    watching.try_refresh(site, files)
-    steps, found, only_held = OpenSteps(site, agents), [], []
+    watching.try_refresh(local, files)
+    steps, found, only_held = OpenSteps(local, agents), [], []
     for file in files:
-        authors = records.work_on(site, file)
+        authors = records.work_on(local, file)
         claimant = records.claimant(file, authors, agents, steps)
         if claimant and not agents.are_related(own, key := claimant[0]):
             found.append(Claim(file, key, agents.display_name(key), claimant[1]))
             only_held += [] if authors else [file]
     # Until its tool ends, nobody has asked git about a file that is only held.
-    groups, deadline = by_worktree(only_held).items(), site.call.deadline
+    groups, deadline = by_worktree(only_held).items(), local.call.deadline
     ignored = {file for top, held in groups for file in Checkout(top, deadline).ignored(held)}
     return [claim for claim in found if claim.file not in ignored]
 
 
-def end(site: Site, claims: Iterable[Claim]) -> None:
+def end(local: LocalContext, claims: Iterable[Claim]) -> None:
     """End claims until their agents edit the files again. The work and its copies stay."""
-    with transaction(site.state.connection):
+    with transaction(local.state.connection):
         for claim in claims:
-            authors = records.work_on(site, claim.file)
-            records.keep(site, (work._replace(claimed=0) for work in authors))
+            authors = records.work_on(local, claim.file)
+            records.keep(local, (work._replace(claimed=0) for work in authors))
 
 
-def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[File]) -> list[Part]:
+def others_parts(
+    local: LocalContext, agents: Agents, key: str | None, files: Sequence[File]
+) -> list[Part]:
     """List the work in these files that is neither this agent's nor its parent's or sub-agent's."""
-    watching.try_refresh(site, files)
+    watching.try_refresh(local, files)
     parts = []
     for file in files:
-        authors = [each for each in records.work_on(site, file) if each.session != NOBODY]
+        authors = [each for each in records.work_on(local, file) if each.session != NOBODY]
         is_author = any(agents.are_related(key, each.session) for each in authors)
         others = (
             each
@@ -111,12 +119,12 @@ def others_parts(site: Site, agents: Agents, key: str | None, files: Sequence[Fi
 
 
 def stashed_parts(
-    site: Site, agents: Agents, key: str, versions: Iterable[tuple[File, str]]
+    local: LocalContext, agents: Agents, key: str, versions: Iterable[tuple[File, str]]
 ) -> list[Part]:
     """List the work of others among the versions of files that a stash has."""
     parts = []
     for file, digest in versions:
-        authors = {copy.session for copy in saved.of_file(site, file, digest=digest)} - {NOBODY}
+        authors = {copy.session for copy in saved.of_file(local, file, digest=digest)} - {NOBODY}
         is_others = authors and not any(agents.are_related(key, author) for author in authors)
         # A stash also has a copy of whatever was staged, which stays where it is.
         if is_others and content_of(file).digest != digest:
@@ -124,14 +132,14 @@ def stashed_parts(
     return parts
 
 
-def not_yet_warned(site: Site, who: str, deed: str, parts: Iterable[Part]) -> list[Part]:
-    """Pick the parts over which this deed has not been stopped yet. From now on it has."""
+def not_yet_warned(local: LocalContext, who: str, action: str, parts: Iterable[Part]) -> list[Part]:
+    """Pick the parts over which this action has not been stopped yet. From now on it has."""
 
     def subject(part: Part) -> str:
-        return hashlib.sha256(ascii((who, deed, part)).encode()).hexdigest()[:32]
+        return hashlib.sha256(ascii((who, action, part)).encode()).hexdigest()[:32]
 
     by_subject = {subject(part): part for part in parts}
-    return [by_subject[each] for each in untold(site.state, by_subject)]
+    return [by_subject[each] for each in untold(local.state, by_subject)]
 
 
 def describe(agents: Agents, parts: Iterable[Part]) -> str:

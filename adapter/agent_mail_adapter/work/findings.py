@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import printable
 from agent_mail_adapter.state import journal
 
@@ -10,7 +10,7 @@ KIND = "finding"
 
 
 def record(
-    site: Site,
+    local: LocalContext,
     what: Literal["overwritten", "recovered", "merge-conflict"],
     path: str,
     summary: str,
@@ -21,13 +21,13 @@ def record(
 ) -> None:
     """Add an entry about an agent's work on a file. `other` overwrote it, or conflicts with it."""
     journal.append(
-        site.state.connection,
+        local.state.connection,
         KIND,
-        call=site.call.id,
+        call=local.call.id,
         operation=what,
-        project=site.binding.project_key,
-        mailbox=site.binding.mailbox,
+        project=local.binding.project_key,
+        mailbox=local.binding.mailbox,
         agent=agent,
         summary=printable(summary),
-        detail={"paths": [printable(site.paths.on_ledger(path))], "other": other, "copy": copy},
+        detail={"paths": [printable(local.paths.on_ledger(path))], "other": other, "copy": copy},
     )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import quoted
 from agent_mail_adapter.project.git_reader import read_objects
 from agent_mail_adapter.state.database import transaction
@@ -26,14 +26,14 @@ class _CommittedVersions:
     What git cannot show counts as not there.
     """
 
-    def __init__(self, site: Site, checkout: Checkout, work: Sequence[Work]) -> None:
-        self._site, self._checkout, self._work = site, checkout, work
+    def __init__(self, local: LocalContext, checkout: Checkout, work: Sequence[Work]) -> None:
+        self._local, self._checkout, self._work = local, checkout, work
         self._bases = cache(lambda top: self._objects(top, {each.base for each in work} - {""}))
         self._recent = cache(self._read_recent)
 
     def _place(self, file: File) -> tuple[str, str]:
         """Find the repository to ask, which for a removed checkout is the caller's."""
-        repository, name = self._checkout.repository_of(file) or (self._site.repository, file.path)
+        repository, name = self._checkout.repository_of(file) or (self._local.repository, file.path)
         return repository.top, name
 
     def base(self, work: Work) -> bytes:
@@ -69,23 +69,23 @@ class Losses:
     """Judges and reports what became of some work in one checkout."""
 
     def __init__(
-        self, site: Site, agents: Agents, checkout: Checkout, work: Sequence[Work]
+        self, local: LocalContext, agents: Agents, checkout: Checkout, work: Sequence[Work]
     ) -> None:
-        self._site, self._agents = site, agents
-        self._committed = _CommittedVersions(site, checkout, work)
+        self._local, self._agents = local, agents
+        self._committed = _CommittedVersions(local, checkout, work)
 
     def drop_ignored(self, file: File, authors: Sequence[Work]) -> None:
         """Stop watching a file that git now ignores. If its author did that, it may be a secret."""
-        site = self._site
-        own = records.files_of(site, (each.session for each in authors))
-        with transaction(site.state.connection):
-            records.drop(site, file)
+        local = self._local
+        own = records.files_of(local, (each.session for each in authors))
+        with transaction(local.state.connection):
+            records.drop(local, file)
             if any(os.path.basename(each.path) == ".gitignore" for each in own):
-                saved.forget(site, saved.of_file(site, file))
+                saved.forget(local, saved.of_file(local, file))
                 return
             for work in authors:
-                saved.set_fate(site, file, work.session, "lost")
-                notices.add(site, Notice(work.session, file, "ignored"))
+                saved.set_fate(local, file, work.session, "lost")
+                notices.add(local, Notice(work.session, file, "ignored"))
 
     def may_harm(self, cause: Cause, work: Work, *, is_clean: bool) -> bool:
         """Tell whether a change can be against the will of some work's true author."""
@@ -95,9 +95,9 @@ class Losses:
 
     def _diff(self, work: Work) -> lines.Diff | None:
         """Read what an author changed, if that was saved."""
-        if (own := saved.content(self._site, work.digest)) is None:
+        if (own := saved.content(self._local, work.digest)) is None:
             return None
-        before = saved.content(self._site, work.before or "")
+        before = saved.content(self._local, work.before or "")
         before = self._committed.base(work) if before is None else before
         return lines.Diff(before, own, set(work.not_own))
 
@@ -122,17 +122,17 @@ class Losses:
 
     def tell_of_loss(self, work: Work, now: Content, cause: Cause, *, is_clean: bool) -> None:
         """Mark some work as lost, and offer its copy to the author and to whoever did it."""
-        site, file, others = self._site, work.file, self._others(work, cause)
+        local, file, others = self._local, work.file, self._others(work, cause)
         diff = None if is_clean else self._diff(work)
         is_partly = diff and diff.has_a_line_in(now.data or b"")
-        saved.set_fate(site, file, work.session, "lost")
-        copies = saved.of_file(site, file, session=work.session, digest=work.digest)
+        saved.set_fate(local, file, work.session, "lost")
+        copies = saved.of_file(local, file, session=work.session, digest=work.digest)
         copy_id = copies[0].id if copies else None
-        records.keep(site, [work._replace(harm="partly lost" if is_partly else "lost")])
+        records.keep(local, [work._replace(harm="partly lost" if is_partly else "lost")])
         if work.session == NOBODY and not is_clean:
             return  # Agents are asked to edit a person's unfinished files all day.
         if work.is_doubtful:
-            authors = {each.session: each for each in records.work_on(site, file)}
+            authors = {each.session: each for each in records.work_on(local, file)}
             if not is_clean and all(e in authors and not authors[e].is_doubtful for e in others):
                 return  # A person or the file's known author goes on with what is likely theirs.
             others = [each for each in others if each not in authors]
@@ -140,7 +140,7 @@ class Losses:
         by = cause.actors[0] if cause.is_sure else NOBODY
         theirs: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
         notices.add(
-            site,
+            local,
             Notice(work.session, file, "doubtful_lost" if work.is_doubtful else own, by, copy_id),
             *(Notice(each, file, theirs, work.session, copy_id) for each in others),
         )
@@ -154,7 +154,7 @@ class Losses:
             f"or removed{f' by {other}' if other else ''}. "
         ) + (f"`ama saved restore --id {copy}` puts them back." if copy else "No copy was saved.")
         findings.record(
-            self._site, "overwritten", path, summary, agent=author, other=other, copy=copy
+            self._local, "overwritten", path, summary, agent=author, other=other, copy=copy
         )
 
     def tell_of_change(self, work: Work, cause: Cause) -> None:
@@ -166,7 +166,7 @@ class Losses:
             return
         by = others[0] if cause.is_sure else NOBODY
         if not work.harm:
-            records.keep(self._site, [work._replace(harm="changed")])
-            notices.add(self._site, Notice(work.session, work.file, "changed", by))
-        if by and not records.work(self._site, **work.file._asdict(), session=by, harm=None):
-            notices.add(self._site, Notice(by, work.file, "you_changed", work.session))
+            records.keep(self._local, [work._replace(harm="changed")])
+            notices.add(self._local, Notice(work.session, work.file, "changed", by))
+        if by and not records.work(self._local, **work.file._asdict(), session=by, harm=None):
+            notices.add(self._local, Notice(by, work.file, "you_changed", work.session))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import State, Table
@@ -97,21 +97,21 @@ def untold(state: State, subjects: Iterable[str]) -> list[str]:
     return found
 
 
-def add(site: Site, *notices: Notice) -> None:
-    site.state[_NOTICES].put_all(each for each in notices if each.session != NOBODY)
+def add(local: LocalContext, *notices: Notice) -> None:
+    local.state[_NOTICES].put_all(each for each in notices if each.session != NOBODY)
 
 
-def withdraw(site: Site, session: str, copy: int) -> None:
+def withdraw(local: LocalContext, session: str, copy: int) -> None:
     """Take back what an author has yet to hear of work that has come back."""
-    site.state[_NOTICES].delete(session=session, copy=copy)
+    local.state[_NOTICES].delete(session=session, copy=copy)
 
 
-def take(site: Site, agents: Agents, key: str) -> str:
+def take(local: LocalContext, agents: Agents, key: str) -> str:
     """Word all that an agent has yet to hear, which then counts as told, and its person's part."""
-    rows, found = site.state[_NOTICES], list[Notice]()
+    rows, found = local.state[_NOTICES], list[Notice]()
     for session in agents.authors_owned_by(key):
         if rows.get(session=session):
-            with transaction(site.state.connection):  # Parallel tools fire hooks at one time.
+            with transaction(local.state.connection):  # Parallel tools fire hooks at one time.
                 found += rows.all(session=session)
                 rows.delete(session=session)
 
@@ -119,13 +119,13 @@ def take(site: Site, agents: Agents, key: str) -> str:
         return list(_WORDS).index(notice.kind), notice.other
 
     groups = (list(group) for _, group in groupby(sorted(found, key=subject), subject))
-    return "\n".join(_worded(site, agents, group) for group in groups)
+    return "\n".join(_worded(local, agents, group) for group in groups)
 
 
-def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
+def _worded(local: LocalContext, agents: Agents, group: Sequence[Notice]) -> str:
     def shown(notice: Notice) -> str:
         file = notice.file
-        name = quoted(file.path if file.worktree == site.repository.top else file.absolute)
+        name = quoted(file.path if file.worktree == local.repository.top else file.absolute)
         return f"{name} (saved copy {notice.copy})" if notice.copy else name
 
     kind, other = group[0].kind, group[0].other
@@ -141,9 +141,9 @@ def _worded(site: Site, agents: Agents, group: Sequence[Notice]) -> str:
     ids = [notice.copy for notice in group if notice.copy]
     if sentence := _FOR_PERSON.get(kind):
         files = listed(dict.fromkeys(quoted(notice.file.path) for notice in group), 1)
-        site.call.for_person.append(sentence.format(files=files, **words))
+        local.call.for_person.append(sentence.format(files=files, **words))
         if ids:
-            site.call.for_person.append(f"`ama saved restore --id {ids[0]}` puts a copy back.")
+            local.call.for_person.append(f"`ama saved restore --id {ids[0]}` puts a copy back.")
     if not ids:
         return text
     rest = ", and `saved list` has them all" if len(group) > _MOST_NAMED else ""

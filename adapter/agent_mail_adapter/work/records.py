@@ -21,7 +21,7 @@ import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.records import as_cell
 from agent_mail_adapter.state.repository import Repository
@@ -71,62 +71,62 @@ _WATCHED = Table("watched_files", Watched)
 _WORK = Table("work", Work)
 
 
-def watched(site: Site, **where: object) -> list[Watched]:
-    return site.state[_WATCHED].all(**where)
+def watched(local: LocalContext, **where: object) -> list[Watched]:
+    return local.state[_WATCHED].all(**where)
 
 
-def last_seen(site: Site, files: Iterable[File]) -> dict[File, Watched]:
+def last_seen(local: LocalContext, files: Iterable[File]) -> dict[File, Watched]:
     """Give the row of each of these files that is watched."""
-    return {file: seen for file in files for seen in watched(site, **file._asdict())}
+    return {file: seen for file in files for seen in watched(local, **file._asdict())}
 
 
-def work(site: Site, **where: object) -> list[Work]:
-    return site.state[_WORK].all(**where)
+def work(local: LocalContext, **where: object) -> list[Work]:
+    return local.state[_WORK].all(**where)
 
 
-def watched_paths(site: Site, worktree: str) -> list[str]:
+def watched_paths(local: LocalContext, worktree: str) -> list[str]:
     """List only the paths of a checkout's watched files, which takes far less than their rows."""
     query = f"SELECT path FROM {_WATCHED.name} WHERE scope = ? AND worktree = ?"
-    rows = site.state.connection.execute(query, (site.state.scope, as_cell(worktree)))
+    rows = local.state.connection.execute(query, (local.state.scope, as_cell(worktree)))
     return [
         path if isinstance(path, str) else path.decode(errors="surrogatepass") for [path] in rows
     ]
 
 
-def surviving_work(site: Site, **where: object) -> list[Work]:
+def surviving_work(local: LocalContext, **where: object) -> list[Work]:
     """List the work of agents that is still in its files."""
-    return [each for each in work(site, **where) if each.session != NOBODY and each.harm != "lost"]
+    return [each for each in work(local, **where) if each.session != NOBODY and each.harm != "lost"]
 
 
-def work_on(site: Site, file: File) -> list[Work]:
-    return work(site, **file._asdict())
+def work_on(local: LocalContext, file: File) -> list[Work]:
+    return work(local, **file._asdict())
 
 
-def files_of(site: Site, authors: Iterable[str]) -> set[File]:
-    return {each.file for author in authors for each in work(site, session=author)}
+def files_of(local: LocalContext, authors: Iterable[str]) -> set[File]:
+    return {each.file for author in authors for each in work(local, session=author)}
 
 
-def is_gits_own(site: Site, file: File) -> bool:
+def is_gits_own(local: LocalContext, file: File) -> bool:
     """Tell whether a file's changes are only those of a merge that is under way."""
-    return not work_on(site, file) and is_merging(Repository(os.path.dirname(file.absolute)))
+    return not work_on(local, file) and is_merging(Repository(os.path.dirname(file.absolute)))
 
 
-def watch(site: Site, seen: Watched) -> None:
-    site.state[_WATCHED].put(seen)
+def watch(local: LocalContext, seen: Watched) -> None:
+    local.state[_WATCHED].put(seen)
 
 
-def keep(site: Site, changed: Iterable[Work]) -> None:
-    site.state[_WORK].put_all(changed)
+def keep(local: LocalContext, changed: Iterable[Work]) -> None:
+    local.state[_WORK].put_all(changed)
 
 
-def drop_author(site: Site, work: Work) -> None:
-    site.state[_WORK].delete(**work.file._asdict(), session=work.session)
+def drop_author(local: LocalContext, work: Work) -> None:
+    local.state[_WORK].delete(**work.file._asdict(), session=work.session)
 
 
-def drop(site: Site, file: File) -> None:
-    with transaction(site.state.connection):
-        site.state[_WATCHED].delete(**file._asdict())
-        site.state[_WORK].delete(**file._asdict())
+def drop(local: LocalContext, file: File) -> None:
+    with transaction(local.state.connection):
+        local.state[_WATCHED].delete(**file._asdict())
+        local.state[_WORK].delete(**file._asdict())
 
 
 def claimant(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.state import bindings, cleanup, copies
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.repository import Repository
@@ -36,75 +36,75 @@ class Copy(NamedTuple):
 _SAVED = Table("saved", Copy)
 
 
-def _rows(site: Site) -> Rows[Copy]:
-    return site.state.of(HOST)[_SAVED]
+def _rows(local: LocalContext) -> Rows[Copy]:
+    return local.state.of(HOST)[_SAVED]
 
 
-def of_file(site: Site, file: File, **where: object) -> list[Copy]:
+def of_file(local: LocalContext, file: File, **where: object) -> list[Copy]:
     """List a file's copies, newest first."""
-    found = _rows(site).all(worktree=file.worktree, path=file.path, **where)
+    found = _rows(local).all(worktree=file.worktree, path=file.path, **where)
     return sorted(found, key=lambda copy: -copy.at)
 
 
-def of_project(site: Site, **where: object) -> list[Copy]:
+def of_project(local: LocalContext, **where: object) -> list[Copy]:
     """List the copies from every checkout on the ledger, newest first."""
-    own = {binding.repository for binding in site.paths.sharers}
-    found = (copy for copy in _rows(site).all(**where) if copy.repository in own)
+    own = {binding.repository for binding in local.paths.sharers}
+    found = (copy for copy in _rows(local).all(**where) if copy.repository in own)
     return sorted(found, key=lambda copy: -copy.at)
 
 
-def with_content(site: Site, digests: Collection[str]) -> list[Copy]:
+def with_content(local: LocalContext, digests: Collection[str]) -> list[Copy]:
     """List the copies on this host that have one of these digests."""
-    return [copy for copy in _rows(site).all() if copy.digest in digests]
+    return [copy for copy in _rows(local).all() if copy.digest in digests]
 
 
-def content(site: Site, digest: str) -> bytes | None:
-    return copies.read(site.call.home, digest) if digest else None
+def content(local: LocalContext, digest: str) -> bytes | None:
+    return copies.read(local.call.home, digest) if digest else None
 
 
 def save(
-    site: Site, file: File, version: Content, session: str, name: str | None, fate: Fate
+    local: LocalContext, file: File, version: Content, session: str, name: str | None, fate: Fate
 ) -> None:
     """Save an author's version. One that is `current` replaces its author's earlier one."""
     if version.data is None:
         return
-    with transaction(site.state.connection):
+    with transaction(local.state.connection):
         if fate == "current":
-            set_fate(site, file, session, "replaced")
-        copies.write(site.call.home, version.digest, version.data)
-        same = of_file(site, file, session=session, digest=version.digest)
-        binding = bindings.find(site.paths.sharers, Repository(file.worktree)) or site.binding
+            set_fate(local, file, session, "replaced")
+        copies.write(local.call.home, version.digest, version.data)
+        same = of_file(local, file, session=session, digest=version.digest)
+        binding = bindings.find(local.paths.sharers, Repository(file.worktree)) or local.binding
         facts = (session, name, time.time(), len(version.data), version.mode, version.digest, fate)
         id_ = same[0].id if same else None  # SQLite gives a new one its id.
-        _rows(site).put(Copy._make((id_, binding.repository, file, *facts)))
+        _rows(local).put(Copy._make((id_, binding.repository, file, *facts)))
         if len(version.data) > _WORTH_A_CLEANUP:
-            cleanup.make_due(site.state.connection)
+            cleanup.make_due(local.state.connection)
 
 
-def set_fate(site: Site, file: File, session: str, fate: Fate) -> None:
+def set_fate(local: LocalContext, file: File, session: str, fate: Fate) -> None:
     """Say what became of an author's current copy."""
-    current = of_file(site, file, session=session, fate="current")
-    _rows(site).put_all(copy._replace(fate=fate) for copy in current)
+    current = of_file(local, file, session=session, fate="current")
+    _rows(local).put_all(copy._replace(fate=fate) for copy in current)
 
 
-def move(site: Site, old: File, new: File) -> None:
+def move(local: LocalContext, old: File, new: File) -> None:
     """List a renamed file's current copies under its new name too."""
-    for copy in of_file(site, old, fate="current"):
+    for copy in of_file(local, old, fate="current"):
         renamed = Copy._make((None, *copy[1:]))._replace(file=new)
-        _rows(site).put_all([copy._replace(fate="replaced"), renamed])
+        _rows(local).put_all([copy._replace(fate="replaced"), renamed])
 
 
-def set_mode(site: Site, file: File, version: Content) -> None:
+def set_mode(local: LocalContext, file: File, version: Content) -> None:
     """Have the current copies of this version follow a `chmod`."""
-    same = of_file(site, file, digest=version.digest, fate="current")
-    _rows(site).put_all(
+    same = of_file(local, file, digest=version.digest, fate="current")
+    _rows(local).put_all(
         each._replace(mode=version.mode) for each in same if each.mode != version.mode
     )
 
 
-def forget(site: Site, chosen: Iterable[Copy]) -> None:
+def forget(local: LocalContext, chosen: Iterable[Copy]) -> None:
     """Remove copies for good. Their content goes unless another copy has it too."""
-    with transaction(site.state.connection, durable=True):
+    with transaction(local.state.connection, durable=True):
         for copy in chosen:
-            _rows(site).delete(id=copy.id)
-        copies.remove_unused(site.state.connection, site.call.home)
+            _rows(local).delete(id=copy.id)
+        copies.remove_unused(local.state.connection, local.call.home)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
 from agent_mail_adapter.work.agents import LAPSE_SECONDS, Agents
@@ -64,40 +64,40 @@ _STEPS = Table("steps", Step)
 
 
 def announce(
-    site: Site, session: str, id_: str, files: Iterable[File], taken: Iterable[File]
+    local: LocalContext, session: str, id_: str, files: Iterable[File], taken: Iterable[File]
 ) -> Step:
     """Hold a tool's files while it is judged. Until `begin`, no change counts as its own."""
-    with transaction(site.state.connection):
+    with transaction(local.state.connection):
         step = Step(session, id_, time.time(), 0, tuple(files), tuple(taken), ())
-        site.state[_STEPS].put(step)
+        local.state[_STEPS].put(step)
     return step
 
 
-def announced(site: Site, session: str, id_: str) -> Step:
+def announced(local: LocalContext, session: str, id_: str) -> Step:
     """Return the step that has yet to begin. One that needed no judging has no files."""
-    found = site.state[_STEPS].get(session=session, id=id_, began=0)
+    found = local.state[_STEPS].get(session=session, id=id_, began=0)
     return found or Step(session, id_, time.time(), 0, (), (), ())
 
 
-def begin(site: Site, step: Step) -> None:
-    site.state[_STEPS].put(step._replace(began=time.time()))
+def begin(local: LocalContext, step: Step) -> None:
+    local.state[_STEPS].put(step._replace(began=time.time()))
 
 
-def close(site: Site, step: Step) -> None:
-    site.state[_STEPS].delete(session=step.session, id=step.id)
+def close(local: LocalContext, step: Step) -> None:
+    local.state[_STEPS].delete(session=step.session, id=step.id)
 
 
-def of(site: Site, **where: object) -> list[Step]:
-    return site.state[_STEPS].all(**where)
+def of(local: LocalContext, **where: object) -> list[Step]:
+    return local.state[_STEPS].all(**where)
 
 
 class OpenSteps:
     """The steps that are open at one moment."""
 
-    def __init__(self, site: Site, agents: Agents, ending: Ending | None = None) -> None:
+    def __init__(self, local: LocalContext, agents: Agents, ending: Ending | None = None) -> None:
         self.agents, self._now = agents, time.time()
         self._ended = ending.step if ending and ending.has_result else None
-        running = {each[:2]: each for each in of(site) if agents.is_at_work(each.session)}
+        running = {each[:2]: each for each in of(local) if agents.is_at_work(each.session)}
         running |= {ending.step[:2]: ending.step} if ending else {}
         self._steps = sorted(running.values(), key=lambda each: each.asked)
         self._writers: dict[File, list[Step]] = {}

@@ -3,7 +3,7 @@
 import time
 from typing import Any, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.state import pauses
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.state.tables import Table
@@ -31,41 +31,41 @@ class Wakes(NamedTuple):
 _WAKES = Table("wakes", Wakes)
 
 
-def of(site: Site, key: str) -> Wakes:
-    return site.state[_WAKES].get(session=key) or Wakes(key)
+def of(local: LocalContext, key: str) -> Wakes:
+    return local.state[_WAKES].get(session=key) or Wakes(key)
 
 
-def are_allowed(site: Site, key: str) -> bool:
+def are_allowed(local: LocalContext, key: str) -> bool:
     """Tell whether an agent has wakes left, and no person has paused its repository."""
-    is_paused = pauses.until(site.call.home, site.repository.identity)
-    return of(site, key).in_a_row < MOST_IN_A_ROW and not is_paused
+    is_paused = pauses.until(local.call.home, local.repository.identity)
+    return of(local, key).in_a_row < MOST_IN_A_ROW and not is_paused
 
 
-def _change(site: Site, key: str, **changes: Any) -> None:
-    with transaction(site.state.connection):
-        site.state[_WAKES].put(of(site, key)._replace(**changes))
+def _change(local: LocalContext, key: str, **changes: Any) -> None:
+    with transaction(local.state.connection):
+        local.state[_WAKES].put(of(local, key)._replace(**changes))
 
 
-def expect_waker(site: Site, key: str) -> None:
+def expect_waker(local: LocalContext, key: str) -> None:
     """Note that a turn is ending, and that a waker is about to start."""
-    _change(site, key, due=time.time() + _STARTING_SECONDS)
+    _change(local, key, due=time.time() + _STARTING_SECONDS)
 
 
-def note_waker(site: Site, key: str, lock: str) -> None:
-    _change(site, key, lock=lock)
+def note_waker(local: LocalContext, key: str, lock: str) -> None:
+    _change(local, key, lock=lock)
 
 
-def note_wake(site: Site, key: str, message: int) -> None:
+def note_wake(local: LocalContext, key: str, message: int) -> None:
     """Count a wake that is about to be sent. `message` is zero if it is not for mail."""
-    with transaction(site.state.connection):
-        known, due = of(site, key), time.time() + _STARTING_SECONDS
+    with transaction(local.state.connection):
+        known, due = of(local, key), time.time() + _STARTING_SECONDS
         newest, count = max(known.message, message), known.in_a_row + 1
-        _change(site, key, in_a_row=count, message=newest, has_begun=False, due=due)
+        _change(local, key, in_a_row=count, message=newest, has_begun=False, due=due)
 
 
-def note_prompt(site: Site, key: str, prompter: str) -> None:
+def note_prompt(local: LocalContext, key: str, prompter: str) -> None:
     """Note that a turn has begun. Only a person's prompt starts the count of wakes anew."""
     if prompter == "wake":
-        _change(site, key, has_begun=True)
-    elif prompter == "person" and of(site, key).in_a_row:
-        _change(site, key, in_a_row=0)
+        _change(local, key, has_begun=True)
+    elif prompter == "person" and of(local, key).in_a_row:
+        _change(local, key, in_a_row=0)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.project.git_reader import MOST_PATHSPECS
@@ -50,41 +50,41 @@ class _FullLook(NamedTuple):
 _FULL_LOOK = Cached("full look", _FullLook)
 
 
-def refresh(site: Site, files: Iterable[File]) -> None:
+def refresh(local: LocalContext, files: Iterable[File]) -> None:
     """Look at those of these watched files that can have changed, or have been committed."""
-    seen = records.last_seen(site, files)
-    _look_where_due(site, seen, seen)
+    seen = records.last_seen(local, files)
+    _look_where_due(local, seen, seen)
 
 
-def try_refresh(site: Site, files: Iterable[File]) -> None:
+def try_refresh(local: LocalContext, files: Iterable[File]) -> None:
     """Refresh files. Where git cannot show more, the last look stands."""
     with suppress(OSError, Verdict):
-        refresh(site, files)
+        refresh(local, files)
 
 
-def save_first(site: Site, files: Iterable[File]) -> None:
+def save_first(local: LocalContext, files: Iterable[File]) -> None:
     """Look at files that are about to change, and save any uncommitted version, whoever made it."""
     files = list(files)
-    _look_where_due(site, files, records.last_seen(site, files))
+    _look_where_due(local, files, records.last_seen(local, files))
 
 
-def _look_where_due(site: Site, files: Iterable[File], seen: dict[File, Watched]) -> None:
+def _look_where_due(local: LocalContext, files: Iterable[File], seen: dict[File, Watched]) -> None:
     """Ask git only about the files whose state cannot be told without it."""
     for worktree, own in by_worktree(files).items():
         if any(seen[file].has_gone for file in own if file in seen):
-            _look(site, worktree, None)  # It may be there under another name.
-            seen = seen | records.last_seen(site, own)
-        checkout = Checkout(worktree, site.call.deadline)
+            _look(local, worktree, None)  # It may be there under another name.
+            seen = seen | records.last_seen(local, own)
+        checkout = Checkout(worktree, local.call.deadline)
         due = [file for file in own if file in seen and not checkout.is_unchanged(*seen[file])]
-        due += _may_be_dirty(site, checkout, [file for file in own if file not in seen])
+        due += _may_be_dirty(local, checkout, [file for file in own if file not in seen])
         if due:
-            _look(site, worktree, due, saves_all=True)
+            _look(local, worktree, due, saves_all=True)
 
 
-def _may_be_dirty(site: Site, checkout: Checkout, unwatched: Iterable[File]) -> list[File]:
+def _may_be_dirty(local: LocalContext, checkout: Checkout, unwatched: Iterable[File]) -> list[File]:
     """Pick the files that are there, unless they are as the last full look found them clean."""
     files = [file for file in unwatched if os.path.lexists(file.absolute)]
-    last = site.state.cached(_FULL_LOOK, checkout.top) if files else None
+    last = local.state.cached(_FULL_LOOK, checkout.top) if files else None
     if not last or last.git_stamp != checkout.git_stamp():
         return files
     return [
@@ -96,26 +96,26 @@ def _may_be_dirty(site: Site, checkout: Checkout, unwatched: Iterable[File]) -> 
     ]
 
 
-def look_around(site: Site, worktree: str) -> None:
+def look_around(local: LocalContext, worktree: str) -> None:
     """Note what a person has changed, so that no later command is taken for its cause.
 
     Work in other checkouts is looked at too, since its author may never come back.
     """
-    _look(site, worktree, None)
-    refresh(site, (each.file for each in records.watched(site)))
+    _look(local, worktree, None)
+    refresh(local, (each.file for each in records.watched(local)))
 
 
-def look_after(site: Site, step: Step, *, has_result: bool) -> list[File]:
+def look_after(local: LocalContext, step: Step, *, has_result: bool) -> list[File]:
     """Look at all that a tool can have changed, and return the files that it may have."""
     causes: dict[File, Cause] = {}
     places = {**by_worktree((*step.files, *step.taken)), **dict.fromkeys(step.worktrees)}
     for worktree, files in places.items() if step.began else ():
-        causes |= _look(site, worktree, files, ending=Ending(step, has_result))
+        causes |= _look(local, worktree, files, ending=Ending(step, has_result))
     return [file for file, cause in causes.items() if step.session in cause.actors]
 
 
 def _look(
-    site: Site,
+    local: LocalContext,
     worktree: str,
     files: Collection[File] | None,
     *,
@@ -123,37 +123,37 @@ def _look(
     saves_all: bool = False,
 ) -> dict[File, Cause]:
     """Look at these files of one checkout, or at all. Return who made each change that is new."""
-    deadline = site.call.deadline
+    deadline = local.call.deadline
     patience = Deadline(min(_LONGEST_WAIT, deadline.remaining()))
-    with locks.turn(site.call.home, f"work in {worktree}", patience):
-        return _Look(site, Checkout(worktree, deadline), ending).at(files, saves_all=saves_all)
+    with locks.turn(local.call.home, f"work in {worktree}", patience):
+        return _Look(local, Checkout(worktree, deadline), ending).at(files, saves_all=saves_all)
 
 
 class _Look:
-    def __init__(self, site: Site, checkout: Checkout, ending: Ending | None) -> None:
-        self._site, self._checkout, self._ending = site, checkout, ending
-        self._agents = Agents(site)
+    def __init__(self, local: LocalContext, checkout: Checkout, ending: Ending | None) -> None:
+        self._local, self._checkout, self._ending = local, checkout, ending
+        self._agents = Agents(local)
 
     def at(self, files: Collection[File] | None, *, saves_all: bool) -> dict[File, Cause]:
-        site, checkout, began = self._site, self._checkout, time.time()
+        local, checkout, began = self._local, self._checkout, time.time()
         if files is None:
-            watched = {each.file: each for each in records.watched(site, worktree=checkout.top)}
+            watched = {each.file: each for each in records.watched(local, worktree=checkout.top)}
         else:
-            watched = records.last_seen(site, files)
+            watched = records.last_seen(local, files)
         # Before git is asked, so that a change meanwhile shows at the next look.
         git_stamp, stamps = checkout.git_stamp(), {file: checkout.stamp(file) for file in watched}
         dirty = checkout.dirty(files) if checkout.exists() else {}
         if files is None:  # Git does not list the files of a repository that is no submodule.
             dirty |= checkout.dirty([*filter(checkout.is_nested, watched.keys() - dirty.keys())])
-        self._steps = OpenSteps(site, self._agents, self._ending)
+        self._steps = OpenSteps(local, self._agents, self._ending)
         found = self._follow_renames(watched, dirty)
         due = [
             file
             for file, seen in watched.items()
             if not (is_conclusive(seen.stamp) and seen.stamp == stamps[file] and file in dirty)
         ]
-        work = [each for file in due for each in records.work_on(site, file)]
-        self._losses = Losses(site, self._agents, checkout, work)
+        work = [each for file in due for each in records.work_on(local, file)]
+        self._losses = Losses(local, self._agents, checkout, work)
         # A new file only looks clean once git has been told to ignore it.
         added = {each.file for each in work if not each.base and each.file not in dirty}
         ignored = checkout.ignored(file for file in added if os.path.lexists(file.absolute))
@@ -165,11 +165,11 @@ class _Look:
             causes = self._worth_watching(causes, dirty, watched)
         # New work comes first, should time run out.
         for file, cause in sorted(causes.items(), key=lambda pair: pair[0] not in dirty):
-            if not site.call.deadline.remaining():
+            if not local.call.deadline.remaining():
                 raise TimeoutError("there were too many files to look at")
             stamp = stamps[file] if file in stamps else checkout.stamp(file)
             if file in ignored:
-                self._losses.drop_ignored(file, records.work_on(site, file))
+                self._losses.drop_ignored(file, records.work_on(local, file))
             elif self._record(file, dirty.get(file), watched.get(file), cause, stamp):
                 found[file] = cause
         if files is None and git_stamp:
@@ -179,7 +179,7 @@ class _Look:
 
     def _remember(self, look: _FullLook) -> None:
         """Keep a full look, which spares later edits a `git status`, until git next stages."""
-        state, top = self._site.state, self._checkout.top
+        state, top = self._local.state, self._checkout.top
         last = state.cached(_FULL_LOOK, top)
         if len(look.unwatched) <= MOST_PATHSPECS and (not last or last.git_stamp != look.git_stamp):
             state.cache(_FULL_LOOK, look, top)
@@ -192,7 +192,7 @@ class _Look:
         for old, new in self._renames(watched, dirty):
             cause, replaced = (
                 self._cause(new, None, is_watched=True),
-                records.work_on(self._site, new),
+                records.work_on(self._local, new),
             )
             # Otherwise it undoes another's removal, which must be told.
             if all(is_own(self._agents, each, cause) for each in replaced):
@@ -208,7 +208,7 @@ class _Look:
         gone, since = defaultdict(list), math.inf
         for file in sorted((file for file, seen in watched.items() if seen.has_gone), reverse=True):
             gone[watched[file].digest].append(file)
-            since = min([since, *(each.since for each in records.work_on(self._site, file))])
+            since = min([since, *(each.since for each in records.work_on(self._local, file))])
         fresh = sorted(
             file
             for file in dirty
@@ -219,15 +219,15 @@ class _Look:
 
     def _move_work(self, old: File, seen: Watched, cause: Cause) -> None:
         """Move a file's work to its new name, and tell the authors who did not rename it."""
-        site, new, authors = self._site, seen.file, records.work_on(self._site, old)
-        with transaction(site.state.connection):
-            records.drop(site, old)
-            records.drop(site, new)
-            records.watch(site, seen)
-            records.keep(site, (each._replace(file=new) for each in authors))
-            saved.move(site, old, new)
+        local, new, authors = self._local, seen.file, records.work_on(self._local, old)
+        with transaction(local.state.connection):
+            records.drop(local, old)
+            records.drop(local, new)
+            records.watch(local, seen)
+            records.keep(local, (each._replace(file=new) for each in authors))
+            saved.move(local, old, new)
             others = {each.session for each in authors if each.harm != "lost"} - {*cause.actors}
-            notices.add(site, *(Notice(each, new, "moved") for each in others))
+            notices.add(local, *(Notice(each, new, "moved") for each in others))
 
     def _cause(self, file: File, status: Status | None, *, is_watched: bool) -> Cause:
         is_new = bool(status and not status.base and not is_watched)
@@ -242,7 +242,7 @@ class _Look:
             if file in watched or cause.is_foreseen:
                 return True
             status = dirty[file]
-            is_known = cause.actors or status.base or saved.of_file(self._site, file)
+            is_known = cause.actors or status.base or saved.of_file(self._local, file)
             return bool(is_known) and not status.is_merged
 
         causes = {file: cause for file, cause in causes.items() if matters(file, cause)}
@@ -250,7 +250,7 @@ class _Look:
         if len(new) <= MOST_NEW_FILES:
             return causes
         for actor in causes[new[0]].actors:
-            notices.add(self._site, Notice(actor, new[0], "many"))
+            notices.add(self._local, Notice(actor, new[0], "many"))
         return {file: causes[file] for file in causes.keys() - new}
 
     def _record(
@@ -262,29 +262,29 @@ class _Look:
         stamp: str | None,
     ) -> bool:
         """Record what a file holds now, and tell whether that is new."""
-        site = self._site
+        local = self._local
         now = Content() if status and status.is_deleted else content_of(file)
         is_changed = seen is None or seen.digest != now.digest
-        authors = records.work_on(site, file)
+        authors = records.work_on(local, file)
         is_clean, losses = not status, self._losses
         harmed = [e for e in authors if is_changed and losses.may_harm(cause, e, is_clean=is_clean)]
         gone = {each for each in harmed if losses.is_gone(each, now, is_clean=is_clean)}
-        with transaction(site.state.connection):
+        with transaction(local.state.connection):
             for work in gone:
                 losses.tell_of_loss(work, now, cause, is_clean=is_clean)
             if not status:
                 for work in authors:
                     is_given_up = is_changed and work not in harmed
                     fate: saved.Fate = "replaced" if is_given_up else "committed"
-                    saved.set_fate(site, file, work.session, fate)
-                records.drop(site, file)
+                    saved.set_fate(local, file, work.session, fate)
+                records.drop(local, file)
                 return is_changed
-            records.watch(site, Watched(file, stamp, now.digest))
+            records.watch(local, Watched(file, stamp, now.digest))
             if not is_changed:
-                saved.set_mode(site, file, now)
+                saved.set_mode(local, file, now)
                 return False
             for work in harmed:
                 if work not in gone and work.digest != now.digest:
                     losses.tell_of_change(work, cause)
-            add_work(site, self._steps, file, status, seen, now, cause)
+            add_work(local, self._steps, file, status, seen, now, cause)
         return True

@@ -30,9 +30,11 @@ def test_a_claim_stops_an_agent_and_work_stops_it_once(checkout, red):
 def test_what_the_hook_has_stopped_once_passes(checkout, red):
     red.end_turn()
     green = Worker(checkout.team.green)
-    with green.site() as site:
-        parts = claims.others_parts(site, Agents(site), green.key, [File(str(checkout.top), FILE)])
-        assert claims.not_yet_warned(site, green.key, "commit", parts)
+    with green.local() as local:
+        parts = claims.others_parts(
+            local, Agents(local), green.key, [File(str(checkout.top), FILE)]
+        )
+        assert claims.not_yet_warned(local, green.key, "commit", parts)
     passes(checkout.commit("--all"))
 
 

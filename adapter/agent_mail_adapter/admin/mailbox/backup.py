@@ -15,7 +15,7 @@ from agent_mail_adapter.admin.mailbox import contents
 from agent_mail_adapter.admin.mailbox.layout import TABLES, Mailbox, find_mailbox, is_within
 from agent_mail_adapter.admin.mailbox.swap import remove_tree
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootOptions
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import Deadline, spoken_time
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.receipt import Check, Value
@@ -82,8 +82,8 @@ class BackupOptions(StoppedRootOptions):
     )
 
 
-def plan_backup(site: Site, options: BackupOptions) -> Plan:
-    mailbox, target = find_mailbox(site), Path(options.to)
+def plan_backup(local: LocalContext, options: BackupOptions) -> Plan:
+    mailbox, target = find_mailbox(local), Path(options.to)
     if is_within(target, mailbox.root):
         raise refused("backup_in_root", "A backup must lie outside the storage root.")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -93,7 +93,7 @@ def plan_backup(site: Site, options: BackupOptions) -> Plan:
 
     def run() -> Verdict:
         try:
-            manifest = _publish(site, mailbox, target)
+            manifest = _publish(local, mailbox, target)
         except (OSError, sqlite3.Error) as error:
             return _failed(str(error))
         return ok(f"The mailbox is backed up in {target}, and verified.", checks=manifest.checks())
@@ -105,12 +105,12 @@ def _failed(cause: str) -> Verdict:
     return degraded("backup_failed", f"No backup was made ({cause}); the mailbox is unchanged.")
 
 
-def _publish(site: Site, mailbox: Mailbox, target: Path) -> Manifest:
+def _publish(local: LocalContext, mailbox: Mailbox, target: Path) -> Manifest:
     """Make the backup. Its folder gets its name last, so that one under that name is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".ama-backup-", dir=target.parent))
     try:
-        manifest = _copy(site, mailbox, draft)
+        manifest = _copy(local, mailbox, draft)
         if target.exists():
             target.rmdir()
         os.rename(draft, target)
@@ -120,7 +120,7 @@ def _publish(site: Site, mailbox: Mailbox, target: Path) -> Manifest:
     return manifest
 
 
-def _copy(site: Site, mailbox: Mailbox, draft: Path) -> Manifest:
+def _copy(local: LocalContext, mailbox: Mailbox, draft: Path) -> Manifest:
     with (
         contents.reading(mailbox.database) as source,
         closing(sqlite3.connect(draft / DATABASE)) as copy,
@@ -129,17 +129,17 @@ def _copy(site: Site, mailbox: Mailbox, draft: Path) -> Manifest:
         tables = contents.tables(source)
     if not TABLES.issubset(tables):
         raise _failed(f"{mailbox.database} lacks Agent Mail's tables")
-    contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, site.call.deadline)
+    contents.copy_entries(mailbox.root, mailbox.archive, draft / ARCHIVE, local.call.deadline)
     manifest = Manifest(
         made_at=spoken_time(time.time()),
         storage_root=str(mailbox.root),
         entries=mailbox.archive,
-        files=contents.survey(draft / ARCHIVE, mailbox.archive, site.call.deadline),
+        files=contents.survey(draft / ARCHIVE, mailbox.archive, local.call.deadline),
         tables=tables,
     )
     # Comparing with the original afterwards also shows that nothing wrote to it meanwhile.
     for archive, database in ((draft / ARCHIVE, draft / DATABASE), mailbox[:2]):
-        if difference := manifest.difference(archive, database, site.call.deadline):
+        if difference := manifest.difference(archive, database, local.call.deadline):
             raise _failed(difference)
     manifest.write(draft)
     contents.flush(draft)

@@ -15,7 +15,7 @@ from agent_mail_adapter.admin.plan import RealPath, StoppedRootOptions
 from agent_mail_adapter.admin.roots import on_root
 from agent_mail_adapter.backends.connect import open_backend
 from agent_mail_adapter.backends.ownership import ACTIVITY_LOCK, busy, owned, require_unowned
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Outcome, Verdict, refused
 from agent_mail_adapter.models.request import Option
@@ -53,22 +53,22 @@ def alone_on(root: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def require_stopped(site: Site) -> None:
+def require_stopped(local: LocalContext) -> None:
     """Refuse a root that any server or process is using."""
-    binding = site.binding
-    require_unowned(binding.storage_root, binding.database, site.call.deadline)
+    binding = local.binding
+    require_unowned(binding.storage_root, binding.database, local.call.deadline)
     # A server in a container, or of another user, is not among the processes seen here. The
     # kept one's lock tells all, and its port may be another program's by now.
-    if binding.url and not site.kept_server() and _answers(site):
+    if binding.url and not local.kept_server() and _answers(local):
         raise owned(binding.storage_root, f"answers at {binding.url}", binding.owner())
 
 
-def _answers(site: Site) -> bool:
-    deadline = Deadline(min(_ANSWER_SECONDS, site.call.deadline.remaining()))
+def _answers(local: LocalContext) -> bool:
+    deadline = Deadline(min(_ANSWER_SECONDS, local.call.deadline.remaining()))
     # Without the token, which the operator may not have: a refusal is an answer too.
-    binding = site.binding._replace(token_env=None, token_file=None)
+    binding = local.binding._replace(token_env=None, token_file=None)
     try:
-        with closing(open_backend(binding, deadline, site.state, site.bindings)) as backend:
+        with closing(open_backend(binding, deadline, local.state, local.bindings)) as backend:
             backend.projects()
     except Verdict as verdict:
         return verdict.outcome is not Outcome.UNAVAILABLE
@@ -107,14 +107,14 @@ def is_within(path: str | Path, folder: str | Path) -> bool:
     return any(same_folder(str(step), str(folder)) for step in (real, *real.parents))
 
 
-def database_of(site: Site) -> Path:
-    if not site.binding.database:
+def database_of(local: LocalContext) -> Path:
+    if not local.binding.database:
         raise refused(
             "database_unknown",
             "The place of this root's database is not known; name it with `ama-admin rebind "
             "--database FILE`.",
         )
-    return Path(site.binding.database)
+    return Path(local.binding.database)
 
 
 def _slugs(database: Path) -> set[str]:
@@ -138,7 +138,7 @@ def _names(folder: Path) -> list[str]:
     return sorted(os.listdir(folder)) if folder.is_dir() else []
 
 
-def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
+def _history_is_own(local: LocalContext, root: Path, foreign: list[str]) -> bool:
     """Tell whether the root's git repository is the mailbox's. A server commits to any it finds."""
     others = [f":(literal){name}" for name in foreign if name.startswith(f"{PROJECTS}/")]
     outside = [".", f":!{PROJECTS}", ":!.gitattributes"]
@@ -150,7 +150,7 @@ def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
         ]
         try:
             return not any(
-                git(str(root), *q, timeout=site.call.deadline.remaining()) for q in queries
+                git(str(root), *q, timeout=local.call.deadline.remaining()) for q in queries
             )
         except TimeoutError:
             raise
@@ -159,12 +159,12 @@ def _history_is_own(site: Site, root: Path, foreign: list[str]) -> bool:
     return not set(foreign) - {"backups"} and not (root / ".git").is_file()
 
 
-def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
+def find_mailbox(local: LocalContext, *, half: bool = False) -> Mailbox:
     """Sort a root's files. With `half`, take what there is while an operation is unfinished."""
-    root, database = Path(site.binding.storage_root), database_of(site)
+    root, database = Path(local.binding.storage_root), database_of(local)
     if not half:
         unfinished.require_none(str(root))
-    slugs = _slugs(database) | {b.slug for b in on_root(site.bindings, str(root))}
+    slugs = _slugs(database) | {b.slug for b in on_root(local.bindings, str(root))}
     archive: list[str] = []
     foreign: list[str] = []
     for name in _names(root / PROJECTS):
@@ -175,8 +175,8 @@ def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
     present = [name for name in _names(root) if not name.startswith(OWN_PREFIX)]
     foreign += [name for name in present if name not in known]
     history = [name for name in HISTORY if name in present]
-    (archive if _history_is_own(site, root, foreign) else foreign).extend(history)
-    links = contents.links_out(root, archive, site.call.deadline)
+    (archive if _history_is_own(local, root, foreign) else foreign).extend(history)
+    links = contents.links_out(root, archive, local.call.deadline)
     if links := links + [database] * database.is_symlink():
         raise refused(
             "linked_mailbox",
@@ -187,12 +187,12 @@ def find_mailbox(site: Site, *, half: bool = False) -> Mailbox:
     return Mailbox(root, database, sorted(archive), locks, [] if half else sorted(foreign))
 
 
-def require_safe(site: Site, options: DestroyingOptions) -> None:
+def require_safe(local: LocalContext, options: DestroyingOptions) -> None:
     """Refuse to destroy a root that is misnamed, or that holds a project or the home folder."""
-    root = site.binding.storage_root
+    root = local.binding.storage_root
     if not same_folder(options.destroy, root):
         raise refused("wrong_root", "--destroy does not name this project's storage root.")
-    checkouts = (Repository(binding.checkout) for binding in site.bindings)
+    checkouts = (Repository(binding.checkout) for binding in local.bindings)
     precious = {top: "project" for checkout in checkouts for top in checkout.worktrees()}
     for path, kind in (precious | {os.path.expanduser("~"): "home folder"}).items():
         if is_within(path, root):

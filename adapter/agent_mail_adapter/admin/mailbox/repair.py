@@ -19,7 +19,7 @@ from agent_mail_adapter.admin.mailbox.swap import swapping
 from agent_mail_adapter.admin.plan import Plan, StoppedRootOptions
 from agent_mail_adapter.backends.am.process import Output, Runner
 from agent_mail_adapter.backends.am.syntax import Syntax
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Verdict, degraded, invalid, ok, refused
 from agent_mail_adapter.models.receipt import Check
 from agent_mail_adapter.models.request import AbsolutePath, Option
@@ -52,31 +52,31 @@ _HELP = Cached("doctor help", _Help)
 class _Doctor:
     """The `doctor` command of `am` or of a server."""
 
-    def __init__(self, site: Site, runner: Runner) -> None:
-        self._site = site
+    def __init__(self, local: LocalContext, runner: Runner) -> None:
+        self._local = local
         self._runner = runner
-        self._is_am = runner.am == site.binding.am
+        self._is_am = runner.am == local.binding.am
 
     def run(self, *arguments: str) -> Output:
         is_python = not self._is_am and os.path.basename(self._runner.am).startswith("python")
-        settings = _SETTINGS | dict.fromkeys(key_variables(self._site.call.home), "")
+        settings = _SETTINGS | dict.fromkeys(key_variables(self._local.call.home), "")
         return self._runner.run([*(_MODULE if is_python else ()), "doctor", *arguments], settings)
 
     def flags(self, command: str) -> set[str] | None:
         """List the flags of `doctor COMMAND`, or return None if there is no such command."""
         if self._is_am:
-            found = Syntax(self._runner, self._site.state).find(["doctor", command])
+            found = Syntax(self._runner, self._local.state).find(["doctor", command])
             return set(found.flags) if found else None
         # A Python server takes seconds to load, and a preview, a grant and its use each ask.
         asked, now = [self._runner.am, command], time.time()
-        kept = self._site.state.cached(_HELP)
+        kept = self._local.state.cached(_HELP)
         if kept and kept.asked == asked and 0 <= now - kept.at < _HELP_SECONDS:
             return set(kept.flags)
         output = self.run(command, "--help")
         if output.status or f"doctor {command}" not in output.text:
             return None
         flags = re.findall(r"--[a-z][\w-]*", output.text)
-        self._site.state.cache(_HELP, _Help(asked, now, flags))
+        self._local.state.cache(_HELP, _Help(asked, now, flags))
         return set(flags)
 
     def repair_flags(self) -> set[str]:
@@ -110,9 +110,9 @@ def _said(output: Output) -> list[str]:
 
 
 @contextmanager
-def _doctor_of(site: Site, program: str, root: Path, database: Path) -> Iterator[_Doctor]:
-    with closing(Runner(program, str(root), str(database), site.call.deadline)) as runner:
-        yield _Doctor(site, runner)
+def _doctor_of(local: LocalContext, program: str, root: Path, database: Path) -> Iterator[_Doctor]:
+    with closing(Runner(program, str(root), str(database), local.call.deadline)) as runner:
+        yield _Doctor(local, runner)
 
 
 class RepairOptions(StoppedRootOptions):
@@ -128,10 +128,10 @@ class _Health(NamedTuple):
     files: set[str]
 
 
-def _health(site: Site, mailbox: Mailbox) -> _Health:
+def _health(local: LocalContext, mailbox: Mailbox) -> _Health:
     projects = [name for name in mailbox.archive if (mailbox.root / name).exists() and "/" in name]
     files = {
-        n for n in contents.survey(mailbox.root, projects, site.call.deadline) if ".lock" not in n
+        n for n in contents.survey(mailbox.root, projects, local.call.deadline) if ".lock" not in n
     }
     try:
         with contents.reading(mailbox.database) as connection:
@@ -166,33 +166,35 @@ def _compared(before: _Health, after: _Health) -> list[Check]:
 
 
 @contextmanager
-def _scratch_doctor(site: Site, program: str, copy_of: Mailbox | None) -> Iterator[_Doctor]:
+def _scratch_doctor(
+    local: LocalContext, program: str, copy_of: Mailbox | None
+) -> Iterator[_Doctor]:
     """Give a doctor on an empty or copied root, as even a dry run migrates its database."""
     with tempfile.TemporaryDirectory(prefix="ama-repair-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         if copy_of:
             entries = [*copy_of.archive, *copy_of.locks]
-            contents.copy_entries(copy_of.root, entries, root, site.call.deadline)
+            contents.copy_entries(copy_of.root, entries, root, local.call.deadline)
             contents.copy_database(copy_of.database, root / "storage.sqlite3")
-        with _doctor_of(site, program, root, root / "storage.sqlite3") as doctor:
+        with _doctor_of(local, program, root, root / "storage.sqlite3") as doctor:
             yield doctor
 
 
-def plan_repair(site: Site, options: RepairOptions) -> Plan:
-    if site.binding.am and options.server_cli:
+def plan_repair(local: LocalContext, options: RepairOptions) -> Plan:
+    if local.binding.am and options.server_cli:
         raise invalid("server_cli", "does not go with a root that is bound to `am`")
-    if not (program := site.binding.am or options.server_cli):
+    if not (program := local.binding.am or options.server_cli):
         raise refused("no_doctor", "Name the server's command, or its Python, with --server-cli.")
-    mailbox = find_mailbox(site)
+    mailbox = find_mailbox(local)
     if not mailbox.database.is_file():
         raise refused("no_mailbox", f"This host has no database at {mailbox.database}.")
-    with _scratch_doctor(site, program, None) as doctor:
+    with _scratch_doctor(local, program, None) as doctor:
         flags = doctor.repair_flags()
 
     def preview() -> Verdict:
         if "--dry-run" not in flags:
             return refused("unsupported", f"`doctor repair` of {program} has no --dry-run.")
-        with _scratch_doctor(site, program, mailbox) as doctor:
+        with _scratch_doctor(local, program, mailbox) as doctor:
             output = doctor.run("repair", "--dry-run")
             if output.status:
                 return doctor.failure(output)
@@ -200,23 +202,23 @@ def plan_repair(site: Site, options: RepairOptions) -> Plan:
         return ok(summary, code="preview", observed=_said(output))
 
     def run() -> Verdict:
-        with swapping(site, mailbox) as swap:
+        with swapping(local, mailbox) as swap:
             swap.keep_copy(mailbox)
             return repaired()
 
     def repaired() -> Verdict:
         """Run the doctor and check its work. A verdict that is raised puts the copy back."""
-        before = _health(site, mailbox)
-        with _doctor_of(site, program, mailbox.root, mailbox.database) as doctor:
-            site.call.wrote = True
+        before = _health(local, mailbox)
+        with _doctor_of(local, program, mailbox.root, mailbox.database) as doctor:
+            local.call.wrote = True
             output = doctor.run("repair", *flags & {"--yes"})
-            site.call.observed += _said(output)
+            local.call.observed += _said(output)
             failure = doctor.failure(output).summary if output.status else None
             checks = [_check("exit status", failure, "The doctor ended with 0.")]
-            after = _health(site, mailbox)
+            after = _health(local, mailbox)
             checks += _compared(before, after)
             if (findings := doctor.findings()) is None:
-                site.call.not_observed.append(
+                local.call.not_observed.append(
                     "The doctor's own check: it has none in a known form."
                 )
         checks += findings or ()

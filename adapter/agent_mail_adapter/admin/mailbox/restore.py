@@ -26,20 +26,20 @@ from agent_mail_adapter.admin.mailbox.layout import (
 from agent_mail_adapter.admin.mailbox.swap import Swap, swapping
 from agent_mail_adapter.admin.plan import Plan, RealPath, StoppedRootOptions
 from agent_mail_adapter.admin.roots import note_had_agents
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Verdict, degraded, ok, refused
 from agent_mail_adapter.models.request import Option
 from agent_mail_adapter.models.wording import listed
 from agent_mail_adapter.state import unfinished
 
 
-def plan_recover(site: Site, options: StoppedRootOptions) -> Plan:
-    root = site.binding.storage_root
+def plan_recover(local: LocalContext, options: StoppedRootOptions) -> Plan:
+    root = local.binding.storage_root
     if not (work := unfinished.load(root)):
         raise refused("nothing_unfinished", f"No restore, reset or repair of {root} is unfinished.")
 
     def run() -> Verdict:
-        Swap(site, work).settle(keep_displaced=True)
+        Swap(local, work).settle(keep_displaced=True)
         if work.is_done:
             return ok(f"The {work.operation} is finished.", code="finished")
         return ok(f"The {work.operation} is undone; the earlier mailbox is back.", code="undone")
@@ -52,40 +52,42 @@ def plan_recover(site: Site, options: StoppedRootOptions) -> Plan:
     return Plan([touch], run, subject=f"{work.id} {work.is_done}", destroys=work.is_done)
 
 
-def _destroying(site: Site, options: DestroyingOptions, planner: Callable[[Mailbox], Plan]) -> Plan:
+def _destroying(
+    local: LocalContext, options: DestroyingOptions, planner: Callable[[Mailbox], Plan]
+) -> Plan:
     """Plan to destroy a mailbox. Half of one is made whole first, to tell it from other files."""
-    require_safe(site, options)
-    if not (work := unfinished.load(site.binding.storage_root)):
-        return planner(find_mailbox(site))
+    require_safe(local, options)
+    if not (work := unfinished.load(local.binding.storage_root)):
+        return planner(find_mailbox(local))
 
     def run() -> Verdict:
-        Swap(site, work).settle(keep_displaced=False)
-        return planner(find_mailbox(site)).run()
+        Swap(local, work).settle(keep_displaced=False)
+        return planner(find_mailbox(local)).run()
 
-    foreseen = planner(find_mailbox(site, half=True))
+    foreseen = planner(find_mailbox(local, half=True))
     touch = f"take over from the unfinished {work.operation}, and delete the files that it holds."
     return Plan([touch, *foreseen.touches], run, foreseen.subject, destroys=True)
 
 
-def plan_reset(site: Site, options: DestroyingOptions) -> Plan:
-    takes_over = bool(unfinished.load(site.binding.storage_root))
-    return _destroying(site, options, lambda mailbox: _plan_reset(site, mailbox, takes_over))
+def plan_reset(local: LocalContext, options: DestroyingOptions) -> Plan:
+    takes_over = bool(unfinished.load(local.binding.storage_root))
+    return _destroying(local, options, lambda mailbox: _plan_reset(local, mailbox, takes_over))
 
 
-def _plan_reset(site: Site, mailbox: Mailbox, takes_over: bool) -> Plan:
+def _plan_reset(local: LocalContext, mailbox: Mailbox, takes_over: bool) -> Plan:
     if not mailbox.paths() and not takes_over:
         raise refused("no_mailbox", f"This host has no mailbox in {mailbox.root} to delete.")
 
     def run() -> Verdict:
-        note_had_agents(site, site.binding.storage_root)
+        note_had_agents(local, local.binding.storage_root)
         try:
-            with swapping(site, mailbox) as swap:
+            with swapping(local, mailbox) as swap:
                 swap.exchange(mailbox)
         except OSError as error:
             return degraded("reset_failed", f"The reset failed ({error}); nothing was deleted.")
-        if remains := find_mailbox(site).paths():
+        if remains := find_mailbox(local).paths():
             return degraded("reset_failed", f"Something has made {listed(remains)} again.")
-        first = "" if site.kept_server() else "start its server, then "
+        first = "" if local.kept_server() else "start its server, then "
         return ok(
             f"The mailbox in {mailbox.root} is deleted; {first}accept the new mailbox with "
             "`ama-admin rebind`.",
@@ -102,17 +104,17 @@ class RestoreOptions(DestroyingOptions):
     )
 
 
-def plan_restore(site: Site, options: RestoreOptions) -> Plan:
+def plan_restore(local: LocalContext, options: RestoreOptions) -> Plan:
     return _destroying(
-        site, options, lambda mailbox: _plan_restore(site, mailbox, Path(options.backup))
+        local, options, lambda mailbox: _plan_restore(local, mailbox, Path(options.backup))
     )
 
 
-def _plan_restore(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
+def _plan_restore(local: LocalContext, mailbox: Mailbox, backup: Path) -> Plan:
     if is_within(backup, mailbox.root):
         raise refused("backup_in_root", "Move the backup out of the storage root first.")
     manifest = read_manifest(backup)
-    if difference := manifest.difference(backup / ARCHIVE, backup / DATABASE, site.call.deadline):
+    if difference := manifest.difference(backup / ARCHIVE, backup / DATABASE, local.call.deadline):
         raise refused("bad_backup", f"{backup} is not as it was made: {difference}.")
     if taken := sorted(set(manifest.entries) & set(mailbox.foreign)):
         raise refused(
@@ -122,7 +124,7 @@ def _plan_restore(site: Site, mailbox: Mailbox, backup: Path) -> Plan:
 
     def run() -> Verdict:
         try:
-            _replace(site, mailbox, backup, manifest)
+            _replace(local, mailbox, backup, manifest)
         except OSError as error:
             return _failed(str(error))
         return ok(
@@ -143,10 +145,10 @@ def _failed(cause: str) -> Verdict:
     return degraded("restore_failed", f"The restore failed ({cause}); the root is as it was.")
 
 
-def _replace(site: Site, mailbox: Mailbox, backup: Path, manifest: Manifest) -> None:
-    with swapping(site, mailbox) as swap:
+def _replace(local: LocalContext, mailbox: Mailbox, backup: Path, manifest: Manifest) -> None:
+    with swapping(local, mailbox) as swap:
         archive, database = swap.staged(mailbox.root), swap.staged(mailbox.database)
-        contents.copy_entries(backup / ARCHIVE, manifest.entries, archive, site.call.deadline)
+        contents.copy_entries(backup / ARCHIVE, manifest.entries, archive, local.call.deadline)
         shutil.copyfile(backup / DATABASE, database)
         if mailbox.database.exists():
             shutil.copymode(mailbox.database, database)
@@ -155,5 +157,5 @@ def _replace(site: Site, mailbox: Mailbox, backup: Path, manifest: Manifest) -> 
         contents.flush(archive, database)
         entries = (mailbox.root / entry for entry in manifest.entries)
         swap.exchange(mailbox, [*entries, mailbox.database])
-        if difference := manifest.difference(mailbox.root, mailbox.database, site.call.deadline):
+        if difference := manifest.difference(mailbox.root, mailbox.database, local.call.deadline):
             raise _failed(difference)

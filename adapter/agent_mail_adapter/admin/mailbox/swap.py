@@ -16,7 +16,7 @@ from typing import Any
 from agent_mail_adapter.admin import roots
 from agent_mail_adapter.admin.mailbox import contents
 from agent_mail_adapter.admin.mailbox.layout import OWN_PREFIX, PROJECTS, Mailbox
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Code, degraded
 from agent_mail_adapter.state import documents, unfinished
 from agent_mail_adapter.state.unfinished import Work
@@ -37,9 +37,9 @@ def _names(root: Path, paths: Iterable[Path]) -> list[str]:
 class Swap:
     """One change of a mailbox. Its work folders are beside what they replace, on one disk."""
 
-    def __init__(self, site: Site, work: Work) -> None:
-        self._site = site
-        self._root = Path(site.binding.storage_root)
+    def __init__(self, local: LocalContext, work: Work) -> None:
+        self._local = local
+        self._root = Path(local.binding.storage_root)
         self._database = self._root / work.database
         self.work = work
 
@@ -87,7 +87,7 @@ class Swap:
         contents.fold_log(self._database)
         for path in (taken := mailbox.paths()):
             copy = self._prepared(path, "old")
-            contents.copy_entries(path.parent, [path.name], copy.parent, self._site.call.deadline)
+            contents.copy_entries(path.parent, [path.name], copy.parent, self._local.call.deadline)
         contents.flush(*self._folders())
         self.record(taken=_names(self._root, taken))
 
@@ -114,7 +114,7 @@ class Swap:
             if (folder / "displaced").exists():
                 kept = tempfile.mkdtemp(prefix=f"{OWN_PREFIX}displaced-", dir=folder.parent)
                 os.rename(folder / "displaced", Path(kept, "files"))
-                self._site.call.observed.append(
+                self._local.call.observed.append(
                     f"What lay in the mailbox's place is kept in {kept}."
                 )
         self._end()
@@ -125,7 +125,7 @@ class Swap:
     def finish(self) -> None:
         """Keep the new mailbox, and delete the old one."""
         if self.work.operation == "restore":
-            roots.forget_ids(self._site)
+            roots.forget_ids(self._local)
         if self.work.operation == "reset":
             with suppress(OSError):
                 (self._root / PROJECTS).rmdir()
@@ -159,13 +159,15 @@ class Swap:
 
 
 @contextmanager
-def swapping(site: Site, mailbox: Mailbox) -> Iterator[Swap]:
+def swapping(local: LocalContext, mailbox: Mailbox) -> Iterator[Swap]:
     """Change a mailbox. The change stays only if the block ends without an error."""
     root = mailbox.root
     needed = (root / PROJECTS, mailbox.database.parent)
     made = sorted({step for path in needed for step in (path, *path.parents) if not step.exists()})
     [database] = _names(root, [mailbox.database])
-    swap = Swap(site, Work(site.call.operation, site.call.id, database, _names(root, made), [], []))
+    swap = Swap(
+        local, Work(local.call.operation, local.call.id, database, _names(root, made), [], [])
+    )
     try:
         swap.record()
         yield swap

@@ -21,8 +21,8 @@ from agent_mail_adapter.coding_clients import CLIENTS, launcher
 from agent_mail_adapter.coding_clients.parts import is_installed
 from agent_mail_adapter.coding_clients.protection import meaning_of_claims
 from agent_mail_adapter.engine.call import Call
+from agent_mail_adapter.engine.local_context import repository_at
 from agent_mail_adapter.engine.run import validated
-from agent_mail_adapter.engine.site import repository_at
 from agent_mail_adapter.models.clock import DEFAULT_TIMEOUT, Deadline
 from agent_mail_adapter.models.outcome import Verdict, ok, refused
 from agent_mail_adapter.models.request import (

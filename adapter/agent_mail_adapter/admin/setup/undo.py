@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from agent_mail_adapter.admin import grants
 from agent_mail_adapter.admin.guard import plan_uninstall
-from agent_mail_adapter.admin.plan import Options, Plan, bound_sites
+from agent_mail_adapter.admin.plan import Options, Plan, all_local_contexts
 from agent_mail_adapter.admin.rebind import UnbindOptions, forget, forgetting
 from agent_mail_adapter.admin.setup import report, server
 from agent_mail_adapter.admin.setup.changes import Changes, afresh
@@ -20,7 +20,7 @@ from agent_mail_adapter.admin.setup.clients import ClientOptions, in_order, titl
 from agent_mail_adapter.cli import resident
 from agent_mail_adapter.engine.call import Call
 from agent_mail_adapter.engine.kept_server import KeptServer
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.outcome import Fields, Verdict, degraded, ok
 from agent_mail_adapter.models.request import FieldsDisagree, Flag
 from agent_mail_adapter.models.wording import listed
@@ -44,20 +44,20 @@ class UndoOptions(ClientOptions, UnbindOptions):
             raise FieldsDisagree("setup needs a grant only with $undo")
         return self
 
-    def site(self, call: Call) -> Site:
+    def local(self, call: Call) -> LocalContext:
         """With `all`, take the project's root, or any bound one, or else the kept server's."""
         if not self.all:
-            return super().site(call)
+            return super().local(call)
         bound, home = bindings.load(call.home), call.home
         unbound = Binding(home, home, home, str(KeptServer(home).storage_root), "mcp")
         binding = bindings.find(bound, Repository(self.project)) or next(iter(bound), unbound)
-        return Site(call, Repository(binding.checkout), binding, bound)
+        return LocalContext(call, Repository(binding.checkout), binding, bound)
 
-    def question(self, site: Site) -> str:
-        return "Undo every set-up?" if self.all else f"Undo the set-up of {site.binding.checkout}?"
+    def question(self, local: LocalContext) -> str:
+        return "Undo every set-up?" if self.all else f"Undo the set-up of {local.binding.checkout}?"
 
-    def reach(self, site: Site) -> Sequence[Site]:
-        return [site, *(bound_sites(site.call) if self.all else ())]
+    def reach(self, local: LocalContext) -> Sequence[LocalContext]:
+        return [local, *(all_local_contexts(local.call) if self.all else ())]
 
 
 class UndoRequest(grants.UsesGrant, UndoOptions):
@@ -77,7 +77,7 @@ class _Removal:
     """Where protection ends, in words."""
     changes: Changes
     remaining: Sequence[Setup]
-    unbound: Sequence[Site]
+    unbound: Sequence[LocalContext]
     stops_resident: bool
     stops_server: bool
     result: Verdict
@@ -86,7 +86,7 @@ class _Removal:
     downloads: Sequence[Path] = ()
 
     def _token_copies(self) -> list[str]:
-        going = [site.binding for site in self.unbound]
+        going = [local.binding for local in self.unbound]
         needed = {each.token_file for each in bindings.load(self.call.home) if each not in going}
         files = {each.token_file for each in going} - needed
         return sorted(file for file in files if file and server.is_token_copy(self.call.home, file))
@@ -112,8 +112,8 @@ class _Removal:
         for guard in self.guards:
             if (removal := guard.run()).outcome.exit_status:
                 return removal
-        for site in self.unbound:
-            forget(site)
+        for local in self.unbound:
+            forget(local)
         for file in self._token_copies():
             Path(file).unlink(missing_ok=True)
         if self.stops_resident and (ending := resident.end(call.home)).outcome.exit_status:
@@ -129,9 +129,9 @@ class _Removal:
         return self.result
 
 
-def _of_one(site: Site, options: UndoOptions) -> _Removal:
+def _of_one(local: LocalContext, options: UndoOptions) -> _Removal:
     """Work out the undoing of one repository's set-up, for some clients or for all."""
-    call, binding, chosen = site.call, site.binding, setups.load(site.call.home)
+    call, binding, chosen = local.call, local.binding, setups.load(local.call.home)
     setup = setup_of(chosen, binding.repository) or Setup(binding.repository, ())
     others = [each for each in chosen if each != setup]
     changes = Changes(call.home, call.deadline)
@@ -146,9 +146,9 @@ def _of_one(site: Site, options: UndoOptions) -> _Removal:
     ended = [client for client in clients if client not in changes.unusable]
     staying = [client for client in setup.clients if client not in ended]
     is_last = setup.made_binding and not staying
-    has_guard = os.path.isdir(options.project) and bool(installed_scripts(site.repository))
-    unbinds, kept = is_last and not has_guard, site.kept_server()
-    stops_server = bool(unbinds and kept and [*filter(kept.serves, site.bindings)] == [binding])
+    has_guard = os.path.isdir(options.project) and bool(installed_scripts(local.repository))
+    unbinds, kept = is_last and not has_guard, local.kept_server()
+    stops_server = bool(unbinds and kept and [*filter(kept.serves, local.bindings)] == [binding])
 
     notes = []
     if kept and not (staying or stops_server):
@@ -177,7 +177,7 @@ def _of_one(site: Site, options: UndoOptions) -> _Removal:
         protections=[f"for {titles(ended)} in {binding.checkout}"] if ended else [],
         changes=changes,
         remaining=[*others, setup._replace(clients=staying)] if staying else others,
-        unbound=[site] if unbinds else [],
+        unbound=[local] if unbinds else [],
         stops_resident=setup.resident and not (staying or any(each.resident for each in others)),
         stops_server=stops_server,
         result=result,
@@ -186,14 +186,14 @@ def _of_one(site: Site, options: UndoOptions) -> _Removal:
 
 def _of_all(call: Call) -> _Removal:
     """Work out the undoing of all that set-up did for this state folder."""
-    kept, sites, changes = (
+    kept, contexts, changes = (
         KeptServer(call.home),
-        bound_sites(call),
+        all_local_contexts(call),
         Changes(call.home, call.deadline),
     )
     for client in list(changes.record.programs):
         changes.uninstall(client)
-    roots = {site.binding.storage_root for site in sites}
+    roots = {local.binding.storage_root for local in contexts}
     roots |= {str(kept.storage_root)} if kept.storage_root.exists() else set()
     mail = f", and the mail in {listed(sorted(roots), 10)}" if roots else ""
     stays = f"What stays: the journal and the saved copies in {call.home}{mail}."
@@ -209,11 +209,11 @@ def _of_all(call: Call) -> _Removal:
         changes=changes,
         remaining=[],
         guards=[
-            plan_uninstall(site, Options(project=site.binding.checkout))
-            for site in sites
-            if os.path.isdir(site.binding.checkout) and installed_scripts(site.repository)
+            plan_uninstall(local, Options(project=local.binding.checkout))
+            for local in contexts
+            if os.path.isdir(local.binding.checkout) and installed_scripts(local.repository)
         ],
-        unbound=sites,
+        unbound=contexts,
         stops_resident=resident.is_there(call.home),
         stops_server=bool(kept.url()) or kept.is_ready(),
         downloads=sorted(filter(Path.is_dir, downloads)),
@@ -221,16 +221,16 @@ def _of_all(call: Call) -> _Removal:
     )
 
 
-def plan_undo(site: Site, options: UndoOptions) -> Plan:
-    home = site.call.home
+def plan_undo(local: LocalContext, options: UndoOptions) -> Plan:
+    home = local.call.home
 
     def removal() -> _Removal:
-        return _of_all(site.call) if options.all else _of_one(site, options)
+        return _of_all(local.call) if options.all else _of_one(local, options)
 
     def run() -> Verdict:
-        with turn(home, setups.FILE, site.call.deadline):
+        with turn(home, setups.FILE, local.call.deadline):
             # A list of set-ups that was lost has left its marks.
-            for each in site.bindings if options.all else [site.binding]:
+            for each in local.bindings if options.all else [local.binding]:
                 if not setup_of(setups.load(home), each.repository):
                     with suppress(OSError):
                         os.remove(setups.mark_of(home, each.repository))

@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS
-from agent_mail_adapter.hooks.plan import Deed, Taken
+from agent_mail_adapter.hooks.plan import GitAction, Taken
 from agent_mail_adapter.hooks.shell.checkout import Dirty, PredictedCheckout
 from agent_mail_adapter.hooks.shell.programs import UNKNOWN, Arguments, Disk, GitCall, Removal
 from agent_mail_adapter.models.clock import Deadline
@@ -61,7 +61,7 @@ class Forecast:
         finally:
             self.is_at_start &= call.action in ("status", "diff", "log", "show", "rev-parse")
 
-    def take(self, checkout: PredictedCheckout, names: Iterable[str], how: Deed) -> None:
+    def take(self, checkout: PredictedCheckout, names: Iterable[str], how: GitAction) -> None:
         self.taken += [Taken(checkout.path(name), how) for name in sorted(names)]
 
     def discard(self, checkout: PredictedCheckout, names: set[str]) -> None:

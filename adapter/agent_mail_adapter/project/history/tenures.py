@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.models.names import name_key
 from agent_mail_adapter.project.history import reflogs
@@ -62,9 +62,9 @@ def near_to(starts: Collection[str]) -> Callable[[str], bool]:
     return lambda start: start in stems or start.startswith(whole)
 
 
-def load(site: Site, **where: object) -> list[Tenure]:
+def load(local: LocalContext, **where: object) -> list[Tenure]:
     """List the tenures, newest first."""
-    found = site.state[_TENURES].all(**where)
+    found = local.state[_TENURES].all(**where)
     oldest = time.time() - KEPT_SECONDS
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
@@ -83,17 +83,19 @@ def _caught_up(tenure: Tenure) -> Tenure:
     return tenure._replace(commits=list(dict.fromkeys(commits))[-MOST_COMMITS:], marks=marks)
 
 
-def catch_up(site: Site, tenures: Iterable[Tenure], *, held: bool = False) -> list[Tenure]:
+def catch_up(local: LocalContext, tenures: Iterable[Tenure], *, held: bool = False) -> list[Tenure]:
     """Add and store the commits that were made since. With `held`, they were held until now."""
     fresh = []
     for tenure in tenures:
         now = _caught_up(tenure)
         if now != tenure or (held and time.time() - tenure.last_held > _REFRESH_SECONDS):
-            with transaction(site.call.database()):
-                if stored := site.state[_TENURES].get(id=tenure.id):  # Another call may have added.
+            with transaction(local.call.database()):
+                if stored := local.state[_TENURES].get(
+                    id=tenure.id
+                ):  # Another call may have added.
                     now = _caught_up(stored)
                     now = now._replace(last_held=time.time()) if held else now
-                    site.state[_TENURES].put(now)
+                    local.state[_TENURES].put(now)
         fresh.append(now)
     return fresh
 
@@ -112,26 +114,28 @@ def _to_continue(
     return None
 
 
-def note(site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]) -> None:
+def note(
+    local: LocalContext, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]
+) -> None:
     """Record that an agent holds these patterns in a worktree, each with how its paths start."""
-    if _extended(site, agent, worktree, patterns):  # Most edits add nothing, and take no lock.
-        with transaction(site.call.database()):
-            if tenure := _extended(site, agent, worktree, patterns):
-                site.state[_TENURES].put(tenure)
-                _forget_the_oldest(site, load(site))
+    if _extended(local, agent, worktree, patterns):  # Most edits add nothing, and take no lock.
+        with transaction(local.call.database()):
+            if tenure := _extended(local, agent, worktree, patterns):
+                local.state[_TENURES].put(tenure)
+                _forget_the_oldest(local, load(local))
 
 
 def _extended(
-    site: Site, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]
+    local: LocalContext, agent: str, worktree: Worktree, patterns: Mapping[str, list[str]]
 ) -> Tenure | None:
     """Make the tenure that has these patterns, unless the stored one will do."""
     starts, now = {start for each in patterns.values() for start in each}, time.time()
-    if known := _to_continue(load(site, git_dir=worktree.git_dir), agent, worktree, starts):
+    if known := _to_continue(load(local, git_dir=worktree.git_dir), agent, worktree, starts):
         tenure = _caught_up(known)
     else:
         branch = worktree.branch()
         marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
-        id_, prefix = os.urandom(8).hex(), site.binding.prefix
+        id_, prefix = os.urandom(8).hex(), local.binding.prefix
         tenure = Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
     last = tenure.commits[-1] if tenure.commits else None
     added = {name: (last, own) for name, own in patterns.items() if name not in tenure.patterns}
@@ -141,9 +145,9 @@ def _extended(
     return tenure._replace(patterns=held, last_held=now)
 
 
-def _forget_the_oldest(site: Site, tenures: list[Tenure]) -> None:
+def _forget_the_oldest(local: LocalContext, tenures: list[Tenure]) -> None:
     patterns = 0
     for count, tenure in enumerate(sorted(tenures, key=lambda each: -each.last_held), 1):
         patterns += len(tenure.patterns)
         if count > MOST_TENURES or patterns > MOST_PATTERNS:
-            site.state[_TENURES].delete(id=tenure.id)
+            local.state[_TENURES].delete(id=tenure.id)

@@ -10,7 +10,7 @@ from itertools import combinations
 from types import MappingProxyType
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.work.disk import Checkout, is_conclusive
@@ -169,22 +169,22 @@ def _stamp(side: Side, settings: object, deadline: Deadline) -> str:
     return hashlib.sha256(ascii((side, files, settings)).encode()).hexdigest()[:16]
 
 
-def _merge_settings(site: Site) -> list[object]:
+def _merge_settings(local: LocalContext) -> list[object]:
     """Stamp the files that say how git merges."""
-    common_dir, found = site.repository.common_dir, list[object]()
+    common_dir, found = local.repository.common_dir, list[object]()
     names = (f"{common_dir}/{name}" for name in ("config", "info/attributes", "shallow"))
-    for name in (*names, f"{site.repository.top}/.gitattributes"):
+    for name in (*names, f"{local.repository.top}/.gitattributes"):
         with suppress(OSError):
             found.append((name, os.stat(name).st_ctime_ns))
     return found
 
 
-def cached_merges(site: Site, sides: Sides, deadline: Deadline) -> list[Merged]:
+def cached_merges(local: LocalContext, sides: Sides, deadline: Deadline) -> list[Merged]:
     """Merge each two sides, unless neither has changed. A later call does what time cut short."""
     every = [*sides.checkouts, *sides.left_branches, *filter(None, [sides.main])]
-    settings = _merge_settings(site)
+    settings = _merge_settings(local)
     stamps = {side: _stamp(side, settings, deadline) for side in every}
-    known = site.state.cached(_REMEMBERED, site.repository.top) or _Remembered([], [], {})
+    known = local.state.cached(_REMEMBERED, local.repository.top) or _Remembered([], [], {})
     present = set(stamps.values())
     results = {key: each for key, each in known.results.items() if present >= set(key.split())}
 
@@ -193,8 +193,8 @@ def cached_merges(site: Site, sides: Sides, deadline: Deadline) -> list[Merged]:
 
     pairs = paired([side for side in stamps if stamps[side] in known.compared])
     if set(known.stamps) != present or pairs.keys() - results.keys():
-        with trial_in(site.repository, sides.repositories, deadline) as trial:
-            survey = Survey(trial, sides, site.repository.top)
+        with trial_in(local.repository, sides.repositories, deadline) as trial:
+            survey = Survey(trial, sides, local.repository.top)
             compared = [side for side in stamps if side in survey.commits]
             for key, (ours, theirs) in (pairs := paired(compared)).items():
                 if key not in results and deadline.remaining():
@@ -203,5 +203,5 @@ def cached_merges(site: Site, sides: Sides, deadline: Deadline) -> list[Merged]:
                         paths = [conflict.path for conflict in pair.conflicts]
                         results[key] = _Result(paths, not pair.undecided)
         known = _Remembered(list(present), [stamps[side] for side in compared], results)
-        site.state.cache(_REMEMBERED, known, site.repository.top)
+        local.state.cache(_REMEMBERED, known, local.repository.top)
     return [Merged(*two, *results.get(key, _Result([], False))) for key, two in pairs.items()]

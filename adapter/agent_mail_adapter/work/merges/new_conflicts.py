@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.work import records, saved
@@ -45,15 +45,17 @@ class Comparison(NamedTuple):
     """Why some side could not be compared, which hides nothing about the others."""
 
 
-def compare(site: Site, sides: Sides, change: Change, known: Collection[str]) -> Comparison:
-    """Compare the site's checkout with the others. Overlaps on the `known` files are left out."""
-    own = next((each for each in sides.checkouts if each.worktree == site.repository.top), None)
+def compare(
+    local: LocalContext, sides: Sides, change: Change, known: Collection[str]
+) -> Comparison:
+    """Compare the caller's checkout with the others. Overlaps on the `known` files are left out."""
+    own = next((each for each in sides.checkouts if each.worktree == local.repository.top), None)
     others = [each for each in (*sides.checkouts, *sides.left_branches) if each != own]
     if not (own and others):
         return Comparison()
     findings, failure = list[Finding](), None
-    with trial_in(site.repository, sides.repositories, site.call.deadline) as trial:
-        merges = _Merges(site, trial, own, (sides.main or own).head, change)
+    with trial_in(local.repository, sides.repositories, local.call.deadline) as trial:
+        merges = _Merges(local, trial, own, (sides.main or own).head, change)
         for side, touched in merges.near(others).items():
             try:
                 findings += merges.against(side, touched, known)
@@ -85,19 +87,21 @@ def _is_blob(file: File, blob: str | None) -> bool:
 class _Merges:
     """The trial merges for one change."""
 
-    def __init__(self, site: Site, trial: Trial, own: Side, main: str, change: Change) -> None:
-        self._site, self._trial, self._own, self._main = site, trial, own, main
-        self._top, self._change, self._paths = site.repository.top, change, set(change.paths)
+    def __init__(
+        self, local: LocalContext, trial: Trial, own: Side, main: str, change: Change
+    ) -> None:
+        self._local, self._trial, self._own, self._main = local, trial, own, main
+        self._top, self._change, self._paths = local.repository.top, change, set(change.paths)
         self._finder = ChangeFinder(trial)
         self._mine, self._earlier_entry = cache(self._snapshot), cache(self._stored)
 
     def _changed(self, old: str, new: str, *, since_parting: bool = False) -> dict[str, str]:
         key = f"{old} {new} {since_parting}"
-        found = {} if old == new else self._site.state.cached(_CHANGED, key)
+        found = {} if old == new else self._local.state.cached(_CHANGED, key)
         if found is None:
             base = self._trial.ask("merge-base", old, new).strip() if since_parting else old
             found = self._trial.changed(base, new) if base else {}
-            self._site.state.cache(_CHANGED, found, key)
+            self._local.state.cache(_CHANGED, found, key)
         return found
 
     def _blobs(self, wanted: dict[Side, set[str]]) -> dict[tuple[str, str], str | None]:
@@ -110,7 +114,7 @@ class _Merges:
         """List the side's names that may collide with files which it does not have."""
         committed = self._changed(self._main, side.head, since_parting=True)
         since = self._changed(side.head, self._own.head, since_parting=True)
-        deleted = records.watched(self._site, worktree=self._top, digest="")
+        deleted = records.watched(self._local, worktree=self._top, digest="")
         moved = {path for path, how in since.items() if how == "D"} | {e.file.path for e in deleted}
         folders = {folder for path in new for folder in folders_of(path)}
         files = {e for e in folders if side.disk and os.path.isfile(File(side.disk, e).absolute)}
@@ -156,8 +160,8 @@ class _Merges:
         """Store the uncommitted version that a file had before the change, if that was saved."""
         if not (digest := self._change.digests[path]):
             return {path: None}
-        copies = saved.of_file(self._site, File(self._top, path), digest=digest)
-        if not copies or (data := saved.content(self._site, digest)) is None:
+        copies = saved.of_file(self._local, File(self._top, path), digest=digest)
+        if not copies or (data := saved.content(self._local, digest)) is None:
             return {}
         return {path: self._trial.entry(self._top, path, data, copies[0].mode)}
 
@@ -172,7 +176,7 @@ class _Merges:
     def _is_active(self, side: Side, uncommitted: Collection[str]) -> bool:
         since, top = time.time() - ACTIVE_SECONDS, side.disk or ""
         return (
-            any(each.claimed > since for each in records.work(self._site, worktree=top))
+            any(each.claimed > since for each in records.work(self._local, worktree=top))
             or any(_modified(File(top, path).absolute) > since for path in uncommitted)
             or int(self._trial.ask("log", "-1", "--format=%ct", side.head)) > since
         )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.project.git_reader import Git
 from agent_mail_adapter.project.history import tenures
 from agent_mail_adapter.state.repository import Repository, file_text
@@ -54,9 +54,9 @@ def _being_rebased(repository: Repository) -> tuple[str | None, str] | None:
 class Sides:
     """Those of the caller's repository, and of this host's other clones of it on the ledger."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._agents = site, Agents(site)
-        self.repositories = [site.repository, *site.paths.clones()]
+    def __init__(self, local: LocalContext) -> None:
+        self._local, self._agents = local, Agents(local)
+        self.repositories = [local.repository, *local.paths.clones()]
         self.unreadable: dict[str, str] = {}
         """Git's words for each other clone or worktree that the lists below had to leave out."""
         self.gone: list[str] = []
@@ -64,9 +64,9 @@ class Sides:
 
     def _git(self, top: str, *arguments: str) -> str:
         try:
-            return Git(top, self._site.call.deadline).text(*arguments)
+            return Git(top, self._local.call.deadline).text(*arguments)
         except OSError as error:
-            if top == self._site.repository.top or isinstance(error, TimeoutError):
+            if top == self._local.repository.top or isinstance(error, TimeoutError):
                 raise
             self.unreadable[top] = str(error)
             return ""
@@ -74,11 +74,11 @@ class Sides:
     @cached_property
     def _tenures(self) -> list[tenures.Tenure]:
         own = {each.common_dir for each in self.repositories}
-        return [tenure for tenure in tenures.load(self._site) if tenure.worktree.common_dir in own]
+        return [tenure for tenure in tenures.load(self._local) if tenure.worktree.common_dir in own]
 
     def may_be_several(self, branch: str | None) -> bool:
         """Tell, without git, whether there can be any side but the caller's, on this branch."""
-        if len(self.repositories) > 1 or len(self._site.repository.worktrees()) > 1:
+        if len(self.repositories) > 1 or len(self._local.repository.worktrees()) > 1:
             return True
         return any(name != branch for tenure in self._tenures for name in tenure.branches())
 
@@ -130,7 +130,7 @@ class Sides:
     @cached_property
     def main(self) -> Side | None:
         """Find the main branch: the local one, or origin's if that has a later commit."""
-        branches, common_dir = self._all_branches[0], self._site.repository.common_dir or ""
+        branches, common_dir = self._all_branches[0], self._local.repository.common_dir or ""
         default = branches.get(f"{_ORIGIN}HEAD")
         names = [default.target.removeprefix(_ORIGIN)] if default else []
         names += [*_USUAL_MAIN, *(side.branch or "" for side in self.checkouts[:1])]
@@ -142,7 +142,7 @@ class Sides:
 
     def _wrote(self, work: records.Work, spans: Iterable[Span]) -> bool:
         before, after = (
-            saved.content(self._site, e or "") or b"" for e in (work.before, work.digest)
+            saved.content(self._local, e or "") or b"" for e in (work.before, work.digest)
         )
         own = lines.added(before, after).difference(work.not_own)
         return any(own & lines.added(b"", span.text) for span in spans)
@@ -152,7 +152,7 @@ class Sides:
     ) -> tuple[str | None, str | None]:
         """Find the session and the name of the agent that wrote these lines, or else the file."""
         file = File(side.worktree or "", path)
-        found = records.work_on(self._site, file) if side.worktree else []
+        found = records.work_on(self._local, file) if side.worktree else []
         if authors := [each for each in found if each.session != NOBODY]:
             if len(authors) > 1:
                 authors = [each for each in authors if self._wrote(each, spans)] or authors
@@ -166,7 +166,7 @@ class Sides:
             if side.branch in tenure.branches()
             or (not side.branch and tenure.worktree.top == side.worktree)
         ]
-        on_ledger = self._site.paths.on_ledger(path)
+        on_ledger = self._local.paths.on_ledger(path)
         named = [tenure for tenure in there if on_ledger in tenure.patterns]
         named += [tenure for tenure in there if tenure.near(tenures.near_to([on_ledger]))]
         if not (side.worktree and os.path.lexists(file.absolute)):  # It may have another name.

@@ -64,7 +64,7 @@ def work_for(line: Line, report: Report) -> Work | None:
     if not (is_aimed or _may_lead_inside(firing) or (event.moment and firing.worktrees())):
         return None
     source = digest(os.environ.get(firing.client.source_variable))
-    if not firing.visited.is_first(event.id, source):
+    if not firing.session_files.is_first(event.id, source):
         report(guards=False)
         return None
     guarding = firing._replace(chosen=unpaused(firing.home, firing.chosen))
@@ -95,9 +95,9 @@ def _handle(firing: Firing | None) -> None:
     if event.moment == "end":  # A client gives its last hook a second or two.
         report(seconds=_LAST_HOOK_SECONDS, outlives=True)
 
-    from agent_mail_adapter.hooks import moments
+    from agent_mail_adapter.hooks import handlers
 
-    moments.handle(firing, plan)
+    handlers.handle(firing, plan)
 
 
 def _of_set_up(client: CodingClient, line: Line, report: Report) -> Firing | None:
@@ -190,7 +190,7 @@ def _check(firing: Firing) -> str:
             f"The judge or the reader of shell commands is broken ({error!r}); reinstall `ama`."
         )
     else:
-        from agent_mail_adapter.hooks.moments import server_failure
+        from agent_mail_adapter.hooks.handlers import server_failure
 
         cause = server_failure(firing)
     return json.dumps({CHECK: "failed", "cause": cause} if cause else {CHECK: "passed"})
@@ -205,7 +205,7 @@ def _warning_of_gap(firing: Firing) -> str | None:
     if event.moment == "after" and firing.worktrees():
         return None
     gap = gaps.around(firing.home, event.folder)
-    if not (gap and firing.visited.is_first_warning(gap.top)):
+    if not (gap and firing.session_files.is_first_warning(gap.top)):
         return None
     text = printable(f"`ama` protects no files here. {gap.cause} {gap.remedy}")
     to_model = firing.client.context(event, f"{text} Tell the user, and leave that to them.")

@@ -14,14 +14,14 @@ from agent_mail_adapter.backends.protocol import (
     Recipient,
     Reservation,
 )
-from agent_mail_adapter.engine.site import Site
+from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.engine.write_log import Attempt, Intent
 from agent_mail_adapter.models.clock import instant
 from agent_mail_adapter.models.outcome import Verdict, degraded, refused
 from agent_mail_adapter.state import unfinished
 from agent_mail_adapter.state.tables import Table
 
-_Kind = TypeVar("_Kind", bound=Intent["Visit"])
+_Kind = TypeVar("_Kind", bound=Intent["ServerContext"])
 _SAME_MOMENT = 0.001
 STAND_IN = "stand-in"
 """The program of a labelled stand-in. Its task is the real sender's address."""
@@ -45,12 +45,12 @@ def _as_last_seen(agent: Profile, kept: _KeptActive | None) -> Profile:
     return agent
 
 
-class Visit(Site):
-    """A `Site` with its backend. Only methods ask the server, and once unless told otherwise."""
+class ServerContext(LocalContext):
+    """A `LocalContext` and its backend. Only methods ask the server, and by default only once."""
 
-    def __init__(self, site: Site, backend: Backend) -> None:
-        self.call, self.repository, self.bindings = site.call, site.repository, site.bindings
-        self.paths, self.writes = site.paths, site.writes
+    def __init__(self, local: LocalContext, backend: Backend) -> None:
+        self.call, self.repository, self.bindings = local.call, local.repository, local.bindings
+        self.paths, self.writes = local.paths, local.writes
         self.backend, self.binding, self.state = backend, backend.binding, backend.state
         self.began = instant()
         self.first_roster: Project | None = None
@@ -64,7 +64,7 @@ class Visit(Site):
         self.recipients_told: dict[int, list[Recipient] | None] = {}
         self._projects: list[Project] | None = None
 
-    def elsewhere(self, project: Project) -> "Visit":
+    def elsewhere(self, project: Project) -> "ServerContext":
         """Open another project on the same server. Writes there stay in this project's log."""
         if project.key == self.binding.project_key:
             return self
@@ -74,7 +74,9 @@ class Visit(Site):
             project_key=project.key, slug=project.slug, fingerprint=project.fingerprint, prefix=None
         )
         self.backend.times_are_sound()  # What is known of the server's clock goes along.
-        there = Visit(self, self.backend.at(binding, self.state.of(next(same, "#".join(identity)))))
+        there = ServerContext(
+            self, self.backend.at(binding, self.state.of(next(same, "#".join(identity))))
+        )
         there.known_roster, there._projects = there.as_last_seen(project), self._projects
         return there
 
@@ -176,17 +178,17 @@ class Visit(Site):
         return self.writes.look_for(attempts, lambda each: each.intent.landed(self, each.write))
 
 
-def enter(site: Site) -> Visit:
-    """Open the site's backend, which sends nothing yet. A kept server that is down is started.
+def enter(local: LocalContext) -> ServerContext:
+    """Open the backend, which sends nothing yet. A kept server that is down is started.
 
     It refuses a root that has another owner, or half a mailbox.
     """
-    binding = site.binding
+    binding = local.binding
     unfinished.require_none(binding.storage_root)
-    if kept := site.kept_server():
-        binding = binding._replace(url=kept.await_ready(site.call.deadline))
-    backend = open_backend(binding, site.call.deadline, site.state, site.bindings)
-    return Visit(site, site.call.cleanup.enter_context(closing(backend)))
+    if kept := local.kept_server():
+        binding = binding._replace(url=kept.await_ready(local.call.deadline))
+    backend = open_backend(binding, local.call.deadline, local.state, local.bindings)
+    return ServerContext(local, local.call.cleanup.enter_context(closing(backend)))
 
 
 def _not_registered(project: Project, name: str) -> Verdict:

@@ -9,8 +9,8 @@ from functools import partial
 
 from agent_mail_adapter.coding_clients.sightings import Sightings
 from agent_mail_adapter.engine.call import Call
-from agent_mail_adapter.engine.site import Site, repository_at, site_of
-from agent_mail_adapter.engine.visit import Visit, enter
+from agent_mail_adapter.engine.local_context import LocalContext, local_context_of, repository_at
+from agent_mail_adapter.engine.server_context import ServerContext, enter
 from agent_mail_adapter.hooks import cleared, news, own_tools, tool_use, waker_start
 from agent_mail_adapter.hooks.firing import DEFAULT_SECONDS, SERVER_DOWN, WAY_OUT, Firing
 from agent_mail_adapter.hooks.judge import denial_of
@@ -35,7 +35,7 @@ _LOOK_SECONDS = 15.0
 _HUNG, _HUNG_SECONDS = Cached("news failed", float), 30.0
 _FAILURES = (Verdict, OSError, sqlite3.Error)
 
-_Handler = Callable[[Site, Firing], str | None]
+_Handler = Callable[[LocalContext, Firing], str | None]
 """It acts in one repository, and returns what there is to say."""
 
 
@@ -101,17 +101,17 @@ def _at_another_moment(firing: Firing) -> None:
                 with suppress(*_FAILURES):
                     waker_start.start(firing)
         case "end":
-            firing.visited.forget()
+            firing.session_files.forget()
             _in_each(firing, worktrees, _session_ended)
     _in_each(firing, worktrees, _show_claims)
 
 
-def _session_started(site: Site, firing: Firing) -> str | None:
+def _session_started(local: LocalContext, firing: Firing) -> str | None:
     """Tell an agent that has lost its context who it is, and one that lacks its given name why."""
-    session = firing.session_in(site)
+    session = firing.session_in(local)
     with suppress(*_FAILURES):  # The first call that needs the server tells why.
-        if (kept := site.kept_server()) and not kept.is_ready():
-            kept.start(site.call.deadline)
+        if (kept := local.kept_server()) and not kept.is_ready():
+            kept.start(local.call.deadline)
     if session.inherited and not (session.name or session.parent):
         return printable(
             f"AGENT_NAME={session.inherited} is not your name in Agent Mail: another running agent "
@@ -120,131 +120,133 @@ def _session_started(site: Site, firing: Firing) -> str | None:
     is_as_given = firing.event.start == "startup" and session.name == session.inherited
     if is_as_given or not session.name:
         return None
-    standing = _told(site, session, news.standing) or "`ama status` shows what you hold and owe."
+    standing = _told(local, session, news.standing) or "`ama status` shows what you hold and owe."
     return f"In Agent Mail you are {session.name}. {standing}"
 
 
-def _prompted(site: Site, firing: Firing) -> str:
+def _prompted(local: LocalContext, firing: Firing) -> str:
     """Begin a turn. A wake's has no news, which a client might add to the words of its user."""
     key = sessions.key_of(firing.client, firing.event)
-    wakes.note_prompt(site, key, firing.event.prompter)
-    tool_use.start_turn(site, key)
-    session = firing.session_in(site)
-    return "" if firing.event.prompter == "wake" else _news(site, session, {})
+    wakes.note_prompt(local, key, firing.event.prompter)
+    tool_use.start_turn(local, key)
+    session = firing.session_in(local)
+    return "" if firing.event.prompter == "wake" else _news(local, session, {})
 
 
-def _passed(plan: Plan, site: Site, firing: Firing) -> None:
+def _passed(plan: Plan, local: LocalContext, firing: Firing) -> None:
     """Prepare a tool's call: `ama` is to know whose tool runs it, and the look who wrote."""
-    client, event, session = firing.client, firing.event, firing.session_in(site)
+    client, event, session = firing.client, firing.event, firing.session_in(local)
     if event.tool == "ama":
         firing.report(output=client.named_call(event))
     is_ama = event.tool == "ama" and client.calls_name_tool_use
     if is_ama or (event.command and client.sub_agents_look_alike):
-        tool_calls.note(site, session, event.tool_use, event.command)
-    tool_use.begin(site, session.key, event.tool_use, plan.folders)
-    site.call.deadline.restart(NEWS_SECONDS)
-    own_tools.before(site, session, event)
+        tool_calls.note(local, session, event.tool_use, event.command)
+    tool_use.begin(local, session.key, event.tool_use, plan.folders)
+    local.call.deadline.restart(NEWS_SECONDS)
+    own_tools.before(local, session, event)
 
 
-def _forget_step(site: Site, firing: Firing) -> None:
+def _forget_step(local: LocalContext, firing: Firing) -> None:
     key = sessions.key_of(firing.client, firing.event)
-    steps.close(site, steps.announced(site, key, firing.event.tool_use))
+    steps.close(local, steps.announced(local, key, firing.event.tool_use))
 
 
-def _denied(site: Site, firing: Firing) -> str:
-    _forget_step(site, firing)
-    return _news(site, firing.session_in(site), {})
+def _denied(local: LocalContext, firing: Firing) -> str:
+    _forget_step(local, firing)
+    return _news(local, firing.session_in(local), {})
 
 
-def _after_tool(site: Site, firing: Firing) -> str:
-    session, made, unseen = firing.session_in(site), {}, ""
-    if tool_calls.note_end(site, session.key, id=firing.event.tool_use):
+def _after_tool(local: LocalContext, firing: Firing) -> str:
+    session, made, unseen = firing.session_in(local), {}, ""
+    if tool_calls.note_end(local, session.key, id=firing.event.tool_use):
         with suppress(*_FAILURES):
-            own_tools.after(site, session, firing.event)
-        session = sessions.load(site, session.key) or session
+            own_tools.after(local, session, firing.event)
+        session = sessions.load(local, session.key) or session
     try:
-        made = tool_use.end(site, session.key, firing.event.tool_use)
+        made = tool_use.end(local, session.key, firing.event.tool_use)
     except (OSError, Verdict) as failure:
-        if untold(site.state, [f"{session.key} could not see: {failure}"]):
+        if untold(local.state, [f"{session.key} could not see: {failure}"]):
             unseen = printable(f"`ama` could not see what this tool changed, or save it: {failure}")
     if made and not session.is_registered:  # Others are to hear whose work this is.
         from agent_mail_adapter.project.callers import register_session
 
         with suppress(*_FAILURES):
             name = register_session(
-                session, site.repository.top, firing.home, Deadline(NEWS_SECONDS)
+                session, local.repository.top, firing.home, Deadline(NEWS_SECONDS)
             )
             session = session._replace(name=name)
-    return "\n".join(filter(None, (unseen, _news(site, session, made))))
+    return "\n".join(filter(None, (unseen, _news(local, session, made))))
 
 
-def _news(site: Site, session: Session, made: Mapping[File, bool]) -> str:
+def _news(local: LocalContext, session: Session, made: Mapping[File, bool]) -> str:
     """Tell what this host saw, which needs no server, and then what the server has."""
-    of_work = printable(tool_use.news_of_work(site, session.key))
-    end = pauses.until(site.call.home, site.repository.identity)
-    if end and untold(site.state, [f"{session.key} paused until {end}"]):
+    of_work = printable(tool_use.news_of_work(local, session.key))
+    end = pauses.until(local.call.home, local.repository.identity)
+    if end and untold(local.state, [f"{session.key} paused until {end}"]):
         of_work = f"{pauses.sentence(end)} Still keep off other agents' files.\n{of_work}".strip()
-    return "\n".join(filter(None, (of_work, _told(site, session, partial(news.recent, made=made)))))
+    return "\n".join(
+        filter(None, (of_work, _told(local, session, partial(news.recent, made=made))))
+    )
 
 
-def _turn_ended(site: Site, firing: Firing) -> str | None:
+def _turn_ended(local: LocalContext, firing: Firing) -> str | None:
     """Count an agent as idle. Tell it of late mail and, once, of what it would leave behind."""
-    if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
+    if not (session := sessions.load(local, sessions.key_of(firing.client, firing.event))):
         return None
     event, kept = firing.event, f"{session.key} was kept in {firing.event.turn}"
-    was_kept = event.was_kept or (event.turn and was_told(site.state, kept))
-    may_keep = not (was_kept or firing.paused_until(site.repository.top))
-    late = _told(site, session, news.late) if may_keep else ""  # Or a waker would find it too.
+    was_kept = event.was_kept or (event.turn and was_told(local.state, kept))
+    may_keep = not (was_kept or firing.paused_until(local.repository.top))
+    late = _told(local, session, news.late) if may_keep else ""  # Or a waker would find it too.
     if waker_start.is_wanted(firing):
-        wakes.expect_waker(site, session.key)
-    tool_use.stop_turn(site, session.key)
-    reminder = _told(site, session, news.reminder) if may_keep else ""
+        wakes.expect_waker(local, session.key)
+    tool_use.stop_turn(local, session.key)
+    reminder = _told(local, session, news.reminder) if may_keep else ""
     if event.turn and (late or reminder):
-        untold(site.state, [kept])
+        untold(local.state, [kept])
     return "\n".join(filter(None, (late, reminder)))
 
 
-def _session_ended(site: Site, firing: Firing) -> None:
+def _session_ended(local: LocalContext, firing: Firing) -> None:
     """End a session and its sub-agents."""
-    with transaction(site.call.database()):
-        if not (session := sessions.load(site, sessions.key_of(firing.client, firing.event))):
+    with transaction(local.call.database()):
+        if not (session := sessions.load(local, sessions.key_of(firing.client, firing.event))):
             return
-        family = [*filter(None, (sessions.load(site, key) for key in session.children)), session]
+        family = [*filter(None, (sessions.load(local, key) for key in session.children)), session]
         # This hook outlives its client, and the session may have been resumed meanwhile.
         if firing.fired < session.seen <= time.time():
-            firing.visited.add(site.repository)
+            firing.session_files.add(local.repository)
             return
         for member in family:
-            sessions.end(site, member)
-    tool_use.stop_turn(site, session.key)
+            sessions.end(local, member)
+    tool_use.stop_turn(local, session.key)
 
 
-def _show_claims(site: Site, firing: Firing) -> None:
+def _show_claims(local: LocalContext, firing: Firing) -> None:
     """Show claims to other hosts. The client has its answer first, and never waits for this."""
-    key, agents = sessions.key_of(firing.client, firing.event), Agents(site)
+    key, agents = sessions.key_of(firing.client, firing.event), Agents(local)
     for member in {key, *agents.authors_owned_by(key)}:
-        if shown_claims.is_due(site, member):
+        if shown_claims.is_due(local, member):
             firing.report(outlives=True, failure=None)
-            site.call.agent = agents.name(member)
-            shown_claims.bring_up_to_date(enter(site))
+            local.call.agent = agents.name(member)
+            shown_claims.bring_up_to_date(enter(local))
 
 
 def server_failure(firing: Firing) -> str | None:
     """Say why the current repository's server cannot be asked, if so. It makes no agent."""
     try:
-        with _site_at(firing, firing.worktrees()[0], DEFAULT_SECONDS) as site:
-            enter(site).roster()
+        with _local_context_at(firing, firing.worktrees()[0], DEFAULT_SECONDS) as local:
+            enter(local).roster()
     except _FAILURES as failure:
         return str(failure) or repr(failure)
     return None
 
 
 @contextmanager
-def _site_at(firing: Firing, top: str, seconds: float) -> Iterator[Site]:
+def _local_context_at(firing: Firing, top: str, seconds: float) -> Iterator[LocalContext]:
     call = Call("hook", firing.home, within=firing.call)
     call.deadline = Deadline(seconds)
     with call.cleanup:
-        yield site_of(call, repository_at(top))
+        yield local_context_of(call, repository_at(top))
 
 
 def _in_each(
@@ -256,11 +258,11 @@ def _in_each(
     """
     answers, for_person = {}, [*shown_first]
     for top in worktrees:
-        with suppress(*_FAILURES), _site_at(firing, top, _LOOK_SECONDS) as site:
-            if text := handler(site, firing):
+        with suppress(*_FAILURES), _local_context_at(firing, top, _LOOK_SECONDS) as local:
+            if text := handler(local, firing):
                 answers[top] = text
-            if site.call.for_person:
-                for_person += site.call.for_person
+            if local.call.for_person:
+                for_person += local.call.for_person
                 firing.report(for_person=for_person)
     return answers
 
@@ -274,19 +276,19 @@ def _said(firing: Firing, worktrees: list[str], handler: _Handler) -> str:
     )
 
 
-def _told(site: Site, session: Session, ask: Callable[[Visit], str]) -> str:
+def _told(local: LocalContext, session: Session, ask: Callable[[ServerContext], str]) -> str:
     """Ask for an agent's news. A server that hangs is left alone for a while."""
-    if not session.name or 0 <= time.time() - (site.state.cached(_HUNG) or 0) < _HUNG_SECONDS:
+    if not session.name or 0 <= time.time() - (local.state.cached(_HUNG) or 0) < _HUNG_SECONDS:
         return ""
-    site.call.agent = session.name
-    site.call.deadline.restart(NEWS_SECONDS)
+    local.call.agent = session.name
+    local.call.deadline.restart(NEWS_SECONDS)
     try:
-        return printable(ask(enter(site)))
+        return printable(ask(enter(local)))
     except _FAILURES as failure:
         is_down = isinstance(failure, Verdict) and failure.outcome is Outcome.UNAVAILABLE
-        stops_edits = is_down and not pauses.until(site.call.home, site.repository.identity)
-        if stops_edits and untold(site.state, [f"{session.key} has no server"]):
-            site.call.for_person.append(f"{SERVER_DOWN}, so edits will be stopped. {WAY_OUT}")
-        if not site.call.deadline.remaining():
-            site.state.cache(_HUNG, time.time())
+        stops_edits = is_down and not pauses.until(local.call.home, local.repository.identity)
+        if stops_edits and untold(local.state, [f"{session.key} has no server"]):
+            local.call.for_person.append(f"{SERVER_DOWN}, so edits will be stopped. {WAY_OUT}")
+        if not local.call.deadline.remaining():
+            local.state.cache(_HUNG, time.time())
         return ""

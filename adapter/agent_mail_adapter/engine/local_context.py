@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from agent_mail_adapter.engine.kept_server import KeptServer
 
 
-class Site:
+class LocalContext:
     """What a call knows of its repository without a server: binding, paths, state and writes."""
 
     def __init__(
@@ -54,11 +54,11 @@ def repository_at(project: str) -> Repository:
     return repository
 
 
-def site_of(call: Call, repository: Repository) -> Site:
+def local_context_of(call: Call, repository: Repository) -> LocalContext:
     """Find the repository's binding. From here on, the call's receipt names this project."""
     bound = bindings.load(call.home)
     if not (binding := bindings.find(bound, repository)):
         advice = "run `ama-admin setup` there, or `ama bind` to use it without hooks"
         raise refused("not_bound", f"{repository.main} is not set up; {advice}.")
     call.binding = binding
-    return Site(call, repository, binding, bound)
+    return LocalContext(call, repository, binding, bound)

@@ -19,7 +19,7 @@ from agent_mail_adapter.state.setups import Setup
 _KEPT_SECONDS = 30 * 86_400
 
 
-class Visited:
+class SessionFiles:
     def __init__(self, home: str, client: str, session_id: str) -> None:
         self._folder = os.path.join(home, "sessions")
         self._session = f"{client}:{session_id}"

@@ -6,13 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from agent_mail_adapter.coding_clients.events import Edit
-from agent_mail_adapter.engine.site import Site
-from agent_mail_adapter.hooks.plan import Deed, Plan, Taken
+from agent_mail_adapter.engine.local_context import LocalContext
+from agent_mail_adapter.hooks.plan import GitAction, Plan, Taken
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.work.disk import File
 
 
-class Aim(NamedTuple):
+class Targets(NamedTuple):
     files: dict[File, bool]
     """Each file to check, and whether the tool is expected to write it."""
     taken: list[tuple[File, Taken]]
@@ -21,11 +21,11 @@ class Aim(NamedTuple):
     def written(self) -> list[File]:
         return [file for file, is_written in self.files.items() if is_written]
 
-    def checking(self, files: Iterable[File]) -> "Aim":
+    def checking(self, files: Iterable[File]) -> "Targets":
         return self._replace(files=self.files | {f: False for f in files if f not in self.files})
 
-    def taken_by(self, *deeds: Deed) -> list[File]:
-        return [file for file, taken in self.taken if taken.how in deeds]
+    def taken_by(self, *actions: GitAction) -> list[File]:
+        return [file for file, taken in self.taken if taken.how in actions]
 
 
 def _touched(edit: Edit) -> Iterator[tuple[str, bool]]:
@@ -40,8 +40,8 @@ def _touched(edit: Edit) -> Iterator[tuple[str, bool]]:
             yield entry, False
 
 
-def aim_of(site: Site, plan: Plan) -> Aim:
-    top_of = cache(lambda folder: checkout_of(site, folder))
+def targets_of(local: LocalContext, plan: Plan) -> Targets:
+    top_of = cache(lambda folder: checkout_of(local, folder))
 
     def inside(edit: Edit) -> Iterator[tuple[File, bool]]:
         for path, is_written in _touched(edit):
@@ -53,4 +53,4 @@ def aim_of(site: Site, plan: Plan) -> Aim:
     for edit in plan.edits:
         for file, is_written in inside(edit):
             files[file] = is_written or files.get(file, False)
-    return Aim(files, taken)
+    return Targets(files, taken)
