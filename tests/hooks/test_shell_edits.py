@@ -28,18 +28,20 @@ for f in 1 2; do echo; done >> a
 cat <<E > a⏎rm b⏎E
 cat > a <<'E' && rm b⏎$(rm x.py)⏎E⏎rm y.py
 cat <<A >a; cat <<-B >b⏎\a⏎A⏎	2⏎	B
-cat <<E | tee a b⏎"$(echo x)" \$(rm y.py)⏎E
+cat <<E | tee a b⏎"$(rm x.py)" \$(rm y.py)⏎E
 echo "$(cat <<'E'⏎it's > b⏎E⏎)" > a
+cat <<E > a⏎Run `rm b` first.⏎E
 bash -c 'cat <<E >a⏎x⏎E⏎'
 bash <<'E'⏎rm a⏎E
 sed -i s/o/n/ a b
+sed -i.bak s/o/n/ a
 sed -Ei -e s/o/n/ -e s/b/c/ a
 sed s/o/n/ a --in-place
 sed -i "s/o/$(echo n)/" a
 sed -i s/o/n/ link
 echo x > link
 perl -pi -e s/o/n/ a
-perl -0777 -i -pe s/o/n/ a
+perl -0777 -i.bak -pe s/o/n/ a
 rm -rf d missing
 rm dlink
 unlink a
@@ -89,6 +91,10 @@ F="a b"; export D=d; rm $F $D/a
 D=d; F=x; touch ./$D/a$F.n
 rm {a,d/{a,b}}; touch n{01..03}
 rm *.py [ab]
+f() { rm a; }; f
+f() { cd d; }; f; rm a
+rm() { :; }; rm a; touch b
+install -d n && cp a n
 bash -c "echo $RANDOM > a"
 while read -r line; do echo "$line"; done < a > b
 case x in x) rm a;; esac
@@ -239,7 +245,6 @@ def test_combinations(seed, shop):
         "F=b; read F; rm $F @",
         'F=b; eval "$(z)"; rm $F @; eval "cd $X"; rm b',
         "echo b | xargs rm; ./rm b; rm @",
-        "f() { rm b; }; f; sed -i.bak s/o/n/ @",
         "sed -i .bak s/o/n/ @",
         "sudo -u root sed -i '' s/o/n/ @",
         "apply_patch <<'E'\n*** Begin Patch\n*** Delete File: @\n*** End Patch\nE",

@@ -133,6 +133,7 @@ cd d && git add . && git commit -m "$(echo x)"
 cd d && git add -u && git commit -m x
 git add loose && git commit -m x loose
 git add -N loose && git commit -m x
+git add -N loose && git commit -am x
 git add -n . && git commit -m x
 git add . ':!d' && git commit -m x
 git reset && git add unstaged && git commit -m x
@@ -368,9 +369,10 @@ def test_whose_stash_is_meant(command, files, shop):
     assert unstashed == {str(shop / name) for name in files}
 
 
-def test_what_comes_back_from_its_own_stash_can_be_committed(shop):
-    taken, _, committed = really_taken("git stash; git stash pop; git commit -am x", shop)
-    assert {shop / "added", shop / "unstaged"} < committed
+@pytest.mark.parametrize("rest", ["; git commit", "; git commit -a", " --index; git commit"])
+def test_what_comes_back_from_its_own_stash_can_be_committed(shop, rest):
+    taken, _, committed = really_taken(f"git stash; git stash pop{rest} -m x", shop)
+    assert shop / "added" in committed
     assert {each for each in taken if each.how == "commit"} == as_taken(committed, "commit")
 
 

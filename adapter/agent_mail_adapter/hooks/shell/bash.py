@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import islice
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -47,6 +48,7 @@ _PIECE = re.compile(
     r"|(?P<unknown>`|\$[\w({\[@*#?$!-]|[<>]?\()|.",
     re.DOTALL | re.ASCII,
 )
+_SUBSTITUTION = re.compile(r"\\[$`\\]|\$\(([^()]*)\)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _BREAK = "\4"
 """Stands where an unquoted variable splits a word."""
@@ -110,6 +112,11 @@ def _parse(source: bytes) -> Node:
     return root
 
 
+class _Heredoc(NamedTuple):
+    text: str
+    expands: bool
+
+
 class _Script:
     """A parsed command, whose heredocs are set aside: the grammar is slow and often wrong there."""
 
@@ -136,7 +143,7 @@ class _Script:
 
     def _lift_heredocs(self, whole: bytes, only_text: set[int]) -> dict[int, int]:
         """Put `<_` for each heredoc, and return where each is now and where it was."""
-        self.heredocs: dict[int, str] = {}
+        self.heredocs: dict[int, _Heredoc] = {}
         source, starts, done, searches = bytearray(), {}, 0, iter(range(200))
         while (first := _HEREDOC.search(whole, done)) and (
             line := _LINE_END.search(whole, first.end())
@@ -151,7 +158,7 @@ class _Script:
                     source += whole[done : found.start()]
                     starts[len(source)] = found.start()
                     text = whole[body : end.start() + 1].decode(errors="surrogateescape")
-                    self.heredocs[len(source)] = text
+                    self.heredocs[len(source)] = _Heredoc(text, expands=word == found[2])
                     source += b"<_"
                     done, body = found.end(), end.end()
             source += whole[done : line.end()]
@@ -204,6 +211,7 @@ class _Shell:
 
     def __init__(self, disk: Disk, variables: dict[str, str]) -> None:
         self.shared, self.variables, self.budget = disk, variables, _Budget()
+        self.functions: dict[str, tuple[_Script, Node]] = {}
         self.depth = 0
 
     @property
@@ -212,11 +220,11 @@ class _Shell:
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
-        kept = dict(self.variables)
+        kept = dict(self.variables), dict(self.functions)
         try:
             yield
         finally:
-            self.variables = kept
+            self.variables, self.functions = kept
 
     @contextmanager
     def branch(self) -> Iterator[None]:
@@ -235,9 +243,12 @@ class _Shell:
         with suppress(ValueError):
             if not re.search("[\1-\4]", command):
                 script = _Script(command.replace(UNKNOWN, "${?}"))
-                outer, self.script = getattr(self, "script", script), script
-                self.follow(script.root)
-                self.script = outer
+                self._follow_in(script, script.root)
+
+    def _follow_in(self, script: _Script, node: Node) -> None:
+        outer, self.script = getattr(self, "script", script), script
+        self.follow(node)
+        self.script = outer
 
     def follow(self, node: Node, redirects: list[Node] | None = None) -> None:
         self.budget.steps += 1
@@ -269,9 +280,13 @@ class _Shell:
                 self._block(node)
         elif kind == "for_statement":
             self._loop(node)
+        elif kind == "function_definition":
+            name, body = map(node.child_by_field_name, ("name", "body"))
+            if name and body:
+                self.functions[self.script.text(name)] = self.script, body
         elif kind == "ERROR":
             self.variables = {}
-        elif kind not in (*_REDIRECTS, "function_definition"):
+        elif kind not in _REDIRECTS:
             self._substitutions(node)
             if kind in ("variable_assignment", "declaration_command", "unset_command"):
                 self._declare(node)
@@ -408,8 +423,8 @@ class _Shell:
             )
             is_closing = operator.type.endswith("-")
             arguments += words[0 if is_closing else 1 :]
-            if operator.start_byte in self.script.heredocs:
-                given = self.script.heredocs[operator.start_byte]
+            if heredoc := self.script.heredocs.get(operator.start_byte):
+                given = self._heredoc(heredoc)
             elif operator.type == "<<<" and words:
                 given = self._unquote(words[0], splits=False).translate(UNMARK)
             elif ">" in operator.type and not is_closing:
@@ -419,6 +434,15 @@ class _Shell:
                 ):
                     self.disk.write(targets[0])
         return arguments, given
+
+    def _heredoc(self, heredoc: _Heredoc) -> str:
+        """Follow the commands in a heredoc's text. Unless its word is quoted, backticks run."""
+        text = heredoc.text if heredoc.expands else ""
+        for found in islice(_SUBSTITUTION.finditer(text), MAX_WORDS):
+            if command := found[1] or found[2]:
+                with self.subshell():
+                    self.run(command)
+        return heredoc.text
 
     def _command(self, node: Node, redirects: list[Node]) -> None:
         parts: list[Node] = []
@@ -442,6 +466,8 @@ class _Shell:
         if not typed:
             for assignment in assignments:
                 self._declare(assignment)
+        elif words and words[0] in self.functions:
+            self._follow_in(*self.functions[words[0]])
         else:
             self._call(words, given)
 
@@ -497,6 +523,7 @@ class _Shell:
         if given and not arguments.has("n"):
             with self.subshell():
                 self._keep_only_folders()
+                self.functions = {}
                 self.run(given)
 
     def _change_folder(self, name: str, words: list[str]) -> None:

@@ -284,7 +284,12 @@ class _GitStep:
                 self.forecast.taken.append(Taken(self.here.path(name), "unstash", digest))
         elif self.call.words[0] not in ("drop", "clear"):
             self.dirty.untracked.update(stash.untracked)
-            self.dirty.unstaged.update(stash.tracked)
+            self.dirty.unstaged.update(stash.unstaged)
+            self.dirty.staged.update(stash.staged)
+            if not self.given.has("index"):  # Only a new file is staged again.
+                changed = stash.staged - self.here.differing("HEAD", "", "--diff-filter=A")
+                self.dirty.staged.difference_update(changed)
+                self.dirty.unstaged.update(changed)
 
     def integrate(self) -> None:
         """Follow an action that brings in commits: it may go on, give up, or stash changes."""
@@ -340,12 +345,14 @@ class _GitStep:
 
     def add(self) -> None:
         given = self.given
-        if given.has("n i e N edit refresh intent-to-add") or not (
-            given.operands or given.has("A all u update")
-        ):
+        if given.has("n i e edit refresh") or not (given.operands or given.has("A all u update")):
             return
         names = self._matching(given.operands)
-        self.here.stage(names & self.dirty.tracked if given.has("u update") else names)
+        if given.has("N intent-to-add"):
+            self.dirty.unstaged.update(names & self.dirty.untracked)
+            self.dirty.untracked.difference_update(names)
+        else:
+            self.here.stage(names & self.dirty.tracked if given.has("u update") else names)
 
     def remove(self) -> None:
         given, folder = self.given, self.call.folder

@@ -151,20 +151,25 @@ class Arguments:
         return self.value(names) is not None
 
 
+def _in_place(disk: Disk, files: list[str], backup: str, *, removes: bool = True) -> None:
+    for file in filter(disk.exists, files):
+        disk.write(file, removes=removes)
+        if backup:
+            disk.write(backup.replace("*", file) if "*" in backup else file + backup, removes=True)
+
+
 def _sed(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, "e f l expression file line-length", "i")
-    if given.has("i in-place"):
+    if (backup := given.value("i in-place")) is not None:
         scripts = 0 if given.has("e f expression file") else 1
         # BSD's suffix is a word of its own, and then the script is one more name that is no file.
-        for file in filter(disk.exists, given.operands[scripts:]):
-            disk.write(file, removes=not given.has("follow-symlinks"))
+        _in_place(disk, given.operands[scripts:], backup, removes=not given.has("follow-symlinks"))
 
 
 def _perl(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, "e E I", "iMmFCDdx", in_order=True)
     if given.has("i") and given.has("p n a F") and not given.has("c v h"):
-        for file in filter(disk.exists, given.operands[0 if given.has("e E") else 1 :]):
-            disk.write(file, removes=True)
+        _in_place(disk, given.operands[0 if given.has("e E") else 1 :], given.values("i")[-1])
 
 
 def _each(disk: Disk, words: list[str], valued: str = "") -> None:
@@ -242,7 +247,10 @@ def _move(disk: Disk, words: list[str]) -> None:
 
 def _install(disk: Disk, words: list[str]) -> None:
     given = Arguments(words, f"{_PLACING} m o g mode owner group")
-    for _, target in () if given.has("d directory") else _placed(disk, given):
+    if given.has("d directory"):
+        _mkdir(disk, ["--", *given.operands])
+        return
+    for _, target in _placed(disk, given):
         disk.wipe(target)
 
 
