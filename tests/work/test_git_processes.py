@@ -84,6 +84,23 @@ def test_a_persons_change_is_saved_before_an_edit_whatever_the_last_look_saw(
     assert sizes == [len("blue"), len("theirs\n")]
 
 
+@pytest.mark.parametrize("since", ["rm .gitignore", "git config core.excludesFile /dev/null"])
+@pytest.mark.parametrize("tool", ["edit", "command"])
+def test_a_persons_file_is_saved_once_it_is_no_longer_ignored(team, blue, since, tool):
+    name = "x.log" if since.startswith("rm") else "x.tmp"
+    (team.folder / "excludes").write_text("*.tmp")
+    blue.bash(f"git config core.excludesFile {team.folder}/excludes; echo theirs > {name}")
+    blue.prompt()
+    blue.bash(since)
+    if tool == "edit":
+        blue.prompt()
+        blue.write(name, "blue")
+    else:
+        blue.do("git clean -fq")
+    copies = [each for each in team.client().saved_list().saved if each.path == name]
+    assert len("theirs\n") in [each.size for each in copies]
+
+
 def test_work_in_a_repository_that_is_no_submodule_outlasts_a_full_look(team, blue):
     inner = make_repo(team.repo / "inner", {"x.c": ""})
     blue.write("inner/x.c", "blue")

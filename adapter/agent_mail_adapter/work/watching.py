@@ -68,6 +68,17 @@ def save_first(local: LocalContext, files: Iterable[File]) -> None:
     _look_where_due(local, files, records.last_seen(local, files))
 
 
+def save_before_edit(local: LocalContext, files: Collection[File]) -> None:
+    """Do as `save_first`, but spare git the files that are as the last full look found them clean.
+
+    A file that was ignored then may still count as that, so no command is prepared this way.
+    """
+    seen, due = records.last_seen(local, files), []
+    for worktree, own in by_worktree(file for file in files if file not in seen).items():
+        due += _may_be_dirty(local, Checkout(worktree, local.call.deadline), own)
+    _look_where_due(local, [*seen, *due], seen)
+
+
 def _look_where_due(local: LocalContext, files: Iterable[File], seen: dict[File, Watched]) -> None:
     """Ask git only about the files whose state cannot be told without it."""
     for worktree, own in by_worktree(files).items():
@@ -76,15 +87,13 @@ def _look_where_due(local: LocalContext, files: Iterable[File], seen: dict[File,
             seen = seen | records.last_seen(local, own)
         checkout = Checkout(worktree, local.call.deadline)
         due = [file for file in own if file in seen and not checkout.is_unchanged(*seen[file])]
-        due += _may_be_dirty(local, checkout, [file for file in own if file not in seen])
+        due += [file for file in own if file not in seen and os.path.lexists(file.absolute)]
         if due:
             _look(local, worktree, due, saves_all=True)
 
 
-def _may_be_dirty(local: LocalContext, checkout: Checkout, unwatched: Iterable[File]) -> list[File]:
-    """Pick the files that are there, unless they are as the last full look found them clean."""
-    files = [file for file in unwatched if os.path.lexists(file.absolute)]
-    last = local.state.cached(_FULL_LOOK, checkout.top) if files else None
+def _may_be_dirty(local: LocalContext, checkout: Checkout, files: list[File]) -> list[File]:
+    last = local.state.cached(_FULL_LOOK, checkout.top)
     if not last or last.git_stamp != checkout.git_stamp():
         return files
     return [
@@ -181,8 +190,11 @@ class _Look:
         """Keep a full look, which spares later edits a `git status`, until git next stages."""
         state, top = self._local.state, self._checkout.top
         last = state.cached(_FULL_LOOK, top)
-        if len(look.unwatched) <= MOST_PATHSPECS and (not last or last.git_stamp != look.git_stamp):
-            state.cache(_FULL_LOOK, look, top)
+        # An old file joins the unwatched ones when a rule that ignored it goes.
+        if not (
+            last and last.git_stamp == look.git_stamp and {*look.unwatched} <= {*last.unwatched}
+        ):
+            state.cache(_FULL_LOOK, look if len(look.unwatched) <= MOST_PATHSPECS else None, top)
 
     def _follow_renames(
         self, watched: dict[File, Watched], dirty: Collection[File]
