@@ -323,7 +323,7 @@ def set_up(call: Call, request: SetupRequest) -> Verdict:
         )
     if asks:
         with suppress(Verdict):  # The receipt says whether there is a guard.
-            report.offer_guard(call, work.repository)
+            report.offer_guard(call, work.repository, work.clients)
     return report.verdict(
         call, work.repository, work.clients, changes, is_changed=bool(touches), claims=work.claims
     )

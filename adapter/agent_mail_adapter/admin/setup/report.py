@@ -27,13 +27,18 @@ from agent_mail_adapter.state import copies, pauses
 from agent_mail_adapter.state.repository import Repository
 
 _GUARD = "The git guard stops a commit of files that another agent holds."
-_GUARD_LIMITS = (
-    "Inside the sandboxes of "
-    f"{titles(name for name, each in CLIENTS.items() if each.sandbox_variables)} it passes only a "
-    "plain commit, which the hook has checked; in the shell of "
-    f"{titles(name for name, each in CLIENTS.items() if not each.runs_git_hooks)}, which runs no "
-    "git hooks, only a plain commit is checked."
-)
+_RESTART = "Restart each client that is running, let it edit a file, and run `ama doctor`."
+
+
+def _guard_limits(clients: Sequence[str]) -> list[str]:
+    """Word what the git guard cannot do in these clients."""
+    sandboxed = [name for name in clients if CLIENTS[name].sandbox_variables]
+    hookless = [name for name in clients if not CLIENTS[name].runs_git_hooks]
+    limits = {
+        "In the sandbox of {} it passes only a plain commit, which the hook has checked.": sandboxed,
+        "The shell of {} runs no git hooks, so there only a plain commit is checked.": hookless,
+    }
+    return [limit.format(titles(those)) for limit, those in limits.items() if those]
 
 
 def _lacks_guard(repository: Repository) -> bool:
@@ -44,9 +49,9 @@ def _lacks_guard(repository: Repository) -> bool:
     )
 
 
-def offer_guard(call: Call, repository: Repository) -> None:
+def offer_guard(call: Call, repository: Repository, clients: Sequence[str]) -> None:
     """Offer the git guard, which then shows its own plan and asks, as it would by hand."""
-    offer = [_GUARD, _GUARD_LIMITS, "Type y to see its plan, or press Enter: "]
+    offer = [_GUARD, *_guard_limits(clients), "Type y to see its plan, or press Enter: "]
     if not (_lacks_guard(repository) and terminal.accepts(offer, call)):
         return
     receipt = execute(guard.INSTALL[0], {"project": repository.top}, home=call.home)
@@ -80,12 +85,11 @@ def _steps(repository: Repository, clients: Sequence[str], is_changed: bool) -> 
         own = (step for client in clients for step in CLIENTS[client].steps_after_set_up)
         steps += (_check(step.name, "unknown", step.detail, step.remedy) for step in own)
         detail = "A client reads its settings when it starts."
-        steps.append(_check("restart", "unknown", detail, "Restart the clients that are running."))
+        steps.append(_check("restart", "unknown", detail, _RESTART))
     if _lacks_guard(repository):
         project = f"--project {shlex.quote(repository.top)}"
-        remedy = (
-            f"If you want the git guard, run `ama-admin guard-install {project}`. {_GUARD_LIMITS}"
-        )
+        offer = f"If you want the git guard, run `ama-admin guard-install {project}`."
+        remedy = " ".join([offer, *_guard_limits(clients)])
         steps.append(_check("guard", "unknown", f"{_GUARD} It is not installed.", remedy))
     return steps
 
@@ -111,7 +115,9 @@ def verdict(
             off[client] = why
             is_open = isinstance(why, Unconfirmed) or why.code == "awaits_approval"
             result = "unknown" if is_open else "failed"
-            is_explained = client in changes.unusable and result == "failed"
+            # After a change, one step restarts all clients, and `doctor` has the usual causes.
+            is_new = is_changed and is_open and why.code != "awaits_approval"
+            is_explained = is_new or (client in changes.unusable and result == "failed")
             checks.append(_check(client, result, why.cause, None if is_explained else why.remedy))
     checks += left_alone(changes)
     if changes.theirs:
