@@ -30,6 +30,7 @@ def test_an_active_holder_is_evicted_at_once_and_finds_the_note(shared_servers, 
     assert NOTE in told.summary
     assert "idle sweep" not in told.summary
     assert not ends(team.blue.inbox()).lost
+    assert "Why a lost" not in str(ends(team.blue.status()).not_observed)
     assert NOTE in ends(team.blue.renew([first.id], extend="5m"), "not_held").summary
     assert not ends(team.admin.do("evict", **terms), "ok", "already_released").released
 

@@ -162,8 +162,13 @@ def test_a_person_runs_an_operation_in_one_step_and_the_answer_is_its_grant(keye
     assert '"how": "at a terminal"' in entry
 
 
+def test_the_limit_of_a_pause_is_named_as_a_time(keyed):
+    assert "at most 24h" in ends(on_terminal(keyed, b"", "pause", "2d")[0], "invalid").summary
+
+
 def test_a_person_reads_the_plan_once_and_can_stop_at_the_question(keyed):
-    ends(on_terminal(keyed, b"\x03", "pause", "10m")[0], "refused", "not_confirmed")
+    for key in (b"\x03", b"\x04"):
+        ends(on_terminal(keyed, key, "pause", "10m")[0], "refused", "not_confirmed")
     keyboard, screen = pty.openpty()
     process = subprocess.Popen(
         [sys.executable, "-c", TAKE_TERMINAL, *AMA_ADMIN, "pause", "10m"],

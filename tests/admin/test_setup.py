@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agent_mail_adapter import Client
-from agent_mail_adapter.coding_clients import launcher, settings_files
+from agent_mail_adapter.coding_clients import CLIENTS, launcher, parts, settings_files
 from agent_mail_adapter.project import installed_guard
 from agent_mail_adapter.state import bindings, setups
 from tests.admin.setup_support import ALL, User
@@ -100,6 +100,17 @@ def test_undoing_keeps_what_another_repository_or_client_needs(user):
     ends(other.do("setup", undo=True))
     assert user.files() == {}
     assert [each.checkout for each in bindings.load(str(user.team.home))] == [str(user.repo)]
+
+
+def test_the_plan_of_an_undoing_names_each_part_once_after_an_update(user, monkeypatch):
+    ends(user.set_up("claude"))
+    first, *others = parts._skill(CLIENTS["claude"])
+    monkeypatch.setattr(parts, "_skill", lambda _: [first._replace(value="Newer."), *others])
+    ends(user.set_up("claude"))
+    plan = ends(user.admin.preview("setup", undo=True), "ok", "preview").observed
+    assert sum("remove the skill" in touch for touch in plan) == 1
+    ends(user.undo())
+    assert user.files() == {}
 
 
 def test_undoing_keeps_later_additions_and_their_places_in_codex(user):
@@ -336,7 +347,10 @@ def test_at_a_terminal_it_asks_fires_the_hooks_and_ends_with_the_steps_left(firi
     assert text.count("add the hooks for Gemini CLI in ~/.gemini/settings.json") == 1
     assert "Run guard-install" in text
     assert "all 6 hooks" in text
-    assert text.rstrip().endswith("Restart the clients that are running.")
+    assert text.count("Restart") == 1
+    assert text.rstrip().endswith("and run `ama doctor`.")
+    assert "The shell of Gemini CLI runs no git hooks" in text
+    assert "Codex" not in text
     assert list(installed_guard.guarded_hooks(str(user.repo))) == ["pre-commit"]
     assert user.team.client().agents().agents == ()
 

@@ -213,9 +213,7 @@ class _HookFolders:
             with suppress(OSError):
                 folder.rmdir()
             if folder.exists():
-                self.local.call.observed.append(
-                    f"{folder} is left, as it keeps_users hooks of yours."
-                )
+                self.local.call.observed.append(f"{folder} is left, as it holds hooks of yours.")
 
 
 def _hooks_of(local: LocalContext) -> list[_HookFolders]:

@@ -92,7 +92,10 @@ def ask(lines: Sequence[str], call: Call, *, without_terminal: Verdict) -> str:
             terminal.write(b"\n")
             raise refused("not_confirmed", "Nobody answered in time; --timeout gives longer.")
         call.deadline.restart(call.deadline.seconds)
-        return terminal.read(1024).decode(errors="replace").strip()
+        answer = terminal.read(1024)
+        if not answer.endswith(b"\n"):  # Ctrl-D
+            terminal.write(b"\n")
+        return answer.decode(errors="replace").strip()
 
 
 def confirm(

@@ -72,7 +72,7 @@ def cause_of(error: ErrorDetails) -> str:
     if not (cause := _CAUSES.get(error["type"])):
         return re.sub("^Input should", "must", error["msg"].removeprefix("Value error, "))
     limits = error.get("ctx", {})
-    if error["loc"] and str(error["loc"][-1]).endswith("_seconds"):
+    if error["loc"] and str(error["loc"][-1]).endswith(("_seconds", "duration")):
         limits = {name: spoken_span(limit) for name, limit in limits.items()}
     return cause.format_map(limits)
 

@@ -74,7 +74,7 @@ def _from_server(context: ServerContext, board: Board | None, is_full: bool) -> 
     urgent = _urgent_mail(context, names, unread, _URGENT_IN_FULL if is_full else _URGENT_SHOWN)
     waiters = queue.waiters(context)
     lost_shown = lost[-(_ENDED_IN_FULL if is_full else _LOST_SHOWN) :]
-    if lost:
+    if len(notices.evictions_among(context, (each.identity for each in lost))) < len(lost):
         context.call.not_observed.append(
             "Why a lost reservation ended: expiry, a sweep, or another host."
         )

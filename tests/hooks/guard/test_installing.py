@@ -158,6 +158,15 @@ def test_it_outlives_the_framework_being_installed_over_it(checkout):
     passes(checkout.commit())
 
 
+def test_a_folder_with_a_file_of_the_users_stays_and_is_named(checkout):
+    script(checkout.hooks / "pre-commit", "echo mine")
+    checkout.install()
+    script(mine := checkout.top / ".git/hooks.ama-kept/notes", "echo later")
+    observed = ends(checkout.admin.do("guard-uninstall")).observed
+    assert f"{mine.parent} is left, as it holds hooks of yours." in observed
+    assert mine.exists()
+
+
 def refuses_to_lose(checkout, operation, hook):
     assert str(hook) in ends(checkout.admin.preview(operation), "refused", "hook_edited").summary
 

@@ -167,7 +167,8 @@ class Changes:
             elif (note := f"The {_NAMES[kind]} in {where} {why}.") not in self.theirs:
                 self.theirs.append(note)
         else:
-            self.touches += [touch] if changed else []
+            # After an update, the marks of one kind no longer lie together.
+            self.touches += [touch] if changed and touch not in self.touches else []
 
     def _file(self, path: str) -> UserFile:
         if path not in self._files:
