@@ -35,7 +35,7 @@ def _guard_limits(clients: Sequence[str]) -> list[str]:
     sandboxed = [name for name in clients if CLIENTS[name].sandbox_variables]
     hookless = [name for name in clients if not CLIENTS[name].runs_git_hooks]
     limits = {
-        "In the sandbox of {} it passes only a plain commit, which the hook has checked.": sandboxed,
+        "In the sandbox of {} it passes only a plain commit that the hook has checked.": sandboxed,
         "The shell of {} runs no git hooks, so there only a plain commit is checked.": hookless,
     }
     return [limit.format(titles(those)) for limit, those in limits.items() if those]
