@@ -158,7 +158,7 @@ def test_every_command_and_option_that_the_manual_names_exists():
     pages = {CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *SKILL.rglob("*.md")}
     pages -= {CHECKOUT / "docs" / f"{name}.md" for name in ("reference", "architecture")}
     text = "".join(page.read_text("utf-8") for page in pages).replace("\\\n", "")
-    lines = re.findall(r"(?:`|^|^\$ )(ama(?:-admin)? [a-z][^`\n#|]*)", text, re.M)
+    lines = re.findall(r"(?:`|^|^\$ )(ama(?:-admin)? (?!guard:)[a-z][^`\n#|]*)", text, re.M)
     assert len(lines) > 150
     wrong = []
     for line in lines:
