@@ -192,3 +192,13 @@ def test_work_is_protected_while_any_of_its_lines_is_left(team, blue, red):
     blue.stop()
     red.write("b.py", "red = 1")
     assert red.do("git commit -qm Red b.py") == QUIETLY
+
+
+def test_a_stash_from_another_worktree_is_still_its_authors(team, red, start):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
+    blue = start("BlueLake", folder=team.folder / "other")
+    blue.write("a.py", BLUES)
+    blue.do("git stash")
+    for command in ("git stash pop", "git stash drop", "git stash clear"):
+        assert 'work of BlueLake in "a.py"' in red.do(command).denial, command
+    assert blue.do("git stash pop") == QUIETLY

@@ -124,11 +124,13 @@ def stashed_parts(
     """List the work of others among the versions of files that a stash has."""
     parts = []
     for file, digest in versions:
-        authors = {copy.session for copy in saved.of_file(local, file, digest=digest)} - {NOBODY}
-        is_others = authors and not any(agents.are_related(key, author) for author in authors)
+        # All worktrees share one list of stashes.
+        found = saved.of_project(local, path=file.path, digest=digest)
+        copies = [copy for copy in found if copy.session != NOBODY]
+        is_own = any(agents.are_related(key, copy.session) for copy in copies)
         # A stash also has a copy of whatever was staged, which stays where it is.
-        if is_others and content_of(file).digest != digest:
-            parts += [Part(file, agents.owner(author), digest) for author in authors]
+        if not is_own and all(content_of(copy.file).digest != digest for copy in copies):
+            parts += [Part(file, agents.owner(copy.session), digest) for copy in copies]
     return parts
 
 
