@@ -292,12 +292,17 @@ def test_an_earlier_commit_of_the_file_does_not_hide_a_loss(team, blue, own):
     assert "overwritten or removed" in blue.news()
 
 
-def test_the_loss_of_the_rest_is_told_too(team, blue):
+@pytest.mark.parametrize("rest", [A, "something = 'else'\n"], ids=["reset", "overwritten"])
+def test_a_loss_says_how_much_is_gone_and_that_of_the_rest_is_told_too(team, blue, rest):
     blue.write("a.py", BLUES)
-    (team.repo / "a.py").write_text(BLUES.replace("'blue'", "'person'"))
-    assert offered(team, blue.news()) == [BLUES]
-    git(team.repo, "reset", "-q", "--hard")
-    assert offered(team, blue.news()) == [BLUES]
+    (team.repo / "a.py").write_text(changed := BLUES.replace("'blue'", "'person'"))
+    assert offered(team, told := blue.news()) == [BLUES]
+    assert '"a.py" (only 1 of 2 lines; saved copy' in told
+    (team.repo / "a.py").write_text(f"{changed}more = 1\n")
+    assert blue.news() is None
+    (team.repo / "a.py").write_text(rest)
+    assert offered(team, told := blue.news()) == [BLUES]
+    assert '"a.py" (saved copy' in told
 
 
 @pytest.mark.parametrize("by", ["a person", "an agent"])

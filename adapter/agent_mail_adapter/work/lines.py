@@ -60,11 +60,21 @@ class Diff(NamedTuple):
             return not is_undone and (is_reformatted(own, now) or not is_reformatted(before, now))
         if not (gained := self._gained()):
             return not any(new[line] >= old[line] for line in old - mine)
+        return not self._missing(gained, now)
+
+    def _missing(self, gained: list[bytes], now: bytes) -> int:
+        """Count the gained lines that are gone. Of very many, a sample stands for the rest."""
+        old, new = _lines(self.before), _lines(now)
         # A formatter may have wrapped these anew.
-        missing = [line for line in gained if new[line] <= old[line]]
-        old_words, new_words = _words(before), _words(now)
-        sample = missing[:: len(missing) // _MOST_SEARCHES + 1]
-        return all(new_words.count(line) > old_words.count(line) for line in sample)
+        changed = [line for line in gained if new[line] <= old[line]]
+        old_words, new_words = _words(self.before), _words(now)
+        sample = changed[:: len(changed) // _MOST_SEARCHES + 1]
+        gone = sum(new_words.count(line) <= old_words.count(line) for line in sample)
+        return gone and gone * len(changed) // len(sample)
+
+    def extent_of_loss(self, now: bytes) -> str:
+        gained = self._gained()
+        return f"{self._missing(gained, now)} of {len(gained)} lines"
 
     def has_a_line_in(self, now: bytes) -> bool:
         return not (_lines(now) - _lines(self.before)).keys().isdisjoint(self._gained())

@@ -103,7 +103,7 @@ class Losses:
 
     def is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
         """Tell whether some of an author's lines are neither in the file nor in a commit."""
-        if now.digest == work.digest or work.harm == "lost" or (work.was_harmed and not is_clean):
+        if now.digest == work.digest or work.harm == "lost":
             return False
         if not (diff := self._diff(work)):  # It was a deletion, or too large to compare.
             return not (work.digest and now.digest and not is_clean)
@@ -124,11 +124,12 @@ class Losses:
         """Mark some work as lost, and offer its copy to the author and to whoever did it."""
         local, file, others = self._local, work.file, self._others(work, cause)
         diff = None if is_clean else self._diff(work)
-        is_partly = diff and diff.has_a_line_in(now.data or b"")
+        left = now.data or b""
+        part = diff.extent_of_loss(left) if diff and diff.has_a_line_in(left) else ""
         saved.set_fate(local, file, work.session, "lost")
         copies = saved.of_file(local, file, session=work.session, digest=work.digest)
         copy_id = copies[0].id if copies else None
-        records.keep(local, [work._replace(harm="partly lost" if is_partly else "lost")])
+        records.keep(local, [work._replace(harm="partly lost" if part else "lost")])
         if work.session == NOBODY and not is_clean:
             return  # Agents are asked to edit a person's unfinished files all day.
         if work.is_doubtful:
@@ -139,10 +140,11 @@ class Losses:
         own: notices.Kind = "lost_meanwhile" if len(others) < len(cause.actors) else "lost"
         by = cause.actors[0] if cause.is_sure else NOBODY
         theirs: notices.Kind = "you_lost" if cause.is_sure else "may_have_lost"
+        own = "doubtful_lost" if work.is_doubtful else own
         notices.add(
             local,
-            Notice(work.session, file, "doubtful_lost" if work.is_doubtful else own, by, copy_id),
-            *(Notice(each, file, theirs, work.session, copy_id) for each in others),
+            Notice(work.session, file, own, by, copy_id, part),
+            *(Notice(each, file, theirs, work.session, copy_id, part) for each in others),
         )
         self._journal(work, by, copy_id)
 

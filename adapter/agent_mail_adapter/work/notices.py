@@ -70,7 +70,7 @@ class Notice(NamedTuple):
     copy: int | None = None
     """The id of the saved copy that has the lost work."""
     text: str = ""
-    """For a notice that was worded when it was made, or an operator's note."""
+    """A notice that was worded when it was made, an operator's note, or the part that was lost."""
 
 
 class _Told(NamedTuple):
@@ -126,7 +126,8 @@ def _worded(local: LocalContext, agents: Agents, group: Sequence[Notice]) -> str
     def shown(notice: Notice) -> str:
         file = notice.file
         name = quoted(file.path if file.worktree == local.repository.top else file.absolute)
-        return f"{name} (saved copy {notice.copy})" if notice.copy else name
+        part = f"only {notice.text}; " if notice.text else ""
+        return f"{name} ({part}saved copy {notice.copy})" if notice.copy else name
 
     kind, other = group[0].kind, group[0].other
     name = agents.display_name(other)
