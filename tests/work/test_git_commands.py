@@ -8,7 +8,7 @@ from agent_mail_adapter.state import setups
 from tests.hooks.sessions import QUIETLY
 from tests.support.servers import git, make_repo
 from tests.support.team import hold
-from tests.work.support import BLUES, A, claims, content_of_copy, offered
+from tests.work.support import BLUES, A, claims, content_of_copy, offered, script_writing
 
 WIPING = [
     "git reset --hard",
@@ -202,3 +202,17 @@ def test_a_stash_from_another_worktree_is_still_its_authors(team, red, start):
     for command in ("git stash pop", "git stash drop", "git stash clear"):
         assert 'work of BlueLake in "a.py"' in red.do(command).denial, command
     assert blue.do("git stash pop") == QUIETLY
+
+
+def test_a_linters_fix_in_ones_file_does_not_stop_ones_commit(blue, red):
+    blue.write("a.py", f"from os import sep, name\n{BLUES}")
+    red.do(script_writing("a.py", f"from os import name, sep\n{BLUES}"))
+    assert not blue.do("git commit -qm Blue a.py").denial
+
+
+def test_a_commit_of_a_shared_file_is_told_how_to_go_on(blue, red):
+    blue.do("echo blue >> CHANGELOG.md")
+    blue.stop()
+    red.do("echo red >> CHANGELOG.md")
+    assert "or they share a file with yours" in red.do("git commit -qam Red").denial
+    assert red.do("git commit -qam Red") == QUIETLY

@@ -137,8 +137,9 @@ def _holder(clash: Clash, now: float) -> str:
 
 def for_taking(verdict: Verdict, action: GitAction) -> Denial:
     """Word the denial of a git command that would take work on which nobody has a claim."""
+    shared = ", or they share a file with yours" if action == "commit" else ""
     reason = printable(
         f"This command is stopped once. {verdict.summary} {_OWN_ONLY[action]} If you were asked to "
-        f"{VERBS[action]} those changes too, the same command passes when you run it again."
+        f"{VERBS[action]} those changes too{shared}, the same command passes when you run it again."
     )
     return Denial(reason, f"Stopped a git command, once. {verdict.summary}", is_conflict=True)

@@ -99,7 +99,7 @@ def _taking_of_work(local: LocalContext, agent: str | None, names: list[str]) ->
     agents = Agents(local)
     key = agents.named(agent)
     files = [File(local.repository.top, name) for name in names]
-    parts = claims.others_parts(local, agents, key, files)
+    parts = claims.others_parts(local, agents, key, files, commits=True)
     if agent:
         parts = claims.not_yet_warned(local, key or agent, "commit", parts)
     if not parts:

@@ -200,9 +200,9 @@ class _Judge:
         stashed = claims.stashed_parts(local, agents, key, versions)
         actions: dict[Part, GitAction] = dict.fromkeys(stashed, "unstash")
         for action in ("commit", "stash", "discard"):
-            actions |= dict.fromkeys(
-                claims.others_parts(local, agents, key, targets.taken_by(action)), action
-            )
+            files = targets.taken_by(action)
+            parts = claims.others_parts(local, agents, key, files, commits=action == "commit")
+            actions |= dict.fromkeys(parts, action)
         if new := claims.not_yet_warned(local, key, self._firing.event.command, actions):
             summary = f"It would {denials.VERBS[actions[new[0]]]} {claims.describe(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)

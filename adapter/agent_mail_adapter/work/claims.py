@@ -100,9 +100,12 @@ def end(local: LocalContext, claims: Iterable[Claim]) -> None:
 
 
 def others_parts(
-    local: LocalContext, agents: Agents, key: str | None, files: Sequence[File]
+    local: LocalContext, agents: Agents, key: str | None, files: Sequence[File], *, commits: bool
 ) -> list[Part]:
-    """List the work in these files that is neither this agent's nor its parent's or sub-agent's."""
+    """List the work in these files that is neither this agent's nor its parent's or sub-agent's.
+
+    An author `commits` with its own work what others' scripts did to the file under its claim.
+    """
     watching.try_refresh(local, files)
     parts = []
     for file in files:
@@ -113,6 +116,7 @@ def others_parts(
             for each in authors
             if each.harm != "lost" and not agents.are_related(key, each.session)
             if not (each.is_doubtful and is_author)  # That is likelier the caller's own.
+            if each.claimed or not (commits and is_author)
         )
         parts += [Part(file, agents.owner(each.session), each.digest) for each in others]
     return parts
