@@ -332,3 +332,12 @@ def test_mains_deletion_is_not_put_down_to_a_side_that_has_it(team, blue, red):
     blue.do("git merge -q main")
     blue.write("f.txt", edited((3, "blue")))
     assert "conflict" not in red.do("echo x >> b.py; sed -i 's/^line 15$/red/' f.txt").told
+
+
+def test_giving_up_a_merge_is_no_change_to_tell_of(blue, red):
+    blue.write("f.txt", edited((3, "blue")))
+    blue.write("b.py", "blue")
+    blue.do("git commit -qam Blue")
+    red.write("f.txt", edited((3, "red")))
+    red.do("git commit -qam Red && git merge blue", may_fail=True)
+    assert red.do("git merge --abort") == QUIETLY

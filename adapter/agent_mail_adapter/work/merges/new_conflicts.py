@@ -205,6 +205,8 @@ class _Merges:
         merge = trial.merge(mine, theirs := trial.commit(side.head, entries))
         conflicts = list(self._introduced(merge, own_entries)) if merge.stages else []
         shared = (touched & self._paths).difference(known)
+        if not self._change.head:  # Taking a change back makes no overlap.
+            shared &= own_entries.keys()
         if not (conflicts or shared):
             return
         folders = tuple(f"{path}/" for path in touched)
