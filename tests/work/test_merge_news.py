@@ -341,3 +341,9 @@ def test_giving_up_a_merge_is_no_change_to_tell_of(blue, red):
     red.write("f.txt", edited((3, "red")))
     red.do("git commit -qam Red && git merge blue", may_fail=True)
     assert red.do("git merge --abort") == QUIETLY
+
+
+def test_a_branch_that_one_command_made_and_left_counts(blue, red):
+    blue.write("f.txt", edited((3, "blue")))
+    blue.do("git switch -qc task && git commit -qam Blue && git switch -q blue")
+    assert 'BlueLake\'s change on branch "task"' in red.write("f.txt", edited((3, "red"))).told

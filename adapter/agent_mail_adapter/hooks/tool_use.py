@@ -8,6 +8,8 @@ from agent_mail_adapter.hooks import merge_news
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.models.wording import quoted
 from agent_mail_adapter.project import tool_calls
+from agent_mail_adapter.project.history import tenures
+from agent_mail_adapter.project.history.reflogs import Worktree
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import notices, records, steps, watching
@@ -78,6 +80,9 @@ def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File,
             ):
                 text = f"`ama` could not compare this change with other checkouts: {quoted(cause)}"
                 notices.add(local, Notice(key, File(top, ""), "merge", text=text))
+    for top in commits:
+        if (name := Agents(local).name(key)) and (worktree := Worktree.of(Repository(top))):
+            tenures.note_branches_left(local, name, worktree)
     judged = set(step.files)
     return dict.fromkeys(committed, True) | {file: file in judged for file in written}
 

@@ -143,15 +143,27 @@ def email_at(mark: str) -> str | None:
     return entry[2] if (entry := _ENTRY.match(mark)) else None
 
 
-def written_after(log: str, mark: str) -> list[str]:
-    """List the commits that were written since the mark, oldest first."""
+def _entries_after(log: str, mark: str) -> list[tuple[str, str]]:
+    """List the commit and the reason of each entry since the mark, oldest first."""
     since = 0
     if mark and mark in log:
         log = log.partition(mark)[2]
     elif entry := _ENTRY.match(mark):  # Git has expired that entry.
         since = int(entry[3])
-    return [
-        new
-        for new, _, time, why in _ENTRY.findall(log)
-        if int(time) >= since and re.match(_WRITTEN, why)
-    ]
+    return [(new, why) for new, _, time, why in _ENTRY.findall(log) if int(time) >= since]
+
+
+def written_after(log: str, mark: str) -> list[str]:
+    """List the commits that were written since the mark, oldest first."""
+    return [new for new, why in _entries_after(log, mark) if re.match(_WRITTEN, why)]
+
+
+def branches_left_after(log: str, mark: str) -> list[str]:
+    """List the branches that a worktree has written a commit on and then left, since the mark."""
+    left, has_written = [], False
+    for _, why in _entries_after(log, mark):
+        if moved := re.match(r"checkout: moving from (\S+) to ", why):
+            left += [moved[1]] if has_written else []
+            has_written = False
+        has_written |= bool(re.match(_WRITTEN, why))
+    return left

@@ -69,12 +69,16 @@ def load(local: LocalContext, **where: object) -> list[Tenure]:
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
 
+def _branches_left(tenure: Tenure) -> list[str]:
+    return reflogs.branches_left_after(tenure.worktree.log(), tenure.marks.get(_OWN_LOG, ""))
+
+
 def _caught_up(tenure: Tenure) -> Tenure:
     """Add the commits that the reflogs show, as those go with their worktree or branch."""
     worktree, marks, commits = tenure.worktree, dict(tenure.marks), list(tenure.commits)
     branch = worktree.branch()
     has_own_log = worktree.is_known_to_git()
-    for name in [*marks, *([branch] if branch and branch not in marks else [])]:
+    for name in dict.fromkeys([*marks, *_branches_left(tenure), *filter(None, [branch])]):
         if log := worktree.log(name):
             if (name == _OWN_LOG) == has_own_log:
                 commits += reflogs.written_after(log, marks[name])
@@ -98,6 +102,13 @@ def catch_up(local: LocalContext, tenures: Iterable[Tenure], *, held: bool = Fal
                     local.state[_TENURES].put(now)
         fresh.append(now)
     return fresh
+
+
+def note_branches_left(local: LocalContext, agent: str, worktree: Worktree) -> None:
+    """Record the branches that an agent's command has committed on, and no longer is on."""
+    own = (e for e in load(local, git_dir=worktree.git_dir) if name_key(e.agent) == name_key(agent))
+    if (latest := next(own, None)) and _branches_left(latest):
+        catch_up(local, [latest])
 
 
 def _to_continue(
