@@ -91,11 +91,14 @@ def test_policies_hold_where_the_server_would_deliver(team):
 
 
 def test_a_link_made_by_another_client_counts_where_its_project_is_certain(pair):
-    ends(pair.there.client("PinkHill").register(program="pytest", model="none"))
-    whom = {"from_agent": "BlueLake", "to_agent": "PinkHill"}
+    # Other tests share the server, and a namesake in any project would leave it uncertain.
+    taken = {row["name"] for row in pair.server.sql("SELECT name FROM agents")}
+    name = min({colour + "Mountain" for colour in ("Black", "Brown", "Orange", "White")} - taken)
+    ends(pair.there.client(name).register(program="pytest", model="none"))
+    whom = {"from_agent": "BlueLake", "to_agent": name}
     pair.here.plain("request_contact", **whom, to_project=pair.there.key)
     pair.there.plain("respond_contact", **whom, from_project=pair.here.key, accept=True)
-    ends(say(pair.blue, f"PinkHill@{pair.there.key}"))
+    ends(say(pair.blue, f"{name}@{pair.there.key}"))
 
 
 def test_an_approval_by_one_agent_is_not_its_namesakes(upstream_pair, tmp_path):

@@ -59,7 +59,7 @@ def test_only_an_acknowledgement_ends_wait_ack(team):
 def test_wait_mail_ends_on_matching_mail_only(team):
     blue, green = team.blue, team.green
     old = ends(say(green, blue.agent)).message.id
-    assert f"--after {old}" in ends(blue.wait_mail(for_="1h")).summary
+    assert f"give after {old}" in ends(blue.wait_mail(for_="1h")).summary
     assert ends(blue.wait_mail(after=old, for_=0.1), "no_mail", "no_mail").messages == ()
     with between_looks(
         nothing,

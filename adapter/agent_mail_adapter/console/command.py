@@ -165,7 +165,7 @@ class Parser(argparse.ArgumentParser):
         return joined
 
 
-def _option_of(name: str, field: FieldInfo) -> Option:
+def option_of(name: str, field: FieldInfo) -> Option:
     option = next((item for item in field.metadata if isinstance(item, Option)), Option())
     return option._replace(flag=option.flag or "--" + name.replace("_", "-"))
 
@@ -178,7 +178,7 @@ def _choices_of(field: FieldInfo) -> tuple[str, ...]:
 def _add_field(
     parser: argparse._ActionsContainer, name: str, field: FieldInfo, variable: str | None
 ) -> None:
-    option = _option_of(name, field)
+    option = option_of(name, field)
     text = (field.description or "").replace("%", "%%")
     if variable:
         text += f" Or ${variable}. After set-up, it can usually be left out."
