@@ -15,6 +15,8 @@ from tests.admin.setup_support import User
 from tests.hooks.sessions import Session
 from tests.support.team import AMA, ends
 
+pytestmark = pytest.mark.slow
+
 CLAUDE = ".claude/settings.json"
 
 

@@ -13,6 +13,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
 from tests.support.team import ends
 
+pytestmark = pytest.mark.slow
+
 
 def rebound(stopped, **changes):
     with bindings.editing(str(stopped.home), Deadline(5)) as bound:

@@ -25,6 +25,8 @@ from tests.hooks import sessions
 from tests.support.servers import make_repo
 from tests.support.team import AMA, ends, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 NO_KEY = {KEY_VARIABLE: ""}
 TAKE_TERMINAL = (
     "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); "

@@ -23,6 +23,8 @@ from tests.admin.test_repair import bound_to_am
 from tests.support import doomed
 from tests.support.team import ends
 
+pytestmark = pytest.mark.slow
+
 doomed.processes.set_forkserver_preload([doomed.__name__, __name__])
 for _name in ("restore", "reset", "repair", "recover"):
     OPERATIONS[_name].request.model_rebuild()

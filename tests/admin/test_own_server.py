@@ -28,6 +28,8 @@ from tests.hooks.sessions import Session
 from tests.support.running import eventually
 from tests.support.team import AMA, ama, ends, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 FORK_ADJECTIVES = "Red Orange Pink Black Purple Blue Brown White Green Chartreuse Lilac Fuchsia"
 FORK_NOUNS = "Stone Lake Dog Creek Pond Cat Bear Mountain Hill Snow Castle"
 

@@ -9,6 +9,8 @@ from agent_mail_adapter.state import bindings
 from tests.admin.support import files
 from tests.support.team import ends
 
+pytestmark = pytest.mark.slow
+
 EXPIRE = "UPDATE file_reservations SET expires_ts = '2020-01-01 00:00:00'"
 UNRELEASED = "SELECT id FROM file_reservations WHERE released_ts IS NULL"
 FAULTY_DOCTOR = """\

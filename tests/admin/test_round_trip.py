@@ -4,6 +4,8 @@ from tests.admin.support import KEY_IN_ROOT, dump, files, with_operator
 from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 
 def archive(server):
     found = files(server.storage_root)

@@ -18,6 +18,8 @@ from agent_mail_adapter.state import bindings
 from tests.admin.setup_support import ALL, User
 from tests.support.team import ends, shadowing
 
+pytestmark = pytest.mark.slow
+
 CLAUDE, CODEX, GEMINI = ".claude/settings.json", ".codex/config.toml", ".gemini/settings.json"
 WAIT = "mcp_optional_startup_grace_ms"
 

@@ -17,6 +17,8 @@ from tests.admin.setup_support import ALL, User
 from tests.support.servers import git, make_repo
 from tests.support.team import ends
 
+pytestmark = pytest.mark.slow
+
 CLAUDE, CODEX, GEMINI = ".claude/settings.json", ".codex/config.toml", ".gemini/settings.json"
 SAVE = """\
 import os, sys

@@ -12,6 +12,8 @@ import pytest
 from tests.backends.am.test_ownership import holding, obstacle
 from tests.support.team import CHECKOUT, Team, ends
 
+pytestmark = pytest.mark.slow
+
 ERRORS = (SystemError, OSError, RuntimeError)
 
 

@@ -10,7 +10,7 @@ from tests.support import proxy as faults
 from tests.support.faults import SEND, until
 from tests.support.team import AMA, ends, parsed_receipt
 
-pytestmark = pytest.mark.with_resident
+pytestmark = [pytest.mark.slow, pytest.mark.with_resident]
 
 LETTER = ("send", "--thread", "bd-1", "--to", "GreenCastle", "--subject", "S", "--body", "B")
 

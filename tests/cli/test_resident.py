@@ -31,6 +31,8 @@ from tests.support.faults import until
 from tests.support.servers import git
 from tests.support.team import AMA, Team, ama, ends, hold, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 NO_NEW_PRIVILEGES = ["setpriv", "--no-new-privs"]
 
 

@@ -14,6 +14,8 @@ import pytest
 from tests.support.running import eventually, shorten
 from tests.support.team import AMA, ends, hold, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 TERMS = ["--path", "src/a.py", "docs", "--ttl", "10m", "--exclusive", "--reason", "bd-1"]
 # An orphan in a session of its own that ignores SIGTERM, and a parent that waits.
 STUBBORN = """

@@ -14,6 +14,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
 from tests.support.team import AMA, Team, ends, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 LISTING = "file_reservations/"
 
 

@@ -8,7 +8,7 @@ from tests.support.doomed import killed_at
 from tests.support.faults import expiry, ids
 from tests.support.team import ends, hold, say
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 
 def survives(client, operation, prepare, steps=None):

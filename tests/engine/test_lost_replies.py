@@ -20,7 +20,7 @@ from tests.support.proxy import after, drop_reply, drop_request, rewrite
 from tests.support.servers import git
 from tests.support.team import ends, hold, say
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 
 def then_blind(proxy, fault, read):

@@ -9,7 +9,7 @@ from tests.support.proxy import FaultProxy, before, relay
 from tests.support.servers import KINDS, RealServer
 from tests.support.team import Team, ends, hold, say
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 
 @pytest.fixture(params=KINDS)

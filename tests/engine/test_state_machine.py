@@ -36,7 +36,7 @@ from tests.support.running import eventually
 from tests.support.team import Team, as_glob, ends, hold, say
 from tests.support.waiters import Waiters, waiting
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 # What each pattern covers, written out so that the adapter's own overlap is not the judge.
 COVERS = {

@@ -15,6 +15,8 @@ from tests.hooks.sessions import QUIETLY, Session, set_up
 from tests.support import resident
 from tests.support.team import AMA, ends, hold, parsed_receipt
 
+pytestmark = pytest.mark.slow
+
 TERMS = "--ttl 10m --exclusive --reason bd-1"
 PROFILE = "--program p --model m"
 

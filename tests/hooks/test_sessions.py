@@ -11,7 +11,7 @@ from tests.support.running import eventually
 from tests.support.servers import git, make_repo
 from tests.support.team import Team, ama, ends, hold, say, shadowing
 
-pytestmark = pytest.mark.with_resident
+pytestmark = [pytest.mark.slow, pytest.mark.with_resident]
 
 TERMS = "--ttl 10m --exclusive --reason bd-1"
 

@@ -20,6 +20,8 @@ from tests.hooks.sessions import Session, set_up
 from tests.support.running import eventually
 from tests.support.team import AMA, ends
 
+pytestmark = pytest.mark.slow
+
 
 def wakers(team):
     wanted = ["agent_mail_adapter.hooks.waker", str(team.home)]

@@ -6,6 +6,8 @@ from tests.support.restores import roll_back
 from tests.support.servers import RealServer
 from tests.support.team import ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 
 def pairs(entries):
     return [(entry.message, entry.recipient) for entry in entries]

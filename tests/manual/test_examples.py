@@ -18,6 +18,8 @@ from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, Team, ends, say
 from tests.support.workers import Worker
 
+pytestmark = pytest.mark.slow
+
 SKILL = CHECKOUT / "skill" / "agent-mail"
 
 

@@ -6,10 +6,14 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
+
 from agent_mail_adapter import Receipt
 from tests.admin.support import KEY, KEY_VARIABLE, with_operator
 from tests.support.servers import git
 from tests.support.team import CHECKOUT
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = CHECKOUT / "docs" / "examples" / "orchestrator.py"
 

@@ -7,12 +7,16 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from agent_mail_adapter import Client
 from agent_mail_adapter.sandbox.environment import cache_directory
 from tests.manual.pages import blocks
 from tests.support.running import eventually
 from tests.support.servers import git
 from tests.support.team import CHECKOUT, parsed_receipt
+
+pytestmark = pytest.mark.slow
 
 PAGES = [CHECKOUT / "docs" / f"{name}.md" for name in ("conflicts", "reserving", "mail")]
 

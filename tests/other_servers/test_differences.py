@@ -8,6 +8,8 @@ import pytest
 from tests.support.scripted import DIFFERENCES, PROFILES
 from tests.support.team import ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 # The one way in which each of these stops the day's work.
 STOPS = {
     "no_ack_view": "unsupported",

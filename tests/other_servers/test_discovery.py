@@ -9,6 +9,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.scripted import PROFILES
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 ASKING = ("resources/list", "resources/templates/list")
 
 

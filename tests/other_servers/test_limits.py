@@ -8,6 +8,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.servers import KINDS, RealServer, ToolError
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 
 def use_up(server, *request):
     with pytest.raises(ToolError, match="429"):

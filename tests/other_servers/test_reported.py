@@ -10,6 +10,8 @@ from agent_mail_adapter.state import database, journal
 from tests.support.proxy import FaultProxy, drop_reply
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 THREAD_CAP = 100
 LATER_ON = "datetime(created_ts, n || ' seconds')"
 

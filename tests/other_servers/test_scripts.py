@@ -12,6 +12,8 @@ from tests.support.scripted import DIFFERENCES, PROFILES, Scripted
 from tests.support.servers import ToolError
 from tests.support.team import Team, ends, hold
 
+pytestmark = pytest.mark.slow
+
 BLUE, RED = "BlueLake", "RedStone"
 
 

@@ -15,6 +15,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.servers import KINDS, RealServer, git
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 NAME_MODE = "AGENT_NAME_ENFORCEMENT_MODE"
 NEVER_DRAWN = "Scribe"  # The fork draws from only 132 names, so it can hit on any usual one.
 SECRET = "a-secret-for-these-tests-only-0123456789"

@@ -1,5 +1,9 @@
+import pytest
+
 from tests.reservations.test_wait import between_looks
 from tests.support.team import Team, ends, hold
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_path_that_the_server_withholds_is_not_asked_for_again_and_again(scripted, tmp_path):

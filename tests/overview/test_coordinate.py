@@ -7,7 +7,7 @@ import pytest
 from tests.support import over_am
 from tests.support.team import ama, ends
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 team = over_am.team
 
 

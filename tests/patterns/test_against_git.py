@@ -9,6 +9,8 @@ import pytest
 
 from agent_mail_adapter.patterns import PatternError, PatternSet, Tree, literal, normalise
 
+pytestmark = pytest.mark.slow
+
 PIECES = [
     *["a", "b", "a", "b", "A", "/", "/", "/", "*", "*", "*", "?", "**/", "/**", "/**/", "."],
     *["[ab]", "[!a]", "[^b]", "[a-b]", "[[:upper:]]", "[]a]", "[.-0]", "[", "\\*", "é"],

@@ -12,6 +12,8 @@ from tests.admin.support import KEY, KEY_VARIABLE
 from tests.support.servers import RealServer, git, make_repo
 from tests.support.team import Team, ends, hold
 
+pytestmark = pytest.mark.slow
+
 REMOTE = "https://git.example.com/acme/{}.git"
 
 

@@ -9,6 +9,8 @@ from tests.support.proxy import before
 from tests.support.servers import git
 from tests.support.team import Team, ama, ends, hold
 
+pytestmark = pytest.mark.slow
+
 
 def stage(team, name):
     (team.repo / name).write_text("changed\n")

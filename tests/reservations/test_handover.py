@@ -22,6 +22,8 @@ from tests.support.servers import git
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt
 from tests.support.waiters import Waiters, places
 
+pytestmark = pytest.mark.slow
+
 FILE = "src/a.py"
 TEXT = "".join(f"line {number}\n" for number in range(20))
 

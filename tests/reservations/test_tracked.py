@@ -8,7 +8,7 @@ from tests.support.faults import ids
 from tests.support.servers import ToolError, make_repo
 from tests.support.team import ends, hold, say
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 SWEEPING = {
     "reservations": lambda team: team.client().reservations(),

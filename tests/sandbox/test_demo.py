@@ -14,7 +14,7 @@ from agent_mail_adapter.sandbox.environment import cache_directory
 from tests.manual.pages import blocks
 from tests.support.team import AMA, CHECKOUT, ama, ends, parsed_receipt
 
-pytestmark = pytest.mark.other_servers
+pytestmark = [pytest.mark.slow, pytest.mark.other_servers]
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import sys
 
 from tests.support.team import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 USERS_TESTS = """
 import subprocess, sys
 

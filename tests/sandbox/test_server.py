@@ -11,6 +11,8 @@ from agent_mail_adapter.sandbox.environment import SandboxError
 from agent_mail_adapter.sandbox.server import Sandbox
 from tests.support.servers import KINDS, RealServer, ToolError, make_repo
 
+pytestmark = pytest.mark.slow
+
 # Its server has not finished starting: the parent waits for it until a signal arrives.
 PARENT = """
 import json, threading, time

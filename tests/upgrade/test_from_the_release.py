@@ -13,6 +13,8 @@ from tests.support.servers import RealServer, git
 from tests.support.team import CHECKOUT, Team, ends
 from tests.upgrade.installation import FREE, HELD, PACKAGE, RELEASES, TERMS, Host, released_source
 
+pytestmark = pytest.mark.slow
+
 
 def mailbox(server):
     return dump(server.database), files(server.storage_root / "projects")

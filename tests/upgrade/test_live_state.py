@@ -9,6 +9,8 @@ import sqlite3
 from contextlib import closing
 from itertools import count
 
+import pytest
+
 from agent_mail_adapter.state import database, tokens
 from tests.admin.support import KEY, KEY_VARIABLE
 from tests.hooks.sessions import Session
@@ -17,6 +19,8 @@ from tests.support.faults import together
 from tests.support.servers import git
 from tests.support.team import CHECKOUT, Team, ends
 from tests.upgrade.installation import FREE, HELD, LETTER, TERMS, Host, released_source
+
+pytestmark = pytest.mark.slow
 
 TOKEN = "a-token-that-must-leave-the-journal"
 EVICTION = ("--holder", "BlueLake", "--note", "It hung.")

@@ -10,6 +10,8 @@ from tests.support.servers import git, make_repo
 from tests.support.team import hold
 from tests.work.support import BLUES, A, claims, content_of_copy, offered, script_writing
 
+pytestmark = pytest.mark.slow
+
 WIPING = [
     "git reset --hard",
     "git checkout -f",

@@ -12,6 +12,8 @@ from tests.hooks.sessions import QUIETLY
 from tests.support.servers import git
 from tests.work.support import script_writing
 
+pytestmark = pytest.mark.slow
+
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
 
 

@@ -15,6 +15,8 @@ from tests.support.servers import git
 from tests.support.team import Team, hold
 from tests.work.support import IDENTITY, claims, content_of_copy, script_writing
 
+pytestmark = pytest.mark.slow
+
 STEPS = 110
 TRACKED = ["a.txt", "b.txt", "d/c.txt"]
 NAMES = [*TRACKED, "new.txt", "d/new.txt"]

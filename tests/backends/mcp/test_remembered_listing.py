@@ -13,6 +13,8 @@ from tests.support.faults import LISTING, RELEASE, RENEW, RESERVE, expiry, ids, 
 from tests.support.proxy import after, before, drop_reply, drop_request
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 
 def listings(proxy, call):
     proxy.calls.clear()

@@ -14,6 +14,8 @@ from tests.support.proxy import after, relay, status
 from tests.support.servers import ToolError
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 TERMS = ("--ttl", "10m", "--exclusive", "--reason", "bd-1")
 
 

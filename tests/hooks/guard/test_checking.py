@@ -14,6 +14,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.servers import git, make_repo
 from tests.support.team import AMA, ama, ends
 
+pytestmark = pytest.mark.slow
+
 ODD = ["src/[id].tsx", "src/a b\n.py", 'src/"é"*', "src/-x", os.fsdecode(b"src/\xff.py")]
 
 

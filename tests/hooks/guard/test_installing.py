@@ -15,6 +15,8 @@ from tests.hooks.guard.support import passes, script, stopped
 from tests.support.servers import git, make_repo
 from tests.support.team import CHECKOUT, ends
 
+pytestmark = pytest.mark.slow
+
 # Like many hook managers, it finds its helper, and its job, from its own path.
 DISPATCHER = '. "$(dirname "$0")/helper.sh"; note "$(basename "$0")" "$1"'
 HELPER = 'note() { echo "ran $*"; cat; [ -z "$FAIL" ]; }'

@@ -17,6 +17,8 @@ from tests.support import proxy as faults
 from tests.support.proxy import FaultProxy, Reply
 from tests.support.team import AMA, Team, ends, hold, parsed_receipt, say
 
+pytestmark = pytest.mark.slow
+
 SHORT = 0.7
 
 

@@ -19,6 +19,8 @@ from tests.support.proxy import HOST, FaultProxy, Reply
 from tests.support.servers import ToolError
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 
 def sdk_server(real):
     def passing_on(method, result, *fields):

@@ -17,6 +17,8 @@ from tests.support.proxy import HOST, FaultProxy
 from tests.support.servers import RealServer
 from tests.support.team import Team, ends, hold, say
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "s3cret-value"
 NAME = "mail.test"
 
