@@ -9,6 +9,7 @@ from collections import namedtuple
 import psutil
 import pytest
 
+from agent_mail_adapter.console.caller import with_caller
 from agent_mail_adapter.project import sessions
 from agent_mail_adapter.state import machine, process_table
 from tests.hooks.sessions import QUIETLY, Session, set_up
@@ -152,6 +153,19 @@ def test_sub_agents_are_told_apart_though_the_user_rewrites_their_commands(team)
         for sub in ("a1", "a2"):
             session.start("Bash", {"command": "ama whoami"}, sub)
         ends(ran("ama whoami"), "refused", "caller_unclear")
+
+
+def test_a_shell_that_cannot_see_its_own_process_still_gets_an_answer(team, monkeypatch):
+    def unseen(pid=None):
+        raise psutil.NoSuchProcess(pid)
+
+    with Session(team, "s1") as session:
+        assert session.name("a1")
+        monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "s1")
+        monkeypatch.setenv("AMA_HOME", str(team.home))
+        with monkeypatch.context() as sandbox:
+            sandbox.setattr(psutil, "Process", unseen)
+            assert with_caller({"project": team.key}) == {"project": team.key}
 
 
 def test_a_clock_step_on_macos_ends_no_client(monkeypatch):

@@ -164,7 +164,8 @@ def test_in_the_sandbox_the_guard_passes_a_commit_that_the_hook_has_checked(clie
     (shop.repo / "release.sh").write_text(f"echo new > c.txt; {commit} unchecked\n")
     script = Shell("./release.sh")
     (shop.repo / "release.sh").chmod(0o755)
-    steps = [Edit("src/a.txt", "old"), Shell(f"{commit} checked"), script]
+    # With a sub-agent, the guard looks among the processes for its caller.
+    steps = [Edit("src/a.txt", "old"), SubAgent([Shell(f"{commit} checked")]), script]
     run = client.run(shop.repo, steps, sandbox=True)
     last = subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=shop.repo, text=True)
     assert last == "checked\n"

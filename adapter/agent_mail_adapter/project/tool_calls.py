@@ -72,9 +72,9 @@ def session_of_shell(local: LocalContext) -> Session | None:
     are_all_named = all(client.shell_variable_is_session for client in around)
     if len(current) == 1 and not current[0].children and are_all_named:
         return current[0]
-    nearest, shell = _nearest(local)
-    if not nearest:
+    if not (above := _nearest(local)):
         return next(iter(current or found), None)
+    nearest, shell = above
     session = next((each for each in current if each.client == nearest.client), nearest)
     if session.children and CLIENTS[session.client].sub_agents_look_alike:
         return sessions.load(local, _runner_of(local, session, shell)) or session
@@ -127,16 +127,14 @@ def session_of_tool_call(
             key = use.session
         if session := sessions.load(local, key):
             return session
-    return _nearest(local)[0]
+    return nearest[0] if (nearest := _nearest(local)) else None
 
 
-def _nearest(local: LocalContext) -> "tuple[Session | None, Ancestor]":
+def _nearest(local: LocalContext) -> "tuple[Session, Ancestor] | None":
     """Find the session of the nearest client above this process, and what that client started."""
     from agent_mail_adapter.state import process_table
 
-    below, *above = process_table.lineage()
-    for process in above:
+    for below, process in pairwise(process_table.lineage()):
         if session := sessions.latest_in(local, process.identity):
             return session, below
-        below = process
-    return None, below
+    return None

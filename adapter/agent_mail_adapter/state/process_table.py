@@ -73,9 +73,10 @@ def _identity(process: psutil.Process) -> str:
     return f"{process.pid} {hash(process)} {_namespace()}"
 
 
-def _above() -> Iterator[psutil.Process]:
+def _upwards() -> Iterator[psutil.Process]:
+    """Yield this process and each above it. In a client's sandbox there may be none to see."""
     with suppress(*UNREADABLE):
-        process = psutil.Process(CALLER.get()).parent()
+        process: psutil.Process | None = psutil.Process(CALLER.get())
         while process:
             yield process
             process = process.parent()
@@ -97,7 +98,7 @@ def _started(process: psutil.Process) -> float:
 
 def lineage() -> Iterator[Ancestor]:
     """Yield this process and each above it, the nearest first."""
-    for process in (psutil.Process(CALLER.get()), *_above()):
+    for process in _upwards():
         with suppress(*UNREADABLE):
             yield Ancestor(_identity(process), " ".join(process.cmdline()), _started(process))
 
@@ -134,9 +135,10 @@ def client_above() -> str:
     A launcher has the hook's command, or shares its output. Where there is no other process to be
     seen, the identity is one that never ends.
     """
-    own = psutil.Process(CALLER.get())
-    command, output = " ".join(own.cmdline()[-3:]), _output_of(own)
-    for process in _above():
+    processes = _upwards()
+    if own := next(processes, None):
+        command, output = " ".join(own.cmdline()[-3:]), _output_of(own)
+    for process in processes:
         with suppress(*UNREADABLE):
             is_shell = os.path.splitext(process.name().lower())[0] in _SHELLS
             has_command = " ".join(process.cmdline()).rstrip("'\" ").endswith(command)
