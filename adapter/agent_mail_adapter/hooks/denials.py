@@ -140,6 +140,6 @@ def for_taking(verdict: Verdict, action: GitAction) -> Denial:
     shared = ", or they share a file with yours" if action == "commit" else ""
     reason = printable(
         f"This command is stopped once. {verdict.summary} {_OWN_ONLY[action]} If you were asked to "
-        f"{VERBS[action]} those changes too{shared}, the same command passes when you run it again."
+        f"do that too{shared}, the same command passes when you run it again."
     )
     return Denial(reason, f"Stopped a git command, once. {verdict.summary}", is_conflict=True)
