@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.team import CHECKOUT
 
 pytestmark = pytest.mark.slow
