@@ -160,12 +160,13 @@ def test_a_shell_that_cannot_see_its_own_process_still_gets_an_answer(team, monk
         raise psutil.NoSuchProcess(pid)
 
     with Session(team, "s1") as session:
-        assert session.name("a1")
+        parent = session.name()
+        assert session.name("a1") != parent
         monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "s1")
         monkeypatch.setenv("AMA_HOME", str(team.home))
         with monkeypatch.context() as sandbox:
             sandbox.setattr(psutil, "Process", unseen)
-            assert with_caller({"project": team.key}) == {"project": team.key}
+            assert with_caller({"project": team.key})["agent"] == parent
 
 
 def test_a_clock_step_on_macos_ends_no_client(monkeypatch):
