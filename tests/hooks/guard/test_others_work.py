@@ -32,7 +32,7 @@ def test_what_the_hook_has_stopped_once_passes(checkout, red):
     green = Worker(checkout.team.green)
     with green.local() as local:
         parts = claims.others_parts(
-            local, Agents(local), green.key, [File(str(checkout.top), FILE)]
+            local, Agents(local), green.key, [File(str(checkout.top), FILE)], commits=True
         )
         assert claims.not_yet_warned(local, green.key, "commit", parts)
     passes(checkout.commit("--all"))
