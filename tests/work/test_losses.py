@@ -349,3 +349,32 @@ def test_a_rename_that_undoes_a_removal_is_told(team, blue, red):
     blue.write("new.py", BLUES)
     (team.repo / "new.py").rename(team.repo / "a.py")
     assert '"a.py"' in red.do("true").told
+
+
+@pytest.mark.parametrize("at_once", [True, False], ids=["at once", "afterwards"])
+def test_a_line_that_was_wrapped_beside_a_linters_fix_is_still_protected(blue, red, at_once):
+    blue.write("a.py", f"from os import sep, name\n{A}x = f(alpha, beta)\n")
+    fixed = f"from os import name, sep\n{A}"
+    if not at_once:
+        red.do(script_writing("a.py", f"{fixed}x = f(alpha, beta)\n"))
+    red.do(script_writing("a.py", f"{fixed}x = f(\n    alpha,\n    beta,\n)\n"))
+    assert '"a.py" (only 1 of 2 lines; saved copy 1) were' in blue.news()
+    blue.stop()
+    assert 'work of BlueLake in "a.py"' in red.do("git reset --hard").denial
+
+
+def test_a_small_loss_does_not_hide_a_large_one(blue, red):
+    def version(count):
+        return A + "".join(f"v{number} = {number}\n" for number in range(count))
+
+    blue.write("a.py", version(50))
+    red.do(script_writing("a.py", version(49)))
+    assert "1 of 50 lines" in blue.news()
+    assert red.do(script_writing("a.py", version(48))) == QUIETLY
+    assert "49 of 50 lines" in red.do(script_writing("a.py", version(1))).told
+    assert "49 of 50 lines" in blue.news()
+
+
+def test_the_loss_of_a_binary_file_is_not_counted_in_lines(blue, red):
+    blue.write("logo.png", b"PNG\n\0blue\n")
+    assert '"logo.png" (saved copy' in red.do(script_writing("logo.png", "PNG\n\0red\n")).told

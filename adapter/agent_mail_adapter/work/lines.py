@@ -73,11 +73,13 @@ class Diff(NamedTuple):
         return gone and gone * len(changed) // len(sample)
 
     def extent_of_loss(self, now: bytes) -> str:
+        """Say how much is gone, unless the file is binary."""
         gained = self._gained()
-        return f"{self._missing(gained, now)} of {len(gained)} lines"
+        return "" if b"\0" in self.after else f"{self._missing(gained, now)} of {len(gained)} lines"
 
-    def has_a_line_in(self, now: bytes) -> bool:
-        return not (_lines(now) - _lines(self.before)).keys().isdisjoint(self._gained())
+    def lines_left_in(self, now: bytes) -> int:
+        gained = self._gained()
+        return len(gained) - self._missing(gained, now)
 
     def is_shown_by(self, other: bytes) -> bool:
         """Tell whether a version that need not stem from the author's has the change."""

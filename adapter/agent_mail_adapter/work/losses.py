@@ -101,8 +101,11 @@ class Losses:
         before = self._committed.base(work) if before is None else before
         return lines.Diff(before, own, set(work.not_own))
 
-    def is_gone(self, work: Work, now: Content, *, is_clean: bool) -> bool:
-        """Tell whether some of an author's lines are neither in the file nor in a commit."""
+    def is_gone(self, work: Work, earlier: str, now: Content, *, is_clean: bool) -> bool:
+        """Tell whether some of an author's lines are neither in the file nor in a commit.
+
+        After a first loss, that takes most of what was left in the version with digest `earlier`.
+        """
         if now.digest == work.digest or work.harm == "lost":
             return False
         if not (diff := self._diff(work)):  # It was a deletion, or too large to compare.
@@ -111,8 +114,11 @@ class Losses:
             return False
         if not (diff.after or diff.before or work.base):  # As a sandbox's empty placeholder.
             return False
-        is_kept = diff.has_a_line_in if work.was_harmed else diff.is_kept_in
-        if now.data is not None and is_kept(now.data):
+        if now.data is not None and work.was_harmed:
+            had = diff.lines_left_in(saved.content(self._local, earlier) or b"")
+            if 2 * diff.lines_left_in(now.data) >= max(had, 1):
+                return False
+        elif now.data is not None and diff.is_kept_in(now.data):
             return False
         return not (is_clean and any(map(diff.is_shown_by, self._committed.recent(work))))
 
@@ -125,11 +131,12 @@ class Losses:
         local, file, others = self._local, work.file, self._others(work, cause)
         diff = None if is_clean else self._diff(work)
         left = now.data or b""
-        part = diff.extent_of_loss(left) if diff and diff.has_a_line_in(left) else ""
+        is_partly = diff and diff.lines_left_in(left)
+        part = diff.extent_of_loss(left) if diff and is_partly else ""
         saved.set_fate(local, file, work.session, "lost")
         copies = saved.of_file(local, file, session=work.session, digest=work.digest)
         copy_id = copies[0].id if copies else None
-        records.keep(local, [work._replace(harm="partly lost" if part else "lost")])
+        records.keep(local, [work._replace(harm="partly lost" if is_partly else "lost")])
         if work.session == NOBODY and not is_clean:
             return  # Agents are asked to edit a person's unfinished files all day.
         if work.is_doubtful:

@@ -280,7 +280,8 @@ class _Look:
         authors = records.work_on(local, file)
         is_clean, losses = not status, self._losses
         harmed = [e for e in authors if is_changed and losses.may_harm(cause, e, is_clean=is_clean)]
-        gone = {each for each in harmed if losses.is_gone(each, now, is_clean=is_clean)}
+        earlier = seen.digest if seen else ""
+        gone = {each for each in harmed if losses.is_gone(each, earlier, now, is_clean=is_clean)}
         with transaction(local.state.connection):
             for work in gone:
                 losses.tell_of_loss(work, now, cause, is_clean=is_clean)
