@@ -250,6 +250,13 @@ def test_an_agent_whose_claim_was_evicted_is_told_once_at_its_next_step(team, bl
     assert claims(team) == [("RedStone", "a.py")]
 
 
+def test_evicted_work_is_not_committed_unasked_by_the_next_author(team, blue, red):
+    blue.write("a.py", BLUES)
+    ends(on_terminal(team, b"y\n", "evict", "--path", "a.py", "--note", "Red goes first")[0])
+    red.write("a.py", f"{BLUES}red = 1\n")
+    assert 'work of BlueLake in "a.py"' in red.do("git commit -qam Red").denial
+
+
 def test_a_denial_never_advises_waiting_for_an_agent_that_has_ended(team, blue, red):
     held = ends(blue.ama("reserve a.py --ttl 10m --exclusive --reason bd-1")).reservations[0]
     assert "wait free" in red.write("a.py", "red").denial

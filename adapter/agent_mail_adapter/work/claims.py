@@ -96,7 +96,7 @@ def end(local: LocalContext, claims: Iterable[Claim]) -> None:
     with transaction(local.state.connection):
         for claim in claims:
             authors = records.work_on(local, claim.file)
-            records.keep(local, (work._replace(claimed=0) for work in authors))
+            records.keep(local, (work._replace(claimed=-1) for work in authors if work.claimed))
 
 
 def others_parts(

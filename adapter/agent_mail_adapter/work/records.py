@@ -54,7 +54,7 @@ class Work(NamedTuple):
     """The file's object in HEAD at that time."""
     since: float
     claimed: float
-    """When it last became the latest author, or zero."""
+    """When it last became the latest author. Zero if it never did, and -1 after an eviction."""
     harm: Literal["changed", "partly lost", "lost"] | None = None
     """What others have done to the author's latest version. The author has been told."""
     is_doubtful: bool = False
@@ -134,6 +134,10 @@ def claimant(
 ) -> tuple[str, float] | None:
     """Find who has the one claim on a file, and when it lapses without another event."""
     latest = max(authors, key=lambda each: each.claimed, default=None)
-    if latest and latest.claimed and (until := agents.claims_until(agents.owner(latest.session))):
+    if (
+        latest
+        and latest.claimed > 0
+        and (until := agents.claims_until(agents.owner(latest.session)))
+    ):
         return agents.owner(latest.session), until
     return steps.holder(file)
