@@ -349,3 +349,26 @@ def test_a_branch_that_one_command_made_and_left_counts(blue, red):
     blue.write("f.txt", edited((3, "blue")))
     blue.do("git switch -qc task && git commit -qam Blue && git switch -q blue")
     assert 'BlueLake\'s change on branch "task"' in red.write("f.txt", edited((3, "red"))).told
+
+
+def on_a_branch_and_back():
+    write = script_writing("f.txt", edited((3, "blue")))
+    return f"git switch -qc task\n{write}\ngit commit -qam Blue && git switch -q -"
+
+
+@pytest.mark.parametrize("name", ["BlueLake", ""], ids=["named", "not yet named"])
+def test_a_branch_that_an_agents_first_command_made_and_left_counts(team, start, red, name):
+    start("BlueLake", AGENT_NAME=name).do(on_a_branch_and_back())
+    assert 'change on branch "task"' in red.write("f.txt", edited((3, "red"))).told
+    assert red.ama("conflicts").outcome == "conflict"
+    board = team.client().status().to_json()
+    assert '"RedStone"' in board
+    assert '"agent":""' not in board
+
+
+def test_a_conflict_on_a_branch_that_the_command_left_is_told_to_both_once(blue, red):
+    red.write("f.txt", edited((3, "red")))
+    told = blue.do(on_a_branch_and_back()).told
+    assert 'On branch "task": In a merge, "f.txt" would conflict at your line 3 with Red' in told
+    assert 'BlueLake\'s change on branch "task"' in red.news()
+    assert blue.do("git status") == QUIETLY

@@ -33,8 +33,8 @@ def note(local: LocalContext, key: str, change: Change) -> None:
     found, failure = compare(local, sides, change, known)
     conflicts = [each for each in found if each.kind == "conflict"]
     untold(local.state, [subject(each.conflict.path) for each in conflicts])
-    if conflicts:
-        _tell_both(local, key, sides, conflicts)
+    if conflicts and (own := change.side(sides, local.repository)):
+        _tell_both(local, key, sides, own, conflicts)
     overlaps = [each for each in found if untold(local.state, [subject(each.conflict.path)])]
     lines = [_overlap(sides, each) for each in overlaps[:_MOST_TOLD]]
     if more := len(overlaps[_MOST_TOLD:]):
@@ -45,10 +45,12 @@ def note(local: LocalContext, key: str, change: Change) -> None:
         raise failure
 
 
-def _tell_both(local: LocalContext, key: str, sides: Sides, conflicts: Sequence[Finding]) -> None:
+def _tell_both(
+    local: LocalContext, key: str, sides: Sides, own: Side, conflicts: Sequence[Finding]
+) -> None:
     """Leave one notice for the agent, and one for each author of the other side."""
     top, agents, told = local.repository.top, Agents(local), dict[str, list[Notice]]()
-    [own], own_name = (each for each in sides.checkouts if each.worktree == top), agents.name(key)
+    own_name = agents.name(key)
 
     def is_new(session: str, *facts: object) -> bool:
         digest = hashlib.sha256(ascii(facts).encode()).hexdigest()
@@ -61,6 +63,7 @@ def _tell_both(local: LocalContext, key: str, sides: Sides, conflicts: Sequence[
         moment = _last_written(ours, theirs)  # Two edits at one time each find the conflict.
         if is_new(key, path, hunks, side, moment):
             text = _conflict(path, hunks, side, name, can_answer=can_answer)
+            text = text if own.worktree else f"On branch {quoted(own.branch or '')}: {text}"
             notice = Notice(key, ours, "conflict", other or NOBODY, text=text)
             told.setdefault(key, []).append(notice)
             both = f"{_whose(own, own_name)} and {_whose(side, name)}"

@@ -68,11 +68,15 @@ def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File,
     commits = {e.top: e.committed_since(heads[e.top]) for e in checkouts if e.exists()}
     committed = [file for files in commits.values() for file in files]
     at_once = [f for f in committed if f not in before or content_of(f).digest != before[f]]
-    for top, files in by_worktree((*seen, *written, *at_once)).items():
+    changed = by_worktree((*seen, *written, *at_once))
+    for top in dict.fromkeys((*changed, *commits)):
         digests = {file.path: digest for file, digest in before.items() if file.worktree == top}
-        change = Change([f.path for f in files], heads[top] if commits.get(top) else None, digests)
         try:
-            merge_news.note(local_context_of(local.call, Repository(top)), key, change)
+            changes = _on_branches_left(local, step, top, heads.get(top), digests)
+            if paths := [file.path for file in changed.get(top, ())]:
+                changes.append(Change(paths, heads[top] if commits.get(top) else None, digests))
+            for change in changes:
+                merge_news.note(local_context_of(local.call, Repository(top)), key, change)
         except (OSError, Verdict) as failure:
             cause = str(failure).partition("\n")[0]
             if Checkout(top, local.call.deadline).exists() and untold(
@@ -80,11 +84,22 @@ def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File,
             ):
                 text = f"`ama` could not compare this change with other checkouts: {quoted(cause)}"
                 notices.add(local, Notice(key, File(top, ""), "merge", text=text))
-    for top in commits:
-        if (name := Agents(local).name(key)) and (worktree := Worktree.of(Repository(top))):
-            tenures.note_branches_left(local, name, worktree)
     judged = set(step.files)
     return dict.fromkeys(committed, True) | {file: file in judged for file in written}
+
+
+def _on_branches_left(
+    local: LocalContext, step: Step, top: str, head: str | None, digests: dict[str, str]
+) -> list[Change]:
+    """Record each branch that a command has committed on and left, and give what it did there."""
+    if not (head and step.began and (worktree := Worktree.of(Repository(top)))):
+        return []
+    name, git = Agents(local).name(step.session) or "", Checkout(top, local.call.deadline).git(top)
+    changes = []
+    for branch, start in tenures.note_branches_left(local, name, worktree, step.began).items():
+        asked = ("-r", "-z", "--name-only", start or head, f"refs/heads/{branch}", "--")
+        changes.append(Change(git.fields("diff-tree", *asked), start or head, digests, branch))
+    return changes
 
 
 def _look_late(local: LocalContext, abandoned: Iterable[Step], *, may_end: bool = False) -> None:

@@ -81,7 +81,7 @@ class Board:
         for agent, top in worktrees.writers(local):
             line = self._named(agent)
             line.worktree = line.worktree or top
-        for tenure in tenures.load(local):
+        for tenure in (each for each in tenures.load(local) if each.agent):
             line = self._named(tenure.agent)
             line.worktree = line.worktree or tenure.worktree.folder()
         if local.repository.common_dir and any(line.worktree for line in self._lines.values()):

@@ -143,9 +143,8 @@ def email_at(mark: str) -> str | None:
     return entry[2] if (entry := _ENTRY.match(mark)) else None
 
 
-def _entries_after(log: str, mark: str) -> list[tuple[str, str]]:
-    """List the commit and the reason of each entry since the mark, oldest first."""
-    since = 0
+def _entries_after(log: str, mark: str, since: int = 0) -> list[tuple[str, str]]:
+    """List the commit and the reason of each entry since the mark and the time, oldest first."""
     if mark and mark in log:
         log = log.partition(mark)[2]
     elif entry := _ENTRY.match(mark):  # Git has expired that entry.
@@ -158,12 +157,16 @@ def written_after(log: str, mark: str) -> list[str]:
     return [new for new, why in _entries_after(log, mark) if re.match(_WRITTEN, why)]
 
 
-def branches_left_after(log: str, mark: str) -> list[str]:
-    """List the branches that a worktree has written a commit on and then left, since the mark."""
-    left, has_written = [], False
-    for _, why in _entries_after(log, mark):
+def branches_left_after(log: str, mark: str, since: int = 0) -> dict[str, str]:
+    """Find the branches that a worktree has written a commit on and then left, since the mark.
+
+    Each has the commit at which it was checked out, if the entries show that.
+    """
+    left, start, has_written = dict[str, str](), "", False
+    for new, why in _entries_after(log, mark, since):
         if moved := re.match(r"checkout: moving from (\S+) to ", why):
-            left += [moved[1]] if has_written else []
-            has_written = False
+            if has_written:
+                left.setdefault(moved[1], start)
+            start, has_written = new, False
         has_written |= bool(re.match(_WRITTEN, why))
     return left

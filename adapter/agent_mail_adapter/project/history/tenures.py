@@ -19,6 +19,8 @@ MOST_PATTERNS = 5000
 MOST_COMMITS = 200
 _REFRESH_SECONDS = 3600
 _OWN_LOG = ""
+_RECENT_LOG = 50_000
+"""The characters at a reflog's end that are searched for what one command did."""
 
 
 class Tenure(NamedTuple):
@@ -26,6 +28,7 @@ class Tenure(NamedTuple):
 
     id: str
     agent: str
+    """Empty if it had no name yet. Such a tenure has no patterns."""
     worktree: Worktree
     prefix: str | None
     branch: str | None
@@ -69,16 +72,13 @@ def load(local: LocalContext, **where: object) -> list[Tenure]:
     return sorted((each for each in found if each.last_held > oldest), key=lambda s: -s.since)
 
 
-def _branches_left(tenure: Tenure) -> list[str]:
-    return reflogs.branches_left_after(tenure.worktree.log(), tenure.marks.get(_OWN_LOG, ""))
-
-
 def _caught_up(tenure: Tenure) -> Tenure:
     """Add the commits that the reflogs show, as those go with their worktree or branch."""
     worktree, marks, commits = tenure.worktree, dict(tenure.marks), list(tenure.commits)
     branch = worktree.branch()
     has_own_log = worktree.is_known_to_git()
-    for name in dict.fromkeys([*marks, *_branches_left(tenure), *filter(None, [branch])]):
+    left = reflogs.branches_left_after(worktree.log(), marks.get(_OWN_LOG, ""))
+    for name in dict.fromkeys([*marks, *left, *filter(None, [branch])]):
         if log := worktree.log(name):
             if (name == _OWN_LOG) == has_own_log:
                 commits += reflogs.written_after(log, marks[name])
@@ -104,11 +104,28 @@ def catch_up(local: LocalContext, tenures: Iterable[Tenure], *, held: bool = Fal
     return fresh
 
 
-def note_branches_left(local: LocalContext, agent: str, worktree: Worktree) -> None:
-    """Record the branches that an agent's command has committed on, and no longer is on."""
-    own = (e for e in load(local, git_dir=worktree.git_dir) if name_key(e.agent) == name_key(agent))
-    if (latest := next(own, None)) and _branches_left(latest):
-        catch_up(local, [latest])
+def note_branches_left(
+    local: LocalContext, agent: str, worktree: Worktree, since: float
+) -> dict[str, str]:
+    """Record the branches that a command has committed on and left. Give where each began."""
+    found = reflogs.branches_left_after(worktree.log()[-_RECENT_LOG:], "", int(since))
+    left = {}
+    for branch, start in found.items():
+        tenure = _begun(local, agent, worktree, branch)
+        end, known = tenure.marks[branch], load(local, git_dir=worktree.git_dir)
+        # A reflog counts whole seconds, so it may show the command before this one too.
+        if end and not any(each.marks.get(branch) == end for each in known):
+            with transaction(local.call.database()):
+                local.state[_TENURES].put(tenure)
+                _forget_the_oldest(local, load(local))
+            left[branch] = start
+    return left
+
+
+def _begun(local: LocalContext, agent: str, worktree: Worktree, branch: str | None) -> Tenure:
+    marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
+    id_, prefix, now = os.urandom(8).hex(), local.binding.prefix, time.time()
+    return Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
 
 
 def _to_continue(
@@ -144,10 +161,7 @@ def _extended(
     if known := _to_continue(load(local, git_dir=worktree.git_dir), agent, worktree, starts):
         tenure = _caught_up(known)
     else:
-        branch = worktree.branch()
-        marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
-        id_, prefix = os.urandom(8).hex(), local.binding.prefix
-        tenure = Tenure(id_, agent, worktree, prefix, branch, now, now, {}, [], marks)
+        tenure = _begun(local, agent, worktree, worktree.branch())
     last = tenure.commits[-1] if tenure.commits else None
     added = {name: (last, own) for name, own in patterns.items() if name not in tenure.patterns}
     if tenure == known and not added and now - tenure.last_held < _REFRESH_SECONDS:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import DAY
 from agent_mail_adapter.state.cache import Cached
+from agent_mail_adapter.state.repository import Repository
 from agent_mail_adapter.work import records, saved
 from agent_mail_adapter.work.disk import File, content_of, folders_of
 from agent_mail_adapter.work.merges.change_finder import ChangeFinder
@@ -29,6 +30,14 @@ class Change(NamedTuple):
     """What HEAD was before, if the tool committed."""
     digests: dict[str, str]
     """Those of the files that had uncommitted changes before."""
+    left_branch: str | None = None
+    """The branch that has the change, if the tool then left it."""
+
+    def side(self, sides: Sides, repository: Repository) -> Side | None:
+        if not self.left_branch:
+            return next((e for e in sides.checkouts if e.worktree == repository.top), None)
+        wanted = (repository.common_dir, self.left_branch)
+        return next((e for e in sides.left_branches if (e.common_dir, e.branch) == wanted), None)
 
 
 class Finding(NamedTuple):
@@ -49,7 +58,7 @@ def compare(
     local: LocalContext, sides: Sides, change: Change, known: Collection[str]
 ) -> Comparison:
     """Compare the caller's checkout with the others. Overlaps on the `known` files are left out."""
-    own = next((each for each in sides.checkouts if each.worktree == local.repository.top), None)
+    own = change.side(sides, local.repository)
     others = [each for each in (*sides.checkouts, *sides.left_branches) if each != own]
     if not (own and others):
         return Comparison()
@@ -153,6 +162,8 @@ class _Merges:
         return {*paths, *(folder for path in paths for folder in folders_of(path))}
 
     def _snapshot(self, *, is_whole: bool) -> tuple[str, dict[str, Entry | None]]:
+        if self._change.left_branch:
+            return self._own.head, {}
         entries = self._trial.uncommitted(self._top, None if is_whole else self._paths)
         return self._trial.commit(self._own.head, entries), entries
 
