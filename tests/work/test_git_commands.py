@@ -105,6 +105,19 @@ def test_anothers_stash_is_popped_only_when_that_is_meant(team, blue, red):
     assert "stopped once" in red.do("git stash pop").denial
     assert not red.do("git stash pop").denial
     assert claims(team) == [("BlueLake", "a.py")]
+    assert offered(team, blue.prompt()) == []
+
+
+@pytest.mark.parametrize("command", ["git stash drop", "git stash clear"])
+def test_an_author_is_offered_its_stash_that_another_drops(team, blue, red, command):
+    blue.write("a.py", BLUES)
+    blue.do("git stash")
+    assert "stopped once" in red.do(command).denial
+    assert offered(team, blue.prompt()) == []
+    assert not red.do(command).denial
+    told = blue.prompt()
+    assert "applied or dropped by RedStone" in told
+    assert offered(team, told) == [BLUES]
 
 
 def test_an_abort_or_an_autostash_does_not_take_anothers_work(team, blue, red):

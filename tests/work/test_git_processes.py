@@ -31,12 +31,12 @@ def counted(start, tmp_path):
     return agent, commands
 
 
-@pytest.mark.parametrize("name", ["a.py", "new.py"])
-def test_an_edit_asks_only_for_the_status_of_its_file(counted, name):
+@pytest.mark.parametrize(("name", "looks_at_first"), [("a.py", 2), ("new.py", 1)])
+def test_an_edit_asks_only_for_the_status_of_its_file(counted, name, looks_at_first):
     blue, commands = counted
-    for text in ("one", "two"):
+    for text, looks in (("one", looks_at_first), ("two", 1)):
         blue.write(name, text)
-        assert commands() == [f"-- :(top,literal){name}"]
+        assert commands() == [f"-- :(top,literal){name}"] * looks
 
 
 def test_a_command_asks_for_one_full_status(counted):
@@ -71,6 +71,7 @@ def test_a_sign_of_an_agent_is_stored_only_if_it_puts_off_the_lapse(team, monkey
         ("a.py", "echo theirs > a.py && git commit -qam Theirs", "git reset -q --soft HEAD~"),
         ("notes.txt", "echo theirs > notes.txt", ""),
         ("x.log", "echo theirs > x.log", ": > .gitignore"),
+        ("in/x.c", "mkdir ../in; echo theirs > ../in/x.c", "mv ../in .; : > in/new.c"),
     ],
 )
 def test_a_persons_change_is_saved_before_an_edit_whatever_the_last_look_saw(
@@ -93,7 +94,6 @@ def test_a_persons_file_is_saved_once_it_is_no_longer_ignored(team, blue, since,
     blue.prompt()
     blue.bash(since)
     if tool == "edit":
-        blue.prompt()
         blue.write(name, "blue")
     else:
         blue.do("git clean -fq")

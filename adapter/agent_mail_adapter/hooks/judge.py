@@ -207,6 +207,7 @@ class _Judge:
             summary = f"It would {denials.VERBS[actions[new[0]]]} {claims.describe(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
             return _Finding(session.name, verdict, denials.for_taking(verdict, actions[new[0]]))
+        claims.tell_of_unstash(local, agents, key, stashed)
         # The git guard must not stop this commit a second time.
         claims.not_yet_warned(local, key, "commit", (p for p in actions if actions[p] == "commit"))
         return None

@@ -29,7 +29,7 @@ def begin(local: LocalContext, key: str, tool_use: str, folders: Sequence[str]) 
     agents = Agents(local)
     with suppress(OSError, Verdict):  # The look after the tool reports what cannot be seen.
         _look_late(local, (each for each in steps.of(local) if agents.has_ended(each.session)))
-        watching.save_before_edit(local, step.files)
+        watching.save_first(local, step.files)
         watching.refresh(local, _versions(local, step))
         heads = tuple(Checkout(top, local.call.deadline).head() for top in worktrees)
         versions = tuple(map(Version._make, _versions(local, step).items()))

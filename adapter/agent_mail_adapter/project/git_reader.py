@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.state.repository import git
 
-MOST_PATHSPECS = 200
+_MOST_PATHSPECS = 200
 _NO_FILE = "000000"
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",  # A lock would make another agent's git fail.
@@ -53,7 +53,7 @@ class StatusEntry(NamedTuple):
 
 def narrowed_to(names: Collection[str]) -> list[str]:
     """Make pathspecs for exactly these names. Of very many, git is quicker to list everything."""
-    return [f":(top,literal){name}" for name in names] if len(names) <= MOST_PATHSPECS else []
+    return [f":(top,literal){name}" for name in names] if len(names) <= _MOST_PATHSPECS else []
 
 
 def read_objects(run: Callable[..., bytes], names: Sequence[str]) -> dict[str, bytes | None]:

@@ -216,10 +216,6 @@ class Checkout:
         names = git.fields("diff-tree", "-r", "-z", "--name-only", head, "HEAD", "--")
         return [File(self.top, name) for name in names]
 
-    def git_stamp(self) -> str | None:
-        """Give what differs after git stages or commits, unless it has done that just now."""
-        return self._git_stamp(self._repository_at(self.top).git_dir)
-
     def stamp(self, file: File) -> str | None:
         """Give what differs after a file has changed or was committed, where that is known."""
         found = self.repository_of(file)
@@ -232,14 +228,6 @@ class Checkout:
         if not (stamp and now) or stamp.removesuffix(_RECENT) != now.removesuffix(_RECENT):
             return False
         return is_conclusive(stamp) or content_of(file).digest == digest
-
-    def is_untouched_since(self, file: File, moment: float) -> bool:
-        """Tell whether a file and the rules that could ignore it are all older than a moment."""
-        rules = [f"{self.top}/{folder}/.gitignore" for folder in (".", *folders_of(file.path))]
-        rules.append(f"{self._repository_at(self.top).common_dir}/info/exclude")
-        return (
-            max(self.changed_at(file, is_new=True), max(map(_ctime, rules)) + _CLOCK_TICK) < moment
-        )
 
     def dirty(self, files: Collection[File] | None = None) -> dict[File, Status]:
         """Ask git which of these files, or of all, are not clean. Ignored ones never are."""

@@ -87,6 +87,11 @@ def set_fate(local: LocalContext, file: File, session: str, fate: Fate) -> None:
     _rows(local).put_all(copy._replace(fate=fate) for copy in current)
 
 
+def mark_lost(local: LocalContext, chosen: Iterable[Copy]) -> None:
+    """Keep these copies for as long as any that somebody else took away."""
+    _rows(local).put_all(copy._replace(fate="lost") for copy in chosen if copy.fate != "current")
+
+
 def move(local: LocalContext, old: File, new: File) -> None:
     """List a renamed file's current copies under its new name too."""
     for copy in of_file(local, old, fate="current"):

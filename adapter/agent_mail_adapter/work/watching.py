@@ -6,18 +6,14 @@ Lookers take turns in each checkout.
 
 import math
 import os
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
-from agent_mail_adapter.project.git_reader import MOST_PATHSPECS
 from agent_mail_adapter.state import locks
-from agent_mail_adapter.state.cache import Cached
 from agent_mail_adapter.state.database import transaction
 from agent_mail_adapter.work import notices, records, saved
 from agent_mail_adapter.work.agents import Agents
@@ -39,17 +35,6 @@ from agent_mail_adapter.work.steps import Cause, Ending, OpenSteps, Step
 _LONGEST_WAIT = 10.0
 
 
-class _FullLook(NamedTuple):
-    """A look at a whole checkout. Each file that it does not name was watched, or was clean."""
-
-    began: float
-    git_stamp: str
-    unwatched: list[str]
-
-
-_FULL_LOOK = Cached("full look", _FullLook)
-
-
 def refresh(local: LocalContext, files: Iterable[File]) -> None:
     """Look at those of these watched files that can have changed, or have been committed."""
     seen = records.last_seen(local, files)
@@ -68,17 +53,6 @@ def save_first(local: LocalContext, files: Iterable[File]) -> None:
     _look_where_due(local, files, records.last_seen(local, files))
 
 
-def save_before_edit(local: LocalContext, files: Collection[File]) -> None:
-    """Do as `save_first`, but spare git the files that are as the last full look found them clean.
-
-    A file that was ignored then may still count as that, so no command is prepared this way.
-    """
-    seen, due = records.last_seen(local, files), []
-    for worktree, own in by_worktree(file for file in files if file not in seen).items():
-        due += _may_be_dirty(local, Checkout(worktree, local.call.deadline), own)
-    _look_where_due(local, [*seen, *due], seen)
-
-
 def _look_where_due(local: LocalContext, files: Iterable[File], seen: dict[File, Watched]) -> None:
     """Ask git only about the files whose state cannot be told without it."""
     for worktree, own in by_worktree(files).items():
@@ -90,19 +64,6 @@ def _look_where_due(local: LocalContext, files: Iterable[File], seen: dict[File,
         due += [file for file in own if file not in seen and os.path.lexists(file.absolute)]
         if due:
             _look(local, worktree, due, saves_all=True)
-
-
-def _may_be_dirty(local: LocalContext, checkout: Checkout, files: list[File]) -> list[File]:
-    last = local.state.cached(_FULL_LOOK, checkout.top)
-    if not last or last.git_stamp != checkout.git_stamp():
-        return files
-    return [
-        file
-        for file in files
-        if file.path in last.unwatched
-        or checkout.is_nested(file)
-        or not checkout.is_untouched_since(file, last.began)
-    ]
 
 
 def look_around(local: LocalContext, worktree: str) -> None:
@@ -144,13 +105,13 @@ class _Look:
         self._agents = Agents(local)
 
     def at(self, files: Collection[File] | None, *, saves_all: bool) -> dict[File, Cause]:
-        local, checkout, began = self._local, self._checkout, time.time()
+        local, checkout = self._local, self._checkout
         if files is None:
             watched = {each.file: each for each in records.watched(local, worktree=checkout.top)}
         else:
             watched = records.last_seen(local, files)
         # Before git is asked, so that a change meanwhile shows at the next look.
-        git_stamp, stamps = checkout.git_stamp(), {file: checkout.stamp(file) for file in watched}
+        stamps = {file: checkout.stamp(file) for file in watched}
         dirty = checkout.dirty(files) if checkout.exists() else {}
         if files is None:  # Git does not list the files of a repository that is no submodule.
             dirty |= checkout.dirty([*filter(checkout.is_nested, watched.keys() - dirty.keys())])
@@ -181,20 +142,7 @@ class _Look:
                 self._losses.drop_ignored(file, records.work_on(local, file))
             elif self._record(file, dirty.get(file), watched.get(file), cause, stamp):
                 found[file] = cause
-        if files is None and git_stamp:
-            unwatched = dirty.keys() - watched.keys() - causes.keys()
-            self._remember(_FullLook(began, git_stamp, [file.path for file in unwatched]))
         return found
-
-    def _remember(self, look: _FullLook) -> None:
-        """Keep a full look, which spares later edits a `git status`, until git next stages."""
-        state, top = self._local.state, self._checkout.top
-        last = state.cached(_FULL_LOOK, top)
-        # An old file joins the unwatched ones when a rule that ignored it goes.
-        if not (
-            last and last.git_stamp == look.git_stamp and {*look.unwatched} <= {*last.unwatched}
-        ):
-            state.cache(_FULL_LOOK, look if len(look.unwatched) <= MOST_PATHSPECS else None, top)
 
     def _follow_renames(
         self, watched: dict[File, Watched], dirty: Collection[File]
