@@ -356,6 +356,17 @@ def on_a_branch_and_back():
     return f"git switch -qc task\n{write}\ngit commit -qam Blue && git switch -q -"
 
 
+@pytest.mark.parametrize("then", ["", " && git switch -q task"], ids=["left", "kept"])
+def test_a_commit_is_handed_over_though_its_worktree_goes_before_the_release(team, desks, then):
+    blue, red = desks("BlueLake", "blue"), desks("RedStone", "red")
+    reserve = "reserve f.txt --ttl 600 --exclusive --reason work"
+    blue.ama(reserve)
+    blue.do(on_a_branch_and_back() + then)
+    git(team.repo, "worktree", "remove", "--force", team.folder / "blue")
+    team.client("BlueLake").release(paths=["f.txt"])
+    assert 'lacks BlueLake\'s work on "f.txt"' in red.ama(reserve).summary
+
+
 @pytest.mark.parametrize("name", ["BlueLake", ""], ids=["named", "not yet named"])
 def test_a_branch_that_an_agents_first_command_made_and_left_counts(team, start, red, name):
     start("BlueLake", AGENT_NAME=name).do(on_a_branch_and_back())

@@ -94,11 +94,14 @@ def _on_branches_left(
     """Record each branch that a command has committed on and left, and give what it did there."""
     if not (head and step.began and (worktree := Worktree.of(Repository(top)))):
         return []
-    name, git = Agents(local).name(step.session) or "", Checkout(top, local.call.deadline).git(top)
+    name, checkout = Agents(local).name(step.session) or "", Checkout(top, local.call.deadline)
     changes = []
     for branch, start in tenures.note_branches_left(local, name, worktree, step.began).items():
         asked = ("-r", "-z", "--name-only", start or head, f"refs/heads/{branch}", "--")
-        changes.append(Change(git.fields("diff-tree", *asked), start or head, digests, branch))
+        paths = checkout.git(top).fields("diff-tree", *asked)
+        changes.append(Change(paths, start or head, digests, branch))
+    if changes or checkout.head() != head:
+        tenures.note_commits(local, name, worktree)
     return changes
 
 

@@ -122,6 +122,12 @@ def note_branches_left(
     return left
 
 
+def note_commits(local: LocalContext, agent: str, worktree: Worktree) -> None:
+    """Record what an agent has just committed under its patterns, before the worktree can go."""
+    here = load(local, git_dir=worktree.git_dir)
+    catch_up(local, [e for e in here if e.patterns and name_key(e.agent) == name_key(agent)][:1])
+
+
 def _begun(local: LocalContext, agent: str, worktree: Worktree, branch: str | None) -> Tenure:
     marks = {name: reflogs.end_of(worktree.log(name)) for name in (_OWN_LOG, branch or "")}
     id_, prefix, now = os.urandom(8).hex(), local.binding.prefix, time.time()
