@@ -347,8 +347,8 @@ def test_a_stash_is_foretold_as_it_comes_to_the_disk(command, files, shop):
     taken = plan(command, shop).taken
     output(command, shop)
     assert {name: content(shop / name) for name in files} == files
-    assert set(taken) == {
-        Taken(str(shop / name), "unstash", sha256(text).hexdigest() if text else "")
+    assert {each[:3] for each in taken} == {
+        (str(shop / name), "unstash", sha256(text).hexdigest() if text else "")
         for name, text in files.items()
     }
 

@@ -19,7 +19,7 @@ from tests.support.team import CHECKOUT
 
 SCHEMA = Path(database.__file__).with_name("schema.sql").read_text("utf-8")
 OWN_QUERIES = {"entries", "writes"}
-FORMATS = {2: "4147337734e2"}
+FORMATS = {2: "37e1b4884de0"}
 
 
 @pytest.fixture

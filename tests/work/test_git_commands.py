@@ -116,8 +116,35 @@ def test_an_author_is_offered_its_stash_that_another_drops(team, blue, red, comm
     assert offered(team, blue.prompt()) == []
     assert not red.do(command).denial
     told = blue.prompt()
-    assert "applied or dropped by RedStone" in told
+    assert "popped or dropped by RedStone" in told
     assert offered(team, told) == [BLUES]
+    assert offered(team, blue.prompt()) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo red > a.py; git stash pop || true",
+        "git stash pop && git commit -qam Both",
+        "git -C ../other stash apply",
+    ],
+)
+def test_a_stash_whose_work_is_safe_is_not_told_as_lost(team, blue, red, command):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
+    blue.write("a.py", BLUES)
+    blue.do("git stash")
+    assert "stopped once" in red.do(command).denial
+    assert not red.do(command).denial
+    assert offered(team, blue.prompt()) == []
+
+
+def test_a_stash_whose_work_was_committed_is_anyones_to_drop(team, blue, red):
+    blue.write("a.py", BLUES)
+    for command in ("git stash", "git stash apply", "git commit -qam Blue"):
+        blue.do(command)
+    blue.write("a.py", "newer")
+    assert red.do("git stash drop") == QUIETLY
+    assert offered(team, blue.prompt()) == []
 
 
 def test_an_abort_or_an_autostash_does_not_take_anothers_work(team, blue, red):

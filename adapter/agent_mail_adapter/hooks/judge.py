@@ -105,7 +105,8 @@ class _Judge:
         """Note what the session's tool will change, and save what git would take."""
         session = self._firing.session_in(local)
         changed = targets.taken_by("discard", "stash", "unstash")
-        steps.announce(local, session.key, self._firing.event.tool_use, targets.written, changed)
+        tool_use = self._firing.event.tool_use
+        steps.announce(local, session.key, tool_use, targets.written, changed, targets.stashed)
         watching.save_first(local, targets.taken_by("discard", "stash"))
         return session
 
@@ -196,8 +197,7 @@ class _Judge:
     ) -> _Finding | None:
         """Stop, once, a command that would take other agents' work on which they have no claim."""
         agents, key = Agents(local), session.key
-        versions = [(file, taken.digest) for file, taken in targets.taken if taken.how == "unstash"]
-        stashed = claims.stashed_parts(local, agents, key, versions)
+        stashed = claims.stashed_parts(local, agents, key, targets.stashed)
         actions: dict[Part, GitAction] = dict.fromkeys(stashed, "unstash")
         for action in ("commit", "stash", "discard"):
             files = targets.taken_by(action)
@@ -207,7 +207,6 @@ class _Judge:
             summary = f"It would {denials.VERBS[actions[new[0]]]} {claims.describe(agents, new)}."
             verdict = Verdict(Outcome.CONFLICT, "others_work", summary)
             return _Finding(session.name, verdict, denials.for_taking(verdict, actions[new[0]]))
-        claims.tell_of_unstash(local, agents, key, stashed)
         # The git guard must not stop this commit a second time.
         claims.not_yet_warned(local, key, "commit", (p for p in actions if actions[p] == "commit"))
         return None

@@ -16,6 +16,8 @@ class Taken(NamedTuple):
     how: GitAction
     digest: str = ""
     """For "unstash": the SHA-256 of the stash's version of the file, as it would be on disk."""
+    stash: str = ""
+    """For "unstash": the stash's commit."""
 
     @property
     def as_edit(self) -> Edit:

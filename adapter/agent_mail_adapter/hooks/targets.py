@@ -10,6 +10,7 @@ from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.hooks.plan import GitAction, Plan, Taken
 from agent_mail_adapter.project.worktrees import checkout_of
 from agent_mail_adapter.work.disk import File
+from agent_mail_adapter.work.steps import Stashed
 
 
 class Targets(NamedTuple):
@@ -20,6 +21,10 @@ class Targets(NamedTuple):
     @property
     def written(self) -> list[File]:
         return [file for file, is_written in self.files.items() if is_written]
+
+    @property
+    def stashed(self) -> list[Stashed]:
+        return [Stashed(file, each.digest, each.stash) for file, each in self.taken if each.stash]
 
     def checking(self, files: Iterable[File]) -> "Targets":
         return self._replace(files=self.files | {f: False for f in files if f not in self.files})

@@ -119,7 +119,8 @@ CREATE TABLE wakes (
 -- work/steps.py
 CREATE TABLE steps (
     scope TEXT, written REAL, session TEXT, id TEXT, asked REAL, began REAL, files TEXT,
-    taken TEXT, worktrees TEXT, heads TEXT, versions TEXT, PRIMARY KEY (scope, session, id));
+    taken TEXT, worktrees TEXT, heads TEXT, versions TEXT, stashed TEXT,
+    PRIMARY KEY (scope, session, id));
 
 -- work/records.py
 CREATE TABLE watched_files (

@@ -11,11 +11,11 @@ from agent_mail_adapter.backends.protocol import FIRST_CLAIM_ID
 from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.models.wording import listed, quoted
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.work import notices, records, saved, watching
+from agent_mail_adapter.work import records, stashes, watching
 from agent_mail_adapter.work.agents import NOBODY, Agents
-from agent_mail_adapter.work.disk import Checkout, File, by_worktree, content_of
-from agent_mail_adapter.work.notices import Notice, untold
-from agent_mail_adapter.work.steps import OpenSteps
+from agent_mail_adapter.work.disk import Checkout, File, by_worktree
+from agent_mail_adapter.work.notices import untold
+from agent_mail_adapter.work.steps import OpenSteps, Stashed
 
 
 def id_of(file: File) -> int:
@@ -123,28 +123,14 @@ def others_parts(
 
 
 def stashed_parts(
-    local: LocalContext, agents: Agents, key: str, versions: Iterable[tuple[File, str]]
+    local: LocalContext, agents: Agents, key: str, versions: Iterable[Stashed]
 ) -> list[Part]:
     """List the work of others among the versions of files that a stash has."""
-    parts = []
-    for file, digest in versions:
-        # All worktrees share one list of stashes.
-        found = saved.of_project(local, path=file.path, digest=digest)
-        copies = [copy for copy in found if copy.session != NOBODY]
-        is_own = any(agents.are_related(key, copy.session) for copy in copies)
-        # A stash also has a copy of whatever was staged, which stays where it is.
-        if not is_own and all(content_of(copy.file).digest != digest for copy in copies):
-            parts += [Part(file, agents.owner(copy.session), digest) for copy in copies]
-    return parts
-
-
-def tell_of_unstash(local: LocalContext, agents: Agents, key: str, parts: Iterable[Part]) -> None:
-    """Offer authors their stashed work, which no look at the files would miss."""
-    for part in parts:
-        found = saved.of_project(local, path=part.file.path, digest=part.digest)
-        own = [copy for copy in found if agents.owner(copy.session) == part.session]
-        saved.mark_lost(local, own)
-        notices.add(local, *(Notice(c.session, c.file, "unstashed", key, c.id) for c in own[:1]))
+    return [
+        Part(version.file, agents.owner(copy.session), version.digest)
+        for version in versions
+        for copy in stashes.others_copies(local, agents, key, version)
+    ]
 
 
 def not_yet_warned(local: LocalContext, who: str, action: str, parts: Iterable[Part]) -> list[Part]:

@@ -42,8 +42,7 @@ _WORDS: dict[Kind, str] = {
     "changed": "{files} changed {by}. Your lines are still there; read before you edit again.",
     "you_changed": "{files} also has {whose}, which are still there.",
     "moved": "Your uncommitted changes are now in {files}, after a rename.",
-    "unstashed": "The stash with your changes to {files} may have been applied or dropped {by}, "
-    "who repeated that command after one stop.",
+    "unstashed": "The stash with your changes to {files} was popped or dropped {by}.",
     "evicted": "An operator ended your claim on {files}, with the note {note}. Your changes stay; "
     "stop editing there, as another agent may have taken over.",
     "ignored": "Git now ignores {files}, so your changes there are no longer saved or claimed.",

@@ -20,6 +20,14 @@ class Version(NamedTuple):
     digest: str
 
 
+class Stashed(NamedTuple):
+    """A version of a file in a stash."""
+
+    file: File
+    digest: str
+    stash: str
+
+
 class Step(NamedTuple):
     """One use of a tool, from the hook before it until the hook after it."""
 
@@ -38,6 +46,8 @@ class Step(NamedTuple):
     """The commit of each of those as it began, or nothing before the first commit."""
     versions: tuple[Version, ...] = ()
     """Those of the watched files in its reach as it began."""
+    stashed: tuple[Stashed, ...] = ()
+    """What is in the stashes that it is foreseen to apply or drop."""
 
     def is_short(self, until: float) -> bool:
         return abs(until - self.began) < HOLD_SECONDS
@@ -64,11 +74,18 @@ _STEPS = Table("steps", Step)
 
 
 def announce(
-    local: LocalContext, session: str, id_: str, files: Iterable[File], taken: Iterable[File]
+    local: LocalContext,
+    session: str,
+    id_: str,
+    files: Iterable[File],
+    taken: Iterable[File],
+    stashed: Iterable[Stashed] = (),
 ) -> Step:
     """Hold a tool's files while it is judged. Until `begin`, no change counts as its own."""
     with transaction(local.state.connection):
-        step = Step(session, id_, time.time(), 0, tuple(files), tuple(taken), ())
+        step = Step(
+            session, id_, time.time(), 0, tuple(files), tuple(taken), (), stashed=(*stashed,)
+        )
         local.state[_STEPS].put(step)
     return step
 

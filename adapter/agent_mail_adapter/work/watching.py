@@ -15,7 +15,7 @@ from agent_mail_adapter.models.clock import Deadline
 from agent_mail_adapter.models.outcome import Verdict
 from agent_mail_adapter.state import locks
 from agent_mail_adapter.state.database import transaction
-from agent_mail_adapter.work import notices, records, saved
+from agent_mail_adapter.work import notices, records, saved, stashes
 from agent_mail_adapter.work.agents import Agents
 from agent_mail_adapter.work.authors import add_work, is_own
 from agent_mail_adapter.work.disk import (
@@ -81,6 +81,8 @@ def look_after(local: LocalContext, step: Step, *, has_result: bool) -> list[Fil
     places = {**by_worktree((*step.files, *step.taken)), **dict.fromkeys(step.worktrees)}
     for worktree, files in places.items() if step.began else ():
         causes |= _look(local, worktree, files, ending=Ending(step, has_result))
+    if step.began and step.stashed:
+        stashes.tell_of_those_gone(local, step)
     return [file for file, cause in causes.items() if step.session in cause.actors]
 
 

@@ -281,7 +281,7 @@ class _GitStep:
     def _unstash(self, stash: str | Dirty) -> None:
         if isinstance(stash, str):
             for name, digest in sorted(self.here.stashed(stash).items()):
-                self.forecast.taken.append(Taken(self.here.path(name), "unstash", digest))
+                self.forecast.taken.append(Taken(self.here.path(name), "unstash", digest, stash))
         elif self.call.words[0] not in ("drop", "clear"):
             self.dirty.untracked.update(stash.untracked)
             self.dirty.unstaged.update(stash.unstaged)
