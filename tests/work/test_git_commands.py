@@ -108,8 +108,16 @@ def test_anothers_stash_is_popped_only_when_that_is_meant(team, blue, red):
     assert offered(team, blue.prompt()) == []
 
 
-@pytest.mark.parametrize("command", ["git stash drop", "git stash clear"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git stash drop",
+        "git stash clear",
+        "git -C ../other stash drop; git worktree remove ../other",
+    ],
+)
 def test_an_author_is_offered_its_stash_that_another_drops(team, blue, red, command):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
     blue.write("a.py", BLUES)
     blue.do("git stash")
     assert "stopped once" in red.do(command).denial

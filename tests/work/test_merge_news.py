@@ -361,6 +361,8 @@ def test_a_commit_is_handed_over_though_its_worktree_goes_before_the_release(tea
     blue, red = desks("BlueLake", "blue"), desks("RedStone", "red")
     reserve = "reserve f.txt --ttl 600 --exclusive --reason work"
     blue.ama(reserve)
+    blue.do("git switch -qc side")
+    blue.ama(reserve.replace("f.txt", "g.txt"))
     blue.do(on_a_branch_and_back() + then)
     git(team.repo, "worktree", "remove", "--force", team.folder / "blue")
     team.client("BlueLake").release(paths=["f.txt"])

@@ -1,5 +1,7 @@
 """Whose work a stash has, and what became of it. No look at the files would miss that work."""
 
+import os
+
 from agent_mail_adapter.engine.local_context import LocalContext
 from agent_mail_adapter.project.git_reader import Git
 from agent_mail_adapter.work import notices, saved
@@ -27,7 +29,9 @@ def tell_of_those_gone(local: LocalContext, step: Step) -> None:
     """Offer authors the work that was in a stash before a step, and no longer is."""
     agents = Agents(local)
     for top in {version.file.worktree for version in step.stashed}:
-        left = Git(top, local.call.deadline).text("stash", "list", "--format=%H").split()
+        # The same command may have removed that worktree.
+        folder = top if os.path.isdir(top) else local.repository.top
+        left = Git(folder, local.call.deadline).text("stash", "list", "--format=%H").split()
         for version in step.stashed:
             if version.file.worktree == top and version.stash not in left:
                 copies = others_copies(local, agents, step.session, version)

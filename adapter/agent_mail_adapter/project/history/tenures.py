@@ -124,8 +124,11 @@ def note_branches_left(
 
 def note_commits(local: LocalContext, agent: str, worktree: Worktree) -> None:
     """Record what an agent has just committed under its patterns, before the worktree can go."""
-    here = load(local, git_dir=worktree.git_dir)
-    catch_up(local, [e for e in here if e.patterns and name_key(e.agent) == name_key(agent)][:1])
+    passed_on: set[str] = set()
+    for tenure in load(local, git_dir=worktree.git_dir):
+        if name_key(tenure.agent) == name_key(agent) and tenure.patterns.keys() - passed_on:
+            catch_up(local, [tenure])
+        passed_on.update(tenure.patterns)
 
 
 def _begun(local: LocalContext, agent: str, worktree: Worktree, branch: str | None) -> Tenure:
