@@ -108,6 +108,13 @@ def test_anothers_stash_is_popped_only_when_that_is_meant(team, blue, red):
     assert offered(team, blue.prompt()) == []
 
 
+def stop_once_over_blues_stash(team, blue, red, command):
+    git(team.repo, "worktree", "add", "-q", team.folder / "other")
+    blue.write("a.py", BLUES)
+    blue.do("git stash")
+    assert "stopped once" in red.do(command).denial
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -117,10 +124,7 @@ def test_anothers_stash_is_popped_only_when_that_is_meant(team, blue, red):
     ],
 )
 def test_an_author_is_offered_its_stash_that_another_drops(team, blue, red, command):
-    git(team.repo, "worktree", "add", "-q", team.folder / "other")
-    blue.write("a.py", BLUES)
-    blue.do("git stash")
-    assert "stopped once" in red.do(command).denial
+    stop_once_over_blues_stash(team, blue, red, command)
     assert offered(team, blue.prompt()) == []
     assert not red.do(command).denial
     told = blue.prompt()
@@ -138,10 +142,7 @@ def test_an_author_is_offered_its_stash_that_another_drops(team, blue, red, comm
     ],
 )
 def test_a_stash_whose_work_is_safe_is_not_told_as_lost(team, blue, red, command):
-    git(team.repo, "worktree", "add", "-q", team.folder / "other")
-    blue.write("a.py", BLUES)
-    blue.do("git stash")
-    assert "stopped once" in red.do(command).denial
+    stop_once_over_blues_stash(team, blue, red, command)
     assert not red.do(command).denial
     assert offered(team, blue.prompt()) == []
 

@@ -31,7 +31,7 @@ def begin(local: LocalContext, key: str, tool_use: str, folders: Sequence[str]) 
         _look_late(local, (each for each in steps.of(local) if agents.has_ended(each.session)))
         watching.save_first(local, step.files)
         watching.refresh(local, _versions(local, step))
-        heads = tuple(Checkout(top, local.call.deadline).head() for top in worktrees)
+        heads = tuple(Checkout(top, local.call.deadline).head for top in worktrees)
         versions = tuple(map(Version._make, _versions(local, step).items()))
         step = step._replace(heads=heads, versions=versions)
     if step.files:
@@ -64,24 +64,23 @@ def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File,
     own = (each for each in records.work(local, session=key) if now.get(each.file) == each.digest)
     written = [each.file for each in own if each.digest != before.get(each.file)]
     heads = dict(zip(step.worktrees, step.heads, strict=False))
-    checkouts = (Checkout(top, local.call.deadline) for top in heads)
-    commits = {e.top: e.committed_since(heads[e.top]) for e in checkouts if e.exists()}
+    checkouts = {top: Checkout(top, local.call.deadline) for top in heads}
+    commits = {top: e.committed_since(heads[top]) for top, e in checkouts.items() if e.exists()}
     committed = [file for files in commits.values() for file in files]
     at_once = [f for f in committed if f not in before or content_of(f).digest != before[f]]
     changed = by_worktree((*seen, *written, *at_once))
     for top in dict.fromkeys((*changed, *commits)):
+        checkout = checkouts.get(top) or Checkout(top, local.call.deadline)
         digests = {file.path: digest for file, digest in before.items() if file.worktree == top}
         try:
-            changes = _on_branches_left(local, step, top, heads.get(top), digests)
+            changes = _on_branches_left(local, step, checkout, heads.get(top), digests)
             if paths := [file.path for file in changed.get(top, ())]:
                 changes.append(Change(paths, heads[top] if commits.get(top) else None, digests))
             for change in changes:
                 merge_news.note(local_context_of(local.call, Repository(top)), key, change)
         except (OSError, Verdict) as failure:
             cause = str(failure).partition("\n")[0]
-            if Checkout(top, local.call.deadline).exists() and untold(
-                local.state, [f"{key} {cause}"]
-            ):
+            if checkout.exists() and untold(local.state, [f"{key} {cause}"]):
                 text = f"`ama` could not compare this change with other checkouts: {quoted(cause)}"
                 notices.add(local, Notice(key, File(top, ""), "merge", text=text))
     judged = set(step.files)
@@ -89,18 +88,17 @@ def _follow(local: LocalContext, step: Step, seen: Sequence[File]) -> dict[File,
 
 
 def _on_branches_left(
-    local: LocalContext, step: Step, top: str, head: str | None, digests: dict[str, str]
+    local: LocalContext, step: Step, checkout: Checkout, head: str | None, digests: dict[str, str]
 ) -> list[Change]:
     """Record each branch that a command has committed on and left, and give what it did there."""
-    if not (head and step.began and (worktree := Worktree.of(Repository(top)))):
+    if not (head and step.began and (worktree := Worktree.of(Repository(checkout.top)))):
         return []
-    name, checkout = Agents(local).name(step.session) or "", Checkout(top, local.call.deadline)
+    name, git = Agents(local).name(step.session) or "", checkout.git(checkout.top)
     changes = []
     for branch, start in tenures.note_branches_left(local, name, worktree, step.began).items():
-        asked = ("-r", "-z", "--name-only", start or head, f"refs/heads/{branch}", "--")
-        paths = checkout.git(top).fields("diff-tree", *asked)
+        paths = git.names_changed(start or head, f"refs/heads/{branch}")
         changes.append(Change(paths, start or head, digests, branch))
-    if changes or checkout.head() != head:
+    if changes or checkout.head != head:
         tenures.note_commits(local, name, worktree)
     return changes
 

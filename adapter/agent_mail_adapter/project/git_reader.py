@@ -94,6 +94,14 @@ class Git:
         """Run a command that has `-z`, and split its output."""
         return self.text(*arguments, given=given, fine=fine).split("\0")[:-1]
 
+    def names_changed(self, old: str, new: str) -> list[str]:
+        """List the files that differ between two commits."""
+        return self.fields("diff-tree", "-r", "-z", "--name-only", old, new, "--")
+
+    def stashes(self) -> list[str]:
+        """List the commits of the stashes, newest first."""
+        return self.text("stash", "list", "--format=%H").split()
+
     def ignored(self, names: Iterable[str]) -> set[str]:
         """Pick the names that git ignores, or would ignore if they were there."""
         given = "\0".join(f"./{name}" for name in names)  # So that none is read as magic.

@@ -7,7 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -194,6 +194,7 @@ class Checkout:
     def git(self, top: str) -> Git:
         return Git(top, self._deadline, uses_monitor=True)
 
+    @cached_property
     def head(self) -> str:
         """Give HEAD's commit, if it has one. Git's usual files show that without a process."""
         repository = self._repository_at(self.top)
@@ -207,14 +208,13 @@ class Checkout:
 
     def committed_since(self, head: str) -> list[File]:
         """List the files of the commits that were just made here. A merge or a pull makes none."""
-        if not head or self.head() in ("", head):
+        if not head or self.head in ("", head):
             return []
         git = self.git(self.top)
         how = git.text("log", "-g", "-1", "--format=%gs", "--no-show-signature", "--")
         if how.strip() and not re.match(_COMMITTING, how):
             return []
-        names = git.fields("diff-tree", "-r", "-z", "--name-only", head, "HEAD", "--")
-        return [File(self.top, name) for name in names]
+        return [File(self.top, name) for name in git.names_changed(head, "HEAD")]
 
     def stamp(self, file: File) -> str | None:
         """Give what differs after a file has changed or was committed, where that is known."""

@@ -31,7 +31,7 @@ def tell_of_those_gone(local: LocalContext, step: Step) -> None:
     for top in {version.file.worktree for version in step.stashed}:
         # The same command may have removed that worktree.
         folder = top if os.path.isdir(top) else local.repository.top
-        left = Git(folder, local.call.deadline).text("stash", "list", "--format=%H").split()
+        left = Git(folder, local.call.deadline).stashes()
         for version in step.stashed:
             if version.file.worktree == top and version.stash not in left:
                 copies = others_copies(local, agents, step.session, version)

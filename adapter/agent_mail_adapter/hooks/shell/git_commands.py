@@ -244,7 +244,7 @@ class _GitStep:
     def stash(self) -> None:
         words, stashes = self.given.operands, self.forecast.stashes
         if (identity := self.here.repository.identity) not in stashes:
-            stashes[identity] = [*self.here.git.text("stash", "list", "--format=%H").split()]
+            stashes[identity] = [*self.here.git.stashes()]
         stack = stashes[identity]
         is_named = bool(words) and not self.call.words[0].startswith("-")
         action, words = (words[0], words[1:]) if is_named else ("push", words)

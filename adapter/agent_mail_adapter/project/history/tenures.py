@@ -116,8 +116,7 @@ def note_branches_left(
         # A reflog counts whole seconds, so it may show the command before this one too.
         if end and not any(each.marks.get(branch) == end for each in known):
             with transaction(local.call.database()):
-                local.state[_TENURES].put(tenure)
-                _forget_the_oldest(local, load(local))
+                _store(local, tenure)
             left[branch] = start
     return left
 
@@ -158,8 +157,7 @@ def note(
     if _extended(local, agent, worktree, patterns):  # Most edits add nothing, and take no lock.
         with transaction(local.call.database()):
             if tenure := _extended(local, agent, worktree, patterns):
-                local.state[_TENURES].put(tenure)
-                _forget_the_oldest(local, load(local))
+                _store(local, tenure)
 
 
 def _extended(
@@ -179,8 +177,10 @@ def _extended(
     return tenure._replace(patterns=held, last_held=now)
 
 
-def _forget_the_oldest(local: LocalContext, tenures: list[Tenure]) -> None:
-    patterns = 0
+def _store(local: LocalContext, latest: Tenure) -> None:
+    """Store a tenure, and forget the oldest ones that are then past the limits."""
+    local.state[_TENURES].put(latest)
+    tenures, patterns = load(local), 0
     for count, tenure in enumerate(sorted(tenures, key=lambda each: -each.last_held), 1):
         patterns += len(tenure.patterns)
         if count > MOST_TENURES or patterns > MOST_PATTERNS:
